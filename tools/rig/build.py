@@ -1,0 +1,115 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Links this repository into a QEMU tree, and builds that."""
+
+import hashlib
+import os
+import shlex
+from pathlib import Path
+
+from . import debian
+from .host import (BUILD, CACHE, CHECKOUT, QEMU, RigError, install, locked,
+                   run, say, staged)
+
+SERIES = ("10.0", "11.1")
+QTEST = BUILD / "pvrdma-test"
+
+LINKED = ("Kconfig", "meson.build", "trace-events", "hw", "include", "tests")
+
+# Every edit to QEMU's own files: the file, a line in it, what goes before it.
+REGISTRATION = (
+    ("Kconfig", "source hw/Kconfig", "source pvrdma/Kconfig"),
+    ("meson.build", "subdir('trace')", "trace_events_subdirs += ['pvrdma']"),
+    ("meson.build", "subdir('tests/qtest/fuzz')", "subdir('pvrdma')"),
+)
+
+CONFIGURE = """
+    --python=/usr/bin/python3 --target-list=x86_64-softmmu
+    --without-default-features --enable-kvm --enable-tcg --enable-virtfs
+    --enable-attr --disable-download --disable-install-blobs --disable-docs
+    --disable-debug-info --disable-werror
+    --firmwarepath=/usr/share/qemu:/usr/share/seabios""".split()
+
+
+def check_version(tree: Path) -> str:
+    """Return the tree's series, if the device builds there."""
+    if not (tree / "VERSION").is_file() or not (tree / "qapi").is_dir():
+        raise RigError(f"{tree} is not a QEMU source tree")
+    version = (tree / "VERSION").read_text().strip()
+    series = ".".join(version.split(".")[:2])
+    if series not in SERIES:
+        raise RigError(f"{tree} is QEMU {version}, but pvrdma builds in "
+                       f"{' and '.join(SERIES)} only: point QEMU_SRC at one "
+                       "of those, or leave it unset to get 10.0")
+    return series
+
+
+def link(tree: Path) -> None:
+    """Add us to the tree as pvrdma/. Doing so again changes nothing."""
+    for name, anchor, addition in REGISTRATION:
+        lines = (tree / name).read_text().split("\n")
+        if addition in lines:
+            continue
+        if anchor not in lines:
+            raise RigError(f"{tree / name} lacks the line \"{anchor}\", "
+                           "before which pvrdma is registered")
+        lines.insert(lines.index(anchor), addition)
+        (tree / name).write_text("\n".join(lines))
+    (tree / "pvrdma").mkdir(exist_ok=True)
+    for name in LINKED:
+        entry = tree / "pvrdma" / name
+        if entry.resolve() != CHECKOUT / name:
+            entry.unlink(missing_ok=True)
+            entry.symlink_to(CHECKOUT / name)
+
+
+def _python_path(series: str) -> Path:
+    """Python packages that QEMU's build wants and Debian 12 lacks."""
+    packages = ["meson/bookworm-backports",
+                "python3-pycotap/bookworm-backports"]
+    if series != "10.0":
+        packages.append("python3-qemu-qmp/trixie-backports")
+    root = CACHE / f"python-{series}"
+    with locked(root.name):
+        if not root.exists():
+            with staged(root) as folder:
+                debian.unpack(packages, folder)
+    return root / "usr/lib/python3/dist-packages"
+
+
+def source_tree() -> Path:
+    if os.environ.get("QEMU_SRC"):
+        return Path(os.environ["QEMU_SRC"]).expanduser().resolve()
+    suite = os.environ.get("QEMU_SUITE") or "trixie"
+    tree = BUILD / f"qemu-{suite}"
+    if not tree.exists():
+        install("build")
+        debian.unpack_source("qemu", suite, tree)
+    return tree
+
+
+def build(*, qtest: bool = False) -> None:
+    tree = source_tree()
+    series = check_version(tree)
+    install("build")
+    link(tree)
+
+    configure = [str(tree / "configure"), *CONFIGURE,
+                 *shlex.split(os.environ.get("CONFIGURE_FLAGS", ""))]
+    digest = hashlib.sha256(repr(configure).encode()).hexdigest()[:8]
+    objects = BUILD / f"obj-{series}-{digest}"
+    env = {"PYTHONPATH": str(_python_path(series))}
+    if not (objects / "build.ninja").exists():
+        say(f"Configuring QEMU {series} in {objects}")
+        objects.mkdir(parents=True, exist_ok=True)
+        run(configure, cwd=objects, env=env)
+
+    products = {QEMU: QEMU.name}
+    if qtest:
+        products[QTEST] = f"pvrdma/tests/qtest/{QTEST.name}"
+    say(f"Building QEMU {series}")
+    run(["ninja", "-C", objects, *products.values()], env=env, show=True)
+    # Hard links: from its object folder, QEMU would not look for the
+    # host's firmware.
+    for product, target in products.items():
+        product.unlink(missing_ok=True)
+        product.hardlink_to(objects / target)

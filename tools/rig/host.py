@@ -1,0 +1,98 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The host: where things are kept, running its programs, its packages."""
+
+import contextlib
+import fcntl
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+BUILD = CHECKOUT / "build"
+QEMU = BUILD / "qemu-system-x86_64"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME")
+             or Path.home() / ".cache").resolve() / "pvrdma"
+
+PACKAGES = {
+    "build": """
+        bzip2 debian-archive-keyring dpkg-dev gcc libattr1-dev libc6-dev
+        libcap-ng-dev libglib2.0-dev libibverbs-dev ninja-build pkgconf
+        python3-pip python3-setuptools python3-venv python3-wheel
+        qemu-system-data seabios xz-utils zlib1g-dev""",
+    "guest": """
+        cpio gcc ibverbs-providers ibverbs-utils iproute2 kmod libelf1
+        perftest rdmacm-utils xz-utils""",
+    "test": "python3-pytest",
+    "lint": "flake8 git mypy perl python3-docutils shellcheck",
+}
+
+Command = Sequence[str | Path]
+
+
+class RigError(Exception):
+    """A failure whose text is all that the user needs."""
+
+
+def say(text: str) -> None:
+    print(f"==> {text}", file=sys.stderr, flush=True)
+
+
+def run(command: Command, *, cwd: Path | None = None, show: bool = False,
+        env: Mapping[str, str] | None = None) -> str:
+    """Return the command's output, or with `show` let the user watch it."""
+    pipe = None if show else subprocess.PIPE
+    words = [str(word) for word in command]
+    path = os.environ["PATH"] + ":/usr/sbin:/sbin"
+    try:
+        done = subprocess.run(words, cwd=cwd, stdout=pipe, stderr=pipe,
+                              env={**os.environ, "PATH": path, **(env or {})},
+                              text=True, errors="replace")
+    except FileNotFoundError:
+        raise RigError(f"{words[0]} is not installed") from None
+    if done.returncode:
+        raise RigError(f"{done.stdout or ''}{done.stderr or ''}"
+                       f"failed with status {done.returncode}: "
+                       f"{shlex.join(words)}")
+    return done.stdout or ""
+
+
+def install(*groups: str) -> None:
+    """Install what the host lacks. Nothing else in the rig needs root."""
+    listing = run(["dpkg-query", "-Wf", "${db:Status-Status} ${Package}\n"])
+    missing = sorted({name for group in groups
+                      for name in PACKAGES[group].split()
+                      if f"installed {name}" not in listing.splitlines()})
+    if not missing:
+        return
+    if os.geteuid() and not shutil.which("sudo"):
+        raise RigError("as root, run: apt-get install " + " ".join(missing))
+    say("Installing " + " ".join(missing))
+    apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-q"]
+    if os.geteuid():
+        apt.insert(0, "sudo")
+    run([*apt, "update"], show=True)
+    run([*apt, "install", "-y", "--no-install-recommends", *missing],
+        show=True)
+
+
+@contextlib.contextmanager
+def locked(name: str) -> Iterator[None]:
+    """Keep other checkouts away from one part of the cache."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(CACHE / f".{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextlib.contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yield a path that becomes `target` only if the work on it finishes."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        yield Path(scratch) / target.name
+        (Path(scratch) / target.name).rename(target)
