@@ -1,0 +1,237 @@
+/*
+ * Memory regions, and the keys that open them
+ *
+ * The backend picks the top 24 bits of a key, which find the MR. The guest
+ * picks the low 8 of a fast MR's key each time it registers it.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "internal.h"
+
+#define KEY_INDEX(key) GUINT_TO_POINTER((key) >> 8)
+
+/* What a page counts for against max_registered, whatever its size. */
+#define ACCOUNTED_PAGE_BYTES (4 * KiB)
+
+uint64_t rdma_region_pages_needed(const RdmaRegion *region)
+{
+    uint64_t page_size = 1ULL << region->page_shift;
+
+    if (!region->length) {
+        return 0;
+    }
+    return DIV_ROUND_UP(region->iova % page_size + region->length, page_size);
+}
+
+static bool rdma_region_check(RdmaDevice *dev, const RdmaRegion *region,
+                              Error **errp)
+{
+    if (region->length > dev->limits.max_mr_size) {
+        error_setg(errp, "%" PRIu64 " bytes is above the limit of %" PRIu64,
+                   region->length, dev->limits.max_mr_size);
+        return false;
+    }
+    if (region->iova + region->length < region->iova) {
+        error_setg(errp, "the region wraps round the address space");
+        return false;
+    }
+    if (rdma_region_pages_needed(region) > region->num_pages) {
+        error_setg(errp, "%u pages do not cover %" PRIu64 " bytes",
+                   region->num_pages, region->length);
+        return false;
+    }
+    if (region->access & (RDMA_ACCESS_REMOTE_WRITE | RDMA_ACCESS_REMOTE_ATOMIC)
+        && !(region->access & RDMA_ACCESS_LOCAL_WRITE)) {
+        error_setg(errp, "remote writes need the right to write locally");
+        return false;
+    }
+    return true;
+}
+
+static bool rdma_mr_check(RdmaPd *pd, RdmaMrType type,
+                          const RdmaRegion *region, Error **errp)
+{
+    const RdmaLimits *limits = &pd->dev->limits;
+
+    if (type != RDMA_MR_USER && pd->owner != RDMA_OWNER_KERNEL) {
+        error_setg(errp, "only the kernel may name memory by DMA address");
+        return false;
+    }
+    if (type == RDMA_MR_DMA && region->access & RDMA_ACCESS_REMOTE) {
+        error_setg(errp, "a DMA MR cannot have remote rights");
+        return false;
+    }
+    if (type == RDMA_MR_FAST && (!limits->max_fast_reg_pages ||
+                            region->num_pages > limits->max_fast_reg_pages)) {
+        error_setg(errp, "a fast MR can have %u pages, not %u",
+                   limits->max_fast_reg_pages, region->num_pages);
+        return false;
+    }
+    if (pd->dev->registered_pages + region->num_pages >
+        limits->max_registered / ACCOUNTED_PAGE_BYTES) {
+        error_setg(errp, "the limit of %" PRIu64 " registered bytes is reached",
+                   limits->max_registered);
+        return false;
+    }
+    return type != RDMA_MR_USER || rdma_region_check(pd->dev, region, errp);
+}
+
+RdmaMr *rdma_mr_create(RdmaPd *pd, RdmaMrType type, const RdmaRegion *region,
+                       Error **errp)
+{
+    RdmaDevice *dev = pd->dev;
+    g_autofree RdmaMr *mr = g_new(RdmaMr, 1);
+
+    *mr = (RdmaMr) {
+        .pd = pd,
+        .type = type,
+        .max_pages = region->num_pages,
+        .valid = type != RDMA_MR_FAST,
+        .region = type == RDMA_MR_FAST ? (RdmaRegion) {} : *region,
+    };
+    if (!rdma_mr_check(pd, type, region, errp) ||
+        !rdma_table_find_free(&dev->mrs, 0, &mr->handle, errp) ||
+        !dev->backend->ops->create_mr(dev->backend, mr, errp)) {
+        return NULL;
+    }
+    rdma_table_insert(&dev->mrs, mr->handle, mr);
+    g_hash_table_insert(dev->keys, KEY_INDEX(mr->key), mr);
+    dev->registered_pages += mr->max_pages;
+    pd->users++;
+    trace_rdma_mr_register(mr->key, mr->region.iova, mr->region.length,
+                           mr->region.access);
+    return g_steal_pointer(&mr);
+}
+
+void rdma_mr_destroy(RdmaMr *mr)
+{
+    RdmaDevice *dev = mr->pd->dev;
+
+    if (mr->backend) {
+        dev->backend->ops->destroy_mr(mr);
+    }
+    g_hash_table_remove(dev->keys, KEY_INDEX(mr->key));
+    rdma_table_remove(&dev->mrs, mr->handle);
+    dev->registered_pages -= mr->max_pages;
+    mr->pd->users--;
+    g_free(mr->region.pages);
+    g_free(mr);
+}
+
+/* Whatever the low byte, and whether or not the MR is valid. */
+RdmaMr *rdma_mr_by_key(RdmaDevice *dev, uint32_t key)
+{
+    return g_hash_table_lookup(dev->keys, KEY_INDEX(key));
+}
+
+static const char *rdma_mr_objection(const RdmaMr *mr, const RdmaPd *pd,
+                                     const RdmaSge *sge, unsigned access)
+{
+    uint64_t offset;
+
+    if (!mr || !mr->valid || mr->key != sge->key) {
+        return "no such key";
+    }
+    if (mr->pd != pd) {
+        return "key of another PD";
+    }
+    if (access & ~mr->region.access) {
+        return "right not granted";
+    }
+    if (mr->type == RDMA_MR_DMA) {
+        return sge->addr + sge->length < sge->addr ? "range wraps" : NULL;
+    }
+    offset = sge->addr - mr->region.iova;
+    if (offset > mr->region.length ||
+        sge->length > mr->region.length - offset) {
+        return "outside the region";
+    }
+    return NULL;
+}
+
+RdmaMr *rdma_mr_for_access(RdmaPd *pd, const RdmaSge *sge, unsigned access)
+{
+    RdmaMr *mr = rdma_mr_by_key(pd->dev, sge->key);
+    const char *objection = rdma_mr_objection(mr, pd, sge, access);
+
+    if (objection) {
+        trace_rdma_mr_deny(sge->key, sge->addr, sge->length, access, objection);
+        return NULL;
+    }
+    return mr;
+}
+
+/* The range lies within the MR. Shortens *len to what is contiguous. */
+dma_addr_t rdma_mr_translate(const RdmaMr *mr, uint64_t addr, uint64_t *len)
+{
+    const RdmaRegion *region = &mr->region;
+    uint64_t page_size = 1ULL << region->page_shift;
+    uint64_t offset = addr & (page_size - 1);
+    const uint64_t *page;
+    uint64_t run;
+
+    if (mr->type == RDMA_MR_DMA) {
+        return addr;
+    }
+    page = &region->pages[(addr >> region->page_shift) -
+                          (region->iova >> region->page_shift)];
+    run = page_size - offset;
+    for (int i = 1; run < *len && page[i] == page[i - 1] + page_size; i++) {
+        run += page_size;
+    }
+    *len = MIN(*len, run);
+    return *page + offset;
+}
+
+static RdmaMr *rdma_mr_fast_by_key(RdmaPd *pd, uint32_t key)
+{
+    RdmaMr *mr = rdma_mr_by_key(pd->dev, key);
+
+    return mr && mr->pd == pd && mr->type == RDMA_MR_FAST ? mr : NULL;
+}
+
+/* Takes over the request's pages. */
+RdmaStatus rdma_mr_fast_register(RdmaPd *pd, RdmaWr *wr)
+{
+    RdmaMr *mr = rdma_mr_fast_by_key(pd, wr->key);
+    g_autoptr(Error) err = NULL;
+
+    if (!mr) {
+        error_setg(&err, "this PD has no such fast MR");
+    } else if (mr->valid) {
+        error_setg(&err, "the MR has not been invalidated");
+    } else if (wr->region.num_pages > mr->max_pages) {
+        error_setg(&err, "the MR has room for %u pages", mr->max_pages);
+    } else {
+        rdma_region_check(pd->dev, &wr->region, &err);
+    }
+    if (err) {
+        rdma_guest_error(pd->dev, "fast registration of key 0x%x: %s", wr->key,
+                         error_get_pretty(err));
+        return RDMA_MW_BIND_ERR;
+    }
+
+    g_free(mr->region.pages);
+    mr->region = wr->region;
+    wr->region.pages = NULL;
+    mr->key = wr->key;
+    mr->valid = true;
+    trace_rdma_mr_register(mr->key, mr->region.iova, mr->region.length,
+                           mr->region.access);
+    return RDMA_SUCCESS;
+}
+
+/* Invalidating an MR that is already free is allowed. */
+bool rdma_mr_invalidate(RdmaPd *pd, uint32_t key)
+{
+    RdmaMr *mr = rdma_mr_fast_by_key(pd, key);
+    bool allowed = mr && (!mr->valid || mr->key == key);
+
+    trace_rdma_mr_invalidate(key, allowed);
+    if (allowed) {
+        mr->valid = false;
+    }
+    return allowed;
+}

@@ -1,0 +1,181 @@
+/*
+ * Queue pairs: their life cycle, and what each change of state does
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "internal.h"
+
+static bool rdma_qp_check(const RdmaQp *qp, Error **errp)
+{
+    uint32_t owner = qp->pd->owner;
+
+    if (qp->type != RDMA_QP_RC && qp->type != RDMA_QP_UD &&
+        qp->type != RDMA_QP_GSI) {
+        error_setg(errp, "QP type %u is not RC, UD or GSI", qp->type);
+        return false;
+    }
+    if (qp->type == RDMA_QP_GSI && owner != RDMA_OWNER_KERNEL) {
+        error_setg(errp, "only the kernel may have the GSI QP");
+        return false;
+    }
+    if (qp->send_cq->owner != owner || qp->recv_cq->owner != owner ||
+        (qp->srq && qp->srq->pd->owner != owner)) {
+        error_setg(errp, "a queue belongs to another context than the PD");
+        return false;
+    }
+    if (qp->send_cq->overrun || qp->recv_cq->overrun) {
+        error_setg(errp, "the CQ has overrun");
+        return false;
+    }
+    return true;
+}
+
+/* The GSI QP has the lowest handle to itself. */
+static bool rdma_qp_choose_handle(RdmaQp *qp, Error **errp)
+{
+    RdmaTable *qps = &qp->dev->qps;
+    uint32_t gsi = qp->dev->qpn_is_handle ? RDMA_GSI_QPN : 0;
+
+    if (qp->type != RDMA_QP_GSI) {
+        return rdma_table_find_free(qps, gsi + 1, &qp->handle, errp);
+    }
+    if (rdma_table_get(qps, gsi, NULL)) {
+        error_setg(errp, "the GSI QP exists already");
+        return false;
+    }
+    qp->handle = gsi;
+    return true;
+}
+
+static void rdma_qp_count_as_user(RdmaQp *qp, int change)
+{
+    qp->pd->users += change;
+    qp->send_cq->users += change;
+    qp->recv_cq->users += change;
+    if (qp->srq) {
+        qp->srq->users += change;
+    }
+}
+
+RdmaQp *rdma_qp_create(const RdmaQp *template, Error **errp)
+{
+    g_autofree RdmaQp *qp = g_memdup2(template, sizeof(*template));
+    RdmaDevice *dev = qp->pd->dev;
+
+    qp->dev = dev;
+    rdma_queue_init(&qp->sq);
+    rdma_queue_init(&qp->rq);
+    if (!rdma_qp_check(qp, errp) || !rdma_qp_choose_handle(qp, errp) ||
+        !dev->backend->ops->create_qp(dev->backend, qp, errp)) {
+        return NULL;
+    }
+    rdma_table_insert(&dev->qps, qp->handle, qp);
+    rdma_qp_count_as_user(qp, 1);
+    trace_rdma_qp_create(qp->handle, qp->qpn, qp->type);
+    return g_steal_pointer(&qp);
+}
+
+/* Outstanding requests vanish: no completion may follow a reset or destroy. */
+static void rdma_qp_discard_work(RdmaQp *qp)
+{
+    if (qp->filling && qp->srq) {
+        rdma_srq_retire(qp->srq, qp->filling);
+    }
+    qp->filling = NULL;
+    rdma_queue_reset(qp->dev, &qp->sq);
+    rdma_queue_reset(qp->dev, &qp->rq);
+}
+
+void rdma_qp_destroy(RdmaQp *qp)
+{
+    qp->ops->destroy(qp);
+    rdma_qp_discard_work(qp);
+    rdma_queue_finalize(qp->dev, &qp->sq);
+    rdma_queue_finalize(qp->dev, &qp->rq);
+    rdma_qp_count_as_user(qp, -1);
+    rdma_table_remove(&qp->dev->qps, qp->handle);
+    g_free(qp);
+}
+
+void rdma_qp_set_state(RdmaQp *qp, RdmaQpState state)
+{
+    trace_rdma_qp_state(qp->qpn, rdma_qp_state_name(qp->attr.state),
+                        rdma_qp_state_name(state));
+    qp->draining = state == RDMA_QPS_SQD &&
+                   (qp->draining || qp->attr.state == RDMA_QPS_RTS);
+    qp->attr.state = state;
+}
+
+void rdma_qp_check_drained(RdmaQp *qp)
+{
+    if (qp->draining && !qp->sq.num_fetched) {
+        qp->draining = false;
+        if (qp->attr.sqd_notify) {
+            rdma_device_event(qp->dev, RDMA_EVENT_SQ_DRAINED, qp->handle);
+        }
+    }
+}
+
+void rdma_qp_enter_error(RdmaQp *qp)
+{
+    bool entering = qp->attr.state != RDMA_QPS_ERR;
+
+    if (entering) {
+        rdma_qp_set_state(qp, RDMA_QPS_ERR);
+        qp->ops->halt(qp);
+    }
+    rdma_qp_flush(qp);
+    if (entering && qp->srq) {
+        rdma_device_event(qp->dev, RDMA_EVENT_QP_LAST_WQE_REACHED, qp->handle);
+    }
+}
+
+void rdma_qp_fail(RdmaQp *qp, RdmaEvent event)
+{
+    if (qp->attr.state != RDMA_QPS_ERR && qp->attr.state != RDMA_QPS_RESET) {
+        rdma_device_event(qp->dev, event, qp->handle);
+        rdma_qp_enter_error(qp);
+    }
+}
+
+bool rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *wanted, uint32_t mask,
+                    Error **errp)
+{
+    RdmaQpAttr attr;
+
+    if (!rdma_qp_attr_merge(qp, wanted, mask, &attr, errp)) {
+        return false;
+    }
+    switch (attr.state) {
+    case RDMA_QPS_RESET:
+        qp->ops->reset(qp);
+        rdma_qp_discard_work(qp);
+        rdma_qp_set_state(qp, RDMA_QPS_RESET);
+        qp->attr = (RdmaQpAttr) {};
+        return true;
+    case RDMA_QPS_ERR:
+        rdma_qp_enter_error(qp);
+        return true;
+    default:
+        if (!qp->ops->modify(qp, &attr, mask, errp)) {
+            return false;
+        }
+        rdma_qp_set_state(qp, attr.state);
+        qp->attr = attr;
+        rdma_qp_check_drained(qp);
+        /* Requests may have been waiting for this state. */
+        rdma_qp_recv_posted(qp);
+        rdma_qp_send_posted(qp);
+        return true;
+    }
+}
+
+RdmaQpAttr rdma_qp_query(RdmaQp *qp)
+{
+    RdmaQpAttr attr = qp->attr;
+
+    qp->ops->query(qp, &attr);
+    return attr;
+}

@@ -1,0 +1,90 @@
+/*
+ * Shared receive queues
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "internal.h"
+
+RdmaSrq *rdma_srq_create(RdmaPd *pd, const RdmaQueue *rq, Error **errp)
+{
+    uint32_t handle;
+    RdmaSrq *srq;
+
+    if (!rdma_table_find_free(&pd->dev->srqs, 0, &handle, errp)) {
+        return NULL;
+    }
+    srq = g_new(RdmaSrq, 1);
+    *srq = (RdmaSrq) { .pd = pd, .handle = handle, .rq = *rq };
+    rdma_queue_init(&srq->rq);
+    rdma_table_insert(&pd->dev->srqs, handle, srq);
+    pd->users++;
+    return srq;
+}
+
+void rdma_srq_destroy(RdmaSrq *srq)
+{
+    RdmaDevice *dev = srq->pd->dev;
+    RdmaQp *qp;
+
+    if (srq->users) {
+        RDMA_TABLE_FOREACH(qp, &dev->qps) {
+            if (qp->srq == srq) {
+                rdma_qp_destroy(qp);
+            }
+        }
+    }
+    if (srq->backend) {
+        dev->backend->ops->destroy_srq(srq);
+    }
+    rdma_table_remove(&dev->srqs, srq->handle);
+    rdma_queue_finalize(dev, &srq->rq);
+    srq->pd->users--;
+    g_free(srq);
+}
+
+bool rdma_srq_set_limit(RdmaSrq *srq, uint32_t limit, Error **errp)
+{
+    if (limit > srq->rq.depth) {
+        error_setg(errp, "a limit of %u is above the depth of %u", limit,
+                   srq->rq.depth);
+        return false;
+    }
+    srq->limit = limit;
+    return true;
+}
+
+void rdma_srq_posted(RdmaSrq *srq)
+{
+    if (srq->backend) {
+        srq->pd->dev->backend->ops->srq_posted(srq);
+    }
+}
+
+RdmaWr *rdma_srq_fetch(RdmaSrq *srq)
+{
+    bool was_broken = srq->rq.broken;
+    RdmaWr *wr = rdma_queue_fetch_recv(srq->pd->dev, &srq->rq);
+
+    if (srq->rq.broken && !was_broken) {
+        rdma_device_event(srq->pd->dev, RDMA_EVENT_SRQ_ERR, srq->handle);
+    }
+    return wr;
+}
+
+void rdma_srq_retire(RdmaSrq *srq, RdmaWr *wr)
+{
+    RdmaDevice *dev = srq->pd->dev;
+    int unread;
+
+    rdma_queue_retire(dev, &srq->rq, wr);
+    if (!srq->limit || !dev->running) {
+        return;
+    }
+    unread = dev->frontend->unread(srq->rq.ring);
+    if (unread >= 0 && unread + srq->rq.num_fetched < srq->limit) {
+        srq->limit = 0;
+        rdma_device_event(dev, RDMA_EVENT_SRQ_LIMIT_REACHED, srq->handle);
+    }
+}

@@ -1,0 +1,72 @@
+/*
+ * Handles: small numbers that name one kind of object
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qemu/bitmap.h"
+#include "internal.h"
+
+void rdma_table_init(RdmaTable *table, const char *kind, uint32_t size)
+{
+    *table = (RdmaTable) {
+        .kind = kind,
+        .objects = g_new0(void *, size),
+        .used = bitmap_new(MAX(size, 1)),
+        .size = size,
+    };
+}
+
+void rdma_table_finalize(RdmaTable *table)
+{
+    g_free(table->objects);
+    g_free(table->used);
+}
+
+/* Handles go round, as a guest may still be forgetting one that it freed. */
+bool rdma_table_find_free(RdmaTable *table, uint32_t lowest, uint32_t *handle,
+                          Error **errp)
+{
+    *handle = find_next_zero_bit(table->used, table->size,
+                                 MAX(table->cursor, lowest));
+    if (*handle >= table->size) {
+        *handle = find_next_zero_bit(table->used, table->size, lowest);
+    }
+    if (*handle >= table->size) {
+        error_setg(errp, "the limit of %u %ss is reached", table->size,
+                   table->kind);
+        return false;
+    }
+    table->cursor = *handle + 1;
+    return true;
+}
+
+void rdma_table_insert(RdmaTable *table, uint32_t handle, void *object)
+{
+    trace_rdma_create(table->kind, handle);
+    table->objects[handle] = object;
+    set_bit(handle, table->used);
+}
+
+void rdma_table_remove(RdmaTable *table, uint32_t handle)
+{
+    trace_rdma_destroy(table->kind, handle);
+    table->objects[handle] = NULL;
+    clear_bit(handle, table->used);
+}
+
+void *rdma_table_get(const RdmaTable *table, uint32_t handle, Error **errp)
+{
+    if (handle >= table->size || !table->objects[handle]) {
+        error_setg(errp, "there is no %s %u", table->kind, handle);
+        return NULL;
+    }
+    return table->objects[handle];
+}
+
+void *rdma_table_next(const RdmaTable *table, uint32_t *handle)
+{
+    *handle = find_next_bit(table->used, table->size, *handle);
+    return *handle < table->size ? table->objects[*handle] : NULL;
+}

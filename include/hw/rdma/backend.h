@@ -1,0 +1,128 @@
+/*
+ * The backend interface: what moves the data, and what it may call
+ *
+ * A backend pulls checked requests from the resource manager when it has room
+ * for them, and hands back each one's outcome. Signalling, arming, flushing
+ * and the QP state machine are not its concern.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_BACKEND_H
+#define HW_RDMA_BACKEND_H
+
+#include "hw/rdma/rdma.h"
+
+struct RdmaQpOps {
+    /* attr is the whole of the checked outcome. Not called for RESET or ERR. */
+    bool (*modify)(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
+                   Error **errp);
+    /* Bring the PSNs up to date. */
+    void (*query)(RdmaQp *qp, RdmaQpAttr *attr);
+    /* The QP is in ERR: forget every request that is not on_adapter. */
+    void (*halt)(RdmaQp *qp);
+    /* Forget every request. */
+    void (*reset)(RdmaQp *qp);
+    void (*destroy)(RdmaQp *qp);
+    void (*send_posted)(RdmaQp *qp);
+    void (*recv_posted)(RdmaQp *qp);    /* optional */
+};
+
+typedef struct RdmaBackendOps {
+    void (*free)(RdmaBackend *backend);
+    /* A driver has taken the device. */
+    bool (*start)(RdmaBackend *backend, Error **errp);
+    /* Do a bounded amount of work, and say whether more is ready. */
+    bool (*run)(RdmaBackend *backend);
+    RdmaPort (*port)(RdmaBackend *backend);
+    /* Sets mr->key. */
+    bool (*create_mr)(RdmaBackend *backend, RdmaMr *mr, Error **errp);
+    /* Sets qp->qpn and qp->ops. */
+    bool (*create_qp)(RdmaBackend *backend, RdmaQp *qp, Error **errp);
+
+    /* Optional */
+    void (*destroy_pd)(RdmaPd *pd);
+    void (*destroy_mr)(RdmaMr *mr);
+    void (*destroy_cq)(RdmaCq *cq);
+    void (*destroy_srq)(RdmaSrq *srq);
+    void (*poll_cq)(RdmaCq *cq);
+    void (*srq_posted)(RdmaSrq *srq);
+} RdmaBackendOps;
+
+struct RdmaBackend {
+    const RdmaBackendOps *ops;
+    RdmaDevice *dev;
+};
+
+/* device.c */
+void rdma_device_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
+const RdmaGid *rdma_gid_get(RdmaDevice *dev, uint32_t index);
+bool rdma_gid_is_bound(RdmaDevice *dev, const RdmaGid *gid);
+
+/*
+ * work.c. Fetch a send only when those before it have been started, since its
+ * keys are checked here. Sends complete in order. Any of these calls can put
+ * the QP in ERR, which frees its requests.
+ */
+RdmaWr *rdma_qp_fetch_send(RdmaQp *qp);
+void rdma_qp_complete_send(RdmaQp *qp, RdmaStatus status);
+RdmaWr *rdma_qp_fetch_recv(RdmaQp *qp);
+void rdma_qp_complete_recv(RdmaQp *qp, RdmaWr *wr, RdmaWc *wc);
+
+static inline RdmaWr *rdma_qp_oldest_send(RdmaQp *qp)
+{
+    return QTAILQ_FIRST(&qp->sq.fetched);
+}
+
+/* Receives from an SRQ are checked against the SRQ's PD. */
+static inline RdmaPd *rdma_qp_recv_pd(RdmaQp *qp)
+{
+    return qp->srq ? qp->srq->pd : qp->pd;
+}
+
+/* srq.c */
+RdmaWr *rdma_srq_fetch(RdmaSrq *srq);
+
+/* qp.c: move to ERR for a cause that no completion reports. */
+void rdma_qp_fail(RdmaQp *qp, RdmaEvent event);
+
+static inline bool rdma_qp_can_receive(const RdmaQp *qp)
+{
+    return qp->attr.state >= RDMA_QPS_RTR && qp->attr.state != RDMA_QPS_ERR;
+}
+
+/* mr.c */
+RdmaMr *rdma_mr_by_key(RdmaDevice *dev, uint32_t key);
+RdmaMr *rdma_mr_for_access(RdmaPd *pd, const RdmaSge *sge, unsigned access);
+dma_addr_t rdma_mr_translate(const RdmaMr *mr, uint64_t addr, uint64_t *len);
+RdmaStatus rdma_mr_fast_register(RdmaPd *pd, RdmaWr *wr);
+bool rdma_mr_invalidate(RdmaPd *pd, uint32_t key);
+
+/* dma.c */
+
+/* Shortens *len to what is contiguous. Good while the BQL is held. */
+void *rdma_dma_map(RdmaDevice *dev, dma_addr_t addr, uint64_t *len,
+                   bool is_write);
+
+/* Guest memory named by keys, and the rights that those must grant. */
+typedef struct RdmaBuffer {
+    RdmaPd *pd;
+    const RdmaSge *sge;
+    uint32_t num_sge;
+    unsigned access;
+} RdmaBuffer;
+
+static inline RdmaBuffer rdma_wr_buffer(RdmaPd *pd, const RdmaWr *wr,
+                                        unsigned access)
+{
+    return (RdmaBuffer) { pd, wr->sge, wr->num_sge, access };
+}
+
+bool rdma_buffer_check(const RdmaBuffer *buffer);
+/* For reading. Returns the number of vectors, or -1. */
+int rdma_buffer_map(const RdmaBuffer *buffer, uint32_t offset, uint32_t len,
+                    struct iovec *iov, int max_iov);
+bool rdma_buffer_write(const RdmaBuffer *buffer, uint32_t offset,
+                       const void *data, uint32_t len);
+
+#endif

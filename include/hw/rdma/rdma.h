@@ -1,0 +1,264 @@
+/*
+ * The resource manager, as a guest interface (a frontend) sees it
+ *
+ * Everything runs under the BQL. A refused call changes nothing.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_RDMA_H
+#define HW_RDMA_RDMA_H
+
+#include "hw/rdma/compat.h"
+#include "hw/rdma/types.h"
+#include "system/dma.h"
+#include "system/runstate.h"
+
+typedef struct RdmaBackend RdmaBackend;
+typedef struct RdmaDevice RdmaDevice;
+typedef struct RdmaQpOps RdmaQpOps;
+
+/* A queue in guest memory. The frontend defines it. */
+typedef struct RdmaRing RdmaRing;
+
+/* Objects belong to the guest's kernel, or to a process with another number. */
+#define RDMA_OWNER_KERNEL 0
+
+typedef struct RdmaPd {
+    RdmaDevice *dev;
+    uint32_t handle;
+    uint32_t owner;
+    uint32_t users;
+    void *backend;
+} RdmaPd;
+
+typedef enum RdmaMrType {
+    RDMA_MR_USER,
+    RDMA_MR_DMA,        /* all of guest memory, by DMA address */
+    RDMA_MR_FAST,       /* given its region by a work request */
+} RdmaMrType;
+
+typedef struct RdmaMr {
+    RdmaPd *pd;
+    uint32_t handle;
+    uint32_t key;       /* both lkey and rkey */
+    uint32_t max_pages;
+    RdmaMrType type;
+    bool valid;
+    RdmaRegion region;
+    void *backend;
+} RdmaMr;
+
+typedef enum RdmaArm {
+    RDMA_ARM_NONE,
+    RDMA_ARM_SOLICITED,
+    RDMA_ARM_ANY,
+} RdmaArm;
+
+typedef struct RdmaCq {
+    RdmaDevice *dev;
+    RdmaRing *ring;
+    uint32_t handle;
+    uint32_t owner;
+    uint32_t users;
+    RdmaArm arm;
+    bool overrun;
+    void *backend;
+} RdmaCq;
+
+/* A request keeps its slot in the ring until it completes. */
+typedef struct RdmaQueue {
+    RdmaRing *ring;
+    uint32_t depth;
+    uint32_t max_sge;
+    uint32_t num_fetched;
+    QTAILQ_HEAD(, RdmaWr) fetched;
+    bool broken;
+} RdmaQueue;
+
+typedef struct RdmaSrq {
+    RdmaPd *pd;
+    uint32_t handle;
+    uint32_t users;
+    uint32_t limit;
+    RdmaQueue rq;
+    void *backend;
+} RdmaSrq;
+
+typedef struct RdmaQp {
+    RdmaPd *pd;
+    RdmaCq *send_cq;
+    RdmaCq *recv_cq;
+    RdmaSrq *srq;
+    RdmaQpType type;
+    bool signal_all;
+    RdmaQueue sq;
+    RdmaQueue rq;       /* without a ring if there is an SRQ */
+
+    RdmaDevice *dev;
+    uint32_t handle;
+    uint32_t qpn;
+    RdmaQpAttr attr;
+    RdmaWr *filling;    /* the receive that a message is arriving in */
+    bool draining;
+    const RdmaQpOps *ops;
+    void *backend;
+} RdmaQp;
+
+/* The Ethernet function whose addresses and netdev the device shares. */
+typedef struct RdmaNic {
+    NetClientState *nc;
+    uint32_t mtu;
+} RdmaNic;
+
+typedef struct RdmaFrontendOps {
+    /* How many requests are posted and unread, or -1 if the ring is corrupt. */
+    int (*unread)(RdmaRing *ring);
+    /* Copy the next request. A malformed one gets its error in wr->status. */
+    void (*read_send)(RdmaQp *qp, RdmaWr *wr);
+    void (*read_recv)(RdmaQueue *rq, RdmaWr *wr);
+    void (*release_slot)(RdmaRing *ring);
+    void (*rewind)(RdmaRing *ring);
+    void (*free_ring)(RdmaRing *ring);
+    /* False if the CQ has no room. */
+    bool (*write_completion)(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
+    void (*notify)(RdmaCq *cq);
+    void (*event)(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
+    /* The last step of a turn, and the only one that may interrupt. */
+    void (*end_turn)(RdmaDevice *dev);
+    bool (*get_nic)(RdmaDevice *dev, RdmaNic *nic);
+} RdmaFrontendOps;
+
+typedef struct RdmaTable {
+    const char *kind;
+    void **objects;
+    unsigned long *used;
+    uint32_t size;
+    uint32_t cursor;
+} RdmaTable;
+
+typedef enum RdmaCounter {
+    RDMA_COUNT_TX_PACKETS,
+    RDMA_COUNT_TX_BYTES,
+    RDMA_COUNT_RX_PACKETS,
+    RDMA_COUNT_RX_BYTES,
+    RDMA_COUNT_RETRANSMISSIONS,
+    RDMA_COUNT_TX_NAKS,
+    RDMA_COUNT_RX_NAKS,
+    RDMA_COUNT_DUPLICATES,
+    RDMA_COUNT_GUEST_ERRORS,
+    RDMA_DROP_MALFORMED,
+    RDMA_DROP_ICRC,
+    RDMA_DROP_NO_QP,
+    RDMA_DROP_WRONG_PEER,
+    RDMA_DROP_PKEY,
+    RDMA_DROP_QKEY,
+    RDMA_DROP_NO_RECEIVE,
+    RDMA_DROP_SEQUENCE,
+    RDMA_DROP_STOPPED,
+    RDMA_DROP_LINK,
+    RDMA_DROP_EVENT,
+    RDMA_COUNT__MAX,
+} RdmaCounter;
+
+extern const char *const rdma_counter_names[RDMA_COUNT__MAX];
+
+struct RdmaDevice {
+    /* The frontend sets these before rdma_device_init(). */
+    DeviceState *qdev;
+    AddressSpace *as;
+    const RdmaFrontendOps *frontend;
+    RdmaBackend *backend;
+    RdmaLimits limits;
+
+    /* For guests that have one number for a QP's handle and its QPN */
+    bool qpn_is_handle;
+
+    RdmaTable pds, mrs, cqs, srqs, qps;
+    GHashTable *keys;           /* the top 24 bits of a key, to its RdmaMr */
+    uint64_t registered_pages;
+    RdmaGid gids[RDMA_MAX_GIDS];
+    uint64_t counters[RDMA_COUNT__MAX];
+
+    QEMUBH *bh;
+    VMChangeStateEntry *vm_state;
+    bool running;
+    bool in_turn;
+    bool cq_overran;
+};
+
+/* device.c */
+void rdma_device_init(RdmaDevice *dev);
+void rdma_device_finalize(RdmaDevice *dev);
+bool rdma_device_start(RdmaDevice *dev, Error **errp);
+void rdma_device_reset(RdmaDevice *dev);
+void rdma_device_release_owner(RdmaDevice *dev, uint32_t owner);
+RdmaPort rdma_device_port(RdmaDevice *dev);
+bool rdma_gid_bind(RdmaDevice *dev, uint32_t index, const RdmaGid *gid,
+                   Error **errp);
+bool rdma_gid_unbind(RdmaDevice *dev, uint32_t index, Error **errp);
+void rdma_guest_error(RdmaDevice *dev, const char *format, ...)
+    G_GNUC_PRINTF(2, 3);
+
+/*
+ * A frontend brackets each guest access with a turn, at whose end the backend
+ * does a bounded amount of work. Outside one, waking asks for a turn soon.
+ */
+void rdma_turn_begin(RdmaDevice *dev);
+void rdma_turn_end(RdmaDevice *dev);
+void rdma_device_wake(RdmaDevice *dev);
+
+/* table.c */
+void *rdma_table_get(const RdmaTable *table, uint32_t handle, Error **errp);
+void *rdma_table_next(const RdmaTable *table, uint32_t *handle);
+
+/* The body may destroy the object. */
+#define RDMA_TABLE_FOREACH(object, table) \
+    for (uint32_t at_ = 0; ((object) = rdma_table_next(table, &at_)); at_++)
+
+/* dma.c: to RAM only */
+bool rdma_dma_read(RdmaDevice *dev, dma_addr_t addr, void *buf, size_t len);
+bool rdma_dma_write(RdmaDevice *dev, dma_addr_t addr, const void *buf,
+                    size_t len);
+
+/*
+ * A guest can abandon an object that it asked for, so destroying a PD, CQ or
+ * SRQ destroys whatever still uses it. A create takes over the rings or pages
+ * that it is given only if it succeeds.
+ */
+
+/* pd.c */
+RdmaPd *rdma_pd_create(RdmaDevice *dev, uint32_t owner, Error **errp);
+void rdma_pd_destroy(RdmaPd *pd);
+
+/* mr.c. A fast MR's region gives only num_pages, its capacity. */
+RdmaMr *rdma_mr_create(RdmaPd *pd, RdmaMrType type, const RdmaRegion *region,
+                       Error **errp);
+void rdma_mr_destroy(RdmaMr *mr);
+uint64_t rdma_region_pages_needed(const RdmaRegion *region);
+
+/* cq.c */
+RdmaCq *rdma_cq_create(RdmaDevice *dev, uint32_t owner, RdmaRing *ring,
+                       Error **errp);
+void rdma_cq_destroy(RdmaCq *cq);
+void rdma_cq_arm(RdmaCq *cq, RdmaArm arm);
+void rdma_cq_poll(RdmaCq *cq);
+
+/* srq.c */
+RdmaSrq *rdma_srq_create(RdmaPd *pd, const RdmaQueue *rq, Error **errp);
+void rdma_srq_destroy(RdmaSrq *srq);
+bool rdma_srq_set_limit(RdmaSrq *srq, uint32_t limit, Error **errp);
+void rdma_srq_posted(RdmaSrq *srq);
+
+/* qp.c. The template fills the fields up to rq. */
+RdmaQp *rdma_qp_create(const RdmaQp *template, Error **errp);
+void rdma_qp_destroy(RdmaQp *qp);
+bool rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
+                    Error **errp);
+RdmaQpAttr rdma_qp_query(RdmaQp *qp);
+
+/* work.c */
+void rdma_qp_send_posted(RdmaQp *qp);
+void rdma_qp_recv_posted(RdmaQp *qp);
+
+#endif

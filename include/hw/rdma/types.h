@@ -1,0 +1,285 @@
+/*
+ * The vocabulary of verbs: requests, completions, attributes and limits
+ *
+ * All values are host-endian. Statuses, events, states, rights and attribute
+ * bits have the numbers that every verbs interface gives them.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_TYPES_H
+#define HW_RDMA_TYPES_H
+
+#include "qemu/host-utils.h"
+#include "qemu/queue.h"
+#include "qemu/units.h"
+#include "net/net.h"
+
+#define RDMA_PORT           1
+#define RDMA_GSI_QPN        1
+#define RDMA_DEFAULT_PKEY   0xffff
+#define RDMA_MAX_GIDS       64
+#define RDMA_MAX_SGE        16
+#define RDMA_MAX_MESSAGE    (1 * GiB)
+#define RDMA_ATOMIC_BYTES   8
+#define RDMA_GRH_BYTES      40
+#define RDMA_24_BITS        0xffffff    /* QPNs and PSNs */
+#define RDMA_MTU_MIN        256
+#define RDMA_MTU_MAX        4096
+
+typedef enum RdmaOpcode {
+    RDMA_OP_INVALID,
+    RDMA_OP_WRITE,
+    RDMA_OP_WRITE_IMM,
+    RDMA_OP_SEND,
+    RDMA_OP_SEND_IMM,
+    RDMA_OP_SEND_INV,
+    RDMA_OP_READ,
+    RDMA_OP_CMP_SWAP,
+    RDMA_OP_FETCH_ADD,
+    RDMA_OP_LOCAL_INV,
+    RDMA_OP_FAST_REG,
+    RDMA_OP_RECV,
+    RDMA_OP_RECV_WRITE_IMM,
+    RDMA_OP__MAX,
+} RdmaOpcode;
+
+typedef enum RdmaStatus {
+    RDMA_SUCCESS = 0,
+    RDMA_LOC_LEN_ERR = 1,
+    RDMA_LOC_QP_OP_ERR = 2,
+    RDMA_LOC_PROT_ERR = 4,
+    RDMA_WR_FLUSH_ERR = 5,
+    RDMA_MW_BIND_ERR = 6,
+    RDMA_BAD_RESP_ERR = 7,
+    RDMA_LOC_ACCESS_ERR = 8,
+    RDMA_REM_INV_REQ_ERR = 9,
+    RDMA_REM_ACCESS_ERR = 10,
+    RDMA_REM_OP_ERR = 11,
+    RDMA_RETRY_EXC_ERR = 12,
+    RDMA_RNR_RETRY_EXC_ERR = 13,
+    RDMA_GENERAL_ERR = 21,
+} RdmaStatus;
+
+typedef enum RdmaEvent {
+    RDMA_EVENT_CQ_ERR = 0,
+    RDMA_EVENT_QP_FATAL = 1,
+    RDMA_EVENT_QP_REQ_ERR = 2,
+    RDMA_EVENT_QP_ACCESS_ERR = 3,
+    RDMA_EVENT_COMM_EST = 4,
+    RDMA_EVENT_SQ_DRAINED = 5,
+    RDMA_EVENT_DEVICE_FATAL = 8,
+    RDMA_EVENT_PORT_ACTIVE = 9,
+    RDMA_EVENT_PORT_ERR = 10,
+    RDMA_EVENT_SRQ_ERR = 14,
+    RDMA_EVENT_SRQ_LIMIT_REACHED = 15,
+    RDMA_EVENT_QP_LAST_WQE_REACHED = 16,
+} RdmaEvent;
+
+enum {
+    RDMA_ACCESS_LOCAL_READ = 0,
+    RDMA_ACCESS_LOCAL_WRITE = 1 << 0,
+    RDMA_ACCESS_REMOTE_WRITE = 1 << 1,
+    RDMA_ACCESS_REMOTE_READ = 1 << 2,
+    RDMA_ACCESS_REMOTE_ATOMIC = 1 << 3,
+    RDMA_ACCESS_REMOTE = RDMA_ACCESS_REMOTE_WRITE | RDMA_ACCESS_REMOTE_READ |
+                         RDMA_ACCESS_REMOTE_ATOMIC,
+    RDMA_ACCESS_ALL = RDMA_ACCESS_LOCAL_WRITE | RDMA_ACCESS_REMOTE,
+};
+
+typedef enum RdmaQpType {
+    RDMA_QP_GSI = 1,
+    RDMA_QP_RC = 2,
+    RDMA_QP_UD = 4,
+} RdmaQpType;
+
+typedef enum RdmaQpState {
+    RDMA_QPS_RESET,
+    RDMA_QPS_INIT,
+    RDMA_QPS_RTR,
+    RDMA_QPS_RTS,
+    RDMA_QPS_SQD,
+    RDMA_QPS_SQE,
+    RDMA_QPS_ERR,
+    RDMA_QPS__MAX,
+} RdmaQpState;
+
+enum {
+    RDMA_ATTR_STATE = 1 << 0,
+    RDMA_ATTR_CUR_STATE = 1 << 1,
+    RDMA_ATTR_SQD_NOTIFY = 1 << 2,
+    RDMA_ATTR_ACCESS = 1 << 3,
+    RDMA_ATTR_PKEY_INDEX = 1 << 4,
+    RDMA_ATTR_PORT = 1 << 5,
+    RDMA_ATTR_QKEY = 1 << 6,
+    RDMA_ATTR_ADDRESS = 1 << 7,
+    RDMA_ATTR_MTU = 1 << 8,
+    RDMA_ATTR_TIMEOUT = 1 << 9,
+    RDMA_ATTR_RETRY_CNT = 1 << 10,
+    RDMA_ATTR_RNR_RETRY = 1 << 11,
+    RDMA_ATTR_RQ_PSN = 1 << 12,
+    RDMA_ATTR_MAX_RD_ATOMIC = 1 << 13,
+    RDMA_ATTR_MIN_RNR_TIMER = 1 << 15,
+    RDMA_ATTR_SQ_PSN = 1 << 16,
+    RDMA_ATTR_MAX_DEST_RD_ATOMIC = 1 << 17,
+    RDMA_ATTR_PATH_MIG_STATE = 1 << 18,
+    RDMA_ATTR_DEST_QPN = 1 << 20,
+};
+
+/* An IPv6 address, or an IPv4 one mapped into IPv6. All zeroes is none. */
+typedef struct in6_addr RdmaGid;
+
+typedef struct RdmaAddress {
+    RdmaGid dgid;
+    MACAddr dmac;
+    uint8_t sgid_index;
+    uint8_t hop_limit;
+    uint8_t traffic_class;
+    uint8_t service_level;
+    uint32_t flow_label;
+} RdmaAddress;
+
+typedef struct RdmaQpAttr {
+    RdmaQpState state;
+    RdmaAddress address;
+    uint32_t access;
+    uint32_t qkey;
+    uint32_t mtu_bytes;
+    uint32_t rq_psn;
+    uint32_t sq_psn;
+    uint32_t dest_qpn;
+    uint16_t pkey_index;
+    uint8_t port;
+    uint8_t timeout;
+    uint8_t retry_cnt;
+    uint8_t rnr_retry;
+    uint8_t min_rnr_timer;
+    uint8_t max_rd_atomic;
+    uint8_t max_dest_rd_atomic;
+    bool sqd_notify;
+} RdmaQpAttr;
+
+typedef struct RdmaSge {
+    uint64_t addr;
+    uint32_t length;
+    uint32_t key;
+} RdmaSge;
+
+/* What a key opens. The first byte lies at iova modulo the page size. */
+typedef struct RdmaRegion {
+    uint64_t iova;
+    uint64_t length;
+    uint64_t *pages;
+    uint32_t num_pages;
+    uint8_t page_shift;
+    uint8_t access;
+} RdmaRegion;
+
+/* The device's own copy of a send or receive work request. */
+typedef struct RdmaWr {
+    QTAILQ_ENTRY(RdmaWr) next;
+    uint64_t id;
+    RdmaOpcode opcode;
+    RdmaStatus status;      /* an error is reported once this is the oldest */
+    uint32_t length;
+    uint32_t imm;
+    uint32_t key;           /* to invalidate or register */
+    bool signaled;
+    bool solicited;
+    bool fence;
+    union {
+        struct {
+            uint64_t addr;
+            uint64_t compare_add;
+            uint64_t swap;
+            uint32_t key;
+        } remote;
+        struct {
+            RdmaAddress address;
+            uint32_t qpn;
+            uint32_t qkey;
+        } ud;
+        RdmaRegion region;
+    };
+
+    /* For the backend */
+    bool applied;           /* a local operation has taken effect */
+    bool on_adapter;        /* only the host's completion can end it */
+    uint32_t psn;
+    uint32_t psns;
+
+    uint32_t num_sge;
+    RdmaSge sge[];
+} RdmaWr;
+
+typedef enum RdmaNetwork {
+    RDMA_NETWORK_NONE,
+    RDMA_NETWORK_IPV4,
+    RDMA_NETWORK_IPV6,
+} RdmaNetwork;
+
+typedef struct RdmaWc {
+    uint64_t wr_id;
+    RdmaOpcode opcode;
+    RdmaStatus status;
+    RdmaNetwork grh;        /* the header that precedes a datagram */
+    uint32_t length;
+    uint32_t imm;           /* or the invalidated key */
+    uint32_t src_qpn;
+    bool has_imm;
+    bool invalidated;
+    bool solicited;
+} RdmaWc;
+
+typedef struct RdmaLimits {
+    uint64_t max_mr_size;
+    uint64_t max_registered;    /* bytes, over all MRs */
+    uint32_t max_qp;
+    uint32_t max_cq;
+    uint32_t max_mr;
+    uint32_t max_pd;
+    uint32_t max_ah;
+    uint32_t max_srq;
+    uint32_t max_qp_rd_atom;
+    uint32_t max_qp_init_rd_atom;
+    uint32_t max_qp_wr;
+    uint32_t max_srq_wr;
+    uint32_t max_sge;
+    uint32_t max_cqe;
+    uint32_t max_fast_reg_pages;    /* 0: no fast registration */
+    bool atomics;
+} RdmaLimits;
+
+typedef struct RdmaPort {
+    bool active;
+    uint32_t mtu_bytes;
+} RdmaPort;
+
+static inline bool rdma_op_is_atomic(RdmaOpcode opcode)
+{
+    return opcode == RDMA_OP_CMP_SWAP || opcode == RDMA_OP_FETCH_ADD;
+}
+
+/* Whether the peer answers with data, which lands in the request's SGEs. */
+static inline bool rdma_op_fetches(RdmaOpcode opcode)
+{
+    return opcode == RDMA_OP_READ || rdma_op_is_atomic(opcode);
+}
+
+static inline bool rdma_op_is_local(RdmaOpcode opcode)
+{
+    return opcode == RDMA_OP_LOCAL_INV || opcode == RDMA_OP_FAST_REG;
+}
+
+/* Verbs interfaces number the five path MTUs from 1. */
+static inline uint32_t rdma_mtu_code(uint32_t bytes)
+{
+    return bytes ? ctz32(bytes / RDMA_MTU_MIN) + 1 : 0;
+}
+
+static inline uint32_t rdma_mtu_bytes(uint32_t code)
+{
+    return code >= 1 && code <= 5 ? RDMA_MTU_MIN << (code - 1) : 0;
+}
+
+#endif
