@@ -3,9 +3,10 @@
 
 pvrdma_include = declare_dependency(include_directories: 'include')
 pvrdma_ibverbs = dependency('libibverbs', required: false)
+pvrdma_deflate = dependency('libdeflate')
 
 pvrdma_ss = ss.source_set()
-pvrdma_ss.add(pvrdma_include, zlib)
+pvrdma_ss.add(pvrdma_include)
 subdir('hw/rdma')
 system_ss.add_all(when: 'CONFIG_VMW_PVRDMA', if_true: pvrdma_ss)
 

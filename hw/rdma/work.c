@@ -109,6 +109,32 @@ RdmaWr *rdma_qp_fetch_send(RdmaQp *qp)
     return wr;
 }
 
+bool rdma_wr_key_is_busy(RdmaQp *qp, const RdmaWr *wr)
+{
+    for (RdmaWr *earlier = rdma_qp_oldest_send(qp); earlier != wr;
+         earlier = QTAILQ_NEXT(earlier, next)) {
+        for (uint32_t i = 0; i < earlier->num_sge; i++) {
+            if (earlier->sge[i].key == wr->key) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+RdmaStatus rdma_wr_apply_local(RdmaQp *qp, RdmaWr *wr)
+{
+    wr->applied = true;
+    if (wr->opcode == RDMA_OP_FAST_REG) {
+        return rdma_mr_fast_register(qp->pd, wr);
+    }
+    if (!rdma_mr_invalidate(qp->pd, wr->key)) {
+        rdma_guest_error(qp->dev, "key 0x%x cannot be invalidated", wr->key);
+        return RDMA_LOC_PROT_ERR;
+    }
+    return RDMA_SUCCESS;
+}
+
 RdmaWr *rdma_qp_fetch_recv(RdmaQp *qp)
 {
     RdmaWr *wr = qp->srq ? rdma_srq_fetch(qp->srq)

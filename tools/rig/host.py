@@ -21,8 +21,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME")
 PACKAGES = {
     "build": """
         bzip2 debian-archive-keyring dpkg-dev gcc libattr1-dev libc6-dev
-        libcap-ng-dev libglib2.0-dev libibverbs-dev ninja-build pkgconf
-        python3-pip python3-setuptools python3-venv python3-wheel
+        libcap-ng-dev libdeflate-dev libglib2.0-dev libibverbs-dev ninja-build
+        pkgconf python3-pip python3-setuptools python3-venv python3-wheel
         qemu-system-data seabios xz-utils zlib1g-dev""",
     "guest": """
         cpio gcc ibverbs-providers ibverbs-utils iproute2 kmod libelf1

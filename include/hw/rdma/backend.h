@@ -74,6 +74,10 @@ static inline RdmaWr *rdma_qp_oldest_send(RdmaQp *qp)
     return QTAILQ_FIRST(&qp->sq.fetched);
 }
 
+/* Whether a request before this one names the key that it invalidates. */
+bool rdma_wr_key_is_busy(RdmaQp *qp, const RdmaWr *wr);
+RdmaStatus rdma_wr_apply_local(RdmaQp *qp, RdmaWr *wr);
+
 /* Receives from an SRQ are checked against the SRQ's PD. */
 static inline RdmaPd *rdma_qp_recv_pd(RdmaQp *qp)
 {

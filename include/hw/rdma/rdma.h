@@ -108,6 +108,8 @@ typedef struct RdmaQp {
 /* The Ethernet function whose addresses and netdev the device shares. */
 typedef struct RdmaNic {
     NetClientState *nc;
+    MACAddr mac;
+    MACAddr configured_mac;     /* whatever the guest has made of it since */
     uint32_t mtu;
 } RdmaNic;
 

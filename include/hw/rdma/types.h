@@ -24,6 +24,7 @@
 #define RDMA_ATOMIC_BYTES   8
 #define RDMA_GRH_BYTES      40
 #define RDMA_24_BITS        0xffffff    /* QPNs and PSNs */
+#define RDMA_MAX_PAGE_SHIFT 30
 #define RDMA_MTU_MIN        256
 #define RDMA_MTU_MAX        4096
 

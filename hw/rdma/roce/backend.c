@@ -1,0 +1,194 @@
+/*
+ * The built-in transport as a backend: its QPs, their numbers, and keys
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qapi/error.h"
+#include "transport.h"
+
+/* The last 24-bit number means multicast. */
+#define LAST_QPN (RDMA_24_BITS - 1)
+
+static Roce *roce_of(RdmaBackend *backend)
+{
+    return container_of(backend, Roce, backend);
+}
+
+static bool roce_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
+                           Error **errp)
+{
+    RoceQp *q = qp->backend;
+
+    if (attr->max_dest_rd_atomic != qp->attr.max_dest_rd_atomic) {
+        if (roce_replies_due(&q->resp)) {
+            error_setg(errp, "READs are still being answered");
+            return false;
+        }
+        g_clear_pointer(&q->resp.replies, g_free);
+        q->resp.reply_slots = q->resp.replies_saved = q->resp.replying = 0;
+    }
+    if (mask & RDMA_ATTR_RQ_PSN) {
+        q->resp.expected_psn = attr->rq_psn;
+        q->resp.ack_psn = psn_add(attr->rq_psn, -1);
+    }
+    if (mask & RDMA_ATTR_SQ_PSN) {
+        roce_requester_start(q, attr->sq_psn, attr->mtu_bytes ?: RDMA_MTU_MAX);
+    }
+    return true;
+}
+
+static void roce_qp_query(RdmaQp *qp, RdmaQpAttr *attr)
+{
+    RoceQp *q = qp->backend;
+
+    attr->sq_psn = q->req.next_psn;
+    attr->rq_psn = q->resp.expected_psn;
+}
+
+static void roce_qp_halt(RdmaQp *qp)
+{
+    RoceQp *q = qp->backend;
+
+    roce_reply_last_words(q);
+    roce_qp_unschedule(q);
+    g_free(q->resp.replies);
+    /* The PSNs stay, to show where it stopped. */
+    q->req = (RoceRequester) { .next_psn = q->req.next_psn };
+    q->resp = (RoceResponder) { .expected_psn = q->resp.expected_psn };
+}
+
+static void roce_qp_reset(RdmaQp *qp)
+{
+    RoceQp *q = qp->backend;
+
+    roce_qp_halt(qp);
+    q->req.next_psn = q->resp.expected_psn = 0;
+}
+
+static void roce_qp_destroy(RdmaQp *qp)
+{
+    RoceQp *q = qp->backend;
+
+    roce_qp_halt(qp);
+    g_hash_table_remove(q->roce->qps, GUINT_TO_POINTER(qp->qpn));
+    g_free(q);
+}
+
+static void roce_qp_send_posted(RdmaQp *qp)
+{
+    roce_qp_ready(qp->backend);
+}
+
+static const RdmaQpOps roce_qp_ops = {
+    .modify = roce_qp_modify,
+    .query = roce_qp_query,
+    .halt = roce_qp_halt,
+    .reset = roce_qp_reset,
+    .destroy = roce_qp_destroy,
+    .send_posted = roce_qp_send_posted,
+};
+
+/* Numbers go round, so that a stale packet finds no new QP to mislead. */
+static uint32_t roce_choose_qpn(Roce *roce, const RdmaQp *qp)
+{
+    uint32_t qpn;
+
+    if (qp->type == RDMA_QP_GSI) {
+        return RDMA_GSI_QPN;
+    }
+    if (qp->dev->qpn_is_handle) {
+        return qp->handle;
+    }
+    do {
+        qpn = roce->next_qpn;
+        roce->next_qpn = qpn < LAST_QPN ? qpn + 1 : roce->first_qpn;
+    } while (g_hash_table_contains(roce->qps, GUINT_TO_POINTER(qpn)));
+    return qpn;
+}
+
+static bool roce_create_qp(RdmaBackend *backend, RdmaQp *qp, Error **errp)
+{
+    RoceQp *q = g_new(RoceQp, 1);
+
+    *q = (RoceQp) { .roce = roce_of(backend), .qp = qp };
+    qp->qpn = roce_choose_qpn(q->roce, qp);
+    qp->ops = &roce_qp_ops;
+    qp->backend = q;
+    g_hash_table_insert(q->roce->qps, GUINT_TO_POINTER(qp->qpn), q);
+    return true;
+}
+
+static bool roce_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp)
+{
+    Roce *roce = roce_of(backend);
+
+    do {
+        roce->next_key += 1 << 8;
+    } while (!roce->next_key || rdma_mr_by_key(backend->dev, roce->next_key));
+    mr->key = roce->next_key;
+    return true;
+}
+
+static RdmaPort roce_port(RdmaBackend *backend)
+{
+    RdmaNic nic;
+
+    if (!backend->dev->frontend->get_nic(backend->dev, &nic)) {
+        return (RdmaPort) { .mtu_bytes = RDMA_MTU_MIN };
+    }
+    return (RdmaPort) {
+        .active = !nic.nc->link_down,
+        .mtu_bytes = MIN(pow2floor(MAX(nic.mtu, ROCE_OVERHEAD + RDMA_MTU_MIN) -
+                                   ROCE_OVERHEAD), RDMA_MTU_MAX),
+    };
+}
+
+static bool roce_start(RdmaBackend *backend, Error **errp)
+{
+    return roce_ether_attach(roce_of(backend)->ether, errp);
+}
+
+static void roce_free(RdmaBackend *backend)
+{
+    Roce *roce = roce_of(backend);
+
+    roce_ether_free(roce->ether);
+    roce_link_finalize(&roce->loopback);
+    roce_schedule_finalize(roce);
+    g_hash_table_unref(roce->qps);
+    g_free(roce);
+}
+
+static const RdmaBackendOps roce_ops = {
+    .free = roce_free,
+    .start = roce_start,
+    .run = roce_run,
+    .port = roce_port,
+    .create_mr = roce_create_mr,
+    .create_qp = roce_create_qp,
+};
+
+RdmaBackend *roce_backend_new(RdmaDevice *dev, const RoceConfig *config,
+                              uint32_t first_qpn, Error **errp)
+{
+    Roce *roce = g_new(Roce, 1);
+
+    *roce = (Roce) {
+        .backend = { &roce_ops, dev },
+        .config = config,
+        .qps = g_hash_table_new(NULL, NULL),
+        .first_qpn = first_qpn,
+        .next_qpn = first_qpn,
+    };
+    roce_schedule_init(roce);
+    roce_loopback_init(roce);
+    roce->ether = roce_ether_new(roce);
+    /* Now too, so that a netdev which cannot serve fails the command line. */
+    if (!roce_ether_attach(roce->ether, errp)) {
+        roce_free(&roce->backend);
+        return NULL;
+    }
+    return &roce->backend;
+}

@@ -1,0 +1,289 @@
+/*
+ * The completer: takes an RC peer's answers, and goes back when they fail
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "transport.h"
+
+#define MAX_WINDOW_BYTES    (1 * MiB)
+#define MIN_WINDOW          8
+#define TIMEOUT_UNIT_NS     4096
+#define RNR_RETRY_FOR_EVER  7
+
+/* About 17 ms. A host's scheduler can keep a healthy peer waiting for less. */
+#define MIN_TIMEOUT         12
+
+uint32_t roce_max_window(uint32_t mtu)
+{
+    return MAX_WINDOW_BYTES / mtu;
+}
+
+static bool roce_is_awaited(const RoceRequester *req, uint32_t psn)
+{
+    return psn_diff(psn, req->unacked_psn) >= 0 &&
+           psn_diff(psn, req->unsent_psn) < 0;
+}
+
+static uint32_t roce_end_psn(const RdmaWr *wr)
+{
+    return psn_add(wr->psn, wr->psns);
+}
+
+/* Start the wait for an answer anew, if one is owed. */
+void roce_completer_await(RoceQp *q)
+{
+    uint8_t timeout = q->qp->attr.timeout;
+    bool owed = timeout && q->req.unacked_psn != q->req.send_psn;
+
+    roce_qp_set_deadline(q, !owed ? 0 : roce_now() +
+                         ((int64_t)TIMEOUT_UNIT_NS << MAX(timeout, MIN_TIMEOUT)));
+}
+
+/* Complete the requests that are over. An error ends the QP. */
+void roce_completer_retire(RoceQp *q)
+{
+    RoceRequester *req = &q->req;
+    RdmaWr *wr;
+
+    while ((wr = rdma_qp_oldest_send(q->qp))) {
+        if (wr->status == RDMA_SUCCESS &&
+            (rdma_op_is_local(wr->opcode)
+             ? !wr->applied
+             : psn_diff(roce_end_psn(wr), req->unacked_psn) > 0)) {
+            break;
+        }
+        if (req->sending == wr) {
+            req->sending = QTAILQ_NEXT(wr, next);
+        }
+        rdma_qp_complete_send(q->qp, wr->status);
+    }
+}
+
+/* The oldest request has been answered up to, and not including, psn. */
+static void roce_completer_advance(RoceQp *q, uint32_t psn)
+{
+    RoceRequester *req = &q->req;
+    uint32_t packets = psn_diff(psn, req->unacked_psn);
+
+    req->window = MIN(req->window + DIV_ROUND_UP(packets, 8),
+                      roce_max_window(q->qp->attr.mtu_bytes));
+    req->unacked_psn = psn;
+    if (psn_diff(psn, req->send_psn) > 0) {
+        req->send_psn = psn;
+    }
+    req->retries = req->rnr_retries = 0;
+    req->rewound = req->rnr_wait = false;
+    req->heard_ns = roce_now();
+    roce_completer_await(q);
+    roce_qp_ready(q);
+    roce_completer_retire(q);
+}
+
+/*
+ * The peer has taken everything before psn. False if that skips a READ or
+ * atomic, whose response must then have been lost, or if the QP has ended.
+ */
+static bool roce_completer_reach(RoceQp *q, uint32_t psn)
+{
+    while (q->qp->attr.state != RDMA_QPS_ERR && q->req.unacked_psn != psn) {
+        RdmaWr *wr = rdma_qp_oldest_send(q->qp);
+        uint32_t end = roce_end_psn(wr);
+
+        if (rdma_op_fetches(wr->opcode)) {
+            return false;
+        }
+        roce_completer_advance(q, psn_diff(end, psn) < 0 ? end : psn);
+    }
+    return q->qp->attr.state != RDMA_QPS_ERR;
+}
+
+/* What follows a loss is sent in vain, so send less ahead for a while. */
+static void roce_completer_rewind(RoceQp *q, const char *cause)
+{
+    RoceRequester *req = &q->req;
+
+    trace_roce_rewind(q->qp->qpn, req->unacked_psn, cause);
+    req->sending = rdma_qp_oldest_send(q->qp);
+    req->send_psn = req->unacked_psn;
+    req->fetches_out = 0;
+    req->window = MAX(req->window / 2, MIN_WINDOW);
+    req->rewound = true;
+    roce_qp_set_deadline(q, 0);
+}
+
+static void roce_completer_retry(RoceQp *q, const char *cause)
+{
+    RoceRequester *req = &q->req;
+
+    if (q->qp->attr.state == RDMA_QPS_ERR || req->rnr_wait) {
+        return;
+    }
+    if (req->retries < q->qp->attr.retry_cnt) {
+        req->retries++;
+    } else if (roce_now() - req->heard_ns >=
+               (int64_t)q->roce->config->patience_ms * SCALE_MS) {
+        rdma_qp_complete_send(q->qp, RDMA_RETRY_EXC_ERR);
+        return;
+    }
+    roce_completer_rewind(q, cause);
+    roce_qp_ready(q);
+}
+
+/* One retry answers a whole run of them. A step back begins another run. */
+static void roce_completer_stray(RoceQp *q, uint32_t psn)
+{
+    bool same_run = q->req.rewound && psn_diff(psn, q->req.stray_psn) >= 0;
+
+    q->req.stray_psn = psn;
+    if (!same_run) {
+        roce_completer_retry(q, "lost response");
+    }
+}
+
+void roce_completer_deadline(RoceQp *q)
+{
+    if (q->req.rnr_wait) {
+        q->req.rnr_wait = false;
+        roce_qp_ready(q);
+    } else {
+        roce_completer_retry(q, "timeout");
+    }
+}
+
+/* 0.01, 0.02, 0.03, 0.04, 0.06, 0.08, 0.12 ms and so on; 0 stands for 32. */
+static int64_t roce_rnr_delay_ns(unsigned code)
+{
+    code = code ?: 32;
+    return (code == 1 ? 10 : (code & 1 ? 15 : 10) << code / 2) * SCALE_US;
+}
+
+static void roce_completer_not_ready(RoceQp *q, unsigned delay_code)
+{
+    RoceRequester *req = &q->req;
+    uint8_t allowed = q->qp->attr.rnr_retry;
+
+    if (req->rnr_wait) {
+        return;
+    }
+    if (allowed != RNR_RETRY_FOR_EVER && req->rnr_retries++ >= allowed) {
+        rdma_qp_complete_send(q->qp, RDMA_RNR_RETRY_EXC_ERR);
+        return;
+    }
+    roce_completer_rewind(q, "receiver not ready");
+    req->window = MIN_WINDOW;
+    req->retries = 0;
+    req->rnr_wait = true;
+    req->heard_ns = roce_now();
+    roce_qp_set_deadline(q, req->heard_ns + roce_rnr_delay_ns(delay_code));
+}
+
+static RdmaStatus roce_nak_status(uint8_t syndrome)
+{
+    switch (syndrome) {
+    case ROCE_SYNDROME_INVALID_REQUEST:
+        return RDMA_REM_INV_REQ_ERR;
+    case ROCE_SYNDROME_ACCESS:
+        return RDMA_REM_ACCESS_ERR;
+    case ROCE_SYNDROME_OPERATION:
+        return RDMA_REM_OP_ERR;
+    default:
+        return RDMA_BAD_RESP_ERR;
+    }
+}
+
+static void roce_completer_nak(RoceQp *q, const RoceBurst *nak)
+{
+    bool reached = roce_completer_reach(q, nak->psn);
+    RdmaWr *wr = rdma_qp_oldest_send(q->qp);
+
+    trace_roce_nak_received(q->qp->qpn, nak->psn, nak->syndrome);
+    roce_count(q->roce, RDMA_COUNT_RX_NAKS, 1);
+    if (!wr) {
+        return;
+    }
+    if (nak->syndrome == ROCE_SYNDROME_SEQUENCE ||
+        psn_diff(nak->psn, roce_end_psn(wr)) >= 0) {
+        roce_completer_retry(q, "NAK");
+    } else if (reached &&
+               (nak->syndrome & ROCE_SYNDROME_CLASS) == ROCE_SYNDROME_RNR) {
+        roce_completer_not_ready(q, nak->syndrome & ROCE_SYNDROME_VALUE);
+    } else {
+        rdma_qp_complete_send(q->qp, roce_nak_status(nak->syndrome));
+    }
+}
+
+static RdmaStatus roce_completer_store(RoceQp *q, const RdmaWr *wr,
+                                       const RoceBurst *burst)
+{
+    RdmaBuffer sink = rdma_wr_buffer(q->qp->pd, wr, RDMA_ACCESS_LOCAL_WRITE);
+    uint32_t mtu = q->qp->attr.mtu_bytes;
+    uint32_t done = psn_diff(burst->psn, wr->psn);
+    uint64_t original = cpu_to_le64(burst->original);
+    bool stored;
+
+    if (burst->kind == ROCE_ATOMIC_ACK && rdma_op_is_atomic(wr->opcode)) {
+        stored = rdma_buffer_write(&sink, 0, &original, sizeof(original));
+    } else if (burst->kind == ROCE_READ_RESPONSE &&
+               wr->opcode == RDMA_OP_READ &&
+               burst->length == MIN(wr->length - done * mtu,
+                                    burst->packets * mtu)) {
+        stored = roce_payload_store(burst, &sink, done * mtu);
+    } else {
+        return RDMA_BAD_RESP_ERR;
+    }
+    return stored ? RDMA_SUCCESS : RDMA_LOC_PROT_ERR;
+}
+
+static void roce_completer_response(RoceQp *q, const RoceBurst *burst)
+{
+    RoceRequester *req = &q->req;
+    RdmaWr *wr = rdma_qp_oldest_send(q->qp);
+    RdmaStatus status = roce_completer_store(q, wr, burst);
+    uint32_t end = psn_add(burst->psn, burst->packets);
+    uint32_t done = psn_diff(end, wr->psn);
+
+    if (status != RDMA_SUCCESS) {
+        rdma_qp_complete_send(q->qp, status);
+        return;
+    }
+    /* A late answer can finish what has not been asked for again. */
+    if ((done == wr->psns || done % ROCE_READ_PACKETS == 0) &&
+        psn_diff(req->send_psn, end) >= 0 && req->fetches_out) {
+        req->fetches_out--;
+    }
+    roce_completer_advance(q, end);
+}
+
+void roce_completer_receive(RoceQp *q, const RoceBurst *burst)
+{
+    uint32_t mtu = q->qp->attr.mtu_bytes;
+    uint32_t last = psn_add(burst->psn, burst->packets - 1);
+    int32_t old = psn_diff(q->req.unacked_psn, burst->psn);
+    RoceBurst rest;
+
+    if (!roce_is_awaited(&q->req, last)) {
+        roce_count(q->roce, RDMA_COUNT_DUPLICATES, burst->packets);
+        return;
+    }
+    if (!roce_burst_is_cut_at(burst, mtu) ||
+        (burst->kind != ROCE_READ_RESPONSE && burst->length)) {
+        roce_drop(q->roce, RDMA_DROP_MALFORMED, burst);
+        return;
+    }
+    if (old > 0) {
+        rest = roce_burst_slice(burst, old, burst->packets - old, mtu);
+        burst = &rest;
+    }
+
+    if (burst->kind == ROCE_ACK && burst->syndrome & ROCE_SYNDROME_CLASS) {
+        roce_completer_nak(q, burst);
+    } else if (!roce_completer_reach(q, burst->kind == ROCE_ACK
+                                        ? psn_add(burst->psn, 1)
+                                        : burst->psn)) {
+        roce_completer_stray(q, burst->psn);
+    } else if (burst->kind != ROCE_ACK) {
+        roce_completer_response(q, burst);
+    }
+}

@@ -1,0 +1,107 @@
+/*
+ * UD and GSI QPs: one packet each way, with no answer
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "transport.h"
+
+#define MAD_BYTES 256
+
+static RdmaStatus roce_datagram_send(RoceQp *q, const RdmaWr *wr,
+                                     RoceLink *link)
+{
+    RdmaBuffer source = rdma_wr_buffer(q->qp->pd, wr, RDMA_ACCESS_LOCAL_READ);
+    RoceBurst packet = roce_burst_to(q, &wr->ud.address, wr->ud.qpn);
+    struct iovec iov[ROCE_MAX_IOV];
+
+    packet.kind = ROCE_DATAGRAM;
+    packet.flags |= wr->opcode == RDMA_OP_SEND_IMM ? ROCE_IMM : 0;
+    packet.solicited = wr->solicited;
+    packet.psn = q->req.next_psn;
+    packet.imm = wr->imm;
+    packet.qkey = wr->ud.qkey;
+    packet.src_qpn = q->qp->qpn;
+    packet.length = wr->length;
+    if (!roce_payload_map(&packet, &source, 0, iov)) {
+        return RDMA_LOC_PROT_ERR;
+    }
+    q->req.next_psn = psn_add(packet.psn, 1);
+    roce_transmit(link, &packet, RDMA_MTU_MAX);
+    return RDMA_SUCCESS;
+}
+
+bool roce_datagram_step(RoceQp *q)
+{
+    RdmaQp *qp = q->qp;
+    RdmaWr *wr = rdma_qp_oldest_send(qp) ?: rdma_qp_fetch_send(qp);
+    RdmaStatus status;
+
+    if (!wr) {
+        return false;
+    }
+    status = wr->status;
+    if (status == RDMA_SUCCESS) {
+        RoceLink *link = roce_link_or_wait(q, &wr->ud.address);
+
+        if (!link) {
+            return false;
+        }
+        status = roce_datagram_send(q, wr, link);
+    }
+    /* A datagram to itself can have ended the QP. */
+    if (qp->attr.state != RDMA_QPS_ERR) {
+        rdma_qp_complete_send(qp, status);
+    }
+    return status == RDMA_SUCCESS;
+}
+
+static RdmaStatus roce_datagram_store(RdmaQp *qp, const RdmaWr *wr,
+                                      const RoceBurst *packet, RdmaWc *wc)
+{
+    RdmaBuffer sink = rdma_wr_buffer(rdma_qp_recv_pd(qp), wr,
+                                     RDMA_ACCESS_LOCAL_WRITE);
+    uint8_t grh[RDMA_GRH_BYTES];
+    RdmaNetwork network = roce_grh_write(packet, grh);
+
+    if (sizeof(grh) + packet->length > wr->length) {
+        return RDMA_LOC_LEN_ERR;
+    }
+    if (!rdma_buffer_write(&sink, 0, grh, sizeof(grh)) ||
+        !roce_payload_store(packet, &sink, sizeof(grh))) {
+        return RDMA_LOC_PROT_ERR;
+    }
+    wc->grh = network;
+    wc->length = sizeof(grh) + packet->length;
+    wc->src_qpn = packet->src_qpn;
+    wc->has_imm = packet->flags & ROCE_IMM;
+    wc->imm = wc->has_imm ? packet->imm : 0;
+    wc->solicited = packet->solicited;
+    return RDMA_SUCCESS;
+}
+
+void roce_datagram_receive(RoceQp *q, const RoceBurst *packet)
+{
+    RdmaQp *qp = q->qp;
+    RdmaWc wc = {};
+    RdmaWr *wr;
+
+    /* The guest never reposts a receive of QP1 that ends in error. */
+    if (!roce_burst_is_cut_at(packet, RDMA_MTU_MAX) || packet->packets != 1 ||
+        (qp->type == RDMA_QP_GSI && packet->length != MAD_BYTES)) {
+        roce_drop(q->roce, RDMA_DROP_MALFORMED, packet);
+        return;
+    }
+    if (packet->qkey != qp->attr.qkey) {
+        roce_drop(q->roce, RDMA_DROP_QKEY, packet);
+        return;
+    }
+    wr = rdma_qp_fetch_recv(qp);
+    if (!wr) {
+        roce_drop(q->roce, RDMA_DROP_NO_RECEIVE, packet);
+        return;
+    }
+    wc.status = wr->status ?: roce_datagram_store(qp, wr, packet, &wc);
+    rdma_qp_complete_recv(qp, wr, &wc);
+}

@@ -1,0 +1,195 @@
+/*
+ * A packet on Ethernet: the IP and UDP headers before it, the ICRC after
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include <libdeflate.h>
+#include "net/checksum.h"
+#include "net/eth.h"
+#include "qemu/iov.h"
+#include "packet.h"
+
+#define IP4_BYTES       20
+#define IP6_BYTES       40
+#define UDP_BYTES       8
+#define BTH_BYTES       12
+#define ICRC_BYTES      4
+#define LRH_BYTES       8
+#define IP4_PLAIN       0x45    /* version 4, with no options */
+#define IP4_IN_GID      12
+
+static size_t roce_ip_bytes(const RoceRoute *route)
+{
+    return IN6_IS_ADDR_V4MAPPED(&route->dgid) ? IP4_BYTES : IP6_BYTES;
+}
+
+static void roce_ip_write(const RoceRoute *route, size_t udp_bytes, uint8_t *ip)
+{
+    if (roce_ip_bytes(route) == IP6_BYTES) {
+        stl_be_p(ip, 6 << 28 | route->traffic_class << 20 | route->flow_label);
+        stw_be_p(ip + 4, udp_bytes);
+        ip[6] = IP_PROTO_UDP;
+        ip[7] = route->hop_limit;
+        memcpy(ip + 8, &route->sgid, sizeof(RdmaGid));
+        memcpy(ip + 24, &route->dgid, sizeof(RdmaGid));
+        return;
+    }
+    ip[0] = IP4_PLAIN;
+    ip[1] = route->traffic_class;
+    stw_be_p(ip + 2, IP4_BYTES + udp_bytes);
+    stl_be_p(ip + 4, IP_DF);
+    ip[8] = route->hop_limit;
+    ip[9] = IP_PROTO_UDP;
+    stw_be_p(ip + 10, 0);
+    memcpy(ip + 12, route->sgid.s6_addr + IP4_IN_GID, 4);
+    memcpy(ip + 16, route->dgid.s6_addr + IP4_IN_GID, 4);
+    stw_be_p(ip + 10, net_raw_checksum(ip, IP4_BYTES));
+}
+
+/* Ones stand for InfiniBand's LRH, and for the fields that routers change. */
+static uint32_t roce_icrc(const uint8_t *ip, size_t ip_bytes, size_t size)
+{
+    uint8_t masked[LRH_BYTES + IP6_BYTES + UDP_BYTES + BTH_BYTES];
+    size_t headers = ip_bytes + UDP_BYTES + BTH_BYTES;
+    uint8_t *copy = masked + LRH_BYTES;
+
+    memset(masked, 0xff, LRH_BYTES);
+    memcpy(copy, ip, headers);
+    if (ip_bytes == IP4_BYTES) {
+        copy[1] = copy[8] = copy[10] = copy[11] = 0xff;
+    } else {
+        copy[0] |= 0x0f;
+        copy[1] = copy[2] = copy[3] = copy[7] = 0xff;
+    }
+    stw_be_p(copy + ip_bytes + 6, 0xffff);
+    copy[ip_bytes + UDP_BYTES + 4] = 0xff;
+    return libdeflate_crc32(libdeflate_crc32(0, masked, LRH_BYTES + headers),
+                            ip + headers, size - headers);
+}
+
+/* The payload is copied first, since the guest can change it under the ICRC. */
+size_t roce_frame_write(const RoceBurst *packet, MACAddr smac, uint8_t *frame)
+{
+    size_t ip_bytes = roce_ip_bytes(&packet->route);
+    uint8_t *ip = frame + ETH_HLEN;
+    uint8_t *udp = ip + ip_bytes;
+    uint8_t *end = udp + UDP_BYTES;
+
+    end += roce_headers_write(packet, end);
+    end += iov_to_buf(packet->iov, packet->iov_count, packet->iov_offset, end,
+                      packet->length);
+    stl_he_p(end, 0);
+    end += roce_padding(packet->length);
+
+    memcpy(frame, packet->dmac.a, ETH_ALEN);
+    memcpy(frame + ETH_ALEN, smac.a, ETH_ALEN);
+    stw_be_p(frame + 12, ip_bytes == IP4_BYTES ? ETH_P_IP : ETH_P_IPV6);
+    roce_ip_write(&packet->route, end + ICRC_BYTES - udp, ip);
+    stw_be_p(udp, packet->route.udp_port);
+    stw_be_p(udp + 2, ROCE_UDP_PORT);
+    stw_be_p(udp + 4, end + ICRC_BYTES - udp);
+    stw_be_p(udp + 6, 0);
+    stl_le_p(end, roce_icrc(ip, ip_bytes, end - ip));
+    return end + ICRC_BYTES - frame;
+}
+
+static RdmaGid roce_gid_from_ip4(const uint8_t *address)
+{
+    RdmaGid gid = { .s6_addr = { [10] = 0xff, [11] = 0xff } };
+
+    memcpy(gid.s6_addr + IP4_IN_GID, address, 4);
+    return gid;
+}
+
+static bool roce_ip4_route(const uint8_t *ip, RoceRoute *route)
+{
+    if (ip[0] != IP4_PLAIN || ip[9] != IP_PROTO_UDP ||
+        lduw_be_p(ip + 6) & (IP_MF | IP_OFFMASK)) {
+        return false;
+    }
+    *route = (RoceRoute) {
+        .sgid = roce_gid_from_ip4(ip + 12),
+        .dgid = roce_gid_from_ip4(ip + 16),
+        .hop_limit = ip[8],
+        .traffic_class = ip[1],
+    };
+    return true;
+}
+
+static bool roce_ip6_route(const uint8_t *ip, RoceRoute *route)
+{
+    *route = (RoceRoute) {
+        .flow_label = extract32(ldl_be_p(ip), 0, 20),
+        .traffic_class = extract32(ldl_be_p(ip), 20, 8),
+        .hop_limit = ip[7],
+    };
+    memcpy(&route->sgid, ip + 8, sizeof(RdmaGid));
+    memcpy(&route->dgid, ip + 24, sizeof(RdmaGid));
+    return ip[0] >> 4 == 6 && ip[6] == IP_PROTO_UDP &&
+           !IN6_IS_ADDR_V4MAPPED(&route->dgid) &&
+           !IN6_IS_ADDR_V4MAPPED(&route->sgid);
+}
+
+/* Whether the frame is for RoCE's UDP port at all. */
+bool roce_frame_route(const uint8_t *frame, size_t size, RoceRoute *route)
+{
+    const uint8_t *ip = frame + ETH_HLEN;
+    uint16_t type = size < ETH_HLEN ? 0 : lduw_be_p(frame + 12);
+    size_t ip_bytes = type == ETH_P_IP ? IP4_BYTES : IP6_BYTES;
+
+    if ((type != ETH_P_IP && type != ETH_P_IPV6) ||
+        size < ETH_HLEN + ip_bytes + UDP_BYTES ||
+        lduw_be_p(ip + ip_bytes + 2) != ROCE_UDP_PORT) {
+        return false;
+    }
+    return type == ETH_P_IP ? roce_ip4_route(ip, route)
+                            : roce_ip6_route(ip, route);
+}
+
+/* The packet has its route already. */
+RoceFrameVerdict roce_frame_read(const uint8_t *frame, size_t size,
+                                 RoceBurst *packet, struct iovec *payload)
+{
+    size_t ip_bytes = roce_ip_bytes(&packet->route);
+    const uint8_t *ip = frame + ETH_HLEN;
+    const uint8_t *bth = ip + ip_bytes + UDP_BYTES;
+    /* The frame itself may have been padded. */
+    size_t udp_bytes = lduw_be_p(ip + ip_bytes + 4);
+    size_t inner = udp_bytes - UDP_BYTES - ICRC_BYTES;
+    uint32_t padding;
+    size_t headers;
+
+    if (udp_bytes < UDP_BYTES + BTH_BYTES + ICRC_BYTES ||
+        ETH_HLEN + ip_bytes + udp_bytes > size) {
+        return ROCE_FRAME_MALFORMED;
+    }
+    if (ldl_le_p(bth + inner) != roce_icrc(ip, ip_bytes, bth + inner - ip)) {
+        return ROCE_FRAME_BAD_ICRC;
+    }
+    headers = roce_headers_read(packet, bth, inner, &padding);
+    if (!headers || headers + padding > inner) {
+        return ROCE_FRAME_MALFORMED;
+    }
+    packet->packets = 1;
+    packet->length = inner - headers - padding;
+    packet->iov = payload;
+    packet->iov_count = 1;
+    *payload = (struct iovec) { (void *)bth + headers, packet->length };
+    return ROCE_FRAME_GOOD;
+}
+
+/* What precedes a datagram in its receive buffer: the IP header, at the end. */
+RdmaNetwork roce_grh_write(const RoceBurst *packet, uint8_t *grh)
+{
+    size_t ip_bytes = roce_ip_bytes(&packet->route);
+    uint8_t headers[ROCE_MAX_HEADERS];
+
+    memset(grh, 0, RDMA_GRH_BYTES);
+    roce_ip_write(&packet->route,
+                  UDP_BYTES + roce_headers_write(packet, headers) +
+                  ROUND_UP(packet->length, 4) + ICRC_BYTES,
+                  grh + RDMA_GRH_BYTES - ip_bytes);
+    return ip_bytes == IP4_BYTES ? RDMA_NETWORK_IPV4 : RDMA_NETWORK_IPV6;
+}

@@ -1,0 +1,147 @@
+/*
+ * RoCEv2 packets, and bursts of them
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_ROCE_PACKET_H
+#define HW_RDMA_ROCE_PACKET_H
+
+#include "hw/rdma/types.h"
+#include "qemu/bitops.h"
+
+#define ROCE_UDP_PORT       4791
+#define ROCE_MAX_HEADERS    40      /* the BTH and an AtomicETH */
+#define ROCE_MAX_BURST      (64 * KiB)
+#define ROCE_MAX_FRAME      (RDMA_MTU_MAX + 128)
+
+/* What the netdev's MTU must hold besides the payload, as Linux counts it */
+#define ROCE_OVERHEAD       96
+
+typedef enum RoceKind {
+    ROCE_UNKNOWN,
+    ROCE_SEND,
+    ROCE_WRITE,
+    ROCE_READ,
+    ROCE_CMP_SWAP,
+    ROCE_FETCH_ADD,
+    ROCE_READ_RESPONSE,
+    ROCE_ACK,
+    ROCE_ATOMIC_ACK,
+    ROCE_DATAGRAM,
+    ROCE_KINDS,
+} RoceKind;
+
+/* With the kind, these make the opcode. */
+enum {
+    ROCE_MIDDLE = 0,
+    ROCE_FIRST = 1,
+    ROCE_LAST = 2,
+    ROCE_ONLY = ROCE_FIRST | ROCE_LAST,
+    ROCE_IMM = 4,
+    ROCE_INV = 8,
+};
+
+/* AETH syndromes. An ACK's low bits say that we count no credits. */
+enum {
+    ROCE_SYNDROME_ACK = 0x1f,
+    ROCE_SYNDROME_RNR = 0x20,
+    ROCE_SYNDROME_SEQUENCE = 0x60,
+    ROCE_SYNDROME_INVALID_REQUEST = 0x61,
+    ROCE_SYNDROME_ACCESS = 0x62,
+    ROCE_SYNDROME_OPERATION = 0x63,
+    ROCE_SYNDROME_CLASS = 0x60,
+    ROCE_SYNDROME_VALUE = 0x1f,
+};
+
+typedef struct RoceRoute {
+    RdmaGid sgid;
+    RdmaGid dgid;
+    uint32_t flow_label;
+    uint16_t udp_port;
+    uint8_t hop_limit;
+    uint8_t traffic_class;
+} RoceRoute;
+
+/*
+ * Consecutive packets of one message, under the headers that a single packet
+ * with all of their payload would have.
+ */
+typedef struct RoceBurst {
+    RoceRoute route;
+    MACAddr dmac;
+    RoceKind kind;
+    uint8_t flags;
+    bool solicited;
+    bool ack_request;
+    uint16_t pkey;
+    uint32_t dest_qpn;
+    uint32_t psn;
+    uint32_t packets;
+
+    RdmaSge remote;         /* RETH or AtomicETH */
+    uint64_t swap_add;
+    uint64_t compare;
+    uint64_t original;
+    uint8_t syndrome;
+    uint32_t msn;
+    uint32_t imm;           /* or the key to invalidate */
+    uint32_t qkey;
+    uint32_t src_qpn;
+
+    const struct iovec *iov;
+    uint32_t iov_count;
+    uint32_t iov_offset;
+    uint32_t length;
+} RoceBurst;
+
+static inline uint32_t psn_add(uint32_t psn, int32_t count)
+{
+    return (psn + count) & RDMA_24_BITS;
+}
+
+/* How far a is ahead of b. */
+static inline int32_t psn_diff(uint32_t a, uint32_t b)
+{
+    return sextract32(a - b, 0, 24);
+}
+
+static inline uint32_t roce_packets_for(uint32_t length, uint32_t mtu)
+{
+    return length ? (length - 1) / mtu + 1 : 1;
+}
+
+static inline bool roce_is_response(RoceKind kind)
+{
+    return kind == ROCE_READ_RESPONSE || kind == ROCE_ACK ||
+           kind == ROCE_ATOMIC_ACK;
+}
+
+static inline uint32_t roce_padding(uint32_t length)
+{
+    return -length & 3;
+}
+
+/* packet.c */
+size_t roce_headers_write(const RoceBurst *burst, uint8_t *headers);
+size_t roce_headers_read(RoceBurst *burst, const uint8_t *headers, size_t size,
+                         uint32_t *padding);
+const char *roce_opcode_name(const RoceBurst *burst);
+bool roce_burst_is_cut_at(const RoceBurst *burst, uint32_t mtu);
+RoceBurst roce_burst_slice(const RoceBurst *burst, uint32_t first,
+                           uint32_t count, uint32_t mtu);
+
+/* frame.c */
+typedef enum RoceFrameVerdict {
+    ROCE_FRAME_GOOD,
+    ROCE_FRAME_MALFORMED,
+    ROCE_FRAME_BAD_ICRC,
+} RoceFrameVerdict;
+
+size_t roce_frame_write(const RoceBurst *packet, MACAddr smac, uint8_t *frame);
+bool roce_frame_route(const uint8_t *frame, size_t size, RoceRoute *route);
+RoceFrameVerdict roce_frame_read(const uint8_t *frame, size_t size,
+                                 RoceBurst *packet, struct iovec *payload);
+RdmaNetwork roce_grh_write(const RoceBurst *packet, uint8_t *grh);
+
+#endif

@@ -1,0 +1,291 @@
+/*
+ * The responder: carries out an RC peer's requests, once each and in order
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qemu/iov.h"
+#include "transport.h"
+
+/* Each kind of request gives this, or the syndrome of its NAK. */
+#define TAKEN 0
+
+static uint8_t roce_fail_receive(RoceQp *q, RdmaStatus status, uint8_t syndrome)
+{
+    q->resp.recv_status = status;
+    return syndrome;
+}
+
+static uint8_t roce_open_receive(RoceQp *q)
+{
+    RdmaQp *qp = q->qp;
+    RdmaWr *wr = rdma_qp_fetch_recv(qp);
+
+    if (!wr) {
+        return ROCE_SYNDROME_RNR | qp->attr.min_rnr_timer;
+    }
+    qp->filling = wr;
+    return wr->status == RDMA_SUCCESS
+           ? TAKEN : roce_fail_receive(q, wr->status, ROCE_SYNDROME_OPERATION);
+}
+
+static void roce_close_receive(RoceQp *q, const RoceBurst *burst)
+{
+    RdmaWc wc = {
+        .opcode = burst->kind == ROCE_WRITE ? RDMA_OP_RECV_WRITE_IMM
+                                            : RDMA_OP_RECV,
+        .length = q->resp.received,
+        .imm = burst->flags & (ROCE_IMM | ROCE_INV) ? burst->imm : 0,
+        .src_qpn = q->qp->attr.dest_qpn,
+        .has_imm = burst->flags & ROCE_IMM,
+        .invalidated = burst->flags & ROCE_INV,
+        .solicited = burst->solicited,
+    };
+
+    rdma_qp_complete_recv(q->qp, q->qp->filling, &wc);
+}
+
+static uint8_t roce_take_send(RoceQp *q, const RoceBurst *burst)
+{
+    RdmaQp *qp = q->qp;
+    uint8_t nak = burst->flags & ROCE_FIRST ? roce_open_receive(q) : TAKEN;
+    RdmaBuffer sink;
+
+    if (nak) {
+        return nak;
+    }
+    if (burst->length > qp->filling->length - q->resp.received) {
+        return roce_fail_receive(q, RDMA_LOC_LEN_ERR,
+                                 ROCE_SYNDROME_INVALID_REQUEST);
+    }
+    sink = rdma_wr_buffer(rdma_qp_recv_pd(qp), qp->filling,
+                          RDMA_ACCESS_LOCAL_WRITE);
+    if (!roce_payload_store(burst, &sink, q->resp.received)) {
+        return roce_fail_receive(q, RDMA_LOC_PROT_ERR, ROCE_SYNDROME_OPERATION);
+    }
+    if (burst->flags & ROCE_INV && !rdma_mr_invalidate(qp->pd, burst->imm)) {
+        return roce_fail_receive(q, RDMA_LOC_ACCESS_ERR, ROCE_SYNDROME_ACCESS);
+    }
+    return TAKEN;
+}
+
+/* No key is needed for no bytes. */
+static uint8_t roce_check_remote(RoceQp *q, const RdmaSge *range,
+                                 unsigned access)
+{
+    RdmaBuffer buffer = { q->qp->pd, range, 1, access };
+
+    if (range->length > RDMA_MAX_MESSAGE) {
+        return ROCE_SYNDROME_INVALID_REQUEST;
+    }
+    return q->qp->attr.access & access && rdma_buffer_check(&buffer)
+           ? TAKEN : ROCE_SYNDROME_ACCESS;
+}
+
+static uint8_t roce_take_write(RoceQp *q, const RoceBurst *burst)
+{
+    RoceResponder *resp = &q->resp;
+    RdmaBuffer sink = { q->qp->pd, &resp->target, 1, RDMA_ACCESS_REMOTE_WRITE };
+    uint8_t nak = TAKEN;
+    uint32_t left;
+
+    if (burst->flags & ROCE_FIRST) {
+        resp->target = burst->remote;
+        nak = roce_check_remote(q, &resp->target, RDMA_ACCESS_REMOTE_WRITE);
+    }
+    left = resp->target.length - resp->received;
+    if (!nak && (burst->flags & ROCE_LAST ? burst->length != left
+                                          : burst->length >= left)) {
+        nak = ROCE_SYNDROME_INVALID_REQUEST;
+    }
+    if (!nak && burst->flags & ROCE_IMM) {
+        nak = roce_open_receive(q);
+    }
+    if (!nak && !roce_payload_store(burst, &sink, resp->received)) {
+        nak = roce_fail_receive(q, RDMA_LOC_ACCESS_ERR, ROCE_SYNDROME_ACCESS);
+    }
+    return nak;
+}
+
+static uint8_t roce_take_read(RoceQp *q, const RoceBurst *burst, uint32_t psns)
+{
+    uint8_t nak = roce_check_remote(q, &burst->remote, RDMA_ACCESS_REMOTE_READ);
+    RoceReply *reply = nak ? NULL : roce_reply_new(q, burst->psn, psns);
+
+    if (!reply) {
+        return nak ?: ROCE_SYNDROME_INVALID_REQUEST;
+    }
+    reply->unsent = burst->remote;
+    reply->due = true;
+    return TAKEN;
+}
+
+/* The BQL makes it atomic among this device's QPs, which is what we offer. */
+static bool roce_apply_atomic(RoceQp *q, const RoceBurst *burst,
+                              uint64_t *original)
+{
+    RdmaBuffer word = {
+        q->qp->pd, &burst->remote, 1, RDMA_ACCESS_REMOTE_ATOMIC,
+    };
+    struct iovec iov;
+    uint64_t value;
+
+    if (rdma_buffer_map(&word, 0, sizeof(value), &iov, 1) < 0) {
+        return false;
+    }
+    *original = ldq_le_p(iov.iov_base);
+    if (burst->kind == ROCE_CMP_SWAP && *original != burst->compare) {
+        return true;
+    }
+    value = cpu_to_le64(burst->swap_add +
+                        (burst->kind == ROCE_FETCH_ADD ? *original : 0));
+    return rdma_buffer_write(&word, 0, &value, sizeof(value));
+}
+
+static uint8_t roce_take_atomic(RoceQp *q, const RoceBurst *burst)
+{
+    uint8_t nak = burst->remote.addr % RDMA_ATOMIC_BYTES
+        ? ROCE_SYNDROME_INVALID_REQUEST
+        : roce_check_remote(q, &burst->remote, RDMA_ACCESS_REMOTE_ATOMIC);
+    RoceReply *reply = nak ? NULL : roce_reply_new(q, burst->psn, 1);
+
+    if (!reply) {
+        return nak ?: ROCE_SYNDROME_INVALID_REQUEST;
+    }
+    reply->atomic = true;
+    reply->due = roce_apply_atomic(q, burst, &reply->original);
+    return reply->due ? TAKEN : ROCE_SYNDROME_ACCESS;
+}
+
+static bool roce_carries_data(RoceKind kind)
+{
+    return kind == ROCE_SEND || kind == ROCE_WRITE;
+}
+
+static uint8_t roce_take(RoceQp *q, const RoceBurst *burst, uint32_t psns)
+{
+    RoceKind continues = burst->flags & ROCE_FIRST ? ROCE_UNKNOWN : burst->kind;
+
+    if (q->resp.message != continues ||
+        !roce_burst_is_cut_at(burst, q->qp->attr.mtu_bytes) ||
+        (burst->length && !roce_carries_data(burst->kind))) {
+        return ROCE_SYNDROME_INVALID_REQUEST;
+    }
+    switch (burst->kind) {
+    case ROCE_SEND:
+        return roce_take_send(q, burst);
+    case ROCE_WRITE:
+        return roce_take_write(q, burst);
+    case ROCE_READ:
+        return roce_take_read(q, burst, psns);
+    default:
+        return roce_take_atomic(q, burst);
+    }
+}
+
+static void roce_responder_nak(RoceQp *q, uint8_t syndrome)
+{
+    q->resp.nak_due = syndrome;
+    q->resp.nak_psn = q->resp.expected_psn;
+    q->resp.out_of_sequence = true;
+    roce_qp_owes_ack(q);
+}
+
+static void roce_responder_ack_if_asked(RoceQp *q, const RoceBurst *burst)
+{
+    if (burst->ack_request || burst->flags & ROCE_LAST) {
+        q->resp.ack_due = true;
+        roce_qp_owes_ack(q);
+    }
+}
+
+static void roce_responder_execute(RoceQp *q, const RoceBurst *burst)
+{
+    RoceResponder *resp = &q->resp;
+    uint32_t psns = burst->kind == ROCE_READ
+        ? roce_packets_for(burst->remote.length, q->qp->attr.mtu_bytes)
+        : burst->packets;
+    uint8_t nak = roce_take(q, burst, psns);
+
+    if (q->qp->attr.state == RDMA_QPS_ERR) {
+        return;
+    }
+    if (nak) {
+        resp->stray_psn = burst->psn;
+        roce_responder_nak(q, nak);
+        return;
+    }
+
+    resp->expected_psn = psn_add(burst->psn, psns);
+    resp->out_of_sequence = false;
+    resp->nak_due = 0;
+    resp->message = burst->kind;
+    resp->received += burst->length;
+    if (roce_carries_data(burst->kind)) {
+        resp->ack_psn = psn_add(resp->expected_psn, -1);
+        roce_responder_ack_if_asked(q, burst);
+    } else {
+        roce_qp_ready(q);
+    }
+    if (burst->flags & ROCE_LAST) {
+        if (q->qp->filling) {
+            roce_close_receive(q, burst);
+        }
+        resp->msn = psn_add(resp->msn, 1);
+        resp->message = ROCE_UNKNOWN;
+        resp->received = 0;
+    }
+}
+
+/* One NAK answers a whole run of them. A step back begins another run. */
+static void roce_responder_too_early(RoceQp *q, const RoceBurst *burst)
+{
+    RoceResponder *resp = &q->resp;
+
+    roce_drop(q->roce, RDMA_DROP_SEQUENCE, burst);
+    if (!resp->nak_due && (!resp->out_of_sequence ||
+                           psn_diff(burst->psn, resp->stray_psn) < 0)) {
+        roce_responder_nak(q, ROCE_SYNDROME_SEQUENCE);
+    }
+    resp->stray_psn = burst->psn;
+}
+
+static void roce_responder_duplicate(RoceQp *q, const RoceBurst *burst)
+{
+    roce_count(q->roce, RDMA_COUNT_DUPLICATES, burst->packets);
+    if (roce_carries_data(burst->kind)) {
+        roce_responder_ack_if_asked(q, burst);
+    } else {
+        roce_reply_repeat(q, burst);
+    }
+}
+
+void roce_responder_receive(RoceQp *q, const RoceBurst *burst)
+{
+    RoceResponder *resp = &q->resp;
+    uint32_t mtu = q->qp->attr.mtu_bytes;
+    int32_t old = psn_diff(resp->expected_psn, burst->psn);
+
+    if (!resp->established && q->qp->attr.state == RDMA_QPS_RTR) {
+        rdma_device_event(q->qp->dev, RDMA_EVENT_COMM_EST, q->qp->handle);
+    }
+    resp->established = true;
+
+    if (resp->nak_due > ROCE_SYNDROME_SEQUENCE) {
+        roce_drop(q->roce, RDMA_DROP_NO_QP, burst);
+    } else if (old == 0) {
+        roce_responder_execute(q, burst);
+    } else if (old < 0) {
+        roce_responder_too_early(q, burst);
+    } else if (old >= burst->packets) {
+        roce_responder_duplicate(q, burst);
+    } else if (roce_carries_data(burst->kind) &&
+               roce_burst_is_cut_at(burst, mtu)) {
+        RoceBurst rest = roce_burst_slice(burst, old, burst->packets - old, mtu);
+
+        roce_responder_execute(q, &rest);
+    } else {
+        roce_drop(q->roce, RDMA_DROP_MALFORMED, burst);
+    }
+}

@@ -1,0 +1,214 @@
+/*
+ * The built-in RoCEv2 transport: what its files share
+ *
+ * Receiving only changes state and marks a QP ready, and all sending happens in
+ * roce_run(). So a link may deliver a burst from inside our own send. A sender
+ * therefore settles its state first, and trusts no request pointer afterwards.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_ROCE_TRANSPORT_H
+#define HW_RDMA_ROCE_TRANSPORT_H
+
+#include "hw/rdma/backend.h"
+#include "hw/rdma/roce.h"
+#include "hw/rdma/trace.h"
+#include "qemu/timer.h"
+#include "packet.h"
+
+/* A burst's pages, and a seam at each end of each SGE */
+#define ROCE_MAX_IOV (ROCE_MAX_BURST / (4 * KiB) + 2 * RDMA_MAX_SGE)
+
+/* Responses have no flow control, so a long READ is asked for in pieces. */
+#define ROCE_READ_PACKETS 128
+
+typedef struct Roce Roce;
+typedef struct RoceEther RoceEther;
+typedef struct RoceLink RoceLink;
+typedef struct RoceLocal RoceLocal;
+typedef struct RoceQp RoceQp;
+typedef QTAILQ_HEAD(RoceQpList, RoceQp) RoceQpList;
+
+/* unacked_psn <= send_psn <= unsent_psn <= next_psn */
+typedef struct RoceRequester {
+    RdmaWr *sending;        /* holds send_psn; NULL when all are sent */
+    uint32_t unacked_psn;
+    uint32_t send_psn;
+    uint32_t unsent_psn;    /* the first that has never been sent */
+    uint32_t next_psn;      /* for the next request that is fetched */
+    uint32_t stray_psn;     /* of the last response that came too early */
+    uint32_t window;        /* in packets */
+    uint32_t fetches_out;   /* READs and atomics, since the last rewind */
+    uint8_t retries;
+    uint8_t rnr_retries;
+    bool rewound;           /* and nothing acknowledged since */
+    bool rnr_wait;
+    int64_t heard_ns;       /* when the peer last showed that it is there */
+    int64_t deadline_ns;
+} RoceRequester;
+
+/* A READ or atomic, kept so that a duplicate gets the same answer. */
+typedef struct RoceReply {
+    uint32_t first_psn;
+    uint32_t packets;
+    uint32_t psn;           /* of the next packet to send */
+    uint32_t msn;
+    RdmaSge unsent;
+    uint64_t original;
+    bool atomic;
+    bool due;
+    bool begun;             /* since it was last asked for */
+    bool answered;          /* whole, at least once */
+} RoceReply;
+
+typedef struct RoceResponder {
+    uint32_t expected_psn;
+    uint32_t msn;
+    uint32_t message;       /* the RoceKind that is part-way here, if any */
+    uint32_t received;      /* of its bytes */
+    RdmaSge target;         /* of a WRITE */
+    bool established;
+
+    bool ack_due;
+    uint32_t ack_psn;
+    uint8_t nak_due;        /* a syndrome */
+    uint32_t nak_psn;
+    uint32_t recv_status;   /* what a fatal NAK makes of the open receive */
+    bool out_of_sequence;   /* a NAK has asked for expected_psn */
+    uint32_t stray_psn;
+
+    RoceReply *replies;     /* a ring, made at first need */
+    uint32_t reply_slots;
+    uint32_t replies_saved;
+    uint32_t replying;      /* nothing before it is due */
+} RoceResponder;
+
+struct RoceQp {
+    Roce *roce;
+    RdmaQp *qp;
+    RoceRequester req;
+    RoceResponder resp;
+    RoceQpList *queued_on;  /* the ready list, or a link's waiting list */
+    QTAILQ_ENTRY(RoceQp) queued;
+    QTAILQ_ENTRY(RoceQp) acking;
+    QTAILQ_ENTRY(RoceQp) timed;
+};
+
+struct RoceLink {
+    /* Takes the whole burst, or loses it as a wire might. */
+    void (*send)(RoceLink *link, const RoceBurst *burst, uint32_t mtu);
+    Roce *roce;
+    RoceQpList waiting;
+    QEMUTimer *stall_timer;
+    int64_t full_since_ns;
+    bool full;
+    bool stalled;
+};
+
+struct Roce {
+    RdmaBackend backend;
+    const RoceConfig *config;
+    GHashTable *qps;        /* by QPN */
+    uint32_t first_qpn;
+    uint32_t next_qpn;
+    uint32_t next_key;
+
+    RoceQpList ready;
+    RoceQpList acking;
+    GArray *last_words;     /* ACKs and NAKs of QPs that have stopped */
+    int64_t budget;         /* bytes, in this turn */
+
+    RoceQpList timed;
+    QEMUTimer *timer;
+
+    RoceLink loopback;
+    RoceEther *ether;
+    RoceLocal *local;
+};
+
+static inline RdmaDevice *roce_dev(Roce *roce)
+{
+    return roce->backend.dev;
+}
+
+static inline void roce_count(Roce *roce, RdmaCounter counter, uint64_t amount)
+{
+    roce_dev(roce)->counters[counter] += amount;
+}
+
+static inline int64_t roce_now(void)
+{
+    return qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL);
+}
+
+/* schedule.c */
+void roce_schedule_init(Roce *roce);
+void roce_schedule_finalize(Roce *roce);
+bool roce_run(RdmaBackend *backend);
+void roce_spend(Roce *roce, uint32_t bytes);
+void roce_qp_ready(RoceQp *q);
+void roce_qp_wait_on(RoceQp *q, RoceQpList *list);
+void roce_qp_owes_ack(RoceQp *q);
+void roce_qp_set_deadline(RoceQp *q, int64_t deadline_ns);
+void roce_qp_unschedule(RoceQp *q);
+
+/* link.c */
+void roce_link_init(RoceLink *link, Roce *roce,
+                    void (*send)(RoceLink *, const RoceBurst *, uint32_t));
+void roce_link_finalize(RoceLink *link);
+void roce_link_set_full(RoceLink *link, bool full);
+void roce_loopback_init(Roce *roce);
+RoceLink *roce_link_to(Roce *roce, const RdmaGid *dgid, MACAddr dmac);
+RoceLink *roce_link_or_wait(RoceQp *q, const RdmaAddress *address);
+RoceBurst roce_burst_to(RoceQp *q, const RdmaAddress *address, uint32_t qpn);
+void roce_transmit(RoceLink *link, const RoceBurst *burst, uint32_t mtu);
+void roce_receive(Roce *roce, const RoceBurst *burst);
+void roce_drop(Roce *roce, RdmaCounter cause, const RoceBurst *burst);
+
+static inline RoceBurst roce_burst_to_peer(RoceQp *q)
+{
+    return roce_burst_to(q, &q->qp->attr.address, q->qp->attr.dest_qpn);
+}
+
+/* payload.c */
+bool roce_payload_map(RoceBurst *burst, const RdmaBuffer *from, uint32_t offset,
+                      struct iovec iov[ROCE_MAX_IOV]);
+bool roce_payload_store(const RoceBurst *burst, const RdmaBuffer *to,
+                        uint32_t offset);
+
+/* Each step sends at most one burst, and says whether to try for another. */
+
+/* requester.c */
+void roce_requester_start(RoceQp *q, uint32_t psn, uint32_t mtu);
+bool roce_requester_step(RoceQp *q);
+
+/* completer.c */
+uint32_t roce_max_window(uint32_t mtu);
+void roce_completer_await(RoceQp *q);
+void roce_completer_retire(RoceQp *q);
+void roce_completer_receive(RoceQp *q, const RoceBurst *burst);
+void roce_completer_deadline(RoceQp *q);
+
+/* responder.c */
+void roce_responder_receive(RoceQp *q, const RoceBurst *burst);
+
+/* reply.c */
+bool roce_replies_due(RoceResponder *resp);
+RoceReply *roce_reply_new(RoceQp *q, uint32_t psn, uint32_t packets);
+void roce_reply_repeat(RoceQp *q, const RoceBurst *request);
+bool roce_reply_step(RoceQp *q);
+void roce_reply_acknowledge(RoceQp *q);
+void roce_reply_last_words(RoceQp *q);
+
+/* datagram.c */
+bool roce_datagram_step(RoceQp *q);
+void roce_datagram_receive(RoceQp *q, const RoceBurst *burst);
+
+/* ether.c */
+RoceEther *roce_ether_new(Roce *roce);
+void roce_ether_free(RoceEther *ether);
+bool roce_ether_attach(RoceEther *ether, Error **errp);
+RoceLink *roce_ether_link(RoceEther *ether);
+
+#endif

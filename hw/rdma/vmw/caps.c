@@ -1,0 +1,105 @@
+/*
+ * Limits: which the interface allows, and how the guest is told
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "pvrdma.h"
+
+/* 4.096 us times two to this. Connection managers add it to their timeouts. */
+#define ACK_DELAY 15
+
+bool pvrdma_limits_check(RdmaLimits *limits, Error **errp)
+{
+    /* The least is what a stock guest needs to bring up its port. */
+    const struct {
+        const char *property;
+        uint64_t value, min, max;
+    } rules[] = {
+        /* The provider sizes a table from the low 16 bits. */
+        { "dev-caps-max-qp", limits->max_qp, 2, UINT16_MAX },
+        { "dev-caps-max-cq", limits->max_cq, 1, 1 << 20 },
+        { "dev-caps-max-mr", limits->max_mr, 1, 1 << 22 },
+        { "dev-caps-max-pd", limits->max_pd, 1, 1 << 20 },
+        { "dev-caps-max-ah", limits->max_ah, 1, INT32_MAX },
+        { "dev-caps-max-srq", limits->max_srq, 0, 1 << 20 },
+        { "dev-caps-max-mr-size", limits->max_mr_size, PVRDMA_PAGE_SIZE,
+          (uint64_t)PVRDMA_DIRECTORY_PAGES * PVRDMA_PAGE_SIZE },
+        { "dev-caps-qp-rd-atom", limits->max_qp_rd_atom, 1, UINT8_MAX },
+        { "dev-caps-max-qp-init-rd-atom", limits->max_qp_init_rd_atom, 1,
+          UINT8_MAX },
+        { "max-registered", limits->max_registered, PVRDMA_PAGE_SIZE,
+          16 * TiB },
+    };
+
+    for (int i = 0; i < ARRAY_SIZE(rules); i++) {
+        if (rules[i].value < rules[i].min || rules[i].value > rules[i].max) {
+            error_setg(errp, "%s must be from %" PRIu64 " to %" PRIu64
+                       ", not %" PRIu64, rules[i].property, rules[i].min,
+                       rules[i].max, rules[i].value);
+            return false;
+        }
+    }
+
+    /* The driver rounds depths up to a power of two after it checks them. */
+    limits->max_qp_wr = 16384;
+    limits->max_srq_wr = 16384;
+    limits->max_cqe = 262144;
+    limits->max_sge = RDMA_MAX_SGE;
+    /* Kernel users ask for what is offered, and the driver refuses more. */
+    limits->max_fast_reg_pages = 128;
+    limits->atomics = true;
+    return true;
+}
+
+static void pvrdma_guid_from_mac(uint8_t guid[8], MACAddr mac)
+{
+    const uint8_t eui64[8] = {
+        mac.a[0] ^ 2, mac.a[1], mac.a[2], 0xff, 0xfe, mac.a[3], mac.a[4],
+        mac.a[5],
+    };
+
+    memcpy(guid, eui64, sizeof(eui64));
+}
+
+void pvrdma_caps_fill(PvrdmaState *s, PvrdmaCaps *caps)
+{
+    const RdmaLimits *limits = &s->rdma.limits;
+
+    *caps = (PvrdmaCaps) {
+        .fw_ver = cpu_to_le64(1ULL << 32),
+        .max_mr_size = cpu_to_le64(limits->max_mr_size),
+        .page_size_cap = cpu_to_le64(PVRDMA_PAGE_SIZE),
+        .vendor_id = cpu_to_le32(PCI_VENDOR_ID_VMWARE),
+        .vendor_part_id = cpu_to_le32(PVRDMA_PCI_DEVICE_ID),
+        .hw_ver = cpu_to_le32(1),
+        .max_qp = cpu_to_le32(limits->max_qp),
+        .max_qp_wr = cpu_to_le32(limits->max_qp_wr),
+        .device_cap_flags = cpu_to_le32(PVRDMA_CAP_RC_RNR_NAK),
+        .max_sge = cpu_to_le32(limits->max_sge),
+        .max_sge_rd = cpu_to_le32(limits->max_sge),
+        .max_cq = cpu_to_le32(limits->max_cq),
+        .max_cqe = cpu_to_le32(limits->max_cqe),
+        .max_mr = cpu_to_le32(limits->max_mr),
+        .max_pd = cpu_to_le32(limits->max_pd),
+        .max_qp_rd_atom = cpu_to_le32(limits->max_qp_rd_atom),
+        .max_res_rd_atom = cpu_to_le32(limits->max_qp_rd_atom * limits->max_qp),
+        .max_qp_init_rd_atom = cpu_to_le32(limits->max_qp_init_rd_atom),
+        .max_ah = cpu_to_le32(limits->max_ah),
+        .max_srq = cpu_to_le32(limits->max_srq),
+        .max_srq_wr = cpu_to_le32(limits->max_srq_wr),
+        .max_srq_sge = cpu_to_le32(limits->max_sge),
+        .max_uar = cpu_to_le32(PVRDMA_CONTEXTS),
+        .gid_tbl_len = cpu_to_le32(RDMA_MAX_GIDS),
+        .max_pkeys = cpu_to_le16(1),
+        .local_ca_ack_delay = ACK_DELAY,
+        .phys_port_cnt = 1,
+        .atomic_ops = limits->atomics ? PVRDMA_ATOMICS_PLAIN : 0,
+        .bmme_flags = limits->max_fast_reg_pages ? PVRDMA_FAST_REG_ALL : 0,
+        .gid_types = PVRDMA_GID_ROCE_V2,
+        .max_fast_reg_pages = cpu_to_le32(limits->max_fast_reg_pages),
+    };
+    pvrdma_guid_from_mac(caps->node_guid, pvrdma_sibling_mac(s));
+    pvrdma_guid_from_mac(caps->sys_image_guid, pvrdma_sibling_mac(s));
+}

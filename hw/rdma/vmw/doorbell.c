@@ -1,0 +1,102 @@
+/*
+ * Doorbells: one page for each context, which may ring only its own queues
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "pvrdma.h"
+
+static bool pvrdma_ring_qp(RdmaDevice *dev, uint32_t context, uint32_t value)
+{
+    RdmaQp *qp = rdma_table_get(&dev->qps, value & PVRDMA_UAR_HANDLE_MASK,
+                                NULL);
+
+    if (!qp || qp->pd->owner != context) {
+        return false;
+    }
+    if (value & PVRDMA_UAR_QP_RECV) {
+        rdma_qp_recv_posted(qp);
+    }
+    if (value & PVRDMA_UAR_QP_SEND) {
+        rdma_qp_send_posted(qp);
+    }
+    return true;
+}
+
+static bool pvrdma_ring_cq(RdmaDevice *dev, uint32_t context, uint32_t value)
+{
+    RdmaCq *cq = rdma_table_get(&dev->cqs, value & PVRDMA_UAR_HANDLE_MASK,
+                                NULL);
+
+    if (!cq || cq->owner != context) {
+        return false;
+    }
+    if (value & PVRDMA_UAR_CQ_ARM) {
+        rdma_cq_arm(cq, RDMA_ARM_ANY);
+    } else if (value & PVRDMA_UAR_CQ_ARM_SOL) {
+        rdma_cq_arm(cq, RDMA_ARM_SOLICITED);
+    }
+    if (value & PVRDMA_UAR_CQ_POLL) {
+        rdma_cq_poll(cq);
+    }
+    return true;
+}
+
+static bool pvrdma_ring_srq(RdmaDevice *dev, uint32_t context, uint32_t value)
+{
+    RdmaSrq *srq = rdma_table_get(&dev->srqs, value & PVRDMA_UAR_HANDLE_MASK,
+                                  NULL);
+
+    if (!srq || srq->pd->owner != context) {
+        return false;
+    }
+    if (value & PVRDMA_UAR_SRQ_RECV) {
+        rdma_srq_posted(srq);
+    }
+    return true;
+}
+
+static bool pvrdma_ring(RdmaDevice *dev, uint32_t context, uint32_t offset,
+                        uint32_t value)
+{
+    switch (offset) {
+    case PVRDMA_UAR_QP_OFFSET:
+        return pvrdma_ring_qp(dev, context, value);
+    case PVRDMA_UAR_CQ_OFFSET:
+        return pvrdma_ring_cq(dev, context, value);
+    case PVRDMA_UAR_SRQ_OFFSET:
+        return pvrdma_ring_srq(dev, context, value);
+    default:
+        return false;
+    }
+}
+
+static void pvrdma_uar_write(void *opaque, hwaddr addr, uint64_t value,
+                             unsigned size)
+{
+    RdmaDevice *dev = opaque;
+    uint32_t context = addr / PVRDMA_PAGE_SIZE;
+    uint32_t offset = addr % PVRDMA_PAGE_SIZE;
+
+    trace_pvrdma_doorbell(context, offset, value);
+    rdma_turn_begin(dev);
+    if (!pvrdma_ring(dev, context, offset, value)) {
+        rdma_guest_error(dev, "doorbell 0x%" PRIx64 " at offset %u names no "
+                         "queue of context %u", value, offset, context);
+    }
+    rdma_turn_end(dev);
+}
+
+static uint64_t pvrdma_uar_read(void *opaque, hwaddr addr, unsigned size)
+{
+    rdma_guest_error(opaque, "a doorbell cannot be read");
+    return 0;
+}
+
+const MemoryRegionOps pvrdma_uar_ops = {
+    .read = pvrdma_uar_read,
+    .write = pvrdma_uar_write,
+    .endianness = DEVICE_LITTLE_ENDIAN,
+    .valid = { .min_access_size = 4, .max_access_size = 4 },
+};

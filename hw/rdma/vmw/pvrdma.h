@@ -1,0 +1,155 @@
+/*
+ * The PVRDMA PCI function: what its files share
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_VMW_PVRDMA_H
+#define HW_RDMA_VMW_PVRDMA_H
+
+#include "hw/pci/pci_device.h"
+#include "hw/rdma/rdma.h"
+#include "hw/rdma/roce.h"
+#include "hw/rdma/trace.h"
+#include "qapi/error.h"
+#include "qemu/bitmap.h"
+#include "abi.h"
+
+#define TYPE_PVRDMA "pvrdma"
+OBJECT_DECLARE_SIMPLE_TYPE(PvrdmaState, PVRDMA)
+
+/* A context's handle is the index of its doorbell page. 0 is the kernel's. */
+#define PVRDMA_CONTEXTS 512
+
+/* The index that we own lives here, and is only ever published. */
+struct RdmaRing {
+    RdmaDevice *dev;
+    dma_addr_t indices;
+    uint64_t *pages;
+    uint32_t num_pages;
+    uint32_t depth;
+    uint32_t stride;
+    uint32_t cursor;    /* the next entry that we read or write */
+    uint32_t head;      /* as published, or as last seen if we produce */
+};
+
+/* The pages of a page directory: a header page, then one or two rings. */
+typedef struct PvrdmaPages {
+    uint64_t *addr;
+    uint32_t count;
+} PvrdmaPages;
+
+typedef struct PvrdmaRingLayout {
+    uint32_t indices;   /* offset in the header page */
+    uint32_t first_page;
+    uint32_t depth;
+    uint32_t stride;
+} PvrdmaRingLayout;
+
+typedef struct PvrdmaEventQueue {
+    RdmaRing *ring;
+    GArray *backlog;    /* of PvrdmaEvent, while the ring is full */
+    unsigned vector;
+} PvrdmaEventQueue;
+
+struct PvrdmaState {
+    PCIDevice parent_obj;
+
+    RdmaDevice rdma;
+    RoceConfig roce;
+    MemoryRegion regs;
+    MemoryRegion uar;
+
+    uint32_t dsr_low;
+    uint32_t err;
+    uint32_t icr;
+    uint32_t imr;
+    uint32_t pending_vectors;
+
+    uint32_t version;   /* agreed with the driver; 0 without one */
+    bool active;
+    dma_addr_t command_slot;
+    dma_addr_t reply_slot;
+    uint64_t uar_frame;
+    DECLARE_BITMAP(contexts, PVRDMA_CONTEXTS);
+    PvrdmaEventQueue async_events;
+    PvrdmaEventQueue cq_events;
+    QEMUTimer *backlog_timer;
+};
+
+static inline PvrdmaState *pvrdma_of(RdmaDevice *dev)
+{
+    return container_of(dev, PvrdmaState, rdma);
+}
+
+/* Before version 19 a frame number has only its low half. */
+static inline uint64_t pvrdma_frame(PvrdmaState *s, uint64_t field)
+{
+    uint64_t frame = le64_to_cpu(field);
+
+    return s->version < PVRDMA_VERSION_WIDE_FRAMES ? (uint32_t)frame : frame;
+}
+
+/* sibling.c */
+bool pvrdma_sibling_check(PvrdmaState *s, Error **errp);
+bool pvrdma_sibling_nic(RdmaDevice *dev, RdmaNic *nic);
+MACAddr pvrdma_sibling_mac(PvrdmaState *s);
+
+/* caps.c */
+bool pvrdma_limits_check(RdmaLimits *limits, Error **errp);
+void pvrdma_caps_fill(PvrdmaState *s, PvrdmaCaps *caps);
+
+/* regs.c */
+extern const MemoryRegionOps pvrdma_regs_ops;
+void pvrdma_reset(PvrdmaState *s);
+
+/* doorbell.c */
+extern const MemoryRegionOps pvrdma_uar_ops;
+
+/* events.c */
+void pvrdma_events_init(PvrdmaState *s);
+void pvrdma_events_finalize(PvrdmaState *s);
+bool pvrdma_events_start(PvrdmaState *s, const PvrdmaSharedRegion *dsr,
+                         Error **errp);
+void pvrdma_events_reset(PvrdmaState *s);
+void pvrdma_post_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
+void pvrdma_notify_cq(RdmaCq *cq);
+void pvrdma_interrupt(RdmaDevice *dev);
+uint32_t pvrdma_take_interrupt_cause(PvrdmaState *s);
+
+/* ring.c */
+bool pvrdma_pages_read(RdmaDevice *dev, dma_addr_t directory, uint32_t count,
+                       PvrdmaPages *pages, Error **errp);
+RdmaRing *pvrdma_ring_new(RdmaDevice *dev, const PvrdmaPages *pages,
+                          const PvrdmaRingLayout *layout, Error **errp);
+void pvrdma_ring_free(RdmaRing *ring);
+void pvrdma_ring_rewind(RdmaRing *ring);
+int pvrdma_ring_unread(RdmaRing *ring);
+bool pvrdma_ring_read(RdmaRing *ring, void *entry, size_t size);
+void pvrdma_ring_release(RdmaRing *ring);
+bool pvrdma_ring_write(RdmaRing *ring, const void *entry);
+
+static inline void pvrdma_pages_clear(PvrdmaPages *pages)
+{
+    g_free(pages->addr);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PvrdmaPages, pvrdma_pages_clear)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(RdmaRing, pvrdma_ring_free)
+
+/* wqe.c */
+void pvrdma_read_send(RdmaQp *qp, RdmaWr *wr);
+void pvrdma_read_recv(RdmaQueue *rq, RdmaWr *wr);
+bool pvrdma_write_completion(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
+
+/* cmd.c */
+bool pvrdma_command(PvrdmaState *s, Error **errp);
+
+typedef bool PvrdmaHandler(PvrdmaState *s, const PvrdmaCommand *cmd,
+                           PvrdmaReply *reply, Error **errp);
+
+/* cmd-queue.c */
+PvrdmaHandler pvrdma_create_srq, pvrdma_modify_srq, pvrdma_query_srq;
+PvrdmaHandler pvrdma_create_qp, pvrdma_modify_qp, pvrdma_query_qp;
+
+#endif

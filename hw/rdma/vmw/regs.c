@@ -1,0 +1,154 @@
+/*
+ * The registers, through which a driver takes, commands and leaves the device
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "pvrdma.h"
+
+void pvrdma_reset(PvrdmaState *s)
+{
+    rdma_device_reset(&s->rdma);
+    pvrdma_events_reset(s);
+    bitmap_zero(s->contexts, PVRDMA_CONTEXTS);
+    s->version = 0;
+    s->active = false;
+    s->err = 0;
+}
+
+static bool pvrdma_take_shared_region(PvrdmaState *s, dma_addr_t addr,
+                                      Error **errp)
+{
+    PvrdmaSharedRegion dsr;
+
+    if (!rdma_dma_read(&s->rdma, addr, &dsr, sizeof(dsr))) {
+        error_setg(errp, "the shared region is not in RAM");
+        return false;
+    }
+    s->version = MIN(le32_to_cpu(dsr.driver_version), PVRDMA_VERSION);
+    trace_pvrdma_shared_region(addr, s->version);
+    if (s->version < PVRDMA_VERSION_ROCE_V2) {
+        error_setg(errp, "a driver of version %u knows no RoCEv2", s->version);
+        return false;
+    }
+    s->command_slot = le64_to_cpu(dsr.command_slot);
+    s->reply_slot = le64_to_cpu(dsr.reply_slot);
+    s->uar_frame = pvrdma_frame(s, dsr.uar_frame);
+    s->rdma.qpn_is_handle = s->version < PVRDMA_VERSION_QP_HANDLES;
+    set_bit(RDMA_OWNER_KERNEL, s->contexts);
+    if (!pvrdma_sibling_check(s, errp) || !pvrdma_events_start(s, &dsr, errp) ||
+        !rdma_device_start(&s->rdma, errp)) {
+        return false;
+    }
+
+    pvrdma_caps_fill(s, &dsr.caps);
+    if (!rdma_dma_write(&s->rdma, addr + offsetof(PvrdmaSharedRegion, caps),
+                        &dsr.caps, sizeof(dsr.caps))) {
+        error_setg(errp, "the shared region cannot be written");
+        return false;
+    }
+    return true;
+}
+
+static bool pvrdma_new_driver(PvrdmaState *s, uint32_t dsr_high, Error **errp)
+{
+    /* A failed probe or a kexec leaves the last driver's objects behind. */
+    pvrdma_reset(s);
+    if (!pvrdma_take_shared_region(s, deposit64(s->dsr_low, 32, 32, dsr_high),
+                                   errp)) {
+        pvrdma_reset(s);
+        return false;
+    }
+    return true;
+}
+
+static bool pvrdma_control(PvrdmaState *s, uint32_t order, Error **errp)
+{
+    switch (order) {
+    case PVRDMA_CTL_ACTIVATE:
+    case PVRDMA_CTL_UNQUIESCE:
+        if (!s->version) {
+            error_setg(errp, "activation needs a shared region");
+            return false;
+        }
+        s->active = true;
+        return true;
+    case PVRDMA_CTL_RESET:
+        pvrdma_reset(s);
+        return true;
+    default:
+        error_setg(errp, "there is no control order %u", order);
+        return false;
+    }
+}
+
+static void pvrdma_regs_write(void *opaque, hwaddr addr, uint64_t value,
+                              unsigned size)
+{
+    PvrdmaState *s = opaque;
+    g_autoptr(Error) err = NULL;
+
+    trace_pvrdma_reg_write(addr, value);
+    rdma_turn_begin(&s->rdma);
+    switch (addr) {
+    case PVRDMA_REG_DSRLOW:
+        s->dsr_low = value;
+        break;
+    case PVRDMA_REG_DSRHIGH:
+        s->err = pvrdma_new_driver(s, value, &err) ? 0 : EINVAL;
+        break;
+    case PVRDMA_REG_CTL:
+        s->err = pvrdma_control(s, value, &err) ? 0 : EINVAL;
+        break;
+    case PVRDMA_REG_REQUEST:
+        s->err = pvrdma_command(s, &err) ? 0 : EINVAL;
+        break;
+    case PVRDMA_REG_IMR:
+        s->imr = value;
+        break;
+    default:
+        error_setg(&err, "register 0x%" HWADDR_PRIx " cannot be written", addr);
+    }
+    if (err) {
+        rdma_guest_error(&s->rdma, "%s", error_get_pretty(err));
+    }
+    rdma_turn_end(&s->rdma);
+}
+
+static uint32_t pvrdma_reg_value(PvrdmaState *s, hwaddr addr)
+{
+    switch (addr) {
+    case PVRDMA_REG_VERSION:
+        return PVRDMA_VERSION;
+    case PVRDMA_REG_ERR:
+        return s->err;
+    case PVRDMA_REG_ICR:
+        return pvrdma_take_interrupt_cause(s);
+    case PVRDMA_REG_IMR:
+        return s->imr;
+    case PVRDMA_REG_MACL:
+        return ldl_le_p(pvrdma_sibling_mac(s).a);
+    case PVRDMA_REG_MACH:
+        return lduw_le_p(pvrdma_sibling_mac(s).a + 4);
+    default:
+        rdma_guest_error(&s->rdma, "register 0x%" HWADDR_PRIx
+                         " cannot be read", addr);
+        return 0;
+    }
+}
+
+static uint64_t pvrdma_regs_read(void *opaque, hwaddr addr, unsigned size)
+{
+    uint32_t value = pvrdma_reg_value(opaque, addr);
+
+    trace_pvrdma_reg_read(addr, value);
+    return value;
+}
+
+const MemoryRegionOps pvrdma_regs_ops = {
+    .read = pvrdma_regs_read,
+    .write = pvrdma_regs_write,
+    .endianness = DEVICE_LITTLE_ENDIAN,
+    .valid = { .min_access_size = 4, .max_access_size = 4 },
+};

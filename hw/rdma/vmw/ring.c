@@ -1,0 +1,176 @@
+/*
+ * Page directories, and the rings that lie in them
+ *
+ * Indices count modulo twice the depth, which tells full from empty.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "pvrdma.h"
+
+bool pvrdma_pages_read(RdmaDevice *dev, dma_addr_t directory, uint32_t count,
+                       PvrdmaPages *pages, Error **errp)
+{
+    g_autofree uint64_t *addr = NULL;
+
+    if (count > PVRDMA_DIRECTORY_PAGES) {
+        error_setg(errp, "a page directory cannot have %u pages", count);
+        return false;
+    }
+    addr = g_new(uint64_t, count);
+    for (uint32_t at = 0; at < count; at += PVRDMA_TABLE_ENTRIES) {
+        uint64_t table;
+
+        if (!rdma_dma_read(dev, directory, &table, sizeof(table)) ||
+            !rdma_dma_read(dev, le64_to_cpu(table), &addr[at], sizeof(*addr) *
+                           MIN(count - at, PVRDMA_TABLE_ENTRIES))) {
+            error_setg(errp, "the page directory is not in RAM");
+            return false;
+        }
+        directory += sizeof(table);
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        le64_to_cpus(&addr[i]);
+        if (addr[i] % PVRDMA_PAGE_SIZE) {
+            error_setg(errp, "page 0x%" PRIx64 " is not aligned", addr[i]);
+            return false;
+        }
+    }
+    *pages = (PvrdmaPages) { g_steal_pointer(&addr), count };
+    return true;
+}
+
+RdmaRing *pvrdma_ring_new(RdmaDevice *dev, const PvrdmaPages *pages,
+                          const PvrdmaRingLayout *layout, Error **errp)
+{
+    uint64_t needed = DIV_ROUND_UP((uint64_t)layout->depth * layout->stride,
+                                   PVRDMA_PAGE_SIZE);
+    RdmaRing *ring;
+
+    if (!is_power_of_2(layout->depth)) {
+        error_setg(errp, "a depth of %u is not a power of two", layout->depth);
+        return NULL;
+    }
+    if (layout->first_page + needed > pages->count) {
+        error_setg(errp, "%u entries do not fit in %u pages", layout->depth,
+                   pages->count);
+        return NULL;
+    }
+    ring = g_new(RdmaRing, 1);
+    *ring = (RdmaRing) {
+        .dev = dev,
+        .indices = pages->addr[0] + layout->indices,
+        .pages = g_memdup2(&pages->addr[layout->first_page],
+                           needed * sizeof(*ring->pages)),
+        .num_pages = needed,
+        .depth = layout->depth,
+        .stride = layout->stride,
+    };
+    return ring;
+}
+
+void pvrdma_ring_free(RdmaRing *ring)
+{
+    if (ring) {
+        g_free(ring->pages);
+        g_free(ring);
+    }
+}
+
+void pvrdma_ring_rewind(RdmaRing *ring)
+{
+    ring->cursor = 0;
+    ring->head = 0;
+}
+
+static uint32_t pvrdma_ring_wrap(const RdmaRing *ring, uint32_t index)
+{
+    return index & (2 * ring->depth - 1);
+}
+
+static uint32_t pvrdma_ring_past_head(const RdmaRing *ring, uint32_t index)
+{
+    return pvrdma_ring_wrap(ring, index - ring->head);
+}
+
+/* Strides are powers of two, so an entry lies within one page. */
+static dma_addr_t pvrdma_ring_cursor_addr(const RdmaRing *ring)
+{
+    uint32_t offset = (ring->cursor & (ring->depth - 1)) * ring->stride;
+
+    return ring->pages[offset / PVRDMA_PAGE_SIZE] + offset % PVRDMA_PAGE_SIZE;
+}
+
+static bool pvrdma_ring_load(RdmaRing *ring, int which, uint32_t *index)
+{
+    if (!rdma_dma_read(ring->dev, ring->indices + which, index,
+                       sizeof(*index))) {
+        return false;
+    }
+    /* The index before the entries that it covers; the guest orders its own. */
+    smp_mb_acquire();
+    le32_to_cpus(index);
+    return *index < 2 * ring->depth;
+}
+
+static bool pvrdma_ring_publish(RdmaRing *ring, int which, uint32_t index)
+{
+    cpu_to_le32s(&index);
+    /* The entry before the index, for the guest that loads it. */
+    smp_mb_release();
+    return rdma_dma_write(ring->dev, ring->indices + which, &index,
+                          sizeof(index));
+}
+
+int pvrdma_ring_unread(RdmaRing *ring)
+{
+    uint32_t read = pvrdma_ring_past_head(ring, ring->cursor);
+    uint32_t tail = 0;
+
+    if (!pvrdma_ring_load(ring, PVRDMA_RING_TAIL, &tail) ||
+        pvrdma_ring_past_head(ring, tail) > ring->depth ||
+        pvrdma_ring_past_head(ring, tail) < read) {
+        rdma_guest_error(ring->dev, "a ring of %u entries with its head at %u "
+                         "cannot have its tail at %u", ring->depth, ring->head,
+                         tail);
+        return -1;
+    }
+    return pvrdma_ring_past_head(ring, tail) - read;
+}
+
+bool pvrdma_ring_read(RdmaRing *ring, void *entry, size_t size)
+{
+    dma_addr_t addr = pvrdma_ring_cursor_addr(ring);
+
+    ring->cursor = pvrdma_ring_wrap(ring, ring->cursor + 1);
+    return rdma_dma_read(ring->dev, addr, entry, size);
+}
+
+void pvrdma_ring_release(RdmaRing *ring)
+{
+    ring->head = pvrdma_ring_wrap(ring, ring->head + 1);
+    pvrdma_ring_publish(ring, PVRDMA_RING_HEAD, ring->head);
+}
+
+static bool pvrdma_ring_has_room(RdmaRing *ring)
+{
+    uint32_t head;
+
+    if (pvrdma_ring_past_head(ring, ring->cursor) >= ring->depth &&
+        pvrdma_ring_load(ring, PVRDMA_RING_HEAD, &head)) {
+        ring->head = head;
+    }
+    return pvrdma_ring_past_head(ring, ring->cursor) < ring->depth;
+}
+
+bool pvrdma_ring_write(RdmaRing *ring, const void *entry)
+{
+    if (!pvrdma_ring_has_room(ring) ||
+        !rdma_dma_write(ring->dev, pvrdma_ring_cursor_addr(ring), entry,
+                        ring->stride)) {
+        return false;
+    }
+    ring->cursor = pvrdma_ring_wrap(ring, ring->cursor + 1);
+    return pvrdma_ring_publish(ring, PVRDMA_RING_TAIL, ring->cursor);
+}

@@ -1,0 +1,225 @@
+/*
+ * Ring entries: work requests in, completions out
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "pvrdma.h"
+
+static const RdmaOpcode wr_opcodes[] = {
+    [PVRDMA_WR_RDMA_WRITE] = RDMA_OP_WRITE,
+    [PVRDMA_WR_RDMA_WRITE_WITH_IMM] = RDMA_OP_WRITE_IMM,
+    [PVRDMA_WR_SEND] = RDMA_OP_SEND,
+    [PVRDMA_WR_SEND_WITH_IMM] = RDMA_OP_SEND_IMM,
+    [PVRDMA_WR_RDMA_READ] = RDMA_OP_READ,
+    [PVRDMA_WR_ATOMIC_CMP_AND_SWP] = RDMA_OP_CMP_SWAP,
+    [PVRDMA_WR_ATOMIC_FETCH_AND_ADD] = RDMA_OP_FETCH_ADD,
+    [PVRDMA_WR_SEND_WITH_INV] = RDMA_OP_SEND_INV,
+    [PVRDMA_WR_LOCAL_INV] = RDMA_OP_LOCAL_INV,
+    [PVRDMA_WR_FAST_REG_MR] = RDMA_OP_FAST_REG,
+};
+
+static const uint8_t wc_opcodes[RDMA_OP__MAX] = {
+    [RDMA_OP_WRITE] = PVRDMA_WC_RDMA_WRITE,
+    [RDMA_OP_WRITE_IMM] = PVRDMA_WC_RDMA_WRITE,
+    [RDMA_OP_SEND] = PVRDMA_WC_SEND,
+    [RDMA_OP_SEND_IMM] = PVRDMA_WC_SEND,
+    [RDMA_OP_SEND_INV] = PVRDMA_WC_SEND,
+    [RDMA_OP_READ] = PVRDMA_WC_RDMA_READ,
+    [RDMA_OP_CMP_SWAP] = PVRDMA_WC_COMP_SWAP,
+    [RDMA_OP_FETCH_ADD] = PVRDMA_WC_FETCH_ADD,
+    [RDMA_OP_LOCAL_INV] = PVRDMA_WC_LOCAL_INV,
+    [RDMA_OP_FAST_REG] = PVRDMA_WC_FAST_REG_MR,
+    [RDMA_OP_RECV] = PVRDMA_WC_RECV,
+    [RDMA_OP_RECV_WRITE_IMM] = PVRDMA_WC_RECV_RDMA_WITH_IMM,
+};
+
+static bool pvrdma_read_wqe(RdmaQueue *queue, void *wqe, size_t header_size,
+                            Error **errp)
+{
+    if (!pvrdma_ring_read(queue->ring, wqe,
+                          header_size + queue->max_sge * sizeof(PvrdmaSge))) {
+        error_setg(errp, "the ring is not in RAM");
+        return false;
+    }
+    return true;
+}
+
+static bool pvrdma_take_sges(RdmaQueue *queue, const PvrdmaSge *sge,
+                             uint32_t count, RdmaWr *wr, Error **errp)
+{
+    if (count > queue->max_sge) {
+        error_setg(errp, "%u SGEs on a queue made for %u", count,
+                   queue->max_sge);
+        return false;
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        wr->sge[i] = (RdmaSge) {
+            .addr = le64_to_cpu(sge[i].addr),
+            .length = le32_to_cpu(sge[i].length),
+            .key = le32_to_cpu(sge[i].lkey),
+        };
+    }
+    wr->num_sge = count;
+    return true;
+}
+
+static void pvrdma_take_datagram(const PvrdmaSendHeader *wqe, RdmaWr *wr)
+{
+    const struct pvrdma_av *av = &wqe->wr.ud.av;
+    uint32_t class_and_flow = le32_to_cpu(av->sl_tclass_flowlabel);
+
+    wr->ud.qpn = le32_to_cpu(wqe->wr.ud.remote_qpn) & RDMA_24_BITS;
+    wr->ud.qkey = le32_to_cpu(wqe->wr.ud.remote_qkey);
+    wr->ud.address = (RdmaAddress) {
+        .sgid_index = av->gid_index,
+        .hop_limit = av->hop_limit,
+        .traffic_class = class_and_flow >> PVRDMA_AV_TCLASS_SHIFT,
+        .flow_label = class_and_flow & PVRDMA_FLOW_LABEL_MASK,
+    };
+    memcpy(&wr->ud.address.dgid, av->dgid, sizeof(av->dgid));
+    memcpy(&wr->ud.address.dmac, av->dmac, sizeof(av->dmac));
+}
+
+/* The list is copied now, as the guest rewrites it at the MR's next post. */
+static bool pvrdma_take_fast_reg(RdmaDevice *dev, const PvrdmaSendHeader *wqe,
+                                 RdmaWr *wr, Error **errp)
+{
+    uint32_t count = le32_to_cpu(wqe->wr.fast_reg.page_list_len);
+    RdmaRegion *region = &wr->region;
+    PvrdmaPages pages;
+
+    if (count > dev->limits.max_fast_reg_pages) {
+        error_setg(errp, "a fast MR cannot have %u pages", count);
+        return false;
+    }
+    if (!pvrdma_pages_read(dev, le64_to_cpu(wqe->wr.fast_reg.pl_pdir_dma),
+                           count, &pages, errp)) {
+        return false;
+    }
+    wr->key = le32_to_cpu(wqe->wr.fast_reg.rkey);
+    *region = (RdmaRegion) {
+        .iova = le64_to_cpu(wqe->wr.fast_reg.iova_start),
+        .length = le32_to_cpu(wqe->wr.fast_reg.length),
+        .access = le32_to_cpu(wqe->wr.fast_reg.access_flags) & RDMA_ACCESS_ALL,
+        .pages = pages.addr,
+        .num_pages = pages.count,
+        .page_shift = PVRDMA_PAGE_SHIFT,
+    };
+    /* The driver says 4 KiB even of a list that it built from larger pages. */
+    while (rdma_region_pages_needed(region) > count &&
+           region->page_shift < RDMA_MAX_PAGE_SHIFT) {
+        region->page_shift++;
+    }
+    return true;
+}
+
+static bool pvrdma_take_operands(RdmaQp *qp, const PvrdmaSendHeader *wqe,
+                                 RdmaWr *wr, Error **errp)
+{
+    uint32_t opcode = le32_to_cpu(wqe->opcode);
+    /* Beyond the atomics, the provider's numbers mean something else. */
+    uint32_t known = qp->pd->owner == RDMA_OWNER_KERNEL && qp->type == RDMA_QP_RC
+                     ? ARRAY_SIZE(wr_opcodes)
+                     : PVRDMA_WR_ATOMIC_FETCH_AND_ADD + 1;
+
+    if (opcode >= known || !wr_opcodes[opcode]) {
+        error_setg(errp, "this QP has no opcode %u", opcode);
+        return false;
+    }
+    wr->opcode = wr_opcodes[opcode];
+    wr->imm = be32_to_cpu(wqe->ex.imm_data);
+    wr->key = le32_to_cpu(wqe->ex.invalidate_rkey);
+    if (qp->type != RDMA_QP_RC) {
+        pvrdma_take_datagram(wqe, wr);
+    } else if (wr->opcode == RDMA_OP_FAST_REG) {
+        return pvrdma_take_fast_reg(qp->dev, wqe, wr, errp);
+    } else if (rdma_op_is_atomic(wr->opcode)) {
+        wr->remote.addr = le64_to_cpu(wqe->wr.atomic.remote_addr);
+        wr->remote.key = le32_to_cpu(wqe->wr.atomic.rkey);
+        wr->remote.compare_add = le64_to_cpu(wqe->wr.atomic.compare_add);
+        wr->remote.swap = le64_to_cpu(wqe->wr.atomic.swap);
+    } else {
+        wr->remote.addr = le64_to_cpu(wqe->wr.rdma.remote_addr);
+        wr->remote.key = le32_to_cpu(wqe->wr.rdma.rkey);
+    }
+    return true;
+}
+
+static void pvrdma_refuse(RdmaDevice *dev, RdmaWr *wr, Error *err)
+{
+    rdma_guest_error(dev, "request 0x%" PRIx64 ": %s", wr->id,
+                     error_get_pretty(err));
+    error_free(err);
+    wr->status = RDMA_LOC_QP_OP_ERR;
+}
+
+void pvrdma_read_send(RdmaQp *qp, RdmaWr *wr)
+{
+    struct {
+        PvrdmaSendHeader header;
+        PvrdmaSge sge[RDMA_MAX_SGE];
+    } wqe;
+    Error *err = NULL;
+
+    if (pvrdma_read_wqe(&qp->sq, &wqe, sizeof(wqe.header), &err)) {
+        uint32_t flags = le32_to_cpu(wqe.header.send_flags);
+
+        wr->id = le64_to_cpu(wqe.header.wr_id);
+        wr->fence = flags & PVRDMA_SEND_FENCE;
+        wr->signaled = flags & PVRDMA_SEND_SIGNALED;
+        wr->solicited = flags & PVRDMA_SEND_SOLICITED;
+        if (pvrdma_take_operands(qp, &wqe.header, wr, &err) &&
+            !rdma_op_is_local(wr->opcode)) {
+            pvrdma_take_sges(&qp->sq, wqe.sge, le32_to_cpu(wqe.header.num_sge),
+                             wr, &err);
+        }
+    }
+    if (err) {
+        pvrdma_refuse(qp->dev, wr, err);
+    }
+}
+
+void pvrdma_read_recv(RdmaQueue *rq, RdmaWr *wr)
+{
+    struct {
+        PvrdmaRecvHeader header;
+        PvrdmaSge sge[RDMA_MAX_SGE];
+    } wqe;
+    Error *err = NULL;
+
+    if (pvrdma_read_wqe(rq, &wqe, sizeof(wqe.header), &err)) {
+        wr->id = le64_to_cpu(wqe.header.wr_id);
+        pvrdma_take_sges(rq, wqe.sge, le32_to_cpu(wqe.header.num_sge), wr,
+                         &err);
+    }
+    if (err) {
+        pvrdma_refuse(rq->ring->dev, wr, err);
+    }
+}
+
+bool pvrdma_write_completion(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
+{
+    uint32_t flags = (wc->grh ? PVRDMA_WC_GRH : 0) |
+                     (wc->has_imm ? PVRDMA_WC_WITH_IMM : 0);
+    PvrdmaCqe cqe = {
+        .wr_id = cpu_to_le64(wc->wr_id),
+        .qp = cpu_to_le64(qp->handle),
+        .opcode = cpu_to_le32(wc_opcodes[wc->opcode]),
+        .status = cpu_to_le32(wc->status),
+        .byte_len = cpu_to_le32(wc->length),
+        .imm_data = wc->has_imm ? cpu_to_be32(wc->imm) : cpu_to_le32(wc->imm),
+        .src_qp = cpu_to_le32(wc->src_qpn),
+        .port_num = RDMA_PORT,
+    };
+
+    /* The provider passes flags on, and the rest differ in libibverbs. */
+    if (cq->owner == RDMA_OWNER_KERNEL) {
+        flags |= (wc->invalidated ? PVRDMA_WC_WITH_INVALIDATE : 0) |
+                 (wc->grh ? PVRDMA_WC_WITH_NETWORK_HDR_TYPE : 0);
+        cqe.network_hdr_type = wc->grh;
+    }
+    cqe.wc_flags = cpu_to_le32(flags);
+    return pvrdma_ring_write(cq->ring, &cqe);
+}
