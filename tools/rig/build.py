@@ -13,21 +13,39 @@ from .host import (BUILD, CACHE, CHECKOUT, QEMU, RigError, install, locked,
 SERIES = ("10.0", "11.1")
 QTEST = BUILD / "pvrdma-test"
 
-LINKED = ("Kconfig", "meson.build", "trace-events", "hw", "include", "tests")
+# What of ours goes into which folder of QEMU's tree
+LINKED = {**dict.fromkeys(("Kconfig", "meson.build", "trace-events", "hw",
+                           "include", "tests"), "pvrdma"),
+          "qapi/rdma.json": "."}
 
 # Every edit to QEMU's own files: the file, a line in it, what goes before it.
 REGISTRATION = (
     ("Kconfig", "source hw/Kconfig", "source pvrdma/Kconfig"),
     ("meson.build", "subdir('trace')", "trace_events_subdirs += ['pvrdma']"),
     ("meson.build", "subdir('tests/qtest/fuzz')", "subdir('pvrdma')"),
+    ("qapi/meson.build", "    'rocker',", "    'rdma',"),
+    ("qapi/qapi-schema.json", "{ 'include': 'rocker.json' }",
+     "{ 'include': 'rdma.json' }"),
+    ("hmp-commands-info.hx", "    {", """\
+    {
+        .name       = "rdma",
+        .args_type  = "detail:-d,id:s?",
+        .params     = "[-d] [id]",
+        .help       = "show RDMA devices (-d: with every object)",
+    },
+"""),
 )
 
 CONFIGURE = """
     --python=/usr/bin/python3 --target-list=x86_64-softmmu
     --without-default-features --enable-kvm --enable-tcg --enable-virtfs
-    --enable-attr --disable-download --disable-install-blobs --disable-docs
+    --enable-attr --enable-slirp --enable-vnc --enable-pixman --enable-seccomp
+    --enable-vhost-kernel --enable-vhost-user --enable-vhost-net --enable-tpm
+    --enable-linux-aio
+    --disable-download --disable-install-blobs --disable-docs
     --disable-debug-info --disable-werror
-    --firmwarepath=/usr/share/qemu:/usr/share/seabios""".split()
+    --firmwarepath=/usr/share/qemu:/usr/share/seabios:/usr/lib/ipxe/qemu
+""".split()
 
 
 def check_version(tree: Path) -> str:
@@ -46,17 +64,18 @@ def check_version(tree: Path) -> str:
 def link(tree: Path) -> None:
     """Add us to the tree as pvrdma/. Doing so again changes nothing."""
     for name, anchor, addition in REGISTRATION:
-        lines = (tree / name).read_text().split("\n")
-        if addition in lines:
+        text = (tree / name).read_text()
+        if f"\n{addition}\n" in text:
             continue
+        lines = text.split("\n")
         if anchor not in lines:
             raise RigError(f"{tree / name} lacks the line \"{anchor}\", "
                            "before which pvrdma is registered")
         lines.insert(lines.index(anchor), addition)
         (tree / name).write_text("\n".join(lines))
     (tree / "pvrdma").mkdir(exist_ok=True)
-    for name in LINKED:
-        entry = tree / "pvrdma" / name
+    for name, folder in LINKED.items():
+        entry = tree / folder / name
         if entry.resolve() != CHECKOUT / name:
             entry.unlink(missing_ok=True)
             entry.symlink_to(CHECKOUT / name)
@@ -107,7 +126,7 @@ def build(*, qtest: bool = False) -> None:
     if qtest:
         products[QTEST] = f"pvrdma/tests/qtest/{QTEST.name}"
     say(f"Building QEMU {series}")
-    run(["ninja", "-C", objects, *products.values()], env=env, show=True)
+    run(["ninja", "-C", objects, "-k0", *products.values()], env=env, show=True)
     # Hard links: from its object folder, QEMU would not look for the
     # host's firmware.
     for product, target in products.items():

@@ -20,8 +20,9 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME")
 
 PACKAGES = {
     "build": """
-        bzip2 debian-archive-keyring dpkg-dev gcc libattr1-dev libc6-dev
-        libcap-ng-dev libdeflate-dev libglib2.0-dev libibverbs-dev ninja-build
+        bzip2 debian-archive-keyring dpkg-dev gcc ipxe-qemu libaio-dev
+        libattr1-dev libc6-dev libcap-ng-dev libdeflate-dev libglib2.0-dev
+        libibverbs-dev libpixman-1-dev libseccomp-dev libslirp-dev ninja-build
         pkgconf python3-pip python3-setuptools python3-venv python3-wheel
         qemu-system-data seabios xz-utils zlib1g-dev""",
     "guest": """
@@ -30,6 +31,8 @@ PACKAGES = {
     "test": "python3-pytest",
     "lint": "flake8 git mypy perl python3-docutils shellcheck",
 }
+
+PATH = os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin"
 
 Command = Sequence[str | Path]
 
@@ -47,10 +50,9 @@ def run(command: Command, *, cwd: Path | None = None, show: bool = False,
     """Return the command's output, or with `show` let the user watch it."""
     pipe = None if show else subprocess.PIPE
     words = [str(word) for word in command]
-    path = os.environ["PATH"] + ":/usr/sbin:/sbin"
     try:
         done = subprocess.run(words, cwd=cwd, stdout=pipe, stderr=pipe,
-                              env={**os.environ, "PATH": path, **(env or {})},
+                              env={**os.environ, "PATH": PATH, **(env or {})},
                               text=True, errors="replace")
     except FileNotFoundError:
         raise RigError(f"{words[0]} is not installed") from None
@@ -59,6 +61,13 @@ def run(command: Command, *, cwd: Path | None = None, show: bool = False,
                        f"failed with status {done.returncode}: "
                        f"{shlex.join(words)}")
     return done.stdout or ""
+
+
+def which(program: str) -> Path:
+    path = shutil.which(program, path=PATH)
+    if not path:
+        raise RigError(f"{program} is not installed")
+    return Path(path)
 
 
 def install(*groups: str) -> None:

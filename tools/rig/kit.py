@@ -3,18 +3,24 @@
 
 import functools
 import hashlib
+import re
 import shutil
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from . import debian
-from .host import CACHE, install, locked, run, say, staged
+from .host import CACHE, install, locked, run, say, staged, which
 
 DRIVER = "drivers/infiniband/hw/vmw_pvrdma"
 SCRIPTS = Path(__file__).parent / "initramfs"
 BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p",
                 "overlay")
+BASIC_PROGRAMS = ("sh", "flock", "ip", "modprobe", "rdma")
+BASIC_MODULES = ("vmxnet3", "vmw_pvrdma", "rdma_ucm", "virtio_net",
+                 "crc32_generic", "rdma_rxe")
+PROVIDERS = ("vmw_pvrdma", "rxe")
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,13 @@ class Kit:
     @property
     def kernel(self) -> Path:
         return next(self.root.glob("boot/vmlinuz-*"))
+
+
+@dataclass(frozen=True)
+class Standalone:
+    """What a guest that sees no file of the host has, besides the basics."""
+    programs: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
 
 
 def _build_driver(release: str, modules: Path) -> None:
@@ -54,19 +67,26 @@ def _unpack_root(root: Path) -> None:
     run(["depmod", "-b", root, release])
 
 
+def _load_order(root: Path, modules: Sequence[str]) -> list[Path]:
+    release = next(root.glob("lib/modules/*")).name
+    plan = run(["modprobe", "-C", "/dev/null", "-d", root, "-S", release,
+                "--show-depends", "-a", *modules])
+    return list(dict.fromkeys(map(Path, re.findall(r"^insmod (.*\.ko\S*)",
+                                                   plan, re.M))))
+
+
+def _append_cpio(tree: Path, archive: Path) -> None:
+    run(["sh", "-c", 'find . | cpio -o -H newc -R 0:0 >>"$0"', archive],
+        cwd=tree)
+
+
 def _pack_initramfs(root: Path, archive: Path) -> None:
     tree = archive.parent / "tree"
     shutil.copytree(SCRIPTS, tree)
     shutil.copy(root / "bin/busybox", tree)
-    release = next(root.glob("lib/modules/*")).name
-    plan = run(["modprobe", "-C", "/dev/null", "-d", root, "-S", release,
-                "--show-depends", "-a", *BOOT_MODULES])
-    modules = dict.fromkeys(line.split()[1] for line in plan.splitlines()
-                            if line.startswith("insmod"))
-    for order, module in enumerate(modules):
-        shutil.copy(module, tree / f"{order:02}-{Path(module).name}")
-    run(["sh", "-c", 'find . | cpio -o -H newc -R 0:0 -O "$0"', archive],
-        cwd=tree)
+    for order, module in enumerate(_load_order(root, BOOT_MODULES)):
+        shutil.copy(module, tree / f"{order:02}-{module.name}")
+    _append_cpio(tree, archive)
 
 
 @functools.cache
@@ -84,3 +104,41 @@ def get() -> Kit:
             with staged(kit.initramfs) as archive:
                 _pack_initramfs(kit.root, archive)
     return kit
+
+
+def _files_for(programs: Sequence[str]) -> set[Path]:
+    libraries = Path("/usr/lib/x86_64-linux-gnu")
+    files = {which(name) for name in programs}
+    for name in PROVIDERS:
+        files.update(libraries.glob(f"libibverbs/lib{name}-rdmav*.so"))
+    files.update(map(Path, re.findall(r"(/\S+) \(0x", run(["ldd", *files]))))
+    # glibc opens libgcc by name, when a thread is cancelled.
+    return {*files, libraries / "libgcc_s.so.1",
+            *(Path(f"/etc/libibverbs.d/{name}.driver") for name in PROVIDERS)}
+
+
+@functools.cache
+def pack(wanted: Standalone) -> Path:
+    """An initramfs that holds the guest's whole root."""
+    kit = get()
+    files = {path: path.relative_to("/")
+             for path in _files_for(BASIC_PROGRAMS + wanted.programs)}
+    for path in (*_load_order(kit.root, BASIC_MODULES + wanted.modules),
+                 *kit.root.glob("lib/modules/*/modules.*")):
+        files[path] = path.relative_to(kit.root)
+    stamps = sorted((str(path), int(path.stat().st_mtime)) for path in files)
+    digest = hashlib.sha256(repr(stamps).encode()).hexdigest()
+    target = Path(f"{kit.initramfs}-{digest[:8]}")
+    with locked("kit"):
+        if not target.exists():
+            with staged(target) as archive:
+                root = archive.parent / "tree/standalone"
+                for folder in ("bin", "sbin", "lib"):
+                    (root / "usr" / folder).mkdir(parents=True)
+                    (root / folder).symlink_to(f"usr/{folder}")
+                for path, place in files.items():
+                    (root / place).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy(path, root / place)
+                shutil.copy(kit.initramfs, archive)
+                _append_cpio(root.parent, archive)
+    return target

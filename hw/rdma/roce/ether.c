@@ -33,6 +33,7 @@ struct RoceEther {
     RoceLink link;
     RoceFilter *filter;
     unsigned queued;
+    uint8_t buffer[MAX_VNET_HEADER + ROCE_MAX_FRAME];
 };
 
 /* The NIC, if it has the netdev that the filter is on. */
@@ -89,8 +90,7 @@ static void roce_ether_send(RoceLink *link, const RoceBurst *burst,
                             uint32_t mtu)
 {
     RoceEther *ether = container_of(link, RoceEther, link);
-    QEMU_UNINITIALIZED uint8_t buffer[MAX_VNET_HEADER + ROCE_MAX_FRAME];
-    uint8_t *frame = buffer + MAX_VNET_HEADER;
+    uint8_t *frame = ether->buffer + MAX_VNET_HEADER;
     RdmaNic nic;
 
     if (!roce_ether_nic(ether, &nic)) {

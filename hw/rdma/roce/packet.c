@@ -82,7 +82,8 @@ static inline void roce_extended_headers(Codec *codec, RoceBurst *b)
 
     if (b->kind == ROCE_DATAGRAM) {
         FIELD_OF(qkey);
-        b->src_qpn = FIELD_OF(src_qpn) & RDMA_24_BITS;
+        FIELD_OF(src_qpn);
+        b->src_qpn &= RDMA_24_BITS;
     } else if (atomic) {
         FIELD_OF(remote.addr);
         FIELD_OF(remote.key);

@@ -1,0 +1,133 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""A stock Linux guest with one RDMA device."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from . import kit, machine
+from .agent import Agent, Job
+from .qemu import Qemu, option, wait_until
+
+SLOT = "10"
+DEVICE_ID = "rdma"
+IPV4_GID = 1
+IPV6_GID = 2
+
+
+@dataclass(frozen=True)
+class Node:
+    """What a guest is made of."""
+    rxe: bool = False           # Soft-RoCE on virtio-net, in place of pvrdma
+    properties: Mapping[str, str] = field(default_factory=dict)
+    memory_mib: int = 768
+    cpus: int = 1
+    mtu: int = 1500
+    arguments: tuple[str, ...] = ()
+    standalone: kit.Standalone | None = None
+
+
+class Guest:
+    def __init__(self, rank: int, node: Node, folder: Path,
+                 netdev: str) -> None:
+        self.rank = rank
+        self.node = node
+        self.name = f"node{rank}"
+        self.mac = f"52:54:00:77:00:{rank + 1:02x}"
+        self.ip = f"192.168.77.{rank + 1}"
+        self.ip6 = f"fd77::{rank + 1:x}"
+        self.device = "rxe0" if node.rxe else "vmw_pvrdma0"
+        self.netdev = netdev
+        self._folder = folder
+        self.agent = Agent(self._launch())
+
+    @property
+    def qemu(self) -> Qemu:
+        return self.agent.qemu
+
+    def functions(self) -> list[str]:
+        """The -device options of the slot's functions."""
+        nic = f"id=nic,netdev=net,mac={self.mac},romfile=,addr={SLOT}.0"
+        if self.node.rxe:
+            return [f"virtio-net-pci,{nic}"]
+        return [f"vmxnet3,{nic},multifunction=on",
+                f"pvrdma,id={DEVICE_ID},addr={SLOT}.1" + "".join(
+                    f",{name}={option(value)}"
+                    for name, value in self.node.properties.items())]
+
+    def _launch(self, *extra: str) -> Qemu:
+        node = self.node
+        words = machine.arguments(
+            machine.accelerator(), node.memory_mib,
+            kit.pack(node.standalone) if node.standalone else None)
+        words += ["-smp", str(node.cpus), "-netdev", f"{self.netdev},id=net",
+                  "-d", "guest_errors"]
+        for function in self.functions():
+            words += ["-device", function]
+        return Qemu(self.name, self._folder,
+                    [*words, *node.arguments, *extra], machine.CHANNELS)
+
+    def bring_up(self) -> Job:
+        """vmw_pvrdma binds only if vmxnet3 has been bound before it."""
+        nic, rdma = "vmxnet3", "modprobe vmw_pvrdma"
+        if self.node.rxe:
+            nic = "virtio_net crc32_generic rdma_rxe"
+            rdma = "rdma link add rxe0 type rxe netdev eth0"
+        gids = f"/sys/class/infiniband/{self.device}/ports/1/gids"
+        return self.start(f"""
+            echo {self.name} >/proc/sys/kernel/hostname
+            modprobe -a {nic} rdma_ucm
+            echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad
+            ip link set lo up
+            ip link set eth0 mtu {self.node.mtu} up
+            {rdma}
+            await_gid() {{
+                until grep -q "^$2" {gids}/$1; do sleep 0.05; done
+            }}
+            await_gid 0 fe80
+            ip address add {self.ip}/24 dev eth0
+            await_gid {IPV4_GID} .*ffff
+            ip address add {self.ip6}/64 dev eth0
+            await_gid {IPV6_GID} fd77""")
+
+    def start(self, script: str) -> Job:
+        return Job(self.agent, self.agent.submit(script), script)
+
+    def run(self, script: str, seconds: float = 60) -> str:
+        return self.start(script).wait(seconds)
+
+    def until(self, script: str, seconds: float = 60) -> None:
+        self.run(f"until {script}; do sleep 0.05; done", seconds)
+
+    def get(self, name: str) -> Any:
+        """One of the device's properties or counters."""
+        return self.qemu.qmp("qom-get", path=DEVICE_ID, property=name)
+
+    def set(self, name: str, value: object) -> None:
+        self.qemu.qmp("qom-set", path=DEVICE_ID, property=name, value=value)
+
+    def migrate(self, node: Node | None = None) -> dict[str, Any]:
+        """Move to a new QEMU with jobs running, and return the statistics."""
+        source = self.qemu
+        uri = f"unix:{self.name}.migration"
+        self.node = node or self.node
+        target = self._launch("-incoming", "defer")
+        try:
+            target.qmp("migrate-incoming", uri=uri)
+            source.qmp("migrate-set-parameters", max_bandwidth=1 << 40)
+            source.qmp("migrate", uri=uri)
+            wait_until(lambda: source.qmp("query-migrate")["status"]
+                       in ("completed", "failed"), "the migration", 120)
+            statistics: dict[str, Any] = source.qmp("query-migrate")
+            if statistics["status"] == "failed":
+                raise source.failure(f"migration failed: {statistics}")
+            while self.agent.read(0):
+                pass
+        except BaseException:
+            target.stop()
+            raise
+        source.stop()
+        self.agent.qemu = target
+        wait_until(lambda: target.qmp("query-status")["running"], "the target")
+        return statistics

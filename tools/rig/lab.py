@@ -1,0 +1,79 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Guests on one private network, which is made of Unix sockets."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from .guest import Guest, Node
+from .qemu import Qemu
+
+# Where the devices of a lab can meet, as a value for their local-dir.
+LOCAL_DIR = "local"
+
+
+def backend(name: str, node: Node = Node(), ibdev: str = "rxe0") -> Node:
+    """The node with its RDMA done by ethernet, local, ibverbs or rxe."""
+    properties = {"local": {"local-dir": LOCAL_DIR},
+                  "ibverbs": {"ibdev": ibdev}}.get(name, {})
+    return replace(node, rxe=name == "rxe",
+                   properties={**node.properties, **properties})
+
+
+def _stream(path: str, *, server: bool) -> str:
+    return (f"stream,addr.type=unix,addr.path={path},"
+            + ("server=on" if server else "reconnect-ms=50"))
+
+
+def _hub(folder: Path, ports: int) -> Qemu:
+    words = ["-machine", "none"]
+    for port in range(ports):
+        words += ["-netdev", f"{_stream(f'wire{port}', server=True)},id=w{port}",
+                  "-netdev", f"hubport,id=p{port},hubid=0,netdev=w{port}"]
+    return Qemu("hub", folder, words)
+
+
+def _netdev(rank: int, count: int, dgram: bool) -> str:
+    if count > 2:
+        return _stream(f"wire{rank}", server=False)
+    if dgram:
+        return (f"dgram,local.type=unix,local.path=wire{rank},"
+                f"remote.type=unix,remote.path=wire{1 - rank}")
+    return _stream("wire", server=rank == 0)
+
+
+@contextlib.contextmanager
+def lab(nodes: Sequence[Node], *, dgram: bool = False) -> Iterator[list[Guest]]:
+    """Yield guests whose devices are up. Nothing of them outlives this."""
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="pvrdma-")))
+        (folder / LOCAL_DIR).mkdir(mode=0o700)
+        if len(nodes) > 2:
+            stack.callback(_hub(folder, len(nodes)).stop)
+        guests = []
+        for rank, node in enumerate(nodes):
+            guest = Guest(rank, node, folder, _netdev(rank, len(nodes), dgram))
+            stack.callback(_stop, guest)
+            guests.append(guest)
+
+        jobs = []
+        for guest in guests:
+            guest.agent.await_boot()
+            jobs.append(guest.bring_up())
+        for job in jobs:
+            job.wait()
+        yield guests
+
+
+def _stop(guest: Guest) -> None:
+    guest.qemu.stop()
+
+
+def await_listener(guest: Guest, port: int, *, rdma_cm: bool = False) -> None:
+    listing = (f"rdma resource show cm_id | grep -q 'LISTEN.*:{port} '"
+               if rdma_cm else
+               f"cat /proc/net/tcp* | grep -q ':{port:04X} [0:]* 0A'")
+    guest.until(listing)

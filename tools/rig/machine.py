@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The virtual machine that every guest runs in, and its accelerator."""
+
+import functools
+import os
+import tempfile
+from pathlib import Path
+
+from . import kit
+from .agent import BOOT, Agent
+from .host import CACHE, RigError, locked, say
+from .qemu import Qemu, option
+
+CHANNELS = ("agent", "output")
+KVM_BOOT_SECONDS = 8
+
+
+def share(tag: str, folder: Path, *, writable: bool = False) -> list[str]:
+    return ["-fsdev", f"local,id={tag},path={option(folder)},multidevs=remap,"
+            f"security_model=none,readonly={'off' if writable else 'on'}",
+            "-device", f"virtio-9p-pci,fsdev={tag},mount_tag={tag}"]
+
+
+def arguments(accel: str, memory_mib: int,
+              standalone: Path | None = None) -> list[str]:
+    """A standalone initramfs has no need of 9p, which blocks migration."""
+    guest_kit = kit.get()
+    words = [
+        "-accel", accel, "-cpu", "max", "-m", str(memory_mib),
+        "-object", f"memory-backend-memfd,id=ram,size={memory_mib}M",
+        "-machine", "memory-backend=ram",
+        "-kernel", str(guest_kit.kernel),
+        "-initrd", str(standalone or guest_kit.initramfs),
+        "-append", "console=ttyS0 loglevel=5 mitigations=off no_timer_check "
+        "cryptomgr.notests nokaslr tsc=reliable",
+        "-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",
+        "-device", "virtio-serial-pci,max_ports=4"]
+    for name in CHANNELS:
+        words += ["-device", f"virtserialport,chardev={name},name={name}"]
+    if not standalone:
+        words += share("root", Path("/")) + share("kit", guest_kit.root)
+    return words
+
+
+def _boots_on_kvm() -> bool:
+    words = arguments("kvm", 256)
+    say("Trying whether a guest boots on KVM")
+    with tempfile.TemporaryDirectory() as folder:
+        qemu = Qemu("probe", Path(folder), words, CHANNELS)
+        try:
+            return bool(Agent(qemu).result(BOOT, KVM_BOOT_SECONDS))
+        except RigError:
+            return False
+        finally:
+            qemu.stop()
+
+
+@functools.cache
+def accelerator() -> str:
+    """Some hosts have a /dev/kvm on which no ordinary kernel boots."""
+    if os.environ.get("PVRDMA_ACCEL"):
+        return os.environ["PVRDMA_ACCEL"]
+    if not os.access("/dev/kvm", os.R_OK | os.W_OK):
+        return "tcg"
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    verdict = CACHE / "accelerator"
+    with locked(verdict.name):
+        if not verdict.exists() or boot not in verdict.read_text():
+            verdict.write_text(f"{'kvm' if _boots_on_kvm() else 'tcg'} {boot}")
+        return verdict.read_text().split()[0]

@@ -1,0 +1,102 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""One QEMU process, and its monitor."""
+
+import json
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from .host import QEMU, RigError
+
+# A rig that runs inside an emulated guest sets this, to stretch every limit.
+SLOWNESS = float(os.environ.get("PVRDMA_SLOWNESS") or 1)
+
+
+def option(value: str | Path) -> str:
+    """Keep a user's text whole inside a QEMU option."""
+    return str(value).replace(",", ",,")
+
+
+def wait_until(condition: Callable[[], object], what: str,
+               seconds: float = 60) -> None:
+    deadline = time.monotonic() + seconds * SLOWNESS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise RigError(f"waited {seconds:g} s in vain for {what}")
+        time.sleep(0.05)
+
+
+class Qemu:
+    """Runs in `folder`, so that socket paths stay short."""
+
+    def __init__(self, name: str, folder: Path, arguments: Sequence[str],
+                 channels: Sequence[str] = ()) -> None:
+        self.name = name
+        self.log = folder / f"{name}.log"
+        self.events: list[dict[str, Any]] = []
+        self.channels: dict[str, socket.socket] = {}
+        theirs = []
+        command = ["setpriv", "--pdeathsig", "KILL", str(QEMU), "-nodefaults",
+                   "-no-user-config", "-display", "none", "-name", name]
+        for channel in ("qmp", *channels):
+            self.channels[channel], end = socket.socketpair()
+            theirs.append(end)
+            command += ["-chardev", f"socket,id={channel},fd={end.fileno()}"]
+        command += ["-mon", "qmp,mode=control", *arguments]
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log,
+                stderr=log, pass_fds=[end.fileno() for end in theirs],
+                start_new_session=True)
+        for end in theirs:
+            end.close()
+        self.channels["qmp"].settimeout(60 * SLOWNESS)
+        self._replies = self.channels["qmp"].makefile("rb")
+        self._greeted = False
+
+    def log_tail(self, lines: int = 40) -> str:
+        text = self.log.read_text(errors="replace")
+        return "\n".join([f"--- log of {self.name}",
+                          *text.splitlines()[-lines:]])
+
+    def failure(self, what: str) -> RigError:
+        return RigError(f"{self.name}: {what}\n{self.log_tail()}")
+
+    def qmp(self, command: str, **arguments: Any) -> Any:
+        """Underscores in the arguments' names stand for hyphens."""
+        if not self._greeted:
+            self._greeted = True
+            self.qmp("qmp_capabilities")
+        request = {"execute": command, "arguments": {
+            name.replace("_", "-"): value
+            for name, value in arguments.items()}}
+        try:
+            self.channels["qmp"].sendall(json.dumps(request).encode())
+            for reply in map(json.loads, self._replies):
+                if "return" in reply:
+                    return reply["return"]
+                if "error" in reply:
+                    raise RigError(f"{command}: {reply['error']['desc']}")
+                if "event" in reply:
+                    self.events.append(reply)
+        except OSError as error:
+            raise self.failure(f"{command}: {error}") from None
+        raise self.failure(f"QEMU ended before it answered {command}")
+
+    def hmp(self, line: str) -> str:
+        return str(self.qmp("human-monitor-command", command_line=line))
+
+    def stop(self) -> None:
+        self.process.terminate()
+        try:
+            self.process.wait(10 * SLOWNESS)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        self._replies.close()
+        for channel in self.channels.values():
+            channel.close()
