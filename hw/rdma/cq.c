@@ -7,8 +7,8 @@
 #include "qemu/osdep.h"
 #include "internal.h"
 
-RdmaCq *rdma_cq_create(RdmaDevice *dev, uint32_t owner, RdmaRing *ring,
-                       Error **errp)
+RdmaCq *rdma_cq_create(RdmaDevice *dev, uint32_t owner, uint32_t depth,
+                       RdmaRing *ring, Error **errp)
 {
     uint32_t handle;
     RdmaCq *cq;
@@ -19,6 +19,7 @@ RdmaCq *rdma_cq_create(RdmaDevice *dev, uint32_t owner, RdmaRing *ring,
     cq = g_new(RdmaCq, 1);
     *cq = (RdmaCq) {
         .dev = dev, .ring = ring, .handle = handle, .owner = owner,
+        .depth = depth,
     };
     rdma_table_insert(&dev->cqs, handle, cq);
     return cq;
@@ -36,9 +37,6 @@ void rdma_cq_destroy(RdmaCq *cq)
             }
         }
     }
-    if (cq->backend) {
-        dev->backend->ops->destroy_cq(cq);
-    }
     rdma_table_remove(&dev->cqs, cq->handle);
     dev->frontend->free_ring(cq->ring);
     g_free(cq);
@@ -49,11 +47,13 @@ void rdma_cq_arm(RdmaCq *cq, RdmaArm arm)
     /* Asking for solicited completions does not withdraw a wider request. */
     cq->arm = MAX(cq->arm, arm);
     trace_rdma_cq_arm(cq->handle, cq->arm);
+    rdma_turn_arms(cq->dev);
 }
 
 void rdma_cq_poll(RdmaCq *cq)
 {
-    if (cq->backend) {
+    rdma_turn_polls(cq->dev);
+    if (cq->dev->backend->ops->poll_cq) {
         cq->dev->backend->ops->poll_cq(cq);
     }
 }
@@ -92,6 +92,7 @@ void rdma_cq_fail_users_of_overrun(RdmaDevice *dev)
     dev->cq_overran = false;
     RDMA_TABLE_FOREACH(qp, &dev->qps) {
         if (qp->send_cq->overrun || qp->recv_cq->overrun) {
+            rdma_qp_note_error(qp, "its CQ has overrun");
             rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
         }
     }

@@ -1,13 +1,17 @@
 /*
- * The device as a whole: its life cycle, its turns and its GIDs
+ * The device as a whole: its life cycle, its GIDs and its log
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "qemu/osdep.h"
+#include "qapi/qapi-events-rdma.h"
 #include "qemu/log.h"
-#include "qemu/main-loop.h"
+#include "qemu/timer.h"
 #include "internal.h"
+
+#define LOG_PERIOD_MS       10000
+#define LOG_PERIOD_LINES    100
 
 const char *const rdma_counter_names[RDMA_COUNT__MAX] = {
     [RDMA_COUNT_TX_PACKETS] = "tx-packets",
@@ -30,7 +34,33 @@ const char *const rdma_counter_names[RDMA_COUNT__MAX] = {
     [RDMA_DROP_STOPPED] = "drop-stopped",
     [RDMA_DROP_LINK] = "drop-link",
     [RDMA_DROP_EVENT] = "drop-event",
+    [RDMA_INJECTED_DROP] = "injected-drop",
+    [RDMA_INJECTED_DUPLICATE] = "injected-duplicate",
+    [RDMA_INJECTED_REORDER] = "injected-reorder",
+    [RDMA_INJECTED_CORRUPT] = "injected-corrupt",
+    [RDMA_INJECTED_DELAY] = "injected-delay",
 };
+
+static const char *rdma_device_name(RdmaDevice *dev)
+{
+    return dev->qdev->id ?: object_get_typename(OBJECT(dev->qdev));
+}
+
+/* A guest must not be able to fill the host's disk. */
+static void rdma_log(RdmaDevice *dev, const char *text)
+{
+    int64_t period = qemu_clock_get_ms(QEMU_CLOCK_VIRTUAL) / LOG_PERIOD_MS;
+
+    if (period != dev->log_period) {
+        dev->log_period = period;
+        dev->log_lines = 0;
+    }
+    if (dev->log_lines < LOG_PERIOD_LINES) {
+        qemu_log_mask(LOG_GUEST_ERROR, "%s: %s%s\n", rdma_device_name(dev),
+                      text, ++dev->log_lines < LOG_PERIOD_LINES
+                            ? "" : " (for a while, more are only counted)");
+    }
+}
 
 void rdma_guest_error(RdmaDevice *dev, const char *format, ...)
 {
@@ -43,62 +73,13 @@ void rdma_guest_error(RdmaDevice *dev, const char *format, ...)
 
     dev->counters[RDMA_COUNT_GUEST_ERRORS]++;
     trace_rdma_guest_error(text);
-    qemu_log_mask(LOG_GUEST_ERROR, "%s: %s\n",
-                  dev->qdev->id ?: object_get_typename(OBJECT(dev->qdev)),
-                  text);
+    rdma_log(dev, text);
 }
 
 void rdma_device_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle)
 {
     trace_rdma_event(event, handle);
     dev->frontend->event(dev, event, handle);
-}
-
-void rdma_turn_begin(RdmaDevice *dev)
-{
-    dev->in_turn = true;
-}
-
-void rdma_turn_end(RdmaDevice *dev)
-{
-    if (dev->running) {
-        bool more = dev->backend->ops->run(dev->backend);
-
-        if (dev->cq_overran) {
-            rdma_cq_fail_users_of_overrun(dev);
-            more = true;
-        }
-        if (more) {
-            qemu_bh_schedule(dev->bh);
-        }
-    }
-    dev->in_turn = false;
-    if (dev->running) {
-        dev->frontend->end_turn(dev);
-    }
-}
-
-void rdma_device_wake(RdmaDevice *dev)
-{
-    if (!dev->in_turn) {
-        qemu_bh_schedule(dev->bh);
-    }
-}
-
-static void rdma_device_bh(void *opaque)
-{
-    rdma_turn_begin(opaque);
-    rdma_turn_end(opaque);
-}
-
-static void rdma_device_vm_state(void *opaque, bool running, RunState state)
-{
-    RdmaDevice *dev = opaque;
-
-    dev->running = running;
-    if (running) {
-        rdma_device_wake(dev);
-    }
 }
 
 void rdma_device_init(RdmaDevice *dev)
@@ -109,18 +90,14 @@ void rdma_device_init(RdmaDevice *dev)
     rdma_table_init(&dev->srqs, "SRQ", dev->limits.max_srq);
     rdma_table_init(&dev->qps, "QP", dev->limits.max_qp);
     dev->keys = g_hash_table_new(NULL, NULL);
-    dev->bh = qemu_bh_new_guarded(rdma_device_bh, dev,
-                                  &dev->qdev->mem_reentrancy_guard);
-    dev->vm_state = qemu_add_vm_change_state_handler(rdma_device_vm_state, dev);
-    dev->running = runstate_is_running();
+    rdma_turns_init(dev);
 }
 
 void rdma_device_finalize(RdmaDevice *dev)
 {
     rdma_device_reset(dev);
     dev->backend->ops->free(dev->backend);
-    qemu_del_vm_change_state_handler(dev->vm_state);
-    qemu_bh_delete(dev->bh);
+    rdma_turns_finalize(dev);
     g_hash_table_unref(dev->keys);
     rdma_table_finalize(&dev->pds);
     rdma_table_finalize(&dev->mrs);
@@ -153,6 +130,9 @@ void rdma_device_reset(RdmaDevice *dev)
         if (rdma_gid_get(dev, i)) {
             rdma_gid_unbind(dev, i, &error_abort);
         }
+    }
+    if (dev->backend->ops->reset) {
+        dev->backend->ops->reset(dev->backend);
     }
     dev->running = was_running;
 }
@@ -189,7 +169,7 @@ const RdmaGid *rdma_gid_get(RdmaDevice *dev, uint32_t index)
 
 bool rdma_gid_is_bound(RdmaDevice *dev, const RdmaGid *gid)
 {
-    for (int i = 0; i < RDMA_MAX_GIDS; i++) {
+    for (int i = 0; i < dev->gids_in_use; i++) {
         if (IN6_ARE_ADDR_EQUAL(&dev->gids[i], gid)) {
             return !IN6_IS_ADDR_UNSPECIFIED(gid);
         }
@@ -197,18 +177,38 @@ bool rdma_gid_is_bound(RdmaDevice *dev, const RdmaGid *gid)
     return false;
 }
 
+void rdma_gids_changed(RdmaDevice *dev)
+{
+    dev->gids_in_use = RDMA_MAX_GIDS;
+    while (dev->gids_in_use && !rdma_gid_get(dev, dev->gids_in_use - 1)) {
+        dev->gids_in_use--;
+    }
+    if (dev->backend->ops->gids_changed) {
+        dev->backend->ops->gids_changed(dev->backend);
+    }
+}
+
+static void rdma_gid_set(RdmaDevice *dev, uint32_t index, const RdmaGid *gid)
+{
+    bool bound = !IN6_IS_ADDR_UNSPECIFIED(gid);
+    const uint8_t *bytes = (bound ? gid : &dev->gids[index])->s6_addr;
+
+    qapi_event_send_rdma_gid_status_changed(
+        dev->port_name ?: rdma_device_name(dev), bound, ldq_le_p(bytes),
+        ldq_le_p(bytes + 8));
+    dev->gids[index] = *gid;
+    rdma_gids_changed(dev);
+}
+
 bool rdma_gid_bind(RdmaDevice *dev, uint32_t index, const RdmaGid *gid,
                    Error **errp)
 {
-    char text[INET6_ADDRSTRLEN];
-
-    inet_ntop(AF_INET6, gid, text, sizeof(text));
     if (index >= RDMA_MAX_GIDS || IN6_IS_ADDR_UNSPECIFIED(gid)) {
-        error_setg(errp, "GID %u cannot be %s", index, text);
+        error_setg(errp, "GID %u cannot be %s", index, rdma_gid_text(gid).text);
         return false;
     }
-    trace_rdma_gid_bind(index, text);
-    dev->gids[index] = *gid;
+    trace_rdma_gid_bind(index, rdma_gid_text(gid).text);
+    rdma_gid_set(dev, index, gid);
     return true;
 }
 
@@ -219,6 +219,6 @@ bool rdma_gid_unbind(RdmaDevice *dev, uint32_t index, Error **errp)
         return false;
     }
     trace_rdma_gid_unbind(index);
-    dev->gids[index] = in6addr_any;
+    rdma_gid_set(dev, index, &in6addr_any);
     return true;
 }

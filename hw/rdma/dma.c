@@ -51,15 +51,17 @@ void *rdma_dma_map(RdmaDevice *dev, dma_addr_t addr, uint64_t *len,
     return memory_region_get_ram_ptr(region) + offset;
 }
 
-bool rdma_buffer_check(const RdmaBuffer *buffer)
+const char *rdma_buffer_objection(const RdmaBuffer *buffer)
 {
-    for (uint32_t i = 0; i < buffer->num_sge; i++) {
-        if (buffer->sge[i].length &&
-            !rdma_mr_for_access(buffer->pd, &buffer->sge[i], buffer->access)) {
-            return false;
+    const char *objection = NULL;
+
+    for (uint32_t i = 0; i < buffer->num_sge && !objection; i++) {
+        if (buffer->sge[i].length) {
+            objection = rdma_mr_objection(buffer->pd, &buffer->sge[i],
+                                          buffer->access);
         }
     }
-    return true;
+    return objection;
 }
 
 /*

@@ -11,6 +11,22 @@
 #include "hw/rdma/trace.h"
 #include "qapi/error.h"
 
+/* What a page counts for against max_registered, whatever its size */
+#define RDMA_PAGE_COST (4 * KiB)
+
+/*
+ * Copies of requests take host memory. A send queue may always have a few, and
+ * more while the device as a whole is below its share.
+ */
+#define RDMA_FETCHED_PER_QUEUE  16
+#define RDMA_FETCHED_SHARED     65536
+
+static inline bool rdma_queue_may_grow(RdmaDevice *dev, const RdmaQueue *sq)
+{
+    return sq->num_fetched < RDMA_FETCHED_PER_QUEUE ||
+           dev->fetched_requests < RDMA_FETCHED_SHARED;
+}
+
 /* table.c */
 void rdma_table_init(RdmaTable *table, const char *kind, uint32_t size);
 void rdma_table_finalize(RdmaTable *table);
@@ -18,6 +34,22 @@ bool rdma_table_find_free(RdmaTable *table, uint32_t lowest, uint32_t *handle,
                           Error **errp);
 void rdma_table_insert(RdmaTable *table, uint32_t handle, void *object);
 void rdma_table_remove(RdmaTable *table, uint32_t handle);
+
+/* device.c */
+void rdma_gids_changed(RdmaDevice *dev);
+
+/* turn.c */
+void rdma_turns_init(RdmaDevice *dev);
+void rdma_turns_finalize(RdmaDevice *dev);
+void rdma_turn_polls(RdmaDevice *dev);
+void rdma_turn_arms(RdmaDevice *dev);
+
+/* mr.c */
+bool rdma_mr_restore(const RdmaMr *saved, Error **errp);
+const char *rdma_mr_objection(RdmaPd *pd, const RdmaSge *sge, unsigned access);
+
+/* describe.c */
+const char *rdma_status_name(RdmaStatus status);
 
 /* cq.c */
 void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
@@ -27,6 +59,8 @@ void rdma_cq_fail_users_of_overrun(RdmaDevice *dev);
 void rdma_queue_init(RdmaQueue *queue);
 void rdma_queue_finalize(RdmaDevice *dev, RdmaQueue *queue);
 void rdma_queue_reset(RdmaDevice *dev, RdmaQueue *queue);
+RdmaWr *rdma_queue_add(RdmaDevice *dev, RdmaQueue *queue);
+void rdma_wr_measure(RdmaWr *wr);
 RdmaWr *rdma_queue_fetch_send(RdmaQp *qp);
 RdmaWr *rdma_queue_fetch_recv(RdmaDevice *dev, RdmaQueue *rq);
 void rdma_queue_retire(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr);
@@ -43,6 +77,7 @@ void rdma_qp_check_drained(RdmaQp *qp);
 const char *rdma_qp_state_name(RdmaQpState state);
 bool rdma_qp_attr_merge(const RdmaQp *qp, const RdmaQpAttr *wanted,
                         uint32_t mask, RdmaQpAttr *merged, Error **errp);
+bool rdma_qp_attr_check_loaded(const RdmaQp *qp, Error **errp);
 bool rdma_address_check(RdmaDevice *dev, const RdmaAddress *address,
                         Error **errp);
 

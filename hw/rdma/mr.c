@@ -12,9 +12,6 @@
 
 #define KEY_INDEX(key) GUINT_TO_POINTER((key) >> 8)
 
-/* What a page counts for against max_registered, whatever its size. */
-#define ACCOUNTED_PAGE_BYTES (4 * KiB)
-
 uint64_t rdma_region_pages_needed(const RdmaRegion *region)
 {
     uint64_t page_size = 1ULL << region->page_shift;
@@ -50,9 +47,11 @@ static bool rdma_region_check(RdmaDevice *dev, const RdmaRegion *region,
     return true;
 }
 
-static bool rdma_mr_check(RdmaPd *pd, RdmaMrType type,
-                          const RdmaRegion *region, Error **errp)
+static bool rdma_mr_check(const RdmaMr *mr, Error **errp)
 {
+    const RdmaRegion *region = &mr->region;
+    RdmaMrType type = mr->type;
+    RdmaPd *pd = mr->pd;
     const RdmaLimits *limits = &pd->dev->limits;
 
     if (type != RDMA_MR_USER && pd->owner != RDMA_OWNER_KERNEL) {
@@ -64,34 +63,26 @@ static bool rdma_mr_check(RdmaPd *pd, RdmaMrType type,
         return false;
     }
     if (type == RDMA_MR_FAST && (!limits->max_fast_reg_pages ||
-                            region->num_pages > limits->max_fast_reg_pages)) {
+                                 mr->max_pages > limits->max_fast_reg_pages)) {
         error_setg(errp, "a fast MR can have %u pages, not %u",
-                   limits->max_fast_reg_pages, region->num_pages);
+                   limits->max_fast_reg_pages, mr->max_pages);
         return false;
     }
-    if (pd->dev->registered_pages + region->num_pages >
-        limits->max_registered / ACCOUNTED_PAGE_BYTES) {
+    if (pd->dev->registered_pages + mr->max_pages >
+        limits->max_registered / RDMA_PAGE_COST) {
         error_setg(errp, "the limit of %" PRIu64 " registered bytes is reached",
                    limits->max_registered);
         return false;
     }
-    return type != RDMA_MR_USER || rdma_region_check(pd->dev, region, errp);
+    return rdma_region_check(pd->dev, region, errp);
 }
 
-RdmaMr *rdma_mr_create(RdmaPd *pd, RdmaMrType type, const RdmaRegion *region,
-                       Error **errp)
+static RdmaMr *rdma_mr_add(const RdmaMr *template, Error **errp)
 {
-    RdmaDevice *dev = pd->dev;
-    g_autofree RdmaMr *mr = g_new(RdmaMr, 1);
+    g_autofree RdmaMr *mr = g_memdup2(template, sizeof(*template));
+    RdmaDevice *dev = mr->pd->dev;
 
-    *mr = (RdmaMr) {
-        .pd = pd,
-        .type = type,
-        .max_pages = region->num_pages,
-        .valid = type != RDMA_MR_FAST,
-        .region = type == RDMA_MR_FAST ? (RdmaRegion) {} : *region,
-    };
-    if (!rdma_mr_check(pd, type, region, errp) ||
+    if (!rdma_mr_check(mr, errp) ||
         !rdma_table_find_free(&dev->mrs, 0, &mr->handle, errp) ||
         !dev->backend->ops->create_mr(dev->backend, mr, errp)) {
         return NULL;
@@ -99,10 +90,36 @@ RdmaMr *rdma_mr_create(RdmaPd *pd, RdmaMrType type, const RdmaRegion *region,
     rdma_table_insert(&dev->mrs, mr->handle, mr);
     g_hash_table_insert(dev->keys, KEY_INDEX(mr->key), mr);
     dev->registered_pages += mr->max_pages;
-    pd->users++;
+    mr->pd->users++;
     trace_rdma_mr_register(mr->key, mr->region.iova, mr->region.length,
                            mr->region.access);
     return g_steal_pointer(&mr);
+}
+
+RdmaMr *rdma_mr_create(RdmaPd *pd, RdmaMrType type, const RdmaRegion *region,
+                       Error **errp)
+{
+    RdmaMr template = {
+        .pd = pd,
+        .type = type,
+        .max_pages = region->num_pages,
+        .valid = type != RDMA_MR_FAST,
+        .region = type == RDMA_MR_FAST ? (RdmaRegion) {} : *region,
+    };
+
+    return rdma_mr_add(&template, errp);
+}
+
+bool rdma_mr_restore(const RdmaMr *saved, Error **errp)
+{
+    if (!KEY_INDEX(saved->key) || rdma_mr_by_key(saved->pd->dev, saved->key) ||
+        saved->type > RDMA_MR_FAST ||
+        saved->region.num_pages > saved->max_pages) {
+        error_setg(errp, "key 0x%x is taken, or its MR is impossible",
+                   saved->key);
+        return false;
+    }
+    return rdma_mr_add(saved, errp);
 }
 
 void rdma_mr_destroy(RdmaMr *mr)
@@ -126,8 +143,8 @@ RdmaMr *rdma_mr_by_key(RdmaDevice *dev, uint32_t key)
     return g_hash_table_lookup(dev->keys, KEY_INDEX(key));
 }
 
-static const char *rdma_mr_objection(const RdmaMr *mr, const RdmaPd *pd,
-                                     const RdmaSge *sge, unsigned access)
+static const char *rdma_mr_denial(const RdmaMr *mr, const RdmaPd *pd,
+                                  const RdmaSge *sge, unsigned access)
 {
     uint64_t offset;
 
@@ -154,13 +171,19 @@ static const char *rdma_mr_objection(const RdmaMr *mr, const RdmaPd *pd,
 RdmaMr *rdma_mr_for_access(RdmaPd *pd, const RdmaSge *sge, unsigned access)
 {
     RdmaMr *mr = rdma_mr_by_key(pd->dev, sge->key);
-    const char *objection = rdma_mr_objection(mr, pd, sge, access);
+    const char *objection = rdma_mr_denial(mr, pd, sge, access);
 
     if (objection) {
         trace_rdma_mr_deny(sge->key, sge->addr, sge->length, access, objection);
         return NULL;
     }
     return mr;
+}
+
+const char *rdma_mr_objection(RdmaPd *pd, const RdmaSge *sge, unsigned access)
+{
+    return rdma_mr_for_access(pd, sge, access) ? NULL :
+           rdma_mr_denial(rdma_mr_by_key(pd->dev, sge->key), pd, sge, access);
 }
 
 /* The range lies within the MR. Shortens *len to what is contiguous. */

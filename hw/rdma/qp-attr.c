@@ -190,3 +190,26 @@ bool rdma_qp_attr_merge(const RdmaQp *qp, const RdmaQpAttr *wanted,
         (!(mask & A(ADDRESS)) ||
          rdma_address_check(qp->dev, &wanted->address, errp));
 }
+
+/* Only what could lead the device astray. A GID may since have been unbound. */
+bool rdma_qp_attr_check_loaded(const RdmaQp *qp, Error **errp)
+{
+    const RdmaQpAttr *attr = &qp->attr;
+    const RdmaLimits *limits = &qp->dev->limits;
+    bool connected = qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp);
+
+#define AT_MOST(field, max) \
+    rdma_attr_in_range(#field, attr->field, 0, max, errp)
+
+    if ((connected || attr->mtu_bytes) && !rdma_mtu_is_valid(attr->mtu_bytes)) {
+        error_setg(errp, "there is no MTU of %u", attr->mtu_bytes);
+        return false;
+    }
+    return AT_MOST(state, RDMA_QPS_ERR) &&
+           AT_MOST(address.sgid_index, RDMA_MAX_GIDS - 1) &&
+           AT_MOST(dest_qpn, RDMA_24_BITS) && AT_MOST(timeout, 31) &&
+           AT_MOST(retry_cnt, 7) && AT_MOST(rnr_retry, 7) &&
+           AT_MOST(min_rnr_timer, 31) &&
+           AT_MOST(max_rd_atomic, limits->max_qp_init_rd_atom) &&
+           AT_MOST(max_dest_rd_atomic, limits->max_qp_rd_atom);
+}

@@ -25,10 +25,6 @@ static bool rdma_qp_check(const RdmaQp *qp, Error **errp)
         error_setg(errp, "a queue belongs to another context than the PD");
         return false;
     }
-    if (qp->send_cq->overrun || qp->recv_cq->overrun) {
-        error_setg(errp, "the CQ has overrun");
-        return false;
-    }
     return true;
 }
 
@@ -132,6 +128,16 @@ void rdma_qp_enter_error(RdmaQp *qp)
     }
 }
 
+void rdma_qp_note_error(RdmaQp *qp, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(qp->last_error, sizeof(qp->last_error), format, args);
+    va_end(args);
+    trace_rdma_qp_error(qp->qpn, qp->last_error);
+}
+
 void rdma_qp_fail(RdmaQp *qp, RdmaEvent event)
 {
     if (qp->attr.state != RDMA_QPS_ERR && qp->attr.state != RDMA_QPS_RESET) {
@@ -154,6 +160,7 @@ bool rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *wanted, uint32_t mask,
         rdma_qp_discard_work(qp);
         rdma_qp_set_state(qp, RDMA_QPS_RESET);
         qp->attr = (RdmaQpAttr) {};
+        qp->last_error[0] = '\0';
         return true;
     case RDMA_QPS_ERR:
         rdma_qp_enter_error(qp);
@@ -178,4 +185,23 @@ RdmaQpAttr rdma_qp_query(RdmaQp *qp)
 
     qp->ops->query(qp, &attr);
     return attr;
+}
+
+bool rdma_device_fail_qp(RdmaDevice *dev, uint32_t qpn, Error **errp)
+{
+    RdmaQp *qp;
+
+    if (!dev->running) {
+        error_setg(errp, "the VM is stopped, so its requests cannot complete");
+        return false;
+    }
+    RDMA_TABLE_FOREACH(qp, &dev->qps) {
+        if (qp->qpn == qpn && qp->attr.state != RDMA_QPS_RESET) {
+            rdma_qp_note_error(qp, "forced into error from the monitor");
+            rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
+            return true;
+        }
+    }
+    error_setg(errp, "there is no QP %u, or it is in RESET", qpn);
+    return false;
 }

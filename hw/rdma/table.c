@@ -46,6 +46,7 @@ void rdma_table_insert(RdmaTable *table, uint32_t handle, void *object)
 {
     trace_rdma_create(table->kind, handle);
     table->objects[handle] = object;
+    table->count++;
     set_bit(handle, table->used);
 }
 
@@ -53,6 +54,7 @@ void rdma_table_remove(RdmaTable *table, uint32_t handle)
 {
     trace_rdma_destroy(table->kind, handle);
     table->objects[handle] = NULL;
+    table->count--;
     clear_bit(handle, table->used);
 }
 

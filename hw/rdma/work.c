@@ -82,8 +82,8 @@ static RdmaStatus rdma_check_send(RdmaQp *qp, RdmaWr *wr)
                         ? rdma_check_connected(qp, wr, &err)
                         : rdma_check_datagram(qp, wr, &err);
 
-    if (!err && !rdma_buffer_check(&buffer)) {
-        error_setg(&err, "an lkey does not grant its SGE");
+    if (!err && rdma_buffer_objection(&buffer)) {
+        error_setg(&err, "bad lkey: %s", rdma_buffer_objection(&buffer));
         status = RDMA_LOC_PROT_ERR;
     }
     if (err) {
@@ -97,11 +97,13 @@ RdmaWr *rdma_qp_fetch_send(RdmaQp *qp)
 {
     RdmaWr *wr;
 
-    if (qp->attr.state != RDMA_QPS_RTS) {
+    if (qp->attr.state != RDMA_QPS_RTS ||
+        !rdma_queue_may_grow(qp->dev, &qp->sq)) {
         return NULL;
     }
     wr = rdma_queue_fetch_send(qp);
     if (qp->sq.broken) {
+        rdma_qp_note_error(qp, "the send ring is corrupt");
         rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
     } else if (wr && wr->status == RDMA_SUCCESS) {
         wr->status = rdma_check_send(qp, wr);
@@ -141,9 +143,18 @@ RdmaWr *rdma_qp_fetch_recv(RdmaQp *qp)
                          : rdma_queue_fetch_recv(qp->dev, &qp->rq);
 
     if (qp->srq ? qp->srq->rq.broken : qp->rq.broken) {
+        rdma_qp_note_error(qp, "the receive ring is corrupt");
         rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
     }
     return wr;
+}
+
+static void rdma_note_outcome(RdmaQp *qp, const char *kind, const RdmaWc *wc)
+{
+    if (wc->status != RDMA_SUCCESS && wc->status != RDMA_WR_FLUSH_ERR) {
+        rdma_qp_note_error(qp, "%s 0x%" PRIx64 " failed: %s", kind, wc->wr_id,
+                           rdma_status_name(wc->status));
+    }
 }
 
 /* The slot is free before the guest can see the completion. */
@@ -158,6 +169,7 @@ static void rdma_finish_send(RdmaQp *qp, RdmaWr *wr, RdmaStatus status)
     };
 
     trace_rdma_finish_send(qp->qpn, wr->id, status);
+    rdma_note_outcome(qp, "send", &wc);
     rdma_queue_retire(qp->dev, &qp->sq, wr);
     if (report) {
         rdma_cq_post(qp->send_cq, qp, &wc);
@@ -168,6 +180,7 @@ static void rdma_finish_recv(RdmaQp *qp, RdmaWr *wr, RdmaWc *wc)
 {
     wc->wr_id = wr->id;
     wc->opcode = wc->opcode ?: RDMA_OP_RECV;
+    rdma_note_outcome(qp, "receive", wc);
     if (qp->filling == wr) {
         qp->filling = NULL;
     }

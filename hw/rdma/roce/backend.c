@@ -6,6 +6,7 @@
 
 #include "qemu/osdep.h"
 #include "qapi/error.h"
+#include "qemu/error-report.h"
 #include "transport.h"
 
 /* The last 24-bit number means multicast. */
@@ -28,6 +29,10 @@ static bool roce_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
         }
         g_clear_pointer(&q->resp.replies, g_free);
         q->resp.reply_slots = q->resp.replies_saved = q->resp.replying = 0;
+    }
+    if (mask & RDMA_ATTR_ADDRESS) {
+        /* So that a local peer has answered by the time of the first packet */
+        roce_link_to(q->roce, &attr->address.dgid, attr->address.dmac);
     }
     if (mask & RDMA_ATTR_RQ_PSN) {
         q->resp.expected_psn = attr->rq_psn;
@@ -81,6 +86,21 @@ static void roce_qp_send_posted(RdmaQp *qp)
     roce_qp_ready(qp->backend);
 }
 
+static char *roce_qp_waiting(RdmaQp *qp)
+{
+    RoceQp *q = qp->backend;
+
+    if (q->req.rnr_wait || q->req.not_ready) {
+        return g_strdup("for the peer to post a receive");
+    }
+    if (q->queued_on && q->queued_on != &q->roce->ready) {
+        return g_strdup("for room on the link");
+    }
+    return g_strdup_printf("for an answer to PSN 0x%x, %" PRId64 " ms after "
+                           "the last", q->req.unacked_psn,
+                           (roce_now() - q->req.heard_ns) / SCALE_MS);
+}
+
 static const RdmaQpOps roce_qp_ops = {
     .modify = roce_qp_modify,
     .query = roce_qp_query,
@@ -88,6 +108,9 @@ static const RdmaQpOps roce_qp_ops = {
     .reset = roce_qp_reset,
     .destroy = roce_qp_destroy,
     .send_posted = roce_qp_send_posted,
+    .waiting = roce_qp_waiting,
+    .save = roce_qp_save,
+    .load = roce_qp_load,
 };
 
 /* Numbers go round, so that a stale packet finds no new QP to mislead. */
@@ -103,20 +126,31 @@ static uint32_t roce_choose_qpn(Roce *roce, const RdmaQp *qp)
     }
     do {
         qpn = roce->next_qpn;
-        roce->next_qpn = qpn < LAST_QPN ? qpn + 1 : roce->first_qpn;
+        if (qpn < roce->first_qpn || qpn > LAST_QPN) {
+            qpn = roce->first_qpn;
+        }
+        roce->next_qpn = qpn + 1;
     } while (g_hash_table_contains(roce->qps, GUINT_TO_POINTER(qpn)));
     return qpn;
 }
 
 static bool roce_create_qp(RdmaBackend *backend, RdmaQp *qp, Error **errp)
 {
-    RoceQp *q = g_new(RoceQp, 1);
+    Roce *roce = roce_of(backend);
+    RoceQp *q;
 
-    *q = (RoceQp) { .roce = roce_of(backend), .qp = qp };
-    qp->qpn = roce_choose_qpn(q->roce, qp);
+    qp->qpn = qp->qpn ?: roce_choose_qpn(roce, qp);
+    if (qp->qpn > LAST_QPN ||
+        (qp->qpn == RDMA_GSI_QPN) != (qp->type == RDMA_QP_GSI) ||
+        g_hash_table_contains(roce->qps, GUINT_TO_POINTER(qp->qpn))) {
+        error_setg(errp, "it cannot have QPN 0x%x", qp->qpn);
+        return false;
+    }
+    q = g_new(RoceQp, 1);
+    *q = (RoceQp) { .roce = roce, .qp = qp };
     qp->ops = &roce_qp_ops;
     qp->backend = q;
-    g_hash_table_insert(q->roce->qps, GUINT_TO_POINTER(qp->qpn), q);
+    g_hash_table_insert(roce->qps, GUINT_TO_POINTER(qp->qpn), q);
     return true;
 }
 
@@ -124,10 +158,12 @@ static bool roce_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp)
 {
     Roce *roce = roce_of(backend);
 
-    do {
-        roce->next_key += 1 << 8;
-    } while (!roce->next_key || rdma_mr_by_key(backend->dev, roce->next_key));
-    mr->key = roce->next_key;
+    while (!mr->key) {
+        roce->next_key = (roce->next_key | 0xff) + 1;
+        if (!rdma_mr_by_key(backend->dev, roce->next_key)) {
+            mr->key = roce->next_key;
+        }
+    }
     return true;
 }
 
@@ -145,8 +181,44 @@ static RdmaPort roce_port(RdmaBackend *backend)
     };
 }
 
+static void roce_describe_links(RdmaBackend *backend, RdmaLinkInfoList **list)
+{
+    Roce *roce = roce_of(backend);
+
+    if (roce->local) {
+        roce_local_describe(roce->local, list);
+    }
+    roce_ether_describe(roce->ether, list);
+}
+
+static void roce_running_changed(RdmaBackend *backend)
+{
+    RoceLocal *local = roce_of(backend)->local;
+    Error *err = NULL;
+
+    if (!local) {
+        return;
+    }
+    if (!backend->dev->running) {
+        roce_local_withdraw(local);
+    } else if (!roce_local_publish(local, &err)) {
+        /* Once, since a guest can bring us here. */
+        warn_report_once("using Ethernet alone: %s", error_get_pretty(err));
+        error_free(err);
+    }
+}
+
+static void roce_gids_changed(RdmaBackend *backend)
+{
+    if (roce_of(backend)->local) {
+        roce_local_show_gids(roce_of(backend)->local);
+    }
+}
+
+/* A hot-plugged device only now has a netdev and a MAC. */
 static bool roce_start(RdmaBackend *backend, Error **errp)
 {
+    roce_running_changed(backend);
     return roce_ether_attach(roce_of(backend)->ether, errp);
 }
 
@@ -154,6 +226,8 @@ static void roce_free(RdmaBackend *backend)
 {
     Roce *roce = roce_of(backend);
 
+    g_clear_pointer(&roce->local, roce_local_free);
+    roce_faults_free(roce->faults);
     roce_ether_free(roce->ether);
     roce_link_finalize(&roce->loopback);
     roce_schedule_finalize(roce);
@@ -162,15 +236,33 @@ static void roce_free(RdmaBackend *backend)
 }
 
 static const RdmaBackendOps roce_ops = {
+    .name = "roce",
     .free = roce_free,
     .start = roce_start,
     .run = roce_run,
     .port = roce_port,
+    .describe_links = roce_describe_links,
     .create_mr = roce_create_mr,
     .create_qp = roce_create_qp,
+    .running_changed = roce_running_changed,
+    .gids_changed = roce_gids_changed,
+    .vmstate = &roce_vmstate,
 };
 
-RdmaBackend *roce_backend_new(RdmaDevice *dev, const RoceConfig *config,
+/* Now too, so that what cannot work fails the command line. */
+static bool roce_open_links(Roce *roce, Error **errp)
+{
+    if (roce->config->local_dir) {
+        roce->local = roce_local_new(roce, errp);
+        if (!roce->local || (!runstate_check(RUN_STATE_INMIGRATE) &&
+                             !roce_local_publish(roce->local, errp))) {
+            return false;
+        }
+    }
+    return roce_ether_attach(roce->ether, errp);
+}
+
+RdmaBackend *roce_backend_new(RdmaDevice *dev, RoceConfig *config,
                               uint32_t first_qpn, Error **errp)
 {
     Roce *roce = g_new(Roce, 1);
@@ -180,13 +272,12 @@ RdmaBackend *roce_backend_new(RdmaDevice *dev, const RoceConfig *config,
         .config = config,
         .qps = g_hash_table_new(NULL, NULL),
         .first_qpn = first_qpn,
-        .next_qpn = first_qpn,
     };
     roce_schedule_init(roce);
     roce_loopback_init(roce);
+    roce->faults = roce_faults_new(roce);
     roce->ether = roce_ether_new(roce);
-    /* Now too, so that a netdev which cannot serve fails the command line. */
-    if (!roce_ether_attach(roce->ether, errp)) {
+    if (!roce_open_links(roce, errp)) {
         roce_free(&roce->backend);
         return NULL;
     }

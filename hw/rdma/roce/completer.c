@@ -35,10 +35,10 @@ static uint32_t roce_end_psn(const RdmaWr *wr)
 void roce_completer_await(RoceQp *q)
 {
     uint8_t timeout = q->qp->attr.timeout;
+    int64_t wait_ns = (int64_t)TIMEOUT_UNIT_NS << MAX(timeout, MIN_TIMEOUT);
     bool owed = timeout && q->req.unacked_psn != q->req.send_psn;
 
-    roce_qp_set_deadline(q, !owed ? 0 : roce_now() +
-                         ((int64_t)TIMEOUT_UNIT_NS << MAX(timeout, MIN_TIMEOUT)));
+    roce_qp_set_deadline(q, owed ? roce_now() + wait_ns : 0);
 }
 
 /* Complete the requests that are over. An error ends the QP. */
@@ -74,7 +74,7 @@ static void roce_completer_advance(RoceQp *q, uint32_t psn)
         req->send_psn = psn;
     }
     req->retries = req->rnr_retries = 0;
-    req->rewound = req->rnr_wait = false;
+    req->rewound = req->rnr_wait = req->not_ready = false;
     req->heard_ns = roce_now();
     roce_completer_await(q);
     roce_qp_ready(q);
@@ -127,6 +127,7 @@ static void roce_completer_retry(RoceQp *q, const char *cause)
         rdma_qp_complete_send(q->qp, RDMA_RETRY_EXC_ERR);
         return;
     }
+    req->not_ready = false;
     roce_completer_rewind(q, cause);
     roce_qp_ready(q);
 }
@@ -174,7 +175,7 @@ static void roce_completer_not_ready(RoceQp *q, unsigned delay_code)
     roce_completer_rewind(q, "receiver not ready");
     req->window = MIN_WINDOW;
     req->retries = 0;
-    req->rnr_wait = true;
+    req->rnr_wait = req->not_ready = true;
     req->heard_ns = roce_now();
     roce_qp_set_deadline(q, req->heard_ns + roce_rnr_delay_ns(delay_code));
 }

@@ -94,11 +94,14 @@ void roce_datagram_receive(RoceQp *q, const RoceBurst *packet)
         return;
     }
     if (packet->qkey != qp->attr.qkey) {
+        rdma_qp_note_error(qp, "dropped a datagram with Q_Key 0x%x",
+                           packet->qkey);
         roce_drop(q->roce, RDMA_DROP_QKEY, packet);
         return;
     }
     wr = rdma_qp_fetch_recv(qp);
     if (!wr) {
+        rdma_qp_note_error(qp, "a datagram found no receive posted");
         roce_drop(q->roce, RDMA_DROP_NO_RECEIVE, packet);
         return;
     }

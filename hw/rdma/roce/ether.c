@@ -212,6 +212,16 @@ RoceLink *roce_ether_link(RoceEther *ether)
     return &ether->link;
 }
 
+void roce_ether_describe(RoceEther *ether, RdmaLinkInfoList **list)
+{
+    RdmaNic nic;
+
+    if (roce_ether_nic(ether, &nic)) {
+        rdma_link_describe(list, "ethernet", nic.nc->peer->name,
+                           !nic.nc->link_down && !ether->link.stalled);
+    }
+}
+
 RoceEther *roce_ether_new(Roce *roce)
 {
     RoceEther *ether = g_new0(RoceEther, 1);

@@ -92,6 +92,12 @@ size_t roce_frame_write(const RoceBurst *packet, MACAddr smac, uint8_t *frame)
     stw_be_p(udp + 4, end + ICRC_BYTES - udp);
     stw_be_p(udp + 6, 0);
     stl_le_p(end, roce_icrc(ip, ip_bytes, end - ip));
+    if (packet->corruption) {
+        uint8_t *covered = udp + UDP_BYTES + BTH_BYTES;
+
+        covered[packet->corruption / 8 % (end + ICRC_BYTES - covered)] ^=
+            BIT(packet->corruption % 8);
+    }
     return end + ICRC_BYTES - frame;
 }
 

@@ -76,12 +76,25 @@ void roce_loopback_init(Roce *roce)
     roce_link_init(&roce->loopback, roce, roce_loopback_send);
 }
 
+bool roce_port_is_up(Roce *roce)
+{
+    RdmaDevice *dev = roce_dev(roce);
+    RdmaNic nic;
+
+    return dev->frontend->get_nic(dev, &nic) && !nic.nc->link_down;
+}
+
 RoceLink *roce_link_to(Roce *roce, const RdmaGid *dgid, MACAddr dmac)
 {
+    RoceLink *link = NULL;
+
     if (rdma_gid_is_bound(roce_dev(roce), dgid)) {
         return &roce->loopback;
     }
-    return roce_ether_link(roce->ether);
+    if (roce->local && roce_port_is_up(roce)) {
+        link = roce_local_link(roce->local, dgid, dmac);
+    }
+    return link ?: roce_ether_link(roce->ether);
 }
 
 /* NULL if the link is full. The QP is then made ready when it has room. */
@@ -140,7 +153,11 @@ void roce_transmit(RoceLink *link, const RoceBurst *burst, uint32_t mtu)
                         burst->packets, burst->length);
     roce_count(roce, RDMA_COUNT_TX_PACKETS, burst->packets);
     roce_count(roce, RDMA_COUNT_TX_BYTES, burst->length);
-    link->send(link, burst, mtu);
+    if (unlikely(roce->config->faults.any)) {
+        roce_faults_send(roce->faults, burst, mtu);
+    } else {
+        link->send(link, burst, mtu);
+    }
 }
 
 static bool roce_is_from_peer(const RdmaQp *qp, const RoceRoute *route)
@@ -172,6 +189,8 @@ void roce_receive(Roce *roce, const RoceBurst *burst)
     } else if (datagram) {
         roce_datagram_receive(q, burst);
     } else if (!roce_is_from_peer(q->qp, &burst->route)) {
+        rdma_qp_note_error(q->qp, "dropped a packet from %s, not its peer",
+                           rdma_gid_text(&burst->route.sgid).text);
         roce_drop(roce, RDMA_DROP_WRONG_PEER, burst);
     } else if (roce_is_response(burst->kind)) {
         roce_completer_receive(q, burst);

@@ -93,6 +93,7 @@ typedef struct RoceBurst {
     uint32_t iov_count;
     uint32_t iov_offset;
     uint32_t length;
+    uint32_t corruption;    /* if not 0, picks a bit to flip on the wire */
 } RoceBurst;
 
 static inline uint32_t psn_add(uint32_t psn, int32_t count)

@@ -23,6 +23,7 @@ static uint8_t roce_open_receive(RoceQp *q)
     RdmaWr *wr = rdma_qp_fetch_recv(qp);
 
     if (!wr) {
+        rdma_qp_note_error(qp, "a message found no receive posted");
         return ROCE_SYNDROME_RNR | qp->attr.min_rnr_timer;
     }
     qp->filling = wr;
@@ -75,12 +76,19 @@ static uint8_t roce_check_remote(RoceQp *q, const RdmaSge *range,
                                  unsigned access)
 {
     RdmaBuffer buffer = { q->qp->pd, range, 1, access };
+    const char *objection;
 
     if (range->length > RDMA_MAX_MESSAGE) {
         return ROCE_SYNDROME_INVALID_REQUEST;
     }
-    return q->qp->attr.access & access && rdma_buffer_check(&buffer)
-           ? TAKEN : ROCE_SYNDROME_ACCESS;
+    objection = q->qp->attr.access & access ? rdma_buffer_objection(&buffer)
+                                            : "the QP does not grant the right";
+    if (objection) {
+        rdma_qp_note_error(q->qp, "refused rkey 0x%x: %s", range->key,
+                           objection);
+        return ROCE_SYNDROME_ACCESS;
+    }
+    return TAKEN;
 }
 
 static uint8_t roce_take_write(RoceQp *q, const RoceBurst *burst)
@@ -282,7 +290,8 @@ void roce_responder_receive(RoceQp *q, const RoceBurst *burst)
         roce_responder_duplicate(q, burst);
     } else if (roce_carries_data(burst->kind) &&
                roce_burst_is_cut_at(burst, mtu)) {
-        RoceBurst rest = roce_burst_slice(burst, old, burst->packets - old, mtu);
+        RoceBurst rest = roce_burst_slice(burst, old, burst->packets - old,
+                                          mtu);
 
         roce_responder_execute(q, &rest);
     } else {

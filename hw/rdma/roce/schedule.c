@@ -123,9 +123,14 @@ static bool roce_qp_step(RoceQp *q)
 bool roce_run(RdmaBackend *backend)
 {
     Roce *roce = container_of(backend, Roce, backend);
+    bool more;
     RoceQp *q;
 
     roce->budget = TURN_BYTES;
+    more = roce->local && roce_local_run(roce->local);
+    /* Anew, or a busy peer would keep us from sending. */
+    roce->budget = TURN_BYTES;
+    roce_faults_release(roce->faults);
     roce_send_acks(roce);
     while (roce->budget > 0 && (q = QTAILQ_FIRST(&roce->ready))) {
         roce_qp_wait_on(q, NULL);
@@ -134,7 +139,7 @@ bool roce_run(RdmaBackend *backend)
         }
         roce_send_acks(roce);
     }
-    return !QTAILQ_EMPTY(&roce->ready) || !QTAILQ_EMPTY(&roce->acking);
+    return more || !QTAILQ_EMPTY(&roce->ready) || !QTAILQ_EMPTY(&roce->acking);
 }
 
 void roce_schedule_init(Roce *roce)

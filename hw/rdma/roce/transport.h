@@ -25,6 +25,7 @@
 
 typedef struct Roce Roce;
 typedef struct RoceEther RoceEther;
+typedef struct RoceFaults RoceFaults;
 typedef struct RoceLink RoceLink;
 typedef struct RoceLocal RoceLocal;
 typedef struct RoceQp RoceQp;
@@ -44,6 +45,7 @@ typedef struct RoceRequester {
     uint8_t rnr_retries;
     bool rewound;           /* and nothing acknowledged since */
     bool rnr_wait;
+    bool not_ready;         /* the peer's last answer was an RNR NAK */
     int64_t heard_ns;       /* when the peer last showed that it is there */
     int64_t deadline_ns;
 } RoceRequester;
@@ -108,7 +110,7 @@ struct RoceLink {
 
 struct Roce {
     RdmaBackend backend;
-    const RoceConfig *config;
+    RoceConfig *config;
     GHashTable *qps;        /* by QPN */
     uint32_t first_qpn;
     uint32_t next_qpn;
@@ -124,7 +126,8 @@ struct Roce {
 
     RoceLink loopback;
     RoceEther *ether;
-    RoceLocal *local;
+    RoceLocal *local;       /* if there is a local-dir */
+    RoceFaults *faults;
 };
 
 static inline RdmaDevice *roce_dev(Roce *roce)
@@ -158,6 +161,7 @@ void roce_link_init(RoceLink *link, Roce *roce,
                     void (*send)(RoceLink *, const RoceBurst *, uint32_t));
 void roce_link_finalize(RoceLink *link);
 void roce_link_set_full(RoceLink *link, bool full);
+bool roce_port_is_up(Roce *roce);
 void roce_loopback_init(Roce *roce);
 RoceLink *roce_link_to(Roce *roce, const RdmaGid *dgid, MACAddr dmac);
 RoceLink *roce_link_or_wait(RoceQp *q, const RdmaAddress *address);
@@ -210,5 +214,27 @@ RoceEther *roce_ether_new(Roce *roce);
 void roce_ether_free(RoceEther *ether);
 bool roce_ether_attach(RoceEther *ether, Error **errp);
 RoceLink *roce_ether_link(RoceEther *ether);
+void roce_ether_describe(RoceEther *ether, RdmaLinkInfoList **list);
+
+/* local*.c */
+RoceLocal *roce_local_new(Roce *roce, Error **errp);
+void roce_local_free(RoceLocal *local);
+bool roce_local_publish(RoceLocal *local, Error **errp);
+void roce_local_withdraw(RoceLocal *local);
+void roce_local_show_gids(RoceLocal *local);
+RoceLink *roce_local_link(RoceLocal *local, const RdmaGid *dgid, MACAddr dmac);
+bool roce_local_run(RoceLocal *local);
+void roce_local_describe(RoceLocal *local, RdmaLinkInfoList **list);
+
+/* fault.c */
+RoceFaults *roce_faults_new(Roce *roce);
+void roce_faults_free(RoceFaults *faults);
+void roce_faults_send(RoceFaults *faults, const RoceBurst *burst, uint32_t mtu);
+void roce_faults_release(RoceFaults *faults);
+
+/* migration.c */
+extern const VMStateDescription roce_vmstate;
+void roce_qp_save(QEMUFile *f, RdmaQp *qp);
+bool roce_qp_load(QEMUFile *f, RdmaQp *qp, Error **errp);
 
 #endif

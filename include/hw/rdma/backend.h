@@ -25,28 +25,41 @@ struct RdmaQpOps {
     void (*reset)(RdmaQp *qp);
     void (*destroy)(RdmaQp *qp);
     void (*send_posted)(RdmaQp *qp);
-    void (*recv_posted)(RdmaQp *qp);    /* optional */
+    /* What holds the oldest send up, for people to read. */
+    char *(*waiting)(RdmaQp *qp);
+
+    /* Optional */
+    void (*recv_posted)(RdmaQp *qp);
+    /* After the QP's requests. The loaded PSNs in those are unchecked. */
+    void (*save)(QEMUFile *f, RdmaQp *qp);
+    bool (*load)(QEMUFile *f, RdmaQp *qp, Error **errp);
 };
 
 typedef struct RdmaBackendOps {
+    const char *name;
     void (*free)(RdmaBackend *backend);
     /* A driver has taken the device. */
     bool (*start)(RdmaBackend *backend, Error **errp);
     /* Do a bounded amount of work, and say whether more is ready. */
     bool (*run)(RdmaBackend *backend);
     RdmaPort (*port)(RdmaBackend *backend);
-    /* Sets mr->key. */
+    void (*describe_links)(RdmaBackend *backend, RdmaLinkInfoList **list);
+    /* Sets mr->key, unless it has been loaded. */
     bool (*create_mr)(RdmaBackend *backend, RdmaMr *mr, Error **errp);
-    /* Sets qp->qpn and qp->ops. */
+    /* Sets qp->ops, and qp->qpn unless it has been loaded. */
     bool (*create_qp)(RdmaBackend *backend, RdmaQp *qp, Error **errp);
 
     /* Optional */
+    void (*reset)(RdmaBackend *backend);
+    void (*running_changed)(RdmaBackend *backend);
+    void (*gids_changed)(RdmaBackend *backend);
     void (*destroy_pd)(RdmaPd *pd);
     void (*destroy_mr)(RdmaMr *mr);
-    void (*destroy_cq)(RdmaCq *cq);
     void (*destroy_srq)(RdmaSrq *srq);
     void (*poll_cq)(RdmaCq *cq);
     void (*srq_posted)(RdmaSrq *srq);
+    /* Of the RdmaBackend. Without one, the backend cannot migrate. */
+    const VMStateDescription *vmstate;
 } RdmaBackendOps;
 
 struct RdmaBackend {
@@ -89,6 +102,13 @@ RdmaWr *rdma_srq_fetch(RdmaSrq *srq);
 
 /* qp.c: move to ERR for a cause that no completion reports. */
 void rdma_qp_fail(RdmaQp *qp, RdmaEvent event);
+/* Keep the cause of a refusal, for the operator who asks. */
+void rdma_qp_note_error(RdmaQp *qp, const char *format, ...)
+    G_GNUC_PRINTF(2, 3);
+
+/* describe.c */
+void rdma_link_describe(RdmaLinkInfoList **list, const char *kind,
+                        const char *peer, bool up);
 
 static inline bool rdma_qp_can_receive(const RdmaQp *qp)
 {
@@ -122,7 +142,8 @@ static inline RdmaBuffer rdma_wr_buffer(RdmaPd *pd, const RdmaWr *wr,
     return (RdmaBuffer) { pd, wr->sge, wr->num_sge, access };
 }
 
-bool rdma_buffer_check(const RdmaBuffer *buffer);
+/* Why the keys do not grant it, or NULL. */
+const char *rdma_buffer_objection(const RdmaBuffer *buffer);
 /* For reading. Returns the number of vectors, or -1. */
 int rdma_buffer_map(const RdmaBuffer *buffer, uint32_t offset, uint32_t len,
                     struct iovec *iov, int max_iov);

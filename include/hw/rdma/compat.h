@@ -7,17 +7,27 @@
 #ifndef HW_RDMA_COMPAT_H
 #define HW_RDMA_COMPAT_H
 
+#include "migration/vmstate.h"
+
 #if QEMU_VERSION_MAJOR >= 11
 #include "hw/core/qdev-properties.h"
 #include "hw/core/qdev-properties-system.h"
 #include "system/address-spaces.h"
 #include "system/ramblock.h"
 typedef const void RdmaClassData;
+#define rdma_vmstate_load(f, vmsd, opaque, errp) \
+    vmstate_load_state(f, vmsd, opaque, (vmsd)->version_id, errp)
+#define rdma_vmstate_save(f, vmsd, opaque, errp) \
+    vmstate_save_state(f, vmsd, opaque, NULL, errp)
 #else
 #include "exec/address-spaces.h"
 #include "hw/qdev-properties.h"
 #include "hw/qdev-properties-system.h"
 typedef void RdmaClassData;
+#define rdma_vmstate_load(f, vmsd, opaque, errp) \
+    vmstate_load_state(f, vmsd, opaque, (vmsd)->version_id)
+#define rdma_vmstate_save(f, vmsd, opaque, errp) \
+    vmstate_save_state_with_err(f, vmsd, opaque, NULL, errp)
 #endif
 
 #endif

@@ -11,6 +11,7 @@
 
 #include "hw/rdma/compat.h"
 #include "hw/rdma/types.h"
+#include "qapi/qapi-types-rdma.h"
 #include "system/dma.h"
 #include "system/runstate.h"
 
@@ -61,9 +62,9 @@ typedef struct RdmaCq {
     uint32_t handle;
     uint32_t owner;
     uint32_t users;
+    uint32_t depth;
     RdmaArm arm;
     bool overrun;
-    void *backend;
 } RdmaCq;
 
 /* A request keeps its slot in the ring until it completes. */
@@ -101,6 +102,7 @@ typedef struct RdmaQp {
     RdmaQpAttr attr;
     RdmaWr *filling;    /* the receive that a message is arriving in */
     bool draining;
+    char last_error[96];
     const RdmaQpOps *ops;
     void *backend;
 } RdmaQp;
@@ -113,6 +115,12 @@ typedef struct RdmaNic {
     uint32_t mtu;
 } RdmaNic;
 
+typedef enum RdmaRingKind {
+    RDMA_RING_SEND,
+    RDMA_RING_RECV,
+    RDMA_RING_CQ,
+} RdmaRingKind;
+
 typedef struct RdmaFrontendOps {
     /* How many requests are posted and unread, or -1 if the ring is corrupt. */
     int (*unread)(RdmaRing *ring);
@@ -122,6 +130,10 @@ typedef struct RdmaFrontendOps {
     void (*release_slot)(RdmaRing *ring);
     void (*rewind)(RdmaRing *ring);
     void (*free_ring)(RdmaRing *ring);
+    RdmaRingInfo *(*describe_ring)(RdmaRing *ring, RdmaRingKind kind);
+    void (*save_ring)(QEMUFile *f, RdmaRing *ring);
+    RdmaRing *(*load_ring)(QEMUFile *f, RdmaDevice *dev, RdmaRingKind kind,
+                           uint32_t depth, uint32_t max_sge, Error **errp);
     /* False if the CQ has no room. */
     bool (*write_completion)(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
     void (*notify)(RdmaCq *cq);
@@ -136,6 +148,7 @@ typedef struct RdmaTable {
     void **objects;
     unsigned long *used;
     uint32_t size;
+    uint32_t count;
     uint32_t cursor;
 } RdmaTable;
 
@@ -160,6 +173,11 @@ typedef enum RdmaCounter {
     RDMA_DROP_STOPPED,
     RDMA_DROP_LINK,
     RDMA_DROP_EVENT,
+    RDMA_INJECTED_DROP,
+    RDMA_INJECTED_DUPLICATE,
+    RDMA_INJECTED_REORDER,
+    RDMA_INJECTED_CORRUPT,
+    RDMA_INJECTED_DELAY,
     RDMA_COUNT__MAX,
 } RdmaCounter;
 
@@ -172,6 +190,7 @@ struct RdmaDevice {
     const RdmaFrontendOps *frontend;
     RdmaBackend *backend;
     RdmaLimits limits;
+    const char *port_name;      /* for GID events; optional */
 
     /* For guests that have one number for a QP's handle and its QPN */
     bool qpn_is_handle;
@@ -179,14 +198,24 @@ struct RdmaDevice {
     RdmaTable pds, mrs, cqs, srqs, qps;
     GHashTable *keys;           /* the top 24 bits of a key, to its RdmaMr */
     uint64_t registered_pages;
+    uint32_t fetched_requests;
     RdmaGid gids[RDMA_MAX_GIDS];
+    uint32_t gids_in_use;       /* none is bound from this index on */
     uint64_t counters[RDMA_COUNT__MAX];
+    int64_t log_period;
+    uint32_t log_lines;
 
     QEMUBH *bh;
     VMChangeStateEntry *vm_state;
     bool running;
     bool in_turn;
     bool cq_overran;
+
+    /* A guest that spins on a CQ gives us turns, so nobody need wake us. */
+    bool guest_spins;
+    bool turn_is_poll;
+    uint32_t polls;
+    QEMUTimer *spin_timer;
 };
 
 /* device.c */
@@ -203,8 +232,8 @@ void rdma_guest_error(RdmaDevice *dev, const char *format, ...)
     G_GNUC_PRINTF(2, 3);
 
 /*
- * A frontend brackets each guest access with a turn, at whose end the backend
- * does a bounded amount of work. Outside one, waking asks for a turn soon.
+ * turn.c. A frontend brackets each guest access with a turn, at whose end the
+ * backend does a bounded amount of work. Outside one, waking asks for a turn.
  */
 void rdma_turn_begin(RdmaDevice *dev);
 void rdma_turn_end(RdmaDevice *dev);
@@ -240,11 +269,15 @@ void rdma_mr_destroy(RdmaMr *mr);
 uint64_t rdma_region_pages_needed(const RdmaRegion *region);
 
 /* cq.c */
-RdmaCq *rdma_cq_create(RdmaDevice *dev, uint32_t owner, RdmaRing *ring,
-                       Error **errp);
+RdmaCq *rdma_cq_create(RdmaDevice *dev, uint32_t owner, uint32_t depth,
+                       RdmaRing *ring, Error **errp);
 void rdma_cq_destroy(RdmaCq *cq);
 void rdma_cq_arm(RdmaCq *cq, RdmaArm arm);
 void rdma_cq_poll(RdmaCq *cq);
+
+/* queue.c */
+bool rdma_queue_check(RdmaDevice *dev, const RdmaQueue *queue,
+                      uint32_t max_depth, Error **errp);
 
 /* srq.c */
 RdmaSrq *rdma_srq_create(RdmaPd *pd, const RdmaQueue *rq, Error **errp);
@@ -258,9 +291,18 @@ void rdma_qp_destroy(RdmaQp *qp);
 bool rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
                     Error **errp);
 RdmaQpAttr rdma_qp_query(RdmaQp *qp);
+bool rdma_device_fail_qp(RdmaDevice *dev, uint32_t qpn, Error **errp);
 
 /* work.c */
 void rdma_qp_send_posted(RdmaQp *qp);
 void rdma_qp_recv_posted(RdmaQp *qp);
+
+/* describe.c */
+RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev, bool detail);
+
+/* migration.c. Loading takes a device that has been reset. */
+void rdma_device_save(QEMUFile *f, RdmaDevice *dev);
+bool rdma_device_can_migrate(RdmaDevice *dev);
+bool rdma_device_load(QEMUFile *f, RdmaDevice *dev, Error **errp);
 
 #endif

@@ -9,12 +9,36 @@
 
 #include "hw/rdma/rdma.h"
 
+/* In the order of their counters */
+typedef enum RoceFault {
+    ROCE_FAULT_DROP,
+    ROCE_FAULT_DUPLICATE,
+    ROCE_FAULT_REORDER,
+    ROCE_FAULT_CORRUPT,
+    ROCE_FAULT_DELAY,
+    ROCE_FAULTS,
+} RoceFault;
+
+/* These may change at any time. */
+typedef struct RoceFaultConfig {
+    double rates[ROCE_FAULTS];
+    bool any;
+    uint32_t delay_us;
+    uint32_t seed;
+    uint64_t packets;       /* since the seed was set */
+} RoceFaultConfig;
+
 typedef struct RoceConfig {
     uint32_t patience_ms;
+    char *local_dir;
+    RoceFaultConfig faults;
 } RoceConfig;
 
 /* QPNs are taken from first_qpn upwards. The config must outlive it. */
-RdmaBackend *roce_backend_new(RdmaDevice *dev, const RoceConfig *config,
+RdmaBackend *roce_backend_new(RdmaDevice *dev, RoceConfig *config,
                               uint32_t first_qpn, Error **errp);
+
+/* Give an object the fault-* properties. */
+void roce_fault_properties_add(Object *obj, RoceFaultConfig *config);
 
 #endif

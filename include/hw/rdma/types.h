@@ -10,6 +10,7 @@
 #ifndef HW_RDMA_TYPES_H
 #define HW_RDMA_TYPES_H
 
+#include <arpa/inet.h>
 #include "qemu/host-utils.h"
 #include "qemu/queue.h"
 #include "qemu/units.h"
@@ -208,6 +209,7 @@ typedef struct RdmaWr {
     bool on_adapter;        /* only the host's completion can end it */
     uint32_t psn;
     uint32_t psns;
+    void *backend;
 
     uint32_t num_sge;
     RdmaSge sge[];
@@ -217,6 +219,7 @@ typedef enum RdmaNetwork {
     RDMA_NETWORK_NONE,
     RDMA_NETWORK_IPV4,
     RDMA_NETWORK_IPV6,
+    RDMA_NETWORK_UNKNOWN,   /* the header itself tells */
 } RdmaNetwork;
 
 typedef struct RdmaWc {
@@ -255,6 +258,33 @@ typedef struct RdmaPort {
     bool active;
     uint32_t mtu_bytes;
 } RdmaPort;
+
+static inline bool rdma_mtu_is_valid(uint32_t bytes)
+{
+    return is_power_of_2(bytes) && bytes >= RDMA_MTU_MIN &&
+           bytes <= RDMA_MTU_MAX;
+}
+
+typedef struct RdmaText {
+    char text[INET6_ADDRSTRLEN];
+} RdmaText;
+
+static inline RdmaText rdma_gid_text(const RdmaGid *gid)
+{
+    RdmaText result;
+
+    inet_ntop(AF_INET6, gid, result.text, sizeof(result.text));
+    return result;
+}
+
+static inline RdmaText rdma_mac_text(MACAddr mac)
+{
+    RdmaText result;
+
+    snprintf(result.text, sizeof(result.text), "%02x:%02x:%02x:%02x:%02x:%02x",
+             mac.a[0], mac.a[1], mac.a[2], mac.a[3], mac.a[4], mac.a[5]);
+    return result;
+}
 
 static inline bool rdma_op_is_atomic(RdmaOpcode opcode)
 {

@@ -1,0 +1,185 @@
+/*
+ * The device and its objects, as the operator sees them
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "internal.h"
+
+#define NEW(type, ...) \
+    ((type *)g_memdup2(&(type) { __VA_ARGS__ }, sizeof(type)))
+
+const char *rdma_status_name(RdmaStatus status)
+{
+    static const char *const names[RDMA_GENERAL_ERR] = {
+        [RDMA_LOC_LEN_ERR] = "local length error",
+        [RDMA_LOC_QP_OP_ERR] = "local QP operation error",
+        [RDMA_LOC_PROT_ERR] = "local protection error",
+        [RDMA_MW_BIND_ERR] = "registration error",
+        [RDMA_BAD_RESP_ERR] = "bad response",
+        [RDMA_LOC_ACCESS_ERR] = "local access error",
+        [RDMA_REM_INV_REQ_ERR] = "invalid request",
+        [RDMA_REM_ACCESS_ERR] = "remote access error",
+        [RDMA_REM_OP_ERR] = "remote operation error",
+        [RDMA_RETRY_EXC_ERR] = "the peer never answered",
+        [RDMA_RNR_RETRY_EXC_ERR] = "the peer never posted a receive",
+    };
+
+    return status < ARRAY_SIZE(names) && names[status] ? names[status]
+                                                       : "general error";
+}
+
+void rdma_link_describe(RdmaLinkInfoList **list, const char *kind,
+                        const char *peer, bool up)
+{
+    QAPI_LIST_PREPEND(*list, NEW(RdmaLinkInfo, .kind = g_strdup(kind),
+                                 .peer = g_strdup(peer), .up = up));
+}
+
+static RdmaMrInfo *rdma_mr_describe(const RdmaMr *mr)
+{
+    static const char *const types[] = { "user", "dma", "fast" };
+    static const char *const rights[] = {
+        "local-write", "remote-write", "remote-read", "remote-atomic",
+    };
+    strList *access = NULL, **tail = &access;
+
+    for (int i = 0; i < ARRAY_SIZE(rights); i++) {
+        if (mr->region.access & BIT(i)) {
+            QAPI_LIST_APPEND(tail, g_strdup(rights[i]));
+        }
+    }
+    return NEW(RdmaMrInfo, .handle = mr->handle, .pd = mr->pd->handle,
+               .type = g_strdup(types[mr->type]), .key = mr->key,
+               .valid = mr->valid, .iova = mr->region.iova,
+               .length = mr->region.length, .access = access);
+}
+
+static RdmaCqInfo *rdma_cq_describe(const RdmaCq *cq)
+{
+    static const char *const arms[] = { "no", "solicited", "any" };
+
+    return NEW(RdmaCqInfo, .handle = cq->handle, .context = cq->owner,
+               .users = cq->users, .armed = g_strdup(arms[cq->arm]),
+               .overrun = cq->overrun,
+               .ring = cq->dev->frontend->describe_ring(cq->ring,
+                                                        RDMA_RING_CQ));
+}
+
+static RdmaSrqInfo *rdma_srq_describe(const RdmaSrq *srq)
+{
+    return NEW(RdmaSrqInfo, .handle = srq->handle, .pd = srq->pd->handle,
+               .users = srq->users, .limit = srq->limit,
+               .ring = srq->pd->dev->frontend->describe_ring(srq->rq.ring,
+                                                             RDMA_RING_RECV));
+}
+
+static RdmaPeerInfo *rdma_peer_describe(const RdmaQp *qp)
+{
+    const RdmaAddress *address = &qp->attr.address;
+    const RdmaGid *sgid = &qp->dev->gids[address->sgid_index];
+
+    return NEW(RdmaPeerInfo, .qpn = qp->attr.dest_qpn,
+               .mtu = qp->attr.mtu_bytes,
+               .gid = g_strdup(rdma_gid_text(&address->dgid).text),
+               .mac = g_strdup(rdma_mac_text(address->dmac).text),
+               .source_gid = g_strdup(rdma_gid_text(sgid).text));
+}
+
+static RdmaQpInfo *rdma_qp_describe(RdmaQp *qp)
+{
+    static const char *const types[] = {
+        [RDMA_QP_GSI] = "GSI", [RDMA_QP_RC] = "RC", [RDMA_QP_UD] = "UD",
+    };
+    const RdmaFrontendOps *frontend = qp->dev->frontend;
+    RdmaQpAttr attr = rdma_qp_query(qp);
+
+    return NEW(RdmaQpInfo, .handle = qp->handle, .qpn = qp->qpn,
+               .type = g_strdup(types[qp->type]),
+               .state = g_strdup(rdma_qp_state_name(attr.state)),
+               .pd = qp->pd->handle, .send_cq = qp->send_cq->handle,
+               .recv_cq = qp->recv_cq->handle, .has_srq = qp->srq,
+               .srq = qp->srq ? qp->srq->handle : 0,
+               .peer = attr.mtu_bytes ? rdma_peer_describe(qp) : NULL,
+               .sq_psn = attr.sq_psn, .rq_psn = attr.rq_psn,
+               .sq = frontend->describe_ring(qp->sq.ring, RDMA_RING_SEND),
+               .rq = qp->srq ? NULL : frontend->describe_ring(qp->rq.ring,
+                                                              RDMA_RING_RECV),
+               .waiting = qp->sq.num_fetched ? qp->ops->waiting(qp) : NULL,
+               .last_error = *qp->last_error ? g_strdup(qp->last_error) : NULL);
+}
+
+static RdmaPdInfo *rdma_pd_describe(const RdmaPd *pd)
+{
+    return NEW(RdmaPdInfo, .handle = pd->handle, .context = pd->owner,
+               .users = pd->users);
+}
+
+#define DESCRIBE_ALL(kind)                                          \
+    do {                                                            \
+        typeof(&objects->kind##s) tail = &objects->kind##s;         \
+        void *object;                                               \
+                                                                    \
+        RDMA_TABLE_FOREACH(object, &dev->kind##s) {                 \
+            QAPI_LIST_APPEND(tail, rdma_##kind##_describe(object)); \
+        }                                                           \
+    } while (0)
+
+/* Contexts are the frontend's to add. */
+static RdmaObjectsInfo *rdma_objects_describe(RdmaDevice *dev)
+{
+    RdmaObjectsInfo *objects = g_new0(RdmaObjectsInfo, 1);
+
+    DESCRIBE_ALL(pd);
+    DESCRIBE_ALL(mr);
+    DESCRIBE_ALL(cq);
+    DESCRIBE_ALL(srq);
+    DESCRIBE_ALL(qp);
+    return objects;
+}
+
+static RdmaUsageInfoList *rdma_usage_describe(RdmaDevice *dev)
+{
+    const RdmaTable *tables[] = {
+        &dev->pds, &dev->mrs, &dev->cqs, &dev->srqs, &dev->qps,
+    };
+    RdmaUsageInfoList *list = NULL, **tail = &list;
+
+    for (int i = 0; i < ARRAY_SIZE(tables); i++) {
+        QAPI_LIST_APPEND(tail, NEW(RdmaUsageInfo,
+                                   .name = g_ascii_strdown(tables[i]->kind, -1),
+                                   .used = tables[i]->count,
+                                   .limit = tables[i]->size));
+    }
+    QAPI_LIST_APPEND(tail, NEW(RdmaUsageInfo,
+                               .name = g_strdup("registered-bytes"),
+                               .used = dev->registered_pages * RDMA_PAGE_COST,
+                               .limit = dev->limits.max_registered));
+    return list;
+}
+
+RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev, bool detail)
+{
+    RdmaDeviceInfo *info = g_new0(RdmaDeviceInfo, 1);
+    RdmaCounterInfoList **counters = &info->counters;
+    RdmaGidInfoList **gids = &info->gids;
+
+    info->backend = g_strdup(dev->backend->ops->name);
+    info->usage = rdma_usage_describe(dev);
+    dev->backend->ops->describe_links(dev->backend, &info->links);
+    for (int i = 0; i < RDMA_MAX_GIDS; i++) {
+        if (rdma_gid_get(dev, i)) {
+            QAPI_LIST_APPEND(gids, NEW(
+                RdmaGidInfo, .index = i,
+                .gid = g_strdup(rdma_gid_text(&dev->gids[i]).text)));
+        }
+    }
+    for (int i = 0; i < RDMA_COUNT__MAX; i++) {
+        QAPI_LIST_APPEND(counters, NEW(RdmaCounterInfo,
+                                       .name = g_strdup(rdma_counter_names[i]),
+                                       .value = dev->counters[i]));
+    }
+    info->objects = detail ? rdma_objects_describe(dev) : NULL;
+    return info;
+}

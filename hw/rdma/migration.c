@@ -1,0 +1,274 @@
+/*
+ * Saving and loading the resource manager
+ *
+ * Objects are loaded one at a time, and made by the calls that make them for a
+ * guest, so a stream meets the same checks and limits.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "migration.h"
+
+#define MIN_PAGE_SHIFT 12
+
+static const VMStateDescription vmstate_region = RDMA_VMSTATE("region",
+    VMSTATE_UINT64(iova, RdmaRegion),
+    VMSTATE_UINT64(length, RdmaRegion),
+    VMSTATE_UINT32(num_pages, RdmaRegion),
+    VMSTATE_UINT8(page_shift, RdmaRegion),
+    VMSTATE_UINT8(access, RdmaRegion));
+
+static const VMStateDescription vmstate_mr = RDMA_VMSTATE("mr",
+    VMSTATE_UINT32(key, RdmaMr),
+    VMSTATE_UINT32(max_pages, RdmaMr),
+    VMSTATE_UINT32(type, RdmaMr),
+    VMSTATE_BOOL(valid, RdmaMr));
+
+static const VMStateDescription vmstate_cq = RDMA_VMSTATE("cq",
+    VMSTATE_UINT32(owner, RdmaCq),
+    VMSTATE_UINT32(depth, RdmaCq),
+    VMSTATE_UINT32(arm, RdmaCq),
+    VMSTATE_BOOL(overrun, RdmaCq));
+
+static const VMStateDescription vmstate_queue = RDMA_VMSTATE("queue",
+    VMSTATE_UINT32(depth, RdmaQueue),
+    VMSTATE_UINT32(max_sge, RdmaQueue),
+    VMSTATE_BOOL(broken, RdmaQueue));
+
+static const VMStateDescription vmstate_device = RDMA_VMSTATE("device",
+    VMSTATE_BUFFER_UNSAFE(gids, RdmaDevice, 0, RDMA_MAX_GIDS * sizeof(RdmaGid)),
+    VMSTATE_UINT32(pds.cursor, RdmaDevice),
+    VMSTATE_UINT32(mrs.cursor, RdmaDevice),
+    VMSTATE_UINT32(cqs.cursor, RdmaDevice),
+    VMSTATE_UINT32(srqs.cursor, RdmaDevice),
+    VMSTATE_UINT32(qps.cursor, RdmaDevice),
+    VMSTATE_BOOL(cq_overran, RdmaDevice));
+
+void *rdma_load_reference(QEMUFile *f, const RdmaTable *table, Error **errp)
+{
+    uint32_t handle;
+
+    return rdma_stream_get_number(f, table->kind, UINT32_MAX, &handle, errp)
+           ? rdma_table_get(table, handle, errp) : NULL;
+}
+
+void rdma_region_save(QEMUFile *f, RdmaRegion *region)
+{
+    RdmaRegion held = *region;
+
+    /* A request that has been applied has given its pages to the MR. */
+    held.num_pages = held.pages ? held.num_pages : 0;
+    rdma_stream_put(f, &vmstate_region, &held);
+    rdma_stream_put_pages(f, held.pages, held.num_pages);
+}
+
+bool rdma_region_load(QEMUFile *f, RdmaRegion *region, uint32_t max_pages,
+                      Error **errp)
+{
+    if (!rdma_stream_get(f, &vmstate_region, region, errp)) {
+        return false;
+    }
+    if (region->num_pages > max_pages ||
+        region->page_shift > RDMA_MAX_PAGE_SHIFT ||
+        (region->length && region->page_shift < MIN_PAGE_SHIFT)) {
+        error_setg(errp, "a region cannot have %u pages of 2^%u bytes",
+                   region->num_pages, region->page_shift);
+        return false;
+    }
+    return rdma_stream_get_pages(f, &region->pages, region->num_pages, errp);
+}
+
+void rdma_queue_save(QEMUFile *f, RdmaDevice *dev, RdmaQueue *queue)
+{
+    rdma_stream_put(f, &vmstate_queue, queue);
+    dev->frontend->save_ring(f, queue->ring);
+}
+
+bool rdma_queue_load(QEMUFile *f, RdmaDevice *dev, RdmaRingKind kind,
+                     uint32_t max_depth, RdmaQueue *queue, Error **errp)
+{
+    if (!rdma_stream_get(f, &vmstate_queue, queue, errp) ||
+        !rdma_queue_check(dev, queue, max_depth, errp)) {
+        return false;
+    }
+    queue->ring = dev->frontend->load_ring(f, dev, kind, queue->depth,
+                                           queue->max_sge, errp);
+    return queue->ring;
+}
+
+static void rdma_pd_save(QEMUFile *f, void *object)
+{
+    rdma_stream_put_number(f, ((RdmaPd *)object)->owner);
+}
+
+static bool rdma_pd_load(QEMUFile *f, RdmaDevice *dev, Error **errp)
+{
+    uint32_t owner;
+
+    return rdma_stream_get_number(f, "owner", UINT32_MAX, &owner, errp) &&
+           rdma_pd_create(dev, owner, errp);
+}
+
+static void rdma_mr_save(QEMUFile *f, void *object)
+{
+    RdmaMr *mr = object;
+
+    rdma_stream_put_number(f, mr->pd->handle);
+    rdma_stream_put(f, &vmstate_mr, mr);
+    rdma_region_save(f, &mr->region);
+}
+
+static bool rdma_mr_load(QEMUFile *f, RdmaDevice *dev, Error **errp)
+{
+    RdmaMr mr = { .pd = rdma_load_reference(f, &dev->pds, errp) };
+
+    if (!mr.pd || !rdma_stream_get(f, &vmstate_mr, &mr, errp) ||
+        !rdma_region_load(f, &mr.region, RDMA_MAX_MESSAGE >> MIN_PAGE_SHIFT,
+                          errp) ||
+        !rdma_mr_restore(&mr, errp)) {
+        g_free(mr.region.pages);
+        return false;
+    }
+    return true;
+}
+
+static void rdma_cq_save(QEMUFile *f, void *object)
+{
+    RdmaCq *cq = object;
+
+    rdma_stream_put(f, &vmstate_cq, cq);
+    cq->dev->frontend->save_ring(f, cq->ring);
+}
+
+static bool rdma_cq_load(QEMUFile *f, RdmaDevice *dev, Error **errp)
+{
+    RdmaCq saved = {}, *cq;
+    RdmaRing *ring;
+
+    if (!rdma_stream_get(f, &vmstate_cq, &saved, errp)) {
+        return false;
+    }
+    if (saved.depth > dev->limits.max_cqe || saved.arm > RDMA_ARM_ANY) {
+        error_setg(errp, "its depth or arming is impossible");
+        return false;
+    }
+    ring = dev->frontend->load_ring(f, dev, RDMA_RING_CQ, saved.depth, 0, errp);
+    cq = ring ? rdma_cq_create(dev, saved.owner, saved.depth, ring, errp)
+              : NULL;
+    if (!cq) {
+        dev->frontend->free_ring(ring);
+        return false;
+    }
+    cq->arm = saved.arm;
+    cq->overrun = saved.overrun;
+    return true;
+}
+
+/* The receives that it has handed out are saved with their QPs. */
+static void rdma_srq_save(QEMUFile *f, void *object)
+{
+    RdmaSrq *srq = object;
+
+    rdma_stream_put_number(f, srq->pd->handle);
+    rdma_queue_save(f, srq->pd->dev, &srq->rq);
+    rdma_stream_put_number(f, srq->limit);
+}
+
+static bool rdma_srq_load(QEMUFile *f, RdmaDevice *dev, Error **errp)
+{
+    RdmaPd *pd = rdma_load_reference(f, &dev->pds, errp);
+    RdmaQueue rq = {};
+    RdmaSrq *srq;
+
+    if (!pd || !rdma_queue_load(f, dev, RDMA_RING_RECV, dev->limits.max_srq_wr,
+                                &rq, errp)) {
+        return false;
+    }
+    srq = rdma_srq_create(pd, &rq, errp);
+    if (!srq) {
+        dev->frontend->free_ring(rq.ring);
+        return false;
+    }
+    return rdma_stream_get_number(f, "its limit", rq.depth, &srq->limit, errp);
+}
+
+/* Each kind refers only to those before it. */
+static const struct {
+    size_t table;
+    void (*save)(QEMUFile *f, void *object);
+    bool (*load)(QEMUFile *f, RdmaDevice *dev, Error **errp);
+} kinds[] = {
+    { offsetof(RdmaDevice, pds), rdma_pd_save, rdma_pd_load },
+    { offsetof(RdmaDevice, mrs), rdma_mr_save, rdma_mr_load },
+    { offsetof(RdmaDevice, cqs), rdma_cq_save, rdma_cq_load },
+    { offsetof(RdmaDevice, srqs), rdma_srq_save, rdma_srq_load },
+    { offsetof(RdmaDevice, qps), rdma_qp_save, rdma_qp_load },
+};
+
+bool rdma_device_can_migrate(RdmaDevice *dev)
+{
+    return dev->backend->ops->vmstate;
+}
+
+void rdma_device_save(QEMUFile *f, RdmaDevice *dev)
+{
+    for (int kind = 0; kind < ARRAY_SIZE(kinds); kind++) {
+        RdmaTable *table = (void *)dev + kinds[kind].table;
+        void *object;
+
+        rdma_stream_put_number(f, table->count);
+        for (uint32_t handle = 0; (object = rdma_table_next(table, &handle));
+             handle++) {
+            rdma_stream_put_number(f, handle);
+            kinds[kind].save(f, object);
+        }
+    }
+    rdma_stream_put(f, &vmstate_device, dev);
+    rdma_stream_put(f, dev->backend->ops->vmstate, dev->backend);
+}
+
+static bool rdma_kind_load(QEMUFile *f, RdmaDevice *dev, int kind, Error **errp)
+{
+    ERRP_GUARD();
+    RdmaTable *table = (void *)dev + kinds[kind].table;
+    uint32_t count, handle;
+
+    if (!rdma_stream_get_number(f, "a count", table->size, &count, errp)) {
+        return false;
+    }
+    while (count--) {
+        if (!rdma_stream_get_number(f, "a handle", table->size - 1, &handle,
+                                    errp)) {
+            return false;
+        }
+        /* The next object gets the handle at the cursor, if that is free. */
+        table->cursor = handle;
+        if (table->objects[handle]) {
+            error_setg(errp, "it comes twice");
+        } else if (kinds[kind].load(f, dev, errp) && !table->objects[handle]) {
+            error_setg(errp, "it cannot have that handle");
+        }
+        if (*errp) {
+            error_prepend(errp, "%s %u: ", table->kind, handle);
+            return false;
+        }
+    }
+    return true;
+}
+
+bool rdma_device_load(QEMUFile *f, RdmaDevice *dev, Error **errp)
+{
+    const RdmaBackendOps *ops = dev->backend->ops;
+
+    for (int kind = 0; kind < ARRAY_SIZE(kinds); kind++) {
+        if (!rdma_kind_load(f, dev, kind, errp)) {
+            return false;
+        }
+    }
+    if (!rdma_stream_get(f, &vmstate_device, dev, errp)) {
+        return false;
+    }
+    rdma_gids_changed(dev);
+    return rdma_stream_get(f, ops->vmstate, dev->backend, errp);
+}

@@ -1,0 +1,26 @@
+/*
+ * What the files that save and load the resource manager share
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_MIGRATION_H
+#define HW_RDMA_MIGRATION_H
+
+#include "hw/rdma/stream.h"
+#include "internal.h"
+
+/* migration.c */
+void *rdma_load_reference(QEMUFile *f, const RdmaTable *table, Error **errp);
+void rdma_region_save(QEMUFile *f, RdmaRegion *region);
+bool rdma_region_load(QEMUFile *f, RdmaRegion *region, uint32_t max_pages,
+                      Error **errp);
+void rdma_queue_save(QEMUFile *f, RdmaDevice *dev, RdmaQueue *queue);
+bool rdma_queue_load(QEMUFile *f, RdmaDevice *dev, RdmaRingKind kind,
+                     uint32_t max_depth, RdmaQueue *queue, Error **errp);
+
+/* migration-qp.c */
+void rdma_qp_save(QEMUFile *f, void *object);
+bool rdma_qp_load(QEMUFile *f, RdmaDevice *dev, Error **errp);
+
+#endif

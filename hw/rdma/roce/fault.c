@@ -1,0 +1,258 @@
+/*
+ * Faults on demand: a bad wire, for the packets that the device sends
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qapi/error.h"
+#include "qapi/visitor.h"
+#include "qemu/iov.h"
+#include "qemu/xxhash.h"
+#include "transport.h"
+
+#define MAX_HELD            1024
+#define MAX_DELAY_US        10000000
+#define DEFAULT_DELAY_US    1000
+
+/* How long a reordered packet waits for another to pass it */
+#define REORDER_NS          SCALE_MS
+
+static const char *const rate_names[ROCE_FAULTS] = {
+    "fault-drop", "fault-duplicate", "fault-reorder", "fault-corrupt",
+    "fault-delay",
+};
+
+typedef struct RoceHeld {
+    int64_t due_ns;
+    RoceBurst packet;
+    struct iovec iov;
+    uint8_t payload[];
+} RoceHeld;
+
+struct RoceFaults {
+    Roce *roce;
+    RoceHeld *reordered;
+    GQueue delayed;
+    QEMUTimer *timer;
+};
+
+/* A function of the seed and the packet's number, so runs can be repeated. */
+static uint32_t roce_fault_dice(const RoceFaultConfig *config, unsigned which)
+{
+    return qemu_xxhash4(config->packets, deposit64(config->seed, 32, 32, which));
+}
+
+static bool roce_fault_strikes(Roce *roce, RoceFault fault,
+                               const RoceBurst *packet)
+{
+    const RoceFaultConfig *config = &roce->config->faults;
+
+    if (roce_fault_dice(config, fault) >= config->rates[fault] * 0x1p32) {
+        return false;
+    }
+    trace_roce_fault(rate_names[fault], packet->dest_qpn, packet->psn);
+    roce_count(roce, RDMA_INJECTED_DROP + fault, 1);
+    return true;
+}
+
+static void roce_fault_deliver(Roce *roce, const RoceBurst *packet)
+{
+    RoceLink *link = roce_link_to(roce, &packet->route.dgid, packet->dmac);
+
+    /* The other links have no ICRC, so lose what it would have caught. */
+    if (!packet->corruption || link == roce_ether_link(roce->ether)) {
+        link->send(link, packet, RDMA_MTU_MAX);
+    }
+}
+
+static RoceHeld *roce_fault_hold(RoceFaults *faults, const RoceBurst *packet,
+                                 int64_t ns)
+{
+    RoceHeld *held = g_malloc(sizeof(*held) + packet->length);
+
+    held->due_ns = roce_now() + ns;
+    held->iov = (struct iovec) { held->payload, packet->length };
+    iov_to_buf(packet->iov, packet->iov_count, packet->iov_offset,
+               held->payload, packet->length);
+    held->packet = *packet;
+    held->packet.iov = &held->iov;
+    held->packet.iov_count = 1;
+    held->packet.iov_offset = 0;
+    timer_mod_anticipate(faults->timer, held->due_ns);
+    return held;
+}
+
+static void roce_fault_let_go(Roce *roce, RoceHeld *held)
+{
+    if (held) {
+        roce_fault_deliver(roce, &held->packet);
+        g_free(held);
+    }
+}
+
+static void roce_fault_packet(RoceFaults *faults, RoceBurst *packet)
+{
+    Roce *roce = faults->roce;
+    RoceFaultConfig *config = &roce->config->faults;
+
+    config->packets++;
+    if (roce_fault_strikes(roce, ROCE_FAULT_DROP, packet)) {
+        return;
+    }
+    if (roce_fault_strikes(roce, ROCE_FAULT_DUPLICATE, packet)) {
+        roce_fault_deliver(roce, packet);
+    }
+    if (roce_fault_strikes(roce, ROCE_FAULT_CORRUPT, packet)) {
+        packet->corruption = roce_fault_dice(config, ROCE_FAULTS) ?: 1;
+    }
+    if (faults->delayed.length < MAX_HELD &&
+        roce_fault_strikes(roce, ROCE_FAULT_DELAY, packet)) {
+        g_queue_push_tail(&faults->delayed, roce_fault_hold(
+            faults, packet, (int64_t)config->delay_us * SCALE_US));
+    } else if (!faults->reordered &&
+               roce_fault_strikes(roce, ROCE_FAULT_REORDER, packet)) {
+        faults->reordered = roce_fault_hold(faults, packet, REORDER_NS);
+    } else {
+        roce_fault_deliver(roce, packet);
+        roce_fault_let_go(roce, g_steal_pointer(&faults->reordered));
+    }
+}
+
+void roce_faults_send(RoceFaults *faults, const RoceBurst *burst, uint32_t mtu)
+{
+    for (uint32_t i = 0; i < burst->packets; i++) {
+        RoceBurst packet = roce_burst_slice(burst, i, 1, mtu);
+
+        roce_fault_packet(faults, &packet);
+    }
+}
+
+static bool roce_fault_is_due(RoceFaults *faults, const RoceHeld *held)
+{
+    if (held && held->due_ns > roce_now()) {
+        timer_mod_anticipate(faults->timer, held->due_ns);
+        return false;
+    }
+    return held;
+}
+
+void roce_faults_release(RoceFaults *faults)
+{
+    if (roce_fault_is_due(faults, faults->reordered)) {
+        roce_fault_let_go(faults->roce, g_steal_pointer(&faults->reordered));
+    }
+    while (roce_fault_is_due(faults, g_queue_peek_head(&faults->delayed))) {
+        roce_fault_let_go(faults->roce, g_queue_pop_head(&faults->delayed));
+    }
+}
+
+static void roce_faults_timer(void *opaque)
+{
+    rdma_device_wake(opaque);
+}
+
+RoceFaults *roce_faults_new(Roce *roce)
+{
+    RoceFaults *faults = g_new0(RoceFaults, 1);
+
+    faults->roce = roce;
+    faults->timer = timer_new_ns(QEMU_CLOCK_VIRTUAL, roce_faults_timer,
+                                 roce_dev(roce));
+    return faults;
+}
+
+void roce_faults_free(RoceFaults *faults)
+{
+    g_queue_clear_full(&faults->delayed, g_free);
+    g_free(faults->reordered);
+    timer_free(faults->timer);
+    g_free(faults);
+}
+
+static double *roce_rate_named(RoceFaultConfig *config, const char *name)
+{
+    RoceFault fault = 0;
+
+    while (strcmp(rate_names[fault], name)) {
+        fault++;
+    }
+    return &config->rates[fault];
+}
+
+static void roce_rate_get(Object *obj, Visitor *v, const char *name,
+                          void *opaque, Error **errp)
+{
+    visit_type_number(v, name, roce_rate_named(opaque, name), errp);
+}
+
+static void roce_rate_set(Object *obj, Visitor *v, const char *name,
+                          void *opaque, Error **errp)
+{
+    RoceFaultConfig *config = opaque;
+    double rate;
+
+    if (!visit_type_number(v, name, &rate, errp)) {
+        return;
+    }
+    if (!(rate >= 0 && rate <= 1)) {
+        error_setg(errp, "%s is a share of all packets, from 0 to 1, not %g",
+                   name, rate);
+        return;
+    }
+    *roce_rate_named(config, name) = rate;
+    config->any = false;
+    for (int fault = 0; fault < ROCE_FAULTS; fault++) {
+        config->any |= config->rates[fault] > 0;
+    }
+}
+
+static void roce_delay_get(Object *obj, Visitor *v, const char *name,
+                           void *opaque, Error **errp)
+{
+    visit_type_uint32(v, name, &((RoceFaultConfig *)opaque)->delay_us, errp);
+}
+
+static void roce_delay_set(Object *obj, Visitor *v, const char *name,
+                           void *opaque, Error **errp)
+{
+    uint32_t delay_us;
+
+    if (!visit_type_uint32(v, name, &delay_us, errp)) {
+        return;
+    }
+    if (delay_us > MAX_DELAY_US) {
+        error_setg(errp, "%s must be at most %u", name, MAX_DELAY_US);
+        return;
+    }
+    ((RoceFaultConfig *)opaque)->delay_us = delay_us;
+}
+
+static void roce_seed_get(Object *obj, Visitor *v, const char *name,
+                          void *opaque, Error **errp)
+{
+    visit_type_uint32(v, name, &((RoceFaultConfig *)opaque)->seed, errp);
+}
+
+static void roce_seed_set(Object *obj, Visitor *v, const char *name,
+                          void *opaque, Error **errp)
+{
+    RoceFaultConfig *config = opaque;
+
+    if (visit_type_uint32(v, name, &config->seed, errp)) {
+        config->packets = 0;
+    }
+}
+
+void roce_fault_properties_add(Object *obj, RoceFaultConfig *config)
+{
+    config->delay_us = DEFAULT_DELAY_US;
+    for (int fault = 0; fault < ROCE_FAULTS; fault++) {
+        object_property_add(obj, rate_names[fault], "number", roce_rate_get,
+                            roce_rate_set, NULL, config);
+    }
+    object_property_add(obj, "fault-delay-us", "uint32", roce_delay_get,
+                        roce_delay_set, NULL, config);
+    object_property_add(obj, "fault-seed", "uint32", roce_seed_get,
+                        roce_seed_set, NULL, config);
+}

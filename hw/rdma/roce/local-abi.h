@@ -1,0 +1,54 @@
+/*
+ * The local link's protocol, between processes on one host
+ *
+ * A device listens on a SOCK_SEQPACKET socket that is named after its MAC. A
+ * channel goes one way: its sender connects, and passes a sealed memfd that
+ * holds a page of indices and a ring of records. After that, a byte in either
+ * direction means "look at the ring".
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_ROCE_LOCAL_ABI_H
+#define HW_RDMA_ROCE_LOCAL_ABI_H
+
+#include "packet.h"
+
+/* Sent with the memfd. A new protocol takes a new greeting. */
+#define ROCE_LOCAL_GREETING "pvrdma local link 1"
+
+#define ROCE_LOCAL_LINE     64
+#define ROCE_LOCAL_INDICES  (64 * KiB)  /* a whole page on any host */
+#define ROCE_LOCAL_RING     (1 * MiB)
+
+/* What the receiver needs, to notice a record */
+enum {
+    ROCE_LOCAL_ASLEEP,
+    ROCE_LOCAL_POLLING,     /* a byte, if its guest will see no completion */
+    ROCE_LOCAL_AWAKE,
+};
+
+/* Indices count bytes, and are never reduced to the ring's size. */
+typedef struct RoceLocalIndices {
+    uint32_t tail QEMU_ALIGNED(ROCE_LOCAL_LINE);
+    uint32_t head QEMU_ALIGNED(ROCE_LOCAL_LINE);
+    uint32_t receiver QEMU_ALIGNED(ROCE_LOCAL_LINE);
+    uint32_t wants_room;
+    /* The receiver's. Traffic for any other address goes by Ethernet. */
+    RdmaGid gids[RDMA_MAX_GIDS] QEMU_ALIGNED(ROCE_LOCAL_LINE);
+} RoceLocalIndices;
+
+/* The payload follows. */
+typedef struct RoceLocalRecord {
+    uint32_t packets;
+    uint32_t length;
+    RoceRoute route;
+    uint8_t headers[ROCE_MAX_HEADERS];
+} QEMU_ALIGNED(ROCE_LOCAL_LINE) RoceLocalRecord;
+
+static inline uint32_t roce_local_record_size(uint32_t length)
+{
+    return sizeof(RoceLocalRecord) + ROUND_UP(length, ROCE_LOCAL_LINE);
+}
+
+#endif

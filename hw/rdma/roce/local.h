@@ -1,0 +1,56 @@
+/*
+ * The local link: what its files share
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_ROCE_LOCAL_H
+#define HW_RDMA_ROCE_LOCAL_H
+
+#include "local-abi.h"
+#include "transport.h"
+
+#define ROCE_LOCAL_MAX_PEERS 256
+
+typedef struct RoceChannel {
+    int socket;
+    RoceLocalIndices *indices;  /* NULL until there is a ring */
+    uint8_t *ring;              /* mapped twice over, so that no record wraps */
+    uint32_t own;               /* the index that we publish */
+} RoceChannel;
+
+typedef struct RoceInbound RoceInbound;
+typedef struct RoceOutbound RoceOutbound;
+
+struct RoceLocal {
+    Roce *roce;
+    int dir;
+    int lock;
+    int listener;               /* -1 while we are not published */
+    MACAddr mac;
+    QLIST_HEAD(, RoceOutbound) outbound;
+    QTAILQ_HEAD(, RoceInbound) inbound;
+    unsigned num_outbound;
+    unsigned num_inbound;
+};
+
+/* local.c */
+int roce_local_connect(RoceLocal *local, MACAddr mac);
+
+/* local-channel.c */
+bool roce_channel_offer(RoceChannel *channel);
+const char *roce_channel_accept(RoceChannel *channel);
+void roce_channel_signal(RoceChannel *channel);
+bool roce_channel_take_signals(RoceChannel *channel);
+void roce_channel_hang_up(RoceChannel *channel);
+void roce_channel_close(RoceChannel *channel);
+
+/* local-send.c */
+void roce_outbound_check_room(RoceLocal *local);
+void roce_outbound_close_all(RoceLocal *local);
+
+/* local-receive.c */
+void roce_inbound_add(RoceLocal *local, int socket);
+void roce_inbound_close_all(RoceLocal *local);
+
+#endif

@@ -1,0 +1,118 @@
+/*
+ * Turns: when the backend gets to work, and who has to wake it
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qemu/main-loop.h"
+#include "qemu/timer.h"
+#include "internal.h"
+
+/* A guest spins while it finds this many CQs empty in a period, arming none. */
+#define SPIN_POLLS      16
+#define SPIN_PERIOD_NS  SCALE_MS
+
+void rdma_turn_begin(RdmaDevice *dev)
+{
+    dev->in_turn = true;
+    dev->turn_is_poll = false;
+}
+
+void rdma_turn_end(RdmaDevice *dev)
+{
+    if (dev->running) {
+        bool more = dev->backend->ops->run(dev->backend);
+
+        if (dev->cq_overran) {
+            rdma_cq_fail_users_of_overrun(dev);
+            more = true;
+        }
+        if (more && !(dev->guest_spins && dev->turn_is_poll)) {
+            qemu_bh_schedule(dev->bh);
+        }
+    }
+    dev->in_turn = false;
+    if (dev->running) {
+        dev->frontend->end_turn(dev);
+    }
+}
+
+void rdma_device_wake(RdmaDevice *dev)
+{
+    if (!dev->in_turn) {
+        qemu_bh_schedule(dev->bh);
+    }
+}
+
+static void rdma_turn_bh(void *opaque)
+{
+    rdma_turn_begin(opaque);
+    rdma_turn_end(opaque);
+}
+
+static void rdma_spin_period_begin(RdmaDevice *dev)
+{
+    dev->guest_spins = true;
+    dev->polls = 0;
+    timer_mod(dev->spin_timer,
+              qemu_clock_get_ns(QEMU_CLOCK_REALTIME) + SPIN_PERIOD_NS);
+}
+
+static void rdma_spin_period_end(void *opaque)
+{
+    RdmaDevice *dev = opaque;
+
+    if (dev->guest_spins && dev->polls >= SPIN_POLLS) {
+        rdma_spin_period_begin(dev);
+    } else if (dev->guest_spins) {
+        dev->guest_spins = false;
+        dev->polls = 0;
+        rdma_device_wake(dev);
+    }
+}
+
+void rdma_turn_polls(RdmaDevice *dev)
+{
+    dev->turn_is_poll = true;
+    if (++dev->polls >= SPIN_POLLS && !dev->guest_spins) {
+        rdma_spin_period_begin(dev);
+    }
+}
+
+void rdma_turn_arms(RdmaDevice *dev)
+{
+    dev->guest_spins = false;
+    dev->polls = 0;
+}
+
+static void rdma_vm_state_changed(void *opaque, bool running, RunState state)
+{
+    RdmaDevice *dev = opaque;
+
+    dev->running = running;
+    if (dev->backend->ops->running_changed) {
+        dev->backend->ops->running_changed(dev->backend);
+    }
+    if (running) {
+        rdma_device_wake(dev);
+    }
+}
+
+void rdma_turns_init(RdmaDevice *dev)
+{
+    dev->bh = qemu_bh_new_guarded(rdma_turn_bh, dev,
+                                  &dev->qdev->mem_reentrancy_guard);
+    dev->spin_timer = timer_new_ns(QEMU_CLOCK_REALTIME, rdma_spin_period_end,
+                                   dev);
+    dev->vm_state = qemu_add_vm_change_state_handler(rdma_vm_state_changed,
+                                                     dev);
+    dev->running = runstate_is_running();
+}
+
+void rdma_turns_finalize(RdmaDevice *dev)
+{
+    qemu_del_vm_change_state_handler(dev->vm_state);
+    timer_free(dev->spin_timer);
+    qemu_bh_delete(dev->bh);
+}

@@ -1,0 +1,24 @@
+/*
+ * What the monitor asks of a device that does RDMA
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_MONITOR_H
+#define HW_RDMA_MONITOR_H
+
+#include "qapi/qapi-types-rdma.h"
+#include "qom/object.h"
+
+#define TYPE_RDMA_PROVIDER "rdma-provider"
+
+typedef struct RdmaProviderClass {
+    InterfaceClass parent;
+
+    RdmaDeviceInfo *(*describe)(Object *obj, bool detail);
+    bool (*fail_qp)(Object *obj, uint32_t qpn, Error **errp);
+} RdmaProviderClass;
+
+DECLARE_CLASS_CHECKERS(RdmaProviderClass, RDMA_PROVIDER, TYPE_RDMA_PROVIDER)
+
+#endif
