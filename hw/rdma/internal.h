@@ -65,12 +65,8 @@ RdmaWr *rdma_queue_fetch_send(RdmaQp *qp);
 RdmaWr *rdma_queue_fetch_recv(RdmaDevice *dev, RdmaQueue *rq);
 void rdma_queue_retire(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr);
 
-/* srq.c */
-void rdma_srq_retire(RdmaSrq *srq, RdmaWr *wr);
-
 /* qp.c */
 void rdma_qp_set_state(RdmaQp *qp, RdmaQpState state);
-void rdma_qp_enter_error(RdmaQp *qp);
 void rdma_qp_check_drained(RdmaQp *qp);
 
 /* qp-attr.c */

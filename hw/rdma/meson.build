@@ -1,16 +1,24 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 
+system_ss.add(pvrdma_include, files('monitor.c'))
+
 pvrdma_ss.add(files(
   'cq.c',
+  'describe.c',
   'device.c',
   'dma.c',
+  'gid-map.c',
+  'migration-qp.c',
+  'migration.c',
   'mr.c',
   'pd.c',
   'qp-attr.c',
   'qp.c',
   'queue.c',
   'srq.c',
+  'stream.c',
   'table.c',
+  'turn.c',
   'work.c',
 ))
 
@@ -19,8 +27,14 @@ pvrdma_ss.add(pvrdma_deflate, files(
   'roce/completer.c',
   'roce/datagram.c',
   'roce/ether.c',
+  'roce/fault.c',
   'roce/frame.c',
   'roce/link.c',
+  'roce/local-channel.c',
+  'roce/local-receive.c',
+  'roce/local-send.c',
+  'roce/local.c',
+  'roce/migration.c',
   'roce/packet.c',
   'roce/payload.c',
   'roce/reply.c',
@@ -29,12 +43,31 @@ pvrdma_ss.add(pvrdma_deflate, files(
   'roce/schedule.c',
 ))
 
+pvrdma_verbs = files(
+  'verbs/address.c',
+  'verbs/backend.c',
+  'verbs/host.c',
+  'verbs/mr.c',
+  'verbs/poll.c',
+  'verbs/post.c',
+  'verbs/qp.c',
+  'verbs/region.c',
+  'verbs/window.c',
+)
+if not pvrdma_ibverbs.found()
+  pvrdma_verbs = files('verbs/absent.c')
+endif
+pvrdma_ss.add(pvrdma_verbs)
+pvrdma_ss.add(when: pvrdma_ibverbs)
+
 pvrdma_ss.add(files(
   'vmw/caps.c',
   'vmw/cmd-queue.c',
   'vmw/cmd.c',
   'vmw/doorbell.c',
   'vmw/events.c',
+  'vmw/migration.c',
+  'vmw/options.c',
   'vmw/pci.c',
   'vmw/regs.c',
   'vmw/ring.c',

@@ -62,13 +62,19 @@ void rdma_srq_posted(RdmaSrq *srq)
     }
 }
 
+void rdma_srq_break(RdmaSrq *srq)
+{
+    srq->rq.broken = true;
+    rdma_device_event(srq->pd->dev, RDMA_EVENT_SRQ_ERR, srq->handle);
+}
+
 RdmaWr *rdma_srq_fetch(RdmaSrq *srq)
 {
     bool was_broken = srq->rq.broken;
     RdmaWr *wr = rdma_queue_fetch_recv(srq->pd->dev, &srq->rq);
 
     if (srq->rq.broken && !was_broken) {
-        rdma_device_event(srq->pd->dev, RDMA_EVENT_SRQ_ERR, srq->handle);
+        rdma_srq_break(srq);
     }
     return wr;
 }

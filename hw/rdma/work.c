@@ -65,7 +65,7 @@ static RdmaStatus rdma_check_connected(RdmaQp *qp, RdmaWr *wr, Error **errp)
         return RDMA_LOC_QP_OP_ERR;
     }
     if (atomic ? wr->length != RDMA_ATOMIC_BYTES
-               : wr->length > RDMA_MAX_MESSAGE) {
+               : wr->length > qp->dev->limits.max_message) {
         error_setg(errp, "it cannot be %u bytes long", wr->length);
         return RDMA_LOC_LEN_ERR;
     }

@@ -10,34 +10,68 @@
 /* 4.096 us times two to this. Connection managers add it to their timeouts. */
 #define ACK_DELAY 15
 
+#define LIMIT(property, field, min, max) \
+    { property, offsetof(RdmaLimits, field), \
+      sizeof_field(RdmaLimits, field), min, max }
+
+/* The least is what a stock guest needs to bring up its port. */
+static const struct {
+    const char *property;
+    size_t offset, size;
+    uint64_t min, max;
+} rules[PVRDMA_LIMITS] = {
+    /* The provider sizes a table from the low 16 bits. */
+    LIMIT("dev-caps-max-qp", max_qp, 2, UINT16_MAX),
+    LIMIT("dev-caps-max-cq", max_cq, 1, 1 << 20),
+    LIMIT("dev-caps-max-mr", max_mr, 1, 1 << 22),
+    LIMIT("dev-caps-max-pd", max_pd, 1, 1 << 20),
+    LIMIT("dev-caps-max-ah", max_ah, 1, INT32_MAX),
+    LIMIT("dev-caps-max-srq", max_srq, 0, 1 << 20),
+    LIMIT("dev-caps-max-sge", max_sge, 2, RDMA_MAX_SGE),
+    LIMIT("dev-caps-max-mr-size", max_mr_size, PVRDMA_PAGE_SIZE,
+          (uint64_t)PVRDMA_DIRECTORY_PAGES * PVRDMA_PAGE_SIZE),
+    LIMIT("dev-caps-qp-rd-atom", max_qp_rd_atom, 1, UINT8_MAX),
+    LIMIT("dev-caps-max-qp-init-rd-atom", max_qp_init_rd_atom, 1, UINT8_MAX),
+    LIMIT("max-registered", max_registered, PVRDMA_PAGE_SIZE, 16 * TiB),
+};
+
+PvrdmaLimitValues pvrdma_limit_values(const RdmaLimits *limits)
+{
+    PvrdmaLimitValues result;
+
+    for (int i = 0; i < PVRDMA_LIMITS; i++) {
+        result.values[i] = ldn_he_p((void *)limits + rules[i].offset,
+                                    rules[i].size);
+    }
+    return result;
+}
+
+/* The guest reads the capabilities once, and counts on them for life. */
+bool pvrdma_limits_match(const RdmaLimits *limits,
+                         const PvrdmaLimitValues *source, Error **errp)
+{
+    PvrdmaLimitValues own = pvrdma_limit_values(limits);
+
+    for (int i = 0; i < PVRDMA_LIMITS; i++) {
+        if (own.values[i] != source->values[i]) {
+            error_setg(errp, "%s is %" PRIu64 " here, but %" PRIu64 " at the "
+                       "source", rules[i].property, own.values[i],
+                       source->values[i]);
+            return false;
+        }
+    }
+    return true;
+}
+
 bool pvrdma_limits_check(RdmaLimits *limits, Error **errp)
 {
-    /* The least is what a stock guest needs to bring up its port. */
-    const struct {
-        const char *property;
-        uint64_t value, min, max;
-    } rules[] = {
-        /* The provider sizes a table from the low 16 bits. */
-        { "dev-caps-max-qp", limits->max_qp, 2, UINT16_MAX },
-        { "dev-caps-max-cq", limits->max_cq, 1, 1 << 20 },
-        { "dev-caps-max-mr", limits->max_mr, 1, 1 << 22 },
-        { "dev-caps-max-pd", limits->max_pd, 1, 1 << 20 },
-        { "dev-caps-max-ah", limits->max_ah, 1, INT32_MAX },
-        { "dev-caps-max-srq", limits->max_srq, 0, 1 << 20 },
-        { "dev-caps-max-mr-size", limits->max_mr_size, PVRDMA_PAGE_SIZE,
-          (uint64_t)PVRDMA_DIRECTORY_PAGES * PVRDMA_PAGE_SIZE },
-        { "dev-caps-qp-rd-atom", limits->max_qp_rd_atom, 1, UINT8_MAX },
-        { "dev-caps-max-qp-init-rd-atom", limits->max_qp_init_rd_atom, 1,
-          UINT8_MAX },
-        { "max-registered", limits->max_registered, PVRDMA_PAGE_SIZE,
-          16 * TiB },
-    };
+    PvrdmaLimitValues own = pvrdma_limit_values(limits);
 
-    for (int i = 0; i < ARRAY_SIZE(rules); i++) {
-        if (rules[i].value < rules[i].min || rules[i].value > rules[i].max) {
+    for (int i = 0; i < PVRDMA_LIMITS; i++) {
+        if (own.values[i] < rules[i].min || own.values[i] > rules[i].max) {
             error_setg(errp, "%s must be from %" PRIu64 " to %" PRIu64
                        ", not %" PRIu64, rules[i].property, rules[i].min,
-                       rules[i].max, rules[i].value);
+                       rules[i].max, own.values[i]);
             return false;
         }
     }
@@ -46,9 +80,10 @@ bool pvrdma_limits_check(RdmaLimits *limits, Error **errp)
     limits->max_qp_wr = 16384;
     limits->max_srq_wr = 16384;
     limits->max_cqe = 262144;
-    limits->max_sge = RDMA_MAX_SGE;
+    limits->max_sge = pow2floor(limits->max_sge);
     /* Kernel users ask for what is offered, and the driver refuses more. */
     limits->max_fast_reg_pages = 128;
+    limits->max_message = RDMA_MAX_MESSAGE;
     limits->atomics = true;
     return true;
 }

@@ -8,9 +8,8 @@
 #include "pvrdma.h"
 
 typedef struct QueueShape {
-    uint32_t indices;
+    RdmaRingKind kind;
     uint32_t first_page;
-    uint32_t header_size;
     uint32_t max_depth;
 } QueueShape;
 
@@ -20,18 +19,14 @@ static bool pvrdma_queue_map(RdmaDevice *dev, RdmaQueue *queue,
                              Error **errp)
 {
     PvrdmaRingLayout layout = {
-        .indices = shape->indices,
+        .indices = shape->kind == RDMA_RING_SEND ? PVRDMA_RING_TX
+                                                 : PVRDMA_RING_RX,
         .first_page = shape->first_page,
         .depth = queue->depth,
-        .stride = pow2ceil(shape->header_size +
-                           queue->max_sge * sizeof(PvrdmaSge)),
+        .stride = pvrdma_stride(shape->kind, queue->max_sge),
     };
 
-    if (queue->depth > shape->max_depth ||
-        queue->max_sge > dev->limits.max_sge) {
-        error_setg(errp, "%u requests of %u SGEs is above the limit of %u of "
-                   "%u", queue->depth, queue->max_sge, shape->max_depth,
-                   dev->limits.max_sge);
+    if (!rdma_queue_check(dev, queue, shape->max_depth, errp)) {
         return false;
     }
     queue->ring = pvrdma_ring_new(dev, pages, &layout, errp);
@@ -44,9 +39,7 @@ bool pvrdma_create_srq(PvrdmaState *s, const PvrdmaCommand *cmd,
     RdmaDevice *dev = &s->rdma;
     RdmaPd *pd = rdma_table_get(&dev->pds, le32_to_cpu(cmd->create_srq.pd),
                                 errp);
-    QueueShape shape = {
-        PVRDMA_RING_RX, 1, sizeof(PvrdmaRecvHeader), dev->limits.max_srq_wr,
-    };
+    QueueShape shape = { RDMA_RING_RECV, 1, dev->limits.max_srq_wr };
     RdmaQueue rq = {
         .depth = le32_to_cpu(cmd->create_srq.attr.max_wr),
         .max_sge = le32_to_cpu(cmd->create_srq.attr.max_sge),
@@ -117,12 +110,9 @@ static bool pvrdma_qp_find_parts(RdmaDevice *dev, const PvrdmaCreateQp *cmd,
 static bool pvrdma_qp_map_queues(RdmaDevice *dev, const PvrdmaCreateQp *cmd,
                                  RdmaQp *qp, Error **errp)
 {
-    QueueShape send = {
-        PVRDMA_RING_TX, 1, sizeof(PvrdmaSendHeader), dev->limits.max_qp_wr,
-    };
+    QueueShape send = { RDMA_RING_SEND, 1, dev->limits.max_qp_wr };
     QueueShape recv = {
-        PVRDMA_RING_RX, 1 + le16_to_cpu(cmd->send_pages),
-        sizeof(PvrdmaRecvHeader), dev->limits.max_qp_wr,
+        RDMA_RING_RECV, 1 + le16_to_cpu(cmd->send_pages), dev->limits.max_qp_wr,
     };
     g_auto(PvrdmaPages) pages = {};
 

@@ -32,7 +32,7 @@ static bool pvrdma_query_port(PvrdmaState *s, const PvrdmaCommand *cmd,
         .active_mtu = cpu_to_le32(rdma_mtu_code(port.mtu_bytes)),
         .gid_tbl_len = cpu_to_le32(RDMA_MAX_GIDS),
         .cap_flags = cpu_to_le32(PVRDMA_PORT_CAP_CM),
-        .max_msg_size = cpu_to_le32(RDMA_MAX_MESSAGE),
+        .max_msg_size = cpu_to_le32(s->rdma.limits.max_message),
         .bad_pkeys = cpu_to_le32(s->rdma.counters[RDMA_DROP_PKEY]),
         .bad_qkeys = cpu_to_le32(s->rdma.counters[RDMA_DROP_QKEY]),
         .pkey_tbl_len = cpu_to_le16(1),
@@ -56,7 +56,7 @@ static bool pvrdma_query_pkey(PvrdmaState *s, const PvrdmaCommand *cmd,
 
 static bool pvrdma_context_check(PvrdmaState *s, uint32_t context, Error **errp)
 {
-    if (context >= PVRDMA_CONTEXTS || !test_bit(context, s->contexts)) {
+    if (context >= PVRDMA_CONTEXTS || !s->contexts[context]) {
         error_setg(errp, "there is no context %u", context);
         return false;
     }
@@ -73,9 +73,10 @@ static bool pvrdma_create_uc(PvrdmaState *s, const PvrdmaCommand *cmd,
         return false;
     }
     /* If it is taken, a signal made the guest abandon that context. */
-    if (test_and_set_bit(page, s->contexts)) {
+    if (s->contexts[page]) {
         rdma_device_release_owner(&s->rdma, page);
     }
+    s->contexts[page] = true;
     reply->handle = cpu_to_le32(page);
     return true;
 }
@@ -93,7 +94,7 @@ static bool pvrdma_destroy_uc(PvrdmaState *s, const PvrdmaCommand *cmd,
         return false;
     }
     rdma_device_release_owner(&s->rdma, context);
-    clear_bit(context, s->contexts);
+    s->contexts[context] = false;
     return true;
 }
 
@@ -187,7 +188,8 @@ static bool pvrdma_create_cq(PvrdmaState *s, const PvrdmaCommand *cmd,
         return false;
     }
     ring = pvrdma_ring_new(&s->rdma, &pages, &layout, errp);
-    cq = ring ? rdma_cq_create(&s->rdma, context, ring, errp) : NULL;
+    cq = ring ? rdma_cq_create(&s->rdma, context, layout.depth, ring, errp)
+              : NULL;
     if (!cq) {
         pvrdma_ring_free(ring);
         return false;

@@ -9,9 +9,6 @@
 #include "qemu/timer.h"
 #include "pvrdma.h"
 
-#define MAX_RING_PAGES      64
-#define MAX_BACKLOG         65536
-
 /* The guest never says that it has made room. */
 #define BACKLOG_RETRY_NS    (2 * SCALE_MS)
 
@@ -23,8 +20,10 @@ static void pvrdma_backlog_timer(void *opaque)
 void pvrdma_events_init(PvrdmaState *s)
 {
     s->async_events.vector = PVRDMA_VECTOR_ASYNC;
+    s->async_events.stride = sizeof(PvrdmaEvent);
     s->async_events.backlog = g_array_new(false, false, sizeof(PvrdmaEvent));
     s->cq_events.vector = PVRDMA_VECTOR_CQ;
+    s->cq_events.stride = sizeof(uint32_t);
     s->cq_events.backlog = g_array_new(false, false, sizeof(PvrdmaEvent));
     s->backlog_timer = timer_new_ns(QEMU_CLOCK_VIRTUAL, pvrdma_backlog_timer,
                                     &s->rdma);
@@ -38,9 +37,9 @@ void pvrdma_events_finalize(PvrdmaState *s)
 }
 
 static bool pvrdma_event_queue_start(PvrdmaState *s, PvrdmaEventQueue *queue,
-                                     const PvrdmaRingPages *where,
-                                     uint32_t stride, Error **errp)
+                                     const PvrdmaRingPages *where, Error **errp)
 {
+    uint32_t stride = queue->stride;
     uint32_t num_pages = le32_to_cpu(where->num_pages);
     uint32_t room = (num_pages - 1) * (PVRDMA_PAGE_SIZE / stride);
     g_auto(PvrdmaPages) pages = {};
@@ -50,7 +49,7 @@ static bool pvrdma_event_queue_start(PvrdmaState *s, PvrdmaEventQueue *queue,
      */
     PvrdmaRingLayout layout = { PVRDMA_RING_RX, 1, room & -room, stride };
 
-    if (num_pages < 2 || num_pages > MAX_RING_PAGES) {
+    if (num_pages < 2 || num_pages > PVRDMA_MAX_EVENT_PAGES) {
         error_setg(errp, "an event ring cannot have %u pages", num_pages);
         return false;
     }
@@ -65,9 +64,8 @@ bool pvrdma_events_start(PvrdmaState *s, const PvrdmaSharedRegion *dsr,
                          Error **errp)
 {
     return pvrdma_event_queue_start(s, &s->async_events, &dsr->async_ring,
-                                    sizeof(PvrdmaEvent), errp) &&
-           pvrdma_event_queue_start(s, &s->cq_events, &dsr->cq_ring,
-                                    sizeof(uint32_t), errp);
+                                    errp) &&
+           pvrdma_event_queue_start(s, &s->cq_events, &dsr->cq_ring, errp);
 }
 
 void pvrdma_events_reset(PvrdmaState *s)
@@ -82,15 +80,15 @@ void pvrdma_events_reset(PvrdmaState *s)
     pvrdma_take_interrupt_cause(s);
 }
 
-static void pvrdma_event_queue_add(PvrdmaState *s, PvrdmaEventQueue *queue,
-                                   uint32_t what, uint32_t handle)
+void pvrdma_event_queue_add(PvrdmaState *s, PvrdmaEventQueue *queue,
+                            uint32_t what, uint32_t handle)
 {
     PvrdmaEvent event = { cpu_to_le32(what), cpu_to_le32(handle) };
 
     if (!queue->ring) {
         return;
     }
-    if (queue->backlog->len == MAX_BACKLOG) {
+    if (queue->backlog->len == PVRDMA_MAX_BACKLOG) {
         s->rdma.counters[RDMA_DROP_EVENT]++;
         return;
     }

@@ -6,7 +6,7 @@
 
 #include "qemu/osdep.h"
 #include "hw/pci/msix.h"
-#include "migration/vmstate.h"
+#include "hw/rdma/monitor.h"
 #include "qemu/module.h"
 #include "pvrdma.h"
 
@@ -17,17 +17,15 @@ static const RdmaFrontendOps pvrdma_frontend = {
     .release_slot = pvrdma_ring_release,
     .rewind = pvrdma_ring_rewind,
     .free_ring = pvrdma_ring_free,
+    .describe_ring = pvrdma_ring_describe,
+    .save_ring = pvrdma_ring_save,
+    .load_ring = pvrdma_ring_load,
     .write_completion = pvrdma_write_completion,
     .notify = pvrdma_notify_cq,
     .event = pvrdma_post_event,
     .end_turn = pvrdma_interrupt,
     .get_nic = pvrdma_sibling_nic,
 };
-
-static RdmaBackend *pvrdma_backend_new(PvrdmaState *s, Error **errp)
-{
-    return roce_backend_new(&s->rdma, &s->roce, RDMA_GSI_QPN + 1, errp);
-}
 
 static void pvrdma_init_bars(PvrdmaState *s)
 {
@@ -53,6 +51,7 @@ static void pvrdma_realize(PCIDevice *pci, Error **errp)
     dev->qdev = DEVICE(s);
     dev->as = pci_get_address_space(pci);
     dev->frontend = &pvrdma_frontend;
+    pvrdma_sibling_init(s);
     if ((!sibling_may_follow && !pvrdma_sibling_check(s, errp)) ||
         !pvrdma_limits_check(&dev->limits, errp) ||
         msix_init_exclusive_bar(pci, PVRDMA_VECTORS, PVRDMA_BAR_MSIX, errp)) {
@@ -92,40 +91,43 @@ static void pvrdma_reset_hold(Object *obj, ResetType type)
     s->dsr_low = 0;
 }
 
-static void pvrdma_instance_init(Object *obj)
+static RdmaContextInfoList *pvrdma_describe_contexts(PvrdmaState *s,
+                                                     RdmaObjectsInfo *objects)
 {
-    PvrdmaState *s = PVRDMA(obj);
+    RdmaContextInfoList *list = NULL, **tail = &list;
 
-    for (int i = 0; i < RDMA_COUNT__MAX; i++) {
-        object_property_add_uint64_ptr(obj, rdma_counter_names[i],
-                                       &s->rdma.counters[i],
-                                       OBJ_PROP_FLAG_READ);
+    for (uint32_t handle = 0; handle < PVRDMA_CONTEXTS; handle++) {
+        RdmaContextInfo info = { .handle = handle };
+
+        if (!s->contexts[handle]) {
+            continue;
+        }
+        for (RdmaPdInfoList *pd = objects->pds; pd; pd = pd->next) {
+            info.pds += pd->value->context == handle;
+        }
+        for (RdmaCqInfoList *cq = objects->cqs; cq; cq = cq->next) {
+            info.cqs += cq->value->context == handle;
+        }
+        QAPI_LIST_APPEND(tail, g_memdup2(&info, sizeof(info)));
     }
+    return list;
 }
 
-#define DEFINE_PROP_LIMIT(name, field, value) \
-    DEFINE_PROP_UINT32(name, PvrdmaState, rdma.limits.field, value)
+static RdmaDeviceInfo *pvrdma_describe(Object *obj, bool detail)
+{
+    PvrdmaState *s = PVRDMA(obj);
+    RdmaDeviceInfo *info = rdma_device_describe(&s->rdma, detail);
 
-static const Property pvrdma_properties[] = {
-    DEFINE_PROP_LIMIT("dev-caps-max-qp", max_qp, 8192),
-    DEFINE_PROP_LIMIT("dev-caps-max-cq", max_cq, 8192),
-    DEFINE_PROP_LIMIT("dev-caps-max-mr", max_mr, 262144),
-    DEFINE_PROP_LIMIT("dev-caps-max-pd", max_pd, 4096),
-    DEFINE_PROP_LIMIT("dev-caps-max-ah", max_ah, 65536),
-    DEFINE_PROP_LIMIT("dev-caps-max-srq", max_srq, 1024),
-    DEFINE_PROP_LIMIT("dev-caps-qp-rd-atom", max_qp_rd_atom, 128),
-    DEFINE_PROP_LIMIT("dev-caps-max-qp-init-rd-atom", max_qp_init_rd_atom, 128),
-    DEFINE_PROP_SIZE("dev-caps-max-mr-size", PvrdmaState,
-                     rdma.limits.max_mr_size, 1 * GiB),
-    DEFINE_PROP_SIZE("max-registered", PvrdmaState,
-                     rdma.limits.max_registered, 64 * GiB),
-    DEFINE_PROP_UINT32("patience-ms", PvrdmaState, roce.patience_ms, 10000),
-};
+    if (detail) {
+        info->objects->contexts = pvrdma_describe_contexts(s, info->objects);
+    }
+    return info;
+}
 
-static const VMStateDescription pvrdma_vmstate = {
-    .name = TYPE_PVRDMA,
-    .unmigratable = true,
-};
+static bool pvrdma_fail_qp(Object *obj, uint32_t qpn, Error **errp)
+{
+    return rdma_device_fail_qp(&PVRDMA(obj)->rdma, qpn, errp);
+}
 
 static void pvrdma_class_init(ObjectClass *oc, RdmaClassData *data)
 {
@@ -139,9 +141,11 @@ static void pvrdma_class_init(ObjectClass *oc, RdmaClassData *data)
     pc->revision = 1;
     pc->class_id = PCI_CLASS_NETWORK_OTHER;
     RESETTABLE_CLASS(oc)->phases.hold = pvrdma_reset_hold;
+    RDMA_PROVIDER_CLASS(oc)->describe = pvrdma_describe;
+    RDMA_PROVIDER_CLASS(oc)->fail_qp = pvrdma_fail_qp;
     dc->desc = "VMware paravirtual RDMA adapter";
     dc->vmsd = &pvrdma_vmstate;
-    device_class_set_props(dc, pvrdma_properties);
+    pvrdma_options_class_init(dc);
     set_bit(DEVICE_CATEGORY_NETWORK, dc->categories);
 }
 
@@ -150,10 +154,12 @@ static const TypeInfo pvrdma_types[] = {
         .name = TYPE_PVRDMA,
         .parent = TYPE_PCI_DEVICE,
         .instance_size = sizeof(PvrdmaState),
-        .instance_init = pvrdma_instance_init,
+        .instance_init = pvrdma_options_init,
+        .instance_finalize = pvrdma_options_finalize,
         .class_init = pvrdma_class_init,
         .interfaces = (InterfaceInfo[]) {
             { INTERFACE_CONVENTIONAL_PCI_DEVICE },
+            { TYPE_RDMA_PROVIDER },
             { }
         },
     },

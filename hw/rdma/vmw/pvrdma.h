@@ -9,10 +9,9 @@
 
 #include "hw/pci/pci_device.h"
 #include "hw/rdma/rdma.h"
-#include "hw/rdma/roce.h"
 #include "hw/rdma/trace.h"
+#include "hw/rdma/verbs.h"
 #include "qapi/error.h"
-#include "qemu/bitmap.h"
 #include "abi.h"
 
 #define TYPE_PVRDMA "pvrdma"
@@ -20,6 +19,9 @@ OBJECT_DECLARE_SIMPLE_TYPE(PvrdmaState, PVRDMA)
 
 /* A context's handle is the index of its doorbell page. 0 is the kernel's. */
 #define PVRDMA_CONTEXTS 512
+
+#define PVRDMA_MAX_EVENT_PAGES  64
+#define PVRDMA_MAX_BACKLOG      65536
 
 /* The index that we own lives here, and is only ever published. */
 struct RdmaRing {
@@ -50,6 +52,7 @@ typedef struct PvrdmaEventQueue {
     RdmaRing *ring;
     GArray *backlog;    /* of PvrdmaEvent, while the ring is full */
     unsigned vector;
+    unsigned stride;
 } PvrdmaEventQueue;
 
 struct PvrdmaState {
@@ -57,6 +60,12 @@ struct PvrdmaState {
 
     RdmaDevice rdma;
     RoceConfig roce;
+    VerbsConfig verbs;
+    OnOffAuto native_gids;
+    char *host_interface;
+    char *mad_chardev;
+
+    ObjectClass *sibling_class;
     MemoryRegion regs;
     MemoryRegion uar;
 
@@ -71,7 +80,7 @@ struct PvrdmaState {
     dma_addr_t command_slot;
     dma_addr_t reply_slot;
     uint64_t uar_frame;
-    DECLARE_BITMAP(contexts, PVRDMA_CONTEXTS);
+    bool contexts[PVRDMA_CONTEXTS];
     PvrdmaEventQueue async_events;
     PvrdmaEventQueue cq_events;
     QEMUTimer *backlog_timer;
@@ -91,11 +100,27 @@ static inline uint64_t pvrdma_frame(PvrdmaState *s, uint64_t field)
 }
 
 /* sibling.c */
+void pvrdma_sibling_init(PvrdmaState *s);
 bool pvrdma_sibling_check(PvrdmaState *s, Error **errp);
 bool pvrdma_sibling_nic(RdmaDevice *dev, RdmaNic *nic);
 MACAddr pvrdma_sibling_mac(PvrdmaState *s);
 
+/* options.c */
+void pvrdma_options_class_init(DeviceClass *dc);
+void pvrdma_options_init(Object *obj);
+void pvrdma_options_finalize(Object *obj);
+RdmaBackend *pvrdma_backend_new(PvrdmaState *s, Error **errp);
+
 /* caps.c */
+#define PVRDMA_LIMITS 11
+
+typedef struct PvrdmaLimitValues {
+    uint64_t values[PVRDMA_LIMITS];
+} PvrdmaLimitValues;
+
+PvrdmaLimitValues pvrdma_limit_values(const RdmaLimits *limits);
+bool pvrdma_limits_match(const RdmaLimits *limits,
+                         const PvrdmaLimitValues *source, Error **errp);
 bool pvrdma_limits_check(RdmaLimits *limits, Error **errp);
 void pvrdma_caps_fill(PvrdmaState *s, PvrdmaCaps *caps);
 
@@ -112,6 +137,8 @@ void pvrdma_events_finalize(PvrdmaState *s);
 bool pvrdma_events_start(PvrdmaState *s, const PvrdmaSharedRegion *dsr,
                          Error **errp);
 void pvrdma_events_reset(PvrdmaState *s);
+void pvrdma_event_queue_add(PvrdmaState *s, PvrdmaEventQueue *queue,
+                            uint32_t what, uint32_t handle);
 void pvrdma_post_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
 void pvrdma_notify_cq(RdmaCq *cq);
 void pvrdma_interrupt(RdmaDevice *dev);
@@ -120,10 +147,14 @@ uint32_t pvrdma_take_interrupt_cause(PvrdmaState *s);
 /* ring.c */
 bool pvrdma_pages_read(RdmaDevice *dev, dma_addr_t directory, uint32_t count,
                        PvrdmaPages *pages, Error **errp);
+uint32_t pvrdma_stride(RdmaRingKind kind, uint32_t max_sge);
+RdmaRing *pvrdma_ring_alloc(RdmaDevice *dev, uint32_t depth, uint32_t stride,
+                            Error **errp);
 RdmaRing *pvrdma_ring_new(RdmaDevice *dev, const PvrdmaPages *pages,
                           const PvrdmaRingLayout *layout, Error **errp);
 void pvrdma_ring_free(RdmaRing *ring);
 void pvrdma_ring_rewind(RdmaRing *ring);
+RdmaRingInfo *pvrdma_ring_describe(RdmaRing *ring, RdmaRingKind kind);
 int pvrdma_ring_unread(RdmaRing *ring);
 bool pvrdma_ring_read(RdmaRing *ring, void *entry, size_t size);
 void pvrdma_ring_release(RdmaRing *ring);
@@ -141,6 +172,14 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(RdmaRing, pvrdma_ring_free)
 void pvrdma_read_send(RdmaQp *qp, RdmaWr *wr);
 void pvrdma_read_recv(RdmaQueue *rq, RdmaWr *wr);
 bool pvrdma_write_completion(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
+
+/* migration.c */
+extern const VMStateDescription pvrdma_vmstate;
+void pvrdma_save(QEMUFile *f, PvrdmaState *s);
+bool pvrdma_load(QEMUFile *f, PvrdmaState *s, Error **errp);
+void pvrdma_ring_save(QEMUFile *f, RdmaRing *ring);
+RdmaRing *pvrdma_ring_load(QEMUFile *f, RdmaDevice *dev, RdmaRingKind kind,
+                           uint32_t depth, uint32_t max_sge, Error **errp);
 
 /* cmd.c */
 bool pvrdma_command(PvrdmaState *s, Error **errp);

@@ -11,7 +11,7 @@ void pvrdma_reset(PvrdmaState *s)
 {
     rdma_device_reset(&s->rdma);
     pvrdma_events_reset(s);
-    bitmap_zero(s->contexts, PVRDMA_CONTEXTS);
+    memset(s->contexts, 0, sizeof(s->contexts));
     s->version = 0;
     s->active = false;
     s->err = 0;
@@ -36,7 +36,7 @@ static bool pvrdma_take_shared_region(PvrdmaState *s, dma_addr_t addr,
     s->reply_slot = le64_to_cpu(dsr.reply_slot);
     s->uar_frame = pvrdma_frame(s, dsr.uar_frame);
     s->rdma.qpn_is_handle = s->version < PVRDMA_VERSION_QP_HANDLES;
-    set_bit(RDMA_OWNER_KERNEL, s->contexts);
+    s->contexts[RDMA_OWNER_KERNEL] = true;
     if (!pvrdma_sibling_check(s, errp) || !pvrdma_events_start(s, &dsr, errp) ||
         !rdma_device_start(&s->rdma, errp)) {
         return false;

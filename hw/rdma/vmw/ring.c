@@ -41,33 +41,53 @@ bool pvrdma_pages_read(RdmaDevice *dev, dma_addr_t directory, uint32_t count,
     return true;
 }
 
-RdmaRing *pvrdma_ring_new(RdmaDevice *dev, const PvrdmaPages *pages,
-                          const PvrdmaRingLayout *layout, Error **errp)
+uint32_t pvrdma_stride(RdmaRingKind kind, uint32_t max_sge)
 {
-    uint64_t needed = DIV_ROUND_UP((uint64_t)layout->depth * layout->stride,
-                                   PVRDMA_PAGE_SIZE);
+    size_t header = kind == RDMA_RING_SEND ? sizeof(PvrdmaSendHeader)
+                                           : sizeof(PvrdmaRecvHeader);
+
+    return kind == RDMA_RING_CQ
+           ? sizeof(PvrdmaCqe) : pow2ceil(header + max_sge * sizeof(PvrdmaSge));
+}
+
+/* A ring that has yet to be given its pages */
+RdmaRing *pvrdma_ring_alloc(RdmaDevice *dev, uint32_t depth, uint32_t stride,
+                            Error **errp)
+{
     RdmaRing *ring;
 
-    if (!is_power_of_2(layout->depth)) {
-        error_setg(errp, "a depth of %u is not a power of two", layout->depth);
-        return NULL;
-    }
-    if (layout->first_page + needed > pages->count) {
-        error_setg(errp, "%u entries do not fit in %u pages", layout->depth,
-                   pages->count);
+    if (!is_power_of_2(depth)) {
+        error_setg(errp, "a depth of %u is not a power of two", depth);
         return NULL;
     }
     ring = g_new(RdmaRing, 1);
     *ring = (RdmaRing) {
         .dev = dev,
-        .indices = pages->addr[0] + layout->indices,
-        .pages = g_memdup2(&pages->addr[layout->first_page],
-                           needed * sizeof(*ring->pages)),
-        .num_pages = needed,
-        .depth = layout->depth,
-        .stride = layout->stride,
+        .num_pages = DIV_ROUND_UP((uint64_t)depth * stride, PVRDMA_PAGE_SIZE),
+        .depth = depth,
+        .stride = stride,
     };
     return ring;
+}
+
+RdmaRing *pvrdma_ring_new(RdmaDevice *dev, const PvrdmaPages *pages,
+                          const PvrdmaRingLayout *layout, Error **errp)
+{
+    g_autoptr(RdmaRing) ring = pvrdma_ring_alloc(dev, layout->depth,
+                                                 layout->stride, errp);
+
+    if (!ring) {
+        return NULL;
+    }
+    if (layout->first_page + ring->num_pages > pages->count) {
+        error_setg(errp, "%u entries do not fit in %u pages", layout->depth,
+                   pages->count);
+        return NULL;
+    }
+    ring->indices = pages->addr[0] + layout->indices;
+    ring->pages = g_memdup2(&pages->addr[layout->first_page],
+                            ring->num_pages * sizeof(*ring->pages));
+    return g_steal_pointer(&ring);
 }
 
 void pvrdma_ring_free(RdmaRing *ring)
@@ -102,7 +122,7 @@ static dma_addr_t pvrdma_ring_cursor_addr(const RdmaRing *ring)
     return ring->pages[offset / PVRDMA_PAGE_SIZE] + offset % PVRDMA_PAGE_SIZE;
 }
 
-static bool pvrdma_ring_load(RdmaRing *ring, int which, uint32_t *index)
+static bool pvrdma_ring_index(RdmaRing *ring, int which, uint32_t *index)
 {
     if (!rdma_dma_read(ring->dev, ring->indices + which, index,
                        sizeof(*index))) {
@@ -123,12 +143,25 @@ static bool pvrdma_ring_publish(RdmaRing *ring, int which, uint32_t index)
                           sizeof(index));
 }
 
+RdmaRingInfo *pvrdma_ring_describe(RdmaRing *ring, RdmaRingKind kind)
+{
+    RdmaRingInfo *info = g_new(RdmaRingInfo, 1);
+
+    *info = (RdmaRingInfo) { ring->depth, ring->cursor, ring->head };
+    if (kind == RDMA_RING_CQ) {
+        pvrdma_ring_index(ring, PVRDMA_RING_HEAD, &info->consumer);
+    } else {
+        pvrdma_ring_index(ring, PVRDMA_RING_TAIL, &info->producer);
+    }
+    return info;
+}
+
 int pvrdma_ring_unread(RdmaRing *ring)
 {
     uint32_t read = pvrdma_ring_past_head(ring, ring->cursor);
     uint32_t tail = 0;
 
-    if (!pvrdma_ring_load(ring, PVRDMA_RING_TAIL, &tail) ||
+    if (!pvrdma_ring_index(ring, PVRDMA_RING_TAIL, &tail) ||
         pvrdma_ring_past_head(ring, tail) > ring->depth ||
         pvrdma_ring_past_head(ring, tail) < read) {
         rdma_guest_error(ring->dev, "a ring of %u entries with its head at %u "
@@ -158,7 +191,7 @@ static bool pvrdma_ring_has_room(RdmaRing *ring)
     uint32_t head;
 
     if (pvrdma_ring_past_head(ring, ring->cursor) >= ring->depth &&
-        pvrdma_ring_load(ring, PVRDMA_RING_HEAD, &head)) {
+        pvrdma_ring_index(ring, PVRDMA_RING_HEAD, &head)) {
         ring->head = head;
     }
     return pvrdma_ring_past_head(ring, ring->cursor) < ring->depth;

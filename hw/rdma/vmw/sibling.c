@@ -11,13 +11,22 @@
 #include "pvrdma.h"
 #include "hw/net/vmxnet3_defs.h"
 
+#define DEFAULT_MTU 1500
+
 static VMXNET3State *pvrdma_sibling(PvrdmaState *s)
 {
     PCIDevice *pci = &s->parent_obj;
     PCIDevice *first = pci_get_bus(pci)->devices[PCI_DEVFN(PCI_SLOT(pci->devfn),
                                                            0)];
 
-    return (VMXNET3State *)object_dynamic_cast(OBJECT(first), TYPE_VMXNET3);
+    /* Not a dynamic cast, which would cost every packet a search. */
+    return first && OBJECT(first)->class == s->sibling_class &&
+           first->qdev.realized ? (VMXNET3State *)first : NULL;
+}
+
+void pvrdma_sibling_init(PvrdmaState *s)
+{
+    s->sibling_class = object_class_by_name(TYPE_VMXNET3);
 }
 
 bool pvrdma_sibling_check(PvrdmaState *s, Error **errp)
@@ -44,7 +53,7 @@ bool pvrdma_sibling_nic(RdmaDevice *dev, RdmaNic *nic)
         .nc = qemu_get_queue(sibling->nic),
         .mac = sibling->conf.macaddr,
         .configured_mac = sibling->perm_mac,
-        .mtu = sibling->mtu ?: ETH_MTU,
+        .mtu = sibling->mtu ?: DEFAULT_MTU,
     };
     return true;
 }

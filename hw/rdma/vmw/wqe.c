@@ -120,9 +120,9 @@ static bool pvrdma_take_operands(RdmaQp *qp, const PvrdmaSendHeader *wqe,
 {
     uint32_t opcode = le32_to_cpu(wqe->opcode);
     /* Beyond the atomics, the provider's numbers mean something else. */
-    uint32_t known = qp->pd->owner == RDMA_OWNER_KERNEL && qp->type == RDMA_QP_RC
-                     ? ARRAY_SIZE(wr_opcodes)
-                     : PVRDMA_WR_ATOMIC_FETCH_AND_ADD + 1;
+    bool all = qp->pd->owner == RDMA_OWNER_KERNEL && qp->type == RDMA_QP_RC;
+    uint32_t known = all ? ARRAY_SIZE(wr_opcodes)
+                         : PVRDMA_WR_ATOMIC_FETCH_AND_ADD + 1;
 
     if (opcode >= known || !wr_opcodes[opcode]) {
         error_setg(errp, "this QP has no opcode %u", opcode);
@@ -216,9 +216,11 @@ bool pvrdma_write_completion(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
 
     /* The provider passes flags on, and the rest differ in libibverbs. */
     if (cq->owner == RDMA_OWNER_KERNEL) {
-        flags |= (wc->invalidated ? PVRDMA_WC_WITH_INVALIDATE : 0) |
-                 (wc->grh ? PVRDMA_WC_WITH_NETWORK_HDR_TYPE : 0);
-        cqe.network_hdr_type = wc->grh;
+        flags |= wc->invalidated ? PVRDMA_WC_WITH_INVALIDATE : 0;
+        if (wc->grh && wc->grh != RDMA_NETWORK_UNKNOWN) {
+            flags |= PVRDMA_WC_WITH_NETWORK_HDR_TYPE;
+            cqe.network_hdr_type = wc->grh;
+        }
     }
     cqe.wc_flags = cpu_to_le32(flags);
     return pvrdma_ring_write(cq->ring, &cqe);

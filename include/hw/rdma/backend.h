@@ -99,9 +99,12 @@ static inline RdmaPd *rdma_qp_recv_pd(RdmaQp *qp)
 
 /* srq.c */
 RdmaWr *rdma_srq_fetch(RdmaSrq *srq);
+void rdma_srq_retire(RdmaSrq *srq, RdmaWr *wr);
+void rdma_srq_break(RdmaSrq *srq);
 
 /* qp.c: move to ERR for a cause that no completion reports. */
 void rdma_qp_fail(RdmaQp *qp, RdmaEvent event);
+void rdma_qp_enter_error(RdmaQp *qp);
 /* Keep the cause of a refusal, for the operator who asks. */
 void rdma_qp_note_error(RdmaQp *qp, const char *format, ...)
     G_GNUC_PRINTF(2, 3);

@@ -238,6 +238,7 @@ typedef struct RdmaWc {
 typedef struct RdmaLimits {
     uint64_t max_mr_size;
     uint64_t max_registered;    /* bytes, over all MRs */
+    uint32_t max_message;
     uint32_t max_qp;
     uint32_t max_cq;
     uint32_t max_mr;

@@ -1,0 +1,157 @@
+/*
+ * From a guest's addresses to the host's
+ *
+ * Native: the host port has the guest's GIDs. Mapped: the device uses one GID of
+ * the host, and a peer is at its host's GID, which by default is the same one.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "adapter.h"
+
+#define DEFAULT_HOP_LIMIT   64
+#define MAX_HANDLES         256     /* for each QP */
+
+QEMU_BUILD_BUG_ON(sizeof(union ibv_gid) != sizeof(RdmaGid));
+
+/* Higher is better, and 0 will not do. */
+static int verbs_gid_merit(Verbs *v, const struct ibv_gid_entry *entry,
+                           const RdmaGid *guest)
+{
+    const RdmaGid *gid = (const RdmaGid *)&entry->gid;
+
+    if (entry->port_num != v->config->ibport ||
+        entry->gid_type != IBV_GID_TYPE_ROCE_V2) {
+        return 0;
+    }
+    if (v->config->native) {
+        return IN6_ARE_ADDR_EQUAL(gid, guest);
+    }
+    if (v->config->gid_index >= 0) {
+        return entry->gid_index == v->config->gid_index;
+    }
+    return IN6_IS_ADDR_V4MAPPED(gid) ? 3 : IN6_IS_ADDR_LINKLOCAL(gid) ? 1 : 2;
+}
+
+/* Looked up each time, as the host's addresses come and go. */
+static bool verbs_source_gid(Verbs *v, const RdmaGid *guest,
+                             struct ibv_gid_entry *best)
+{
+    g_autofree struct ibv_gid_entry *table = g_new(struct ibv_gid_entry,
+                                                   v->max_gids);
+    ssize_t count = ibv_query_gid_table(v->context, table, v->max_gids, 0);
+    int best_merit = 0;
+
+    for (ssize_t i = 0; i < count; i++) {
+        int merit = verbs_gid_merit(v, &table[i], guest);
+
+        if (merit > best_merit) {
+            best_merit = merit;
+            *best = table[i];
+        }
+    }
+    return best_merit;
+}
+
+bool verbs_addresses_check(Verbs *v, Error **errp)
+{
+    struct ibv_gid_entry entry;
+
+    if (!v->config->native && !verbs_source_gid(v, NULL, &entry)) {
+        error_setg(errp, "port %u of '%s' has no RoCEv2 GID%s: give its "
+                   "interface an address, or see ibv_devinfo -v",
+                   v->config->ibport, v->config->ibdev,
+                   v->config->gid_index < 0 ? "" : " at that gid-index");
+        return false;
+    }
+    return true;
+}
+
+bool verbs_address(Verbs *v, const RdmaAddress *address,
+                   struct ibv_ah_attr *host, Error **errp)
+{
+    const RdmaGid *guest = &v->backend.dev->gids[address->sgid_index];
+    const void *dgid = &address->dgid;
+    struct ibv_gid_entry source;
+
+    if (!verbs_source_gid(v, guest, &source)) {
+        error_setg(errp, "the host port has no GID for %s",
+                   rdma_gid_text(guest).text);
+        verbs_warn(v, "gid", "the port has no GID for the guest's %s: add the "
+                   "address to its interface", rdma_gid_text(guest).text);
+        return false;
+    }
+    if (!v->config->native) {
+        dgid = rdma_gid_map_find(&v->config->map, dgid) ?: (void *)&source.gid;
+    }
+    *host = (struct ibv_ah_attr) {
+        .grh = {
+            .flow_label = address->flow_label,
+            .sgid_index = source.gid_index,
+            .hop_limit = address->hop_limit ?: DEFAULT_HOP_LIMIT,
+            .traffic_class = address->traffic_class,
+        },
+        .sl = address->service_level,
+        .is_global = true,
+        .port_num = v->config->ibport,
+    };
+    memcpy(&host->grh.dgid, dgid, sizeof(RdmaGid));
+    return true;
+}
+
+/* The source GID too, since the guest can bind another at the same index. */
+static GBytes *verbs_handle_key(VerbsQp *q, const RdmaAddress *address)
+{
+    const struct {
+        RdmaGid sgid, dgid;
+        uint32_t flow_label, hop_limit, traffic_class;
+    } key = {
+        q->qp->dev->gids[address->sgid_index], address->dgid,
+        address->flow_label, address->hop_limit, address->traffic_class,
+    };
+
+    return g_bytes_new(&key, sizeof(key));
+}
+
+static void verbs_handle_free(void *handle)
+{
+    ibv_destroy_ah(handle);
+}
+
+/* A full cache is emptied, which has to wait until no request uses it. */
+bool verbs_handle_must_wait(VerbsQp *q, const RdmaWr *wr)
+{
+    if (!q->handles || g_hash_table_size(q->handles) < MAX_HANDLES) {
+        return false;
+    }
+    if (rdma_qp_oldest_send(q->qp) != wr) {
+        return true;
+    }
+    g_hash_table_remove_all(q->handles);
+    return false;
+}
+
+struct ibv_ah *verbs_handle(VerbsQp *q, const RdmaWr *wr, Error **errp)
+{
+    g_autoptr(GBytes) key = verbs_handle_key(q, &wr->ud.address);
+    struct ibv_ah_attr attr;
+    struct ibv_ah *handle;
+
+    if (!q->handles) {
+        q->handles = g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
+                                           (GDestroyNotify)g_bytes_unref,
+                                           verbs_handle_free);
+    }
+    handle = g_hash_table_lookup(q->handles, key);
+    if (handle || !verbs_address(q->verbs, &wr->ud.address, &attr, errp)) {
+        return handle;
+    }
+    handle = ibv_create_ah(q->host->pd, &attr);
+    if (!handle) {
+        verbs_refused(q->verbs, errno, "reach a datagram's address", errp);
+        return NULL;
+    }
+    g_hash_table_insert(q->handles, g_steal_pointer(&key), handle);
+    return handle;
+}

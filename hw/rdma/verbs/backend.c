@@ -1,0 +1,159 @@
+/*
+ * A host libibverbs device as a backend
+ *
+ * A process cannot have the host's QP1, and mapped guests share one source GID,
+ * to which no reply could find its way. So those datagrams take the built-in
+ * transport, over function 0's netdev.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "migration/blocker.h"
+#include "adapter.h"
+
+/* Far above the numbers that adapters give out */
+#define FIRST_BUILTIN_QPN 0xff0000
+
+static bool verbs_choose_and_create_qp(RdmaBackend *backend, RdmaQp *qp,
+                                       Error **errp)
+{
+    Verbs *v = verbs_of(backend->dev);
+    bool on_host = qp->type == RDMA_QP_RC ||
+                   (qp->type == RDMA_QP_UD && v->config->native);
+
+    if (qp->srq && (on_host ? qp->srq->users && !qp->srq->backend
+                            : !!qp->srq->backend)) {
+        error_setg(errp, "an SRQ cannot serve both the host adapter and the "
+                   "built-in transport");
+        return false;
+    }
+    return on_host ? verbs_create_qp(v, qp, errp)
+                   : v->builtin->ops->create_qp(v->builtin, qp, errp);
+}
+
+static bool verbs_start(RdmaBackend *backend, Error **errp)
+{
+    Verbs *v = verbs_of(backend->dev);
+
+    if (backend->dev->qpn_is_handle) {
+        error_setg(errp, "the driver is too old to take the host's QP numbers");
+        verbs_warn(v, "driver", "the guest needs Linux 5.5 or later");
+        return false;
+    }
+    v->port = verbs_host_port(v);
+    return v->builtin->ops->start(v->builtin, errp);
+}
+
+static RdmaPort verbs_port(RdmaBackend *backend)
+{
+    Verbs *v = verbs_of(backend->dev);
+
+    return (RdmaPort) {
+        .active = v->port.active,
+        .mtu_bytes = MIN(v->port.mtu_bytes,
+                         v->builtin->ops->port(v->builtin).mtu_bytes),
+    };
+}
+
+static void verbs_describe_links(RdmaBackend *backend, RdmaLinkInfoList **list)
+{
+    Verbs *v = verbs_of(backend->dev);
+    g_autofree char *port = g_strdup_printf("%s/%u", v->config->ibdev,
+                                            v->config->ibport);
+
+    v->builtin->ops->describe_links(v->builtin, list);
+    rdma_link_describe(list, "adapter", port, v->port.active);
+}
+
+static void verbs_free(RdmaBackend *backend)
+{
+    Verbs *v = container_of(backend, Verbs, backend);
+
+    if (v->builtin) {
+        v->builtin->ops->free(v->builtin);
+    }
+    g_ptr_array_unref(v->all_ram);
+    verbs_region_unref(v->barred);
+    if (v->kernel_pd) {
+        ibv_dealloc_pd(v->kernel_pd);
+    }
+    verbs_host_close(v);
+    if (v->discard_disabled) {
+        ram_block_discard_disable(false);
+    }
+    migrate_del_blocker(&v->migration_blocker);
+    g_hash_table_unref(v->warned);
+    g_free(v);
+}
+
+static const RdmaBackendOps verbs_ops = {
+    .name = "ibverbs",
+    .free = verbs_free,
+    .start = verbs_start,
+    .run = verbs_run,
+    .port = verbs_port,
+    .describe_links = verbs_describe_links,
+    .create_mr = verbs_create_mr,
+    .create_qp = verbs_choose_and_create_qp,
+    .reset = verbs_memory_reset,
+    .destroy_pd = verbs_destroy_pd,
+    .destroy_mr = verbs_destroy_mr,
+    .destroy_srq = verbs_destroy_srq,
+    .poll_cq = verbs_poll_cq,
+    .srq_posted = verbs_srq_posted,
+};
+
+/* The adapter pins guest pages, and writes to them unseen. */
+static bool verbs_claim_ram(Verbs *v, Error **errp)
+{
+    v->discard_disabled = !ram_block_discard_disable(true);
+    if (!v->discard_disabled) {
+        error_setg(errp, "ibdev pins guest RAM, which virtio-mem and the like "
+                   "must be able to discard: remove one of the two");
+        return false;
+    }
+    error_setg(&v->migration_blocker, "pvrdma with ibdev=%s cannot migrate, as "
+               "its connections are in the host's adapter", v->config->ibdev);
+    return !migrate_add_blocker(&v->migration_blocker, errp);
+}
+
+static bool verbs_open(Verbs *v, RoceConfig *roce_config, Error **errp)
+{
+    if (!verbs_host_open(v, errp) || !verbs_addresses_check(v, errp) ||
+        !verbs_ram_check(v, errp) || !verbs_claim_ram(v, errp)) {
+        return false;
+    }
+    v->kernel_pd = ibv_alloc_pd(v->context);
+    if (!v->kernel_pd) {
+        verbs_refused(v, errno, "create a PD", errp);
+        return false;
+    }
+    v->barred = verbs_region_barred(v, errp);
+    if (v->barred) {
+        v->builtin = roce_backend_new(v->backend.dev, roce_config,
+                                      FIRST_BUILTIN_QPN, errp);
+    }
+    return v->builtin;
+}
+
+RdmaBackend *verbs_backend_new(RdmaDevice *dev, const VerbsConfig *config,
+                               RoceConfig *roce_config, Error **errp)
+{
+    Verbs *v = g_new(Verbs, 1);
+
+    /* Or libibverbs keeps the memory of a device that has been removed. */
+    g_setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", false);
+    *v = (Verbs) {
+        .backend = { &verbs_ops, dev },
+        .config = config,
+        .all_ram = g_ptr_array_new_with_free_func(verbs_region_unref),
+        .warned = g_hash_table_new(g_str_hash, g_str_equal),
+    };
+    QTAILQ_INIT(&v->ready);
+    if (!verbs_open(v, roce_config, errp)) {
+        verbs_free(&v->backend);
+        return NULL;
+    }
+    return &v->backend;
+}

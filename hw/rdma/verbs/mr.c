@@ -1,0 +1,118 @@
+/*
+ * PDs, MRs and keys on the host
+ *
+ * The guest's key is the host's rkey, since it travels to peers. The lkey is
+ * looked up for each SGE.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "adapter.h"
+
+struct ibv_pd *verbs_pd(RdmaPd *pd, Error **errp)
+{
+    Verbs *v = verbs_of(pd->dev);
+
+    if (pd->owner == RDMA_OWNER_KERNEL) {
+        return v->kernel_pd;
+    }
+    if (!pd->backend) {
+        pd->backend = ibv_alloc_pd(v->context);
+        if (!pd->backend) {
+            verbs_refused(v, errno, "create a PD", errp);
+        }
+    }
+    return pd->backend;
+}
+
+void verbs_destroy_pd(RdmaPd *pd)
+{
+    ibv_dealloc_pd(pd->backend);
+}
+
+void verbs_memory_reset(RdmaBackend *backend)
+{
+    g_ptr_array_set_size(verbs_of(backend->dev)->all_ram, 0);
+}
+
+static bool verbs_mr_acquire(Verbs *v, RdmaMr *mr, Error **errp)
+{
+    struct ibv_pd *pd = verbs_pd(mr->pd, errp);
+    VerbsRegion *region;
+
+    if (!pd) {
+        return false;
+    }
+    if (mr->type == RDMA_MR_FAST) {
+        mr->backend = verbs_window_new(mr, errp);
+        return mr->backend;
+    }
+    /* The kernel's PDs are one on the host, which could not tell them apart. */
+    if (pd == v->kernel_pd && mr->region.access & RDMA_ACCESS_REMOTE) {
+        error_setg(errp, "the kernel grants remote rights by fast MRs only");
+        return false;
+    }
+    region = mr->region.length
+             ? verbs_region_new(v, pd, &mr->region, mr->region.access, errp)
+             : verbs_region_barred(v, errp);
+    if (region) {
+        mr->key = region->mr->rkey ?: region->mr->lkey;
+    }
+    mr->backend = region;
+    return region;
+}
+
+bool verbs_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp)
+{
+    if (!verbs_mr_acquire(verbs_of(backend->dev), mr, errp)) {
+        return false;
+    }
+    /* An MR that has lost its window still has the key, and the host not. */
+    if (rdma_mr_by_key(backend->dev, mr->key)) {
+        error_setg(errp, "the host's key 0x%x is still in use", mr->key);
+        verbs_destroy_mr(mr);
+        return false;
+    }
+    return true;
+}
+
+void verbs_destroy_mr(RdmaMr *mr)
+{
+    if (mr->type == RDMA_MR_FAST) {
+        verbs_window_free(mr->backend);
+    } else {
+        verbs_region_unref(mr->backend);
+    }
+}
+
+/* Returns the number of host SGEs, or -1 if the keys do not grant them. */
+int verbs_translate(const RdmaBuffer *buffer, struct ibv_sge *host, int max_sge)
+{
+    Verbs *v = verbs_of(buffer->pd->dev);
+    int count = 0;
+
+    for (uint32_t i = 0; i < buffer->num_sge; i++) {
+        RdmaSge rest = buffer->sge[i];
+
+        while (rest.length) {
+            RdmaMr *mr = rdma_mr_for_access(buffer->pd, &rest, buffer->access);
+            uint64_t len = rest.length, iova = rest.addr;
+            VerbsRegion *region;
+
+            if (!mr || count == max_sge) {
+                return -1;
+            }
+            region = mr->type == RDMA_MR_USER ? mr->backend :
+                     mr->type == RDMA_MR_FAST ? verbs_window_region(mr->backend)
+                     : verbs_ram_at(v, rest.addr, &len, &iova, NULL);
+            if (!region) {
+                return -1;
+            }
+            host[count++] = (struct ibv_sge) { iova, len, region->mr->lkey };
+            rest.addr += len;
+            rest.length -= len;
+        }
+    }
+    return count;
+}

@@ -1,0 +1,317 @@
+/*
+ * From the host's completions and events to the guest's
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qemu/main-loop.h"
+#include "adapter.h"
+
+/* A turn holds the BQL, so it ends after this many QPs. */
+#define TURN_QPS    16
+#define BATCH       32
+
+QEMU_BUILD_BUG_ON((int)RDMA_GENERAL_ERR != (int)IBV_WC_GENERAL_ERR);
+QEMU_BUILD_BUG_ON((int)RDMA_EVENT_COMM_EST != (int)IBV_EVENT_COMM_EST);
+
+void verbs_qp_ready(VerbsQp *q)
+{
+    if (!QTAILQ_IN_USE(q, ready)) {
+        QTAILQ_INSERT_TAIL(&q->verbs->ready, q, ready);
+        rdma_device_wake(q->qp->dev);
+    }
+}
+
+void verbs_qp_unschedule(VerbsQp *q)
+{
+    Verbs *v = q->verbs;
+
+    if (QTAILQ_IN_USE(q, ready)) {
+        QTAILQ_REMOVE(&v->ready, q, ready);
+    }
+    for (int i = 0; i < VERBS_HOT_QPS; i++) {
+        v->hot[i] = v->hot[i] == q ? NULL : v->hot[i];
+    }
+}
+
+static void verbs_qp_is_busy(VerbsQp *q)
+{
+    Verbs *v = q->verbs;
+
+    for (int i = 0; i < VERBS_HOT_QPS; i++) {
+        if (v->hot[i] == q) {
+            return;
+        }
+    }
+    v->hot[v->next_hot++ % VERBS_HOT_QPS] = q;
+}
+
+/* The completion channel covers the rest, a little later. */
+void verbs_poll_cq(RdmaCq *cq)
+{
+    Verbs *v = verbs_of(cq->dev);
+
+    for (int i = 0; i < VERBS_HOT_QPS; i++) {
+        VerbsQp *q = v->hot[i];
+
+        if (q && (q->qp->send_cq == cq || q->qp->recv_cq == cq)) {
+            verbs_qp_ready(q);
+        }
+    }
+}
+
+/* Complete the oldest requests, for as long as they are not the host's. */
+void verbs_retire_own(VerbsQp *q)
+{
+    RdmaWr *wr;
+
+    while ((wr = rdma_qp_oldest_send(q->qp)) && !wr->on_adapter &&
+           (wr->applied || wr->status != RDMA_SUCCESS)) {
+        q->unposted = wr->status == RDMA_SUCCESS ? q->unposted : NULL;
+        rdma_qp_complete_send(q->qp, wr->status);
+    }
+}
+
+static void verbs_complete_send(VerbsQp *q, RdmaStatus status)
+{
+    RdmaWr *wr = rdma_qp_oldest_send(q->qp);
+
+    if (!wr || !wr->on_adapter) {
+        return;
+    }
+    if (rdma_op_is_local(wr->opcode)) {
+        verbs_window_done(q, wr, status);
+    }
+    /* An error flushes whatever is held up behind this. */
+    q->unposted = status == RDMA_SUCCESS ? q->unposted : NULL;
+    q->sends_posted = true;
+    rdma_qp_complete_send(q->qp, status);
+    verbs_retire_own(q);
+}
+
+static void verbs_complete_recv(VerbsQp *q, RdmaWr *wr,
+                                const struct ibv_wc *host)
+{
+    RdmaWc wc = { .status = (int)host->status };
+
+    if (host->status != IBV_WC_SUCCESS) {
+        if (host->status != IBV_WC_WR_FLUSH_ERR) {
+            wc.status = wr->status ?: wc.status;
+        }
+        rdma_qp_complete_recv(q->qp, wr, &wc);
+        return;
+    }
+    wc = (RdmaWc) {
+        .opcode = host->opcode == IBV_WC_RECV_RDMA_WITH_IMM
+                  ? RDMA_OP_RECV_WRITE_IMM : RDMA_OP_RECV,
+        .length = host->byte_len,
+        .src_qpn = q->qp->attr.dest_qpn,
+        .has_imm = host->wc_flags & IBV_WC_WITH_IMM,
+        .invalidated = host->wc_flags & IBV_WC_WITH_INV,
+        /* The host does not say, and a needless interrupt does no harm. */
+        .solicited = true,
+    };
+    if (q->qp->type != RDMA_QP_RC) {
+        wc.grh = RDMA_NETWORK_UNKNOWN;
+        wc.src_qpn = host->src_qp;
+    }
+    if (wc.has_imm) {
+        wc.imm = be32_to_cpu(host->imm_data);
+    } else if (wc.invalidated) {
+        wc.imm = host->invalidated_rkey;
+        verbs_window_invalidated(q, wc.imm);
+    }
+    rdma_qp_complete_recv(q->qp, wr, &wc);
+}
+
+static int verbs_qp_poll(VerbsQp *q)
+{
+    struct ibv_wc wc[BATCH];
+    int count = ibv_poll_cq(q->cq, BATCH, wc);
+
+    for (int i = 0; i < count; i++) {
+        RdmaWr *wr = (RdmaWr *)(uintptr_t)wc[i].wr_id;
+
+        trace_verbs_complete(q->qp->qpn, wr->id, wc[i].status);
+        if (wr->opcode == RDMA_OP_RECV) {
+            verbs_complete_recv(q, wr, &wc[i]);
+        } else {
+            verbs_complete_send(q, (int)wc[i].status);
+        }
+    }
+    return count;
+}
+
+/* For a QP that is being reset: only an SRQ's receives outlive that. */
+void verbs_qp_discard_completions(VerbsQp *q)
+{
+    struct ibv_wc wc;
+
+    while (!q->verbs->death_told && ibv_poll_cq(q->cq, 1, &wc) > 0) {
+        RdmaWr *wr = (RdmaWr *)(uintptr_t)wc.wr_id;
+
+        if (q->qp->srq && wr->opcode == RDMA_OP_RECV) {
+            rdma_srq_retire(q->qp->srq, wr);
+        }
+    }
+}
+
+static void verbs_qp_tell_events(VerbsQp *q)
+{
+    for (; q->events; q->events &= q->events - 1) {
+        RdmaEvent event = ctz32(q->events);
+
+        rdma_device_event(q->qp->dev, event, q->qp->handle);
+        if (event != RDMA_EVENT_COMM_EST) {
+            rdma_qp_note_error(q->qp, "the host reports: %s",
+                               ibv_event_type_str((int)event));
+            rdma_qp_enter_error(q->qp);
+        }
+    }
+}
+
+/* Polling first shows which windows a peer has invalidated. */
+static bool verbs_qp_step(VerbsQp *q)
+{
+    int completions = verbs_qp_poll(q);
+
+    if (completions == BATCH) {
+        return true;
+    }
+    verbs_qp_tell_events(q);
+    if (completions || q->sends_posted) {
+        verbs_qp_is_busy(q);
+    }
+    q->sends_posted = q->sends_posted && verbs_post_sends(q);
+    return q->sends_posted;
+}
+
+/* No completion will come, so every request is ours to flush. */
+static void verbs_qp_abandon(VerbsQp *q)
+{
+    RdmaWr *wr;
+
+    QTAILQ_FOREACH(wr, &q->qp->sq.fetched, next) {
+        verbs_region_unref(g_steal_pointer(&wr->backend));
+        wr->on_adapter = false;
+    }
+    QTAILQ_FOREACH(wr, &q->qp->rq.fetched, next) {
+        wr->on_adapter = false;
+    }
+    if (q->qp->attr.state != RDMA_QPS_RESET) {
+        rdma_qp_note_error(q->qp, "the host device has gone");
+        rdma_qp_enter_error(q->qp);
+    }
+}
+
+static void verbs_tell_death(Verbs *v)
+{
+    RdmaDevice *dev = v->backend.dev;
+    RdmaQp *qp;
+
+    v->death_told = true;
+    rdma_device_event(dev, RDMA_EVENT_PORT_ERR, RDMA_PORT);
+    rdma_device_event(dev, RDMA_EVENT_DEVICE_FATAL, RDMA_PORT);
+    RDMA_TABLE_FOREACH(qp, &dev->qps) {
+        if (verbs_qp_of(qp)) {
+            verbs_qp_abandon(qp->backend);
+        }
+    }
+}
+
+bool verbs_run(RdmaBackend *backend)
+{
+    Verbs *v = verbs_of(backend->dev);
+    bool more = v->builtin->ops->run(v->builtin);
+    VerbsQp *q;
+
+    if (v->dead && !v->death_told) {
+        verbs_tell_death(v);
+    }
+    for (int i = 0; i < TURN_QPS && (q = QTAILQ_FIRST(&v->ready)); i++) {
+        QTAILQ_REMOVE(&v->ready, q, ready);
+        if (!v->dead && verbs_qp_step(q)) {
+            verbs_qp_ready(q);
+        }
+    }
+    return more || !QTAILQ_EMPTY(&v->ready);
+}
+
+static void verbs_die(Verbs *v)
+{
+    verbs_warn(v, "death", "the device has failed or been removed");
+    qemu_set_fd_handler(v->channel->fd, NULL, NULL, NULL);
+    qemu_set_fd_handler(v->context->async_fd, NULL, NULL, NULL);
+    v->dead = true;
+    v->port.active = false;
+    rdma_device_wake(v->backend.dev);
+}
+
+void verbs_channel_ready(void *opaque)
+{
+    Verbs *v = opaque;
+    struct ibv_cq *cq;
+    void *q;
+
+    if (!ibv_get_cq_event(v->channel, &cq, &q)) {
+        ibv_ack_cq_events(cq, 1);
+        /* Before the poll, so that no completion slips between the two */
+        ibv_req_notify_cq(cq, false);
+        verbs_qp_ready(q);
+    } else if (errno != EAGAIN && errno != EINTR) {
+        verbs_die(v);
+    }
+}
+
+static void verbs_qp_event(VerbsQp *q, RdmaEvent event)
+{
+    q->events |= BIT(event);
+    verbs_qp_ready(q);
+}
+
+static void verbs_take_event(Verbs *v, const struct ibv_async_event *event)
+{
+    switch (event->event_type) {
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_COMM_EST:
+        verbs_qp_event(event->element.qp->qp_context, (int)event->event_type);
+        break;
+    case IBV_EVENT_CQ_ERR:
+        verbs_qp_event(event->element.cq->cq_context, RDMA_EVENT_QP_FATAL);
+        break;
+    case IBV_EVENT_SRQ_ERR:
+        rdma_srq_break(event->element.srq->srq_context);
+        break;
+    case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_PORT_ERR:
+        if (event->element.port_num == v->config->ibport) {
+            v->port = verbs_host_port(v);
+            rdma_device_event(v->backend.dev, (int)event->event_type,
+                              RDMA_PORT);
+        }
+        break;
+    case IBV_EVENT_DEVICE_FATAL:
+        verbs_die(v);
+        break;
+    default:
+        /* Limits, draining and last requests are worked out above us. */
+        break;
+    }
+}
+
+void verbs_event_ready(void *opaque)
+{
+    Verbs *v = opaque;
+    struct ibv_async_event event;
+
+    if (!ibv_get_async_event(v->context, &event)) {
+        trace_verbs_event(ibv_event_type_str(event.event_type));
+        verbs_take_event(v, &event);
+        ibv_ack_async_event(&event);
+    } else if (errno != EAGAIN && errno != EINTR) {
+        verbs_die(v);
+    }
+}

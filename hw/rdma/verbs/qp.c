@@ -1,0 +1,225 @@
+/*
+ * QPs and SRQs on the host
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "adapter.h"
+
+#define SAME_BIT(ours, theirs) \
+    QEMU_BUILD_BUG_ON((int)RDMA_ATTR_##ours != (int)IBV_QP_##theirs)
+
+SAME_BIT(ACCESS, ACCESS_FLAGS);
+SAME_BIT(ADDRESS, AV);
+SAME_BIT(MAX_RD_ATOMIC, MAX_QP_RD_ATOMIC);
+SAME_BIT(DEST_QPN, DEST_QPN);
+
+/* Draining is done above us, by fetching no more, so the host stays in RTS. */
+#define NOT_FOR_THE_HOST \
+    (RDMA_ATTR_CUR_STATE | RDMA_ATTR_SQD_NOTIFY | RDMA_ATTR_PATH_MIG_STATE)
+
+static void verbs_qp_send_posted(RdmaQp *qp)
+{
+    VerbsQp *q = qp->backend;
+
+    q->sends_posted = true;
+    verbs_qp_ready(q);
+}
+
+/* At once, as the guest may next tell its peer to send. */
+static void verbs_qp_recv_posted(RdmaQp *qp)
+{
+    verbs_post_recvs(qp->backend);
+}
+
+static bool verbs_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
+                            Error **errp)
+{
+    VerbsQp *q = qp->backend;
+    struct ibv_qp_attr host = {
+        .qp_state = (int)MIN(attr->state, RDMA_QPS_RTS),
+        .path_mtu = rdma_mtu_code(attr->mtu_bytes),
+        .qkey = attr->qkey,
+        .rq_psn = attr->rq_psn,
+        .sq_psn = attr->sq_psn,
+        .dest_qp_num = attr->dest_qpn,
+        .qp_access_flags = attr->access,
+        .max_rd_atomic = attr->max_rd_atomic,
+        .max_dest_rd_atomic = attr->max_dest_rd_atomic,
+        .min_rnr_timer = attr->min_rnr_timer,
+        .port_num = q->verbs->config->ibport,
+        .timeout = attr->timeout,
+        .retry_cnt = attr->retry_cnt,
+        .rnr_retry = attr->rnr_retry,
+    };
+    int error;
+
+    if (qp->attr.state == RDMA_QPS_RESET) {
+        mask |= RDMA_ATTR_PORT;
+    }
+    if (mask & RDMA_ATTR_ADDRESS &&
+        !verbs_address(q->verbs, &attr->address, &host.ah_attr, errp)) {
+        return false;
+    }
+    error = ibv_modify_qp(q->host, &host,
+                          (mask & ~NOT_FOR_THE_HOST) | RDMA_ATTR_STATE);
+    if (error) {
+        verbs_refused(q->verbs, error, "modify a QP", errp);
+    }
+    return !error;
+}
+
+static void verbs_qp_query(RdmaQp *qp, RdmaQpAttr *attr)
+{
+    VerbsQp *q = qp->backend;
+    struct ibv_qp_init_attr init;
+    struct ibv_qp_attr host;
+
+    if (!ibv_query_qp(q->host, &host,
+                      IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_RQ_PSN, &init)) {
+        attr->sq_psn = host.sq_psn;
+        attr->rq_psn = host.rq_psn;
+        /* Not every adapter has an event for every error. */
+        attr->state = host.qp_state == IBV_QPS_ERR ? RDMA_QPS_ERR : attr->state;
+    }
+}
+
+static void verbs_qp_set_state(VerbsQp *q, enum ibv_qp_state state)
+{
+    struct ibv_qp_attr attr = { .qp_state = state };
+
+    ibv_modify_qp(q->host, &attr, IBV_QP_STATE);
+}
+
+static void verbs_qp_halt(RdmaQp *qp)
+{
+    VerbsQp *q = qp->backend;
+
+    q->unposted = NULL;
+    verbs_qp_set_state(q, IBV_QPS_ERR);
+    verbs_qp_ready(q);
+}
+
+static void verbs_qp_reset(RdmaQp *qp)
+{
+    VerbsQp *q = qp->backend;
+    RdmaWr *wr;
+
+    /* Twice, since some providers empty the CQ on a reset and some do not. */
+    verbs_qp_discard_completions(q);
+    verbs_qp_set_state(q, IBV_QPS_RESET);
+    verbs_qp_discard_completions(q);
+    QTAILQ_FOREACH(wr, &qp->sq.fetched, next) {
+        if (wr->on_adapter && rdma_op_is_local(wr->opcode)) {
+            verbs_window_done(q, wr, RDMA_WR_FLUSH_ERR);
+        }
+    }
+    verbs_windows_unbind(q);
+    q->unposted = NULL;
+    q->events = 0;
+}
+
+static void verbs_qp_free(VerbsQp *q)
+{
+    if (q->host) {
+        ibv_destroy_qp(q->host);
+    }
+    if (q->cq) {
+        ibv_destroy_cq(q->cq);
+    }
+    g_clear_pointer(&q->handles, g_hash_table_unref);
+    g_free(q);
+}
+
+static void verbs_qp_destroy(RdmaQp *qp)
+{
+    verbs_qp_reset(qp);
+    verbs_qp_unschedule(qp->backend);
+    verbs_qp_free(qp->backend);
+}
+
+static char *verbs_qp_waiting(RdmaQp *qp)
+{
+    return g_strdup("for the host adapter");
+}
+
+static const RdmaQpOps verbs_qp_ops = {
+    .modify = verbs_qp_modify,
+    .query = verbs_qp_query,
+    .halt = verbs_qp_halt,
+    .reset = verbs_qp_reset,
+    .destroy = verbs_qp_destroy,
+    .send_posted = verbs_qp_send_posted,
+    .recv_posted = verbs_qp_recv_posted,
+    .waiting = verbs_qp_waiting,
+};
+
+/* NULL for a QP of the built-in transport */
+VerbsQp *verbs_qp_of(RdmaQp *qp)
+{
+    return qp->ops == &verbs_qp_ops ? qp->backend : NULL;
+}
+
+/* At its first QP, since it might instead serve the built-in transport. */
+static bool verbs_srq_attach(Verbs *v, RdmaSrq *srq, Error **errp)
+{
+    struct ibv_srq_init_attr init = {
+        .srq_context = srq,
+        .attr = { srq->rq.depth, verbs_sges_for(srq->pd, &srq->rq) },
+    };
+    struct ibv_pd *pd = verbs_pd(srq->pd, errp);
+
+    if (!pd || srq->backend) {
+        return pd;
+    }
+    srq->backend = ibv_create_srq(pd, &init);
+    if (!srq->backend) {
+        verbs_refused(v, errno, "create an SRQ", errp);
+        return false;
+    }
+    verbs_srq_posted(srq);
+    return true;
+}
+
+void verbs_destroy_srq(RdmaSrq *srq)
+{
+    ibv_destroy_srq(srq->backend);
+}
+
+bool verbs_create_qp(Verbs *v, RdmaQp *qp, Error **errp)
+{
+    struct ibv_qp_init_attr init = {
+        .qp_type = qp->type == RDMA_QP_RC ? IBV_QPT_RC : IBV_QPT_UD,
+        .sq_sig_all = true,
+        .cap = {
+            .max_send_wr = qp->sq.depth,
+            .max_send_sge = verbs_sges_for(qp->pd, &qp->sq),
+            .max_recv_wr = qp->rq.depth,
+            .max_recv_sge = qp->srq ? 0 : verbs_sges_for(qp->pd, &qp->rq),
+        },
+    };
+    uint32_t recvs = qp->srq ? qp->srq->rq.depth : qp->rq.depth;
+    struct ibv_pd *pd = verbs_pd(qp->pd, errp);
+    VerbsQp *q;
+
+    if (!pd || (qp->srq && !verbs_srq_attach(v, qp->srq, errp))) {
+        return false;
+    }
+    q = g_new(VerbsQp, 1);
+    *q = (VerbsQp) { .verbs = v, .qp = qp };
+    q->cq = ibv_create_cq(v->context, qp->sq.depth + recvs, q, v->channel, 0);
+    init.qp_context = q;
+    init.send_cq = init.recv_cq = q->cq;
+    init.srq = qp->srq ? qp->srq->backend : NULL;
+    q->host = q->cq ? ibv_create_qp(pd, &init) : NULL;
+    if (!q->host || ibv_req_notify_cq(q->cq, false)) {
+        verbs_refused(v, errno, "create a QP", errp);
+        verbs_qp_free(q);
+        return false;
+    }
+    qp->qpn = q->host->qp_num;
+    qp->ops = &verbs_qp_ops;
+    qp->backend = q;
+    return true;
+}

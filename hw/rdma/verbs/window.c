@@ -1,0 +1,189 @@
+/*
+ * Fast registration, by type 2 memory windows
+ *
+ * A process cannot make fast MRs, but a window's key is just as much the guest's
+ * to choose in its low byte. The MR under the window grants no remote rights.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "adapter.h"
+
+struct VerbsWindow {
+    RdmaMr *mr;
+    struct ibv_mw *host;    /* NULL once it is lost */
+    VerbsRegion *region;    /* while it is bound */
+    QLIST_ENTRY(VerbsWindow) bound;
+};
+
+VerbsWindow *verbs_window_new(RdmaMr *mr, Error **errp)
+{
+    Verbs *v = verbs_of(mr->pd->dev);
+    struct ibv_mw *host = ibv_alloc_mw(v->kernel_pd, IBV_MW_TYPE_2);
+    VerbsWindow *window;
+
+    if (!host) {
+        verbs_refused(v, errno, "create a memory window", errp);
+        return NULL;
+    }
+    window = g_new(VerbsWindow, 1);
+    *window = (VerbsWindow) { .mr = mr, .host = host };
+    mr->key = host->rkey;
+    return window;
+}
+
+static VerbsRegion *verbs_window_take_region(VerbsWindow *window)
+{
+    QLIST_SAFE_REMOVE(window, bound);
+    return g_steal_pointer(&window->region);
+}
+
+static void verbs_window_destroy(VerbsWindow *window)
+{
+    if (window->host) {
+        ibv_dealloc_mw(g_steal_pointer(&window->host));
+    }
+    verbs_region_unref(verbs_window_take_region(window));
+}
+
+void verbs_window_free(VerbsWindow *window)
+{
+    verbs_window_destroy(window);
+    g_free(window);
+}
+
+VerbsRegion *verbs_window_region(VerbsWindow *window)
+{
+    return window->region;
+}
+
+/*
+ * Without a working QP, only destroying a window unbinds it. The MR can be used
+ * again if the host gives the next window the same key.
+ */
+static void verbs_window_replace(VerbsWindow *window)
+{
+    RdmaMr *mr = window->mr;
+
+    verbs_window_destroy(window);
+    mr->valid = false;
+    window->host = ibv_alloc_mw(verbs_of(mr->pd->dev)->kernel_pd,
+                                IBV_MW_TYPE_2);
+    if (window->host && rdma_mr_by_key(mr->pd->dev, window->host->rkey) != mr) {
+        verbs_window_destroy(window);
+    }
+}
+
+void verbs_windows_unbind(VerbsQp *q)
+{
+    while (!QLIST_EMPTY(&q->windows)) {
+        verbs_window_replace(QLIST_FIRST(&q->windows));
+    }
+}
+
+static VerbsWindow *verbs_window_by_key(VerbsQp *q, uint32_t key)
+{
+    RdmaMr *mr = rdma_mr_by_key(q->qp->dev, key);
+
+    return mr && mr->type == RDMA_MR_FAST ? mr->backend : NULL;
+}
+
+/* One run of pages at its DMA address lies in an MR that we have already. */
+static VerbsRegion *verbs_window_backing(Verbs *v, const RdmaMr *mr,
+                                         Error **errp)
+{
+    const RdmaRegion *guest = &mr->region;
+    uint64_t len = guest->length, iova;
+
+    if (rdma_mr_translate(mr, guest->iova, &len) == guest->iova) {
+        VerbsRegion *ram = verbs_ram_at(v, guest->iova, &len, &iova, NULL);
+
+        if (ram && len == guest->length && iova == guest->iova) {
+            ram->refs++;
+            return ram;
+        }
+    }
+    return verbs_region_new(v, v->kernel_pd, guest,
+                            IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND, errp);
+}
+
+static bool verbs_window_bind(VerbsQp *q, VerbsWindow *window, RdmaWr *wr,
+                              struct ibv_send_wr *host)
+{
+    RdmaMr *mr = window->mr;
+    g_autoptr(Error) err = NULL;
+
+    if (window->host) {
+        window->region = verbs_window_backing(q->verbs, mr, &err);
+    } else {
+        error_setg(&err, "the MR was valid when its QP ended");
+    }
+    if (err) {
+        rdma_guest_error(q->qp->dev, "fast registration of key 0x%x: %s",
+                         wr->key, error_get_pretty(err));
+        mr->valid = false;
+        wr->status = RDMA_MW_BIND_ERR;
+        return false;
+    }
+    QLIST_INSERT_HEAD(&q->windows, window, bound);
+    host->opcode = IBV_WR_BIND_MW;
+    host->bind_mw.mw = window->host;
+    host->bind_mw.rkey = wr->key;
+    host->bind_mw.bind_info = (struct ibv_mw_bind_info) {
+        .mr = window->region->mr,
+        .addr = mr->region.iova,
+        .length = mr->region.length,
+        .mw_access_flags = mr->region.access & RDMA_ACCESS_REMOTE,
+    };
+    return true;
+}
+
+/* Apply a local operation. True if the host has a part in it. */
+bool verbs_window_request(VerbsQp *q, RdmaWr *wr, struct ibv_send_wr *host)
+{
+    VerbsWindow *window = verbs_window_by_key(q, wr->key);
+
+    wr->status = rdma_wr_apply_local(q->qp, wr);
+    if (wr->status != RDMA_SUCCESS) {
+        return false;
+    }
+    if (wr->opcode == RDMA_OP_FAST_REG) {
+        return window->mr->region.length &&
+               verbs_window_bind(q, window, wr, host);
+    }
+    /* Earlier requests may still be using the MR, so this one keeps it. */
+    wr->backend = verbs_window_take_region(window);
+    host->opcode = IBV_WR_LOCAL_INV;
+    host->invalidate_rkey = wr->key;
+    /* Never for a free window: rxe 6.1 would dereference NULL. */
+    return wr->backend;
+}
+
+/* The provider names the window by its last key in the next bind. */
+void verbs_window_posted(const struct ibv_send_wr *host)
+{
+    if (host->opcode == IBV_WR_BIND_MW) {
+        host->bind_mw.mw->rkey = host->bind_mw.rkey;
+    }
+}
+
+/* After a failure there is no knowing whether the window is bound. */
+void verbs_window_done(VerbsQp *q, RdmaWr *wr, RdmaStatus status)
+{
+    VerbsWindow *window = verbs_window_by_key(q, wr->key);
+
+    if (window && status != RDMA_SUCCESS) {
+        verbs_window_replace(window);
+    }
+    verbs_region_unref(g_steal_pointer(&wr->backend));
+}
+
+void verbs_window_invalidated(VerbsQp *q, uint32_t key)
+{
+    VerbsWindow *window = verbs_window_by_key(q, key);
+
+    if (window && rdma_mr_invalidate(window->mr->pd, key)) {
+        verbs_region_unref(verbs_window_take_region(window));
+    }
+}

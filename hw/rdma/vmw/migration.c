@@ -1,0 +1,202 @@
+/*
+ * Saving and loading the PCI function
+ *
+ * Users keep streams. A change to any description in hw/rdma/ takes a new version
+ * here, and must still load the old ones.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "hw/pci/msix.h"
+#include "hw/rdma/stream.h"
+#include "qemu/error-report.h"
+#include "pvrdma.h"
+
+static const VMStateDescription vmstate_registers = RDMA_VMSTATE("registers",
+    VMSTATE_UINT32(dsr_low, PvrdmaState),
+    VMSTATE_UINT32(err, PvrdmaState),
+    VMSTATE_UINT32(icr, PvrdmaState),
+    VMSTATE_UINT32(imr, PvrdmaState),
+    VMSTATE_UINT32(pending_vectors, PvrdmaState),
+    VMSTATE_UINT32(version, PvrdmaState),
+    VMSTATE_BOOL(active, PvrdmaState),
+    VMSTATE_UINT64(command_slot, PvrdmaState),
+    VMSTATE_UINT64(reply_slot, PvrdmaState),
+    VMSTATE_UINT64(uar_frame, PvrdmaState),
+    VMSTATE_BOOL_ARRAY(contexts, PvrdmaState, PVRDMA_CONTEXTS));
+
+static const VMStateDescription vmstate_ring = RDMA_VMSTATE("ring",
+    VMSTATE_UINT64(indices, RdmaRing),
+    VMSTATE_UINT32(cursor, RdmaRing),
+    VMSTATE_UINT32(head, RdmaRing));
+
+static const VMStateDescription vmstate_limits = RDMA_VMSTATE("limits",
+    VMSTATE_UINT64_ARRAY(values, PvrdmaLimitValues, PVRDMA_LIMITS));
+
+void pvrdma_ring_save(QEMUFile *f, RdmaRing *ring)
+{
+    rdma_stream_put(f, &vmstate_ring, ring);
+    rdma_stream_put_pages(f, ring->pages, ring->num_pages);
+}
+
+/* The caller has bounded the depth. */
+static RdmaRing *pvrdma_ring_load_sized(QEMUFile *f, RdmaDevice *dev,
+                                        uint32_t depth, uint32_t stride,
+                                        Error **errp)
+{
+    g_autoptr(RdmaRing) ring = pvrdma_ring_alloc(dev, depth, stride, errp);
+
+    if (!ring || !rdma_stream_get(f, &vmstate_ring, ring, errp) ||
+        !rdma_stream_get_pages(f, &ring->pages, ring->num_pages, errp)) {
+        return NULL;
+    }
+    if (ring->cursor >= 2 * depth || ring->head >= 2 * depth) {
+        error_setg(errp, "a ring of %u entries cannot be at %u and %u", depth,
+                   ring->head, ring->cursor);
+        return NULL;
+    }
+    return g_steal_pointer(&ring);
+}
+
+RdmaRing *pvrdma_ring_load(QEMUFile *f, RdmaDevice *dev, RdmaRingKind kind,
+                           uint32_t depth, uint32_t max_sge, Error **errp)
+{
+    return pvrdma_ring_load_sized(f, dev, depth, pvrdma_stride(kind, max_sge),
+                                  errp);
+}
+
+/* The backlog is in the guest's byte order already. */
+static void pvrdma_event_queue_save(QEMUFile *f, PvrdmaEventQueue *queue)
+{
+    rdma_stream_put_number(f, queue->ring->depth);
+    pvrdma_ring_save(f, queue->ring);
+    rdma_stream_put_number(f, queue->backlog->len);
+    for (unsigned i = 0; i < queue->backlog->len; i++) {
+        PvrdmaEvent *event = &g_array_index(queue->backlog, PvrdmaEvent, i);
+
+        rdma_stream_put_number(f, le32_to_cpu(event->what));
+        rdma_stream_put_number(f, le32_to_cpu(event->handle));
+    }
+}
+
+static bool pvrdma_event_queue_load(QEMUFile *f, PvrdmaState *s,
+                                    PvrdmaEventQueue *queue, Error **errp)
+{
+    uint32_t depth, count, what, handle;
+
+    if (!rdma_stream_get_number(f, "an event ring's depth",
+                                PVRDMA_MAX_EVENT_PAGES * PVRDMA_PAGE_SIZE /
+                                queue->stride, &depth, errp)) {
+        return false;
+    }
+    queue->ring = pvrdma_ring_load_sized(f, &s->rdma, depth, queue->stride,
+                                         errp);
+    if (!queue->ring || !rdma_stream_get_number(f, "the count of events",
+                                                PVRDMA_MAX_BACKLOG, &count,
+                                                errp)) {
+        return false;
+    }
+    while (count--) {
+        if (!rdma_stream_get_number(f, "an event", UINT32_MAX, &what, errp) ||
+            !rdma_stream_get_number(f, "a handle", UINT32_MAX, &handle, errp)) {
+            return false;
+        }
+        pvrdma_event_queue_add(s, queue, what, handle);
+    }
+    return true;
+}
+
+void pvrdma_save(QEMUFile *f, PvrdmaState *s)
+{
+    PvrdmaLimitValues limits = pvrdma_limit_values(&s->rdma.limits);
+
+    rdma_stream_put(f, &vmstate_limits, &limits);
+    rdma_stream_put(f, &vmstate_registers, s);
+    if (s->version) {
+        pvrdma_event_queue_save(f, &s->async_events);
+        pvrdma_event_queue_save(f, &s->cq_events);
+        rdma_device_save(f, &s->rdma);
+    }
+}
+
+static bool pvrdma_load_parts(QEMUFile *f, PvrdmaState *s, Error **errp)
+{
+    PvrdmaLimitValues limits;
+
+    if (!rdma_device_can_migrate(&s->rdma)) {
+        error_setg(errp, "the source has the built-in backend, so leave ibdev "
+                   "out here too");
+        return false;
+    }
+    if (!rdma_stream_get(f, &vmstate_limits, &limits, errp) ||
+        !pvrdma_limits_match(&s->rdma.limits, &limits, errp) ||
+        !rdma_stream_get(f, &vmstate_registers, s, errp)) {
+        return false;
+    }
+    if (s->pending_vectors >= BIT(PVRDMA_VECTORS) ||
+        (s->version ? s->version < PVRDMA_VERSION_ROCE_V2 ||
+                      s->version > PVRDMA_VERSION : s->active)) {
+        error_setg(errp, "the registers are in an impossible state");
+        return false;
+    }
+    s->rdma.qpn_is_handle = s->version < PVRDMA_VERSION_QP_HANDLES;
+    return !s->version ||
+           (pvrdma_event_queue_load(f, s, &s->async_events, errp) &&
+            pvrdma_event_queue_load(f, s, &s->cq_events, errp) &&
+            rdma_device_load(f, &s->rdma, errp) &&
+            rdma_device_start(&s->rdma, errp));
+}
+
+bool pvrdma_load(QEMUFile *f, PvrdmaState *s, Error **errp)
+{
+    if (!pvrdma_load_parts(f, s, errp)) {
+        pvrdma_reset(s);
+        return false;
+    }
+    return true;
+}
+
+static int pvrdma_put(QEMUFile *f, void *opaque, size_t size,
+                      const VMStateField *field, JSONWriter *vmdesc)
+{
+    pvrdma_save(f, opaque);
+    return 0;
+}
+
+static int pvrdma_get(QEMUFile *f, void *opaque, size_t size,
+                      const VMStateField *field)
+{
+    Error *err = NULL;
+
+    if (!pvrdma_load(f, opaque, &err)) {
+        error_reportf_err(err, "pvrdma cannot load its state: ");
+        return -EINVAL;
+    }
+    return 0;
+}
+
+static int pvrdma_pre_load(void *opaque)
+{
+    pvrdma_reset(opaque);
+    return 0;
+}
+
+const VMStateDescription pvrdma_vmstate = {
+    .name = TYPE_PVRDMA,
+    .version_id = 1,
+    .minimum_version_id = 1,
+    .pre_load = pvrdma_pre_load,
+    .fields = (const VMStateField[]) {
+        VMSTATE_PCI_DEVICE(parent_obj, PvrdmaState),
+        VMSTATE_MSIX(parent_obj, PvrdmaState),
+        {
+            .name = "state",
+            .info = &(const VMStateInfo) {
+                .name = TYPE_PVRDMA, .get = pvrdma_get, .put = pvrdma_put,
+            },
+            .flags = VMS_SINGLE,
+        },
+        VMSTATE_END_OF_LIST()
+    },
+};

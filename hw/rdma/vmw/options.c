@@ -1,0 +1,119 @@
+/*
+ * The device's properties, and the backend that they choose
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qemu/error-report.h"
+#include "pvrdma.h"
+
+#define DEFINE_PROP_LIMIT(name, field, value) \
+    DEFINE_PROP_UINT32(name, PvrdmaState, rdma.limits.field, value)
+
+static const Property pvrdma_properties[] = {
+    DEFINE_PROP_LIMIT("dev-caps-max-qp", max_qp, 8192),
+    DEFINE_PROP_LIMIT("dev-caps-max-cq", max_cq, 8192),
+    DEFINE_PROP_LIMIT("dev-caps-max-mr", max_mr, 262144),
+    DEFINE_PROP_LIMIT("dev-caps-max-pd", max_pd, 4096),
+    DEFINE_PROP_LIMIT("dev-caps-max-ah", max_ah, 65536),
+    DEFINE_PROP_LIMIT("dev-caps-max-srq", max_srq, 1024),
+    DEFINE_PROP_LIMIT("dev-caps-max-sge", max_sge, RDMA_MAX_SGE),
+    DEFINE_PROP_LIMIT("dev-caps-qp-rd-atom", max_qp_rd_atom, 128),
+    DEFINE_PROP_LIMIT("dev-caps-max-qp-init-rd-atom", max_qp_init_rd_atom, 128),
+    DEFINE_PROP_SIZE("dev-caps-max-mr-size", PvrdmaState,
+                     rdma.limits.max_mr_size, 1 * GiB),
+    DEFINE_PROP_SIZE("max-registered", PvrdmaState,
+                     rdma.limits.max_registered, 64 * GiB),
+
+    DEFINE_PROP_UINT32("patience-ms", PvrdmaState, roce.patience_ms, 10000),
+    DEFINE_PROP_STRING("local-dir", PvrdmaState, roce.local_dir),
+
+    DEFINE_PROP_STRING("ibdev", PvrdmaState, verbs.ibdev),
+    DEFINE_PROP_UINT8("ibport", PvrdmaState, verbs.ibport, 1),
+    DEFINE_PROP_INT32("gid-index", PvrdmaState, verbs.gid_index, -1),
+    DEFINE_PROP_ON_OFF_AUTO("native-gids", PvrdmaState, native_gids,
+                            ON_OFF_AUTO_AUTO),
+
+    /* For command lines written for QEMU's former device */
+    DEFINE_PROP_STRING("netdev", PvrdmaState, host_interface),
+    DEFINE_PROP_STRING("mad-chardev", PvrdmaState, mad_chardev),
+};
+
+void pvrdma_options_class_init(DeviceClass *dc)
+{
+    device_class_set_props(dc, pvrdma_properties);
+}
+
+static char *pvrdma_get_gid_map(Object *obj, Error **errp)
+{
+    return g_strdup(PVRDMA(obj)->verbs.map.text ?: "");
+}
+
+static void pvrdma_set_gid_map(Object *obj, const char *text, Error **errp)
+{
+    rdma_gid_map_set(&PVRDMA(obj)->verbs.map, text, errp);
+}
+
+void pvrdma_options_init(Object *obj)
+{
+    PvrdmaState *s = PVRDMA(obj);
+
+    object_property_add_str(obj, "gid-map", pvrdma_get_gid_map,
+                            pvrdma_set_gid_map);
+    roce_fault_properties_add(obj, &s->roce.faults);
+    for (int i = 0; i < RDMA_COUNT__MAX; i++) {
+        object_property_add_uint64_ptr(obj, rdma_counter_names[i],
+                                       &s->rdma.counters[i],
+                                       OBJ_PROP_FLAG_READ);
+    }
+}
+
+void pvrdma_options_finalize(Object *obj)
+{
+    rdma_gid_map_clear(&PVRDMA(obj)->verbs.map);
+}
+
+static bool pvrdma_options_agree(PvrdmaState *s, Error **errp)
+{
+    const char *for_ibdev = s->host_interface ? "netdev" :
+                            s->native_gids == ON_OFF_AUTO_ON ? "native-gids" :
+                            s->verbs.gid_index >= 0 ? "gid-index" :
+                            s->verbs.map.text ? "gid-map" : NULL;
+    PCIDevice *pci = &s->parent_obj;
+
+    if (!s->verbs.ibdev && for_ibdev) {
+        error_setg(errp, "%s is for a host adapter: add ibdev=NAME, or drop it "
+                   "(the network is that of the vmxnet3)", for_ibdev);
+        return false;
+    }
+    if (s->verbs.ibdev && s->roce.local_dir) {
+        error_setg(errp, "local-dir is for the built-in transport: drop it, or "
+                   "drop ibdev");
+        return false;
+    }
+    if (s->verbs.ibdev &&
+        pci_device_iommu_address_space(pci) != &address_space_memory) {
+        error_setg(errp, "the host adapter would bypass the guest's IOMMU: "
+                   "drop ibdev, or use a bus with bypass_iommu=on");
+        return false;
+    }
+    return true;
+}
+
+RdmaBackend *pvrdma_backend_new(PvrdmaState *s, Error **errp)
+{
+    if (!pvrdma_options_agree(s, errp)) {
+        return NULL;
+    }
+    if (s->mad_chardev) {
+        info_report("pvrdma needs no daemon, so mad-chardev is ignored");
+    }
+    if (!s->verbs.ibdev) {
+        return roce_backend_new(&s->rdma, &s->roce, RDMA_GSI_QPN + 1, errp);
+    }
+    s->rdma.port_name = s->host_interface;
+    s->verbs.native = s->native_gids == ON_OFF_AUTO_AUTO
+                      ? !!s->host_interface : s->native_gids == ON_OFF_AUTO_ON;
+    return verbs_backend_new(&s->rdma, &s->verbs, &s->roce, errp);
+}

@@ -1,0 +1,29 @@
+/*
+ * The backend that forwards to a host libibverbs device
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_VERBS_H
+#define HW_RDMA_VERBS_H
+
+#include "hw/rdma/gid-map.h"
+#include "hw/rdma/roce.h"
+#include "qapi/qapi-types-common.h"
+
+typedef struct VerbsConfig {
+    char *ibdev;
+    uint8_t ibport;
+    int32_t gid_index;      /* below 0: choose one */
+    bool native;            /* the host port has the guest's GIDs */
+    RdmaGidMap map;         /* may change at any time */
+} VerbsConfig;
+
+/*
+ * Lowers the device's limits to the host's. Datagrams that the host cannot
+ * carry take the built-in transport. Both configs must outlive the backend.
+ */
+RdmaBackend *verbs_backend_new(RdmaDevice *dev, const VerbsConfig *config,
+                               RoceConfig *roce_config, Error **errp);
+
+#endif
