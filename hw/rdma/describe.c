@@ -8,7 +8,7 @@
 #include "internal.h"
 
 #define NEW(type, ...) \
-    ((type *)g_memdup2(&(type) { __VA_ARGS__ }, sizeof(type)))
+    ((type *)g_memdup2((&(type) { __VA_ARGS__ }), sizeof(type)))
 
 const char *rdma_status_name(RdmaStatus status)
 {

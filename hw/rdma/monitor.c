@@ -16,7 +16,8 @@
 #include "qobject/qdict.h"
 
 #define FOR_EACH(item, list) \
-    for (typeof(list) at = (list); at && ((item) = at->value); at = at->next)
+    for (typeof(*(list)) *at = (list); at && ((item) = at->value); \
+         at = at->next)
 
 static int rdma_collect_provider(Object *obj, void *providers)
 {

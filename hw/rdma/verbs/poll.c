@@ -68,6 +68,7 @@ void verbs_retire_own(VerbsQp *q)
 
     while ((wr = rdma_qp_oldest_send(q->qp)) && !wr->on_adapter &&
            (wr->applied || wr->status != RDMA_SUCCESS)) {
+        /* A datagram QP can be revived, and must then start afresh. */
         q->unposted = wr->status == RDMA_SUCCESS ? q->unposted : NULL;
         rdma_qp_complete_send(q->qp, wr->status);
     }

@@ -95,12 +95,12 @@ static void verbs_send_batch(VerbsQp *q, struct ibv_send_wr *batch, int count)
         if (host < refused) {
             trace_verbs_post(q->qp->qpn, wr->id, host->opcode);
             verbs_window_posted(host);
-            wr->on_adapter = true;
             continue;
         }
         if (rdma_op_is_local(wr->opcode)) {
             verbs_window_done(q, wr, RDMA_LOC_QP_OP_ERR);
         }
+        wr->on_adapter = false;
         wr->status = RDMA_LOC_QP_OP_ERR;
         q->unposted = wr;
     }
@@ -123,7 +123,9 @@ bool verbs_post_sends(VerbsQp *q)
             verbs_handle_must_wait(q, wr)) {
             break;
         }
-        count += verbs_send_build(q, wr, &batch[count], sge[count]);
+        /* From now, or a flush at the next fetch would free it. */
+        wr->on_adapter = verbs_send_build(q, wr, &batch[count], sge[count]);
+        count += wr->on_adapter;
         if (wr->status != RDMA_SUCCESS) {
             break;
         }
@@ -134,11 +136,8 @@ bool verbs_post_sends(VerbsQp *q)
             count = 0;
         }
     }
-    /* A corrupt ring has ended the QP, and freed the batch's requests. */
-    if (q->qp->attr.state != RDMA_QPS_ERR) {
-        verbs_send_batch(q, batch, count);
-        verbs_retire_own(q);
-    }
+    verbs_send_batch(q, batch, count);
+    verbs_retire_own(q);
     return more;
 }
 
