@@ -5,6 +5,8 @@
  */
 
 #include "qemu/osdep.h"
+#include <sched.h>
+#include "hw/core/cpu.h"
 #include "qemu/main-loop.h"
 #include "qemu/timer.h"
 #include "internal.h"
@@ -12,6 +14,9 @@
 /* A guest spins while it finds this many CQs empty in a period, arming none. */
 #define SPIN_POLLS      16
 #define SPIN_PERIOD_NS  SCALE_MS
+
+/* For this long after the main loop has brought work, expect it again. */
+#define MAIN_LOOP_PERIODS 3
 
 void rdma_turn_begin(RdmaDevice *dev)
 {
@@ -47,13 +52,17 @@ void rdma_device_wake(RdmaDevice *dev)
 
 static void rdma_turn_bh(void *opaque)
 {
-    rdma_turn_begin(opaque);
-    rdma_turn_end(opaque);
+    RdmaDevice *dev = opaque;
+
+    dev->main_loop_credit = MAIN_LOOP_PERIODS;
+    rdma_turn_begin(dev);
+    rdma_turn_end(dev);
 }
 
 static void rdma_spin_period_begin(RdmaDevice *dev)
 {
     dev->guest_spins = true;
+    dev->main_loop_credit -= !!dev->main_loop_credit;
     dev->polls = 0;
     timer_mod(dev->spin_timer,
               qemu_clock_get_ns(QEMU_CLOCK_REALTIME) + SPIN_PERIOD_NS);
@@ -72,11 +81,27 @@ static void rdma_spin_period_end(void *opaque)
     }
 }
 
+/*
+ * Frames arrive through the main loop, which a spinning vCPU would keep from
+ * the BQL and from its core for a whole time slice. This runs once the vCPU has
+ * left the doorbell, where the lock may be dropped.
+ */
+static void rdma_vcpu_yield(CPUState *cpu, run_on_cpu_data data)
+{
+    bql_unlock();
+    sched_yield();
+    bql_lock();
+}
+
 void rdma_turn_polls(RdmaDevice *dev)
 {
     dev->turn_is_poll = true;
     if (++dev->polls >= SPIN_POLLS && !dev->guest_spins) {
         rdma_spin_period_begin(dev);
+    }
+    if (dev->guest_spins && current_cpu &&
+        (dev->main_loop_credit || dev->polls % SPIN_POLLS == 0)) {
+        async_run_on_cpu(current_cpu, rdma_vcpu_yield, RUN_ON_CPU_NULL);
     }
 }
 

@@ -215,6 +215,7 @@ struct RdmaDevice {
     bool guest_spins;
     bool turn_is_poll;
     uint32_t polls;
+    uint32_t main_loop_credit;
     QEMUTimer *spin_timer;
 };
 
