@@ -1,0 +1,411 @@
+/*
+ * Verbs on top of the test driver: one end of a connection
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qemu/bswap.h"
+#include "end.h"
+
+#define USER_ADDRESSES 0x7f0000000000
+
+uint32_t context_new(Device *dev)
+{
+    return DO(dev, CREATE_UC,
+              .uar_frame = dev->uar / PAGE + ++dev->contexts)->handle;
+}
+
+uint32_t pd_new(Device *dev, uint32_t context)
+{
+    return DO(dev, CREATE_PD, .handle = context)->handle;
+}
+
+static PvrdmaCommand *keep(Machine *m, const PvrdmaCommand *cmd)
+{
+    return memcpy(host_alloc(m, sizeof(*cmd)), cmd, sizeof(*cmd));
+}
+
+/* Right after its header page, or after the ring before it */
+static Ring ring_new(Machine *m, uint8_t *indices, uint32_t depth,
+                     uint32_t entry_size)
+{
+    uint32_t stride = pow2ceil(entry_size);
+
+    return (Ring) {
+        (uint32_t *)indices, guest_alloc(m, depth * stride), depth, stride,
+    };
+}
+
+static uint32_t pages_since(Machine *m, void *start)
+{
+    return (m->used - gpa(m, start)) / PAGE;
+}
+
+PvrdmaCommand *cq_command(Device *dev, uint32_t context, uint32_t depth, Cq *cq)
+{
+    Machine *m = dev->m;
+    uint8_t *header = guest_alloc(m, PAGE);
+    uint32_t pages;
+
+    cq->ring = ring_new(m, header + PVRDMA_RING_RX, depth, sizeof(PvrdmaCqe));
+    pages = pages_since(m, header);
+    return keep(m, CMD(CREATE_CQ, .create_cq = {
+        directory_over(m, header, pages * PAGE), context, depth, pages,
+    }));
+}
+
+PvrdmaCommand *srq_command(End *end, uint32_t depth, Srq *srq)
+{
+    Machine *m = end->m;
+    uint8_t *header = guest_alloc(m, PAGE);
+    uint32_t pages;
+
+    srq->ring = ring_new(m, header + PVRDMA_RING_RX, depth,
+                         sizeof(PvrdmaRecvHeader) + 2 * sizeof(PvrdmaSge));
+    pages = pages_since(m, header);
+    return keep(m, CMD(CREATE_SRQ, .create_srq = {
+        directory_over(m, header, pages * PAGE), end->pd, pages, { depth, 2 },
+    }));
+}
+
+PvrdmaCommand *qp_command(End *end, const EndOptions *options)
+{
+    Machine *m = end->m;
+    uint32_t depth = options->depth ?: 16;
+    uint32_t max_sge = options->max_sge ?: 4;
+    uint32_t sges = max_sge * sizeof(PvrdmaSge);
+    uint8_t *header = guest_alloc(m, PAGE);
+    PvrdmaCreateQp qp = {
+        .pd = end->pd,
+        .send_cq = end->cq->handle,
+        .recv_cq = end->cq->handle,
+        .srq = end->srq ? end->srq->handle : 0,
+        .has_srq = !!end->srq,
+        .sizes = { depth, depth, max_sge, max_sge },
+        .signal_all = options->signal_all,
+        .type = options->type ?: RDMA_QP_RC,
+    };
+
+    end->sq = ring_new(m, header, depth, sizeof(PvrdmaSendHeader) + sges);
+    qp.send_pages = pages_since(m, header) - 1;
+    if (!end->srq) {
+        end->rq = ring_new(m, header + PVRDMA_RING_RX, depth,
+                           sizeof(PvrdmaRecvHeader) + sges);
+    }
+    qp.num_pages = pages_since(m, header);
+    qp.directory = directory_over(m, header, qp.num_pages * PAGE);
+    return keep(m, CMD(CREATE_QP, .create_qp = qp));
+}
+
+PvrdmaCommand *mr_command(End *end, void *data, size_t size, uint32_t access)
+{
+    size_t lead = gpa(end->m, data) % PAGE;
+
+    return keep(end->m, CMD(CREATE_MR, .create_mr = {
+        .start = USER_ADDRESSES + gpa(end->m, data),
+        .length = size,
+        .directory = directory_over(end->m, data - lead, lead + size),
+        .pd = end->pd,
+        .access = access,
+        .num_pages = DIV_ROUND_UP(lead + size, PAGE),
+    }));
+}
+
+Mr mr_create(End *end, const PvrdmaCommand *cmd, void *data)
+{
+    PvrdmaReply *reply = command_ok(end->dev, cmd);
+
+    g_assert_cmphex(reply->mr.lkey, ==, reply->mr.rkey);
+    return (Mr) {
+        reply->mr.handle, reply->mr.lkey, cmd->create_mr.start, data,
+    };
+}
+
+Mr mr_new(End *end, size_t size, uint32_t access)
+{
+    void *data = guest_alloc(end->m, size);
+
+    return mr_create(end, mr_command(end, data, size, access), data);
+}
+
+Mr fast_mr_new(End *end, uint32_t max_pages)
+{
+    return mr_create(end, CMD(CREATE_MR, .create_mr = {
+        .pd = end->pd, .type = PVRDMA_MR_FAST, .num_pages = max_pages,
+    }), NULL);
+}
+
+static Mr dma_mr_new(End *end, size_t size)
+{
+    void *data = guest_alloc(end->m, size);
+
+    return mr_create(end, CMD(CREATE_MR, .create_mr = {
+        .start = gpa(end->m, data), .pd = end->pd, .type = PVRDMA_MR_DMA,
+        .access = RDMA_ACCESS_LOCAL_WRITE,
+    }), data);
+}
+
+static void end_own_resources(End *end, const EndOptions *options)
+{
+    size_t size = options->size ?: 64 * KiB;
+
+    end->context = options->kernel ? KERNEL : context_new(end->dev);
+    end->pd = pd_new(end->dev, end->context);
+    end->mr = options->kernel ? dma_mr_new(end, size)
+                              : mr_new(end, size, RDMA_ACCESS_ALL);
+    end->data = end->mr.data;
+    if (options->srq) {
+        end->srq = host_alloc(end->m, sizeof(Srq));
+        end->srq->handle = command_ok(
+            end->dev, srq_command(end, options->depth ?: 16, end->srq))->handle;
+    }
+}
+
+End *end_new(Device *dev, const EndOptions *options)
+{
+    End *end = host_alloc(dev->m, sizeof(*end));
+    uint32_t cq_depth = options->cq_depth ?: 4 * (options->depth ?: 16);
+    PvrdmaReply *reply;
+
+    *end = options->beside ? *options->beside : (End) { dev, dev->m };
+    if (!options->beside) {
+        end_own_resources(end, options);
+    }
+    if (!options->same_cq) {
+        end->cq = host_alloc(dev->m, sizeof(Cq));
+        end->cq->handle = command_ok(
+            dev, cq_command(dev, end->context, cq_depth, end->cq))->cq.handle;
+    }
+    end->type = options->type ?: RDMA_QP_RC;
+    reply = command_ok(dev, qp_command(end, options));
+    end->qpn = reply->qp.qpn;
+    end->handle = dev->dsr->driver_version < PVRDMA_VERSION_QP_HANDLES
+                  ? end->qpn : reply->qp.handle;
+    return end;
+}
+
+static int or_default(int value, int otherwise)
+{
+    return value == NONE ? 0 : value ?: otherwise;
+}
+
+PvrdmaCommand *transition(End *end, RdmaQpState state, const Path *path)
+{
+#define A(name) RDMA_ATTR_##name
+    static const uint32_t masks[][2] = {
+        [RDMA_QPS_INIT] = { A(PKEY_INDEX) | A(PORT) | A(QKEY),
+                            A(PKEY_INDEX) | A(PORT) | A(ACCESS) },
+        [RDMA_QPS_RTR] = { 0, A(ADDRESS) | A(MTU) | A(DEST_QPN) | A(RQ_PSN) |
+                              A(MAX_DEST_RD_ATOMIC) | A(MIN_RNR_TIMER) },
+        [RDMA_QPS_RTS] = { A(SQ_PSN), A(SQ_PSN) | A(TIMEOUT) | A(RETRY_CNT) |
+                                      A(RNR_RETRY) | A(MAX_RD_ATOMIC) },
+    };
+    RdmaGid dgid = device_gid(end->peer->dev->number, path->gid_kind);
+    MACAddr dmac = device_mac(end->peer->dev->number);
+    PvrdmaQpAttr attr = {
+        .state = state,
+        .path_mtu = rdma_mtu_code(path->mtu ?: 1024),
+        .qkey = QKEY,
+        .rq_psn = path->psn,
+        .sq_psn = path->psn,
+        .dest_qpn = end->peer->qpn,
+        .access = or_default(path->access, RDMA_ACCESS_ALL),
+        .max_rd_atomic = or_default(path->rd_atomic, 16),
+        .max_dest_rd_atomic = or_default(path->rd_atomic, 16),
+        .min_rnr_timer = RNR_TIMER_CODE,
+        .port = RDMA_PORT,
+        .timeout = or_default(path->timeout, 14),
+        .retry_cnt = or_default(path->retry_cnt, 7),
+        .rnr_retry = or_default(path->rnr_retry, 7),
+        .path = { .sgid_index = path->gid_kind, .hop_limit = 64 },
+    };
+
+    memcpy(attr.path.dgid, &dgid, sizeof(dgid));
+    memcpy(attr.path.dmac, &dmac, sizeof(dmac));
+    return keep(end->m, CMD(MODIFY_QP, .modify_qp = {
+        end->handle, A(STATE) | masks[state][end->type == RDMA_QP_RC], attr,
+    }));
+}
+
+void end_connect(End *end, End *peer, const Path *path)
+{
+    end->peer = peer;
+    end->gid_kind = path->gid_kind;
+    for (RdmaQpState state = RDMA_QPS_INIT; state <= RDMA_QPS_RTS; state++) {
+        command_ok(end->dev, transition(end, state, path));
+    }
+}
+
+void ends_connect(End *a, End *b, const Path *path)
+{
+    end_connect(a, b, path);
+    end_connect(b, a, path);
+}
+
+void end_move(End *end, RdmaQpState state)
+{
+    DO(end->dev, MODIFY_QP,
+       .modify_qp = { end->handle, RDMA_ATTR_STATE, { .state = state } });
+    if (state == RDMA_QPS_RESET) {
+        memset(end->sq.indices, 0, 4 * sizeof(uint32_t));
+        end->cq->ring.indices[HEAD] = end->cq->ring.indices[TAIL];
+    }
+}
+
+RdmaQpState end_state(End *end)
+{
+    return DO(end->dev, QUERY_QP, .handle = end->handle)->qp_attr.state;
+}
+
+static uint32_t copy_sges(End *end, const Wr *wr, void *to)
+{
+    PvrdmaSge only = {
+        end->mr.iova + wr->offset, wr->length, wr->lkey ?: end->mr.key,
+    };
+    uint32_t count = wr->sges ? wr->num_sge : !!wr->length;
+
+    memcpy(to, wr->sges ?: &only, count * sizeof(only));
+    return count;
+}
+
+static void address_datagram(End *end, const Wr *wr, PvrdmaSendHeader *wqe)
+{
+    RdmaGid dgid = device_gid(end->peer->dev->number, end->gid_kind);
+    MACAddr dmac = device_mac(end->peer->dev->number);
+
+    wqe->wr.ud.remote_qpn = end->peer->qpn;
+    wqe->wr.ud.remote_qkey = wr->qkey ?: QKEY;
+    wqe->wr.ud.av.gid_index = end->gid_kind;
+    wqe->wr.ud.av.hop_limit = 64;
+    memcpy(wqe->wr.ud.av.dgid, &dgid, sizeof(dgid));
+    memcpy(wqe->wr.ud.av.dmac, &dmac, sizeof(dmac));
+}
+
+PvrdmaSendHeader *post_send(End *end, const Wr *wr)
+{
+    PvrdmaSendHeader *wqe = ring_next(&end->sq);
+    const Mr *remote = wr->remote ?: &end->peer->mr;
+
+    wqe->wr_id = wr->id;
+    wqe->opcode = wr->opcode;
+    wqe->send_flags = wr->flags | (wr->unsignaled ? 0 : PVRDMA_SEND_SIGNALED);
+    wqe->num_sge = copy_sges(end, wr, wqe + 1);
+    wqe->ex.invalidate_rkey = wr->key ?: cpu_to_be32(wr->imm);
+    if (end->type != RDMA_QP_RC) {
+        address_datagram(end, wr, wqe);
+    } else if (wr->opcode == PVRDMA_WR_ATOMIC_CMP_AND_SWP ||
+               wr->opcode == PVRDMA_WR_ATOMIC_FETCH_AND_ADD) {
+        wqe->wr.atomic.remote_addr = remote->iova + wr->remote_offset;
+        wqe->wr.atomic.rkey = remote->key;
+        wqe->wr.atomic.compare_add = wr->compare_add;
+        wqe->wr.atomic.swap = wr->swap;
+    } else {
+        wqe->wr.rdma.remote_addr = remote->iova + wr->remote_offset;
+        wqe->wr.rdma.rkey = remote->key;
+    }
+    ring_push(&end->sq);
+    if (!wr->no_doorbell) {
+        ring_sq(end);
+    }
+    return wqe;
+}
+
+PvrdmaSendHeader *post_fast_reg(End *end, const Mr *mr, uint32_t length,
+                                uint32_t access)
+{
+    PvrdmaSendHeader *wqe = ring_next(&end->sq);
+    size_t lead = mr->iova % PAGE;
+
+    wqe->wr_id = mr->key;
+    wqe->opcode = PVRDMA_WR_FAST_REG_MR;
+    wqe->send_flags = PVRDMA_SEND_SIGNALED;
+    wqe->wr.fast_reg.iova_start = mr->iova;
+    wqe->wr.fast_reg.pl_pdir_dma = directory_over(end->m, mr->data - lead,
+                                                  lead + length);
+    wqe->wr.fast_reg.page_shift = PVRDMA_PAGE_SHIFT;
+    wqe->wr.fast_reg.page_list_len = DIV_ROUND_UP(lead + length, PAGE);
+    wqe->wr.fast_reg.length = length;
+    wqe->wr.fast_reg.access_flags = access;
+    wqe->wr.fast_reg.rkey = mr->key;
+    ring_push(&end->sq);
+    return wqe;
+}
+
+PvrdmaRecvHeader *post_recv(End *end, const Wr *wr)
+{
+    Ring *ring = end->srq ? &end->srq->ring : &end->rq;
+    PvrdmaRecvHeader *wqe = ring_next(ring);
+
+    wqe->wr_id = wr->id;
+    wqe->num_sge = copy_sges(end, wr, wqe + 1);
+    ring_push(ring);
+    if (!wr->no_doorbell) {
+        ring_rq(end);
+    }
+    return wqe;
+}
+
+void ring_sq(End *end)
+{
+    doorbell(end->dev, end->context, PVRDMA_UAR_QP_OFFSET,
+             PVRDMA_UAR_QP_SEND | end->handle);
+}
+
+void ring_rq(End *end)
+{
+    if (end->srq) {
+        doorbell(end->dev, end->context, PVRDMA_UAR_SRQ_OFFSET,
+                 PVRDMA_UAR_SRQ_RECV | end->srq->handle);
+    } else {
+        doorbell(end->dev, end->context, PVRDMA_UAR_QP_OFFSET,
+                 PVRDMA_UAR_QP_RECV | end->handle);
+    }
+}
+
+void ring_cq(End *end, uint32_t flags)
+{
+    doorbell(end->dev, end->context, PVRDMA_UAR_CQ_OFFSET,
+             flags | end->cq->handle);
+}
+
+PvrdmaCqe await_cqe(End *end)
+{
+    PvrdmaCqe cqe;
+
+    AWAIT(end->m, ring_count(&end->cq->ring));
+    ring_pop(&end->cq->ring, &cqe);
+    return cqe;
+}
+
+PvrdmaCqe expect_cqe(End *end, uint64_t id, uint32_t status)
+{
+    PvrdmaCqe cqe = await_cqe(end);
+
+    g_assert_cmpuint(cqe.status, ==, status);
+    g_assert_cmpuint(cqe.wr_id, ==, id);
+    g_assert_cmpuint(cqe.qp, ==, end->handle);
+    return cqe;
+}
+
+void expect_no_cqe(End *end)
+{
+    if (end->m->steps_clock) {
+        machine_pass_time(end->m, 20 * SCALE_MS);
+    }
+    machine_settle(end->m);
+    g_assert_cmpuint(ring_count(&end->cq->ring), ==, 0);
+}
+
+void assert_traffic(End *a, End *b)
+{
+    static uint32_t seed = 1000;
+    uint32_t grh = a->type == RDMA_QP_RC ? 0 : RDMA_GRH_BYTES;
+
+    fill(a->data, 256, ++seed);
+    RECV(b, .id = seed, .length = 512);
+    POST(a, SEND, .id = seed, .length = 256);
+    EXPECT(a, seed, SUCCESS);
+    g_assert_cmpuint(EXPECT(b, seed, SUCCESS).byte_len, ==, grh + 256);
+    assert_filled(b->data + grh, 256, seed);
+}

@@ -1,0 +1,144 @@
+/*
+ * Verbs on top of the test driver: one end of a connection
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef PVRDMA_TEST_END_H
+#define PVRDMA_TEST_END_H
+
+#include "driver.h"
+
+typedef struct Mr {
+    uint32_t handle;
+    uint32_t key;
+    uint64_t iova;
+    uint8_t *data;
+} Mr;
+
+typedef struct Cq {
+    uint32_t handle;
+    Ring ring;
+} Cq;
+
+typedef struct Srq {
+    uint32_t handle;
+    Ring ring;
+} Srq;
+
+typedef struct End End;
+
+/* What is left out gets a value that suits most tests. */
+typedef struct EndOptions {
+    RdmaQpType type;
+    bool kernel;        /* with the DMA MR in place of a user MR */
+    bool signal_all;
+    bool srq;
+    End *beside;        /* whose context, PD, SRQ and memory it shares */
+    bool same_cq;       /* and whose CQ */
+    uint32_t depth;
+    uint32_t cq_depth;
+    uint32_t max_sge;
+    size_t size;
+} EndOptions;
+
+struct End {
+    Device *dev;
+    Machine *m;
+    RdmaQpType type;
+    uint32_t context;
+    uint32_t pd;
+    uint32_t handle;
+    uint32_t qpn;
+    Ring sq;
+    Ring rq;
+    Cq *cq;
+    Srq *srq;
+    Mr mr;
+    uint8_t *data;
+    End *peer;
+    int gid_kind;
+};
+
+typedef struct Path {
+    uint32_t mtu;
+    uint32_t psn;
+    int gid_kind;
+    /* NONE stands for 0 in these. */
+    int access;
+    int timeout;
+    int retry_cnt;
+    int rnr_retry;
+    int rd_atomic;
+} Path;
+
+#define NONE (-1)
+#define RNR_TIMER_CODE  14
+#define RNR_DELAY_NS    (1280 * SCALE_US)
+#define TIMEOUT_NS      (4096 << 14)
+
+/* Offsets are into the end's own memory, and into its peer's. */
+typedef struct Wr {
+    uint64_t id;
+    uint32_t opcode;
+    uint32_t flags;
+    bool unsignaled;
+    bool no_doorbell;
+    uint32_t offset;
+    uint32_t length;
+    uint32_t lkey;
+    const PvrdmaSge *sges;
+    uint32_t num_sge;
+    const Mr *remote;
+    int64_t remote_offset;
+    uint32_t imm;
+    uint32_t key;
+    uint64_t compare_add;
+    uint64_t swap;
+    uint32_t qkey;
+} Wr;
+
+uint32_t context_new(Device *dev);
+uint32_t pd_new(Device *dev, uint32_t context);
+PvrdmaCommand *cq_command(Device *dev, uint32_t context, uint32_t depth,
+                          Cq *cq);
+PvrdmaCommand *srq_command(End *end, uint32_t depth, Srq *srq);
+PvrdmaCommand *qp_command(End *end, const EndOptions *options);
+PvrdmaCommand *mr_command(End *end, void *data, size_t size, uint32_t access);
+Mr mr_create(End *end, const PvrdmaCommand *cmd, void *data);
+Mr mr_new(End *end, size_t size, uint32_t access);
+Mr fast_mr_new(End *end, uint32_t max_pages);
+
+End *end_new(Device *dev, const EndOptions *options);
+#define END(dev, ...) end_new(dev, &(EndOptions) { __VA_ARGS__ })
+
+/* The command that takes the end to a state, on its way to RTS. */
+PvrdmaCommand *transition(End *end, RdmaQpState state, const Path *path);
+void end_connect(End *end, End *peer, const Path *path);
+void ends_connect(End *a, End *b, const Path *path);
+#define CONNECT(a, b, ...) ends_connect(a, b, &(Path) { __VA_ARGS__ })
+void end_move(End *end, RdmaQpState state);
+RdmaQpState end_state(End *end);
+
+PvrdmaSendHeader *post_send(End *end, const Wr *wr);
+PvrdmaRecvHeader *post_recv(End *end, const Wr *wr);
+void ring_sq(End *end);
+void ring_rq(End *end);
+void ring_cq(End *end, uint32_t flags);
+#define POST(end, op, ...) \
+    post_send(end, &(Wr) { .opcode = PVRDMA_WR_##op, __VA_ARGS__ })
+#define RECV(end, ...) post_recv(end, &(Wr) { __VA_ARGS__ })
+
+/* Posts without a doorbell. The MR has its new key, iova and data already. */
+PvrdmaSendHeader *post_fast_reg(End *end, const Mr *mr, uint32_t length,
+                                uint32_t access);
+
+PvrdmaCqe await_cqe(End *end);
+PvrdmaCqe expect_cqe(End *end, uint64_t id, uint32_t status);
+void expect_no_cqe(End *end);
+#define EXPECT(end, id, status) expect_cqe(end, id, PVRDMA_WC_##status)
+
+/* A checked SEND from a to b */
+void assert_traffic(End *a, End *b);
+
+#endif

@@ -1,0 +1,160 @@
+/*
+ * A QEMU under qtest, whose RAM the test has mapped too
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qemu/cutils.h"
+#include "qemu/timer.h"
+#include "machine.h"
+
+#define FIRST_FREE      (1 * MiB)
+#define WAIT_LIMIT_US   (60 * G_USEC_PER_SEC)
+
+/* The driver shares the ABI's structures without swapping them. */
+QEMU_BUILD_BUG_ON(HOST_BIG_ENDIAN);
+
+QTestState *(*machine_launcher)(const char *arguments) = qtest_init;
+void (*machine_main_loop)(void);
+
+static void machine_launch(Machine *m, const char *more)
+{
+    g_autofree char *arguments = NULL;
+
+    m->ram_fd = memfd_create("guest-ram", 0);
+    g_assert_no_errno(ftruncate(m->ram_fd, m->ram_size));
+    m->ram = mmap(m->ram, m->ram_size, PROT_READ | PROT_WRITE,
+                  MAP_SHARED | (m->ram ? MAP_FIXED : 0), m->ram_fd, 0);
+    g_assert_true(m->ram != MAP_FAILED);
+    arguments = g_strdup_printf(
+        "-nodefaults -machine pc-i440fx-10.0,memory-backend=ram -object "
+        "memory-backend-file,id=ram,share=on,size=%zu,"
+        "mem-path=/proc/self/fd/%d %s %s",
+        m->ram_size, m->ram_fd, m->arguments, more);
+    m->qts = machine_launcher(arguments);
+}
+
+Machine *machine_start(size_t ram_size, const char *format, ...)
+{
+    Machine *m = g_new(Machine, 1);
+    va_list args;
+
+    va_start(args, format);
+    *m = (Machine) {
+        .arguments = g_strdup_vprintf(format, args),
+        .ram_size = ram_size,
+        .used = FIRST_FREE,
+        .objects = g_ptr_array_new_with_free_func(g_free),
+        .steps_clock = true,
+    };
+    va_end(args);
+    machine_launch(m, "");
+    return m;
+}
+
+void machine_replace(Machine *m, const char *more_arguments)
+{
+    g_autofree char *more = g_strconcat("-incoming defer ", more_arguments,
+                                        NULL);
+
+    qtest_quit(m->qts);
+    close(m->ram_fd);
+    machine_launch(m, more);
+}
+
+void machine_stop(Machine *m)
+{
+    qtest_quit(m->qts);
+    munmap(m->ram, m->ram_size);
+    close(m->ram_fd);
+    g_ptr_array_unref(m->objects);
+    g_free(m->arguments);
+    g_free(m);
+}
+
+/* Each round trip is a turn of the main loop: a frame, its work, its answer. */
+void machine_settle(Machine *m)
+{
+    if (machine_main_loop) {
+        machine_main_loop();
+        return;
+    }
+    for (int i = 0; i < 4; i++) {
+        qtest_readb(m->qts, 0);
+    }
+}
+
+void machine_pass_time(Machine *m, int64_t ns)
+{
+    machine_settle(m);
+    qtest_clock_step(m->qts, ns);
+    machine_settle(m);
+    if (m->sleeps) {
+        g_usleep(ns / SCALE_US);
+    }
+}
+
+void machine_wait_a_little(Machine *m, int64_t *since_us, const char *what)
+{
+    if (*since_us && m->steps_clock) {
+        machine_pass_time(m, SCALE_MS);
+    } else {
+        machine_settle(m);
+    }
+    *since_us = *since_us ?: g_get_monotonic_time();
+    if (g_get_monotonic_time() - *since_us > WAIT_LIMIT_US) {
+        g_error("waited in vain for %s\n%s", what,
+                qtest_hmp(m->qts, "info rdma -d"));
+    }
+}
+
+void *guest_alloc(Machine *m, size_t size)
+{
+    void *pages = m->ram + m->used;
+
+    m->used += ROUND_UP(size, PAGE);
+    g_assert_cmpuint(m->used, <=, m->ram_size);
+    return pages;
+}
+
+void *host_alloc(Machine *m, size_t size)
+{
+    void *object = g_malloc0(size);
+
+    g_ptr_array_add(m->objects, object);
+    return object;
+}
+
+void machine_forget(Machine *m)
+{
+    memset(m->ram + FIRST_FREE, 0, m->used - FIRST_FREE);
+    m->used = FIRST_FREE;
+    g_ptr_array_set_size(m->objects, 0);
+}
+
+static uint8_t pattern(size_t offset, uint32_t seed)
+{
+    return ((offset + 1) * 0x9e3779b1 + seed * 0x85ebca6b) >> 17 | 1;
+}
+
+void fill(void *data, size_t size, uint32_t seed)
+{
+    for (size_t i = 0; i < size; i++) {
+        ((uint8_t *)data)[i] = pattern(i, seed);
+    }
+}
+
+void assert_filled(const void *data, size_t size, uint32_t seed)
+{
+    for (size_t i = 0; i < size; i++) {
+        if (((const uint8_t *)data)[i] != pattern(i, seed)) {
+            g_error("byte %zu of %zu is wrong for seed %u", i, size, seed);
+        }
+    }
+}
+
+void assert_zero(const void *data, size_t size)
+{
+    g_assert_true(buffer_is_zero(data, size));
+}

@@ -1,0 +1,62 @@
+/*
+ * A QEMU under qtest, whose RAM the test has mapped too
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef PVRDMA_TEST_MACHINE_H
+#define PVRDMA_TEST_MACHINE_H
+
+#include "qemu/units.h"
+#include "tests/qtest/libqtest.h"
+
+#define PAGE ((size_t)4096)
+
+typedef struct Machine {
+    QTestState *qts;
+    char *arguments;
+    uint8_t *ram;
+    size_t ram_size;
+    size_t used;
+    int ram_fd;
+    GPtrArray *objects;
+    /* While waiting: step the virtual clock, or let real time pass. */
+    bool steps_clock;
+    bool sleeps;
+} Machine;
+
+/* A fuzzer replaces these, to have QEMU in its own process. */
+extern QTestState *(*machine_launcher)(const char *arguments);
+extern void (*machine_main_loop)(void);
+
+Machine *machine_start(size_t ram_size, const char *format, ...)
+    G_GNUC_PRINTF(2, 3);
+void machine_stop(Machine *m);
+/* A new QEMU that waits for a migration, with blank RAM at the same place */
+void machine_replace(Machine *m, const char *more_arguments);
+
+/* Let QEMU do what it has been asked to. */
+void machine_settle(Machine *m);
+void machine_wait_a_little(Machine *m, int64_t *since_us, const char *what);
+void machine_pass_time(Machine *m, int64_t ns);
+
+#define AWAIT(m, condition)                                   \
+    for (int64_t since_us = 0; !(condition);                  \
+         machine_wait_a_little(m, &since_us, #condition))
+
+/* Zeroed guest pages, and host memory, that last until machine_forget(). */
+void *guest_alloc(Machine *m, size_t size);
+void *host_alloc(Machine *m, size_t size);
+void machine_forget(Machine *m);
+
+static inline uint64_t gpa(Machine *m, const void *pointer)
+{
+    return (const uint8_t *)pointer - m->ram;
+}
+
+/* The same seed gives the same bytes. */
+void fill(void *data, size_t size, uint32_t seed);
+void assert_filled(const void *data, size_t size, uint32_t seed);
+void assert_zero(const void *data, size_t size);
+
+#endif

@@ -1,0 +1,93 @@
+/*
+ * The device's qtests. With PVRDMA_IBDEV set, those of the ibverbs backend.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "tests.h"
+
+typedef struct Test {
+    unsigned ways;
+    const char *name;
+    void (*plain)(void);
+    void (*on_pair)(Pair *);
+} Test;
+
+static GSList *tests;
+static Pair shared;
+
+void plain_test(unsigned ways, const char *name, void (*function)(void))
+{
+    Test test = { ways, name, .plain = function };
+
+    tests = g_slist_append(tests, g_memdup2(&test, sizeof(test)));
+}
+
+void pair_test(unsigned ways, const char *name, void (*function)(Pair *))
+{
+    Test test = { ways, name, .on_pair = function };
+
+    tests = g_slist_append(tests, g_memdup2(&test, sizeof(test)));
+}
+
+static void stop_shared(void)
+{
+    g_clear_pointer(&shared.m, machine_stop);
+    shared.way = 0;
+}
+
+static void run_test(const void *opaque)
+{
+    const Test *test = opaque;
+
+    if (test->plain || shared.way != test->ways) {
+        stop_shared();
+    }
+    if (test->plain) {
+        test->plain();
+        return;
+    }
+    if (shared.m) {
+        pair_reset(&shared);
+    } else {
+        shared = pair_start(test->ways, "");
+    }
+    test->on_pair(&shared);
+}
+
+static void add_test(const char *group, Test test, unsigned ways)
+{
+    g_autofree char *path = g_strdup_printf("/pvrdma/%s%s", group, test.name);
+
+    test.ways = ways;
+    g_test_add_data_func_full(path, g_memdup2(&test, sizeof(test)), run_test,
+                              g_free);
+}
+
+int main(int argc, char **argv)
+{
+    static const char *const groups[] = {
+        "loopback/", "ethernet/", "local/", "mapped/", "native/",
+    };
+    unsigned available = g_getenv("PVRDMA_IBDEV") ? IBVERBS : BUILT_IN;
+    int status;
+
+    g_test_init(&argc, &argv, NULL);
+    for (GSList *item = tests; item; item = item->next) {
+        Test *test = item->data;
+
+        if (test->plain && test->ways & available) {
+            add_test("", *test, test->ways);
+        }
+        for (int i = 0; test->on_pair && i < ARRAY_SIZE(groups); i++) {
+            if (test->ways & available & BIT(i)) {
+                add_test(groups[i], *test, BIT(i));
+            }
+        }
+    }
+    status = g_test_run();
+    stop_shared();
+    scratch_dir_remove();
+    return status;
+}

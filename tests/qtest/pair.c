@@ -1,0 +1,77 @@
+/*
+ * Two devices that can reach each other, by each way that there is
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "pair.h"
+
+static char *scratch;
+
+const char *scratch_dir(void)
+{
+    scratch = scratch ?: g_dir_make_tmp("pvrdma-test-XXXXXX", NULL);
+    g_assert_nonnull(scratch);
+    return scratch;
+}
+
+void scratch_dir_remove(void)
+{
+    g_autoptr(GDir) dir = scratch ? g_dir_open(scratch, 0, NULL) : NULL;
+    const char *name;
+
+    while (dir && (name = g_dir_read_name(dir))) {
+        g_autofree char *path = g_build_filename(scratch, name, NULL);
+
+        unlink(path);
+    }
+    if (dir) {
+        rmdir(scratch);
+    }
+}
+
+static char *way_properties(Way way, const char *more)
+{
+    if (way & IBVERBS) {
+        return g_strdup_printf(",ibdev=%s,native-gids=%s%s",
+                               g_getenv("PVRDMA_IBDEV"),
+                               way == NATIVE ? "on" : "off", more);
+    }
+    return way == LOCAL ? g_strconcat(",local-dir=", scratch_dir(), more, NULL)
+                        : g_strdup(more);
+}
+
+static void pair_probe(Pair *p)
+{
+    p->one = device_probe(p->m, 1);
+    p->two = p->way == LOOPBACK ? p->one : device_probe(p->m, 2);
+}
+
+Pair pair_start(Way way, const char *more)
+{
+    g_autofree char *properties = way_properties(way, more);
+    g_autofree char *one = device_arguments(1, "hubport,hubid=0", properties);
+    g_autofree char *two = device_arguments(2, "hubport,hubid=0", properties);
+    Pair p = { way, machine_start(32 * MiB, "%s %s", one, two) };
+
+    p.m->sleeps = way & IBVERBS;
+    pair_probe(&p);
+    return p;
+}
+
+void pair_reset(Pair *p)
+{
+    reg_write(p->one, PVRDMA_REG_CTL, PVRDMA_CTL_RESET);
+    reg_write(p->two, PVRDMA_REG_CTL, PVRDMA_CTL_RESET);
+    machine_settle(p->m);
+    machine_forget(p->m);
+    pair_probe(p);
+}
+
+void pair_connect(Pair *p, const EndOptions *options, const Path *path)
+{
+    p->a = end_new(p->one, options);
+    p->b = end_new(p->two, options);
+    ends_connect(p->a, p->b, path);
+}

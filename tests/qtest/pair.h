@@ -1,0 +1,43 @@
+/*
+ * Two devices that can reach each other, by each way that there is
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef PVRDMA_TEST_PAIR_H
+#define PVRDMA_TEST_PAIR_H
+
+#include "end.h"
+
+typedef enum Way {
+    LOOPBACK = 1,
+    ETHERNET = 2,
+    LOCAL = 4,
+    MAPPED = 8,     /* these two need PVRDMA_IBDEV */
+    NATIVE = 16,
+    BUILT_IN = LOOPBACK | ETHERNET | LOCAL,
+    IBVERBS = MAPPED | NATIVE,
+    EVERY_WAY = BUILT_IN | IBVERBS,
+} Way;
+
+typedef struct Pair {
+    Way way;
+    Machine *m;
+    Device *one;
+    Device *two;
+    End *a;
+    End *b;
+} Pair;
+
+/* A directory that goes when the tests end */
+const char *scratch_dir(void);
+void scratch_dir_remove(void);
+
+Pair pair_start(Way way, const char *properties);
+void pair_reset(Pair *p);
+void pair_connect(Pair *p, const EndOptions *options, const Path *path);
+#define PAIR(p, ...) pair_connect(p, &(EndOptions) { __VA_ARGS__ }, &(Path) {})
+#define PAIR_BY(p, ...) \
+    pair_connect(p, &(EndOptions) {}, &(Path) { __VA_ARGS__ })
+
+#endif

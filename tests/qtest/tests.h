@@ -1,0 +1,19 @@
+/*
+ * How a file of tests registers them
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef PVRDMA_TEST_TESTS_H
+#define PVRDMA_TEST_TESTS_H
+
+#include "pair.h"
+
+#define TESTS(name) static void __attribute__((constructor)) name(void)
+
+/* One that starts its own QEMU. It runs once, if any of its ways is there. */
+void plain_test(unsigned ways, const char *name, void (*function)(void));
+/* Tests of one way share a QEMU, whose devices are reset between them. */
+void pair_test(unsigned ways, const char *name, void (*function)(Pair *));
+
+#endif
