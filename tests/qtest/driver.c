@@ -48,17 +48,28 @@ MACAddr device_mac(int number)
     return (MACAddr) { { 0x52, 0x54, 0, 0x10, 0, number } };
 }
 
-void device_config_write(Device *dev, int function, int reg, uint32_t value)
+static void device_config_select(Device *dev, int function, int reg)
 {
     qtest_outl(dev->m->qts, 0xcf8, 0x80000000 | reg |
                device_slot(dev->number) << 11 | function << 8);
+}
+
+void device_config_write(Device *dev, int function, int reg, uint32_t value)
+{
+    device_config_select(dev, function, reg);
     qtest_outl(dev->m->qts, 0xcfc, value);
+}
+
+uint32_t device_config_read(Device *dev, int reg)
+{
+    device_config_select(dev, 1, reg);
+    return qtest_inl(dev->m->qts, 0xcfc);
 }
 
 /* The device takes its MTU from function 0, so give that a large one. */
 static void device_set_up_nic(Device *dev, uint64_t bar)
 {
-    uint32_t *shared = guest_alloc(dev->m, PAGE);
+    uint32_t *shared = ram_alloc(dev->m, PAGE);
 
     shared[0] = VMXNET3_MAGIC;
     shared[VMXNET3_MTU_WORD] = 9000;
@@ -83,7 +94,7 @@ static void device_set_up_pci(Device *dev)
                         PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER);
     device_config_write(dev, 1, MSIX_CAPABILITY, PCI_MSIX_FLAGS_ENABLE << 16);
 
-    dev->interrupts = guest_alloc(dev->m, PAGE);
+    dev->interrupts = ram_alloc(dev->m, PAGE);
     for (int vector = 0; vector < PVRDMA_VECTORS; vector++) {
         device_aim_vector(dev, vector, gpa(dev->m, &dev->interrupts[vector]),
                           1);
@@ -102,7 +113,7 @@ void device_aim_vector(Device *dev, int vector, uint32_t addr, uint32_t data)
 /* Linux visits only the first of the three pages of entries. */
 static PvrdmaRingPages event_ring_new(Machine *m, Ring *ring, uint32_t stride)
 {
-    uint8_t *pages = guest_alloc(m, EVENT_PAGES * PAGE);
+    uint8_t *pages = ram_alloc(m, EVENT_PAGES * PAGE);
 
     *ring = (Ring) {
         (uint32_t *)(pages + PVRDMA_RING_RX), pages + PAGE, PAGE / stride,
@@ -121,9 +132,9 @@ Device *device_find(Machine *m, int number)
     dev->m = m;
     dev->number = number;
     device_set_up_pci(dev);
-    dev->command = guest_alloc(m, PAGE);
-    dev->reply = guest_alloc(m, PAGE);
-    dev->dsr = guest_alloc(m, PAGE);
+    dev->command = ram_alloc(m, PAGE);
+    dev->reply = ram_alloc(m, PAGE);
+    dev->dsr = ram_alloc(m, PAGE);
     dev->dsr->driver_version = PVRDMA_VERSION;
     dev->dsr->command_slot = gpa(m, dev->command);
     dev->dsr->reply_slot = gpa(m, dev->reply);
@@ -213,8 +224,8 @@ PvrdmaReply *command_ok(Device *dev, const PvrdmaCommand *cmd)
 
 uint64_t directory_of(Machine *m, const uint64_t *pages, uint32_t count)
 {
-    uint64_t *directory = guest_alloc(m, PAGE);
-    uint64_t *tables = guest_alloc(m, count * sizeof(*pages));
+    uint64_t *directory = ram_alloc(m, PAGE);
+    uint64_t *tables = ram_alloc(m, count * sizeof(*pages));
 
     for (uint32_t i = 0; i < count; i++) {
         tables[i] = pages[i];
@@ -234,6 +245,17 @@ uint64_t directory_over(Machine *m, const void *start, size_t size)
         pages[i] = gpa(m, start) + i * PAGE;
     }
     return directory_of(m, pages, count);
+}
+
+uint64_t directory_of_one_page(Machine *m, const void *page)
+{
+    uint64_t *directory = ram_alloc(m, PAGE), *table = ram_alloc(m, PAGE);
+
+    for (int i = 0; i < PVRDMA_TABLE_ENTRIES; i++) {
+        directory[i] = gpa(m, table);
+        table[i] = gpa(m, page);
+    }
+    return gpa(m, directory);
 }
 
 uint32_t ring_count(const Ring *ring)
@@ -328,6 +350,15 @@ uint64_t device_usage(Device *dev, const char *name)
         }
     }
     g_assert_not_reached();
+}
+
+void assert_no_objects(Device *dev)
+{
+    const char *kinds[] = { "pd", "mr", "cq", "srq", "qp", "registered-bytes" };
+
+    for (int i = 0; i < ARRAY_SIZE(kinds); i++) {
+        g_assert_cmpuint(device_usage(dev, kinds[i]), ==, 0);
+    }
 }
 
 bool info_has(Device *dev, const char *text)

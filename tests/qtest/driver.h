@@ -55,6 +55,7 @@ uint32_t device_offer_region(Device *dev);
 void device_activate(Device *dev);
 Device *device_probe(Machine *m, int number);
 void device_config_write(Device *dev, int function, int reg, uint32_t value);
+uint32_t device_config_read(Device *dev, int reg);
 void device_aim_vector(Device *dev, int vector, uint32_t addr, uint32_t data);
 
 uint32_t reg_read(Device *dev, int reg);
@@ -74,6 +75,8 @@ PvrdmaReply *command_ok(Device *dev, const PvrdmaCommand *cmd);
 
 uint64_t directory_of(Machine *m, const uint64_t *pages, uint32_t count);
 uint64_t directory_over(Machine *m, const void *start, size_t size);
+/* Of any length, whose every entry is that page */
+uint64_t directory_of_one_page(Machine *m, const void *page);
 
 uint32_t ring_count(const Ring *ring);
 void ring_pop(Ring *ring, void *entry);
@@ -88,6 +91,7 @@ void device_set(Device *dev, const char *name, const char *value);
 /* The caller unrefs it. */
 QDict *device_query(Device *dev, bool detail);
 uint64_t device_usage(Device *dev, const char *name);
+void assert_no_objects(Device *dev);
 bool info_has(Device *dev, const char *text);
 
 #endif

@@ -33,7 +33,7 @@ static Ring ring_new(Machine *m, uint8_t *indices, uint32_t depth,
     uint32_t stride = pow2ceil(entry_size);
 
     return (Ring) {
-        (uint32_t *)indices, guest_alloc(m, depth * stride), depth, stride,
+        (uint32_t *)indices, ram_alloc(m, depth * stride), depth, stride,
     };
 }
 
@@ -45,7 +45,7 @@ static uint32_t pages_since(Machine *m, void *start)
 PvrdmaCommand *cq_command(Device *dev, uint32_t context, uint32_t depth, Cq *cq)
 {
     Machine *m = dev->m;
-    uint8_t *header = guest_alloc(m, PAGE);
+    uint8_t *header = ram_alloc(m, PAGE);
     uint32_t pages;
 
     cq->ring = ring_new(m, header + PVRDMA_RING_RX, depth, sizeof(PvrdmaCqe));
@@ -58,7 +58,7 @@ PvrdmaCommand *cq_command(Device *dev, uint32_t context, uint32_t depth, Cq *cq)
 PvrdmaCommand *srq_command(End *end, uint32_t depth, Srq *srq)
 {
     Machine *m = end->m;
-    uint8_t *header = guest_alloc(m, PAGE);
+    uint8_t *header = ram_alloc(m, PAGE);
     uint32_t pages;
 
     srq->ring = ring_new(m, header + PVRDMA_RING_RX, depth,
@@ -75,7 +75,7 @@ PvrdmaCommand *qp_command(End *end, const EndOptions *options)
     uint32_t depth = options->depth ?: 16;
     uint32_t max_sge = options->max_sge ?: 4;
     uint32_t sges = max_sge * sizeof(PvrdmaSge);
-    uint8_t *header = guest_alloc(m, PAGE);
+    uint8_t *header = ram_alloc(m, PAGE);
     PvrdmaCreateQp qp = {
         .pd = end->pd,
         .send_cq = end->cq->handle,
@@ -112,6 +112,23 @@ PvrdmaCommand *mr_command(End *end, void *data, size_t size, uint32_t access)
     }));
 }
 
+PvrdmaCommand *huge_mr_command(End *end, size_t size)
+{
+    Machine *m = end->m;
+    uint8_t *data = ram_alloc(m, 32 * PAGE);
+    PvrdmaCommand *cmd = mr_command(end, data, PAGE, RDMA_ACCESS_ALL);
+    uint64_t *directory = (void *)m->ram + directory_of_one_page(m, data);
+    uint64_t *table = (void *)m->ram + directory[0];
+
+    for (int i = 0; i < PVRDMA_TABLE_ENTRIES; i++) {
+        table[i] += i % 32 * PAGE;
+    }
+    cmd->create_mr.directory = gpa(m, directory);
+    cmd->create_mr.length = size;
+    cmd->create_mr.num_pages = size / PAGE;
+    return cmd;
+}
+
 Mr mr_create(End *end, const PvrdmaCommand *cmd, void *data)
 {
     PvrdmaReply *reply = command_ok(end->dev, cmd);
@@ -124,7 +141,7 @@ Mr mr_create(End *end, const PvrdmaCommand *cmd, void *data)
 
 Mr mr_new(End *end, size_t size, uint32_t access)
 {
-    void *data = guest_alloc(end->m, size);
+    void *data = ram_alloc(end->m, size);
 
     return mr_create(end, mr_command(end, data, size, access), data);
 }
@@ -138,7 +155,7 @@ Mr fast_mr_new(End *end, uint32_t max_pages)
 
 static Mr dma_mr_new(End *end, size_t size)
 {
-    void *data = guest_alloc(end->m, size);
+    void *data = ram_alloc(end->m, size);
 
     return mr_create(end, CMD(CREATE_MR, .create_mr = {
         .start = gpa(end->m, data), .pd = end->pd, .type = PVRDMA_MR_DMA,

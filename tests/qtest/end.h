@@ -105,6 +105,8 @@ PvrdmaCommand *cq_command(Device *dev, uint32_t context, uint32_t depth,
 PvrdmaCommand *srq_command(End *end, uint32_t depth, Srq *srq);
 PvrdmaCommand *qp_command(End *end, const EndOptions *options);
 PvrdmaCommand *mr_command(End *end, void *data, size_t size, uint32_t access);
+/* Over the same 128 KiB again and again, since the machine is small */
+PvrdmaCommand *huge_mr_command(End *end, size_t size);
 Mr mr_create(End *end, const PvrdmaCommand *cmd, void *data);
 Mr mr_new(End *end, size_t size, uint32_t access);
 Mr fast_mr_new(End *end, uint32_t max_pages);

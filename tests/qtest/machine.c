@@ -10,7 +10,7 @@
 #include "machine.h"
 
 #define FIRST_FREE      (1 * MiB)
-#define WAIT_LIMIT_US   (60 * G_USEC_PER_SEC)
+#define WAIT_LIMIT_US   (30 * G_USEC_PER_SEC)
 
 /* The driver shares the ABI's structures without swapping them. */
 QEMU_BUILD_BUG_ON(HOST_BIG_ENDIAN);
@@ -21,7 +21,10 @@ void (*machine_main_loop)(void);
 static void machine_launch(Machine *m, const char *more)
 {
     g_autofree char *arguments = NULL;
+    /* No CPU runs, and a blank BIOS keeps the host's out of saved streams. */
+    int bios = memfd_create("bios", 0);
 
+    g_assert_no_errno(ftruncate(bios, 64 * KiB));
     m->ram_fd = memfd_create("guest-ram", 0);
     g_assert_no_errno(ftruncate(m->ram_fd, m->ram_size));
     m->ram = mmap(m->ram, m->ram_size, PROT_READ | PROT_WRITE,
@@ -30,9 +33,10 @@ static void machine_launch(Machine *m, const char *more)
     arguments = g_strdup_printf(
         "-nodefaults -machine pc-i440fx-10.0,memory-backend=ram -object "
         "memory-backend-file,id=ram,share=on,size=%zu,"
-        "mem-path=/proc/self/fd/%d %s %s",
-        m->ram_size, m->ram_fd, m->arguments, more);
+        "mem-path=/proc/self/fd/%d -bios /proc/self/fd/%d %s %s",
+        m->ram_size, m->ram_fd, bios, m->arguments, more);
     m->qts = machine_launcher(arguments);
+    close(bios);
 }
 
 Machine *machine_start(size_t ram_size, const char *format, ...)
@@ -73,6 +77,22 @@ void machine_stop(Machine *m)
     g_free(m);
 }
 
+uint64_t machine_status(Machine *m, const char *field)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/status",
+                                            qtest_pid(m->qts));
+    g_autofree char *text = NULL;
+
+    g_assert_true(g_file_get_contents(path, &text, NULL, NULL));
+    g_assert_nonnull(strstr(text, field));
+    return g_ascii_strtoull(strchr(strstr(text, field), ':') + 1, NULL, 10);
+}
+
+size_t machine_memory(Machine *m)
+{
+    return machine_status(m, "RssAnon") * KiB;
+}
+
 /* Each round trip is a turn of the main loop: a frame, its work, its answer. */
 void machine_settle(Machine *m)
 {
@@ -97,19 +117,21 @@ void machine_pass_time(Machine *m, int64_t ns)
 
 void machine_wait_a_little(Machine *m, int64_t *since_us, const char *what)
 {
+    double slowness = g_strtod(g_getenv("PVRDMA_SLOWNESS") ?: "1", NULL);
+
     if (*since_us && m->steps_clock) {
         machine_pass_time(m, SCALE_MS);
     } else {
         machine_settle(m);
     }
     *since_us = *since_us ?: g_get_monotonic_time();
-    if (g_get_monotonic_time() - *since_us > WAIT_LIMIT_US) {
+    if (g_get_monotonic_time() - *since_us > WAIT_LIMIT_US * slowness) {
         g_error("waited in vain for %s\n%s", what,
                 qtest_hmp(m->qts, "info rdma -d"));
     }
 }
 
-void *guest_alloc(Machine *m, size_t size)
+void *ram_alloc(Machine *m, size_t size)
 {
     void *pages = m->ram + m->used;
 

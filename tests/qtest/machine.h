@@ -35,6 +35,11 @@ void machine_stop(Machine *m);
 /* A new QEMU that waits for a migration, with blank RAM at the same place */
 void machine_replace(Machine *m, const char *more_arguments);
 
+/* A number from the process's status in /proc */
+uint64_t machine_status(Machine *m, const char *field);
+/* The bytes that QEMU has to itself */
+size_t machine_memory(Machine *m);
+
 /* Let QEMU do what it has been asked to. */
 void machine_settle(Machine *m);
 void machine_wait_a_little(Machine *m, int64_t *since_us, const char *what);
@@ -45,7 +50,7 @@ void machine_pass_time(Machine *m, int64_t ns);
          machine_wait_a_little(m, &since_us, #condition))
 
 /* Zeroed guest pages, and host memory, that last until machine_forget(). */
-void *guest_alloc(Machine *m, size_t size);
+void *ram_alloc(Machine *m, size_t size);
 void *host_alloc(Machine *m, size_t size);
 void machine_forget(Machine *m);
 

@@ -12,6 +12,7 @@ typedef struct Test {
     const char *name;
     void (*plain)(void);
     void (*on_pair)(Pair *);
+    void (*on_wire)(Wire *);
 } Test;
 
 static GSList *tests;
@@ -31,6 +32,13 @@ void pair_test(unsigned ways, const char *name, void (*function)(Pair *))
     tests = g_slist_append(tests, g_memdup2(&test, sizeof(test)));
 }
 
+void wire_test(const char *name, void (*function)(Wire *))
+{
+    Test test = { ETHERNET, name, .on_wire = function };
+
+    tests = g_slist_append(tests, g_memdup2(&test, sizeof(test)));
+}
+
 static void stop_shared(void)
 {
     g_clear_pointer(&shared.m, machine_stop);
@@ -41,11 +49,18 @@ static void run_test(const void *opaque)
 {
     const Test *test = opaque;
 
-    if (test->plain || shared.way != test->ways) {
+    if (!test->on_pair || shared.way != test->ways) {
         stop_shared();
     }
     if (test->plain) {
         test->plain();
+        return;
+    }
+    if (test->on_wire) {
+        Wire *w = wire_start("");
+
+        test->on_wire(w);
+        wire_stop(w);
         return;
     }
     if (shared.m) {
@@ -74,11 +89,12 @@ int main(int argc, char **argv)
     int status;
 
     g_test_init(&argc, &argv, NULL);
+    available = g_test_slow() ? LONG : available;
     for (GSList *item = tests; item; item = item->next) {
         Test *test = item->data;
 
-        if (test->plain && test->ways & available) {
-            add_test("", *test, test->ways);
+        if (!test->on_pair && test->ways & available) {
+            add_test(test->on_wire ? "wire/" : "", *test, test->ways);
         }
         for (int i = 0; test->on_pair && i < ARRAY_SIZE(groups); i++) {
             if (test->ways & available & BIT(i)) {

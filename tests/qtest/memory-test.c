@@ -11,7 +11,7 @@
 static void test_scattered(Pair *p)
 {
     enum { COUNT = 600, LEAD = 100, LENGTH = COUNT * 4096 - 2 * LEAD };
-    uint8_t *memory = guest_alloc(p->m, COUNT * PAGE);
+    uint8_t *memory = ram_alloc(p->m, COUNT * PAGE);
     g_autofree uint8_t *joined = g_malloc(COUNT * PAGE);
     uint64_t pages[COUNT];
     PvrdmaCommand *cmd;
@@ -52,7 +52,7 @@ static void test_dma_mr(Pair *p)
 /* With its key's low byte changed, over 10000 bytes at an odd address */
 static void fast_register(End *end, Mr *mr, uint64_t iova, uint32_t access)
 {
-    mr->data = guest_alloc(end->m, 4 * PAGE) + 3000;
+    mr->data = ram_alloc(end->m, 4 * PAGE) + 3000;
     mr->iova = iova ? iova + 3000 : gpa(end->m, mr->data);
     mr->key = (mr->key & ~0xff) | ((mr->key + 0x55) & 0xff);
     post_fast_reg(end, mr, 10000, access);
@@ -104,7 +104,7 @@ static void test_fast_reg(Pair *p)
 /* As NVMe does: registered, advertised and used with no wait in between */
 static void test_fast_reg_chain(Pair *p)
 {
-    uint8_t *pages = guest_alloc(p->m, 2 * PAGE);
+    uint8_t *pages = ram_alloc(p->m, 2 * PAGE);
     Mr mr;
 
     PAIR(p, .kernel = true);
@@ -163,7 +163,7 @@ static void test_fast_reg_grants_no_more(Pair *p)
 /* The driver says 4 KiB whatever size the pages have. */
 static void test_fast_reg_large_pages(Pair *p)
 {
-    uint8_t *memory = guest_alloc(p->m, 48 * KiB);
+    uint8_t *memory = ram_alloc(p->m, 48 * KiB);
     uint64_t base = ROUND_UP(gpa(p->m, memory), 16 * KiB);
     PvrdmaSendHeader *wqe;
     Mr mr;

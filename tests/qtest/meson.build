@@ -1,19 +1,33 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 
 pvrdma_driver = static_library('pvrdma-driver', genh, files(
+  'busy.c',
   'driver.c',
   'end.c',
   'machine.c',
+  'migrate.c',
   'pair.c',
+  'peer.c',
   'wire.c',
+  'workload.c',
 ), dependencies: [pvrdma_include, glib, zlib], build_by_default: false)
 pvrdma_driver = declare_dependency(
   link_with: pvrdma_driver, sources: genh,
   dependencies: [pvrdma_include, qemuutil, qos, zlib])
 
 executable('pvrdma-test', files(
+  'adapter-test.c',
+  'bounds-test.c',
+  'command-test.c',
+  'fault-test.c',
+  'hostile-test.c',
+  'local-test.c',
   'main.c',
   'memory-test.c',
+  'migration-test.c',
+  'monitor-test.c',
   'queue-test.c',
+  'stream-test.c',
   'transfer-test.c',
+  'wire-test.c',
 ), dependencies: pvrdma_driver, build_by_default: false)

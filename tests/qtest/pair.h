@@ -18,6 +18,7 @@ typedef enum Way {
     BUILT_IN = LOOPBACK | ETHERNET | LOCAL,
     IBVERBS = MAPPED | NATIVE,
     EVERY_WAY = BUILT_IN | IBVERBS,
+    LONG = 32,      /* no way, but a test for -m slow alone */
 } Way;
 
 typedef struct Pair {

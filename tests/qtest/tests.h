@@ -8,6 +8,7 @@
 #define PVRDMA_TEST_TESTS_H
 
 #include "pair.h"
+#include "wire.h"
 
 #define TESTS(name) static void __attribute__((constructor)) name(void)
 
@@ -15,5 +16,6 @@
 void plain_test(unsigned ways, const char *name, void (*function)(void));
 /* Tests of one way share a QEMU, whose devices are reset between them. */
 void pair_test(unsigned ways, const char *name, void (*function)(Pair *));
+void wire_test(const char *name, void (*function)(Wire *));
 
 #endif

@@ -1,0 +1,234 @@
+/*
+ * What only a host adapter has: its addresses, limits, failures and objects.
+ *
+ * These change the host's network, so they run in a guest that plays the host.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include <sys/resource.h>
+#include "tests.h"
+
+static char *shell(const char *script)
+{
+    const char *argv[] = { "/bin/sh", "-ec", script, NULL };
+    char *output;
+    int status;
+
+    g_assert_true(g_spawn_sync(NULL, (char **)argv, NULL, 0, NULL, NULL,
+                               &output, NULL, &status, NULL));
+    g_assert_cmpint(status, ==, 0);
+    return output;
+}
+
+static uint64_t host_packets(void)
+{
+    g_autofree char *count = shell("cat /sys/class/infiniband/$PVRDMA_IBDEV/"
+                                   "ports/1/hw_counters/sent_pkts");
+
+    return g_ascii_strtoull(count, NULL, 10);
+}
+
+static void test_host_carries_it(Pair *p)
+{
+    uint64_t on_host = host_packets(), own = counter(p->one, "tx-packets");
+
+    PAIR(p);
+    POST(p->a, RDMA_WRITE, .length = 64 * KiB);
+    EXPECT(p->a, 0, SUCCESS);
+    AWAIT(p->m, host_packets() >= on_host + 64);
+    g_assert_cmpuint(counter(p->one, "tx-packets"), ==, own);
+
+    PAIR(p, .type = RDMA_QP_UD);
+    assert_traffic(p->a, p->b);
+    g_assert_cmpuint(counter(p->one, "tx-packets"), ==,
+                     own + (p->way == MAPPED));
+}
+
+static void test_host_limits(Pair *p)
+{
+    PvrdmaCaps *caps = &p->one->dsr->caps;
+    g_autofree char *max_srq = shell("ibv_devinfo -v -d $PVRDMA_IBDEV | "
+                                     "sed -n 's/.*max_srq:\\s*//p'");
+
+    g_assert_cmpuint(caps->max_srq, ==, MIN(atoi(max_srq), 1024));
+    PAIR(p, .depth = caps->max_qp_wr, .cq_depth = 4, .max_sge = caps->max_sge);
+    assert_traffic(p->a, p->b);
+    p->one->dsr->driver_version = 19;
+    g_assert_true(device_offer_region(p->one));
+}
+
+static void test_gid_map(Pair *p)
+{
+    g_autofree char *said = qtest_hmp(p->m->qts, "qom-set rdma1 gid-map x=y");
+
+    g_assert_nonnull(strstr(said, "'x=y' is not GUEST[/BITS]=HOST"));
+    /* No host has the address that the longest prefix leads to. */
+    device_set(p->one, "gid-map", "10.0.0.0/8=10.77.0.1;10.77.0.2/31=10.77.0.9;"
+               "10.77.0.0/31=10.77.0.1;fd10::/16=10.77.0.1");
+    PAIR_BY(p, .retry_cnt = 1);
+    POST(p->a, RDMA_WRITE);
+    EXPECT(p->a, 0, RETRY_EXC_ERR);
+    PAIR_BY(p, .gid_kind = GID_IPV6);
+    assert_traffic(p->a, p->b);
+
+    device_set(p->one, "gid-map", ";");
+    PAIR(p);
+    assert_traffic(p->a, p->b);
+}
+
+static void test_many_datagram_addresses(Pair *p)
+{
+    PAIR(p, .type = RDMA_QP_UD);
+    for (int i = 0; i < 300; i++) {
+        POST(p->a, SEND, .no_doorbell = true)->wr.ud.av.sl_tclass_flowlabel = i;
+        ring_sq(p->a);
+        EXPECT(p->a, 0, SUCCESS);
+    }
+    expect_no_cqe(p->b);
+    assert_traffic(p->a, p->b);
+}
+
+static void test_gibibyte(Pair *p)
+{
+    PvrdmaCommand *cmd;
+    Mr mr;
+
+    PAIR(p);
+    cmd = huge_mr_command(p->b, GiB);
+    mr = mr_create(p->b, cmd, NULL);
+    fill(p->a->data, 3 * PAGE, 1);
+    POST(p->a, RDMA_WRITE, .length = 3 * PAGE, .remote = &mr,
+         .remote_offset = GiB - 3 * PAGE);
+    POST(p->a, RDMA_READ, .offset = 4 * PAGE, .length = 3 * PAGE, .remote = &mr,
+         .remote_offset = GiB - 3 * PAGE);
+    EXPECT(p->a, 0, SUCCESS);
+    EXPECT(p->a, 0, SUCCESS);
+    assert_filled(p->a->data + 4 * PAGE, 3 * PAGE, 1);
+}
+
+static void test_objects_are_released(void)
+{
+    g_autofree char *none = shell("rdma resource show");
+    Pair p = pair_start(MAPPED, "");
+    g_autofree char *idle = shell("rdma resource show");
+    g_autofree char *busy = NULL, *reset = NULL, *gone = NULL;
+    Mr mr;
+
+    PAIR(&p, .srq = true);
+    PAIR(&p, .kernel = true);
+    mr = fast_mr_new(p.a, 2);
+    mr.data = p.a->data;
+    post_fast_reg(p.a, &mr, 2 * PAGE, RDMA_ACCESS_ALL);
+    POST(p.a, SEND, .length = 8);
+    EXPECT(p.a, mr.key, SUCCESS);
+    busy = shell("rdma resource show");
+    g_assert_cmpstr(busy, !=, idle);
+
+    pair_reset(&p);
+    reset = shell("rdma resource show");
+    g_assert_cmpstr(reset, ==, idle);
+    PAIR(&p);
+    machine_stop(p.m);
+    gone = shell("rdma resource show");
+    g_assert_cmpstr(gone, ==, none);
+}
+
+static void test_migration_is_blocked(Pair *p)
+{
+    g_autofree char *said = qtest_hmp(p->m->qts, "migrate exec:cat");
+
+    g_assert_nonnull(strstr(said, "connections are in the host's adapter"));
+}
+
+static void expect_port(Device *dev, RdmaEvent event, int state)
+{
+    expect_event(dev, event, RDMA_PORT);
+    g_assert_cmpuint(DO(dev, QUERY_PORT, .query.port = 1)->port.state, ==,
+                     state);
+}
+
+static void test_port_events(void)
+{
+    Pair p;
+
+    g_free(shell("ip link add flap type dummy; ip link set flap up; "
+                 "ip address add 10.78.0.1/24 dev flap; "
+                 "rdma link add spare type rxe netdev flap"));
+    p = pair_start(MAPPED, ",ibdev=spare");
+    g_free(shell("ip link set flap down"));
+    expect_port(p.one, RDMA_EVENT_PORT_ERR, PVRDMA_PORT_DOWN);
+    g_free(shell("ip link set flap up"));
+    expect_port(p.one, RDMA_EVENT_PORT_ACTIVE, PVRDMA_PORT_ACTIVE);
+    PAIR(&p);
+    assert_traffic(p.a, p.b);
+
+    RECV(p.a, .id = 2);
+    POST(p.a, SEND, .id = 1);
+    g_free(shell("rdma link delete spare; ip link delete flap"));
+    expect_port(p.one, RDMA_EVENT_PORT_ERR, PVRDMA_PORT_DOWN);
+    expect_event(p.one, RDMA_EVENT_DEVICE_FATAL, RDMA_PORT);
+    EXPECT(p.a, 1, WR_FLUSH_ERR);
+    EXPECT(p.a, 2, WR_FLUSH_ERR);
+    POST(p.a, SEND, .id = 3);
+    EXPECT(p.a, 3, WR_FLUSH_ERR);
+    g_assert_null(command(p.one, mr_command(p.a, p.a->data, PAGE, 0)));
+    pair_reset(&p);
+    machine_stop(p.m);
+}
+
+/* The guest is refused each time, and the operator told once. */
+static void assert_limit_is_named(const char *limit, size_t mr_size)
+{
+    g_autofree char *log = g_build_filename(scratch_dir(), "errors", NULL);
+    g_autofree char *more = g_strconcat(" -run-with user=nobody 2>", log, NULL);
+    g_autofree char *text = NULL;
+    Pair p = pair_start(MAPPED, more);
+
+    PAIR(&p);
+    for (int i = 0; i < 2; i++) {
+        g_assert_null(command(p.one, huge_mr_command(p.a, mr_size)));
+    }
+    assert_traffic(p.a, p.b);
+    machine_stop(p.m);
+    g_assert_true(g_file_get_contents(log, &text, NULL, NULL));
+    g_assert_nonnull(strstr(text, limit));
+    g_assert_true(strstr(text, limit) == g_strrstr(text, limit));
+}
+
+static void test_memlock_limit(void)
+{
+    struct rlimit usual;
+
+    getrlimit(RLIMIT_MEMLOCK, &usual);
+    setrlimit(RLIMIT_MEMLOCK, &(struct rlimit) { MiB, usual.rlim_max });
+    assert_limit_is_named("memlock limit of 1024 KiB", 4 * MiB);
+    setrlimit(RLIMIT_MEMLOCK, &usual);
+}
+
+static void test_mapping_limit(void)
+{
+    g_autofree char *usual = shell("sysctl -n vm.max_map_count");
+    g_autofree char *restore = g_strconcat("sysctl vm.max_map_count=", usual,
+                                           NULL);
+
+    g_free(shell("sysctl vm.max_map_count=2000"));
+    assert_limit_is_named("vm.max_map_count", GiB);
+    g_free(shell(restore));
+}
+
+TESTS(adapter_tests)
+{
+    pair_test(IBVERBS, "host-carries-it", test_host_carries_it);
+    pair_test(MAPPED, "host-limits", test_host_limits);
+    pair_test(MAPPED, "gid-map", test_gid_map);
+    pair_test(NATIVE, "many-datagram-addresses", test_many_datagram_addresses);
+    pair_test(MAPPED | LOOPBACK, "gibibyte", test_gibibyte);
+    pair_test(MAPPED, "migration-is-blocked", test_migration_is_blocked);
+    plain_test(IBVERBS, "adapter/objects-are-released",
+               test_objects_are_released);
+    plain_test(IBVERBS, "adapter/port-events", test_port_events);
+    plain_test(IBVERBS, "adapter/memlock-limit", test_memlock_limit);
+    plain_test(IBVERBS, "adapter/mapping-limit", test_mapping_limit);
+}

@@ -1,0 +1,190 @@
+/*
+ * How much of the host a guest can use, as the manual states it
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "tests.h"
+#include "workload.h"
+
+static bool memory_is_measurable(void)
+{
+    if (g_getenv("PVRDMA_INSTRUMENTED")) {
+        g_test_skip("a sanitizer's allocator would be measured instead");
+        return false;
+    }
+    return true;
+}
+
+static void test_idle_device(void)
+{
+    Machine *bare;
+    Pair p;
+
+    if (!memory_is_measurable()) {
+        return;
+    }
+    bare = machine_start(32 * MiB, " ");
+    p = pair_start(LOCAL, "");
+    g_assert_cmpuint(machine_memory(p.m), <, machine_memory(bare) + 16 * MiB);
+    machine_stop(bare);
+    machine_stop(p.m);
+}
+
+static void test_idle_wakes_nobody(Pair *p)
+{
+    uint64_t switches;
+    int attempts = 0;
+
+    PAIR(p);
+    for (int i = 0; i < 50; i++) {
+        ring_cq(p->b, PVRDMA_UAR_CQ_POLL);
+    }
+    assert_traffic(p->a, p->b);
+    /* It may take a moment to fall asleep. */
+    do {
+        g_assert_cmpint(attempts++, <, 20);
+        switches = machine_status(p->m, "voluntary_ctxt_switches");
+        g_usleep(300 * 1000);
+    } while (machine_status(p->m, "voluntary_ctxt_switches") != switches);
+}
+
+static void test_object_sizes(void)
+{
+    Pair p;
+    size_t before;
+
+    if (!memory_is_measurable()) {
+        return;
+    }
+    p = pair_start(LOOPBACK, "");
+    PAIR(&p);
+    before = machine_memory(p.m);
+    for (int i = 0; i < 1000; i++) {
+        End *end = END(p.one, .beside = p.a, .same_cq = true, .depth = 4);
+
+        end_connect(end, end, &(Path) { .rd_atomic = 16 });
+        POST(end, RDMA_READ, .length = 8);
+        EXPECT(end, 0, SUCCESS);
+    }
+    g_assert_cmpuint(machine_memory(p.m) - before, <, 1000 * 4 * KiB);
+
+    before = machine_memory(p.m);
+    for (int i = 0; i < 8; i++) {
+        command_ok(p.one, huge_mr_command(p.a, GiB));
+    }
+    g_assert_cmpuint(machine_memory(p.m) - before, <,
+                     8 * 8 * (GiB / PAGE) + 256 * KiB);
+    machine_stop(p.m);
+}
+
+static int create_all(Device *dev, const PvrdmaCommand *cmd)
+{
+    int count = 0;
+
+    while (command(dev, cmd)) {
+        count++;
+    }
+    return count;
+}
+
+/* Each has the largest rings, full of requests that nobody will answer. */
+static void fill_with_qps(Wire *w, End *first, uint64_t directory, void *page)
+{
+    PvrdmaCommand *create = qp_command(first, &(EndOptions) {});
+    PvrdmaReply *reply;
+
+    create->create_qp.directory = directory;
+    create->create_qp.sizes = (PvrdmaQpSizes) { 16384, 16384, 16, 16 };
+    create->create_qp.send_pages = 2048;
+    create->create_qp.num_pages = 4097;
+    while ((reply = command(w->dev, create))) {
+        End end = *first;
+
+        end.handle = reply->qp.handle;
+        end.qpn = reply->qp.qpn;
+        /* As the first request's ID, this is harmless. */
+        *(uint32_t *)page = 16384;
+        end_connect(&end, &w->far, &(Path) { .mtu = 256, .rd_atomic = 255 });
+        INJECT(w, READ_REQUEST, 0, .qpn = end.qpn);
+    }
+}
+
+static void test_every_limit_filled(void)
+{
+    enum { QPS = 128, CQS = 256, SRQS = 256, MRS = 4096, PDS = 1024 };
+    const size_t bound = 48 * MiB + 64 * KiB * QPS + 33 * KiB * CQS +
+                         17 * KiB * SRQS + 256 * (MRS + PDS) + 8 * GiB / 512;
+    PvrdmaCommand *cmd;
+    uint64_t directory;
+    size_t before;
+    void *page;
+    Wire *w;
+
+    if (!memory_is_measurable()) {
+        return;
+    }
+    w = wire_start(",dev-caps-max-qp=128,dev-caps-max-cq=256,"
+                   "dev-caps-max-srq=256,dev-caps-max-mr=4096,"
+                   "dev-caps-max-pd=1024,max-registered=8G,"
+                   "dev-caps-qp-rd-atom=255,dev-caps-max-qp-init-rd-atom=255");
+    before = machine_memory(w->m);
+    WIRE_CONNECT(w);
+    page = ram_alloc(w->m, PAGE);
+    directory = directory_of_one_page(w->m, page);
+
+    g_assert_cmpint(create_all(w->dev, huge_mr_command(w->end, GiB / 2)), ==,
+                    15);
+    create_all(w->dev, mr_command(w->end, page, PAGE, 0));
+    create_all(w->dev, CMD(CREATE_PD));
+    create_all(w->dev, CMD(CREATE_CQ,
+                           .create_cq = { directory, KERNEL, 262144, 4097 }));
+    cmd = CMD(CREATE_SRQ,
+              .create_srq = { directory, w->end->pd, 2049, { 16384, 16 } });
+    create_all(w->dev, cmd);
+    /* So that no full link holds the requests back */
+    device_set(w->dev, "fault-drop", "1");
+    fill_with_qps(w, w->end, directory, page);
+    AWAIT(w->m, counter(w->dev, "tx-packets") > 65536);
+
+    g_assert_cmpuint(device_usage(w->dev, "qp"), ==, QPS - 1);
+    g_assert_cmpuint(device_usage(w->dev, "cq"), ==, CQS);
+    g_assert_cmpuint(device_usage(w->dev, "srq"), ==, SRQS);
+    g_assert_cmpuint(device_usage(w->dev, "mr"), ==, MRS);
+    g_test_message("%zu KiB of %zu", (machine_memory(w->m) - before) >> 10,
+                   bound >> 10);
+    g_assert_cmpuint(machine_memory(w->m) - before, <, bound);
+    wire_stop(w);
+}
+
+static void test_nothing_grows(void)
+{
+    Workload w;
+    size_t settled = 0;
+    Pair p;
+
+    if (!memory_is_measurable()) {
+        return;
+    }
+    p = pair_start(ETHERNET, "");
+    w = workload_start(&p, 1);
+    for (int round = 0; round < 1000; round++) {
+        settled = round == 100 ? machine_memory(p.m) : settled;
+        workload_post(&w);
+        workload_check(&w);
+    }
+    g_assert_cmpuint(machine_memory(p.m), <, settled + 256 * KiB);
+    g_free(workload_finish(&w));
+    machine_stop(p.m);
+}
+
+TESTS(bounds_tests)
+{
+    plain_test(BUILT_IN, "bounds/idle-device", test_idle_device);
+    pair_test(ETHERNET | LOCAL | MAPPED, "idle-wakes-nobody",
+              test_idle_wakes_nobody);
+    plain_test(BUILT_IN, "bounds/object-sizes", test_object_sizes);
+    plain_test(BUILT_IN, "bounds/every-limit-filled", test_every_limit_filled);
+    plain_test(BUILT_IN, "bounds/nothing-grows", test_nothing_grows);
+}

@@ -1,0 +1,158 @@
+/*
+ * The local link: peers that come, go, stall and lie
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "peer.h"
+#include "tests.h"
+#include "workload.h"
+
+static Wire *local_wire_start(void)
+{
+    g_autofree char *property = g_strconcat(",local-dir=", scratch_dir(), NULL);
+
+    return wire_start(property);
+}
+
+static Peer good_peer(void)
+{
+    return peer_offer(ROCE_LOCAL_GREETING, PEER_FILE_BYTES, PEER_SEALS);
+}
+
+static void assert_ethernet_works(Wire *w)
+{
+    RECV(WIRE_CONNECT(w));
+    INJECT(w, SEND_ONLY, 0);
+    EXPECT(w->end, 0, SUCCESS);
+}
+
+static void test_bad_offers(void)
+{
+    Wire *w = local_wire_start();
+    Peer peers[] = {
+        peer_offer("pvrdma local link 2", PEER_FILE_BYTES, PEER_SEALS),
+        peer_offer(ROCE_LOCAL_GREETING, PEER_FILE_BYTES, F_SEAL_GROW),
+        peer_offer(ROCE_LOCAL_GREETING, PAGE, PEER_SEALS),
+    };
+
+    for (int i = 0; i < ARRAY_SIZE(peers); i++) {
+        AWAIT(w->m, peer_was_dropped(&peers[i]));
+        peer_close(&peers[i]);
+    }
+    assert_ethernet_works(w);
+    wire_stop(w);
+}
+
+static void test_rubbish_in_ring(void)
+{
+    Wire *w = local_wire_start();
+
+    RECV(WIRE_CONNECT(w), .length = 64 * KiB);
+    for (int i = 0; i < 7; i++) {
+        Peer peer = good_peer();
+        RoceLocalRecord *record = peer_record(
+            &peer, w, &(Packet) { i == 0 ? 0x15 : SEND_ONLY, .length = 100 });
+
+        record->length = i == 1 ? UINT32_MAX : i == 2 ? 65 * KiB : 100;
+        record->packets = i == 3 ? 0 : i == 4 ? 2 : 1;
+        peer_publish(&peer, i == 5 ? 64 : i == 6 ? 2 * MiB : 128 * KiB);
+        AWAIT(w->m, peer_was_dropped(&peer));
+        g_assert_cmpint(ftruncate(peer.memory, 0), <, 0);
+        peer_close(&peer);
+        expect_no_cqe(w->end);
+    }
+    assert_ethernet_works(w);
+    wire_stop(w);
+}
+
+/* What Ethernet has brought already is trimmed from a burst. */
+static void test_change_of_link(void)
+{
+    Wire *w = local_wire_start();
+    Peer peer = good_peer();
+    uint8_t data[3000];
+
+    fill(data, sizeof(data), 1);
+    RECV(WIRE_CONNECT(w), .length = sizeof(data));
+    INJECT(w, SEND_FIRST, 0, .data = data, .length = 1024);
+    peer_record(&peer, w, &(Packet) { SEND_ONLY, .data = data,
+                                      .length = sizeof(data) });
+    peer_publish(&peer, roce_local_record_size(sizeof(data)));
+    g_assert_cmpuint(EXPECT(w->end, 0, SUCCESS).byte_len, ==, sizeof(data));
+    assert_filled(w->end->data, sizeof(data), 1);
+    wire_expect_ack(w, 2, AETH_ACK);
+
+    POST(w->end, RDMA_READ, .offset = 4000, .length = sizeof(data));
+    INJECT(w, RESPONSE_FIRST, 0, .data = data, .length = 1024);
+    peer_record(&peer, w, &(Packet) { RESPONSE_ONLY, .data = data,
+                                      .length = sizeof(data) });
+    peer_publish(&peer, roce_local_record_size(sizeof(data)));
+    /* Its last words count, though it has gone. */
+    peer_close(&peer);
+    EXPECT(w->end, 0, SUCCESS);
+    assert_filled(w->end->data + 4000, sizeof(data), 1);
+    wire_stop(w);
+}
+
+static void test_receiver_stalls_then_dies(void)
+{
+    Wire *w = local_wire_start();
+    int listener = peer_listen();
+    End *end = wire_connect(w, &(EndOptions) { .size = 4 * MiB }, &(Path) {});
+    End *a = END(w->dev), *b = END(w->dev);
+    Peer peer = peer_accept(listener);
+
+    POST(end, RDMA_WRITE, .length = 4 * MiB);
+    AWAIT(w->m, info_has(w->dev, "for room on the link"));
+    peer.indices->head = 0x80000000;
+    CONNECT(a, b);
+    assert_traffic(a, b);
+    for (int i = 0; i < 200; i++) {
+        machine_pass_time(w->m, TIMEOUT_NS);
+    }
+    EXPECT(end, 0, RETRY_EXC_ERR);
+    wire_expect_silence(w);
+
+    /* Its entry in the directory stays. */
+    POST(WIRE_CONNECT(w), SEND);
+    close(listener);
+    peer_close(&peer);
+    machine_pass_time(w->m, TIMEOUT_NS);
+    wire_expect(w, SEND_ONLY, 0);
+    wire_stop(w);
+}
+
+static void test_carries_the_traffic(void)
+{
+    Pair p = pair_start(LOCAL, "");
+    Workload w = workload_start(&p, 1);
+
+    /* This cuts both links. */
+    g_free(qtest_hmp(p.m->qts, "set_link net1 off"));
+    workload_post(&w);
+    expect_no_cqe(p.a);
+    g_free(qtest_hmp(p.m->qts, "set_link net1 on"));
+    workload_check(&w);
+    g_assert_true(info_has(p.one, "link: local 52:54:00:10:00:02 up"));
+
+    /* With Ethernet gone, only shared memory can carry this. */
+    qtest_qmp_assert_success(p.m->qts, "{'execute': 'object-add', 'arguments':"
+                             "{'qom-type': 'filter-buffer', 'id': 'dam', "
+                             "'netdev': 'net1', 'interval': 4000000000}}");
+    workload_post(&w);
+    workload_check(&w);
+    g_free(workload_finish(&w));
+    machine_stop(p.m);
+}
+
+TESTS(local_tests)
+{
+    plain_test(LOCAL, "local/bad-offers", test_bad_offers);
+    plain_test(LOCAL, "local/rubbish-in-ring", test_rubbish_in_ring);
+    plain_test(LOCAL, "local/change-of-link", test_change_of_link);
+    plain_test(LOCAL, "local/receiver-stalls-then-dies",
+               test_receiver_stalls_then_dies);
+    plain_test(LOCAL, "local/carries-the-traffic", test_carries_the_traffic);
+}

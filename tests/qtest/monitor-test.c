@@ -1,0 +1,146 @@
+/*
+ * What the monitor shows, and that it is enough to find a fault
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qobject/qlist.h"
+#include "tests.h"
+
+static QDict *first_of(QDict *info, const char *kind)
+{
+    return qobject_to(QDict, qlist_peek(qdict_get_qlist(
+        qdict_get_qdict(info, "objects"), kind)));
+}
+
+static void assert_ring(QDict *owner, const char *name, int size, int producer,
+                        int consumer)
+{
+    QDict *ring = qdict_get_qdict(owner, name);
+
+    g_assert_cmpint(qdict_get_int(ring, "size"), ==, size);
+    g_assert_cmpint(qdict_get_int(ring, "producer"), ==, producer);
+    g_assert_cmpint(qdict_get_int(ring, "consumer"), ==, consumer);
+}
+
+static void test_objects(Pair *p)
+{
+    g_autoptr(QDict) info = NULL;
+    QDict *qp;
+
+    pair_connect(p, &(EndOptions) { .srq = true }, &(Path) { .psn = 100 });
+    assert_traffic(p->a, p->b);
+    POST(p->a, RDMA_WRITE);
+    AWAIT(p->m, ring_count(&p->a->cq->ring));
+    POST(p->a, SEND, .no_doorbell = true);
+    RECV(p->a);
+    ring_cq(p->a, PVRDMA_UAR_CQ_ARM_SOL);
+    info = device_query(p->one, true);
+
+    g_assert_cmpstr(qdict_get_str(info, "backend"), ==,
+                    p->way & IBVERBS ? "ibverbs" : "roce");
+    g_assert_cmpint(qdict_get_int(first_of(info, "pds"), "users"), ==, 3);
+    g_assert_cmpint(qdict_get_int(first_of(info, "mrs"), "key"), ==,
+                    p->a->mr.key);
+    g_assert_cmpstr(qdict_get_str(first_of(info, "cqs"), "armed"), ==,
+                    "solicited");
+    assert_ring(first_of(info, "cqs"), "ring", 64, 2, 1);
+    assert_ring(first_of(info, "srqs"), "ring", 16, 1, 0);
+    qp = first_of(info, "qps");
+    assert_ring(qp, "sq", 16, 3, 2);
+    g_assert_cmpstr(qdict_get_str(qp, "state"), ==, "RTS");
+    g_assert_cmpint(qdict_get_int(qp, "sq-psn"), ==,
+                    p->way & IBVERBS ? 100 : 102);
+    g_assert_cmpstr(qdict_get_str(qdict_get_qdict(qp, "peer"), "gid"), ==,
+                    "::ffff:10.77.0.2");
+    g_assert_true(info_has(p->one, "context 1: pds 1 cqs 1"));
+    g_assert_true(info_has(p->one, "link: ethernet net1 up"));
+
+    /* Asking has not rung the doorbell. */
+    EXPECT(p->a, 0, SUCCESS);
+    g_assert_cmpuint(ring_count(&p->a->sq), ==, 1);
+}
+
+static void test_wrong_gid(Pair *p)
+{
+    End *a = END(p->one), *b = END(p->two);
+
+    end_connect(a, b, &(Path) {});
+    end_connect(b, a, &(Path) { .gid_kind = GID_IPV6 });
+    POST(a, SEND);
+    AWAIT(p->m, info_has(p->two, "last error: dropped a packet from "
+                         "::ffff:10.77.0.1, not its peer"));
+    g_assert_true(info_has(p->two, "at fd10::1 by"));
+    g_assert_true(info_has(p->one, "waiting: for an answer to PSN 0x0"));
+}
+
+static void test_missing_receive(Pair *p)
+{
+    PAIR(p);
+    POST(p->a, SEND);
+    AWAIT(p->m, info_has(p->one, "waiting: for the peer to post a receive"));
+    g_assert_true(info_has(p->two, "a message found no receive posted"));
+}
+
+static void test_bad_key(Pair *p)
+{
+    PAIR(p);
+    POST(p->a, RDMA_WRITE, .id = 7, .length = 8, .remote = &(Mr) { .key = 5 });
+    EXPECT(p->a, 7, REM_ACCESS_ERR);
+    g_assert_true(info_has(p->one, "send 0x7 failed: remote access error"));
+    g_assert_true(info_has(p->two, "refused rkey 0x5: no such key"));
+}
+
+static void assert_refused(QDict *reply, const char *text)
+{
+    g_assert_nonnull(strstr(qdict_get_str(reply, "desc"), text));
+    qobject_unref(reply);
+}
+
+static void test_commands(Pair *p)
+{
+    QTestState *qts = p->m->qts;
+    g_autoptr(QDict) old = qtest_qmp_assert_success_ref(
+        qts, "{'execute': 'x-query-rdma'}");
+    g_autofree char *all = qtest_hmp(qts, "info rdma");
+    g_autofree char *none = qtest_hmp(qts, "info rdma nobody");
+
+    g_assert_nonnull(strstr(qdict_get_str(old, "human-readable-text"),
+                            "rdma2: backend roce"));
+    g_assert_true(strstr(all, "rdma1: ") && strstr(all, "qp: 0 of 8192"));
+    g_assert_nonnull(strstr(none, "there is no RDMA device 'nobody'"));
+    assert_refused(qtest_qmp_assert_failure_ref(
+        qts, "{'execute': 'rdma-fail-qp', 'arguments': "
+        "{'id': 'rdma1', 'qpn': 77}}"), "there is no QP 77");
+}
+
+static void test_gid_event(void)
+{
+    Pair p = pair_start(LOOPBACK, "");
+
+    DO(p.one, DESTROY_BIND, .handle = GID_IPV4);
+    for (int i = 0; i < 3; i++) {
+        g_autoptr(QDict) event = qtest_qmp_eventwait_ref(
+            p.m->qts, "RDMA_GID_STATUS_CHANGED");
+        QDict *data = qdict_get_qdict(event, "data");
+
+        g_assert_cmpstr(qdict_get_str(data, "netdev"), ==, "rdma1");
+        g_assert_cmpint(qdict_get_bool(data, "gid-status"), ==, i < 2);
+        g_assert_cmphex(qdict_get_int(data, "subnet-prefix"), ==,
+                        i == 1 ? 0x10fd : 0);
+        g_assert_cmphex(qdict_get_int(data, "interface-id"), ==,
+                        i == 1 ? 0x0100000000000000 : 0x01004d0affff0000);
+    }
+    machine_stop(p.m);
+}
+
+TESTS(monitor_tests)
+{
+    pair_test(ETHERNET | MAPPED, "objects", test_objects);
+    pair_test(ETHERNET, "wrong-gid", test_wrong_gid);
+    pair_test(ETHERNET, "missing-receive", test_missing_receive);
+    pair_test(ETHERNET, "bad-key", test_bad_key);
+    pair_test(ETHERNET, "monitor-commands", test_commands);
+    plain_test(LOOPBACK, "gid-event", test_gid_event);
+}

@@ -1,0 +1,116 @@
+/*
+ * The test as a peer on the local link
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include <sys/un.h>
+#include "pair.h"
+#include "peer.h"
+
+static struct sockaddr_un peer_address(int number)
+{
+    struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+    snprintf(address.sun_path, sizeof(address.sun_path), "%s/%s", scratch_dir(),
+             rdma_mac_text(device_mac(number)).text);
+    return address;
+}
+
+/* Sends the greeting and the memory, or with an empty greeting takes them. */
+static void peer_greet(Peer *peer, const char *greeting)
+{
+    char text[sizeof(ROCE_LOCAL_GREETING)] = {};
+    struct {
+        struct cmsghdr header;
+        int fd;
+    } rights = {
+        { CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS }, peer->memory,
+    };
+    struct msghdr message = {
+        .msg_iov = &(struct iovec) { text, sizeof(text) }, .msg_iovlen = 1,
+        .msg_control = &rights, .msg_controllen = sizeof(rights),
+    };
+
+    g_strlcpy(text, greeting, sizeof(text));
+    g_assert_no_errno(*greeting ? sendmsg(peer->socket, &message, 0)
+                                : recvmsg(peer->socket, &message, 0));
+    peer->memory = rights.fd;
+    peer->indices = mmap(NULL, PEER_FILE_BYTES, PROT_READ | PROT_WRITE,
+                         MAP_SHARED, peer->memory, 0);
+    g_assert_true(peer->indices != MAP_FAILED);
+    peer->ring = (uint8_t *)peer->indices + ROCE_LOCAL_INDICES;
+}
+
+Peer peer_offer(const char *greeting, size_t size, int seals)
+{
+    struct sockaddr_un address = peer_address(1);
+    Peer peer = {
+        socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0),
+        memfd_create("peer", MFD_ALLOW_SEALING | MFD_CLOEXEC),
+    };
+
+    g_assert_no_errno(ftruncate(peer.memory, size));
+    g_assert_no_errno(fcntl(peer.memory, F_ADD_SEALS, seals));
+    g_assert_no_errno(connect(peer.socket, (void *)&address, sizeof(address)));
+    peer_greet(&peer, greeting);
+    return peer;
+}
+
+int peer_listen(void)
+{
+    struct sockaddr_un address = peer_address(FAR_NUMBER);
+    int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+
+    unlink(address.sun_path);
+    g_assert_no_errno(bind(listener, (void *)&address, sizeof(address)));
+    g_assert_no_errno(listen(listener, 1));
+    return listener;
+}
+
+Peer peer_accept(int listener)
+{
+    Peer peer = { accept4(listener, NULL, NULL, SOCK_CLOEXEC) };
+
+    peer_greet(&peer, "");
+    peer.indices->gids[0] = device_gid(FAR_NUMBER, GID_IPV4);
+    return peer;
+}
+
+void peer_close(Peer *peer)
+{
+    munmap(peer->indices, PEER_FILE_BYTES);
+    close(peer->memory);
+    close(peer->socket);
+}
+
+RoceLocalRecord *peer_record(Peer *peer, Wire *w, const Packet *packet)
+{
+    RoceLocalRecord *record = (void *)peer->ring + peer->indices->tail;
+
+    *record = (RoceLocalRecord) {
+        .packets = roce_packets_for(packet->length, 1024),
+        .length = packet->length,
+        .route.sgid = device_gid(FAR_NUMBER, GID_IPV4),
+        .route.dgid = device_gid(1, GID_IPV4),
+    };
+    wire_headers(w, packet, record->headers);
+    if (packet->data) {
+        memcpy(record + 1, packet->data, packet->length);
+    }
+    return record;
+}
+
+void peer_publish(Peer *peer, uint32_t bytes)
+{
+    qatomic_add(&peer->indices->tail, bytes);
+    send(peer->socket, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+bool peer_was_dropped(Peer *peer)
+{
+    GPollFD fd = { peer->socket, G_IO_HUP };
+
+    return g_poll(&fd, 1, 0);
+}

@@ -1,0 +1,154 @@
+/*
+ * The migration stream: released ones load, and bad ones fail cleanly
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include <zlib.h>
+#include "qemu/bswap.h"
+#include "busy.h"
+#include "migrate.h"
+#include "tests.h"
+
+/*
+ * streams/v1.gz was saved just after busy_start(), and is never made anew. A
+ * new format adds a file, saved by setting PVRDMA_SAVE_STREAM to its path.
+ */
+enum { V1_QPN = 4, V1_KEY = 0x400, V1_DATA = 0, V1_CQ = 0 };
+
+static void unpack_stream(const char *name)
+{
+    gzFile packed = gzopen(g_test_get_filename(G_TEST_DIST, "streams", name,
+                                               NULL), "rb");
+    g_autofree char *stream = g_malloc(4 * MiB);
+
+    g_assert_nonnull(packed);
+    g_assert_true(g_file_set_contents(stream_path(), stream,
+                                      gzread(packed, stream, 4 * MiB), NULL));
+    gzclose(packed);
+}
+
+static void test_released_stream(Wire *w)
+{
+    End end = { .qpn = V1_QPN };
+    uint8_t *data = w->m->ram + V1_DATA, payload[BUSY_MTU];
+    PvrdmaCqe *cqes = (PvrdmaCqe *)(w->m->ram + V1_CQ);
+
+    if (g_getenv("PVRDMA_SAVE_STREAM")) {
+        End *user = busy_start(w).user;
+
+        save(w->m);
+        g_assert_no_errno(rename(stream_path(),
+                                 g_getenv("PVRDMA_SAVE_STREAM")));
+        g_test_message("QPN 0x%x data 0x%" PRIx64 " CQ 0x%" PRIx64, user->qpn,
+                       gpa(w->m, user->data),
+                       gpa(w->m, user->cq->ring.entries));
+    }
+    unpack_stream("v1.gz");
+    machine_replace(w->m, "");
+    g_assert_true(load(w->m));
+    w->end = &end;
+    wire_drain(w);
+
+    fill(payload, BUSY_MTU, 3);
+    INJECT(w, FETCH_ADD, 0, .swap_add = 7);
+    g_assert_cmpuint(wire_expect(w, ATOMIC_ACK, 0).original, ==, 0);
+    INJECT(w, SEND_LAST, 2, .data = payload, .length = BUSY_MTU);
+    INJECT(w, RESPONSE_FIRST, 2, .data = payload, .length = BUSY_MTU);
+    INJECT(w, RESPONSE_LAST, 3, .length = BUSY_MTU);
+    INJECT(w, ATOMIC_ACK, 4, .original = 5);
+    AWAIT(w->m, qatomic_read(&cqes[3].wr_id));
+    for (int i = 0; i < 4; i++) {
+        g_assert_cmpuint(cqes[i].wr_id, ==, i ?: 11);
+        g_assert_cmpuint(cqes[i].status, ==, PVRDMA_WC_SUCCESS);
+    }
+    assert_filled(data + 2 * BUSY_MTU, BUSY_MTU, 3);
+    assert_filled(data + PAGE, BUSY_MTU, 2);
+    assert_filled(data + PAGE + BUSY_MTU, BUSY_MTU, 3);
+    g_assert_cmpuint(ldq_le_p(data + 2 * PAGE - 16), ==, 5);
+    g_assert_cmpuint(ldq_le_p(data + 2 * PAGE - 8), ==, 7);
+}
+
+/* Returns what QEMU said if it refused. */
+static char *refusal(Machine *m, const char *arguments)
+{
+    g_autofree char *log = g_build_filename(scratch_dir(), "errors", NULL);
+    g_autofree char *more = g_strconcat(arguments, " 2>", log, NULL);
+    char *text;
+
+    machine_replace(m, more);
+    if (load(m)) {
+        return NULL;
+    }
+    g_assert_true(g_file_get_contents(log, &text, NULL, NULL));
+    return text;
+}
+
+static void test_other_limits(Wire *w)
+{
+    g_autofree char *said = NULL;
+
+    save(w->m);
+    said = refusal(w->m, "-global pvrdma.dev-caps-max-cq=100");
+    g_assert_nonnull(strstr(said, "dev-caps-max-cq is 100 here, but 8192 at"));
+}
+
+static void test_other_backend(void)
+{
+    Wire *w = wire_start("");
+    g_autofree char *ibdev = g_strconcat("-global pvrdma.ibdev=",
+                                         g_getenv("PVRDMA_IBDEV"), NULL);
+    g_autoptr(QDict) error = NULL;
+
+    machine_replace(w->m, ibdev);
+    error = qtest_qmp_assert_failure_ref(
+        w->m->qts, "{'execute': 'migrate-incoming', 'arguments': "
+        "{'uri': 'exec:true'}}");
+    g_assert_nonnull(strstr(qdict_get_str(error, "desc"), "ibdev"));
+    wire_stop(w);
+}
+
+static void test_doctored(Wire *w)
+{
+    /* The first of the device's own fields is its limit of QPs. */
+    static const uint8_t limits[] = { [6] = 0x20, [14] = 0x20, [21] = 4 };
+    g_autoptr(GRand) rand = g_rand_new_with_seed(1);
+    g_autofree char *stream = NULL;
+    size_t size, start, length = 3600;
+    int refused = 0;
+
+    busy_start(w);
+    save(w->m);
+    g_assert_true(g_file_get_contents(stream_path(), &stream, &size, NULL));
+    start = (char *)memmem(stream, size, limits, sizeof(limits)) - stream;
+    g_assert_cmpuint(start, <, size - length);
+
+    for (int i = 0; i < 40; i++) {
+        size_t at = start + g_rand_int_range(rand, 0, length);
+        g_autofree char *copy = g_memdup2(stream, size);
+        g_autofree char *said = NULL;
+        bool cut = i % 4 == 0;
+
+        stl_he_p(copy + at, g_rand_int(rand));
+        g_file_set_contents(stream_path(), copy, cut ? at : size, NULL);
+        said = refusal(w->m, "");
+        g_assert_true(said || !cut);
+        if (said && strstr(said, "pvrdma cannot load its state: ")) {
+            assert_no_objects(w->dev);
+            refused++;
+        }
+        while (recv(w->socket, w->frame, MAX_FRAME, MSG_DONTWAIT) > 0) {
+            machine_settle(w->m);
+        }
+    }
+    g_assert_cmpint(refused, >, 12);
+}
+
+TESTS(stream_tests)
+{
+    wire_test("released-stream", test_released_stream);
+    wire_test("stream-of-other-limits", test_other_limits);
+    plain_test(IBVERBS, "stream-of-other-backend", test_other_backend);
+    wire_test("doctored-streams", test_doctored);
+}
