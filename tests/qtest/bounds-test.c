@@ -32,22 +32,27 @@ static void test_idle_device(void)
     machine_stop(p.m);
 }
 
-static void test_idle_wakes_nobody(Pair *p)
+static void test_idle_wakes_nobody(void)
 {
+    /* The PIT has a timer of its own. */
+    Pair p = pair_start(g_getenv("PVRDMA_IBDEV") ? MAPPED : LOCAL,
+                        " -machine pit=off");
     uint64_t switches;
     int attempts = 0;
 
-    PAIR(p);
+    PAIR(&p);
     for (int i = 0; i < 50; i++) {
-        ring_cq(p->b, PVRDMA_UAR_CQ_POLL);
+        ring_cq(p.b, PVRDMA_UAR_CQ_POLL);
     }
-    assert_traffic(p->a, p->b);
+    assert_traffic(p.a, p.b);
+    machine_pass_time(p.m, 2 * TIMEOUT_NS);
     /* It may take a moment to fall asleep. */
     do {
         g_assert_cmpint(attempts++, <, 20);
-        switches = machine_status(p->m, "voluntary_ctxt_switches");
+        switches = machine_status(p.m, "voluntary_ctxt_switches");
         g_usleep(300 * 1000);
-    } while (machine_status(p->m, "voluntary_ctxt_switches") != switches);
+    } while (machine_status(p.m, "voluntary_ctxt_switches") != switches);
+    machine_stop(p.m);
 }
 
 static void test_object_sizes(void)
@@ -182,8 +187,8 @@ static void test_nothing_grows(void)
 TESTS(bounds_tests)
 {
     plain_test(BUILT_IN, "bounds/idle-device", test_idle_device);
-    pair_test(ETHERNET | LOCAL | MAPPED, "idle-wakes-nobody",
-              test_idle_wakes_nobody);
+    plain_test(LOCAL | MAPPED, "bounds/idle-wakes-nobody",
+               test_idle_wakes_nobody);
     plain_test(BUILT_IN, "bounds/object-sizes", test_object_sizes);
     plain_test(BUILT_IN, "bounds/every-limit-filled", test_every_limit_filled);
     plain_test(BUILT_IN, "bounds/nothing-grows", test_nothing_grows);

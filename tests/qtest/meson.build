@@ -31,3 +31,10 @@ executable('pvrdma-test', files(
   'transfer-test.c',
   'wire-test.c',
 ), dependencies: pvrdma_driver, build_by_default: false)
+
+executable('pvrdma-bench', files(
+  'bench/machine.c',
+  'bench/main.c',
+  'bench/migration.c',
+  'bench/traffic.c',
+), dependencies: pvrdma_driver, build_by_default: false)

@@ -48,16 +48,21 @@ static void pair_probe(Pair *p)
     p->two = p->way == LOOPBACK ? p->one : device_probe(p->m, 2);
 }
 
-Pair pair_start(Way way, const char *more)
+Pair pair_start_with_ram(Way way, const char *more, size_t ram_size)
 {
     g_autofree char *properties = way_properties(way, more);
     g_autofree char *one = device_arguments(1, "hubport,hubid=0", properties);
     g_autofree char *two = device_arguments(2, "hubport,hubid=0", properties);
-    Pair p = { way, machine_start(32 * MiB, "%s %s", one, two) };
+    Pair p = { way, machine_start(ram_size, "%s %s", one, two) };
 
     p.m->sleeps = way & IBVERBS;
     pair_probe(&p);
     return p;
+}
+
+Pair pair_start(Way way, const char *more)
+{
+    return pair_start_with_ram(way, more, 32 * MiB);
 }
 
 void pair_reset(Pair *p)

@@ -35,6 +35,7 @@ const char *scratch_dir(void);
 void scratch_dir_remove(void);
 
 Pair pair_start(Way way, const char *properties);
+Pair pair_start_with_ram(Way way, const char *properties, size_t ram_size);
 void pair_reset(Pair *p);
 void pair_connect(Pair *p, const EndOptions *options, const Path *path);
 #define PAIR(p, ...) pair_connect(p, &(EndOptions) { __VA_ARGS__ }, &(Path) {})

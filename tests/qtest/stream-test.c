@@ -15,7 +15,7 @@
  * streams/v1.gz was saved just after busy_start(), and is never made anew. A
  * new format adds a file, saved by setting PVRDMA_SAVE_STREAM to its path.
  */
-enum { V1_QPN = 4, V1_KEY = 0x400, V1_DATA = 0, V1_CQ = 0 };
+enum { V1_QPN = 4, V1_DATA = 0x12e000, V1_CQ = 0x133000 };
 
 static void unpack_stream(const char *name)
 {

@@ -4,14 +4,18 @@
 import hashlib
 import os
 import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from . import debian
-from .host import (BUILD, CACHE, CHECKOUT, QEMU, RigError, install, locked,
-                   run, say, staged)
+from .host import (BUILD, CACHE, CHECKOUT, RigError, install, locked, run,
+                   say, staged)
 
 SERIES = ("10.0", "11.1")
+QEMU = BUILD / "qemu-system-x86_64"
 QTEST = BUILD / "pvrdma-test"
+BENCH = BUILD / "pvrdma-bench"
 
 # What of ours goes into which folder of QEMU's tree
 LINKED = {**dict.fromkeys(("Kconfig", "meson.build", "trace-events", "hw",
@@ -95,10 +99,10 @@ def _python_path(series: str) -> Path:
     return root / "usr/lib/python3/dist-packages"
 
 
-def source_tree() -> Path:
-    if os.environ.get("QEMU_SRC"):
+def source_tree(suite: str = "") -> Path:
+    if os.environ.get("QEMU_SRC") and not suite:
         return Path(os.environ["QEMU_SRC"]).expanduser().resolve()
-    suite = os.environ.get("QEMU_SUITE") or "trixie"
+    suite = suite or os.environ.get("QEMU_SUITE") or "trixie"
     tree = BUILD / f"qemu-{suite}"
     if not tree.exists():
         install("build")
@@ -106,29 +110,47 @@ def source_tree() -> Path:
     return tree
 
 
-def build(*, qtest: bool = False) -> None:
-    tree = source_tree()
+@dataclass(frozen=True)
+class Objects:
+    """A configured build folder."""
+    tree: Path
+    folder: Path
+    env: Mapping[str, str]
+
+    def ninja(self, *words: str, show: bool = True) -> str:
+        return run(["ninja", "-C", self.folder, *words], env=self.env,
+                   show=show)
+
+
+def configure(tree: Path, flags: Sequence[str] = ()) -> Objects:
     series = check_version(tree)
     install("build")
+    command = [str(tree / "configure"), *CONFIGURE, *flags,
+               *shlex.split(os.environ.get("CONFIGURE_FLAGS", ""))]
+    digest = hashlib.sha256(repr(command).encode()).hexdigest()[:8]
+    objects = Objects(tree, BUILD / f"obj-{series}-{digest}",
+                      {"PYTHONPATH": str(_python_path(series))})
+    if not (objects.folder / "build.ninja").exists():
+        say(f"Configuring QEMU {series} in {objects.folder}")
+        objects.folder.mkdir(parents=True, exist_ok=True)
+        run(command, cwd=objects.folder, env=objects.env)
+    return objects
+
+
+def build(*, tests: bool = False) -> Objects:
+    tree = source_tree()
+    series = check_version(tree)
     link(tree)
-
-    configure = [str(tree / "configure"), *CONFIGURE,
-                 *shlex.split(os.environ.get("CONFIGURE_FLAGS", ""))]
-    digest = hashlib.sha256(repr(configure).encode()).hexdigest()[:8]
-    objects = BUILD / f"obj-{series}-{digest}"
-    env = {"PYTHONPATH": str(_python_path(series))}
-    if not (objects / "build.ninja").exists():
-        say(f"Configuring QEMU {series} in {objects}")
-        objects.mkdir(parents=True, exist_ok=True)
-        run(configure, cwd=objects, env=env)
-
+    objects = configure(tree)
     products = {QEMU: QEMU.name}
-    if qtest:
-        products[QTEST] = f"pvrdma/tests/qtest/{QTEST.name}"
+    if tests:
+        products |= {program: f"pvrdma/tests/qtest/{program.name}"
+                     for program in (QTEST, BENCH)}
     say(f"Building QEMU {series}")
-    run(["ninja", "-C", objects, "-k0", *products.values()], env=env, show=True)
+    objects.ninja("-k0", *products.values())
     # Hard links: from its object folder, QEMU would not look for the
     # host's firmware.
     for product, target in products.items():
         product.unlink(missing_ok=True)
-        product.hardlink_to(objects / target)
+        product.hardlink_to(objects.folder / target)
+    return objects

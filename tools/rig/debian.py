@@ -13,7 +13,7 @@ KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 DEBIAN_12 = ("bookworm", "stable", "oldstable")
 
 
-def _sources() -> str:
+def sources() -> str:
     targets = run(["apt-get", "indextargets", "--no-release-info", "--format",
                    "$(RELEASE) $(REPO_URI)", "Component: main"])
     mirrors: dict[str, str] = {}
@@ -40,7 +40,7 @@ def _config() -> Path:
     say("Reading Debian's package lists")
     for folder in ("lists/partial", "cache/archives/partial", "empty"):
         (STATE / folder).mkdir(parents=True, exist_ok=True)
-    (STATE / "sources.list").write_text(_sources())
+    (STATE / "sources.list").write_text(sources())
     config = STATE / "apt.conf"
     # The host's hooks, pins and installed versions are not about this state.
     config.write_text(f"""
@@ -69,14 +69,27 @@ def field(package: str, name: str) -> str:
     return str(re.findall(rf"^{name}: (.*)", record, re.M)[0])
 
 
+def offers(package: str) -> bool:
+    return package in _apt("apt-cache", "pkgnames", package).split()
+
+
+def with_dependencies(packages: list[str]) -> list[str]:
+    """Those of the packages, and of all that they need, that the host lacks."""
+    plan = _apt("apt-get", "-o", "Dir::State::status=/var/lib/dpkg/status",
+                "--simulate", "--no-install-recommends", "install", *packages)
+    return [f"{name}={version}" for name, version in re.findall(
+        r"^Inst (\S+) (?:\[\S+\] )?\((\S+)", plan, re.M)]
+
+
 def unpack(packages: list[str], into: Path) -> None:
     """Unpack binary packages without installing them."""
-    say("Downloading " + " ".join(packages))
+    say("Downloading " + " ".join(name.split("=")[0] for name in packages))
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         _apt("apt-get", "download", *packages, cwd=Path(scratch))
         into.mkdir(parents=True, exist_ok=True)
         for archive in Path(scratch).glob("*.deb"):
-            run(["dpkg-deb", "-x", archive, into])
+            run(["bash", "-o", "pipefail", "-c", 'dpkg-deb --fsys-tarfile "$0" '
+                 '| tar -xC "$1" --keep-directory-symlink', archive, into])
 
 
 def unpack_source(package: str, suite: str, into: Path) -> None:

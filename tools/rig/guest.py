@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """A stock Linux guest with one RDMA device."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,8 @@ class Node:
 
 class Guest:
     def __init__(self, rank: int, node: Node, folder: Path,
-                 netdev: str) -> None:
+                 netdevs: Sequence[str]) -> None:
+        """Each migration moves the guest on to the next of its netdevs."""
         self.rank = rank
         self.node = node
         self.name = f"node{rank}"
@@ -38,8 +40,8 @@ class Guest:
         self.ip = f"192.168.77.{rank + 1}"
         self.ip6 = f"fd77::{rank + 1:x}"
         self.device = "rxe0" if node.rxe else "vmw_pvrdma0"
-        self.netdev = netdev
-        self._folder = folder
+        self.folder = folder
+        self._netdevs = itertools.cycle(netdevs)
         self.agent = Agent(self._launch())
 
     @property
@@ -58,6 +60,7 @@ class Guest:
 
     def _launch(self, *extra: str) -> Qemu:
         node = self.node
+        self.netdev = next(self._netdevs)
         words = machine.arguments(
             machine.accelerator(), node.memory_mib,
             kit.pack(node.standalone) if node.standalone else None)
@@ -65,8 +68,8 @@ class Guest:
                   "-d", "guest_errors"]
         for function in self.functions():
             words += ["-device", function]
-        return Qemu(self.name, self._folder,
-                    [*words, *node.arguments, *extra], machine.CHANNELS)
+        return Qemu(self.name, self.folder,
+                    [*node.arguments, *words, *extra], machine.CHANNELS)
 
     def bring_up(self) -> Job:
         """vmw_pvrdma binds only if vmxnet3 has been bound before it."""
@@ -107,21 +110,14 @@ class Guest:
     def set(self, name: str, value: object) -> None:
         self.qemu.qmp("qom-set", path=DEVICE_ID, property=name, value=value)
 
-    def migrate(self, node: Node | None = None) -> dict[str, Any]:
+    def migrate(self, node: Node | None = None, *,
+                postcopy: bool = False) -> dict[str, Any]:
         """Move to a new QEMU with jobs running, and return the statistics."""
         source = self.qemu
-        uri = f"unix:{self.name}.migration"
         self.node = node or self.node
         target = self._launch("-incoming", "defer")
         try:
-            target.qmp("migrate-incoming", uri=uri)
-            source.qmp("migrate-set-parameters", max_bandwidth=1 << 40)
-            source.qmp("migrate", uri=uri)
-            wait_until(lambda: source.qmp("query-migrate")["status"]
-                       in ("completed", "failed"), "the migration", 120)
-            statistics: dict[str, Any] = source.qmp("query-migrate")
-            if statistics["status"] == "failed":
-                raise source.failure(f"migration failed: {statistics}")
+            statistics = _migrate(source, target, postcopy)
             while self.agent.read(0):
                 pass
         except BaseException:
@@ -131,3 +127,21 @@ class Guest:
         self.agent.qemu = target
         wait_until(lambda: target.qmp("query-status")["running"], "the target")
         return statistics
+
+
+def _migrate(source: Qemu, target: Qemu, postcopy: bool) -> dict[str, Any]:
+    uri = f"unix:{source.name}.migration"
+    for qemu in source, target:
+        qemu.qmp("migrate-set-capabilities", capabilities=[
+            {"capability": "postcopy-ram", "state": postcopy}])
+    target.qmp("migrate-incoming", uri=uri)
+    source.qmp("migrate-set-parameters", max_bandwidth=1 << 40)
+    source.qmp("migrate", uri=uri)
+    if postcopy:
+        source.qmp("migrate-start-postcopy")
+    wait_until(lambda: source.qmp("query-migrate")["status"]
+               in ("completed", "failed"), "the migration", 120)
+    statistics: dict[str, Any] = source.qmp("query-migrate")
+    if statistics["status"] == "failed":
+        raise source.failure(f"migration failed: {statistics}")
+    return statistics

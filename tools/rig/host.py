@@ -14,7 +14,10 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 BUILD = CHECKOUT / "build"
-QEMU = BUILD / "qemu-system-x86_64"
+INSTALLED = not (CHECKOUT / "meson.build").exists()
+QEMU = Path(os.environ.get("PVRDMA_QEMU")
+            or (CHECKOUT / "bin" if INSTALLED else BUILD)
+            / "qemu-system-x86_64")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME")
              or Path.home() / ".cache").resolve() / "pvrdma"
 
@@ -26,9 +29,15 @@ PACKAGES = {
         pkgconf python3-pip python3-setuptools python3-venv python3-wheel
         qemu-system-data seabios xz-utils zlib1g-dev""",
     "guest": """
-        cpio gcc ibverbs-providers ibverbs-utils iproute2 kmod libelf1
-        perftest rdmacm-utils xz-utils""",
-    "test": "python3-pytest",
+        cpio debian-archive-keyring gcc ibverbs-providers ibverbs-utils
+        iproute2 kmod libc6-dev libelf1 make perftest procps rdmacm-utils
+        xz-utils""",
+    "test": "git librdmacm-dev python3-pytest qemu-utils tshark",
+    "fuzz": "clang libclang-rt-dev",
+    "coverage": "gcovr",
+    "bench": "gnuplot-nox",
+    "manual": "python3-docutils",
+    "libvirt": "libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu",
     "lint": "flake8 git mypy perl python3-docutils shellcheck",
 }
 
@@ -70,16 +79,28 @@ def which(program: str) -> Path:
     return Path(path)
 
 
+def lacking(*groups: str) -> list[str]:
+    listing = run(["dpkg-query", "-Wf",
+                   "${db:Status-Status} ${Package}\n"]).splitlines()
+    return sorted({name for group in groups
+                   for name in PACKAGES[group].split()
+                   if f"installed {name}" not in listing})
+
+
+def require(*groups: str) -> None:
+    missing = lacking(*groups)
+    if missing:
+        raise RigError("packages are missing; as root, run: apt-get install "
+                       + " ".join(missing))
+
+
 def install(*groups: str) -> None:
     """Install what the host lacks. Nothing else in the rig needs root."""
-    listing = run(["dpkg-query", "-Wf", "${db:Status-Status} ${Package}\n"])
-    missing = sorted({name for group in groups
-                      for name in PACKAGES[group].split()
-                      if f"installed {name}" not in listing.splitlines()})
+    missing = lacking(*groups)
     if not missing:
         return
     if os.geteuid() and not shutil.which("sudo"):
-        raise RigError("as root, run: apt-get install " + " ".join(missing))
+        require(*groups)
     say("Installing " + " ".join(missing))
     apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-q"]
     if os.geteuid():

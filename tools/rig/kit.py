@@ -3,17 +3,19 @@
 
 import functools
 import hashlib
+import os
 import re
 import shutil
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import debian
-from .host import CACHE, install, locked, run, say, staged, which
+from . import debian, modules
+from .host import CACHE, locked, require, run, staged, which
 
-DRIVER = "drivers/infiniband/hw/vmw_pvrdma"
+# Where the kernel comes from: bookworm-backports has Linux 6.12.
+SUITE = os.environ.get("PVRDMA_KERNEL") or "bookworm"
+ROOT = CACHE / f"kit-{SUITE}"
 SCRIPTS = Path(__file__).parent / "initramfs"
 BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p",
                 "overlay")
@@ -40,37 +42,40 @@ class Standalone:
     modules: tuple[str, ...] = ()
 
 
-def _build_driver(release: str, modules: Path) -> None:
-    """Debian leaves vmw_pvrdma out, so build it from Debian's source."""
-    series = ".".join(release.split(".")[:2])
-    common = f"linux-headers-{release.removesuffix('-amd64')}-common"
-    with tempfile.TemporaryDirectory(dir=CACHE) as name:
-        scratch = Path(name)
-        debian.unpack([f"linux-headers-{release}", common,
-                       f"linux-kbuild-{series}", f"linux-source-{series}"],
-                      scratch)
-        say("Building the guest's vmw_pvrdma driver")
-        src = scratch / "usr/src"
-        source = f"linux-source-{series}"
-        run(["tar", "-xf", f"{source}.tar.xz", f"{source}/{DRIVER}"], cwd=src)
-        run(["make", "-j2", "-C", src / common,
-             f"O={src}/linux-headers-{release}", f"M={src / source / DRIVER}",
-             "CONFIG_INFINIBAND_VMWARE_PVRDMA=m", "modules"])
-        shutil.copy(src / source / DRIVER / "vmw_pvrdma.ko", modules)
+def digest(*things: object) -> str:
+    return hashlib.sha256(repr(things).encode()).hexdigest()[:8]
+
+
+def merged_usr(root: Path) -> None:
+    for folder in ("bin", "sbin", "lib"):
+        (root / "usr" / folder).mkdir(parents=True)
+        (root / folder).symlink_to(f"usr/{folder}")
+
+
+def _release(root: Path) -> str:
+    return next(root.glob("lib/modules/*")).name
+
+
+def add_modules(root: Path, sources: Sequence[modules.Source]) -> None:
+    updates = root / "lib/modules" / _release(root) / "updates"
+    updates.mkdir(exist_ok=True)
+    for module in modules.build(_release(root), sources):
+        shutil.copy(module, updates)
+    run(["depmod", "-b", root, _release(root)])
 
 
 def _unpack_root(root: Path) -> None:
-    image = debian.field("linux-image-amd64", "Depends").split()[0]
-    release = image.removeprefix("linux-image-")
+    image = debian.field("linux-image-amd64" + ("" if SUITE == "bookworm"
+                                                else f"/{SUITE}"),
+                         "Depends").split()[0]
+    merged_usr(root)
     debian.unpack([image, "busybox-static"], root)
-    _build_driver(release, root / "lib/modules" / release / "kernel")
-    run(["depmod", "-b", root, release])
+    add_modules(root, [modules.DRIVER])
 
 
-def _load_order(root: Path, modules: Sequence[str]) -> list[Path]:
-    release = next(root.glob("lib/modules/*")).name
-    plan = run(["modprobe", "-C", "/dev/null", "-d", root, "-S", release,
-                "--show-depends", "-a", *modules])
+def _load_order(root: Path, names: Sequence[str]) -> list[Path]:
+    plan = run(["modprobe", "-C", "/dev/null", "-d", root,
+                "-S", _release(root), "--show-depends", "-a", *names])
     return list(dict.fromkeys(map(Path, re.findall(r"^insmod (.*\.ko\S*)",
                                                    plan, re.M))))
 
@@ -91,13 +96,11 @@ def _pack_initramfs(root: Path, archive: Path) -> None:
 
 @functools.cache
 def get() -> Kit:
-    install("guest")
+    require("guest")
     scripts = b"".join(path.read_bytes() for path in sorted(SCRIPTS.iterdir()))
-    digest = hashlib.sha256(scripts + repr(BOOT_MODULES).encode()).hexdigest()
-    kit = Kit(CACHE / "kit", CACHE / f"initramfs-{digest[:8]}")
+    kit = Kit(ROOT, ROOT / f"initramfs-{digest(scripts, BOOT_MODULES)}")
     with locked("kit"):
         if not kit.root.exists():
-            kit.initramfs.unlink(missing_ok=True)
             with staged(kit.root) as root:
                 _unpack_root(root)
         if not kit.initramfs.exists():
@@ -127,15 +130,12 @@ def pack(wanted: Standalone) -> Path:
                  *kit.root.glob("lib/modules/*/modules.*")):
         files[path] = path.relative_to(kit.root)
     stamps = sorted((str(path), int(path.stat().st_mtime)) for path in files)
-    digest = hashlib.sha256(repr(stamps).encode()).hexdigest()
-    target = Path(f"{kit.initramfs}-{digest[:8]}")
+    target = Path(f"{kit.initramfs}-{digest(stamps)}")
     with locked("kit"):
         if not target.exists():
             with staged(target) as archive:
                 root = archive.parent / "tree/standalone"
-                for folder in ("bin", "sbin", "lib"):
-                    (root / "usr" / folder).mkdir(parents=True)
-                    (root / folder).symlink_to(f"usr/{folder}")
+                merged_usr(root)
                 for path, place in files.items():
                     (root / place).parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy(path, root / place)

@@ -30,32 +30,42 @@ def _stream(path: str, *, server: bool) -> str:
 def _hub(folder: Path, ports: int) -> Qemu:
     words = ["-machine", "none"]
     for port in range(ports):
-        words += ["-netdev", f"{_stream(f'wire{port}', server=True)},id=w{port}",
+        wire = _stream(f"wire{port}", server=True)
+        words += ["-netdev", f"{wire},id=w{port}",
                   "-netdev", f"hubport,id=p{port},hubid=0,netdev=w{port}"]
     return Qemu("hub", folder, words)
 
 
-def _netdev(rank: int, count: int, dgram: bool) -> str:
-    if count > 2:
-        return _stream(f"wire{rank}", server=False)
-    if dgram:
-        return (f"dgram,local.type=unix,local.path=wire{rank},"
-                f"remote.type=unix,remote.path=wire{1 - rank}")
-    return _stream("wire", server=rank == 0)
+def _netdevs(rank: int, wiring: str) -> list[str]:
+    """A hub has two ports for each guest, so that one can migrate live."""
+    return {
+        "none": ["hubport,hubid=0"],
+        "stream": [_stream("wire", server=rank == 0)],
+        "dgram": [f"dgram,local.type=unix,local.path=wire{rank},"
+                  f"remote.type=unix,remote.path=wire{1 - rank}"],
+        "hub": [_stream(f"wire{2 * rank + spare}", server=False)
+                for spare in (0, 1)],
+    }[wiring]
 
 
 @contextlib.contextmanager
-def lab(nodes: Sequence[Node], *, dgram: bool = False) -> Iterator[list[Guest]]:
-    """Yield guests whose devices are up. Nothing of them outlives this."""
+def lab(nodes: Sequence[Node], *, wiring: str = "",
+        logs: Path | None = None) -> Iterator[list[Guest]]:
+    """Yield guests whose devices are up. Only the logs outlive this."""
+    wiring = wiring or {1: "none", 2: "stream"}.get(len(nodes), "hub")
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(
             tempfile.TemporaryDirectory(prefix="pvrdma-")))
         (folder / LOCAL_DIR).mkdir(mode=0o700)
-        if len(nodes) > 2:
-            stack.callback(_hub(folder, len(nodes)).stop)
+        if wiring == "hub":
+            stack.callback(_hub(folder, 2 * len(nodes)).stop)
         guests = []
         for rank, node in enumerate(nodes):
-            guest = Guest(rank, node, folder, _netdev(rank, len(nodes), dgram))
+            if logs:
+                log = logs.resolve() / f"node{rank}.log"
+                log.write_text("")
+                (folder / log.name).symlink_to(log)
+            guest = Guest(rank, node, folder, _netdevs(rank, wiring))
             stack.callback(_stop, guest)
             guests.append(guest)
 

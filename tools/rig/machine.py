@@ -32,8 +32,9 @@ def arguments(accel: str, memory_mib: int,
         "-kernel", str(guest_kit.kernel),
         "-initrd", str(standalone or guest_kit.initramfs),
         "-append", "console=ttyS0 loglevel=5 mitigations=off no_timer_check "
-        "cryptomgr.notests nokaslr tsc=reliable",
-        "-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",
+        "cryptomgr.notests nokaslr tsc=reliable panic=-1",
+        "-chardev", "stdio,id=console,signal=off",
+        "-serial", "chardev:console",
         "-device", "virtio-serial-pci,max_ports=4"]
     for name in CHANNELS:
         words += ["-device", f"virtserialport,chardev={name},name={name}"]

@@ -27,11 +27,11 @@ static void roce_link_stall(void *opaque)
 {
     RoceLink *link = opaque;
 
-    if (!link->full_since_ns) {
+    if (!link->stalls_at_ns) {
         return;
     }
-    if (roce_now() < link->full_since_ns + STALL_NS) {
-        timer_mod(link->stall_timer, link->full_since_ns + STALL_NS);
+    if (roce_now() < link->stalls_at_ns) {
+        timer_mod(link->stall_timer, link->stalls_at_ns);
         return;
     }
     link->stalled = true;
@@ -43,7 +43,7 @@ void roce_link_set_full(RoceLink *link, bool full)
     link->full = full;
     if (!full) {
         link->stalled = false;
-        link->full_since_ns = 0;
+        link->stalls_at_ns = 0;
         roce_link_release_waiters(link);
     }
 }
@@ -105,9 +105,9 @@ RoceLink *roce_link_or_wait(RoceQp *q, const RdmaAddress *address)
     if (!link->full || link->stalled) {
         return link;
     }
-    if (!link->full_since_ns) {
-        link->full_since_ns = roce_now();
-        timer_mod_anticipate(link->stall_timer, link->full_since_ns + STALL_NS);
+    if (!link->stalls_at_ns) {
+        link->stalls_at_ns = roce_now() + STALL_NS;
+        timer_mod_anticipate(link->stall_timer, link->stalls_at_ns);
     }
     roce_qp_wait_on(q, &link->waiting);
     return NULL;

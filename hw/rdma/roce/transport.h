@@ -103,7 +103,7 @@ struct RoceLink {
     Roce *roce;
     RoceQpList waiting;
     QEMUTimer *stall_timer;
-    int64_t full_since_ns;
+    int64_t stalls_at_ns;   /* 0 while no QP waits */
     bool full;
     bool stalled;
 };

@@ -1,0 +1,20 @@
+/*
+ * Benchmarks that need no guest. Each prints lines of "NAME VALUE".
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef PVRDMA_BENCH_H
+#define PVRDMA_BENCH_H
+
+void report(double value, const char *name_format, ...) G_GNUC_PRINTF(2, 3);
+double now_seconds(void);
+
+void bench_machine(void);
+void bench_costs(void);
+void bench_scale(void);
+void bench_stall(void);
+void bench_migration(void);
+void bench_adapter(void);
+
+#endif

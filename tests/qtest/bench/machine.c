@@ -1,0 +1,99 @@
+/*
+ * The machine's own limits, in MB/s, with no QEMU
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include <sys/wait.h>
+#include "qemu/atomic.h"
+#include "qemu/processor.h"
+#include "qemu/units.h"
+#include "bench.h"
+
+#define MESSAGE     MiB
+#define SLOT        (64 * KiB)
+#define SLOTS       16
+#define FRAME       (4 * KiB)
+
+typedef struct BareRing {
+    uint8_t slots[SLOTS][SLOT];
+    size_t tail QEMU_ALIGNED(64);
+    size_t head QEMU_ALIGNED(64);
+} BareRing;
+
+static uint8_t source[MESSAGE] QEMU_ALIGNED(4096);
+static uint8_t target[MESSAGE] QEMU_ALIGNED(4096);
+static BareRing *ring;
+static int sockets[2];
+
+static void copy_within(size_t offset)
+{
+    memcpy(target, source, MESSAGE);
+    barrier();
+}
+
+static void ring_send(size_t offset)
+{
+    while (ring->tail - qatomic_load_acquire(&ring->head) == SLOTS) {
+        cpu_relax();
+    }
+    memcpy(ring->slots[ring->tail % SLOTS], source + offset, SLOT);
+    qatomic_store_release(&ring->tail, ring->tail + 1);
+}
+
+static void ring_receive(size_t offset)
+{
+    while (qatomic_load_acquire(&ring->tail) == ring->head) {
+        cpu_relax();
+    }
+    memcpy(target + offset, ring->slots[ring->head % SLOTS], SLOT);
+    qatomic_store_release(&ring->head, ring->head + 1);
+}
+
+static void socket_send(size_t offset)
+{
+    g_assert_no_errno(send(sockets[0], source + offset, FRAME, 0));
+}
+
+static void socket_receive(size_t offset)
+{
+    g_assert_no_errno(recv(sockets[1], target + offset, FRAME, 0));
+}
+
+static void move(void (*step)(size_t), size_t unit, size_t total)
+{
+    for (size_t done = 0; done < total; done += unit) {
+        step(done % MESSAGE);
+    }
+}
+
+static void measure(const char *name, void (*sender)(size_t),
+                    void (*receiver)(size_t), size_t unit, size_t total)
+{
+    pid_t child = sender ? fork() : -1;
+    double start = now_seconds();
+
+    if (!child) {
+        move(sender, unit, total);
+        _exit(0);
+    }
+    memset(target, 0, MESSAGE);
+    move(receiver, unit, total);
+    report(total / 1e6 / (now_seconds() - start), "machine.%s", name);
+    g_assert_cmpmem(target, MESSAGE, source, MESSAGE);
+    if (sender) {
+        waitpid(child, NULL, 0);
+    }
+}
+
+void bench_machine(void)
+{
+    memset(source, 1, MESSAGE);
+    ring = mmap(NULL, sizeof(*ring), PROT_READ | PROT_WRITE,
+                MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    g_assert_no_errno(socketpair(AF_UNIX, SOCK_DGRAM, 0, sockets));
+    measure("memcpy", NULL, copy_within, MESSAGE, 16 * GiB);
+    measure("ring", ring_send, ring_receive, SLOT, 8 * GiB);
+    measure("socket", socket_send, socket_receive, FRAME, GiB);
+}

@@ -1,0 +1,185 @@
+/*
+ * The device's own cost. One QEMU thread does the work of both ends.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "../pair.h"
+#include "bench.h"
+
+#define REQUESTS 16000
+
+static const struct {
+    const char *name;
+    Way way;
+} ways[] = {
+    { "local", LOCAL }, { "ethernet", ETHERNET },
+};
+
+typedef struct Load {
+    int busy_qps;
+    int idle_qps;
+    int requests;
+    uint32_t length;
+} Load;
+
+typedef struct Outcome {
+    double seconds;
+    double slowest_share;   /* done by one QP, when the first has done all */
+} Outcome;
+
+static End *connect_another(Pair *p, uint32_t depth)
+{
+    End *a = END(p->one, .beside = p->a, .same_cq = true, .depth = depth);
+    End *b = END(p->two, .beside = p->b, .same_cq = true, .depth = 1);
+
+    CONNECT(a, b, .mtu = 4096, .timeout = NONE);
+    return a;
+}
+
+static double collect(Pair *p, const Load *load)
+{
+    g_autofree int *done = g_new0(int, load->busy_qps);
+    int each = load->requests / load->busy_qps, slowest = -1;
+    PvrdmaCqe cqe;
+
+    for (int i = 0; i < load->requests; i++) {
+        while (!ring_count(&p->a->cq->ring)) {
+            g_usleep(200);
+        }
+        ring_pop(&p->a->cq->ring, &cqe);
+        g_assert_cmpuint(cqe.status, ==, PVRDMA_WC_SUCCESS);
+        if (++done[cqe.wr_id] == each && slowest < 0) {
+            slowest = each;
+            for (int qp = 0; qp < load->busy_qps; qp++) {
+                slowest = MIN(slowest, done[qp]);
+            }
+        }
+    }
+    return (double)slowest / each;
+}
+
+/* Doorbells ring while the VM is stopped, so that qtest's cost is left out. */
+static Outcome run_load(Way way, Load load)
+{
+    Pair p = pair_start_with_ram(way, "", 256 * MiB);
+    int each = load.requests / load.busy_qps;
+    g_autofree End **ends = g_new(End *, load.busy_qps);
+    Outcome outcome;
+    double start;
+
+    PAIR(&p, .size = load.length, .cq_depth = pow2ceil(load.requests));
+    fill(p.a->data, load.length, 1);
+    for (int i = 0; i < load.idle_qps; i++) {
+        connect_another(&p, 1);
+    }
+    for (int i = 0; i < load.busy_qps; i++) {
+        ends[i] = connect_another(&p, pow2ceil(each));
+    }
+    qtest_qmp_assert_success(p.m->qts, "{'execute': 'stop'}");
+    for (int i = 0; i < load.busy_qps * each; i++) {
+        POST(ends[i / each], RDMA_WRITE, .id = i / each, .length = load.length,
+             .no_doorbell = i % each < each - 1);
+    }
+    start = now_seconds();
+    qtest_qmp_assert_success(p.m->qts, "{'execute': 'cont'}");
+    outcome.slowest_share = collect(&p, &load);
+    outcome.seconds = now_seconds() - start;
+    assert_filled(p.b->data, load.length, 1);
+    machine_stop(p.m);
+    return outcome;
+}
+
+static double bandwidth(const Load *load, Outcome outcome)
+{
+    return 1e-6 * load->requests * load->length / outcome.seconds;
+}
+
+void bench_costs(void)
+{
+    const Load small = { 16, 0, 16 * 16384, 64 }, large = { 1, 0, 1024, MiB };
+
+    for (int i = 0; i < ARRAY_SIZE(ways); i++) {
+        report(1e9 * run_load(ways[i].way, small).seconds / small.requests,
+               "costs.%s.request", ways[i].name);
+        report(bandwidth(&large, run_load(ways[i].way, large)),
+               "costs.%s.bandwidth", ways[i].name);
+    }
+}
+
+void bench_scale(void)
+{
+    static const struct {
+        const char *name;
+        Load load;
+    } cases[] = {
+        { "few", { 10, 0, REQUESTS, 64 * KiB } },
+        { "many", { 1000, 0, REQUESTS, 64 * KiB } },
+        { "idle", { 10, 4000, REQUESTS, 64 * KiB } },
+    };
+
+    for (int i = 0; i < ARRAY_SIZE(ways); i++) {
+        for (int j = 0; j < ARRAY_SIZE(cases); j++) {
+            Outcome outcome = run_load(ways[i].way, cases[j].load);
+
+            report(bandwidth(&cases[j].load, outcome), "scale.%s.%s",
+                   ways[i].name, cases[j].name);
+            report(100 * outcome.slowest_share, "scale.%s.%s.slowest",
+                   ways[i].name, cases[j].name);
+        }
+    }
+}
+
+/* Any access to a device waits for the same lock as the monitor. */
+void bench_stall(void)
+{
+    for (int i = 0; i < ARRAY_SIZE(ways); i++) {
+        Pair p = pair_start(ways[i].way, "");
+        double longest = 0;
+        Mr source, target;
+
+        PAIR_BY(&p, .mtu = 4096);
+        source = mr_create(p.a, huge_mr_command(p.a, GiB), NULL);
+        target = mr_create(p.b, huge_mr_command(p.b, GiB), NULL);
+        POST(p.a, RDMA_WRITE, .remote = &target, .num_sge = 1,
+             .sges = &(PvrdmaSge) { source.iova, GiB, source.key });
+        while (!ring_count(&p.a->cq->ring)) {
+            double start = now_seconds();
+
+            reg_read(p.one, PVRDMA_REG_VERSION);
+            longest = MAX(longest, now_seconds() - start);
+        }
+        EXPECT(p.a, 0, SUCCESS);
+        report(1e3 * longest, "stall.%s", ways[i].name);
+        machine_stop(p.m);
+    }
+}
+
+static void report_registration(Pair *p, const char *name, PvrdmaCommand *cmd)
+{
+    double start = now_seconds();
+    uint32_t handle = command_ok(p->one, cmd)->mr.handle;
+
+    report(1e3 * (now_seconds() - start), "adapter.register.%s", name);
+    DO(p->one, DESTROY_MR, .handle = handle);
+}
+
+void bench_adapter(void)
+{
+    Pair p;
+
+    for (uint32_t length = 64 * KiB; length <= MiB; length *= 16) {
+        Load load = { 1, 0, 64 * MiB / length, length };
+
+        report(bandwidth(&load, run_load(MAPPED, load)), "adapter.write.%u",
+               length);
+    }
+    p = pair_start_with_ram(MAPPED, "", GiB + 32 * MiB);
+    PAIR(&p);
+    report_registration(&p, "pieces", huge_mr_command(p.a, GiB));
+    report_registration(&p, "whole",
+                        mr_command(p.a, memset(ram_alloc(p.m, GiB), 1, GiB),
+                                   GiB, RDMA_ACCESS_ALL));
+    machine_stop(p.m);
+}

@@ -1,0 +1,98 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""What the system tests share."""
+
+import itertools
+import os
+import re
+
+import pytest
+from rig import machine, workloads
+from rig.guest import DEVICE_ID, IPV4_GID, Node
+from rig.lab import await_listener, backend
+from rig.qemu import wait_until
+
+IBDEV = os.environ.get("PVRDMA_IBDEV")
+
+# The server's backend, and the client's
+WAYS = {
+    "ethernet": ("ethernet", "ethernet"),
+    "local": ("local", "local"),
+    "to-rxe": ("rxe", "ethernet"),
+    "from-rxe": ("ethernet", "rxe"),
+    "ibverbs": ("ibverbs", "ibverbs"),
+    "rxe": ("rxe", "rxe"),
+}
+
+ways = pytest.mark.ways
+every_way = ways("ethernet local to-rxe from-rxe ibverbs")
+built_in = ways("ethernet local")
+
+ports = itertools.count(20000)
+
+
+def nodes_for(way, **options):
+    if "standalone" not in options:
+        options["arguments"] = (*options.get("arguments", ()), *machine.share(
+            "overlay", workloads.programs()))
+    node = Node(**{"memory_mib": 1024, **options})
+    return [backend(name, node, IBDEV) for name in WAYS[way]]
+
+
+def assert_log_is_clean(guest):
+    log = guest.run("dmesg -c")
+    assert not re.search(r"WARNING|BUG|Call Trace|pvrdma.*(fail|timeout)", log)
+
+
+def exchange(pair, command, *, address=None, seconds=60):
+    """Run a tool that meets its peer over TCP. Returns the client's output."""
+    server, client = pair
+    port = next(ports)
+    job = server.start(f"{command} -p {port}")
+    await_listener(server, port)
+    output = client.run(f"{command} -p {port} {address or server.ip}", seconds)
+    job.wait(seconds)
+    return output
+
+
+def pingpong(pair, kind="rc", flags="", gid=IPV4_GID):
+    output = exchange(pair, f"ibv_{kind}_pingpong -c -g {gid} -n 100 {flags}")
+    assert "100 iters in" in output and "invalid data" not in output
+
+
+def start_rping(pair, count=0, address=None, size=60000):
+    """With no count it goes on until it is killed."""
+    server, client = pair
+    port = next(ports)
+    flags = f"-V -S {size} -p {port} -a {address or server.ip}" + (
+        f" -C {count}" if count else "")
+    jobs = [server.start(f"rping -s {flags}")]
+    await_listener(server, port, rdma_cm=True)
+    return [*jobs, client.start(f"rping -c {flags}")]
+
+
+def rping(pair, count=20, **how):
+    for job in reversed(start_rping(pair, count, **how)):
+        assert "mismatch" not in job.wait()
+
+
+def describe(guest, detail=False):
+    return guest.qemu.qmp("query-rdma", id=DEVICE_ID, detail=detail)[0]
+
+
+def usage(guest):
+    return {each["name"]: each["used"] for each in describe(guest)["usage"]}
+
+
+def completions(guest):
+    """A number that changes while the guest's programs make progress."""
+    if guest.node.rxe:
+        return guest.run("cat /sys/class/infiniband/rxe0/ports/1/hw_counters/"
+                         "rdma_*s")
+    return [cq["ring"]["producer"]
+            for cq in describe(guest, True)["objects"]["cqs"]]
+
+
+def await_progress(guest, steps=3):
+    for _ in range(steps):
+        before = completions(guest)
+        wait_until(lambda: completions(guest) != before, "traffic")

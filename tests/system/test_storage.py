@@ -1,0 +1,222 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The kernel's users of rdma_cm."""
+
+import contextlib
+
+import pytest
+from rig.lab import await_listener
+from storage import (RAM_DISK, nvme_disk, nvme_target, verify_disk,
+                     verify_files)
+from support import built_in, every_way
+
+TARGET = "/sys/kernel/config/target"
+
+
+@every_way
+def test_nvme(pair):
+    server, client = pair
+    with nvme_target(server):
+        found = client.run(f"""
+            modprobe nvme_rdma
+            for round in $(seq 10); do
+                nvme discover -t rdma -a {server.ip} -s 4420 -q client
+            done""", 120)
+        assert found.count("subnqn:  test") == 10
+        with nvme_disk(server, client) as disk:
+            verify_disk(client, disk, [("4k", 32), ("64k", 8), ("1m", 2)])
+            client.run("nvme reset /dev/nvme0")
+            verify_disk(client, disk, [("512", 1)], size="64k")
+
+
+@pytest.mark.long
+@every_way
+def test_nvme_at_length(pair):
+    with nvme_target(pair[0]), nvme_disk(*pair) as disk:
+        verify_disk(pair[1], disk, size="16m", cases=[
+            (block, depth) for block in ("4k", "12k", "128k", "2m")
+            for depth in (1, 128)])
+
+
+@contextlib.contextmanager
+def exported(server):
+    server.run("mkdir -p /export; mount -t tmpfs export /export")
+    yield
+    server.until("umount /export")
+
+
+def verify_mount(server, client, mount, option):
+    assert option in client.run(f"{mount}; grep /mnt /proc/mounts")
+    verify_files(server, client, f"umount /mnt; {mount}")
+    client.run("umount /mnt")
+
+
+@every_way
+def test_nfs(pair):
+    server, client = pair
+    with exported(server):
+        server.run("""
+            modprobe -a nfsd rpcrdma
+            mount -t nfsd nfsd /proc/fs/nfsd
+            mkdir -p /var/lib/nfs/v4recovery
+            touch /var/lib/nfs/etab
+            exportfs -i -o rw,fsid=0,insecure,no_root_squash '*:/export'
+            rpc.mountd -N 2 -N 3
+            rpc.nfsd -N 3 --grace-time 10 --rdma=20049 2
+            echo Y >/proc/fs/nfsd/v4_end_grace""")
+        client.run("modprobe -a nfsv4 rpcrdma")
+        verify_mount(server, client, "mount.nfs -o vers=4.2,proto=rdma,"
+                     f"port=20049 {server.ip}:/ /mnt", "proto=rdma")
+        server.run("rpc.nfsd 0; pkill rpc.mountd; exportfs -uaf")
+        server.until("umount /proc/fs/nfsd")
+
+
+@built_in
+def test_smb_direct(pair):
+    server, client = pair
+    with exported(server):
+        server.run("""
+            modprobe ksmbd
+            printf '[global]\\n[test]\\npath = /export\\nread only = no\\n' \\
+                >/tmp/ksmbd.conf
+            touch /tmp/users
+            ksmbd.adduser -i /tmp/users -a root -p secret
+            ksmbd.mountd -c /tmp/ksmbd.conf -u /tmp/users""")
+        await_listener(server, 445, rdma_cm=True)
+        client.run("modprobe -a cifs nls_utf8")
+        verify_mount(server, client, "mount -i -t cifs -o rdma,vers=3.1.1,"
+                     f"user=root,pass=secret //{server.ip}/test /mnt", "rdma")
+        server.run("ksmbd.control -s")
+
+
+@built_in
+def test_9p(pair):
+    server, client = pair
+    with exported(server):
+        job = server.start("exec diod -f -n -N -e /export -l 0.0.0.0:564")
+        await_listener(server, 5640, rdma_cm=True)
+        client.run("modprobe 9pnet_rdma")
+        verify_mount(server, client, "mount -i -t 9p -o trans=rdma,port=5640,"
+                     f"aname=/export,uname=root {server.ip} /mnt", "trans=rdma")
+        server.run("pkill -9 diod")
+        job.result()
+
+
+@contextlib.contextmanager
+def lio(server, fabric):
+    """A RAM disk as the LUN of a target portal group, whose path it yields."""
+    store = f"{TARGET}/core/iblock_0/disk"
+    group = f"{TARGET}/{fabric}/tpgt_1"
+    server.run(f"""
+        {RAM_DISK}
+        modprobe -a target_core_iblock ib_isert ib_srpt
+        mount -t configfs none /sys/kernel/config
+        mkdir -p {store} {group}/lun/lun_0
+        echo udev_path=/dev/ram0 >{store}/control
+        echo 1 >{store}/enable
+        ln -s {store} {group}/lun/lun_0/disk""")
+    yield group
+    server.run(f"""
+        echo 0 >{group}/enable
+        rm {group}/lun/lun_0/disk
+        rmdir {group}/lun/lun_0 {group} {TARGET}/{fabric} {store}
+        umount /sys/kernel/config""")
+
+
+def verify_scsi_disk(client, log_out):
+    client.until("[ -b /dev/sda ]")
+    verify_disk(client, "/dev/sda")
+    client.run(log_out)
+    client.until("[ ! -b /dev/sda ]")
+
+
+@built_in
+def test_iser(pair):
+    server, client = pair
+    name = "iqn.2001-01.invalid:test"
+    with lio(server, f"iscsi/{name}") as group:
+        portal = f"{group}/np/{server.ip}:3260"
+        server.run(f"""
+            cd {group}/attrib
+            echo 0 | tee authentication >demo_mode_write_protect
+            echo 1 >generate_node_acls
+            mkdir {portal}
+            echo 1 >{portal}/iser
+            echo 1 >{group}/enable""")
+        node = f"iscsiadm -m node -T {name} -p {server.ip} -I iser"
+        client.run(f"""
+            modprobe -a ib_iser sd_mod
+            mkdir -p /etc/iscsi /run/lock
+            echo InitiatorName={name}-client >/etc/iscsi/initiatorname.iscsi
+            iscsid
+            {node} -o new
+            {node} --login""")
+        assert client.run("iscsiadm -m session").startswith("iser:")
+        verify_scsi_disk(client, f"{node} --logout; pkill iscsid")
+        server.run(f"rmdir {portal}")
+
+
+@built_in
+def test_srp(pair):
+    server, client = pair
+    gid = server.run("cat /sys/class/infiniband/*/ports/1/gids/0").strip()
+    guid = server.run("cat /sys/class/infiniband/*/node_guid | tr -d ':\\n'")
+    with lio(server, f"srpt/0x{gid.replace(':', '')}") as group:
+        acl = f"{group}/acls/{client.ip}"
+        server.run(f"""
+            echo 5555 >{TARGET}/srpt/discovery_auth/rdma_cm_port
+            mkdir -p {acl}/lun_0
+            ln -s {group}/lun/lun_0 {acl}/lun_0/disk
+            echo 1 >{group}/enable""")
+        client.run(f"""
+            modprobe -a ib_srp sd_mod
+            echo id_ext={guid},ioc_guid={guid},dest={server.ip}:5555 |
+                tee /sys/class/infiniband_srp/*/add_target""")
+        verify_scsi_disk(client,
+                         "echo 1 | tee /sys/class/srp_remote_ports/*/delete")
+        server.run(f"rm {acl}/lun_0/disk; rmdir {acl}/lun_0 {acl}")
+
+
+@built_in
+def test_rtrs(pair):
+    server, client = pair
+    server.run(f"{RAM_DISK}; modprobe rnbd_server")
+    client.run(f"""
+        modprobe rnbd_client
+        echo sessname=test path=ip:{server.ip} device_path=/dev/ram0 \\
+            >/sys/class/rnbd-client/ctl/map_device""")
+    verify_disk(client, "/dev/rnbd0")
+    client.run("echo normal >/sys/block/rnbd0/rnbd/unmap_device")
+    client.run("rmmod rnbd_client")
+    server.until("rmmod rnbd_server rtrs_server")
+
+
+RDS = """
+import random, socket, sys
+own, peer, leads = sys.argv[1], sys.argv[2], sys.argv[3] == "leads"
+rds = socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET)
+rds.bind((own, 4000))
+open("/tmp/bound", "w")
+for size in 1, 4096, 4097, 100000:
+    question, answer = map(random.Random(size).randbytes, (size, size))
+    if leads:
+        rds.sendto(question, (peer, 4000))
+    assert rds.recv(size + 1) == (answer if leads else question)
+    if not leads:
+        rds.sendto(answer, (peer, 4000))
+print("checked")
+"""
+
+
+@built_in
+def test_rds(pair):
+    server, client = pair
+    for guest in pair:
+        guest.run("modprobe rds_rdma")
+    job = server.start(f"python3 -c '{RDS}' {server.ip} {client.ip} follows")
+    server.until("rm /tmp/bound")
+    assert "checked" in client.run(
+        f"python3 -c '{RDS}' {client.ip} {server.ip} leads")
+    assert "checked" in job.wait()
+    for guest in pair:
+        guest.run("! grep rds_tcp /proc/modules")
+        guest.until("rmmod rds_rdma")

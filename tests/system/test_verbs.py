@@ -1,0 +1,132 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""rdma-core's tools and perftest."""
+
+import re
+from pathlib import Path
+
+import pytest
+from rig.guest import IPV4_GID, IPV6_GID, Node
+from rig.host import run
+from rig.lab import await_listener
+from support import (IBDEV, await_progress, built_in, every_way, exchange,
+                     nodes_for, pingpong, ports, rping, ways)
+
+PERFTEST = f"-F -x {IPV4_GID}"
+
+
+@ways("ethernet local ibverbs")
+def test_devinfo(pair):
+    info = pair[0].run("ibv_devinfo -v")
+    for line in (r"hca_id:\s+vmw_pvrdma0", r"vendor_id:\s+0x15ad",
+                 r"state:\s+PORT_ACTIVE", r"link_layer:\s+Ethernet",
+                 r"max_qp:\s+8192", r"active_mtu:\s+1024",
+                 rf"::ffff:{pair[0].ip}, RoCE v2"):
+        assert re.search(line, info)
+
+
+@every_way
+@pytest.mark.parametrize("kind, flags", [
+    ("rc", ""), ("rc", "-e"), ("rc", "-s 70000"), ("ud", "-s 1000"),
+    ("srq", "")])
+def test_pingpong(pair, kind, flags):
+    pingpong(pair, kind, flags)
+
+
+@ways("ethernet local to-rxe from-rxe", long="ibverbs")
+def test_ipv6(pair):
+    pingpong(pair, gid=IPV6_GID)
+    rping(pair, address=pair[0].ip6)
+
+
+@every_way
+def test_rping(pair):
+    rping(pair)
+
+
+@every_way
+def test_ucmatose(pair):
+    server, client = pair
+    port = next(ports)
+    job = server.start(f"ucmatose -c 4 -C 20 -p {port}")
+    await_listener(server, port, rdma_cm=True)
+    output = client.run(f"ucmatose -c 4 -C 20 -p {port} -s {server.ip}")
+    assert "return status 0" in output and "return status 0" in job.wait()
+
+
+def perftest(pair, tool, flags=""):
+    inline = "-I 0" if re.match("send|write", tool) else ""
+    output = exchange(pair, f"ib_{tool} {PERFTEST} {inline} -n 200 {flags}")
+    assert re.search(r"^ *\d+ +200 +\d", output, re.M)
+
+
+@every_way
+@pytest.mark.parametrize("operation", ["send", "write", "read", "atomic"])
+def test_perftest_bandwidth(pair, operation):
+    perftest(pair, f"{operation}_bw", "" if operation == "atomic" else "-s 16K")
+
+
+@ways("ethernet local", long="to-rxe from-rxe ibverbs")
+@pytest.mark.parametrize("tool, flags", [
+    ("send_lat", ""), ("write_lat", ""), ("read_lat", ""), ("atomic_lat", ""),
+    ("atomic_lat", "-A CMP_AND_SWAP"), ("send_lat", "-c UD"),
+    ("send_bw", "-b -s 4K"), ("send_bw", "-e -s 4K")])
+def test_perftest(pair, tool, flags):
+    perftest(pair, tool, flags)
+
+
+@ways("ethernet ibverbs")
+def test_within_one_guest(pair):
+    pingpong([pair[0]] * 2)
+    pingpong([pair[0]] * 2, "ud", "-s 1000")
+    rping([pair[0]] * 2)
+
+
+@built_in
+def test_ordinary_traffic(pair):
+    pair[1].run(f"/rig/busybox ping -c 3 -i 0.1 -s 5000 {pair[0].ip}")
+
+
+@ways("ethernet local", long="ibverbs")
+def test_gids_follow_addresses(pair):
+    table = "/sys/class/infiniband/vmw_pvrdma0/ports/1/gids"
+    for net in 1, 2:
+        for guest in pair:
+            guest.run(f"ip address add 10.9.{net}.{guest.rank + 1}/24 dev eth0")
+            guest.until(f"grep -q ffff:0a09:0{net} {table}/3")
+        for gid in range(4):
+            pingpong(pair, gid=gid)
+        rping(pair, address=f"10.9.{net}.1")
+        for guest in pair:
+            guest.run(f"ip address del 10.9.{net}.{guest.rank + 1}/24 dev eth0")
+            guest.until(f"! grep -q ffff {table}/3")
+            assert "10.9." not in guest.qemu.hmp("info rdma")
+
+
+@ways("ibverbs")
+def test_the_host_carries_the_data(pair):
+    sent = Path(f"/sys/class/infiniband/{IBDEV}/ports/1/hw_counters/sent_pkts")
+    on_host, own = int(sent.read_text()), pair[1].get("tx-packets")
+    perftest(pair, "write_bw", "-s 16K")
+    assert int(sent.read_text()) - on_host >= 200 * 16
+    assert pair[1].get("tx-packets") == own
+    assert {"ib_cm", "rdma_cm"} <= set(run(["lsmod"]).split())
+    assert pair[1].ip not in run(["ip", "address"])
+
+
+@ways("ethernet", long="local")
+def test_killed_peer(boot, way):
+    server, client = boot(nodes_for(way))
+    command = f"ib_write_bw {PERFTEST} --run_infinitely"
+    server.start(command)
+    await_listener(server, 18515)
+    job = client.start(f"{command} {server.ip}")
+    client.until("rdma resource show qp | grep -q 'type RC.*state RTS'")
+    await_progress(client)
+    server.qemu.process.kill()
+    assert "Failed status 12" in job.result(30).output
+
+
+def test_dgram_netdev_and_jumbo_frames(boot):
+    pair = boot([Node(mtu=9000)] * 2, wiring="dgram")
+    assert re.search(r"active_mtu:\s+4096", pair[0].run("ibv_devinfo"))
+    pingpong(pair, flags="-m 4096 -s 1000000")

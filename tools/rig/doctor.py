@@ -1,0 +1,59 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""What a lab needs of the host, and how to get what is missing."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from . import debian, kit
+from .host import CACHE, QEMU, RigError, require, run
+
+
+def qemu() -> str:
+    if not QEMU.exists():
+        raise RigError(f"there is no {QEMU}: run make")
+    if '"pvrdma"' not in run([QEMU, "-device", "help"]):
+        raise RigError(f"{QEMU} lacks the device: run make")
+    return run([QEMU, "--version"]).splitlines()[0]
+
+
+def _packages() -> str:
+    require("guest")
+    return "installed"
+
+
+def _guest_kit() -> str:
+    if kit.ROOT.exists():
+        return f"in {kit.ROOT}"
+    debian.sources()
+    place = next(path for path in (CACHE, *CACHE.parents) if path.exists())
+    if not os.access(place, os.W_OK) or shutil.disk_usage(place).free < 2e9:
+        raise RigError(f"{CACHE} needs 2 GB that you may write to: set "
+                       "XDG_CACHE_HOME to another folder")
+    return "the first run downloads and builds it, in about two minutes"
+
+
+def _kvm() -> str:
+    if os.access("/dev/kvm", os.R_OK | os.W_OK):
+        return "used if a guest boots on it"
+    return "not needed; joining the group kvm may make guests faster"
+
+
+def _adapters() -> str:
+    names = [path.name for path in Path("/sys/class/infiniband").glob("*")]
+    return " ".join(names) or "none; only --backend ibverbs needs one"
+
+
+def report() -> int:
+    checks: dict[str, Callable[[], str]] = {
+        "QEMU": qemu, "packages": _packages, "guest kernel": _guest_kit,
+        "KVM": _kvm, "RDMA adapters": _adapters}
+    status = 0
+    for name, check in checks.items():
+        try:
+            print(f"ok       {name}: {check()}")
+        except RigError as error:
+            print(f"MISSING  {name}: {error}")
+            status = 1
+    return status

@@ -1,0 +1,164 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""A user's command, or shell, in the guests of a lab."""
+
+import contextlib
+import os
+import secrets
+import select
+import shlex
+import shutil
+import sys
+import termios
+import time
+import tty
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from .guest import IPV4_GID, Guest
+from .host import say
+
+# The tag of the 9p share that holds the user's folder
+WORK = "work"
+# After one node has failed, its peers may be waiting for it in vain.
+GRACE_SECONDS = 10
+NEXT_NODE_KEY = b"\x1d"
+
+
+def prepare(guests: Sequence[Guest], folder: Path,
+            environment: Mapping[str, str]) -> None:
+    """Give each guest the folder, its peers' names, and /rig/environment."""
+    hosts = "".join(f"{guest.ip} {guest.name}\n" for guest in guests)
+    place = shlex.quote(str(folder))
+    jobs = []
+    for guest in guests:
+        variables = {
+            "PVRDMA_RANK": str(guest.rank),
+            "PVRDMA_NODES": str(len(guests)),
+            "PVRDMA_ADDRESS": guest.ip,
+            "PVRDMA_ADDRESSES": " ".join(peer.ip for peer in guests),
+            "PVRDMA_DEVICE": guest.device,
+            "PVRDMA_GID_INDEX": str(IPV4_GID),
+            "OMPI_MCA_plm_rsh_agent": "lab-rsh",
+            **environment}
+        exports = "".join(f"export {name}={shlex.quote(value)}\n"
+                          for name, value in variables.items())
+        jobs.append(guest.start(f"""
+            printf %s {shlex.quote(f"{exports}cd {place}")} >/rig/environment
+            rm -f /etc/hosts
+            printf '127.0.0.1 localhost\\n{hosts}' >/etc/hosts
+            mkdir -p {place}
+            mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000 \\
+                -o cache=mmap {WORK} {place}
+            . /rig/environment
+            /rig/busybox nc -ll -p 514 -e /bin/sh >/dev/null 2>&1 &"""))
+    for job in jobs:
+        job.wait()
+
+
+def _receive(guest: Guest) -> bytes:
+    data = guest.qemu.channels["output"].recv(1 << 16)
+    if not data:
+        raise guest.qemu.failure("the guest has ended")
+    return data
+
+
+class _Command:
+    """Ends with a mark, since what it leaves running may hold its output."""
+
+    def __init__(self, guest: Guest, words: Sequence[str]) -> None:
+        self.guest = guest
+        self.status: int | None = None
+        self._mark = secrets.token_hex(16).encode()
+        self._partial = b""
+        guest.start(f"""
+            . /rig/environment
+            set +e
+            {{
+                env -- {shlex.join(words)}
+                echo {self._mark.decode()}$?
+            }} 2>&1 | cat >/rig/output.port""")
+
+    def fileno(self) -> int:
+        return self.guest.qemu.channels["output"].fileno()
+
+    def _show(self, line: bytes) -> None:
+        sys.stdout.buffer.write(b"[%s] %s\n" % (self.guest.name.encode(), line))
+        sys.stdout.flush()
+
+    def relay(self) -> None:
+        *lines, self._partial = (self._partial
+                                 + _receive(self.guest)).split(b"\n")
+        for line in lines:
+            text, mark, status = line.partition(self._mark)
+            if text or not mark:
+                self._show(text)
+            if mark:
+                self.status = int(status)
+
+    def finish(self) -> None:
+        if self._partial:
+            self._show(self._partial)
+
+
+def run(guests: Sequence[Guest], words: Sequence[str]) -> int:
+    """Return the status of the first node to fail, or 0."""
+    commands = [_Command(guest, words) for guest in guests]
+    status, deadline = 0, None
+    try:
+        while running := [each for each in commands if each.status is None]:
+            left = deadline - time.monotonic() if deadline else None
+            if left is not None and left <= 0:
+                say("Stopping " + ", ".join(each.guest.name
+                                            for each in running))
+                break
+            for command in select.select(commands, [], [], left)[0]:
+                command.relay()
+                if command.status and command in running:
+                    say(f"{command.guest.name} failed with status "
+                        f"{command.status}")
+                    status = status or command.status
+                    deadline = deadline or time.monotonic() + GRACE_SECONDS
+    finally:
+        for command in commands:
+            command.finish()
+    return status
+
+
+@contextlib.contextmanager
+def _raw_terminal() -> Iterator[None]:
+    usual = termios.tcgetattr(sys.stdin)
+    tty.setraw(sys.stdin)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSADRAIN, usual)
+
+
+def shell(guests: Sequence[Guest]) -> int:
+    """A shell in each guest, one on show. Leaving that one ends them all."""
+    size = shutil.get_terminal_size()
+    command = f"stty rows {size.lines} cols {size.columns}; exec bash --norc"
+    jobs = [guest.start(f"""
+        . /rig/environment
+        export TERM={shlex.quote(os.environ.get("TERM", "dumb"))}
+        export PS1='\\h:\\w# '
+        script -qec '{command}' /dev/null <>/rig/output.port >&0""")
+        for guest in guests]
+    say("Ctrl-] goes to the next node, and exit ends them all")
+    rank = 0
+    with _raw_terminal():
+        while True:
+            channel = guests[rank].qemu.channels["output"]
+            ready = select.select([sys.stdin.fileno(), channel.fileno()],
+                                  [], [], 0.1)[0]
+            if channel.fileno() in ready:
+                sys.stdout.buffer.write(_receive(guests[rank]))
+                sys.stdout.flush()
+            elif not jobs[rank].running():
+                return jobs[rank].result().status
+            if sys.stdin.fileno() in ready:
+                typed = os.read(sys.stdin.fileno(), 4096)
+                if typed == NEXT_NODE_KEY:
+                    rank = (rank + 1) % len(guests)
+                    typed = b"\x0c"     # readline draws its prompt again
+                guests[rank].qemu.channels["output"].sendall(typed)

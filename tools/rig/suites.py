@@ -1,0 +1,94 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Running each kind of test, and counting what passed."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+from .build import QTEST
+from .host import CACHE, CHECKOUT, PATH, QEMU, Command, say
+
+Tally = Counter[str]
+
+
+def summary(tally: Tally) -> str:
+    return f"{tally['passed']} passed, {tally['failed']} failed"
+
+
+def watch(command: Command, env: Mapping[str, str]) -> tuple[int, str]:
+    """Show the output as it comes, and return the status and that output."""
+    lines = []
+    with subprocess.Popen(command, cwd=CHECKOUT, stdout=subprocess.PIPE,
+                          env={**os.environ, "PATH": PATH, **env},
+                          text=True, errors="replace") as process:
+        for line in process.stdout or ():
+            lines.append(line)
+            if not re.match(r"# (start|end|random)|1\.\.", line, re.I):
+                print(line, end="", flush=True)
+    return process.returncode, "".join(lines)
+
+
+def qtest_environment(qemu: Path = QEMU) -> dict[str, str]:
+    return {"QTEST_QEMU_BINARY": str(qemu),
+            "G_TEST_SRCDIR": str(CHECKOUT / "tests/qtest")}
+
+
+def qtests(flags: Sequence[str] = (), qemu: Path = QEMU,
+           env: Mapping[str, str] = {}) -> Tally:
+    """A failure ends the program, so start it again with what is left."""
+    env = {**qtest_environment(qemu), **env}
+    listing = subprocess.check_output([QTEST, "-l", *flags], text=True,
+                                      env={**os.environ, **env})
+    left = re.findall(r"^(?:# )?(/pvrdma/\S+)$", listing, re.M)
+    say(f"{len(left)} qtests on {qemu.name}")
+    tally = Tally() if left else Tally(failed=1)
+    while left:
+        status, output = watch(
+            [QTEST, *flags, *(word for path in left for word in ("-p", path))],
+            env)
+        ended = re.findall(r"^ok \d+ \S+( # SKIP)?", output, re.M)
+        tally.update("skipped" if skip else "passed" for skip in ended)
+        del left[:len(ended)]
+        if status or left:
+            print(f"not ok {left.pop(0) if left else 'at exit'}", flush=True)
+            tally["failed"] += 1
+    return tally
+
+
+def system_tests(flags: Sequence[str], env: Mapping[str, str] = {}) -> Tally:
+    say("System tests")
+    with tempfile.NamedTemporaryFile() as report:
+        status, _ = watch([sys.executable, "-B", "-m", "pytest", "-v",
+                           f"--junitxml={report.name}", *flags], env)
+        cases = ElementTree.parse(report.name).iter("testcase")
+    tally = Tally("skipped" if case.find("skipped") is not None else
+                  "failed" if len(case) else "passed" for case in cases)
+    if status and not tally["failed"]:
+        tally["failed"] = 1
+    return tally
+
+
+def as_host(words: Sequence[str]) -> tuple[int, str]:
+    """Run one of this package's targets in a guest that has rxe and KVM."""
+    say("In a guest that plays the host: " + " ".join(words))
+    # With a second vCPU, nested guests hang.
+    return watch(
+        [CHECKOUT / "tools/pvrdma-lab", "run", "--nodes=1", "--backend=rxe",
+         "--memory=5120", "--mtu=9000", "--timeout=7200",
+         f"--env=XDG_CACHE_HOME={CACHE.parent}", "--env=PYTHONPATH=tools",
+         "--env=PVRDMA_KERNEL", "--env=PVRDMA_QEMU", "--",
+         "tests/system/play-host", sys.executable, "-B", "-m", "rig", *words],
+        {"PVRDMA_ACCEL": "tcg"})
+
+
+def nested(target: str) -> Tally:
+    status, output = as_host([target])
+    counts = re.findall(r"\] (\d+) passed, (\d+) failed$", output, re.M)
+    passed, failed = map(int, counts[-1]) if counts else (0, 1)
+    return Tally(passed=passed, failed=failed or int(bool(status)))

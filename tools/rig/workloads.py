@@ -1,0 +1,43 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""What the system tests run in guests, beyond rdma-core's tools."""
+
+import functools
+from pathlib import Path
+
+from . import debian, kit, modules
+from .host import CACHE, locked, run, say, staged
+
+# Unpacked and never installed, so that no daemon starts on the host
+PACKAGES = """
+    fio kexec-tools ksmbd-tools libfabric-bin nfs-kernel-server nvme-cli
+    open-iscsi openmpi-bin python3-mpi4py python3-pyverbs rdma-core
+    ucx-utils""".split()
+
+
+def _build_9p_server(root: Path) -> None:
+    """Debian's own build of diod leaves the RDMA transport out."""
+    tree = root.parent / "diod"
+    debian.unpack_source("diod", "trixie", tree)
+    say("Building diod")
+    run(["./configure", "--enable-rdmatrans", "--disable-diodmount",
+         "--disable-config", "CFLAGS=-O1 -fcommon -w"], cwd=tree)
+    for folder in "libnpfs", "liblsd", "libdiod", "diod":
+        run(["make", "-C", tree / folder])
+    (tree / "diod/diod").rename(root / "usr/sbin/diod")
+
+
+@functools.cache
+def programs() -> Path:
+    """A folder to lay over the host's root. The kit gains modules too."""
+    has_modules = kit.get().root / "has-test-modules"
+    root = CACHE / f"programs-{kit.digest(PACKAGES)}"
+    with locked("workloads"):
+        if not has_modules.exists():
+            kit.add_modules(has_modules.parent, modules.FOR_TESTS)
+            has_modules.touch()
+        if not root.exists():
+            with staged(root) as folder:
+                kit.merged_usr(folder)
+                _build_9p_server(folder)
+                debian.unpack(debian.with_dependencies(PACKAGES), folder)
+    return root
