@@ -38,3 +38,11 @@ executable('pvrdma-bench', files(
   'bench/migration.c',
   'bench/traffic.c',
 ), dependencies: pvrdma_driver, build_by_default: false)
+
+# tools/rig/variants.py links these with QEMU, in place of its main().
+static_library('pvrdma-fuzz', files(
+  'fuzz/input.c',
+  'fuzz/inside.c',
+  'fuzz/main.c',
+  'fuzz/steps.c',
+), dependencies: pvrdma_driver, build_by_default: false)

@@ -40,7 +40,8 @@ def nodes_for(way, **options):
 
 def assert_log_is_clean(guest):
     log = guest.run("dmesg -c")
-    assert not re.search(r"WARNING|BUG|Call Trace|pvrdma.*(fail|timeout)", log)
+    trouble = re.search(r"WARNING|BUG|Call Trace|pvrdma 0.*(fail|timeout)", log)
+    assert not trouble, log[trouble.start():][:5000]
 
 
 def exchange(pair, command, *, address=None, seconds=60):

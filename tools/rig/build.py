@@ -13,6 +13,7 @@ from .host import (BUILD, CACHE, CHECKOUT, RigError, install, locked, run,
                    say, staged)
 
 SERIES = ("10.0", "11.1")
+SUITES = ("trixie", "trixie-backports")     # of Debian, which have those
 QEMU = BUILD / "qemu-system-x86_64"
 QTEST = BUILD / "pvrdma-test"
 BENCH = BUILD / "pvrdma-bench"
@@ -65,8 +66,7 @@ def check_version(tree: Path) -> str:
     return series
 
 
-def link(tree: Path) -> None:
-    """Add us to the tree as pvrdma/. Doing so again changes nothing."""
+def register(tree: Path) -> None:
     for name, anchor, addition in REGISTRATION:
         text = (tree / name).read_text()
         if f"\n{addition}\n" in text:
@@ -77,6 +77,11 @@ def link(tree: Path) -> None:
                            "before which pvrdma is registered")
         lines.insert(lines.index(anchor), addition)
         (tree / name).write_text("\n".join(lines))
+
+
+def link(tree: Path) -> None:
+    """Add us to the tree as pvrdma/. Doing so again changes nothing."""
+    register(tree)
     (tree / "pvrdma").mkdir(exist_ok=True)
     for name, folder in LINKED.items():
         entry = tree / folder / name
@@ -102,7 +107,7 @@ def _python_path(series: str) -> Path:
 def source_tree(suite: str = "") -> Path:
     if os.environ.get("QEMU_SRC") and not suite:
         return Path(os.environ["QEMU_SRC"]).expanduser().resolve()
-    suite = suite or os.environ.get("QEMU_SUITE") or "trixie"
+    suite = suite or os.environ.get("QEMU_SUITE") or SUITES[0]
     tree = BUILD / f"qemu-{suite}"
     if not tree.exists():
         install("build")

@@ -27,6 +27,7 @@ def sources() -> str:
     entries = [("deb", main[0], "bookworm"),
                ("deb", main[0], "bookworm-backports"),
                ("deb", main[0], "trixie-backports"),
+               ("deb-src", main[0], "bookworm"),
                ("deb-src", main[0], "trixie"),
                ("deb-src", main[0], "trixie-backports")]
     entries += [("deb", mirrors[f"{name}-security"], "bookworm-security")
@@ -105,3 +106,13 @@ def unpack_source(package: str, suite: str, into: Path) -> None:
     say(f"Unpacking {package} into {into}")
     with staged(into) as tree:
         run(["dpkg-source", "--no-copy", "-x", *download.glob("*.dsc"), tree])
+
+
+def unpack_upstream(package: str, into: Path) -> None:
+    """Unpack the release that Debian 12's package is made from."""
+    say(f"Downloading the source of {package}")
+    into.mkdir()
+    _apt("apt-get", "source", "--download-only", "--tar-only",
+         f"{package}/bookworm", cwd=into)
+    run(["tar", "--strip-components=1", "-xf", *into.glob("*.orig.tar.*z")],
+        cwd=into)

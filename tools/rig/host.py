@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -32,12 +32,11 @@ PACKAGES = {
         cpio debian-archive-keyring gcc ibverbs-providers ibverbs-utils
         iproute2 kmod libc6-dev libelf1 make perftest procps rdmacm-utils
         xz-utils""",
-    "test": "git librdmacm-dev python3-pytest qemu-utils tshark",
+    "test": "automake git librdmacm-dev python3-pytest qemu-utils tshark",
     "fuzz": "clang libclang-rt-dev",
     "coverage": "gcovr",
     "bench": "gnuplot-nox",
     "manual": "python3-docutils",
-    "libvirt": "libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu",
     "lint": "flake8 git mypy perl python3-docutils shellcheck",
 }
 
@@ -70,6 +69,14 @@ def run(command: Command, *, cwd: Path | None = None, show: bool = False,
                        f"failed with status {done.returncode}: "
                        f"{shlex.join(words)}")
     return done.stdout or ""
+
+
+def chosen(variable: str, choices: Iterable[str]) -> list[str]:
+    """The choices that the variable names, or all of them."""
+    names = os.environ.get(variable, "").split()
+    if set(names) - set(choices):
+        raise RigError(f"{variable} can have: {' '.join(choices)}")
+    return names or list(choices)
 
 
 def which(program: str) -> Path:

@@ -40,10 +40,15 @@ def _unpack_tree(release: str, series: str, root: Path) -> None:
     source = f"linux-source-{series}"
     debian.unpack([headers, *helpers, source], root)
     src = root / "usr/src"
-    run(["tar", "-xf", f"{source}.tar.xz",
+    asn1 = f"{source}/scripts/asn1_compiler.c"
+    run(["tar", "-xf", f"{source}.tar.xz", asn1,
          *(f"{source}/{folder}" for module in (DRIVER, *FOR_TESTS)
            for folder in module.folders)], cwd=src)
     (src / f"{source}.tar.xz").unlink()
+    # The SMB modules need this tool, which Debian does not package.
+    common = next(src.glob("linux-headers-*-common"))
+    run(["gcc", "-idirafter", common / "include", asn1,
+         "-o", f"{headers}/scripts/asn1_compiler"], cwd=src)
 
 
 def build(release: str, sources: Sequence[Source]) -> list[Path]:

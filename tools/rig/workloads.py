@@ -17,11 +17,13 @@ PACKAGES = """
 def _build_9p_server(root: Path) -> None:
     """Debian's own build of diod leaves the RDMA transport out."""
     tree = root.parent / "diod"
-    debian.unpack_source("diod", "trixie", tree)
+    debian.unpack_upstream("diod", tree)
     say("Building diod")
+    run(["sh", "autogen.sh"], cwd=tree)
     run(["./configure", "--enable-rdmatrans", "--disable-diodmount",
-         "--disable-config", "CFLAGS=-O1 -fcommon -w"], cwd=tree)
-    for folder in "libnpfs", "liblsd", "libdiod", "diod":
+         "--disable-config", "CFLAGS=-O1 -fcommon -w",
+         "CPPFLAGS=-include sys/sysmacros.h -D_GNU_SOURCE"], cwd=tree)
+    for folder in "libnpfs", "libnpclient", "liblsd", "libdiod", "diod":
         run(["make", "-C", tree / folder])
     (tree / "diod/diod").rename(root / "usr/sbin/diod")
 

@@ -1,0 +1,14 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+# The front door. "make help" lists the targets, which are in tools/rig.
+
+PREFIX ?= /usr/local
+export PREFIX
+
+TARGETS = all help demo check check-long check-libvirt lint bench fuzz coverage \
+	install deb patches clean
+
+.PHONY: $(TARGETS)
+.NOTPARALLEL:
+
+$(TARGETS):
+	@PYTHONPATH=tools /usr/bin/python3 -B -m rig $@

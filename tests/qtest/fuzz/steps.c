@@ -1,0 +1,303 @@
+/*
+ * What a guest, the wire and a local peer can do to a busy device
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "../busy.h"
+#include "../pair.h"
+#include "../peer.h"
+#include "fuzz.h"
+
+#define ENDS        3
+#define WQE_BYTES   (sizeof(PvrdmaSendHeader) + 2 * sizeof(PvrdmaSge))
+#define FIRST_BYTE  MiB
+
+static Wire *w;
+static Busy busy;
+static End *ends[ENDS];
+static GPtrArray *commands;
+static GPtrArray *sends[ENDS];
+static uint8_t *recvs[ENDS];
+static uint8_t *ram;
+static bool local;
+static Peer sender, receiver;
+
+static void keep_command(const PvrdmaCommand *cmd)
+{
+    g_ptr_array_add(commands, g_memdup2(cmd, sizeof(*cmd)));
+}
+
+static void prepare_commands(End *end)
+{
+    End spare = *end;
+
+    keep_command(cq_command(w->dev, end->context, 4, &(Cq) {}));
+    keep_command(srq_command(end, 4, &(Srq) {}));
+    keep_command(qp_command(&spare, &(EndOptions) { .type = end->type }));
+    keep_command(mr_command(end, end->data, PAGE, RDMA_ACCESS_ALL));
+    keep_command(CMD(CREATE_MR, .create_mr = {
+        .pd = end->pd, .type = PVRDMA_MR_FAST, .num_pages = 1,
+    }));
+    for (RdmaQpState state = 0; state < RDMA_QPS__MAX; state++) {
+        if (state >= RDMA_QPS_INIT && state <= RDMA_QPS_RTS) {
+            keep_command(transition(end, state, &(Path) {}));
+        }
+        keep_command(CMD(MODIFY_QP, .modify_qp = {
+            end->handle, RDMA_ATTR_STATE, { .state = state },
+        }));
+    }
+}
+
+/* Take back what has just been posted, and keep a copy. */
+static void *unpost(Ring *ring, const void *wqe)
+{
+    ring->indices[TAIL] = (ring->indices[TAIL] - 1) % (2 * ring->depth);
+    return memcpy(g_malloc0(WQE_BYTES), wqe, MIN(ring->stride, WQE_BYTES));
+}
+
+static Ring *recv_ring(End *end)
+{
+    return end->srq ? &end->srq->ring : &end->rq;
+}
+
+static void prepare_requests(int number)
+{
+    End *end = ends[number];
+
+    sends[number] = g_ptr_array_new();
+    for (uint32_t opcode = 0; opcode <= PVRDMA_WR_LOCAL_INV; opcode++) {
+        for (uint32_t length = 8; length <= 2 * BUSY_MTU; length *= 256) {
+            g_ptr_array_add(sends[number], unpost(&end->sq, post_send(
+                end, &(Wr) { .opcode = opcode, .length = length,
+                             .key = busy.fast.key, .no_doorbell = true })));
+        }
+    }
+    g_ptr_array_add(sends[number], unpost(&end->sq, post_fast_reg(
+        end, &busy.fast, PAGE, RDMA_ACCESS_ALL)));
+    recvs[number] = unpost(recv_ring(end),
+                           RECV(end, .length = PAGE, .no_doorbell = true));
+}
+
+void steps_prepare(bool local_link)
+{
+    /* Small tables keep a reset quick, and bring the limits within reach. */
+    g_autofree char *properties = g_strconcat(
+        ",dev-caps-max-qp=8,dev-caps-max-cq=8,dev-caps-max-mr=8,"
+        "dev-caps-max-pd=8,dev-caps-max-srq=4,patience-ms=200,local-dir=",
+        scratch_dir(), NULL);
+    int listener = local_link ? peer_listen() : -1;
+
+    local = local_link;
+    w = wire_start(properties);
+    busy = busy_start(w);
+    ends[0] = busy.user;
+    ends[1] = busy.kernel;
+    ends[2] = busy.datagram;
+    commands = g_ptr_array_new();
+    for (uint32_t code = 0; code < PVRDMA_CMD__MAX; code++) {
+        keep_command(&(PvrdmaCommand) { .code = code });
+        keep_command(&(PvrdmaCommand) { .code = code, .handle = 1 });
+    }
+    for (int i = 0; i < ENDS; i++) {
+        prepare_commands(ends[i]);
+        prepare_requests(i);
+    }
+    ram = g_memdup2(w->m->ram + FIRST_BYTE, w->m->used - FIRST_BYTE);
+    if (local) {
+        receiver = peer_accept(listener);
+    }
+}
+
+void steps_begin(void)
+{
+    memcpy(w->m->ram + FIRST_BYTE, ram, w->m->used - FIRST_BYTE);
+    if (local) {
+        receiver.indices->gids[0] = device_gid(FAR_NUMBER, GID_IPV4);
+        sender = peer_offer(ROCE_LOCAL_GREETING, PEER_FILE_BYTES, PEER_SEALS);
+        machine_settle(w->m);
+    }
+}
+
+static void drain(void)
+{
+    do {
+        machine_settle(w->m);
+    } while (recv(w->socket, w->frame, MAX_FRAME, MSG_DONTWAIT) > 0);
+}
+
+void steps_end(void)
+{
+    if (local) {
+        peer_close(&sender);
+        receiver.indices->head = receiver.indices->tail;
+        recv(receiver.socket, w->frame, MAX_FRAME, MSG_DONTWAIT);
+    }
+    drain();
+}
+
+void step_time(Input *in)
+{
+    machine_pass_time(w->m, (int64_t)SCALE_MS << input_byte(in) % 12);
+}
+
+void step_ram(Input *in)
+{
+    size_t page = input_byte(in) % ((w->m->used - FIRST_BYTE) / PAGE);
+
+    input_patch(in, w->m->ram + FIRST_BYTE + page * PAGE, 256);
+}
+
+void step_register(Input *in)
+{
+    uint8_t reg = input_byte(in) % 16 * 4;
+    uint32_t value = reg == PVRDMA_REG_DSRLOW ? gpa(w->m, w->dev->dsr) : 0;
+
+    input_patch(in, &value, sizeof(value));
+    reg_write(w->dev, reg, value);
+    reg_read(w->dev, reg);
+}
+
+static int input_end(Input *in)
+{
+    return input_byte(in) % ENDS;
+}
+
+void step_doorbell(Input *in)
+{
+    End *end = ends[input_end(in)];
+    int offset = input_byte(in) % 4 * 4;
+    uint32_t value = (uint32_t)input_byte(in) << 24;
+
+    doorbell(w->dev, end->context, offset, value | input_byte(in) % 8);
+}
+
+void step_command(Input *in)
+{
+    PvrdmaCommand *cmd = commands->pdata[input_byte(in) % commands->len];
+
+    *w->dev->command = *cmd;
+    input_patch(in, w->dev->command, sizeof(*cmd));
+    reg_write(w->dev, PVRDMA_REG_REQUEST, 0);
+}
+
+/* Unlike the driver's, this minds neither a full ring nor a corrupt one. */
+static void post(Ring *ring, const void *wqe, Input *patches)
+{
+    size_t size = MIN(ring->stride, WQE_BYTES);
+    void *slot = ring->entries +
+                 ring->indices[TAIL] % ring->depth * ring->stride;
+
+    input_patch(patches, memcpy(slot, wqe, size), size);
+    ring_push(ring);
+}
+
+static void post_some_send(Input *in, Input *patches)
+{
+    int number = input_end(in);
+    GPtrArray *choices = sends[number];
+
+    post(&ends[number]->sq, choices->pdata[input_byte(in) % choices->len],
+         patches);
+    ring_sq(ends[number]);
+}
+
+static void post_some_recv(Input *in, Input *patches)
+{
+    int number = input_end(in);
+
+    post(recv_ring(ends[number]), recvs[number], patches);
+    ring_rq(ends[number]);
+}
+
+void step_send(Input *in)
+{
+    post_some_send(in, in);
+}
+
+void step_recv(Input *in)
+{
+    post_some_recv(in, in);
+}
+
+void step_valid_send(Input *in)
+{
+    post_some_send(in, &(Input) {});
+}
+
+void step_valid_recv(Input *in)
+{
+    post_some_recv(in, &(Input) {});
+}
+
+static Packet input_packet(Input *in, uint32_t most_packets)
+{
+    static const uint32_t lengths[] = { 0, 8, 256, BUSY_MTU };
+    End *end = ends[input_end(in)];
+    const Mr *mr = end == busy.kernel ? &busy.fast : &end->mr;
+    Packet p = {
+        .qpn = end->qpn, .addr = mr->iova, .rkey = mr->key, .qkey = QKEY,
+        .imm = busy.fast.key,
+    };
+
+    p.opcode = input_byte(in);
+    p.psn = input_byte(in) % 16;
+    p.syndrome = input_byte(in);
+    p.length = lengths[input_byte(in) % 4];
+    p.length *= 1 + input_byte(in) % most_packets;
+    p.total = p.opcode == WRITE_FIRST || p.opcode == READ_REQUEST ?
+              2 * BUSY_MTU : p.length;
+    return p;
+}
+
+/* Patched under the ICRC, so that it gets past that */
+void step_packet(Input *in)
+{
+    uint8_t inner[MAX_FRAME] = {}, frame[MAX_FRAME];
+    Packet packet = input_packet(in, 1);
+    size_t headers = wire_headers(w, &packet, inner);
+    size_t size = headers + packet.length;
+
+    input_patch(in, inner, headers);
+    size -= MIN(size, input_byte(in) / 32);
+    wire_send_frame(w, frame, wire_wrap(w, FAR_NUMBER, inner, size, frame));
+}
+
+void step_frame(Input *in)
+{
+    uint8_t frame[MAX_FRAME];
+    Packet packet = input_packet(in, 1);
+    size_t size;
+
+    w->end->gid_kind = input_byte(in) % 2;
+    size = wire_build(w, &packet, frame);
+    w->end->gid_kind = GID_IPV4;
+    input_patch(in, frame, MIN(size, 100));
+    wire_send_frame(w, frame, MAX((int)size - input_byte(in), 1));
+}
+
+void step_record(Input *in)
+{
+    Packet packet = input_packet(in, 3);
+
+    if (sender.indices->tail < ROCE_LOCAL_RING / 2 &&
+        sender.indices->tail % ROCE_LOCAL_LINE == 0) {
+        input_patch(in, peer_record(&sender, w, &packet),
+                    sizeof(RoceLocalRecord));
+        peer_publish(&sender, roce_local_record_size(packet.length));
+        machine_settle(w->m);
+    }
+}
+
+void step_indices(Input *in)
+{
+    Peer *peer = input_byte(in) % 2 ? &sender : &receiver;
+    uint32_t own_tail = receiver.indices->tail;
+
+    input_patch(in, peer->indices, 256);
+    /* The device never reads it, but steps_end() does. */
+    receiver.indices->tail = own_tail;
+    send(peer->socket, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    machine_settle(w->m);
+}

@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Faults on demand, and the monitor's view of a real guest."""
+
+from rig.cli import FAULTS
+from storage import nvme_disk, nvme_target, verify_disk
+from support import await_progress, describe, rping, start_rping, ways
+
+
+@ways("ethernet local", long="to-rxe from-rxe")
+def test_one_percent_of_each(pair):
+    ours = [guest for guest in pair if not guest.node.rxe]
+    for guest in ours:
+        for fault in FAULTS:
+            guest.set(f"fault-{fault}", 0.01)
+    rping(pair, 50)
+    with nvme_target(pair[0]), nvme_disk(*pair) as disk:
+        verify_disk(pair[1], disk, size="2m")
+    for guest in ours:
+        for fault in FAULTS:
+            guest.set(f"fault-{fault}", 0)
+            assert guest.get(f"injected-{fault}") > 10
+
+
+@ways("ethernet local ibverbs")
+def test_forced_error(pair):
+    server, client = pair
+    jobs = start_rping(pair)
+    await_progress(client)
+    qp, = (qp for qp in describe(client, True)["objects"]["qps"]
+           if qp["type"] == "RC")
+    client.qemu.qmp("rdma-fail-qp", id="rdma", qpn=qp["qpn"])
+    qp, = (qp for qp in describe(client, True)["objects"]["qps"]
+           if qp["type"] == "RC")
+    assert qp["state"] == "ERR" and "forced" in qp["last-error"]
+    for guest, job in zip(pair, jobs):
+        guest.run("pkill -9 rping || true")
+        job.result()
+    rping(pair)

@@ -1,0 +1,195 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Upheavals under traffic, after which all is as it was."""
+
+import contextlib
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from rig import kit
+from rig.lab import await_listener
+from rig.qemu import wait_until
+from storage import nvme_disk, nvme_target, verify_disk
+from support import (assert_log_is_clean, await_progress, nodes_for,
+                     pingpong, ports, rping, start_rping, usage, ways)
+
+usual_ways = ways("local", long="ethernet ibverbs")
+
+
+def footprint(guest):
+    process = Path(f"/proc/{guest.qemu.process.pid}")
+    return {**usage(guest), "files": len(os.listdir(process / "fd")),
+            "shared mappings": (process / "maps").read_text().count("memfd:")}
+
+
+def heap_kib(guest):
+    maps = Path(f"/proc/{guest.qemu.process.pid}/smaps").read_text()
+    return int(re.search(r"\[heap\].*?^Rss: *(\d+)", maps, re.S | re.M)[1])
+
+
+@contextlib.contextmanager
+def leaving_no_trace(pair, guest):
+    """For lean guests, whose QEMU holds no files open for 9p."""
+    rping(pair)
+    wait_until(lambda: usage(guest)["qp"] == 1, "the last QP to go")
+    before, heap = footprint(guest), heap_kib(guest)
+    yield
+    rping(pair)
+    with contextlib.suppress(Exception):
+        wait_until(lambda: footprint(guest) == before, "tidiness", 10)
+    assert footprint(guest) == before
+    assert heap_kib(guest) < heap + 8192
+    for each in pair:
+        assert_log_is_clean(each)
+
+
+@contextlib.contextmanager
+def traffic(pair):
+    jobs = start_rping(pair)
+    await_progress(pair[1])
+    yield
+    for guest in pair:
+        guest.run("killall -9 rping || true")
+    assert "mismatch" not in jobs[0].result().output
+
+
+def reboot_by(guest, action):
+    action()
+    guest.agent.await_boot()
+    guest.bring_up().wait()
+
+
+@pytest.fixture
+def lean(boot, way):
+    contents = kit.Standalone(("rping", "ucmatose"))
+    return boot(nodes_for(way, standalone=contents, memory_mib=512))
+
+
+def unplug_and_plug(guest):
+    guest.qemu.qmp("device_del", id="nic")
+    guest.run("killall -9 rping || true")
+    wait_until(lambda: not guest.qemu.qmp("query-rdma"), "the unplug")
+    for function in reversed(guest.functions()):
+        assert guest.qemu.hmp(f"device_add {function}") == ""
+    guest.until("[ -e /sys/class/infiniband/vmw_pvrdma0 ]")
+    guest.bring_up().wait()
+
+
+def upheavals(pair, hot_plugs):
+    server, client = pair
+
+    def reload_driver():
+        client.run("killall -9 rping")
+        client.until("rmmod vmw_pvrdma")
+        client.run("ip address flush dev eth0 scope global")
+        client.bring_up().wait()
+
+    def cut_link():
+        client.qemu.qmp("set_link", name="nic", up=False)
+        client.until("grep -q DOWN /sys/class/infiniband/*/ports/1/state")
+        client.qemu.qmp("set_link", name="nic", up=True)
+        await_progress(client)
+
+    return {
+        "killed process": lambda: client.run("killall -9 rping"),
+        "set_link": cut_link,
+        "driver reload": reload_driver,
+        "system_reset": lambda: reboot_by(
+            client, lambda: client.qemu.qmp("system_reset")),
+        "reboot": lambda: reboot_by(client, lambda: client.start("reboot -f")),
+        **{f"hot plug {number}": lambda: unplug_and_plug(client)
+           for number in range(hot_plugs)},
+    }
+
+
+@usual_ways
+def test_upheavals(lean):
+    for name, upheaval in upheavals(lean, 2).items():
+        print(name)
+        with leaving_no_trace(lean, lean[1]), traffic(lean):
+            upheaval()
+
+
+@ways("", long="ethernet local ibverbs")
+def test_twenty_hot_plugs(lean):
+    with leaving_no_trace(lean, lean[1]):
+        for _ in range(20):
+            with traffic(lean):
+                unplug_and_plug(lean[1])
+
+
+@ways("", long="ethernet local ibverbs")
+def test_thousands_of_connections(lean):
+    server, client = lean
+    with leaving_no_trace(lean, client), leaving_no_trace(lean, server):
+        for _ in range(40):
+            port = next(ports)
+            job = server.start(f"ucmatose -c 50 -C 1 -p {port}")
+            await_listener(server, port, rdma_cm=True)
+            client.run(f"ucmatose -c 50 -C 1 -p {port} -s {server.ip}")
+            job.wait()
+
+
+@ways("", long="ethernet local ibverbs")
+def test_kexec(boot, way):
+    pair = server, client = boot(nodes_for(way))
+    client.run(f"kexec -l /rig/kit/boot/{kit.get().kernel.name} "
+               f"--initrd /rig/kit/{kit.get().initramfs.name} --reuse-cmdline")
+    idle = usage(client)
+    with traffic(pair):
+        reboot_by(client, lambda: client.start("kexec -e"))
+    assert usage(client) == idle
+    rping(pair)
+    assert_log_is_clean(client)
+
+
+@ways("ethernet", long="local ibverbs")
+def test_losing_the_peer_and_the_netdev(lean):
+    server, client = lean
+    idle = usage(client)
+    start_rping(lean)
+    await_progress(client)
+    server.qemu.process.kill()
+    client.qemu.qmp("netdev_del", id="net")
+    client.until("killall -9 rping; ! pidof rping")
+    wait_until(lambda: usage(client) == idle, "the objects to go")
+    client.qemu.qmp("set_link", name="nic", up=True)
+    rping([client] * 2)
+    assert_log_is_clean(client)
+
+
+@ways("local", long="ethernet")
+def test_large_guest_with_an_iommu(boot, way):
+    """Also several vCPUs, and RAM above 4 GiB."""
+    plain, _ = nodes_for(way)
+    pair = server, client = boot([plain, replace(
+        plain, cpus=3, memory_mib=5120, arguments=(
+            "-machine", "q35", "-device", "intel-iommu", *plain.arguments))])
+    assert "DMA" in client.run("cat /sys/class/infiniband/vmw_pvrdma0/device/"
+                               "iommu_group/type")
+    jobs = [job for _ in range(3) for job in start_rping(pair, 200)]
+    with nvme_target(server), nvme_disk(server, client) as disk:
+        verify_disk(client, disk)
+    assert not any("mismatch" in job.wait() for job in jobs)
+    assert_log_is_clean(client)
+
+
+@ways("local", long="ibverbs")
+def test_two_devices_above_4_gib(boot, way):
+    node = nodes_for(way)[0]
+    properties = "".join(f",{name}={value}"
+                         for name, value in node.properties.items())
+    guest, = boot([replace(node, arguments=(
+        *node.arguments, "-machine", "max-ram-below-4g=256M",
+        "-netdev", "hubport,id=second,hubid=0",
+        "-device", "vmxnet3,netdev=second,addr=11.0,multifunction=on,romfile=",
+        "-device", f"pvrdma,id=other,addr=11.1{properties}"))])
+    guest.run("ip link set eth1 up; ip address add 10.8.0.1/24 dev eth1")
+    guest.until("grep -q ffff /sys/class/infiniband/vmw_pvrdma1/ports/1/gids/1")
+    for device in "vmw_pvrdma0", "vmw_pvrdma1":
+        pingpong([guest] * 2, flags=f"-d {device}")
+    rping([guest] * 2, address="10.8.0.1")
+    assert "100000000-" in guest.run("grep 'System RAM' /proc/iomem")
+    assert_log_is_clean(guest)

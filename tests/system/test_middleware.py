@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""MPI, UCX, libfabric and rdma-core's own suite."""
+
+import re
+from pathlib import Path
+
+import pytest
+from rig.lab import await_listener
+from support import built_in, ports, ways
+
+HERE = Path(__file__).parent
+
+
+@built_in
+def test_open_mpi(pair):
+    server, client = pair
+    rsh = client.start("exec /rig/busybox nc -l -p 514 -e /bin/sh")
+    await_listener(client, 514)
+    sent = client.get("tx-bytes")
+    output = server.run(f"""
+        mpirun.openmpi --allow-run-as-root --mca plm_rsh_agent lab-rsh \\
+            --host {server.ip}:2,{client.ip}:2 --mca mpi_yield_when_idle 1 \\
+            --mca pml ob1 --mca btl openib,vader,self \\
+            --mca btl_openib_max_inline_data 0 \\
+            python3 {HERE}/mpi-check.py""", 90)
+    assert output.count("checked") == 4
+    assert client.get("tx-bytes") - sent > 8 << 20
+    rsh.wait()
+
+
+@built_in
+def test_ucx_lists_the_device(pair):
+    listing = pair[0].run("ucx_info -d")
+    for transport in "rc_verbs", "ud_verbs":
+        assert re.search(rf"Transport: {transport}\n.*vmw_pvrdma0:1", listing)
+
+
+@built_in
+@pytest.mark.parametrize("flags", [
+    "-x rc_verbs -t am_lat -D bcopy", "-x rc_verbs -t put_bw -D zcopy -s 65536",
+    "-x ud_verbs -t am_lat -D bcopy"])
+def test_ucx_perftest(pair, flags):
+    server, client = pair
+    port = next(ports)
+    command = f"ucx_perftest -d vmw_pvrdma0:1 -p {port} -n 200 -w 10 {flags}"
+    job = server.start(command)
+    await_listener(server, port)
+    assert re.search(r"Final: +200 ", client.run(f"{command} {server.ip}", 30))
+    job.wait()
+
+
+@built_in
+@pytest.mark.parametrize("endpoint", ["msg", "rdm"])
+def test_libfabric(pair, endpoint):
+    server, client = pair
+    port = next(ports)
+    command = f"fi_pingpong -p verbs -e {endpoint} -c -I 20 -S 65536"
+    job = server.start(f"{command} -B {port}")
+    await_listener(server, port)
+    assert re.search(r"64k +20 +=20", client.run(
+        f"{command} -P {port} {server.ip}", 30))
+    job.wait()
+
+
+@ways("ethernet", long="local")
+def test_rdma_core_suite(pair):
+    output = pair[0].run("""
+        cp -r /usr/share/doc/rdma-core/tests /tmp
+        cd /tmp
+        gunzip -f tests/*.gz
+        python3 tests/run_tests.py -v --dev vmw_pvrdma0 --gid 1 || true""", 400)
+    Path("/tmp/pyverbs.out").write_text(output)
+    failed = set(re.findall(r"^(?:ERROR|FAIL): \S+ \(tests\.(\S+)\)", output,
+                            re.M))
+    known = set(re.findall(r"^\w\S+", (HERE / "driver-limits.txt").read_text(),
+                           re.M))
+    assert failed == known
+    assert len(re.findall(r"\bok$", output, re.M)) > 40

@@ -1,0 +1,141 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Migration and snapshots, under traffic."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from rig import kit
+from rig.host import BUILD, RigError, run
+from rig.lab import await_listener
+from storage import NVME_MODULES, nvme_disk, nvme_target
+from support import (assert_log_is_clean, await_progress, nodes_for, rping,
+                     start_rping, ways)
+
+COUNTER = BUILD / "atomic-counter"
+
+
+@pytest.fixture
+def movable(boot, way):
+    """Guests with no 9p mount, which would block migration."""
+    source = Path(__file__).with_name("atomic-counter.c")
+    if not COUNTER.exists() or COUNTER.stat().st_mtime < source.stat().st_mtime:
+        run(["gcc", "-Wall", "-Werror", source, "-o", COUNTER, "-lrdmacm",
+             "-libverbs"])
+    contents = kit.Standalone(("rping", "dd", str(COUNTER)), NVME_MODULES)
+
+    def boot_movable(**options):
+        return boot(nodes_for(way, standalone=contents, memory_mib=384,
+                              **options), wiring="hub")
+    return boot_movable
+
+
+def migrate_ours(pair, jobs, **how):
+    for guest in pair:
+        if not guest.node.rxe:
+            await_progress(pair[1])
+            guest.migrate(**how)
+    await_progress(pair[1])
+    for job in jobs:
+        assert job.running(), job.result().output
+
+
+def start_counting(pair):
+    server, client = pair
+    jobs = [server.start(f"{COUNTER} {server.ip} serve")]
+    await_listener(server, 7471, rdma_cm=True)
+    return [*jobs, client.start(f"{COUNTER} {server.ip} count")]
+
+
+def start_verifying(client, disk):
+    return client.start(f"""
+        until [ -e /tmp/enough ]; do
+            head -c 1000000 /dev/urandom | dd of=/tmp/data bs=1M conv=sync \\
+                iflag=fullblock status=none
+            dd if=/tmp/data of={disk} bs=64k oflag=direct status=none
+            dd if={disk} bs=256k count=4 iflag=direct status=none |
+                cmp - /tmp/data
+            echo verified
+        done""")
+
+
+def finish_counting(pair, jobs):
+    pair[1].run("touch /tmp/enough")
+    served, counted = (int(job.wait()) for job in jobs)
+    assert served == counted > 0
+
+
+@ways("ethernet local to-rxe", long="from-rxe")
+def test_under_traffic(movable):
+    pair = server, client = movable()
+    pinging = start_rping(pair)
+    migrate_ours(pair, pinging)
+    client.run("killall rping")
+    assert not any("mismatch" in job.result().output for job in pinging)
+
+    with nvme_target(server), nvme_disk(server, client) as disk:
+        verifying = start_verifying(client, disk)
+        migrate_ours(pair, [verifying])
+        client.run("touch /tmp/enough")
+        assert "verified" in verifying.wait()
+    client.run("rm /tmp/enough")
+
+    counting = start_counting(pair)
+    migrate_ours(pair, counting)
+    finish_counting(pair, counting)
+    for guest in pair:
+        assert_log_is_clean(guest)
+
+
+@ways("local")
+def test_leaving_returning_and_both_at_once(movable):
+    pair = server, client = movable()
+    counting = start_counting(pair)
+    near = server.node
+    for node in replace(near, properties={}), near:
+        server.migrate(node)
+        await_progress(client)
+        if node is not near:
+            assert "link: local" not in client.qemu.hmp("info rdma")
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda guest: guest.migrate(), pair))
+    await_progress(client)
+    finish_counting(pair, counting)
+
+
+@ways("ethernet", long="local")
+def test_postcopy(movable):
+    pair = movable()
+    try:
+        pair[0].qemu.qmp("migrate-set-capabilities", capabilities=[
+            {"capability": "postcopy-ram", "state": True}])
+        counting = start_counting(pair)
+        migrate_ours(pair, counting, postcopy=True)
+    except RigError as error:
+        if "Userfaultfd not available" in str(error):
+            pytest.skip("this user cannot use userfaultfd on this host")
+        raise
+    finish_counting(pair, counting)
+
+
+@ways("ethernet", long="local")
+def test_snapshots(movable, tmp_path):
+    disk = tmp_path / "state.qcow2"
+    run(["qemu-img", "create", "-f", "qcow2", disk, "1M"])
+    pair = server, client = movable(arguments=(
+        "-drive", f"if=none,file={disk},file.locking=off"))
+    counting = start_counting(pair)
+    await_progress(client)
+    assert client.qemu.hmp("savevm old") == ""
+    await_progress(client)
+    client.qemu.qmp("stop")
+    time.sleep(1)
+    client.qemu.qmp("cont")
+    await_progress(client)
+
+    # The server has moved on, so the connection ends in an ordinary error.
+    assert client.qemu.hmp("loadvm old") == ""
+    assert "wc.status == IBV_WC_SUCCESS" in counting[1].result().output
+    rping(pair)

@@ -1,0 +1,73 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The Makefile's targets. Each does its own set-up."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from . import bench, build, checks, fuzz, lint, package
+from .host import BUILD, CHECKOUT, RigError, install
+from .suites import Tally, summary
+
+
+def _demo() -> None:
+    install("build", "guest")
+    build.build()
+    os.execv(CHECKOUT / "tools/pvrdma-lab", ["pvrdma-lab", "demo"])
+
+
+def _install() -> None:
+    package.install_into(Path(os.environ.get("DESTDIR") or "/"),
+                         Path(os.environ["PREFIX"]))
+
+
+def _help() -> None:
+    for name, (_, purpose) in TARGETS.items():
+        if purpose:
+            print(f"make {name:14} {purpose}")
+
+
+TARGETS: dict[str, tuple[Callable[[], object], str]] = {
+    "all": (build.build, "build/qemu-system-x86_64 [QEMU_SRC=DIR]"),
+    "demo": (_demo, "two stock guests move verified data"),
+    "check": (checks.check, "the tests [SUITES='qtest system ...']"),
+    "check-long": (checks.check_long, "the tests that take hours [SUITES=...]"),
+    "check-libvirt": (checks.check_libvirt, "two domains under libvirtd"),
+    "lint": (lint.lint, "checkpatch, shellcheck, flake8, mypy and docutils"),
+    "bench": (bench.bench, "speeds, beside rxe's and the machine's [PARTS=...]"),
+    "fuzz": (fuzz.fuzz, "each fuzzer for a while [FUZZ_SECONDS=900]"),
+    "coverage": (checks.coverage, "the lines that the qtests reach"),
+    "install": (_install, "QEMU, pvrdma-lab and the manual [PREFIX DESTDIR]"),
+    "deb": (package.deb, "the same as a Debian package, in build/"),
+    "patches": (package.patches, "patch series for QEMU, in build/patches/"),
+    "clean": (lambda: shutil.rmtree(BUILD, ignore_errors=True),
+              "remove build/"),
+    "help": (_help, ""),
+    # For the guest that plays the host
+    "adapter-check": (checks.adapter_check, ""),
+    "adapter-check-long": (checks.adapter_check_long, ""),
+    "adapter-qtests": (checks.adapter_qtests, ""),
+    "adapter-libvirt": (checks.adapter_libvirt, ""),
+    "adapter-bench": (bench.adapter, ""),
+}
+
+
+def main() -> int:
+    try:
+        result = TARGETS[sys.argv[1]][0]()
+    except RigError as error:
+        print(error, file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    if isinstance(result, type(Tally())):
+        if result["skipped"]:
+            print(f"{result['skipped']} skipped, for the reasons given above")
+        print(summary(result))
+        return int(bool(result["failed"]))
+    return 0
+
+
+sys.exit(main())

@@ -1,0 +1,2 @@
+def bench(): pass
+def adapter(): pass

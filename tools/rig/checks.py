@@ -1,0 +1,98 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""What make check and its kin consist of."""
+
+import os
+from collections.abc import Callable, Mapping
+
+from . import build, fuzz, variants, workloads
+from .host import BUILD, CHECKOUT, RigError, chosen, install, run, say
+from .suites import Tally, nested, qtests, summary, system_tests
+
+SYSTEM = "tests/system"
+SHORT = ("-m", "not long and not libvirt", SYSTEM)
+LONG = ("-m", "long", SYSTEM)
+LEAST_COVERAGE = 90
+
+
+def _set_up() -> build.Objects:
+    install("build", "guest", "test", "fuzz", "manual")
+    objects = build.build(tests=True)
+    workloads.programs()
+    return objects
+
+
+def _run(suites: Mapping[str, Callable[[], Tally]]) -> Tally:
+    names = chosen("SUITES", suites)
+    tallies = {name: suites[name]() for name in names}
+    for name, tally in tallies.items():
+        say(f"{name}: {summary(tally)}")
+    return sum(tallies.values(), Tally())
+
+
+def _sanitized(objects: build.Objects) -> Tally:
+    return qtests(qemu=variants.build(objects, variants.SANITIZED),
+                  env={"PVRDMA_INSTRUMENTED": "1", "PVRDMA_SLOWNESS": "4",
+                       **variants.SANITIZER_OPTIONS})
+
+
+def check() -> Tally:
+    objects = _set_up()
+    return _run({
+        "qtest": qtests,
+        "sanitized": lambda: _sanitized(objects),
+        "corpus": lambda: fuzz.replay(objects),
+        "system": lambda: system_tests(SHORT),
+        "adapter": lambda: nested("adapter-check"),
+    })
+
+
+def check_long() -> Tally:
+    _set_up()
+    return _run({
+        "qtest": lambda: qtests(["-m", "slow"]),
+        "system": lambda: system_tests(LONG),
+        "adapter": lambda: nested("adapter-check-long"),
+        "linux-6.12": lambda: system_tests(
+            SHORT, {"PVRDMA_KERNEL": "bookworm-backports"}),
+    })
+
+
+def check_libvirt() -> Tally:
+    _set_up()
+    return system_tests(["-m", "libvirt", SYSTEM]) + nested("adapter-libvirt")
+
+
+def adapter_qtests() -> Tally:
+    return qtests()
+
+
+def adapter_check() -> Tally:
+    return qtests() + system_tests(SHORT)
+
+
+def adapter_check_long() -> Tally:
+    return system_tests(LONG)
+
+
+def adapter_libvirt() -> Tally:
+    return system_tests(["-m", "libvirt", SYSTEM])
+
+
+def coverage() -> Tally:
+    install("build", "guest", "coverage")
+    qemu = variants.build(build.build(tests=True), variants.COVERED)
+    for counts in qemu.parent.glob("*.gcda"):
+        counts.unlink()
+    tally = qtests(qemu=qemu)
+    os.environ["PVRDMA_QEMU"] = str(qemu)
+    tally += nested("adapter-qtests")
+    report = BUILD / "coverage/index.html"
+    report.parent.mkdir(exist_ok=True)
+    try:
+        run(["gcovr", "--root", CHECKOUT, "--filter", "hw/rdma/", qemu.parent,
+             "--txt", "-", "--html-details", report,
+             f"--fail-under-line={LEAST_COVERAGE}"], cwd=CHECKOUT, show=True)
+    except RigError as error:
+        raise RigError(f"{error}\nunder {LEAST_COVERAGE}% of lines?") from None
+    say(f"Line by line: {report}")
+    return tally

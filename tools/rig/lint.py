@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The linters, over every file of ours that git knows or could add."""
+
+import sys
+
+from . import build
+from .host import BUILD, CHECKOUT, Command, RigError, install, run
+from .suites import Tally
+
+
+def _commands() -> dict[str, Command]:
+    names = run(["git", "ls-files", "--cached", "--others",
+                 "--exclude-standard"], cwd=CHECKOUT).splitlines()
+    first_lines = {name: (CHECKOUT / name).read_bytes().split(b"\n")[0]
+                   for name in names if (CHECKOUT / name).is_file()}
+
+    def files(suffixes: tuple[str, ...], shebang: bytes = b"\0") -> list[str]:
+        return [name for name, line in first_lines.items()
+                if name.endswith(suffixes)
+                or line.startswith(b"#!") and line.endswith(shebang)]
+
+    checkpatch = build.source_tree() / "scripts/checkpatch.pl"
+    return {
+        "checkpatch": [checkpatch, "--no-tree", "--strict", "--terse", "-q",
+                       "-f", *files((".c", ".h"))],
+        "shellcheck": ["shellcheck", *files((".sh",), b"sh")],
+        "flake8": [sys.executable, "-m", "flake8", "--max-line-length=80",
+                   *files((".py",), b"python3 -B")],
+        "mypy": [sys.executable, "-m", "mypy", "--strict",
+                 f"--cache-dir={BUILD}/mypy", "tools/rig", "tools/pvrdma-lab"],
+        "docutils": ["rst2html", "--strict", "docs/index.rst", "/dev/null"],
+    }
+
+
+def lint() -> Tally:
+    install("lint")
+    tally = Tally()
+    for name, command in _commands().items():
+        try:
+            # checkpatch's warnings leave its status at 0.
+            complaints = "".join(
+                line for line in run(command, cwd=CHECKOUT).splitlines(True)
+                if "WARNING" in line)
+        except RigError as error:
+            complaints = str(error).rsplit("failed with status", 1)[0] or "?"
+        print(f"{complaints}{'not ok' if complaints else 'ok'} {name}")
+        tally["failed" if complaints else "passed"] += 1
+    return tally

@@ -1,0 +1,119 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""What leaves the checkout: an installation, a package, a patch series."""
+
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from . import build
+from .host import BUILD, CHECKOUT, PACKAGES, install, run, say
+
+FIRMWARE = ("/usr/share/seabios/*.bin", "/usr/lib/ipxe/qemu/*.rom",
+            "/usr/share/qemu/*.bin", "/usr/share/qemu/keymaps")
+AUTHOR = "The pvrdma project <pvrdma@localhost>"
+
+
+def _copy(source: Path, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        shutil.copytree(source, folder / source.name, dirs_exist_ok=True,
+                        ignore=shutil.ignore_patterns("__pycache__"))
+    else:
+        (folder / source.name).unlink(missing_ok=True)
+        shutil.copy(source, folder)
+
+
+def install_into(destdir: Path, prefix: Path) -> None:
+    """All of it can be moved: QEMU and the lab find their files from theirs."""
+    install("build", "manual")
+    build.build()
+    root = destdir / prefix.resolve().relative_to("/")
+    home, manual = root / "lib/pvrdma", root / "share/doc/pvrdma"
+    say(f"Installing into {root}")
+    _copy(build.QEMU, home / "bin")
+    for pattern in FIRMWARE:
+        for path in Path("/").glob(pattern.lstrip("/")):
+            _copy(path, home / "share/qemu")
+    for name in "rig", "pvrdma-lab":
+        _copy(CHECKOUT / "tools" / name, home / "tools")
+    (root / "bin").mkdir(exist_ok=True)
+    for name, target in (("pvrdma-lab", "tools/pvrdma-lab"),
+                         ("qemu-pvrdma", "bin/qemu-system-x86_64")):
+        (root / "bin" / name).unlink(missing_ok=True)
+        (root / "bin" / name).symlink_to(f"../lib/pvrdma/{target}")
+    for path in (*(CHECKOUT / "docs").iterdir(), CHECKOUT / "README.md",
+                 CHECKOUT / "COPYING"):
+        _copy(path, manual)
+    run(["rst2html", manual / "index.rst", manual / "index.html"])
+
+
+def _library_packages(program: Path, scratch: Path) -> list[str]:
+    (scratch / "debian").mkdir()
+    (scratch / "debian/control").touch()
+    found = run(["dpkg-shlibdeps", "-O", program], cwd=scratch)
+    return found.strip().removeprefix("shlibs:Depends=").split(", ")
+
+
+def deb() -> Path:
+    with tempfile.TemporaryDirectory() as name:
+        root = Path(name) / "root"
+        install_into(root, Path("/usr"))
+        qemu = root / "usr/lib/pvrdma/bin" / build.QEMU.name
+        run(["strip", qemu])
+        version = re.findall(r"version ([\d.]+)", run([qemu, "--version"]))[0]
+        depends = [*_library_packages(qemu, Path(name)), "python3 (>= 3.11)",
+                   *PACKAGES["guest"].split()]
+        (root / "DEBIAN").mkdir()
+        (root / "DEBIAN/control").write_text(
+            f"Package: pvrdma\nVersion: {version}\nArchitecture: amd64\n"
+            f"Maintainer: {AUTHOR}\nSection: otherosfs\nPriority: optional\n"
+            f"Depends: {', '.join(depends)}\n"
+            "Description: QEMU with a paravirtual RDMA device\n"
+            " It installs beside Debian's QEMU as qemu-pvrdma, with pvrdma-lab,"
+            "\n which runs a command in guests that have working RDMA.\n")
+        run(["chmod", "-R", "u=rwX,go=rX", root])
+        package = BUILD / f"pvrdma_{version}_amd64.deb"
+        run(["dpkg-deb", "--root-owner-group", "-Zgzip", "--build", root,
+             package])
+    say(f"Wrote {package}")
+    return package
+
+
+def _write_series(tree: Path, scratch: Path, output: Path) -> None:
+    def commit(subject: str, body: str) -> None:
+        run(["git", "add", "--all"], cwd=scratch)
+        name, address = AUTHOR.removesuffix(">").split(" <")
+        run(["git", "-c", f"user.name={name}", "-c", f"user.email={address}",
+             "commit", "--no-gpg-sign", "-m", subject, "-m", body], cwd=scratch)
+
+    run(["git", "init"], cwd=scratch)
+    for name in {name for name, _, _ in build.REGISTRATION}:
+        text = (tree / name).read_text()
+        for _, _, addition in build.REGISTRATION:
+            text = text.replace(f"\n{addition}\n", "\n")
+        (scratch / name).parent.mkdir(exist_ok=True)
+        (scratch / name).write_text(text)
+    commit("QEMU", "The files that the series changes.")
+    for name, folder in {**build.LINKED, "docs": "pvrdma"}.items():
+        if name == "tests":
+            name = "tests/qtest"
+        _copy(CHECKOUT / name, (scratch / folder / name).parent)
+    shutil.rmtree(scratch / "pvrdma/tests/qtest/fuzz/corpus")
+    commit("pvrdma: Add a paravirtual RDMA device",
+           "It speaks VMware's PVRDMA interface to unmodified guests.")
+    build.register(scratch)
+    commit("pvrdma: Build the device",
+           "Register it with the build, Kconfig, QAPI and the monitor.")
+    shutil.rmtree(output, ignore_errors=True)
+    run(["git", "format-patch", "-2", "-o", output], cwd=scratch)
+
+
+def patches() -> None:
+    install("build", "test")
+    for suite in build.SUITES:
+        tree = build.source_tree(suite)
+        output = BUILD / "patches" / build.check_version(tree)
+        with tempfile.TemporaryDirectory() as scratch:
+            _write_series(tree, Path(scratch), output)
+        say(f"Wrote {output}; apply it with git am or git apply")

@@ -1,0 +1,84 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""QEMU with our code alone instrumented, which takes a fraction of a build."""
+
+import json
+import os
+import shlex
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from .build import QEMU, Objects
+from .host import BUILD, CHECKOUT, run, say
+
+SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all",
+              "-fno-omit-frame-pointer", "-g")
+SANITIZER_OPTIONS = {
+    "ASAN_OPTIONS": "abort_on_error=1",
+    "UBSAN_OPTIONS": "print_stacktrace=1",
+}
+QTESTS = "pvrdma/tests/qtest"
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    compiler: str
+    flags: tuple[str, ...]
+
+
+SANITIZED = Variant("sanitized", "gcc", ("-O1", *SANITIZERS))
+COVERED = Variant("covered", "gcc", ("-O0", "--coverage"))
+FUZZER = Variant("fuzzer", "clang", ("-O1", *SANITIZERS, "-fsanitize=fuzzer"))
+
+
+def _commands(objects: Objects) -> dict[str, list[str]]:
+    database = json.loads(objects.ninja("-t", "compdb", "-x", show=False))
+    return {entry["output"]: shlex.split(entry["command"])[1:]
+            for entry in database if "pvrdma" in entry["command"]}
+
+
+def _compile(objects: Objects, variant: Variant, words: list[str],
+             output: Path, newest_header: float) -> None:
+    source = (objects.folder / words[-1]).resolve()
+    if output.exists() and output.stat().st_mtime > max(
+            newest_header, source.stat().st_mtime):
+        return
+    # Warnings are the ordinary build's concern, and differ between compilers.
+    flags = [word for word in words[:words.index("-MD")] if not word.startswith(
+        ("-W", "-ftrivial-auto-var-init", "-fzero-call-used-regs"))]
+    run([variant.compiler, *flags, "-w", *variant.flags, "-c", source,
+         "-o", output], cwd=objects.folder)
+
+
+def _as_fuzzer(objects: Objects, link: list[str]) -> None:
+    """Put the fuzz targets and the test driver in the place of main()."""
+    fuzz = f"{QTESTS}/libpvrdma-fuzz.a"
+    objects.ninja(fuzz, show=False)
+    link[:] = [word for word in link if not word.endswith("system_main.c.o")]
+    at = link.index("-Wl,--start-group") + 1
+    link[at:at] = [fuzz, f"{QTESTS}/libpvrdma-driver.a"]
+
+
+def build(objects: Objects, variant: Variant) -> Path:
+    say(f"Building the {variant.name} QEMU")
+    folder = BUILD / f"{variant.name}-{objects.folder.name}"
+    folder.mkdir(exist_ok=True)
+    commands = _commands(objects)
+    ours = {word: folder / Path(word).name for word in commands[QEMU.name]
+            if "pvrdma_hw_rdma" in word}
+    newest_header = max(path.stat().st_mtime for pattern in
+                        ("hw/**/*.h", "include/**/*.h", "qapi/*", "trace-*")
+                        for path in CHECKOUT.glob(pattern))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda name: _compile(objects, variant, commands[name],
+                                            ours[name], newest_header), ours))
+
+    program = folder / f"qemu-{variant.name}"
+    link = [str(ours.get(word, word)) for word in commands[QEMU.name]
+            if word != "-Wl,--no-undefined"]
+    link[link.index("-o") + 1] = str(program)
+    if variant == FUZZER:
+        _as_fuzzer(objects, link)
+    run([variant.compiler, *variant.flags, *link], cwd=objects.folder)
+    return program
