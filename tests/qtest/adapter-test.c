@@ -7,6 +7,8 @@
  */
 
 #include "qemu/osdep.h"
+#include <linux/capability.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include "tests.h"
 
@@ -67,9 +69,10 @@ static void test_gid_map(Pair *p)
     /* No host has the address that the longest prefix leads to. */
     device_set(p->one, "gid-map", "10.0.0.0/8=10.77.0.1;10.77.0.2/31=10.77.0.9;"
                "10.77.0.0/31=10.77.0.1;fd10::/16=10.77.0.1");
-    PAIR_BY(p, .retry_cnt = 1);
-    POST(p->a, RDMA_WRITE);
-    EXPECT(p->a, 0, RETRY_EXC_ERR);
+    p->a = END(p->one);
+    p->a->peer = END(p->two);
+    command_ok(p->one, transition(p->a, RDMA_QPS_INIT, &(Path) {}));
+    g_assert_null(command(p->one, transition(p->a, RDMA_QPS_RTR, &(Path) {})));
     PAIR_BY(p, .gid_kind = GID_IPV6);
     assert_traffic(p->a, p->b);
 
@@ -166,7 +169,8 @@ static void test_port_events(void)
 
     RECV(p.a, .id = 2);
     POST(p.a, SEND, .id = 1);
-    g_free(shell("rdma link delete spare; ip link delete flap"));
+    /* The removal ends only when QEMU has closed the device. */
+    g_free(shell("rdma link delete spare >/dev/null &"));
     expect_port(p.one, RDMA_EVENT_PORT_ERR, PVRDMA_PORT_DOWN);
     expect_event(p.one, RDMA_EVENT_DEVICE_FATAL, RDMA_PORT);
     EXPECT(p.a, 1, WR_FLUSH_ERR);
@@ -176,13 +180,14 @@ static void test_port_events(void)
     g_assert_null(command(p.one, mr_command(p.a, p.a->data, PAGE, 0)));
     pair_reset(&p);
     machine_stop(p.m);
+    g_free(shell("ip link delete flap"));
 }
 
 /* The guest is refused each time, and the operator told once. */
 static void assert_limit_is_named(const char *limit, size_t mr_size)
 {
     g_autofree char *log = g_build_filename(scratch_dir(), "errors", NULL);
-    g_autofree char *more = g_strconcat(" -run-with user=nobody 2>", log, NULL);
+    g_autofree char *more = g_strconcat(" 2>", log, NULL);
     g_autofree char *text = NULL;
     Pair p = pair_start(MAPPED, more);
 
@@ -201,6 +206,8 @@ static void test_memlock_limit(void)
 {
     struct rlimit usual;
 
+    /* Or root's QEMU would be exempt */
+    g_assert_no_errno(prctl(PR_CAPBSET_DROP, CAP_IPC_LOCK));
     getrlimit(RLIMIT_MEMLOCK, &usual);
     setrlimit(RLIMIT_MEMLOCK, &(struct rlimit) { MiB, usual.rlim_max });
     assert_limit_is_named("memlock limit of 1024 KiB", 4 * MiB);

@@ -216,7 +216,12 @@ static void test_rings_in_devices(Pair *p)
             end->dev, p->m, end->type, end->context, .sq = end->sq,
             .cq = end->cq, .handle = command_ok(p->one, create)->qp.handle,
         };
-        end_connect(end, END(p->two), &(Path) {});
+        end->peer = END(p->two);
+        /* An adapter is given its receives as early as INIT. */
+        for (RdmaQpState state = RDMA_QPS_INIT; state <= RDMA_QPS_RTS &&
+             end_state(end) != RDMA_QPS_ERR; state++) {
+            command_ok(p->one, transition(end, state, &(Path) {}));
+        }
         if (page) {
             POST(end, SEND, .id = 1);
             EXPECT(end, 0, LOC_QP_OP_ERR);

@@ -50,8 +50,7 @@ static void test_objects(Pair *p)
     qp = first_of(info, "qps");
     assert_ring(qp, "sq", 16, 3, 2);
     g_assert_cmpstr(qdict_get_str(qp, "state"), ==, "RTS");
-    g_assert_cmpint(qdict_get_int(qp, "sq-psn"), ==,
-                    p->way & IBVERBS ? 100 : 102);
+    g_assert_cmpint(qdict_get_int(qp, "sq-psn"), ==, 102);
     g_assert_cmpstr(qdict_get_str(qdict_get_qdict(qp, "peer"), "gid"), ==,
                     "::ffff:10.77.0.2");
     g_assert_true(info_has(p->one, "context 1: pds 1 cqs 1"));

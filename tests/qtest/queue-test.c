@@ -213,7 +213,9 @@ static void test_bad_atomics(Pair *p)
 {
     PAIR(p);
     POST(p->a, ATOMIC_FETCH_AND_ADD, .length = 8, .remote_offset = 4);
-    EXPECT(p->a, 0, REM_INV_REQ_ERR);
+    /* rxe does not even send it. */
+    expect_cqe(p->a, 0, p->way & IBVERBS ? PVRDMA_WC_LOC_QP_OP_ERR
+                                         : PVRDMA_WC_REM_INV_REQ_ERR);
     PAIR(p);
     POST(p->a, ATOMIC_FETCH_AND_ADD, .length = 4);
     EXPECT(p->a, 0, LOC_LEN_ERR);

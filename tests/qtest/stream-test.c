@@ -99,13 +99,11 @@ static void test_other_backend(void)
     Wire *w = wire_start("");
     g_autofree char *ibdev = g_strconcat("-global pvrdma.ibdev=",
                                          g_getenv("PVRDMA_IBDEV"), NULL);
-    g_autoptr(QDict) error = NULL;
+    g_autofree char *said = NULL;
 
-    machine_replace(w->m, ibdev);
-    error = qtest_qmp_assert_failure_ref(
-        w->m->qts, "{'execute': 'migrate-incoming', 'arguments': "
-        "{'uri': 'exec:true'}}");
-    g_assert_nonnull(strstr(qdict_get_str(error, "desc"), "ibdev"));
+    save(w->m);
+    said = refusal(w->m, ibdev);
+    g_assert_nonnull(strstr(said, "the source has the built-in backend"));
     wire_stop(w);
 }
 

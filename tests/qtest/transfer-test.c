@@ -270,6 +270,9 @@ static void test_datagram(Pair *p)
         g_assert_cmpuint(cqe.wc_flags, ==, PVRDMA_WC_GRH | PVRDMA_WC_WITH_IMM);
         g_assert_cmpuint(be32_to_cpu(cqe.imm_data), ==, 5);
         assert_filled(grh + 40, 1001, kind);
+        if (p->way != NATIVE) {
+            g_assert_cmpuint(cqe.sl, ==, kind == GID_IPV4 ? 2 : 1);
+        }
         if (kind == GID_IPV4) {
             g_assert_cmphex(grh[20], ==, 0x45);
             g_assert_cmpmem(grh + 32, 4, from.s6_addr + 12, 4);

@@ -4,6 +4,7 @@
 import contextlib
 
 import pytest
+from rig import workloads
 from rig.lab import lab
 from support import IBDEV, WAYS, assert_log_is_clean, nodes_for
 
@@ -11,6 +12,11 @@ from support import IBDEV, WAYS, assert_log_is_clean, nodes_for
 def pytest_addoption(parser):
     parser.addoption("--way", choices=WAYS, help="take this way alone; rxe "
                      "shows whether a failure is the device's")
+
+
+def pytest_sessionstart():
+    if not IBDEV:
+        workloads.prepare()
 
 
 def pytest_generate_tests(metafunc):

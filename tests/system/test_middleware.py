@@ -20,8 +20,8 @@ def test_open_mpi(pair):
     output = server.run(f"""
         mpirun.openmpi --allow-run-as-root --mca plm_rsh_agent lab-rsh \\
             --host {server.ip}:2,{client.ip}:2 --mca mpi_yield_when_idle 1 \\
-            --mca pml ob1 --mca btl openib,vader,self \\
-            --mca btl_openib_max_inline_data 0 \\
+            --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any \\
+            --mca btl self -x UCX_TLS=rc_verbs,ud_verbs,sm,self \\
             python3 {HERE}/mpi-check.py""", 90)
     assert output.count("checked") == 4
     assert client.get("tx-bytes") - sent > 8 << 20
@@ -69,7 +69,6 @@ def test_rdma_core_suite(pair):
         cd /tmp
         gunzip -f tests/*.gz
         python3 tests/run_tests.py -v --dev vmw_pvrdma0 --gid 1 || true""", 400)
-    Path("/tmp/pyverbs.out").write_text(output)
     failed = set(re.findall(r"^(?:ERROR|FAIL): \S+ \(tests\.(\S+)\)", output,
                             re.M))
     known = set(re.findall(r"^\w\S+", (HERE / "driver-limits.txt").read_text(),

@@ -4,10 +4,11 @@
 import contextlib
 
 import pytest
+from rig import workloads
 from rig.lab import await_listener
 from storage import (RAM_DISK, nvme_disk, nvme_target, verify_disk,
                      verify_files)
-from support import built_in, every_way
+from support import assert_log_is_clean, built_in, every_way, nodes_for, ways
 
 TARGET = "/sys/kernel/config/target"
 
@@ -70,9 +71,9 @@ def test_nfs(pair):
         server.until("umount /proc/fs/nfsd")
 
 
-@built_in
-def test_smb_direct(pair):
-    server, client = pair
+@ways("local", long="ethernet")
+def test_smb_direct(boot, way):
+    server, client = boot(nodes_for(way, kernel=workloads.SMB_KERNEL))
     with exported(server):
         server.run("""
             modprobe ksmbd
@@ -84,19 +85,26 @@ def test_smb_direct(pair):
         await_listener(server, 445, rdma_cm=True)
         client.run("modprobe -a cifs nls_utf8")
         verify_mount(server, client, "mount -i -t cifs -o rdma,vers=3.1.1,"
-                     f"user=root,pass=secret //{server.ip}/test /mnt", "rdma")
+                     f"username=root,pass=secret //{server.ip}/test /mnt", "rdma")
         server.run("ksmbd.control -s")
+    for guest in server, client:
+        assert_log_is_clean(guest)
 
 
 @built_in
 def test_9p(pair):
     server, client = pair
     with exported(server):
-        job = server.start("exec diod -f -n -N -e /export -l 0.0.0.0:564")
+        # As root it would change credentials, which rdma_cm does not allow.
+        job = server.start("""
+            chmod 666 /dev/infiniband/*
+            exec setpriv --reuid=nobody diod -f -n -e /export -l 0.0.0.0:5641
+            """)
         await_listener(server, 5640, rdma_cm=True)
         client.run("modprobe 9pnet_rdma")
         verify_mount(server, client, "mount -i -t 9p -o trans=rdma,port=5640,"
-                     f"aname=/export,uname=root {server.ip} /mnt", "trans=rdma")
+                     f"aname=/export,uname=nobody,access=any {server.ip} /mnt",
+                     "trans=rdma")
         server.run("pkill -9 diod")
         job.result()
 
@@ -159,9 +167,11 @@ def test_iser(pair):
 def test_srp(pair):
     server, client = pair
     gid = server.run("cat /sys/class/infiniband/*/ports/1/gids/0").strip()
-    guid = server.run("cat /sys/class/infiniband/*/node_guid | tr -d ':\\n'")
+    guid, initiator = (
+        guest.run("cat /sys/class/infiniband/*/node_guid | tr -d ':\\n'")
+        for guest in pair)
     with lio(server, f"srpt/0x{gid.replace(':', '')}") as group:
-        acl = f"{group}/acls/{client.ip}"
+        acl = f"{group}/acls/0x{initiator:0>32}"
         server.run(f"""
             echo 5555 >{TARGET}/srpt/discovery_auth/rdma_cm_port
             mkdir -p {acl}/lun_0

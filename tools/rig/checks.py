@@ -17,7 +17,7 @@ LEAST_COVERAGE = 90
 def _set_up() -> build.Objects:
     install("build", "guest", "test", "fuzz", "manual")
     objects = build.build(tests=True)
-    workloads.programs()
+    workloads.prepare()
     return objects
 
 
@@ -52,8 +52,7 @@ def check_long() -> Tally:
         "qtest": lambda: qtests(["-m", "slow"]),
         "system": lambda: system_tests(LONG),
         "adapter": lambda: nested("adapter-check-long"),
-        "linux-6.12": lambda: system_tests(
-            SHORT, {"PVRDMA_KERNEL": "bookworm-backports"}),
+        "linux-6.12": lambda: system_tests(SHORT, {"PVRDMA_KERNEL": "6.12"}),
     })
 
 

@@ -78,6 +78,8 @@ def _lab_options() -> argparse.ArgumentParser:
         help="each guest's vCPUs (default: 1)")
     add("--mtu", type=_within(1280, 9000), default=1500, metavar="BYTES",
         help="of the guests' Ethernet; RDMA's follows (default: 1500)")
+    add("--kernel", choices=kit.KERNELS, default=kit.USUAL_KERNEL,
+        help="which of Debian 12's kernels (default: %(default)s)")
     add("--backend", choices=("local", "ethernet", "ibverbs", "rxe"),
         help="shared memory (the default), RoCEv2 frames, the host's adapter, "
         "or Soft-RoCE in the guest for comparison")
@@ -154,7 +156,8 @@ def _nodes(args: argparse.Namespace) -> list[Node]:
         properties={"fault-seed": str(args.seed + rank),
                     **dict(args.fault + args.property)},
         memory_mib=args.memory, cpus=args.cpus, mtu=args.mtu,
-        arguments=tuple(words)), args.ibdev) for rank in range(args.nodes)]
+        kernel=args.kernel, arguments=tuple(words)), args.ibdev)
+        for rank in range(args.nodes)]
     if args.capture:
         args.capture.write_bytes(b"")
         nodes[0] = replace(nodes[0], arguments=(
@@ -174,7 +177,7 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 def _use_lab(args: argparse.Namespace) -> int:
     doctor.qemu()
-    kit.get()
+    kit.get(args.kernel)
     machine.accelerator()
     logs = args.logs or (Path.cwd() if args.trace else None)
     if logs:

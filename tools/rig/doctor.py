@@ -24,8 +24,8 @@ def _packages() -> str:
 
 
 def _guest_kit() -> str:
-    if kit.ROOT.exists():
-        return f"in {kit.ROOT}"
+    if kit.root_of(kit.USUAL_KERNEL).exists():
+        return f"in {CACHE}"
     debian.sources()
     place = next(path for path in (CACHE, *CACHE.parents) if path.exists())
     if not os.access(place, os.W_OK) or shutil.disk_usage(place).free < 2e9:

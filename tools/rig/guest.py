@@ -25,6 +25,7 @@ class Node:
     memory_mib: int = 768
     cpus: int = 1
     mtu: int = 1500
+    kernel: str = kit.USUAL_KERNEL
     arguments: tuple[str, ...] = ()
     standalone: kit.Standalone | None = None
 
@@ -61,9 +62,8 @@ class Guest:
     def _launch(self, *extra: str) -> Qemu:
         node = self.node
         self.netdev = next(self._netdevs)
-        words = machine.arguments(
-            machine.accelerator(), node.memory_mib,
-            kit.pack(node.standalone) if node.standalone else None)
+        words = machine.arguments(kit.get(node.kernel), machine.accelerator(),
+                                  node.memory_mib, node.standalone)
         words += ["-smp", str(node.cpus), "-netdev", f"{self.netdev},id=net",
                   "-d", "guest_errors"]
         for function in self.functions():

@@ -13,9 +13,9 @@ from pathlib import Path
 from . import debian, modules
 from .host import CACHE, locked, require, run, staged, which
 
-# Where the kernel comes from: bookworm-backports has Linux 6.12.
-SUITE = os.environ.get("PVRDMA_KERNEL") or "bookworm"
-ROOT = CACHE / f"kit-{SUITE}"
+KERNELS = {"6.1": "linux-image-amd64",
+           "6.12": "linux-image-amd64/bookworm-backports"}
+USUAL_KERNEL = os.environ.get("PVRDMA_KERNEL") or "6.1"
 SCRIPTS = Path(__file__).parent / "initramfs"
 BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p",
                 "overlay")
@@ -57,17 +57,19 @@ def _release(root: Path) -> str:
 
 
 def add_modules(root: Path, sources: Sequence[modules.Source]) -> None:
-    updates = root / "lib/modules" / _release(root) / "updates"
-    updates.mkdir(exist_ok=True)
-    for module in modules.build(_release(root), sources):
-        shutil.copy(module, updates)
-    run(["depmod", "-b", root, _release(root)])
+    done = root / f"has-modules-{digest(sources)}"
+    with locked("modules"):
+        if not done.exists():
+            updates = root / "lib/modules" / _release(root) / "updates"
+            updates.mkdir(exist_ok=True)
+            for module in modules.build(_release(root), sources):
+                shutil.copy(module, updates)
+            run(["depmod", "-b", root, _release(root)])
+            done.touch()
 
 
-def _unpack_root(root: Path) -> None:
-    image = debian.field("linux-image-amd64" + ("" if SUITE == "bookworm"
-                                                else f"/{SUITE}"),
-                         "Depends").split()[0]
+def _unpack_root(kernel: str, root: Path) -> None:
+    image = debian.field(KERNELS[kernel], "Depends").split()[0]
     merged_usr(root)
     debian.unpack([image, "busybox-static"], root)
     add_modules(root, [modules.DRIVER])
@@ -94,15 +96,22 @@ def _pack_initramfs(root: Path, archive: Path) -> None:
     _append_cpio(tree, archive)
 
 
+def root_of(kernel: str) -> Path:
+    if kernel not in KERNELS:
+        raise RigError(f"the guest's kernel can be {' or '.join(KERNELS)}")
+    return CACHE / f"kit-{kernel}"
+
+
 @functools.cache
-def get() -> Kit:
+def get(kernel: str = USUAL_KERNEL) -> Kit:
     require("guest")
     scripts = b"".join(path.read_bytes() for path in sorted(SCRIPTS.iterdir()))
-    kit = Kit(ROOT, ROOT / f"initramfs-{digest(scripts, BOOT_MODULES)}")
+    kit = Kit(root_of(kernel),
+              root_of(kernel) / f"initramfs-{digest(scripts, BOOT_MODULES)}")
     with locked("kit"):
         if not kit.root.exists():
             with staged(kit.root) as root:
-                _unpack_root(root)
+                _unpack_root(kernel, root)
         if not kit.initramfs.exists():
             with staged(kit.initramfs) as archive:
                 _pack_initramfs(kit.root, archive)
@@ -121,9 +130,8 @@ def _files_for(programs: Sequence[str]) -> set[Path]:
 
 
 @functools.cache
-def pack(wanted: Standalone) -> Path:
+def pack(kit: Kit, wanted: Standalone) -> Path:
     """An initramfs that holds the guest's whole root."""
-    kit = get()
     files = {path: path.relative_to("/")
              for path in _files_for(BASIC_PROGRAMS + wanted.programs)}
     for path in (*_load_order(kit.root, BASIC_MODULES + wanted.modules),

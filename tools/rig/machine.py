@@ -21,16 +21,17 @@ def share(tag: str, folder: Path, *, writable: bool = False) -> list[str]:
             "-device", f"virtio-9p-pci,fsdev={tag},mount_tag={tag}"]
 
 
-def arguments(accel: str, memory_mib: int,
-              standalone: Path | None = None) -> list[str]:
+def arguments(guest_kit: kit.Kit, accel: str, memory_mib: int,
+              standalone: kit.Standalone | None = None) -> list[str]:
     """A standalone initramfs has no need of 9p, which blocks migration."""
-    guest_kit = kit.get()
+    initramfs = (kit.pack(guest_kit, standalone) if standalone
+                 else guest_kit.initramfs)
     words = [
         "-accel", accel, "-cpu", "max", "-m", str(memory_mib),
         "-object", f"memory-backend-memfd,id=ram,size={memory_mib}M",
         "-machine", "memory-backend=ram",
         "-kernel", str(guest_kit.kernel),
-        "-initrd", str(standalone or guest_kit.initramfs),
+        "-initrd", str(initramfs),
         "-append", "console=ttyS0 loglevel=5 mitigations=off no_timer_check "
         "cryptomgr.notests nokaslr tsc=reliable panic=-1",
         "-chardev", "stdio,id=console,signal=off",
@@ -44,7 +45,7 @@ def arguments(accel: str, memory_mib: int,
 
 
 def _boots_on_kvm() -> bool:
-    words = arguments("kvm", 256)
+    words = arguments(kit.get(), "kvm", 256)
     say("Trying whether a guest boots on KVM")
     with tempfile.TemporaryDirectory() as folder:
         qemu = Qemu("probe", Path(folder), words, CHANNELS)

@@ -20,17 +20,17 @@ class Source:
 
 DRIVER = Source(("drivers/infiniband/hw/vmw_pvrdma",),
                 ("INFINIBAND_VMWARE_PVRDMA=m",))
-FOR_TESTS = (
+RTRS = (
     Source(("drivers/infiniband/ulp/rtrs",),
            ("INFINIBAND_RTRS=m", "INFINIBAND_RTRS_CLIENT=m",
             "INFINIBAND_RTRS_SERVER=m")),
     Source(("drivers/block/rnbd",),
            ("BLK_DEV_RNBD_CLIENT=m", "BLK_DEV_RNBD_SERVER=m"),
            needs=("drivers/infiniband/ulp/rtrs",)),
-    Source(("fs/smb", "fs/internal.h"),
-           ("CIFS_SMB_DIRECT=y", "SMB_SERVER_SMBDIRECT=y")),
-    Source(("drivers/infiniband/sw/siw",), ("RDMA_SIW=m",)),
 )
+SMB_DIRECT = Source(("fs/smb", "fs/internal.h"),
+                    ("CIFS_SMB_DIRECT=y", "SMB_SERVER_SMBDIRECT=y"))
+SOFT_IWARP = Source(("drivers/infiniband/sw/siw",), ("RDMA_SIW=m",))
 
 
 def _unpack_tree(release: str, series: str, root: Path) -> None:
@@ -42,7 +42,8 @@ def _unpack_tree(release: str, series: str, root: Path) -> None:
     src = root / "usr/src"
     asn1 = f"{source}/scripts/asn1_compiler.c"
     run(["tar", "-xf", f"{source}.tar.xz", asn1,
-         *(f"{source}/{folder}" for module in (DRIVER, *FOR_TESTS)
+         *(f"{source}/{folder}"
+           for module in (DRIVER, *RTRS, SMB_DIRECT, SOFT_IWARP)
            for folder in module.folders)], cwd=src)
     (src / f"{source}.tar.xz").unlink()
     # The SMB modules need this tool, which Debian does not package.

@@ -13,6 +13,9 @@ PACKAGES = """
     open-iscsi openmpi-bin python3-mpi4py python3-pyverbs rdma-core
     ucx-utils""".split()
 
+# ksmbd in Debian's 6.1 crashes when a folder is opened, whatever the transport.
+SMB_KERNEL = "6.12"
+
 
 def _build_9p_server(root: Path) -> None:
     """Debian's own build of diod leaves the RDMA transport out."""
@@ -30,16 +33,22 @@ def _build_9p_server(root: Path) -> None:
 
 @functools.cache
 def programs() -> Path:
-    """A folder to lay over the host's root. The kit gains modules too."""
-    has_modules = kit.get().root / "has-test-modules"
+    """A folder to lay over the host's root."""
     root = CACHE / f"programs-{kit.digest(PACKAGES)}"
     with locked("workloads"):
-        if not has_modules.exists():
-            kit.add_modules(has_modules.parent, modules.FOR_TESTS)
-            has_modules.touch()
         if not root.exists():
             with staged(root) as folder:
                 kit.merged_usr(folder)
                 _build_9p_server(folder)
                 debian.unpack(debian.with_dependencies(PACKAGES), folder)
+                # libfabric needs a link that installing would have made.
+                for psm in folder.glob("usr/lib/libpsm1/*.so.1.*"):
+                    (folder / "usr/lib" / psm.stem).symlink_to(
+                        f"libpsm1/{psm.name}")
     return root
+
+
+def prepare() -> None:
+    programs()
+    kit.add_modules(kit.get().root, [*modules.RTRS, modules.SOFT_IWARP])
+    kit.add_modules(kit.get(SMB_KERNEL).root, [modules.SMB_DIRECT])

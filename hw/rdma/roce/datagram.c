@@ -73,6 +73,8 @@ static RdmaStatus roce_datagram_store(RdmaQp *qp, const RdmaWr *wr,
         return RDMA_LOC_PROT_ERR;
     }
     wc->grh = network;
+    /* Mellanox adapters give the IP version here, and UCX counts on that. */
+    wc->service_level = network == RDMA_NETWORK_IPV4 ? 2 : 1;
     wc->length = sizeof(grh) + packet->length;
     wc->src_qpn = packet->src_qpn;
     wc->has_imm = packet->flags & ROCE_IMM;

@@ -12,6 +12,7 @@
 #define HW_RDMA_VERBS_ADAPTER_H
 
 #include <infiniband/verbs.h>
+#include "qemu/filemonitor.h"
 #include "hw/rdma/backend.h"
 #include "hw/rdma/trace.h"
 #include "hw/rdma/verbs.h"
@@ -34,7 +35,6 @@ typedef struct VerbsRegion {
     size_t alias_bytes;
     unsigned mappings;
     GPtrArray *ram;         /* the MemoryRegions that must not go meanwhile */
-    unsigned refs;
 } VerbsRegion;
 
 typedef struct Verbs {
@@ -46,6 +46,8 @@ typedef struct Verbs {
 
     struct ibv_context *context;
     struct ibv_comp_channel *channel;
+    QFileMonitor *node_monitor;
+    int64_t node_watch;
     uint32_t max_sge;
     uint32_t max_gids;      /* of all ports */
     RdmaPort port;
@@ -111,7 +113,7 @@ VerbsRegion *verbs_region_new(Verbs *v, struct ibv_pd *pd,
 VerbsRegion *verbs_region_barred(Verbs *v, Error **errp);
 VerbsRegion *verbs_ram_at(Verbs *v, dma_addr_t addr, uint64_t *len,
                           uint64_t *iova, Error **errp);
-void verbs_region_unref(void *region);
+void verbs_region_free(void *region);
 
 /* mr.c */
 struct ibv_pd *verbs_pd(RdmaPd *pd, Error **errp);
@@ -135,6 +137,7 @@ void verbs_windows_unbind(VerbsQp *q);
 bool verbs_create_qp(Verbs *v, RdmaQp *qp, Error **errp);
 void verbs_destroy_srq(RdmaSrq *srq);
 VerbsQp *verbs_qp_of(RdmaQp *qp);
+void verbs_qp_set_state(VerbsQp *q, enum ibv_qp_state state);
 
 /* post.c */
 bool verbs_post_sends(VerbsQp *q);
@@ -148,6 +151,7 @@ void verbs_qp_discard_completions(VerbsQp *q);
 void verbs_retire_own(VerbsQp *q);
 void verbs_poll_cq(RdmaCq *cq);
 bool verbs_run(RdmaBackend *backend);
+void verbs_die(Verbs *v);
 void verbs_channel_ready(void *opaque);
 void verbs_event_ready(void *opaque);
 

@@ -74,7 +74,7 @@ static void verbs_free(RdmaBackend *backend)
         v->builtin->ops->free(v->builtin);
     }
     g_ptr_array_unref(v->all_ram);
-    verbs_region_unref(v->barred);
+    verbs_region_free(v->barred);
     if (v->kernel_pd) {
         ibv_dealloc_pd(v->kernel_pd);
     }
@@ -147,7 +147,7 @@ RdmaBackend *verbs_backend_new(RdmaDevice *dev, const VerbsConfig *config,
     *v = (Verbs) {
         .backend = { &verbs_ops, dev },
         .config = config,
-        .all_ram = g_ptr_array_new_with_free_func(verbs_region_unref),
+        .all_ram = g_ptr_array_new_with_free_func(verbs_region_free),
         .warned = g_hash_table_new(g_str_hash, g_str_equal),
     };
     QTAILQ_INIT(&v->ready);

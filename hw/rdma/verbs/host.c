@@ -11,6 +11,7 @@
 #include "qemu/main-loop.h"
 #include "adapter.h"
 
+#define NODES "/dev/infiniband"
 #define WINDOW_CAPS \
     (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
 
@@ -63,7 +64,7 @@ static bool verbs_open_device(Verbs *v, Error **errp)
                                                              : "none");
     } else if (!v->context) {
         error_setg_errno(errp, errno, "cannot open '%s'; QEMU needs read and "
-                         "write access to /dev/infiniband/%s", v->config->ibdev,
+                         "write access to " NODES "/%s", v->config->ibdev,
                          chosen->dev_name);
     }
     if (list) {
@@ -147,6 +148,25 @@ static void verbs_watch(Verbs *v, int fd, IOHandler *handler)
     qemu_set_fd_handler(fd, handler, NULL, v);
 }
 
+static void verbs_node_changed(int64_t watch, QFileMonitorEvent event,
+                               const char *name, void *opaque)
+{
+    if (event == QFILE_MONITOR_EVENT_DELETED) {
+        verbs_die(opaque);
+    }
+}
+
+/* rxe has no event for its removal, which shows only as its node going. */
+static void verbs_watch_node(Verbs *v)
+{
+    v->node_monitor = qemu_file_monitor_new(NULL);
+    if (v->node_monitor) {
+        v->node_watch = qemu_file_monitor_add_watch(
+            v->node_monitor, NODES, v->context->device->dev_name,
+            verbs_node_changed, v, NULL);
+    }
+}
+
 bool verbs_host_open(Verbs *v, Error **errp)
 {
     struct ibv_device_attr device;
@@ -165,11 +185,16 @@ bool verbs_host_open(Verbs *v, Error **errp)
     verbs_lower_limits(v, &device);
     verbs_watch(v, v->channel->fd, verbs_channel_ready);
     verbs_watch(v, v->context->async_fd, verbs_event_ready);
+    verbs_watch_node(v);
     return verbs_check_port(v, &device, errp);
 }
 
 void verbs_host_close(Verbs *v)
 {
+    if (v->node_monitor) {
+        qemu_file_monitor_remove_watch(v->node_monitor, NODES, v->node_watch);
+        qemu_file_monitor_free(v->node_monitor);
+    }
     if (v->channel) {
         qemu_set_fd_handler(v->channel->fd, NULL, NULL, NULL);
         qemu_set_fd_handler(v->context->async_fd, NULL, NULL, NULL);

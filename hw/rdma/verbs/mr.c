@@ -14,6 +14,10 @@ struct ibv_pd *verbs_pd(RdmaPd *pd, Error **errp)
 {
     Verbs *v = verbs_of(pd->dev);
 
+    if (v->dead) {
+        error_setg(errp, "the host device has gone");
+        return NULL;
+    }
     if (pd->owner == RDMA_OWNER_KERNEL) {
         return v->kernel_pd;
     }
@@ -82,7 +86,7 @@ void verbs_destroy_mr(RdmaMr *mr)
     if (mr->type == RDMA_MR_FAST) {
         verbs_window_free(mr->backend);
     } else {
-        verbs_region_unref(mr->backend);
+        verbs_region_free(mr->backend);
     }
 }
 

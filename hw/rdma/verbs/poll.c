@@ -12,6 +12,9 @@
 #define TURN_QPS    16
 #define BATCH       32
 
+/* rxe passes on the kernel's bit, which libibverbs never sets on an RC QP. */
+#define INVALIDATED (IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK)
+
 QEMU_BUILD_BUG_ON((int)RDMA_GENERAL_ERR != (int)IBV_WC_GENERAL_ERR);
 QEMU_BUILD_BUG_ON((int)RDMA_EVENT_COMM_EST != (int)IBV_EVENT_COMM_EST);
 
@@ -109,13 +112,15 @@ static void verbs_complete_recv(VerbsQp *q, RdmaWr *wr,
         .length = host->byte_len,
         .src_qpn = q->qp->attr.dest_qpn,
         .has_imm = host->wc_flags & IBV_WC_WITH_IMM,
-        .invalidated = host->wc_flags & IBV_WC_WITH_INV,
+        .invalidated = q->qp->type == RDMA_QP_RC &&
+                       host->wc_flags & INVALIDATED,
         /* The host does not say, and a needless interrupt does no harm. */
         .solicited = true,
     };
     if (q->qp->type != RDMA_QP_RC) {
         wc.grh = RDMA_NETWORK_UNKNOWN;
         wc.src_qpn = host->src_qp;
+        wc.service_level = host->sl;
     }
     if (wc.has_imm) {
         wc.imm = be32_to_cpu(host->imm_data);
@@ -193,8 +198,10 @@ static void verbs_qp_abandon(VerbsQp *q)
 {
     RdmaWr *wr;
 
+    /* A device that is being removed may go on until it is closed. */
+    verbs_qp_set_state(q, IBV_QPS_RESET);
     QTAILQ_FOREACH(wr, &q->qp->sq.fetched, next) {
-        verbs_region_unref(g_steal_pointer(&wr->backend));
+        verbs_region_free(g_steal_pointer(&wr->backend));
         wr->on_adapter = false;
     }
     QTAILQ_FOREACH(wr, &q->qp->rq.fetched, next) {
@@ -239,7 +246,7 @@ bool verbs_run(RdmaBackend *backend)
     return more || !QTAILQ_EMPTY(&v->ready);
 }
 
-static void verbs_die(Verbs *v)
+void verbs_die(Verbs *v)
 {
     verbs_warn(v, "death", "the device has failed or been removed");
     qemu_set_fd_handler(v->channel->fd, NULL, NULL, NULL);

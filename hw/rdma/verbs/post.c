@@ -80,14 +80,14 @@ static bool verbs_send_build(VerbsQp *q, RdmaWr *wr, struct ibv_send_wr *host,
 /* Those that the host refuses are ours again, to complete in error. */
 static void verbs_send_batch(VerbsQp *q, struct ibv_send_wr *batch, int count)
 {
-    struct ibv_send_wr *refused = batch + count;
+    struct ibv_send_wr *refused = batch + count, *bad = NULL;
 
     for (int i = 0; i < count; i++) {
         batch[i].next = i + 1 < count ? &batch[i + 1] : NULL;
     }
-    if (count && ibv_post_send(q->host, batch, &refused) &&
-        (refused < batch || refused >= batch + count)) {
-        refused = batch;
+    /* Providers may write to `bad` even when they take everything. */
+    if (count && ibv_post_send(q->host, batch, &bad)) {
+        refused = bad >= batch && bad < batch + count ? bad : batch;
     }
     for (struct ibv_send_wr *host = batch; host < batch + count; host++) {
         RdmaWr *wr = (RdmaWr *)(uintptr_t)host->wr_id;

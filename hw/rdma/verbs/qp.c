@@ -85,7 +85,7 @@ static void verbs_qp_query(RdmaQp *qp, RdmaQpAttr *attr)
     }
 }
 
-static void verbs_qp_set_state(VerbsQp *q, enum ibv_qp_state state)
+void verbs_qp_set_state(VerbsQp *q, enum ibv_qp_state state)
 {
     struct ibv_qp_attr attr = { .qp_state = state };
 

@@ -59,17 +59,16 @@ static VerbsRegion *verbs_region_alloc(void)
 {
     VerbsRegion *region = g_new0(VerbsRegion, 1);
 
-    region->refs = 1;
     region->ram = g_ptr_array_new_with_free_func(
         (GDestroyNotify)memory_region_unref);
     return region;
 }
 
-void verbs_region_unref(void *opaque)
+void verbs_region_free(void *opaque)
 {
     VerbsRegion *region = opaque;
 
-    if (!region || --region->refs) {
+    if (!region) {
         return;
     }
     if (region->mr) {
@@ -118,7 +117,7 @@ VerbsRegion *verbs_region_barred(Verbs *v, Error **errp)
 
     if (!verbs_region_register(v, region, v->kernel_pd, &nothing,
                                sizeof(nothing), 0, errp)) {
-        verbs_region_unref(region);
+        verbs_region_free(region);
         return NULL;
     }
     return region;
@@ -229,7 +228,7 @@ VerbsRegion *verbs_region_new(Verbs *v, struct ibv_pd *pd,
     if (!host || !verbs_region_register(v, region, pd,
                                         host + guest->iova % GUEST_PAGE_BYTES,
                                         guest->length, access, errp)) {
-        verbs_region_unref(region);
+        verbs_region_free(region);
         return NULL;
     }
     return region;
@@ -256,8 +255,6 @@ static bool verbs_widen_piece(Int128 start, Int128 size, const MemoryRegion *mr,
 static VerbsRegion *verbs_ram_register(Verbs *v, dma_addr_t addr, Error **errp)
 {
     RdmaDevice *dev = v->backend.dev;
-    unsigned access = IBV_ACCESS_LOCAL_WRITE |
-                      (dev->limits.max_fast_reg_pages ? IBV_ACCESS_MW_BIND : 0);
     RamPiece piece = { addr };
     VerbsRegion *region;
     void *host;
@@ -275,8 +272,8 @@ static VerbsRegion *verbs_ram_register(Verbs *v, dma_addr_t addr, Error **errp)
     region->iova = piece.start;
     verbs_region_hold(region, host);
     if (!verbs_region_register(v, region, v->kernel_pd, host, piece.size,
-                               access, errp)) {
-        verbs_region_unref(region);
+                               IBV_ACCESS_LOCAL_WRITE, errp)) {
+        verbs_region_free(region);
         return NULL;
     }
     g_ptr_array_add(v->all_ram, region);

@@ -1,8 +1,9 @@
 /*
  * Fast registration, by type 2 memory windows
  *
- * A process cannot make fast MRs, but a window's key is just as much the guest's
- * to choose in its low byte. The MR under the window grants no remote rights.
+ * A process cannot make fast MRs, but a window's key is as much the guest's
+ * own in its low byte. The MR under the window grants no remote rights, and is
+ * no larger than the window, since rxe checks only the MR's bounds.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -44,7 +45,7 @@ static void verbs_window_destroy(VerbsWindow *window)
     if (window->host) {
         ibv_dealloc_mw(g_steal_pointer(&window->host));
     }
-    verbs_region_unref(verbs_window_take_region(window));
+    verbs_region_free(verbs_window_take_region(window));
 }
 
 void verbs_window_free(VerbsWindow *window)
@@ -89,25 +90,6 @@ static VerbsWindow *verbs_window_by_key(VerbsQp *q, uint32_t key)
     return mr && mr->type == RDMA_MR_FAST ? mr->backend : NULL;
 }
 
-/* One run of pages at its DMA address lies in an MR that we have already. */
-static VerbsRegion *verbs_window_backing(Verbs *v, const RdmaMr *mr,
-                                         Error **errp)
-{
-    const RdmaRegion *guest = &mr->region;
-    uint64_t len = guest->length, iova;
-
-    if (rdma_mr_translate(mr, guest->iova, &len) == guest->iova) {
-        VerbsRegion *ram = verbs_ram_at(v, guest->iova, &len, &iova, NULL);
-
-        if (ram && len == guest->length && iova == guest->iova) {
-            ram->refs++;
-            return ram;
-        }
-    }
-    return verbs_region_new(v, v->kernel_pd, guest,
-                            IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND, errp);
-}
-
 static bool verbs_window_bind(VerbsQp *q, VerbsWindow *window, RdmaWr *wr,
                               struct ibv_send_wr *host)
 {
@@ -115,7 +97,9 @@ static bool verbs_window_bind(VerbsQp *q, VerbsWindow *window, RdmaWr *wr,
     g_autoptr(Error) err = NULL;
 
     if (window->host) {
-        window->region = verbs_window_backing(q->verbs, mr, &err);
+        window->region = verbs_region_new(
+            q->verbs, q->verbs->kernel_pd, &mr->region,
+            IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND, &err);
     } else {
         error_setg(&err, "the MR was valid when its QP ended");
     }
@@ -176,7 +160,7 @@ void verbs_window_done(VerbsQp *q, RdmaWr *wr, RdmaStatus status)
     if (window && status != RDMA_SUCCESS) {
         verbs_window_replace(window);
     }
-    verbs_region_unref(g_steal_pointer(&wr->backend));
+    verbs_region_free(g_steal_pointer(&wr->backend));
 }
 
 void verbs_window_invalidated(VerbsQp *q, uint32_t key)
@@ -184,6 +168,6 @@ void verbs_window_invalidated(VerbsQp *q, uint32_t key)
     VerbsWindow *window = verbs_window_by_key(q, key);
 
     if (window && rdma_mr_invalidate(window->mr->pd, key)) {
-        verbs_region_unref(verbs_window_take_region(window));
+        verbs_region_free(verbs_window_take_region(window));
     }
 }

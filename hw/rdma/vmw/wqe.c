@@ -221,6 +221,8 @@ bool pvrdma_write_completion(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
             flags |= PVRDMA_WC_WITH_NETWORK_HDR_TYPE;
             cqe.network_hdr_type = wc->grh;
         }
+    } else {
+        cqe.sl = wc->service_level;
     }
     cqe.wc_flags = cpu_to_le32(flags);
     return pvrdma_ring_write(cq->ring, &cqe);

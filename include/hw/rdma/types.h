@@ -230,6 +230,7 @@ typedef struct RdmaWc {
     uint32_t length;
     uint32_t imm;           /* or the invalidated key */
     uint32_t src_qpn;
+    uint8_t service_level;
     bool has_imm;
     bool invalidated;
     bool solicited;
