@@ -99,10 +99,11 @@ def test_leaving_returning_and_both_at_once(movable):
         await_progress(client)
         if node is not near:
             assert "link: local" not in client.qemu.hmp("info rdma")
+    # A QEMU ends with the thread that started it.
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda guest: guest.migrate(), pair))
-    await_progress(client)
-    finish_counting(pair, counting)
+        await_progress(client)
+        finish_counting(pair, counting)
 
 
 @ways("ethernet", long="local")

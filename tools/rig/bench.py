@@ -1,2 +1,156 @@
-def bench(): pass
-def adapter(): pass
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""make bench: takes every measurement several times, in one run."""
+
+import json
+import os
+import re
+import subprocess
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from . import build, figures, kit
+from .guest import IPV4_GID, Guest, Node
+from .host import BUILD, RigError, chosen, install, run, say
+from .lab import await_listener, backend, lab
+from .suites import as_host, qtest_environment
+
+FOLDER = BUILD / "bench"
+REPEATS = int(os.environ.get("REPEATS") or 3)
+MIB = 1 << 20
+TOOLS = kit.Standalone(("ib_send_lat", "ib_send_bw", "ib_write_bw",
+                        "ib_read_bw"))
+
+samples: figures.Samples = defaultdict(list)
+
+
+def _without_guests(*names: str) -> None:
+    for _ in range(REPEATS):
+        output = run([build.BENCH, *names], env=qtest_environment())
+        for name, value in re.findall(r"^(\w\S+) (\S+)$", output, re.M):
+            samples[name].append(float(value))
+
+
+def _command(tool: str, size: int, count: int) -> str:
+    flags = {"send_lat": "-I 0", "read_bw": "--report_gbits"}.get(
+        tool, "-I 0 --report_gbits")
+    # perftest's default depth would hold over 100 MiB.
+    depth = "" if tool == "send_lat" else f"-t {min(max(MIB // size, 8), 128)}"
+    return f"ib_{tool} -F -x {IPV4_GID} -s {size} -n {count} {flags} {depth}"
+
+
+def _reading(tool: str, size: int, output: str) -> float:
+    """Microseconds, or MB/s. The message rate has the most digits."""
+    row = re.findall(rf"^ *{size} +\d+ .*", output, re.M)[-1].split()
+    return float(row[4]) * (1 if tool == "send_lat" else size)
+
+
+def _perftest(pair: Sequence[Guest], tool: str, size: int, count: int) -> float:
+    server, client = pair
+    command = _command(tool, size, count) + " -N" * (tool != "send_lat")
+    job = server.start(command)
+    await_listener(server, 18515)
+    output = client.run(f"{command} {server.ip}", 120)
+    job.wait()
+    return _reading(tool, size, output)
+
+
+def _measure(pair: Sequence[Guest], name: str, tool: str, size: int,
+             repeats: int = REPEATS) -> None:
+    """A short run finds the count that takes about half a second."""
+    first = _perftest(pair, tool, size, 5 if size > 16384 else 200)
+    each_us = 2 * first if tool == "send_lat" else size / first
+    count = min(max(int(5e5 / each_us), 8), 100000)
+    samples[f"{name}.{tool}.{size}"] += [
+        _perftest(pair, tool, size, count) for _ in range(repeats)]
+
+
+def _path(name: str, kind: str, mtu: int, wiring: str = "stream",
+          more: Sequence[tuple[str, int]] = (), sweep: bool = False) -> None:
+    say(f"Measuring {name}")
+    node = backend(kind, Node(mtu=mtu, standalone=TOOLS))
+    with lab([node] * 2, wiring=wiring) as pair:
+        for tool, size in ("write_bw", MIB), ("send_lat", 2), *more:
+            _measure(pair, name, tool, size)
+        for size in figures.SIZES if sweep else ():
+            for tool in "write_bw", "send_lat":
+                if f"{name}.{tool}.{size}" not in samples:
+                    _measure(pair, name, tool, size, 1)
+
+
+def _guests() -> None:
+    more = [("read_bw", MIB), ("send_bw", MIB), ("write_bw", 64)]
+    _path("local", "local", 9000, more=more, sweep=True)
+    _path("stream", "ethernet", 9000, sweep=True)
+    _path("dgram", "ethernet", 9000, "dgram")
+    _path("rxe", "rxe", 9000, more=more, sweep=True)
+    _path("stream1500", "ethernet", 1500)
+    _path("rxe1500", "rxe", 1500)
+
+
+def _loss() -> None:
+    say("Measuring goodput under loss")
+    with lab([Node(mtu=9000, standalone=TOOLS)] * 2) as pair:
+        for rate in 0, 0.001, 0.01:
+            for guest in pair:
+                guest.set("fault-drop", rate)
+            _measure(pair, f"loss{rate}", "write_bw", MIB)
+
+
+def _perftest_on_host(size: int, count: int) -> float:
+    command = (_command("write_bw", size, count) + " -N").split()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+        try:
+            run(["timeout", "60", "sh", "-c", "until cat /proc/net/tcp* | "
+                 "grep -q ':4853 [0:]* 0A'; do sleep 0.1; done"])
+            return _reading("write_bw", size, run([*command, "127.0.0.1"]))
+        finally:
+            server.kill()
+
+
+def adapter() -> None:
+    """In the guest that plays the host"""
+    node = replace(backend("ibverbs"), mtu=9000, standalone=TOOLS)
+    # play-host's first address takes the place that a guest's has.
+    with lab([node] * 2) as pair:
+        for _ in range(REPEATS):
+            for size in 65536, MIB:
+                count = 64 * MIB // size
+                samples[f"host.write_bw.{size}"].append(
+                    _perftest_on_host(size, count))
+                samples[f"nested.write_bw.{size}"].append(
+                    _perftest(pair, "write_bw", size, count))
+    _without_guests("adapter")
+    print("samples", json.dumps(samples))
+
+
+def _nested() -> None:
+    kit.pack(kit.get(), TOOLS)
+    status, output = as_host(["adapter-bench"])
+    if status:
+        raise RigError("the benchmark of the ibverbs backend failed")
+    samples.update(json.loads(output.rsplit("samples ", 1)[1]))
+
+
+PARTS: dict[str, Callable[[], None]] = {
+    "device": lambda: _without_guests("costs", "scale", "stall", "migration"),
+    "guests": _guests,
+    "loss": _loss,
+    "ibverbs": _nested,
+}
+
+
+def bench() -> None:
+    parts = chosen("PARTS", PARTS)
+    install("build", "guest", "bench")
+    build.build(tests=True)
+    FOLDER.mkdir(exist_ok=True)
+    _without_guests("machine")
+    for part in parts:
+        PARTS[part]()
+        _without_guests("machine")
+    (FOLDER / "samples.json").write_text(json.dumps(samples, indent=1))
+    print(figures.table(samples))
+    if "guests" in parts:
+        figures.plot(samples, FOLDER / "speed.svg")
+        say(f"Drew {FOLDER}/speed.svg")

@@ -127,13 +127,14 @@ class Objects:
                    show=show)
 
 
-def configure(tree: Path, flags: Sequence[str] = ()) -> Objects:
+def configure(tree: Path, flags: Sequence[str] = (),
+              within: Path = BUILD) -> Objects:
     series = check_version(tree)
     install("build")
     command = [str(tree / "configure"), *CONFIGURE, *flags,
                *shlex.split(os.environ.get("CONFIGURE_FLAGS", ""))]
     digest = hashlib.sha256(repr(command).encode()).hexdigest()[:8]
-    objects = Objects(tree, BUILD / f"obj-{series}-{digest}",
+    objects = Objects(tree, within / f"obj-{series}-{digest}",
                       {"PYTHONPATH": str(_python_path(series))})
     if not (objects.folder / "build.ninja").exists():
         say(f"Configuring QEMU {series} in {objects.folder}")

@@ -57,8 +57,9 @@ def check_long() -> Tally:
 
 
 def check_libvirt() -> Tally:
-    _set_up()
-    return system_tests(["-m", "libvirt", SYSTEM]) + nested("adapter-libvirt")
+    install("build", "guest", "test", "libvirt")
+    build.build()
+    return nested("adapter-libvirt")
 
 
 def adapter_qtests() -> Tally:

@@ -70,8 +70,9 @@ def field(package: str, name: str) -> str:
     return str(re.findall(rf"^{name}: (.*)", record, re.M)[0])
 
 
-def offers(package: str) -> bool:
-    return package in _apt("apt-cache", "pkgnames", package).split()
+def versions(package: str) -> list[str]:
+    return re.findall(r"\| +(\S+) \|.*Packages$",
+                      _apt("apt-cache", "madison", package), re.M)
 
 
 def with_dependencies(packages: list[str]) -> list[str]:

@@ -61,11 +61,10 @@ class Guest:
 
     def _launch(self, *extra: str) -> Qemu:
         node = self.node
-        self.netdev = next(self._netdevs)
         words = machine.arguments(kit.get(node.kernel), machine.accelerator(),
                                   node.memory_mib, node.standalone)
-        words += ["-smp", str(node.cpus), "-netdev", f"{self.netdev},id=net",
-                  "-d", "guest_errors"]
+        words += ["-smp", str(node.cpus), "-d", "guest_errors",
+                  "-netdev", f"{next(self._netdevs)},id=net"]
         for function in self.functions():
             words += ["-device", function]
         return Qemu(self.name, self.folder,

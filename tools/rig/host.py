@@ -36,6 +36,7 @@ PACKAGES = {
     "fuzz": "clang libclang-rt-dev",
     "coverage": "gcovr",
     "bench": "gnuplot-nox",
+    "libvirt": "libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu",
     "manual": "python3-docutils",
     "lint": "flake8 git mypy perl python3-docutils shellcheck",
 }

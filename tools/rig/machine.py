@@ -13,6 +13,8 @@ from .qemu import Qemu, option
 
 CHANNELS = ("agent", "output")
 KVM_BOOT_SECONDS = 8
+KERNEL_ARGUMENTS = ("console=ttyS0 loglevel=5 mitigations=off no_timer_check "
+                    "cryptomgr.notests nokaslr tsc=reliable panic=-1")
 
 
 def share(tag: str, folder: Path, *, writable: bool = False) -> list[str]:
@@ -32,8 +34,7 @@ def arguments(guest_kit: kit.Kit, accel: str, memory_mib: int,
         "-machine", "memory-backend=ram",
         "-kernel", str(guest_kit.kernel),
         "-initrd", str(initramfs),
-        "-append", "console=ttyS0 loglevel=5 mitigations=off no_timer_check "
-        "cryptomgr.notests nokaslr tsc=reliable panic=-1",
+        "-append", KERNEL_ARGUMENTS,
         "-chardev", "stdio,id=console,signal=off",
         "-serial", "chardev:console",
         "-device", "virtio-serial-pci,max_ports=4"]

@@ -28,17 +28,23 @@ RTRS = (
            ("BLK_DEV_RNBD_CLIENT=m", "BLK_DEV_RNBD_SERVER=m"),
            needs=("drivers/infiniband/ulp/rtrs",)),
 )
-SMB_DIRECT = Source(("fs/smb", "fs/internal.h"),
+SMB_DIRECT = Source(("fs/smb", "fs/internal.h", "fs/nls"),
                     ("CIFS_SMB_DIRECT=y", "SMB_SERVER_SMBDIRECT=y"))
 SOFT_IWARP = Source(("drivers/infiniband/sw/siw",), ("RDMA_SIW=m",))
 
 
 def _unpack_tree(release: str, series: str, root: Path) -> None:
     headers = f"linux-headers-{release}"
+    if not debian.versions(headers):
+        raise RigError(f"Debian 12 offers no {headers}: name a kernel as "
+                       "uname -r does, or update that kernel")
     helpers = re.findall(r"linux-(?:headers|kbuild)-[^\s,]+",
                          debian.field(headers, "Depends"))
     source = f"linux-source-{series}"
-    debian.unpack([headers, *helpers, source], root)
+    # For an older kernel, only a later patch release may be left.
+    version = debian.field(headers, "Version")
+    exact = f"={version}" if version in debian.versions(source) else ""
+    debian.unpack([headers, *helpers, source + exact], root)
     src = root / "usr/src"
     asn1 = f"{source}/scripts/asn1_compiler.c"
     run(["tar", "-xf", f"{source}.tar.xz", asn1,
@@ -54,9 +60,6 @@ def _unpack_tree(release: str, series: str, root: Path) -> None:
 
 def build(release: str, sources: Sequence[Source]) -> list[Path]:
     """Return the modules that the sources give, for one of Debian's kernels."""
-    if not debian.offers(f"linux-headers-{release}"):
-        raise RigError(f"Debian 12 offers no linux-headers-{release}: name a "
-                       "kernel as uname -r does, or update that kernel")
     series = ".".join(release.split(".")[:2])
     root = CACHE / f"linux-{release}"
     src = root / "usr/src"

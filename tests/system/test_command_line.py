@@ -1,0 +1,93 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""A wrong command line gets one line that says how to mend it."""
+
+import subprocess
+
+import pytest
+from rig import build
+from rig.host import QEMU, RigError, run
+from rig.qemu import Qemu
+from support import IBDEV
+
+NIC = "vmxnet3,addr=10.0,multifunction=on,netdev=n0,romfile="
+SHARED = ["-object", "memory-backend-memfd,id=ram,size=128M",
+          "-machine", "memory-backend=ram"]
+
+
+def devices(properties, nic=NIC):
+    return ["-netdev", "hubport,id=n0,hubid=0", "-device", nic,
+            "-device", f"pvrdma,id=rdma,addr=10.1,{properties}".rstrip(",")]
+
+
+def refusal(*words):
+    done = subprocess.run([QEMU, "-nodefaults", "-display", "none", "-S",
+                           *words], stderr=subprocess.PIPE, text=True,
+                          timeout=60)
+    line, = (line for line in done.stderr.splitlines() if "hub 0" not in line)
+    assert done.returncode == 1
+    return line
+
+
+@pytest.mark.parametrize("properties, advice", [
+    ("ibdev=nothing", "no RDMA device 'nothing' (it has: "),
+    ("dev-caps-max-qp=1", "dev-caps-max-qp must be from 2 to 65535"),
+    ("dev-caps-max-mr-size=2G", "dev-caps-max-mr-size must be from"),
+    ("fault-drop=1.5", "fault-drop is a share of all packets"),
+    ("fault-delay-us=99999999", "fault-delay-us must be at most"),
+    ("gid-index=1", "gid-index is for a host adapter: add ibdev=NAME"),
+    ("ibdev=x,local-dir=.", "local-dir is for the built-in transport"),
+    ("local-dir=/nothing", "make it with mkdir -m 700"),
+    ("local-dir=/tmp", "anybody can write to '/tmp'"),
+])
+def test_properties(properties, advice):
+    assert advice in refusal(*devices(properties))
+
+
+def test_no_vmxnet3():
+    assert "use -device vmxnet3,netdev=ID,addr=10.0,multifunction=on" in (
+        refusal(*devices("", NIC.replace("vmxnet3", "e1000"))))
+
+
+def test_adapter_behind_an_iommu():
+    assert "bypass the guest's IOMMU" in refusal(
+        "-machine", "q35", "-device", "intel-iommu", *devices("ibdev=x"))
+
+
+def test_mac_in_use_and_stale_entries(tmp_path):
+    words = devices(f"local-dir={tmp_path}")
+    for _ in range(2):
+        first = Qemu("first", tmp_path, ["-S", *words])
+        try:
+            first.qmp("query-rdma")
+            assert "give each vmxnet3 a mac= of its own" in refusal(*words)
+        finally:
+            first.process.kill()
+            first.stop()
+
+
+def test_other_qemu_version(tmp_path):
+    (tmp_path / "qapi").mkdir()
+    (tmp_path / "VERSION").write_text("9.2.0\n")
+    with pytest.raises(RigError, match="QEMU 9.2.0, but pvrdma builds in 10.0"):
+        build.check_version(tmp_path)
+
+
+@pytest.mark.adapter
+@pytest.mark.parametrize("properties, words, advice", [
+    ("ibdev=nothing", SHARED, f"(it has: {IBDEV}"),
+    (f"ibdev={IBDEV},ibport=2", SHARED, "ibport must be from 1 to 1"),
+    (f"ibdev={IBDEV},gid-index=99", SHARED, "no RoCEv2 GID at that gid-index"),
+    (f"ibdev={IBDEV}", [], "add -object memory-backend-memfd"),
+])
+def test_the_host_says_no(properties, words, advice):
+    assert advice in refusal(*words, *devices(properties))
+
+
+@pytest.mark.adapter
+def test_port_that_is_not_roce():
+    run(["modprobe", "-a", "crc32c_generic", "siw"])
+    run("rdma link add iwarp type siw netdev eth0".split())
+    try:
+        assert "is not RoCE" in refusal(*SHARED, *devices("ibdev=iwarp"))
+    finally:
+        run("rdma link delete iwarp".split())

@@ -1,0 +1,132 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""pvrdma-lab, as its users run it."""
+
+import contextlib
+import os
+import pty
+import select
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from rig import kit
+from rig.host import CHECKOUT, run
+
+LAB = CHECKOUT / "tools/pvrdma-lab"
+
+
+@pytest.fixture
+def start(tmp_path, shared):
+    """Afterwards, no process and no temporary file may be left."""
+    shared.close()
+    scratch, folder = tmp_path / "tmp", tmp_path / "it's a, \"folder\""
+    scratch.mkdir()
+    folder.mkdir()
+
+    with contextlib.ExitStack() as stack:
+        def start_lab(*words, **how):
+            process = stack.enter_context(subprocess.Popen(
+                [LAB, *words], cwd=folder, text=True, **{
+                    "env": {**os.environ, "TMPDIR": str(scratch)},
+                    "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT,
+                    **how}))
+            stack.callback(process.kill)
+            return process
+        start_lab.folder = folder
+        yield start_lab
+    assert not list(scratch.iterdir())
+    for place in Path("/proc").glob("[0-9]*/cwd"):
+        with contextlib.suppress(OSError):
+            assert str(scratch) not in os.readlink(place)
+
+
+def finish(process, status=0):
+    output = process.communicate(timeout=180)[0]
+    assert process.returncode == status, output
+    return output
+
+
+def test_three_nodes_and_awkward_words(start):
+    words = ["two words", "it's", '"$HOME"', "", "a\\b;`c`", "-é"]
+    script = """
+        printf '<%s>' "$GREETING" "$@"; echo
+        echo $PVRDMA_RANK/$PVRDMA_NODES $PVRDMA_ADDRESSES >made-$PVRDMA_RANK
+        case $PVRDMA_RANK in
+        0) rping -s -V -C 5 ;;
+        1) sleep 600 & ;;
+        2) until lab-rsh node0 rdma resource show cm_id | grep -q LISTEN
+           do sleep 0.1; done
+           rping -c -V -C 5 -a node0 && printf unfinished && exit 7 ;;
+        esac"""
+    output = finish(start("run", "--nodes", "3", "-e", "GREETING=a 'b'", "--",
+                          "sh", "-c", script, "name", *words), 7)
+    for rank in range(3):
+        assert f"[node{rank}] <a 'b'><{'><'.join(words)}>\n" in output
+        assert (start.folder / f"made-{rank}").read_text() == (
+            f"{rank}/3 192.168.77.1 192.168.77.2 192.168.77.3\n")
+    assert "[node2] unfinished\n" in output
+    assert "node2 failed with status 7" in output
+
+
+def test_demo_with_capture_and_traces(start):
+    output = finish(start("demo", "--capture", "a,b.pcap", "--fault",
+                          "drop=0.001", "--trace", "rdma_qp_state"))
+    assert "100 rounds of RDMA READ and WRITE, verified" in output
+    assert "rdma_qp_state" in (start.folder / "node1.log").read_text()
+    decoded = run(["tshark", "-r", start.folder / "a,b.pcap",
+                   "-Y", "udp.dstport == 4791"])
+    for what in "ConnectRequest", "Read Response Middle", "Write First", "Ack":
+        assert what in decoded
+    assert "Malformed" not in decoded
+    assert all("RoCE" in line for line in decoded.splitlines())
+
+
+def test_interrupt_and_time_limit_at_once(start):
+    patient = start("run", "-n1", "--", "sh", "-c", "echo up; sleep 600")
+    limited = start("run", "-n1", "--timeout", "5", "--", "sleep", "600")
+    assert patient.stdout.readline() == "[node0] up\n"
+    patient.send_signal(signal.SIGINT)
+    finish(patient, 130)
+    assert "time limit has passed" in finish(limited, 124)
+
+
+def test_shell(start):
+    ours, theirs = pty.openpty()
+    process = start("shell", stdin=theirs, stdout=theirs)
+    for prompt, keys in ((b"node0:", b"\x1d"), (b"node1:", b"ibv_devices\n"),
+                         (b"vmw_pvrdma0", b"exit 3\n")):
+        seen, deadline = b"", time.monotonic() + 120
+        while prompt not in seen:
+            assert select.select([ours], [], [],
+                                 deadline - time.monotonic())[0], seen
+            seen += os.read(ours, 4096)
+        os.write(ours, keys)
+    assert process.wait(60) == 3
+    os.close(ours)
+    os.close(theirs)
+
+
+@pytest.mark.parametrize("words, status, advice", [
+    ("run", 2, "give a command after --"),
+    ("run --fault drop=5% -- true", 2, "such as drop=0.01"),
+    ("run --backend ibverbs -- true", 2, "--ibdev NAME go together"),
+    ("run --nodes 0 -- true", 2, "must be from 1 to 64"),
+    ("run --property dev-caps-max-qp=1 -- true", 125, "must be from 2 to"),
+    ("driver 1.2.3", 125, "offers no linux-headers-1.2.3"),
+    ("doctor", 0, "ok       QEMU"),
+])
+def test_advice(start, words, status, advice):
+    assert advice in finish(start(*words.split()), status)
+
+
+def test_doctor_without_qemu(start):
+    assert "run make" in finish(start("doctor", env={
+        **os.environ, "PVRDMA_QEMU": "/nothing"}), 1)
+
+
+def test_driver(start):
+    release = kit.get().kernel.name.removeprefix("vmlinuz-")
+    finish(start("driver", release))
+    assert release in run(["modinfo", start.folder / "vmw_pvrdma.ko"])

@@ -1,0 +1,136 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The manual's domains under libvirtd, in the guest that plays the host."""
+
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from rig import kit, machine
+from rig.guest import Guest, Node
+from rig.host import CHECKOUT, QEMU, RigError, run
+from rig.qemu import wait_until
+from support import rping, start_rping
+
+pytestmark = [pytest.mark.adapter, pytest.mark.libvirt]
+
+FOLDER = Path("/run/domains")
+CONFIG = """
+    user = "nobody"
+    group = "nogroup"
+    stdio_handler = "file"
+    cgroup_device_acl = ["/dev/null", "/dev/full", "/dev/zero", "/dev/random",
+                         "/dev/urandom", "/dev/ptmx", "/dev/kvm",
+                         "/dev/infiniband/uverbs0"]
+"""
+
+
+def virsh(*words):
+    return run(["virsh", "-c", "qemu:///system", *words])
+
+
+@pytest.fixture(scope="module")
+def libvirtd():
+    FOLDER.mkdir()
+    FOLDER.chmod(0o777)
+    shutil.copy(QEMU, FOLDER)
+    shutil.copy(kit.get().kernel, FOLDER / "kernel")
+    shutil.copy(kit.pack(kit.get(), kit.Standalone(("rping",))),
+                FOLDER / "initramfs")
+    Path("/etc/libvirt/qemu.conf").write_text(CONFIG)
+    run(["sh", "-ec", """
+        chmod 666 /dev/kvm /dev/infiniband/uverbs0
+        useradd libvirt-qemu || true
+        mount -t cgroup2 none /sys/fs/cgroup"""])
+    with subprocess.Popen(["libvirtd"]) as daemon:
+        try:
+            wait_until(Path("/run/libvirt/libvirt-sock").exists, "libvirtd")
+            yield
+        finally:
+            daemon.terminate()
+
+
+class Domain(Guest):
+    """It stands in for its own Qemu, of which the agent needs little."""
+
+    def __init__(self, rank, manual):
+        self.xml = ElementTree.parse(CHECKOUT / "docs" / manual).getroot()
+        super().__init__(rank, Node(), FOLDER, [])
+
+    def add(self, parent, *elements):
+        self.xml.find(parent).extend(map(ElementTree.fromstring, elements))
+
+    def _launch(self):
+        self.xml.find("name").text = self.name
+        self.xml.find("devices/emulator").text = str(FOLDER / QEMU.name)
+        nic = self.xml.find("devices/interface")
+        nic.set("type", "udp")
+        nic.remove(nic.find("source"))
+        self.add("devices/interface", f"<mac address='{self.mac}'/>",
+                 f"<source address='127.0.0.1' port='{5001 - self.rank}'>"
+                 f"<local address='127.0.0.1' port='{5000 + self.rank}'/>"
+                 "</source>")
+        self.add("os", f"<kernel>{FOLDER}/kernel</kernel>",
+                 f"<initrd>{FOLDER}/initramfs</initrd>",
+                 f"<cmdline>{machine.KERNEL_ARGUMENTS}</cmdline>")
+        self.listeners = {}
+        for name in machine.CHANNELS:
+            path = FOLDER / f"{self.name}.{name}"
+            path.unlink(missing_ok=True)
+            self.listeners[name] = socket.create_server(
+                str(path), family=socket.AF_UNIX)
+            path.chmod(0o666)
+            self.add("devices", f"<channel type='unix'><source mode='connect' "
+                     f"path='{path}'/><target type='virtio' name='{name}'/>"
+                     "</channel>")
+        (FOLDER / "domain.xml").write_bytes(ElementTree.tostring(self.xml))
+        self.begin("create", FOLDER / "domain.xml")
+        return self
+
+    def begin(self, *words):
+        virsh(*words)
+        self.channels = {name: listener.accept()[0]
+                         for name, listener in self.listeners.items()}
+
+    def failure(self, what):
+        return RigError(f"{self.name}: {what}\n" + Path(
+            f"/var/log/libvirt/qemu/{self.name}.log").read_text())
+
+
+@pytest.fixture
+def domains(libvirtd):
+    def start(manual):
+        pair = [Domain(rank, manual) for rank in range(2)]
+        for domain in pair:
+            domain.agent.await_boot()
+            domain.bring_up().wait()
+        return pair
+    yield start
+    for name in virsh("list", "--name").split():
+        virsh("destroy", name)
+
+
+def test_built_in_backend_survives_save_and_restore(domains):
+    pair = domains("libvirt-builtin.xml")
+    jobs = start_rping(pair, 2000, size=1000)
+    pair[1].until("rdma resource show qp | grep -q 'type RC.*state RTS'")
+    for domain in pair:
+        virsh("suspend", domain.name)
+    assert all(job.running() for job in jobs)
+    for domain in pair:
+        virsh("save", domain.name, FOLDER / domain.name)
+    for domain in pair:
+        domain.begin("restore", FOLDER / domain.name)
+    for domain in pair:
+        virsh("resume", domain.name)
+    assert not any("mismatch" in job.wait() for job in jobs)
+    rping(pair)
+
+
+def test_ibverbs_backend(domains):
+    pair = domains("libvirt-ibverbs.xml")
+    rping(pair)
+    assert "adapter rxe0/1 up" in virsh("qemu-monitor-command", "--hmp",
+                                        pair[0].name, "info rdma")

@@ -1,0 +1,111 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Installing and patching as others would. Each of these builds QEMU anew."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from rig import build, debian, package
+from rig.host import BUILD, CHECKOUT, run
+from rig.suites import qtest_environment
+
+pytestmark = pytest.mark.long
+
+QUICK = ["--enable-werror", "--extra-cflags=-O0"]
+
+
+@pytest.fixture
+def scratch():
+    with tempfile.TemporaryDirectory() as name:
+        os.chmod(name, 0o777)
+        yield Path(name)
+
+
+def as_a_user(home, *command):
+    drop = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+    return run([*drop * (os.geteuid() == 0), "env", "-i", f"HOME={home}",
+                "PATH=/usr/bin:/bin", *command], cwd=home)
+
+
+def test_from_a_clone_that_is_then_gone(scratch):
+    clone = scratch / "clone"
+    run(["git", "clone", CHECKOUT.as_uri(), clone])
+    run(["make", "install", "deb", f"DESTDIR={scratch}/staged",
+         "PREFIX=/opt/rdma"], cwd=clone)
+    deb, = clone.glob("build/*.deb")
+    run(["dpkg-deb", "-x", deb, scratch / "unpacked"])
+    run(["apt-get", "install", "--simulate", deb])
+    shutil.rmtree(clone)
+
+    for prefix in scratch / "staged/opt/rdma", scratch / "unpacked/usr":
+        assert "verified" in as_a_user(scratch, prefix / "bin/pvrdma-lab",
+                                       "demo")
+        assert sorted(os.listdir(prefix / "bin")) == ["pvrdma-lab",
+                                                      "qemu-pvrdma"]
+        assert not (prefix / "share/qemu").exists()
+        assert "local-dir" in (prefix / "share/doc/pvrdma/index.html"
+                               ).read_text()
+
+    # An ordinary VM, with nothing but what was installed
+    run(["qemu-img", "create", "-f", "qcow2", scratch / "disk", "1M"])
+    said = subprocess.check_output(
+        [prefix / "bin/qemu-pvrdma", "-M", "q35", "-sandbox", "on",
+         "-nic", "user,restrict=on,model=virtio", "-vnc", f"unix:{scratch}/vnc",
+         "-k", "de", "-drive", f"file={scratch}/disk,if=virtio", "-usb",
+         "-device", "usb-tablet", "-monitor", "stdio"],
+        input="info block\ninfo roms\nquit\n", text=True)
+    assert "(qcow2)" in said and "kvmvapic" in said
+
+
+def patched_and_built(scratch, suite, flags=()):
+    package.patches()
+    tree = scratch / "qemu"
+    debian.unpack_source("qemu", suite, tree)
+    run(["git", "apply", *sorted(
+        (BUILD / "patches" / build.check_version(tree)).iterdir())], cwd=tree)
+    objects = build.configure(tree, [*QUICK, *flags], scratch)
+    objects.ninja(build.QEMU.name, "pvrdma/tests/qtest/pvrdma-test", show=False)
+    return objects
+
+
+def test_qemu_11_1(scratch):
+    objects = patched_and_built(scratch, "trixie-backports")
+    qemu = scratch / "qemu-system-x86_64"
+    qemu.hardlink_to(objects.folder / qemu.name)
+    run([objects.folder / "pvrdma/tests/qtest/pvrdma-test"],
+        env=qtest_environment(qemu))
+    assert "verified" in run([CHECKOUT / "tools/pvrdma-lab", "demo"],
+                             env={"PVRDMA_QEMU": str(qemu)})
+
+
+def test_without_libibverbs_and_without_the_device(scratch, monkeypatch):
+    (scratch / "pkgconfig").mkdir()
+    for path in Path("/usr").glob("[ls]*/**/pkgconfig/*.pc"):
+        if path.stem != "libibverbs":
+            shutil.copy(path, scratch / "pkgconfig")
+    monkeypatch.setenv("PKG_CONFIG_LIBDIR", str(scratch / "pkgconfig"))
+    objects = patched_and_built(scratch, "trixie")
+    qemu = objects.folder / build.QEMU.name
+
+    def monitor(*words):
+        return subprocess.run(
+            [qemu, "-L", "/usr/share/seabios", "-L", "/usr/share/qemu",
+             "-nodefaults", "-display", "none", "-S", "-monitor", "stdio",
+             "-device", "vmxnet3,addr=10.0,multifunction=on,romfile=", *words],
+            input="info rdma\nquit\n", text=True, stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT).stdout
+
+    assert "ibverbs" not in run(["ldd", qemu])
+    assert "backend roce" in monitor("-device", "pvrdma,addr=10.1")
+    assert "built without libibverbs" in monitor("-device",
+                                                 "pvrdma,addr=10.1,ibdev=x")
+
+    with open(objects.tree / "configs/devices/x86_64-softmmu/default.mak",
+              "a") as config:
+        config.write("CONFIG_VMW_PVRDMA=n\n")
+    objects.ninja(qemu.name, show=False)
+    assert "not a valid device model" in monitor("-device", "pvrdma")
+    assert "No RDMA device" in monitor()
