@@ -321,7 +321,9 @@ static void test_source_goes_on(void)
     workload_check(&w);
 
     workload_post(&w);
-    save(p.m);
+    /* Not to a file, since QEMU leaks the name when it is given a second. */
+    g_free(qtest_hmp(p.m->qts, "migrate -d \"exec:cat >/dev/null\""));
+    qobject_unref(await_migration(p.m, "completed"));
     qtest_qmp_assert_success(p.m->qts, "{'execute': 'cont'}");
     workload_check(&w);
 

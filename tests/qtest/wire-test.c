@@ -163,6 +163,24 @@ static void test_patience(Wire *w)
                     DIV_ROUND_UP(10 * NANOSECONDS_PER_SECOND, TIMEOUT_NS));
 }
 
+/* The QP's timer is 2.1 s, and its budget 17.2 s. */
+static void test_early_retries(Wire *w)
+{
+    POST(WIRE_CONNECT(w, .timeout = 19), SEND);
+    for (int64_t wait = 1; wait <= 32; wait *= 2) {
+        g_assert_cmpint(wire_drain(w), ==, 1);
+        machine_pass_time(w->m, wait * TIMEOUT_NS - 1);
+        wire_expect_silence(w);
+        machine_pass_time(w->m, 1);
+    }
+    for (int64_t waited = 63; waited < 8 * 32; waited += 32) {
+        g_assert_cmpint(wire_drain(w), ==, 1);
+        expect_no_cqe(w->end);
+        machine_pass_time(w->m, 32 * (int64_t)TIMEOUT_NS);
+    }
+    EXPECT(w->end, 0, RETRY_EXC_ERR);
+}
+
 static void test_exact_retries(void)
 {
     Wire *w = wire_start(",patience-ms=0");
@@ -420,6 +438,7 @@ TESTS(wire_tests)
     wire_test("fence-and-depth", test_fence_and_depth);
     wire_test("local-operation-once", test_local_operation_once);
     wire_test("patience", test_patience);
+    wire_test("early-retries", test_early_retries);
     plain_test(ETHERNET, "wire/exact-retries", test_exact_retries);
     wire_test("peer-not-ready", test_peer_not_ready);
     wire_test("bad-answers", test_bad_answers);

@@ -36,13 +36,14 @@ def test_ucx_lists_the_device(pair):
 
 
 @built_in
-@pytest.mark.parametrize("flags", [
-    "-x rc_verbs -t am_lat -D bcopy", "-x rc_verbs -t put_bw -D zcopy -s 65536",
-    "-x ud_verbs -t am_lat -D bcopy"])
-def test_ucx_perftest(pair, flags):
+@pytest.mark.parametrize("transport, flags", [
+    ("rc_verbs", "-d vmw_pvrdma0:1 -x rc_verbs -t am_lat -D bcopy"),
+    ("rc_verbs", "-d vmw_pvrdma0:1 -x rc_verbs -t put_bw -D zcopy -s 65536"),
+    ("ud_verbs", "-t tag_lat"), ("ud_verbs", "-t tag_bw -s 20000")])
+def test_ucx_perftest(pair, transport, flags):
     server, client = pair
     port = next(ports)
-    command = f"ucx_perftest -d vmw_pvrdma0:1 -p {port} -n 200 -w 10 {flags}"
+    command = f"UCX_TLS={transport} ucx_perftest -p {port} -n 200 -w 10 {flags}"
     job = server.start(command)
     await_listener(server, port)
     assert re.search(r"Final: +200 ", client.run(f"{command} {server.ip}", 30))

@@ -108,4 +108,4 @@ def test_without_libibverbs_and_without_the_device(scratch, monkeypatch):
         config.write("CONFIG_VMW_PVRDMA=n\n")
     objects.ninja(qemu.name, show=False)
     assert "not a valid device model" in monitor("-device", "pvrdma")
-    assert "No RDMA device" in monitor()
+    assert "There is no RDMA device" in monitor()

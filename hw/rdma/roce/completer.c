@@ -15,6 +15,12 @@
 /* About 17 ms. A host's scheduler can keep a healthy peer waiting for less. */
 #define MIN_TIMEOUT         12
 
+/*
+ * About 67 ms. rdma_cm asks for seconds, which every lost last packet would
+ * cost. So a patient device tries sooner, and backs off to the QP's own timer.
+ */
+#define FIRST_TIMEOUT       14
+
 uint32_t roce_max_window(uint32_t mtu)
 {
     return MAX_WINDOW_BYTES / mtu;
@@ -31,14 +37,21 @@ static uint32_t roce_end_psn(const RdmaWr *wr)
     return psn_add(wr->psn, wr->psns);
 }
 
+static int64_t roce_timeout_ns(unsigned timeout)
+{
+    return (int64_t)TIMEOUT_UNIT_NS << MAX(timeout, MIN_TIMEOUT);
+}
+
 /* Start the wait for an answer anew, if one is owed. */
 void roce_completer_await(RoceQp *q)
 {
-    uint8_t timeout = q->qp->attr.timeout;
-    int64_t wait_ns = (int64_t)TIMEOUT_UNIT_NS << MAX(timeout, MIN_TIMEOUT);
+    unsigned timeout = q->qp->attr.timeout;
     bool owed = timeout && q->req.unacked_psn != q->req.send_psn;
 
-    roce_qp_set_deadline(q, owed ? roce_now() + wait_ns : 0);
+    if (q->roce->config->patience_ms) {
+        timeout = MIN(timeout, FIRST_TIMEOUT + q->req.retries);
+    }
+    roce_qp_set_deadline(q, owed ? roce_now() + roce_timeout_ns(timeout) : 0);
 }
 
 /* Complete the requests that are over. An error ends the QP. */
@@ -113,6 +126,17 @@ static void roce_completer_rewind(RoceQp *q, const char *cause)
     roce_qp_set_deadline(q, 0);
 }
 
+static bool roce_is_time_to_give_up(RoceQp *q)
+{
+    const RdmaQpAttr *attr = &q->qp->attr;
+    int64_t patience_ns = (int64_t)q->roce->config->patience_ms * SCALE_MS;
+    int64_t budget_ns = (attr->retry_cnt + 1) * roce_timeout_ns(attr->timeout);
+
+    return q->req.retries >= attr->retry_cnt &&
+           (!patience_ns ||
+            roce_now() - q->req.heard_ns >= MAX(patience_ns, budget_ns));
+}
+
 static void roce_completer_retry(RoceQp *q, const char *cause)
 {
     RoceRequester *req = &q->req;
@@ -120,13 +144,11 @@ static void roce_completer_retry(RoceQp *q, const char *cause)
     if (q->qp->attr.state == RDMA_QPS_ERR || req->rnr_wait) {
         return;
     }
-    if (req->retries < q->qp->attr.retry_cnt) {
-        req->retries++;
-    } else if (roce_now() - req->heard_ns >=
-               (int64_t)q->roce->config->patience_ms * SCALE_MS) {
+    if (roce_is_time_to_give_up(q)) {
         rdma_qp_complete_send(q->qp, RDMA_RETRY_EXC_ERR);
         return;
     }
+    req->retries += req->retries < UINT8_MAX;
     req->not_ready = false;
     roce_completer_rewind(q, cause);
     roce_qp_ready(q);
