@@ -16,8 +16,7 @@
 #include "qobject/qdict.h"
 
 #define FOR_EACH(item, list) \
-    for (typeof(*(list)) *at = (list); at && ((item) = at->value); \
-         at = at->next)
+    for (__auto_type at = (list); at && ((item) = at->value); at = at->next)
 
 static int rdma_collect_provider(Object *obj, void *providers)
 {

@@ -10,7 +10,8 @@
 #include "pair.h"
 #include "wire.h"
 
-#define TESTS(name) static void __attribute__((constructor)) name(void)
+#define TESTS(name) \
+    static void __attribute__((constructor)) name(void)
 
 /* One that starts its own QEMU. It runs once, if any of its ways is there. */
 void plain_test(unsigned ways, const char *name, void (*function)(void));

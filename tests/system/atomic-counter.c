@@ -95,6 +95,7 @@ static uint64_t count(const char *address)
 int main(int argc, char **argv)
 {
     MUST(argc == 3);
-    printf("%" PRIu64 "\n", (strcmp(argv[2], "serve") ? count : serve)(argv[1]));
+    printf("%" PRIu64 "\n",
+           (strcmp(argv[2], "serve") ? count : serve)(argv[1]));
     return 0;
 }

@@ -53,6 +53,7 @@ def test_old_command_line_reaches_a_plain_program(hosts, boot):
         arguments=("-chardev", "null,id=mads", "-netdev", "user,id=user",
                    "-device", "virtio-net-pci,netdev=user,romfile="))])
     assert guest.qemu.log_tail().count("mad-chardev is ignored") == 1
+    guest.qemu.qmp("query-status")      # events come only after a greeting
     far_mac = Path("/sys/class/net/far/address").read_text().strip()
     guest.run(f"""
         modprobe virtio_net

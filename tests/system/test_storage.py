@@ -84,8 +84,8 @@ def test_smb_direct(boot, way):
             ksmbd.mountd -c /tmp/ksmbd.conf -u /tmp/users""")
         await_listener(server, 445, rdma_cm=True)
         client.run("modprobe -a cifs nls_utf8")
-        verify_mount(server, client, "mount -i -t cifs -o rdma,vers=3.1.1,"
-                     f"username=root,pass=secret //{server.ip}/test /mnt", "rdma")
+        verify_mount(server, client, f"mount -i -t cifs //{server.ip}/test /mnt"
+                     " -o rdma,vers=3.1.1,username=root,pass=secret", "rdma")
         server.run("ksmbd.control -s")
     for guest in server, client:
         assert_log_is_clean(guest)

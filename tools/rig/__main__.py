@@ -36,7 +36,7 @@ TARGETS: dict[str, tuple[Callable[[], object], str]] = {
     "check-long": (checks.check_long, "the tests that take hours [SUITES=...]"),
     "check-libvirt": (checks.check_libvirt, "two domains under libvirtd"),
     "lint": (lint.lint, "checkpatch, shellcheck, flake8, mypy and docutils"),
-    "bench": (bench.bench, "speeds, beside rxe's and the machine's [PARTS=...]"),
+    "bench": (bench.bench, "speed, beside rxe's and the machine's [PARTS=...]"),
     "fuzz": (fuzz.fuzz, "each fuzzer for a while [FUZZ_SECONDS=900]"),
     "coverage": (checks.coverage, "the lines that the qtests reach"),
     "install": (_install, "QEMU, pvrdma-lab and the manual [PREFIX DESTDIR]"),

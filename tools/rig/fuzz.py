@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""The fuzzers, and the corpus that is kept for them: one input a line, in hex."""
+"""The fuzzers, and the corpus kept for them: one input a line, in hex."""
 
 import hashlib
 import os

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import debian, modules
-from .host import CACHE, locked, require, run, staged, which
+from .host import CACHE, RigError, locked, require, run, staged, which
 
 KERNELS = {"6.1": "linux-image-amd64",
            "6.12": "linux-image-amd64/bookworm-backports"}

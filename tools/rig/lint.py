@@ -22,7 +22,7 @@ def _commands() -> dict[str, Command]:
     checkpatch = build.source_tree() / "scripts/checkpatch.pl"
     return {
         "checkpatch": [checkpatch, "--no-tree", "--strict", "--terse", "-q",
-                       "-f", *files((".c", ".h"))],
+                       "--no-summary", "-f", *files((".c", ".h"))],
         "shellcheck": ["shellcheck", *files((".sh",), b"sh")],
         "flake8": [sys.executable, "-m", "flake8", "--max-line-length=80",
                    *files((".py",), b"python3 -B")],

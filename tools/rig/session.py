@@ -103,7 +103,7 @@ class _Command:
 def run(guests: Sequence[Guest], words: Sequence[str]) -> int:
     """Return the status of the first node to fail, or 0."""
     commands = [_Command(guest, words) for guest in guests]
-    status, deadline = 0, None
+    status, deadline = 0, 0.0
     try:
         while running := [each for each in commands if each.status is None]:
             left = deadline - time.monotonic() if deadline else None
@@ -138,12 +138,12 @@ def shell(guests: Sequence[Guest]) -> int:
     """A shell in each guest, one on show. Leaving that one ends them all."""
     size = shutil.get_terminal_size()
     command = f"stty rows {size.lines} cols {size.columns}; exec bash --norc"
-    jobs = [guest.start(f"""
+    script = f"""
         . /rig/environment
         export TERM={shlex.quote(os.environ.get("TERM", "dumb"))}
         export PS1='\\h:\\w# '
-        script -qec '{command}' /dev/null <>/rig/output.port >&0""")
-        for guest in guests]
+        script -qec '{command}' /dev/null <>/rig/output.port >&0"""
+    jobs = [guest.start(script) for guest in guests]
     say("Ctrl-] goes to the next node, and exit ends them all")
     rank = 0
     with _raw_terminal():

@@ -40,7 +40,8 @@ struct RoceFaults {
 /* A function of the seed and the packet's number, so runs can be repeated. */
 static uint32_t roce_fault_dice(const RoceFaultConfig *config, unsigned which)
 {
-    return qemu_xxhash4(config->packets, deposit64(config->seed, 32, 32, which));
+    return qemu_xxhash4(config->packets,
+                        deposit64(config->seed, 32, 32, which));
 }
 
 static bool roce_fault_strikes(Roce *roce, RoceFault fault,

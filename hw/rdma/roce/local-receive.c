@@ -102,6 +102,7 @@ static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
     Roce *roce = in->local->roce;
     RoceChannel *channel = &in->channel;
     uint8_t *at = channel->ring + channel->own % ROCE_LOCAL_RING;
+    /* volatile, so that it is read once: the peer can change it. */
     RoceLocalRecord record = *(volatile RoceLocalRecord *)at;
     struct iovec payload = { at + sizeof(record), record.length };
     RoceBurst burst = {

@@ -2,7 +2,7 @@
  * The local link: how devices on one host find each other in a directory
  *
  * A device is published only while its VM runs, as the two ends of a migration
- * have one MAC. The lock file, which a dead process cannot hold, says who has it.
+ * have one MAC. A lock file, which no dead process can hold, says who has it.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -46,7 +46,7 @@ static void roce_local_accept(void *opaque)
     if (fd >= 0) {
         roce_inbound_add(local, fd);
     } else if (errno == EMFILE || errno == ENFILE) {
-        /* Or we would spin. Those who wait never see a GID, and use Ethernet. */
+        /* Or we would spin. Those who wait see no GID, and use Ethernet. */
         trace_roce_local_refuse("out of file descriptors");
         qemu_set_fd_handler(local->listener, NULL, NULL, NULL);
     }

@@ -2,7 +2,7 @@
  * Saving and loading the transport
  *
  * What was on the wire is lost in a move, so a loaded requester begins again at
- * its oldest unacknowledged packet. That is no retry, and is not counted as one.
+ * its oldest unacknowledged packet. That does not count as a retry.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

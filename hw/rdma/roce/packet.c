@@ -41,20 +41,22 @@
     X(0x64, "DATAGRAM", ROCE_DATAGRAM, ROCE_ONLY)                         \
     X(0x65, "DATAGRAM_IMM", ROCE_DATAGRAM, ROCE_ONLY | ROCE_IMM)
 
-#define MEANING(opcode, name, kind, flags) [opcode] = { name, kind, flags },
-#define OPCODE(opcode, name, kind, flags) [kind][flags] = opcode,
+#define MEANING(opcode, name, kind, flags) [opcode] = { kind, flags },
+#define OPCODE(opcode, name, kind, flags) [kind][flags] = { opcode, name },
 
 static const struct {
-    const char *name;
     uint8_t kind;
     uint8_t flags;
 } meanings[256] = { ROCE_OPCODES(MEANING) };
 
-static const uint8_t opcodes[ROCE_KINDS][16] = { ROCE_OPCODES(OPCODE) };
+static const struct {
+    uint8_t number;
+    const char *name;
+} opcodes[ROCE_KINDS][16] = { ROCE_OPCODES(OPCODE) };
 
 const char *roce_opcode_name(const RoceBurst *burst)
 {
-    return meanings[opcodes[burst->kind][burst->flags]].name;
+    return opcodes[burst->kind][burst->flags].name;
 }
 
 /* Moves fields one way or the other, so that the layout is written once. */
@@ -115,7 +117,7 @@ size_t roce_headers_write(const RoceBurst *burst, uint8_t *headers)
     Codec codec = { headers + BTH_BYTES, true };
     RoceBurst fields = *burst;
 
-    headers[0] = opcodes[burst->kind][burst->flags];
+    headers[0] = opcodes[burst->kind][burst->flags].number;
     headers[1] = (burst->solicited ? BTH_SOLICITED : 0) |
                  roce_padding(burst->length) << BTH_PAD_SHIFT;
     stw_be_p(headers + 2, burst->pkey);

@@ -1,8 +1,8 @@
 /*
  * From a guest's addresses to the host's
  *
- * Native: the host port has the guest's GIDs. Mapped: the device uses one GID of
- * the host, and a peer is at its host's GID, which by default is the same one.
+ * Native: the host port has the guest's GIDs. Mapped: the device uses one GID
+ * of the host, and a peer is at its host's GID, by default the same one.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

@@ -1,8 +1,8 @@
 /*
  * Saving and loading the PCI function
  *
- * Users keep streams. A change to any description in hw/rdma/ takes a new version
- * here, and must still load the old ones.
+ * Users keep streams. A change to any description in hw/rdma/ takes a new
+ * version here, and must still load the old ones.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

@@ -18,8 +18,8 @@
 
 typedef struct BareRing {
     uint8_t slots[SLOTS][SLOT];
-    size_t tail QEMU_ALIGNED(64);
-    size_t head QEMU_ALIGNED(64);
+    QEMU_ALIGNED(64) size_t tail;
+    QEMU_ALIGNED(64) size_t head;
 } BareRing;
 
 static uint8_t source[MESSAGE] QEMU_ALIGNED(4096);
@@ -35,7 +35,7 @@ static void copy_within(size_t offset)
 
 static void ring_send(size_t offset)
 {
-    while (ring->tail - qatomic_load_acquire(&ring->head) == SLOTS) {
+    while (qatomic_load_acquire(&ring->head) + SLOTS == ring->tail) {
         cpu_relax();
     }
     memcpy(ring->slots[ring->tail % SLOTS], source + offset, SLOT);

@@ -93,7 +93,7 @@ static Outcome run_load(Way way, Load load)
 
 static double bandwidth(const Load *load, Outcome outcome)
 {
-    return 1e-6 * load->requests * load->length / outcome.seconds;
+    return load->length / 1e6 * load->requests / outcome.seconds;
 }
 
 void bench_costs(void)
