@@ -71,6 +71,7 @@ struct VerbsQp {
     struct ibv_cq *cq;
     RdmaWr *unposted;       /* fetched, and held up */
     bool sends_posted;
+    bool fired;             /* the CQ must be armed again */
     GHashTable *handles;    /* of ibv_ah, for datagrams */
     QLIST_HEAD(, VerbsWindow) windows;
     uint32_t events;        /* from the host, a bit for each RdmaEvent */

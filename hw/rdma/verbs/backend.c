@@ -144,6 +144,11 @@ RdmaBackend *verbs_backend_new(RdmaDevice *dev, const VerbsConfig *config,
 
     /* Or libibverbs keeps the memory of a device that has been removed. */
     g_setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", false);
+    /*
+     * Our SGEs hold the guest's addresses. mlx5's provider would take them for
+     * pointers, and copy small messages there.
+     */
+    g_setenv("MLX5_SCATTER_TO_CQE", "0", true);
     *v = (Verbs) {
         .backend = { &verbs_ops, dev },
         .config = config,

@@ -12,6 +12,12 @@
 #include "adapter.h"
 
 #define NODES "/dev/infiniband"
+/* mlx5 reports its 32768 blocks as requests, but one can take eight. */
+#define MAX_DEPTH 4096
+
+/* It copies small messages itself, and cannot be told not to. */
+#define VENDOR_HNS 0x19e5
+
 #define WINDOW_CAPS \
     (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
 
@@ -104,6 +110,12 @@ static bool verbs_check_port(Verbs *v, const struct ibv_device_attr *device,
                    config->ibport, config->ibdev);
         return false;
     }
+    if (device->vendor_id == VENDOR_HNS) {
+        error_setg(errp, "the provider of '%s' would take the guest's "
+                   "addresses for pointers: leave ibdev out to use the "
+                   "built-in transport", config->ibdev);
+        return false;
+    }
     v->max_gids = port.gid_tbl_len * device->phys_port_cnt;
     v->port = verbs_host_port(v);
     v->backend.dev->limits.max_message =
@@ -115,7 +127,7 @@ static void verbs_lower_limits(Verbs *v, const struct ibv_device_attr *host)
 {
     RdmaLimits *limits = &v->backend.dev->limits;
     /* One host CQ holds a QP's sends and its receives. */
-    uint32_t max_depth = host->max_cqe / 2;
+    uint32_t max_depth = MIN(host->max_cqe / 2, MAX_DEPTH);
 
 #define LOWER(field, value) (limits->field = MIN(limits->field, (value)))
 

@@ -190,6 +190,15 @@ static bool verbs_qp_step(VerbsQp *q)
         verbs_qp_is_busy(q);
     }
     q->sends_posted = q->sends_posted && verbs_post_sends(q);
+    if (q->fired) {
+        /*
+         * Only when it is empty, or an adapter fires again at once. Another
+         * step finds what slipped in before the arming.
+         */
+        q->fired = false;
+        ibv_req_notify_cq(q->cq, false);
+        return true;
+    }
     return q->sends_posted;
 }
 
@@ -260,12 +269,13 @@ void verbs_channel_ready(void *opaque)
 {
     Verbs *v = opaque;
     struct ibv_cq *cq;
-    void *q;
+    void *context;
 
-    if (!ibv_get_cq_event(v->channel, &cq, &q)) {
+    if (!ibv_get_cq_event(v->channel, &cq, &context)) {
+        VerbsQp *q = context;
+
         ibv_ack_cq_events(cq, 1);
-        /* Before the poll, so that no completion slips between the two */
-        ibv_req_notify_cq(cq, false);
+        q->fired = true;
         verbs_qp_ready(q);
     } else if (errno != EAGAIN && errno != EINTR) {
         verbs_die(v);

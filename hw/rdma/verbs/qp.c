@@ -57,6 +57,9 @@ static bool verbs_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
 
     if (qp->attr.state == RDMA_QPS_RESET) {
         mask |= RDMA_ATTR_PORT;
+    } else if (qp->attr.state == RDMA_QPS_SQD) {
+        /* Each has only one value, and RTS takes neither. */
+        mask &= ~(RDMA_ATTR_PORT | RDMA_ATTR_PKEY_INDEX);
     }
     if (mask & RDMA_ATTR_ADDRESS &&
         !verbs_address(q->verbs, &attr->address, &host.ah_attr, errp)) {
@@ -106,6 +109,10 @@ static void verbs_qp_reset(RdmaQp *qp)
     VerbsQp *q = qp->backend;
     RdmaWr *wr;
 
+    /* Or it could go on taking receives, whose completions a reset loses. */
+    if (qp->srq) {
+        verbs_qp_set_state(q, IBV_QPS_ERR);
+    }
     /* Twice, since some providers empty the CQ on a reset and some do not. */
     verbs_qp_discard_completions(q);
     verbs_qp_set_state(q, IBV_QPS_RESET);
