@@ -3,7 +3,7 @@
 
 pvrdma_include = declare_dependency(include_directories: 'include')
 pvrdma_ibverbs = dependency('libibverbs', required: false)
-pvrdma_deflate = dependency('libdeflate')
+pvrdma_isal = dependency('libisal')
 
 pvrdma_ss = ss.source_set()
 pvrdma_ss.add(pvrdma_include)

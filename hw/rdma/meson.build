@@ -22,7 +22,7 @@ pvrdma_ss.add(files(
   'work.c',
 ))
 
-pvrdma_ss.add(pvrdma_deflate, files(
+pvrdma_ss.add(pvrdma_isal, files(
   'roce/backend.c',
   'roce/completer.c',
   'roce/datagram.c',

@@ -18,14 +18,19 @@
 /* For this long after the main loop has brought work, expect it again. */
 #define MAIN_LOOP_PERIODS 3
 
+/* About what it costs to put the main loop to sleep and wake it */
+#define LINGER_NS       (50 * SCALE_US)
+
 void rdma_turn_begin(RdmaDevice *dev)
 {
     dev->in_turn = true;
-    dev->turn_is_poll = false;
 }
 
 void rdma_turn_end(RdmaDevice *dev)
 {
+    if (dev->lingers_until_ns && get_clock() > dev->lingers_until_ns) {
+        dev->lingers_until_ns = 0;
+    }
     if (dev->running) {
         bool more = dev->backend->ops->run(dev->backend);
 
@@ -33,7 +38,7 @@ void rdma_turn_end(RdmaDevice *dev)
             rdma_cq_fail_users_of_overrun(dev);
             more = true;
         }
-        if (more && !(dev->guest_spins && dev->turn_is_poll)) {
+        if ((more || dev->lingers_until_ns) && !dev->guest_spins) {
             qemu_bh_schedule(dev->bh);
         }
     }
@@ -45,8 +50,27 @@ void rdma_turn_end(RdmaDevice *dev)
 
 void rdma_device_wake(RdmaDevice *dev)
 {
-    if (!dev->in_turn) {
+    if (!dev->in_turn && !(dev->in_delivery && dev->guest_spins)) {
         qemu_bh_schedule(dev->bh);
+    }
+}
+
+void rdma_delivery_begin(RdmaDevice *dev)
+{
+    dev->in_delivery = true;
+    dev->main_loop_credit = MAIN_LOOP_PERIODS;
+}
+
+void rdma_delivery_end(RdmaDevice *dev)
+{
+    dev->in_delivery = false;
+}
+
+void rdma_device_linger(RdmaDevice *dev)
+{
+    if (!dev->guest_spins) {
+        dev->lingers_until_ns = get_clock() + LINGER_NS;
+        rdma_device_wake(dev);
     }
 }
 
@@ -95,7 +119,6 @@ static void rdma_vcpu_yield(CPUState *cpu, run_on_cpu_data data)
 
 void rdma_turn_polls(RdmaDevice *dev)
 {
-    dev->turn_is_poll = true;
     if (++dev->polls >= SPIN_POLLS && !dev->guest_spins) {
         rdma_spin_period_begin(dev);
     }

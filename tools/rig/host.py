@@ -24,8 +24,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME")
 PACKAGES = {
     "build": """
         bzip2 debian-archive-keyring dpkg-dev gcc ipxe-qemu libaio-dev
-        libattr1-dev libc6-dev libcap-ng-dev libdeflate-dev libglib2.0-dev
-        libibverbs-dev libpixman-1-dev libseccomp-dev libslirp-dev ninja-build
+        libattr1-dev libc6-dev libcap-ng-dev libglib2.0-dev libibverbs-dev
+        libisal-dev libpixman-1-dev libseccomp-dev libslirp-dev ninja-build
         pkgconf python3-pip python3-setuptools python3-venv python3-wheel
         qemu-system-data seabios xz-utils zlib1g-dev""",
     "guest": """

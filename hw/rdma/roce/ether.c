@@ -100,6 +100,10 @@ static void roce_ether_send(RoceLink *link, const RoceBurst *burst,
     for (uint32_t i = 0; i < burst->packets; i++) {
         RoceBurst packet = roce_burst_slice(burst, i, 1, mtu);
 
+        /* Each frame is a system call, and so counts as a burst. */
+        if (i) {
+            roce_spend(link->roce, 0);
+        }
         roce_ether_output(ether, &nic, frame,
                           roce_frame_write(&packet, nic.mac, frame));
     }
@@ -122,7 +126,9 @@ static bool roce_ether_input(Roce *roce, const uint8_t *frame, size_t size)
     }
     switch (roce_frame_read(frame, size, &packet, &payload)) {
     case ROCE_FRAME_GOOD:
+        rdma_delivery_begin(roce_dev(roce));
         roce_receive(roce, &packet);
+        rdma_delivery_end(roce_dev(roce));
         break;
     case ROCE_FRAME_MALFORMED:
         roce_drop(roce, RDMA_DROP_MALFORMED, &packet);

@@ -5,7 +5,7 @@
  */
 
 #include "qemu/osdep.h"
-#include <libdeflate.h>
+#include <isa-l/crc.h>
 #include "net/checksum.h"
 #include "net/eth.h"
 #include "qemu/iov.h"
@@ -65,8 +65,8 @@ static uint32_t roce_icrc(const uint8_t *ip, size_t ip_bytes, size_t size)
     }
     stw_be_p(copy + ip_bytes + 6, 0xffff);
     copy[ip_bytes + UDP_BYTES + 4] = 0xff;
-    return libdeflate_crc32(libdeflate_crc32(0, masked, LRH_BYTES + headers),
-                            ip + headers, size - headers);
+    return crc32_gzip_refl(crc32_gzip_refl(0, masked, LRH_BYTES + headers),
+                           ip + headers, size - headers);
 }
 
 /* The payload is copied first, since the guest can change it under the ICRC. */

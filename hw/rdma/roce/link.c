@@ -181,6 +181,9 @@ void roce_receive(Roce *roce, const RoceBurst *burst)
     roce_count(roce, RDMA_COUNT_RX_PACKETS, burst->packets);
     roce_count(roce, RDMA_COUNT_RX_BYTES, burst->length);
 
+    if (!(burst->flags & ROCE_LAST)) {
+        rdma_device_linger(roce_dev(roce));
+    }
     if ((burst->pkey | PKEY_FULL_MEMBER) != RDMA_DEFAULT_PKEY) {
         roce_drop(roce, RDMA_DROP_PKEY, burst);
     } else if (!q || !rdma_qp_can_receive(q->qp) ||

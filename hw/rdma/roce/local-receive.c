@@ -148,8 +148,10 @@ static void roce_inbound_offer_room(RoceChannel *channel)
 static bool roce_inbound_rest(RoceInbound *in)
 {
     RoceChannel *channel = &in->channel;
-    uint32_t state = roce_dev(in->local->roce)->guest_spins
-                     ? ROCE_LOCAL_POLLING : ROCE_LOCAL_ASLEEP;
+    RdmaDevice *dev = roce_dev(in->local->roce);
+    uint32_t state = dev->guest_spins ? ROCE_LOCAL_POLLING :
+                     dev->lingers_until_ns ? ROCE_LOCAL_AWAKE
+                                           : ROCE_LOCAL_ASLEEP;
 
     if (qatomic_read(&channel->indices->receiver) != state) {
         qatomic_set(&channel->indices->receiver, state);

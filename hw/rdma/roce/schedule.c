@@ -8,7 +8,7 @@
 #include "transport.h"
 
 /* A turn holds the BQL, so it ends after this much, or after 64 bursts. */
-#define TURN_BYTES      (256 * KiB)
+#define TURN_BYTES      MiB
 #define MIN_BURST_COST  (TURN_BYTES / 64)
 
 void roce_spend(Roce *roce, uint32_t bytes)

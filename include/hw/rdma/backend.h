@@ -73,6 +73,15 @@ const RdmaGid *rdma_gid_get(RdmaDevice *dev, uint32_t index);
 bool rdma_gid_is_bound(RdmaDevice *dev, const RdmaGid *gid);
 
 /*
+ * turn.c. Bracket what the main loop has already put in guest memory: a guest
+ * that spins will see it, and give us the turn in which to answer.
+ */
+void rdma_delivery_begin(RdmaDevice *dev);
+void rdma_delivery_end(RdmaDevice *dev);
+/* More is on its way, so keep taking turns for a moment. */
+void rdma_device_linger(RdmaDevice *dev);
+
+/*
  * work.c. Fetch a send only when those before it have been started, since its
  * keys are checked here. Sends complete in order. Any of these calls can put
  * the QP in ERR, which frees its requests.

@@ -213,7 +213,8 @@ struct RdmaDevice {
 
     /* A guest that spins on a CQ gives us turns, so nobody need wake us. */
     bool guest_spins;
-    bool turn_is_poll;
+    bool in_delivery;
+    int64_t lingers_until_ns;   /* 0 if it does not */
     uint32_t polls;
     uint32_t main_loop_credit;
     QEMUTimer *spin_timer;
