@@ -38,9 +38,10 @@ def nodes_for(way, **options):
     return [backend(name, node, IBDEV) for name in WAYS[way]]
 
 
-def assert_log_is_clean(guest):
+def assert_log_is_clean(guest, refusals=False):
     log = guest.run("dmesg -c")
-    trouble = re.search(r"WARNING|BUG|Call Trace|pvrdma 0.*(fail|timeout)", log)
+    trouble = re.search("WARNING|BUG|Call Trace|pvrdma 0.*"
+                        + ("timeout" if refusals else "(fail|timeout)"), log)
     assert not trouble, log[trouble.start():][:5000]
 
 

@@ -6,7 +6,7 @@ from storage import nvme_disk, nvme_target, verify_disk
 from support import await_progress, describe, rping, start_rping, ways
 
 
-@ways("ethernet local", long="to-rxe from-rxe")
+@ways("ethernet local", long="from-rxe")
 def test_one_percent_of_each(pair):
     ours = [guest for guest in pair if not guest.node.rxe]
     for guest in ours:

@@ -71,6 +71,8 @@ def unplug_and_plug(guest):
     guest.qemu.qmp("device_del", id="nic")
     guest.run("killall -9 rping || true")
     wait_until(lambda: not guest.qemu.qmp("query-rdma"), "the unplug")
+    # The guest can have a second ejection of the slot under way.
+    guest.until("! grep -qs +kacpi /proc/[0-9]*/comm")
     for function in reversed(guest.functions()):
         assert guest.qemu.hmp(f"device_add {function}") == ""
     guest.until("[ -e /sys/class/infiniband/vmw_pvrdma0 ]")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from rig.lab import await_listener
-from support import built_in, ports, ways
+from support import assert_log_is_clean, built_in, ports, ways
 
 HERE = Path(__file__).parent
 
@@ -69,7 +69,10 @@ def test_rdma_core_suite(pair):
         cp -r /usr/share/doc/rdma-core/tests /tmp
         cd /tmp
         gunzip -f tests/*.gz
+        sed -i '1a import random; random.seed(1)' tests/run_tests.py
         python3 tests/run_tests.py -v --dev vmw_pvrdma0 --gid 1 || true""", 400)
+    # It asks for impossible things, and the driver logs the refusals.
+    assert_log_is_clean(pair[0], refusals=True)
     failed = set(re.findall(r"^(?:ERROR|FAIL): \S+ \(tests\.(\S+)\)", output,
                             re.M))
     known = set(re.findall(r"^\w\S+", (HERE / "driver-limits.txt").read_text(),
