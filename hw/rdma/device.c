@@ -76,6 +76,18 @@ void rdma_guest_error(RdmaDevice *dev, const char *format, ...)
     rdma_log(dev, text);
 }
 
+void rdma_guest_report(RdmaDevice *dev, Error *err, const char *subject, ...)
+{
+    g_autofree char *text = NULL;
+    va_list args;
+
+    va_start(args, subject);
+    text = g_strdup_vprintf(subject, args);
+    va_end(args);
+    rdma_guest_error(dev, "%s: %s", text, error_get_pretty(err));
+    error_free(err);
+}
+
 void rdma_device_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle)
 {
     trace_rdma_event(event, handle);

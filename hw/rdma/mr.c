@@ -219,7 +219,7 @@ static RdmaMr *rdma_mr_fast_by_key(RdmaPd *pd, uint32_t key)
 RdmaStatus rdma_mr_fast_register(RdmaPd *pd, RdmaWr *wr)
 {
     RdmaMr *mr = rdma_mr_fast_by_key(pd, wr->key);
-    g_autoptr(Error) err = NULL;
+    Error *err = NULL;
 
     if (!mr) {
         error_setg(&err, "this PD has no such fast MR");
@@ -231,8 +231,8 @@ RdmaStatus rdma_mr_fast_register(RdmaPd *pd, RdmaWr *wr)
         rdma_region_check(pd->dev, &wr->region, &err);
     }
     if (err) {
-        rdma_guest_error(pd->dev, "fast registration of key 0x%x: %s", wr->key,
-                         error_get_pretty(err));
+        rdma_guest_report(pd->dev, err, "fast registration of key 0x%x",
+                          wr->key);
         return RDMA_MW_BIND_ERR;
     }
 

@@ -31,9 +31,11 @@ void rdma_stream_put(QEMUFile *f, const VMStateDescription *vmsd, void *fields)
 bool rdma_stream_get(QEMUFile *f, const VMStateDescription *vmsd, void *fields,
                      Error **errp)
 {
-    g_autoptr(Error) err = NULL;
+    Error *err = NULL;
+    bool failed = rdma_vmstate_load(f, vmsd, fields, &err);
 
-    return rdma_stream_check(f, rdma_vmstate_load(f, vmsd, fields, &err), errp);
+    error_free(err);
+    return rdma_stream_check(f, failed, errp);
 }
 
 void rdma_stream_put_number(QEMUFile *f, uint32_t number)

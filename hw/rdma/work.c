@@ -77,7 +77,7 @@ static RdmaStatus rdma_check_send(RdmaQp *qp, RdmaWr *wr)
     RdmaBuffer buffer = rdma_wr_buffer(qp->pd, wr, rdma_op_fetches(wr->opcode)
                                        ? RDMA_ACCESS_LOCAL_WRITE
                                        : RDMA_ACCESS_LOCAL_READ);
-    g_autoptr(Error) err = NULL;
+    Error *err = NULL;
     RdmaStatus status = qp->type == RDMA_QP_RC
                         ? rdma_check_connected(qp, wr, &err)
                         : rdma_check_datagram(qp, wr, &err);
@@ -87,8 +87,8 @@ static RdmaStatus rdma_check_send(RdmaQp *qp, RdmaWr *wr)
         status = RDMA_LOC_PROT_ERR;
     }
     if (err) {
-        rdma_guest_error(qp->dev, "QP 0x%x request 0x%" PRIx64 ": %s", qp->qpn,
-                         wr->id, error_get_pretty(err));
+        rdma_guest_report(qp->dev, err, "QP 0x%x request 0x%" PRIx64, qp->qpn,
+                          wr->id);
     }
     return status;
 }

@@ -89,7 +89,7 @@ def completions(guest):
     """A number that changes while the guest's programs make progress."""
     if guest.node.rxe:
         return guest.run("cat /sys/class/infiniband/rxe0/ports/1/hw_counters/"
-                         "rdma_*s")
+                         "rcvd_pkts")
     return [cq["ring"]["producer"]
             for cq in describe(guest, True)["objects"]["cqs"]]
 

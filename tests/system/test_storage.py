@@ -74,19 +74,23 @@ def test_nfs(pair):
 @ways("local", long="ethernet")
 def test_smb_direct(boot, way):
     server, client = boot(nodes_for(way, kernel=workloads.SMB_KERNEL))
-    with exported(server):
-        server.run("""
-            modprobe ksmbd
-            printf '[global]\\n[test]\\npath = /export\\nread only = no\\n' \\
-                >/tmp/ksmbd.conf
-            touch /tmp/users
-            ksmbd.adduser -i /tmp/users -a root -p secret
-            ksmbd.mountd -c /tmp/ksmbd.conf -u /tmp/users""")
-        await_listener(server, 445, rdma_cm=True)
-        client.run("modprobe -a cifs nls_utf8")
-        verify_mount(server, client, f"mount -i -t cifs //{server.ip}/test /mnt"
-                     " -o rdma,vers=3.1.1,username=root,pass=secret", "rdma")
-        server.run("ksmbd.control -s")
+    server.run("""
+        mkdir /export
+        mount -t tmpfs export /export
+        modprobe ksmbd
+        printf '[global]\\n[test]\\npath = /export\\nread only = no\\n' \\
+            >/tmp/ksmbd.conf
+        touch /tmp/users
+        ksmbd.adduser -i /tmp/users -a root -p secret
+        ksmbd.mountd -c /tmp/ksmbd.conf -u /tmp/users""")
+    await_listener(server, 445, rdma_cm=True)
+    assert "rdma" in client.run(f"""
+        modprobe -a cifs nls_utf8
+        mount -i -t cifs //{server.ip}/test /mnt \\
+            -o rdma,vers=3.1.1,cache=none,username=root,pass=secret
+        grep /mnt /proc/mounts""")
+    # It stays mounted: smbd_destroy() can free the cm_id under a work item.
+    verify_files(server, client, "echo 3 >/proc/sys/vm/drop_caches")
     for guest in server, client:
         assert_log_is_clean(guest)
 

@@ -38,6 +38,11 @@ REGISTRATION = (
         .params     = "[-d] [id]",
         .help       = "show RDMA devices (-d: with every object)",
     },
+
+SRST
+  ``info rdma [-d] [id]``
+    Show RDMA devices, and with -d every object in them.
+ERST
 """),
 )
 

@@ -24,7 +24,7 @@ static const enum ibv_wr_opcode opcodes[RDMA_OP__MAX] = {
 static RdmaStatus verbs_send_operands(VerbsQp *q, const RdmaWr *wr,
                                       struct ibv_send_wr *host)
 {
-    g_autoptr(Error) err = NULL;
+    Error *err = NULL;
 
     if (wr->opcode == RDMA_OP_SEND_INV) {
         host->invalidate_rkey = wr->key;
@@ -45,8 +45,7 @@ static RdmaStatus verbs_send_operands(VerbsQp *q, const RdmaWr *wr,
         host->wr.rdma.rkey = wr->remote.key;
     }
     if (err) {
-        rdma_guest_error(q->qp->dev, "QP 0x%x: %s", q->qp->qpn,
-                         error_get_pretty(err));
+        rdma_guest_report(q->qp->dev, err, "QP 0x%x", q->qp->qpn);
         return RDMA_LOC_QP_OP_ERR;
     }
     return RDMA_SUCCESS;

@@ -94,7 +94,7 @@ static bool verbs_window_bind(VerbsQp *q, VerbsWindow *window, RdmaWr *wr,
                               struct ibv_send_wr *host)
 {
     RdmaMr *mr = window->mr;
-    g_autoptr(Error) err = NULL;
+    Error *err = NULL;
 
     if (window->host) {
         window->region = verbs_region_new(
@@ -104,8 +104,8 @@ static bool verbs_window_bind(VerbsQp *q, VerbsWindow *window, RdmaWr *wr,
         error_setg(&err, "the MR was valid when its QP ended");
     }
     if (err) {
-        rdma_guest_error(q->qp->dev, "fast registration of key 0x%x: %s",
-                         wr->key, error_get_pretty(err));
+        rdma_guest_report(q->qp->dev, err, "fast registration of key 0x%x",
+                          wr->key);
         mr->valid = false;
         wr->status = RDMA_MW_BIND_ERR;
         return false;

@@ -242,12 +242,11 @@ bool pvrdma_modify_qp(PvrdmaState *s, const PvrdmaCommand *cmd,
 {
     RdmaQp *qp = rdma_table_get(&s->rdma.qps, le32_to_cpu(cmd->handle), errp);
     RdmaQpAttr attr = pvrdma_attr_from_guest(&cmd->modify_qp.attr);
-    g_autoptr(Error) err = NULL;
+    Error *err = NULL;
 
     if (qp && !rdma_qp_modify(qp, &attr, le32_to_cpu(cmd->modify_qp.mask),
                               &err)) {
-        rdma_guest_error(&s->rdma, "MODIFY_QP: QP 0x%x: %s", qp->qpn,
-                         error_get_pretty(err));
+        rdma_guest_report(&s->rdma, err, "MODIFY_QP: QP 0x%x", qp->qpn);
         reply->err = EINVAL;
     }
     return qp;

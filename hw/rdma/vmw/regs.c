@@ -87,7 +87,7 @@ static void pvrdma_regs_write(void *opaque, hwaddr addr, uint64_t value,
                               unsigned size)
 {
     PvrdmaState *s = opaque;
-    g_autoptr(Error) err = NULL;
+    Error *err = NULL;
 
     trace_pvrdma_reg_write(addr, value);
     rdma_turn_begin(&s->rdma);
@@ -112,6 +112,7 @@ static void pvrdma_regs_write(void *opaque, hwaddr addr, uint64_t value,
     }
     if (err) {
         rdma_guest_error(&s->rdma, "%s", error_get_pretty(err));
+        error_free(err);
     }
     rdma_turn_end(&s->rdma);
 }

@@ -149,9 +149,7 @@ static bool pvrdma_take_operands(RdmaQp *qp, const PvrdmaSendHeader *wqe,
 
 static void pvrdma_refuse(RdmaDevice *dev, RdmaWr *wr, Error *err)
 {
-    rdma_guest_error(dev, "request 0x%" PRIx64 ": %s", wr->id,
-                     error_get_pretty(err));
-    error_free(err);
+    rdma_guest_report(dev, err, "request 0x%" PRIx64, wr->id);
     wr->status = RDMA_LOC_QP_OP_ERR;
 }
 

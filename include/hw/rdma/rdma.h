@@ -232,6 +232,9 @@ bool rdma_gid_bind(RdmaDevice *dev, uint32_t index, const RdmaGid *gid,
 bool rdma_gid_unbind(RdmaDevice *dev, uint32_t index, Error **errp);
 void rdma_guest_error(RdmaDevice *dev, const char *format, ...)
     G_GNUC_PRINTF(2, 3);
+/* The same for an Error, which it frees. */
+void rdma_guest_report(RdmaDevice *dev, Error *err, const char *subject, ...)
+    G_GNUC_PRINTF(3, 4);
 
 /*
  * turn.c. A frontend brackets each guest access with a turn, at whose end the
