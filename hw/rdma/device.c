@@ -205,8 +205,9 @@ static void rdma_gid_set(RdmaDevice *dev, uint32_t index, const RdmaGid *gid)
     bool bound = !IN6_IS_ADDR_UNSPECIFIED(gid);
     const uint8_t *bytes = (bound ? gid : &dev->gids[index])->s6_addr;
 
+    /* libvirt adds the address to the host interface of that name, if any. */
     qapi_event_send_rdma_gid_status_changed(
-        dev->port_name ?: rdma_device_name(dev), bound, ldq_le_p(bytes),
+        dev->port_name ?: dev->qdev->canonical_path, bound, ldq_le_p(bytes),
         ldq_le_p(bytes + 8));
     dev->gids[index] = *gid;
     rdma_gids_changed(dev);

@@ -129,6 +129,8 @@ static void test_bad_send_indices(Pair *p)
     const uint32_t tails[] = { 0, 17, 31, 32, UINT32_MAX };
 
     for (int i = 0; i < ARRAY_SIZE(tails); i++) {
+        uint64_t errors = counter(p->one, "guest-errors");
+
         PAIR(p);
         POST(p->a, SEND);
         p->a->sq.indices[TAIL] = tails[i];
@@ -136,6 +138,7 @@ static void test_bad_send_indices(Pair *p)
         expect_event(p->one, RDMA_EVENT_QP_FATAL, p->a->handle);
         EXPECT(p->a, 0, WR_FLUSH_ERR);
         expect_no_cqe(p->a);
+        g_assert_cmpuint(counter(p->one, "guest-errors"), ==, errors + 1);
     }
     assert_device_works(p);
 }

@@ -124,7 +124,8 @@ static void test_gid_event(void)
             p.m->qts, "RDMA_GID_STATUS_CHANGED");
         QDict *data = qdict_get_qdict(event, "data");
 
-        g_assert_cmpstr(qdict_get_str(data, "netdev"), ==, "rdma1");
+        g_assert_cmpstr(qdict_get_str(data, "netdev"), ==,
+                        "/machine/peripheral/rdma1");
         g_assert_cmpint(qdict_get_bool(data, "gid-status"), ==, i < 2);
         g_assert_cmphex(qdict_get_int(data, "subnet-prefix"), ==,
                         i == 1 ? 0x10fd : 0);

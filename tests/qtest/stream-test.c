@@ -143,10 +143,43 @@ static void test_doctored(Wire *w)
     g_assert_cmpint(refused, >, 12);
 }
 
+static void test_doctored_psns(Wire *w)
+{
+    /* Unacknowledged, unsent, next, and the window: first as they really are */
+    static const uint32_t cases[][4] = {
+        { 0, 5, 5, MiB / BUSY_MTU }, { 2, 5, 5, 8 }, { 0, 3, 5, 8 },
+        { 0, 6, 5, 8 }, { 0, 5, 6, 8 }, { 0, 5, 5, 0 }, { 0, 5, 5, 1 << 20 },
+    };
+    g_autofree char *stream = NULL;
+    uint32_t fields[4], *at = NULL;
+    size_t size;
+
+    busy_start(w);
+    save(w->m);
+    g_assert_true(g_file_get_contents(stream_path(), &stream, &size, NULL));
+    for (int i = 0; i < ARRAY_SIZE(cases); i++) {
+        g_autofree char *said = NULL;
+
+        for (int j = 0; j < ARRAY_SIZE(fields); j++) {
+            fields[j] = cpu_to_be32(cases[i][j]);
+        }
+        if (!at) {
+            at = memmem(stream, size, fields, sizeof(fields));
+            g_assert_nonnull(at);
+            continue;
+        }
+        memcpy(at, fields, sizeof(fields));
+        g_file_set_contents(stream_path(), stream, size, NULL);
+        said = refusal(w->m, "");
+        g_assert_nonnull(strstr(said ?: "", "PSNs do not match its requests"));
+    }
+}
+
 TESTS(stream_tests)
 {
     wire_test("released-stream", test_released_stream);
     wire_test("stream-of-other-limits", test_other_limits);
     plain_test(IBVERBS, "stream-of-other-backend", test_other_backend);
     wire_test("doctored-streams", test_doctored);
+    wire_test("doctored-psns", test_doctored_psns);
 }

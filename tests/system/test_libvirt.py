@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The manual's domains under libvirtd, in the guest that plays the host."""
 
+import re
 import shutil
 import socket
 import subprocess
@@ -29,6 +30,10 @@ CONFIG = """
 
 def virsh(*words):
     return run(["virsh", "-c", "qemu:///system", *words])
+
+
+def info_rdma(domain):
+    return virsh("qemu-monitor-command", "--hmp", domain.name, "info rdma")
 
 
 @pytest.fixture(scope="module")
@@ -114,7 +119,7 @@ def domains(libvirtd):
 
 def test_built_in_backend_survives_save_and_restore(domains):
     pair = domains("libvirt-builtin.xml")
-    jobs = start_rping(pair, 2000, size=1000)
+    jobs = start_rping(pair, size=1000)
     pair[1].until("rdma resource show qp | grep -q 'type RC.*state RTS'")
     for domain in pair:
         virsh("suspend", domain.name)
@@ -125,12 +130,15 @@ def test_built_in_backend_survives_save_and_restore(domains):
         domain.begin("restore", FOLDER / domain.name)
     for domain in pair:
         virsh("resume", domain.name)
-    assert not any("mismatch" in job.wait() for job in jobs)
+    wait_until(lambda: re.search(r"rx-packets: \d{3}", info_rdma(pair[1])),
+               "traffic")
+    assert all(job.running() for job in jobs)
+    pair[1].run("killall rping")
+    assert not any("mismatch" in job.result().output for job in jobs)
     rping(pair)
 
 
 def test_ibverbs_backend(domains):
     pair = domains("libvirt-ibverbs.xml")
     rping(pair)
-    assert "adapter rxe0/1 up" in virsh("qemu-monitor-command", "--hmp",
-                                        pair[0].name, "info rdma")
+    assert "adapter rxe0/1 up" in info_rdma(pair[0])
