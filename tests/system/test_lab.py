@@ -127,6 +127,6 @@ def test_doctor_without_qemu(start):
 
 
 def test_driver(start):
-    release = kit.get().kernel.name.removeprefix("vmlinuz-")
+    release = kit.get().release
     finish(start("driver", release))
     assert release in run(["modinfo", start.folder / "vmw_pvrdma.ko"])

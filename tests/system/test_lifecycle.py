@@ -21,7 +21,7 @@ usual_ways = ways("local", long="ethernet ibverbs")
 def footprint(guest):
     process = Path(f"/proc/{guest.qemu.process.pid}")
     return {**usage(guest), "files": len(os.listdir(process / "fd")),
-            "shared mappings": (process / "maps").read_text().count("memfd:")}
+            "shared mappings": (process / "maps").read_text().count(" rw-s ")}
 
 
 def heap_kib(guest):
@@ -137,7 +137,7 @@ def test_thousands_of_connections(lean):
 @ways("", long="ethernet local ibverbs")
 def test_kexec(boot, way):
     pair = server, client = boot(nodes_for(way))
-    client.run(f"kexec -l /rig/kit/boot/{kit.get().kernel.name} "
+    client.run(f"kexec -l /rig/kit/boot/vmlinuz-{kit.get().release} "
                f"--initrd /rig/kit/{kit.get().initramfs.name} --reuse-cmdline")
     idle = usage(client)
     with traffic(pair):

@@ -13,7 +13,7 @@ from . import build, figures, kit
 from .guest import IPV4_GID, Guest, Node
 from .host import BUILD, RigError, chosen, install, run, say
 from .lab import await_listener, backend, lab
-from .suites import as_host, qtest_environment
+from .suites import DILATION, as_host, qtest_environment
 
 FOLDER = BUILD / "bench"
 REPEATS = int(os.environ.get("REPEATS") or 3)
@@ -129,7 +129,9 @@ def _nested() -> None:
     status, output = as_host(["adapter-bench"])
     if status:
         raise RigError("the benchmark of the ibverbs backend failed")
-    samples.update(json.loads(output.rsplit("samples ", 1)[1]))
+    for name, values in json.loads(output.rsplit("samples ", 1)[1]).items():
+        to_real_time = DILATION if ".register." in name else 1 / DILATION
+        samples[name] = [value * to_real_time for value in values]
 
 
 PARTS: dict[str, Callable[[], None]] = {

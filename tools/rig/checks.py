@@ -3,6 +3,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from . import build, fuzz, variants, workloads
 from .host import BUILD, CHECKOUT, RigError, chosen, install, run, say
@@ -15,15 +16,22 @@ LEAST_COVERAGE = 90
 
 
 def _set_up() -> build.Objects:
-    install("build", "guest", "test", "fuzz", "manual")
-    objects = build.build(tests=True)
-    workloads.prepare()
+    install("build", "guest", "test", "fuzz", "manual", "nested")
+    with ThreadPoolExecutor() as pool:
+        prepared = pool.submit(workloads.prepare)
+        objects = build.build(tests=True)
+        prepared.result()
     return objects
 
 
 def _run(suites: Mapping[str, Callable[[], Tally]]) -> Tally:
     names = chosen("SUITES", suites)
-    tallies = {name: suites[name]() for name in names}
+    with ThreadPoolExecutor() as pool:
+        # It is long and has one vCPU, so it runs beside the others.
+        beside = {name: pool.submit(suites[name])
+                  for name in names if name == "adapter"}
+        tallies = {name: suites[name]() for name in names if name not in beside}
+        tallies |= {name: future.result() for name, future in beside.items()}
     for name, tally in tallies.items():
         say(f"{name}: {summary(tally)}")
     return sum(tallies.values(), Tally())

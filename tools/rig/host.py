@@ -31,8 +31,9 @@ PACKAGES = {
     "guest": """
         cpio debian-archive-keyring gcc ibverbs-providers ibverbs-utils
         iproute2 kmod libc6-dev libelf1 make perftest procps rdmacm-utils
-        xz-utils""",
+        xz-utils zstd""",
     "test": "automake git librdmacm-dev python3-pytest qemu-utils tshark",
+    "nested": "faketime",
     "fuzz": "clang libclang-rt-dev",
     "coverage": "gcovr",
     "bench": "gnuplot-nox",

@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import shutil
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +33,11 @@ class Kit:
 
     @property
     def kernel(self) -> Path:
-        return next(self.root.glob("boot/vmlinuz-*"))
+        return self.root / "vmlinux"
+
+    @property
+    def release(self) -> str:
+        return _release(self.root)
 
 
 @dataclass(frozen=True)
@@ -68,10 +73,23 @@ def add_modules(root: Path, sources: Sequence[modules.Source]) -> None:
             done.touch()
 
 
+def _decompress_kernel(root: Path) -> None:
+    """An emulated guest would spend a good part of its boot on this."""
+    image = (root / f"boot/vmlinuz-{_release(root)}").read_bytes()
+    # The x86 boot protocol's setup_sects, payload_offset and payload_length
+    sectors, = struct.unpack_from("B", image, 0x1f1)
+    offset, length = struct.unpack_from("<II", image, 0x248)
+    payload = root / "payload"
+    # The last four bytes are its size. zstd also reads xz.
+    payload.write_bytes(image[(sectors + 1) * 512 + offset:][:length - 4])
+    run(["zstd", "-d", "--rm", payload, "-o", root / "vmlinux"])
+
+
 def _unpack_root(kernel: str, root: Path) -> None:
     image = debian.field(KERNELS[kernel], "Depends").split()[0]
     merged_usr(root)
     debian.unpack([image, "busybox-static"], root)
+    _decompress_kernel(root)
     add_modules(root, [modules.DRIVER])
 
 

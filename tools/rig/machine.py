@@ -23,6 +23,14 @@ def share(tag: str, folder: Path, *, writable: bool = False) -> list[str]:
             "-device", f"virtio-9p-pci,fsdev={tag},mount_tag={tag}"]
 
 
+def _ram_backend() -> str:
+    """QEMU does not align a memfd, so KVM maps one in small pages only."""
+    if folder := os.environ.get("PVRDMA_RAM_DIR"):
+        return (f"memory-backend-file,mem-path={option(folder)},share=on,"
+                "align=2M")
+    return "memory-backend-memfd"
+
+
 def arguments(guest_kit: kit.Kit, accel: str, memory_mib: int,
               standalone: kit.Standalone | None = None) -> list[str]:
     """A standalone initramfs has no need of 9p, which blocks migration."""
@@ -30,8 +38,10 @@ def arguments(guest_kit: kit.Kit, accel: str, memory_mib: int,
                  else guest_kit.initramfs)
     words = [
         "-accel", accel, "-cpu", "max", "-m", str(memory_mib),
-        "-object", f"memory-backend-memfd,id=ram,size={memory_mib}M",
-        "-machine", "memory-backend=ram",
+        "-object", f"{_ram_backend()},id=ram,size={memory_mib}M",
+        "-machine", "memory-backend=ram,hpet=off",
+        # Making up for lost ticks can take all of a nested guest's time.
+        "-global", "kvm-pit.lost_tick_policy=discard",
         "-kernel", str(guest_kit.kernel),
         "-initrd", str(initramfs),
         "-append", KERNEL_ARGUMENTS,

@@ -12,9 +12,13 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from .build import QTEST
-from .host import CACHE, CHECKOUT, PATH, QEMU, Command, say
+from .host import CACHE, CHECKOUT, PATH, QEMU, Command, install, say
 
 Tally = Counter[str]
+
+# How much slower the clock runs in the guest that plays the host. At full
+# speed, emulating its own guests' timer ticks can take all of a slow CPU.
+DILATION = 4
 
 
 def summary(tally: Tally) -> str:
@@ -76,13 +80,15 @@ def system_tests(flags: Sequence[str], env: Mapping[str, str] = {}) -> Tally:
 
 def as_host(words: Sequence[str]) -> tuple[int, str]:
     """Run one of this package's targets in a guest that has rxe and KVM."""
+    install("nested")
     say("In a guest that plays the host: " + " ".join(words))
     # With a second vCPU, nested guests hang.
     return watch(
-        [CHECKOUT / "tools/pvrdma-lab", "run", "--nodes=1", "--backend=rxe",
-         "--memory=5120", "--mtu=9000", "--timeout=7200",
+        ["faketime", "-m", "-f", f"+0 x{1 / DILATION}",
+         CHECKOUT / "tools/pvrdma-lab", "run", "--nodes=1", "--backend=rxe",
+         "--memory=5120", "--mtu=9000", "--timeout=3600",
          f"--env=XDG_CACHE_HOME={CACHE.parent}", "--env=PYTHONPATH=tools",
-         "--env=PVRDMA_KERNEL", "--env=PVRDMA_QEMU", "--",
+         "--env=PVRDMA_KERNEL", "--env=PVRDMA_QEMU", "--env=REPEATS", "--",
          "tests/system/play-host", sys.executable, "-B", "-m", "rig", *words],
         {"PVRDMA_ACCEL": "tcg"})
 
