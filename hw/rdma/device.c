@@ -1,17 +1,16 @@
 /*
- * The device as a whole: its life cycle, its GIDs and its log
+ * The device as a whole: its life cycle and its log
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "qemu/osdep.h"
-#include "qapi/qapi-events-rdma.h"
 #include "qemu/log.h"
 #include "qemu/timer.h"
 #include "internal.h"
 
-#define LOG_PERIOD_MS       10000
-#define LOG_PERIOD_LINES    100
+#define QUOTA_PERIOD_MS     10000
+#define LINES_PER_PERIOD    100
 
 const char *const rdma_counter_names[RDMA_COUNT__MAX] = {
     [RDMA_COUNT_TX_PACKETS] = "tx-packets",
@@ -46,18 +45,23 @@ static const char *rdma_device_name(RdmaDevice *dev)
     return dev->qdev->id ?: object_get_typename(OBJECT(dev->qdev));
 }
 
+bool rdma_quota_take(RdmaQuota *quota, uint32_t per_period)
+{
+    int64_t now = qemu_clock_get_ms(QEMU_CLOCK_VIRTUAL);
+    int64_t ends_ms = QEMU_ALIGN_UP(now + 1, QUOTA_PERIOD_MS);
+
+    if (ends_ms != quota->ends_ms) {
+        *quota = (RdmaQuota) { ends_ms, per_period };
+    }
+    return quota->left && quota->left--;
+}
+
 /* A guest must not be able to fill the host's disk. */
 static void rdma_log(RdmaDevice *dev, const char *text)
 {
-    int64_t period = qemu_clock_get_ms(QEMU_CLOCK_VIRTUAL) / LOG_PERIOD_MS;
-
-    if (period != dev->log_period) {
-        dev->log_period = period;
-        dev->log_lines = 0;
-    }
-    if (dev->log_lines < LOG_PERIOD_LINES) {
+    if (rdma_quota_take(&dev->log_lines, LINES_PER_PERIOD)) {
         qemu_log_mask(LOG_GUEST_ERROR, "%s: %s%s\n", rdma_device_name(dev),
-                      text, ++dev->log_lines < LOG_PERIOD_LINES
+                      text, dev->log_lines.left
                             ? "" : " (for a while, more are only counted)");
     }
 }
@@ -102,6 +106,7 @@ void rdma_device_init(RdmaDevice *dev)
     rdma_table_init(&dev->srqs, "SRQ", dev->limits.max_srq);
     rdma_table_init(&dev->qps, "QP", dev->limits.max_qp);
     dev->keys = g_hash_table_new(NULL, NULL);
+    rdma_gids_init(dev);
     rdma_turns_init(dev);
 }
 
@@ -110,6 +115,7 @@ void rdma_device_finalize(RdmaDevice *dev)
     rdma_device_reset(dev);
     dev->backend->ops->free(dev->backend);
     rdma_turns_finalize(dev);
+    rdma_gids_finalize(dev);
     g_hash_table_unref(dev->keys);
     rdma_table_finalize(&dev->pds);
     rdma_table_finalize(&dev->mrs);
@@ -138,11 +144,8 @@ void rdma_device_reset(RdmaDevice *dev)
     RDMA_TABLE_FOREACH(cq, &dev->cqs) {
         rdma_cq_destroy(cq);
     }
-    for (int i = 0; i < RDMA_MAX_GIDS; i++) {
-        if (rdma_gid_get(dev, i)) {
-            rdma_gid_unbind(dev, i, &error_abort);
-        }
-    }
+    memset(dev->gids, 0, sizeof(dev->gids));
+    rdma_gids_changed(dev);
     if (dev->backend->ops->reset) {
         dev->backend->ops->reset(dev->backend);
     }
@@ -169,69 +172,4 @@ void rdma_device_release_owner(RdmaDevice *dev, uint32_t owner)
 RdmaPort rdma_device_port(RdmaDevice *dev)
 {
     return dev->backend->ops->port(dev->backend);
-}
-
-const RdmaGid *rdma_gid_get(RdmaDevice *dev, uint32_t index)
-{
-    if (index >= RDMA_MAX_GIDS || IN6_IS_ADDR_UNSPECIFIED(&dev->gids[index])) {
-        return NULL;
-    }
-    return &dev->gids[index];
-}
-
-bool rdma_gid_is_bound(RdmaDevice *dev, const RdmaGid *gid)
-{
-    for (int i = 0; i < dev->gids_in_use; i++) {
-        if (IN6_ARE_ADDR_EQUAL(&dev->gids[i], gid)) {
-            return !IN6_IS_ADDR_UNSPECIFIED(gid);
-        }
-    }
-    return false;
-}
-
-void rdma_gids_changed(RdmaDevice *dev)
-{
-    dev->gids_in_use = RDMA_MAX_GIDS;
-    while (dev->gids_in_use && !rdma_gid_get(dev, dev->gids_in_use - 1)) {
-        dev->gids_in_use--;
-    }
-    if (dev->backend->ops->gids_changed) {
-        dev->backend->ops->gids_changed(dev->backend);
-    }
-}
-
-static void rdma_gid_set(RdmaDevice *dev, uint32_t index, const RdmaGid *gid)
-{
-    bool bound = !IN6_IS_ADDR_UNSPECIFIED(gid);
-    const uint8_t *bytes = (bound ? gid : &dev->gids[index])->s6_addr;
-
-    /* libvirt adds the address to the host interface of that name, if any. */
-    qapi_event_send_rdma_gid_status_changed(
-        dev->port_name ?: dev->qdev->canonical_path, bound, ldq_le_p(bytes),
-        ldq_le_p(bytes + 8));
-    dev->gids[index] = *gid;
-    rdma_gids_changed(dev);
-}
-
-bool rdma_gid_bind(RdmaDevice *dev, uint32_t index, const RdmaGid *gid,
-                   Error **errp)
-{
-    if (index >= RDMA_MAX_GIDS || IN6_IS_ADDR_UNSPECIFIED(gid)) {
-        error_setg(errp, "GID %u cannot be %s", index, rdma_gid_text(gid).text);
-        return false;
-    }
-    trace_rdma_gid_bind(index, rdma_gid_text(gid).text);
-    rdma_gid_set(dev, index, gid);
-    return true;
-}
-
-bool rdma_gid_unbind(RdmaDevice *dev, uint32_t index, Error **errp)
-{
-    if (!rdma_gid_get(dev, index)) {
-        error_setg(errp, "GID %u is not bound", index);
-        return false;
-    }
-    trace_rdma_gid_unbind(index);
-    rdma_gid_set(dev, index, &in6addr_any);
-    return true;
 }

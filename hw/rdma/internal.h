@@ -36,6 +36,11 @@ void rdma_table_insert(RdmaTable *table, uint32_t handle, void *object);
 void rdma_table_remove(RdmaTable *table, uint32_t handle);
 
 /* device.c */
+bool rdma_quota_take(RdmaQuota *quota, uint32_t per_period);
+
+/* gid.c */
+void rdma_gids_init(RdmaDevice *dev);
+void rdma_gids_finalize(RdmaDevice *dev);
 void rdma_gids_changed(RdmaDevice *dev);
 
 /* turn.c */

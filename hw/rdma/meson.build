@@ -8,6 +8,7 @@ pvrdma_ss.add(files(
   'device.c',
   'dma.c',
   'gid-map.c',
+  'gid.c',
   'migration-qp.c',
   'migration.c',
   'mr.c',

@@ -135,6 +135,32 @@ static void test_gid_event(void)
     machine_stop(p.m);
 }
 
+static void test_gid_event_flood(void)
+{
+    Pair p = pair_start(LOOPBACK, "");
+    int events = 0, last = 0;
+
+    for (int i = 1; i <= 1000; i++) {
+        DO(p.one, CREATE_BIND, .bind.index = 5, .bind.type = PVRDMA_GID_ROCE_V2,
+           .bind.gid = { 0xfd, [8] = i, [9] = i >> 8 });
+    }
+    machine_pass_time(p.m, 10 * NANOSECONDS_PER_SECOND);
+    for (; last != 1000; events++) {
+        g_autoptr(QDict) event = qtest_qmp_eventwait_ref(
+            p.m->qts, "RDMA_GID_STATUS_CHANGED");
+        QDict *data = qdict_get_qdict(event, "data");
+
+        if (qdict_get_bool(data, "gid-status")) {
+            last = qdict_get_int(data, "interface-id");
+        } else {
+            g_assert_cmpint(qdict_get_int(data, "interface-id"), ==, last);
+        }
+    }
+    /* A change is two events, but for the first at each of three indices. */
+    g_assert_cmpint(events, ==, 2 * (256 + 1) - 3);
+    machine_stop(p.m);
+}
+
 TESTS(monitor_tests)
 {
     pair_test(ETHERNET | MAPPED, "objects", test_objects);
@@ -143,4 +169,5 @@ TESTS(monitor_tests)
     pair_test(ETHERNET, "bad-key", test_bad_key);
     pair_test(ETHERNET, "monitor-commands", test_commands);
     plain_test(LOOPBACK, "gid-event", test_gid_event);
+    plain_test(LOOPBACK, "gid-event-flood", test_gid_event_flood);
 }

@@ -69,6 +69,8 @@ struct RdmaBackend {
 
 /* device.c */
 void rdma_device_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
+
+/* gid.c */
 const RdmaGid *rdma_gid_get(RdmaDevice *dev, uint32_t index);
 bool rdma_gid_is_bound(RdmaDevice *dev, const RdmaGid *gid);
 

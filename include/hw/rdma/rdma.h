@@ -183,6 +183,12 @@ typedef enum RdmaCounter {
 
 extern const char *const rdma_counter_names[RDMA_COUNT__MAX];
 
+/* How often a guest may still make the host say something, in this period */
+typedef struct RdmaQuota {
+    int64_t ends_ms;
+    uint32_t left;
+} RdmaQuota;
+
 struct RdmaDevice {
     /* The frontend sets these before rdma_device_init(). */
     DeviceState *qdev;
@@ -201,9 +207,11 @@ struct RdmaDevice {
     uint32_t fetched_requests;
     RdmaGid gids[RDMA_MAX_GIDS];
     uint32_t gids_in_use;       /* none is bound from this index on */
+    RdmaGid announced_gids[RDMA_MAX_GIDS];
+    RdmaQuota announcements;
+    QEMUTimer *announce_timer;
     uint64_t counters[RDMA_COUNT__MAX];
-    int64_t log_period;
-    uint32_t log_lines;
+    RdmaQuota log_lines;
 
     QEMUBH *bh;
     VMChangeStateEntry *vm_state;
@@ -227,9 +235,6 @@ bool rdma_device_start(RdmaDevice *dev, Error **errp);
 void rdma_device_reset(RdmaDevice *dev);
 void rdma_device_release_owner(RdmaDevice *dev, uint32_t owner);
 RdmaPort rdma_device_port(RdmaDevice *dev);
-bool rdma_gid_bind(RdmaDevice *dev, uint32_t index, const RdmaGid *gid,
-                   Error **errp);
-bool rdma_gid_unbind(RdmaDevice *dev, uint32_t index, Error **errp);
 void rdma_guest_error(RdmaDevice *dev, const char *format, ...)
     G_GNUC_PRINTF(2, 3);
 /* The same for an Error, which it frees. */
@@ -243,6 +248,11 @@ void rdma_guest_report(RdmaDevice *dev, Error *err, const char *subject, ...)
 void rdma_turn_begin(RdmaDevice *dev);
 void rdma_turn_end(RdmaDevice *dev);
 void rdma_device_wake(RdmaDevice *dev);
+
+/* gid.c */
+bool rdma_gid_bind(RdmaDevice *dev, uint32_t index, const RdmaGid *gid,
+                   Error **errp);
+bool rdma_gid_unbind(RdmaDevice *dev, uint32_t index, Error **errp);
 
 /* table.c */
 void *rdma_table_get(const RdmaTable *table, uint32_t handle, Error **errp);
