@@ -17,6 +17,18 @@ static bool memory_is_measurable(void)
     return true;
 }
 
+/* For a while after QEMU has started, its RCU thread gives memory back. */
+static size_t steady_memory(Machine *m)
+{
+    size_t bytes;
+
+    do {
+        bytes = machine_memory(m);
+        g_usleep(200 * 1000);
+    } while (machine_memory(m) != bytes);
+    return bytes;
+}
+
 static void test_idle_device(void)
 {
     Machine *bare;
@@ -65,7 +77,7 @@ static void test_object_sizes(void)
     }
     p = pair_start(LOOPBACK, "");
     PAIR(&p);
-    before = machine_memory(p.m);
+    before = steady_memory(p.m);
     for (int i = 0; i < 1000; i++) {
         End *end = END(p.one, .beside = p.a, .same_cq = true, .depth = 4);
 
@@ -73,14 +85,14 @@ static void test_object_sizes(void)
         POST(end, RDMA_READ, .length = 8);
         EXPECT(end, 0, SUCCESS);
     }
-    g_assert_cmpuint(machine_memory(p.m) - before, <, 1000 * 4 * KiB);
+    g_assert_cmpuint(machine_memory(p.m), <, before + 1000 * 4 * KiB);
 
-    before = machine_memory(p.m);
+    before = steady_memory(p.m);
     for (int i = 0; i < 8; i++) {
         command_ok(p.one, huge_mr_command(p.a, GiB));
     }
-    g_assert_cmpuint(machine_memory(p.m) - before, <,
-                     8 * 8 * (GiB / PAGE) + 256 * KiB);
+    g_assert_cmpuint(machine_memory(p.m), <,
+                     before + 8 * 8 * (GiB / PAGE) + 256 * KiB);
     machine_stop(p.m);
 }
 
@@ -134,7 +146,7 @@ static void test_every_limit_filled(void)
                    "dev-caps-max-srq=256,dev-caps-max-mr=4096,"
                    "dev-caps-max-pd=1024,max-registered=8G,"
                    "dev-caps-qp-rd-atom=255,dev-caps-max-qp-init-rd-atom=255");
-    before = machine_memory(w->m);
+    before = steady_memory(w->m);
     WIRE_CONNECT(w);
     page = ram_alloc(w->m, PAGE);
     directory = directory_of_one_page(w->m, page);
@@ -159,7 +171,7 @@ static void test_every_limit_filled(void)
     g_assert_cmpuint(device_usage(w->dev, "mr"), ==, MRS);
     g_test_message("%zu KiB of %zu", (machine_memory(w->m) - before) >> 10,
                    bound >> 10);
-    g_assert_cmpuint(machine_memory(w->m) - before, <, bound);
+    g_assert_cmpuint(machine_memory(w->m), <, before + bound);
     wire_stop(w);
 }
 

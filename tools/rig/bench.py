@@ -2,6 +2,7 @@
 """make bench: takes every measurement several times, in one run."""
 
 import json
+import math
 import os
 import re
 import subprocess
@@ -32,27 +33,32 @@ def _without_guests(*names: str) -> None:
 
 
 def _command(tool: str, size: int, count: int) -> str:
-    flags = {"send_lat": "-I 0", "read_bw": "--report_gbits"}.get(
-        tool, "-I 0 --report_gbits")
+    flags = "" if tool == "read_bw" else "-I 0"
     # perftest's default depth would hold over 100 MiB.
     depth = "" if tool == "send_lat" else f"-t {min(max(MIB // size, 8), 128)}"
     return f"ib_{tool} -F -x {IPV4_GID} -s {size} -n {count} {flags} {depth}"
 
 
 def _reading(tool: str, size: int, output: str) -> float:
-    """Microseconds, or MB/s. The message rate has the most digits."""
+    """Microseconds, or MB/s from the column that has more digits."""
     row = re.findall(rf"^ *{size} +\d+ .*", output, re.M)[-1].split()
-    return float(row[4]) * (1 if tool == "send_lat" else size)
+    if tool == "send_lat":
+        return float(row[4])
+    return float(row[3]) * MIB / 1e6 if size > 16384 else float(row[4]) * size
 
 
 def _perftest(pair: Sequence[Guest], tool: str, size: int, count: int) -> float:
     server, client = pair
     command = _command(tool, size, count) + " -N" * (tool != "send_lat")
-    job = server.start(command)
-    await_listener(server, 18515)
-    output = client.run(f"{command} {server.ip}", 120)
-    job.wait()
-    return _reading(tool, size, output)
+    # perftest gives 0 or inf if it is disturbed while it times the TSC.
+    for _ in range(3):
+        job = server.start(command)
+        await_listener(server, 18515)
+        output = client.run(f"{command} {server.ip}", 120)
+        job.wait()
+        if 0 < (reading := _reading(tool, size, output)) < math.inf:
+            return reading
+    raise RigError(f"perftest gave no reading:\n{output}")
 
 
 def _measure(pair: Sequence[Guest], name: str, tool: str, size: int,
@@ -151,7 +157,7 @@ def bench() -> None:
     for part in parts:
         PARTS[part]()
         _without_guests("machine")
-    (FOLDER / "samples.json").write_text(json.dumps(samples, indent=1))
+        (FOLDER / "samples.json").write_text(json.dumps(samples, indent=1))
     print(figures.table(samples))
     if "guests" in parts:
         figures.plot(samples, FOLDER / "speed.svg")

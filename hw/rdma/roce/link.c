@@ -38,14 +38,44 @@ static void roce_link_stall(void *opaque)
     roce_link_release_waiters(link);
 }
 
+static void roce_link_watch_for_stall(RoceLink *link)
+{
+    if (!link->stalls_at_ns) {
+        link->stalls_at_ns = roce_now() + STALL_NS;
+        timer_mod_anticipate(link->stall_timer, link->stalls_at_ns);
+    }
+}
+
 void roce_link_set_full(RoceLink *link, bool full)
 {
     link->full = full;
     if (!full) {
         link->stalled = false;
         link->stalls_at_ns = 0;
-        roce_link_release_waiters(link);
     }
+    if (QTAILQ_EMPTY(&link->waiting)) {
+        return;
+    }
+    if (full) {
+        roce_link_watch_for_stall(link);
+    } else if (!QTAILQ_IN_USE(link, reopened)) {
+        QTAILQ_INSERT_TAIL(&link->roce->reopened, link, reopened);
+        rdma_device_wake(roce_dev(link->roce));
+    }
+}
+
+/* One at a time, as the first few may well fill the link again. */
+RoceQp *roce_link_next_waiter(Roce *roce)
+{
+    RoceLink *link;
+
+    while ((link = QTAILQ_FIRST(&roce->reopened))) {
+        if (!link->full && !QTAILQ_EMPTY(&link->waiting)) {
+            return QTAILQ_FIRST(&link->waiting);
+        }
+        QTAILQ_REMOVE(&roce->reopened, link, reopened);
+    }
+    return NULL;
 }
 
 void roce_link_init(RoceLink *link, Roce *roce,
@@ -62,6 +92,9 @@ void roce_link_init(RoceLink *link, Roce *roce,
 void roce_link_finalize(RoceLink *link)
 {
     roce_link_release_waiters(link);
+    if (QTAILQ_IN_USE(link, reopened)) {
+        QTAILQ_REMOVE(&link->roce->reopened, link, reopened);
+    }
     timer_free(link->stall_timer);
 }
 
@@ -97,7 +130,7 @@ RoceLink *roce_link_to(Roce *roce, const RdmaGid *dgid, MACAddr dmac)
     return link ?: roce_ether_link(roce->ether);
 }
 
-/* NULL if the link is full. The QP is then made ready when it has room. */
+/* NULL if the link is full. The QP then waits in line for room. */
 RoceLink *roce_link_or_wait(RoceQp *q, const RdmaAddress *address)
 {
     RoceLink *link = roce_link_to(q->roce, &address->dgid, address->dmac);
@@ -105,10 +138,7 @@ RoceLink *roce_link_or_wait(RoceQp *q, const RdmaAddress *address)
     if (!link->full || link->stalled) {
         return link;
     }
-    if (!link->stalls_at_ns) {
-        link->stalls_at_ns = roce_now() + STALL_NS;
-        timer_mod_anticipate(link->stall_timer, link->stalls_at_ns);
-    }
+    roce_link_watch_for_stall(link);
     roce_qp_wait_on(q, &link->waiting);
     return NULL;
 }

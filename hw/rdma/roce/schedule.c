@@ -120,6 +120,11 @@ static bool roce_qp_step(RoceQp *q)
     return roce_requester_step(q) || more;
 }
 
+static RoceQp *roce_next_qp(Roce *roce)
+{
+    return roce_link_next_waiter(roce) ?: QTAILQ_FIRST(&roce->ready);
+}
+
 bool roce_run(RdmaBackend *backend)
 {
     Roce *roce = container_of(backend, Roce, backend);
@@ -132,19 +137,20 @@ bool roce_run(RdmaBackend *backend)
     roce->budget = TURN_BYTES;
     roce_faults_release(roce->faults);
     roce_send_acks(roce);
-    while (roce->budget > 0 && (q = QTAILQ_FIRST(&roce->ready))) {
+    while (roce->budget > 0 && (q = roce_next_qp(roce))) {
         roce_qp_wait_on(q, NULL);
         if (roce_qp_step(q)) {
             roce_qp_ready(q);
         }
         roce_send_acks(roce);
     }
-    return more || !QTAILQ_EMPTY(&roce->ready) || !QTAILQ_EMPTY(&roce->acking);
+    return more || roce_next_qp(roce) || !QTAILQ_EMPTY(&roce->acking);
 }
 
 void roce_schedule_init(Roce *roce)
 {
     QTAILQ_INIT(&roce->ready);
+    QTAILQ_INIT(&roce->reopened);
     QTAILQ_INIT(&roce->acking);
     QTAILQ_INIT(&roce->timed);
     roce->last_words = g_array_new(false, false, sizeof(RoceBurst));

@@ -102,6 +102,7 @@ struct RoceLink {
     void (*send)(RoceLink *link, const RoceBurst *burst, uint32_t mtu);
     Roce *roce;
     RoceQpList waiting;
+    QTAILQ_ENTRY(RoceLink) reopened;
     QEMUTimer *stall_timer;
     int64_t stalls_at_ns;   /* 0 while no QP waits */
     bool full;
@@ -117,6 +118,7 @@ struct Roce {
     uint32_t next_key;
 
     RoceQpList ready;
+    QTAILQ_HEAD(, RoceLink) reopened;   /* which QPs were waiting for */
     RoceQpList acking;
     GArray *last_words;     /* ACKs and NAKs of QPs that have stopped */
     int64_t budget;         /* bytes, in this turn */
@@ -161,6 +163,7 @@ void roce_link_init(RoceLink *link, Roce *roce,
                     void (*send)(RoceLink *, const RoceBurst *, uint32_t));
 void roce_link_finalize(RoceLink *link);
 void roce_link_set_full(RoceLink *link, bool full);
+RoceQp *roce_link_next_waiter(Roce *roce);
 bool roce_port_is_up(Roce *roce);
 void roce_loopback_init(Roce *roce);
 RoceLink *roce_link_to(Roce *roce, const RdmaGid *dgid, MACAddr dmac);
