@@ -384,6 +384,28 @@ static void test_log_is_bounded(void)
     g_assert_cmpuint(g_strv_length(lines), ==, 1 + 100);
 }
 
+/* The guest needs nobody's leave to eject a slot. */
+static void test_ejected_while_busy(void)
+{
+    enum { ACPI_PCI_EJECT = 0xae08, SECOND_SLOT = 6 };
+    Pair p = pair_start(LOCAL, ",patience-ms=0");
+    g_autofree char *info = NULL;
+
+    PAIR(&p);
+    assert_traffic(p.a, p.b);
+    POST(p.a, SEND, .id = 1, .length = 8);
+    POST(p.b, SEND, .id = 2, .length = 8);
+    machine_settle(p.m);
+    qtest_outl(p.m->qts, ACPI_PCI_EJECT, BIT(SECOND_SLOT));
+    info = qtest_hmp(p.m->qts, "info rdma");
+    g_assert_true(strstr(info, "rdma1: ") && !strstr(info, "rdma2: "));
+    for (int i = 0; i < 10; i++) {
+        machine_pass_time(p.m, TIMEOUT_NS);
+    }
+    EXPECT(p.a, 1, RETRY_EXC_ERR);
+    machine_stop(p.m);
+}
+
 TESTS(hostile_tests)
 {
     pair_test(BOTH, "out-of-turn", test_out_of_turn);
@@ -401,5 +423,6 @@ TESTS(hostile_tests)
     pair_test(BOTH | LOCAL, "destroyed-in-use", test_destroyed_in_use);
     pair_test(LOOPBACK, "event-ring-full", test_event_ring_full);
     pair_test(LOOPBACK, "endless-ring", test_endless_ring);
+    plain_test(LOCAL, "ejected-while-busy", test_ejected_while_busy);
     plain_test(LOOPBACK, "log-is-bounded", test_log_is_bounded);
 }

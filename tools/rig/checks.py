@@ -88,7 +88,8 @@ def adapter_libvirt() -> Tally:
 
 def coverage() -> Tally:
     install("build", "guest", "coverage")
-    qemu = variants.build(build.build(tests=True), variants.COVERED)
+    objects = build.build(tests=True)
+    qemu = variants.build(objects, variants.COVERED)
     for counts in qemu.parent.glob("*.gcda"):
         counts.unlink()
     tally = qtests(qemu=qemu)
@@ -98,6 +99,7 @@ def coverage() -> Tally:
     report.parent.mkdir(exist_ok=True)
     try:
         run(["gcovr", "--root", CHECKOUT, "--filter", "hw/rdma/", qemu.parent,
+             "--object-directory", objects.folder,
              "--txt", "-", "--html-details", report,
              f"--fail-under-line={LEAST_COVERAGE}"], cwd=CHECKOUT, show=True)
     except RigError as error:
