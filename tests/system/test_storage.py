@@ -20,7 +20,8 @@ def test_nvme(pair):
         found = client.run(f"""
             modprobe nvme_rdma
             for round in $(seq 10); do
-                nvme discover -t rdma -a {server.ip} -s 4420 -q client
+                nvme discover -t rdma -a {server.ip} -s 4420 -q client \\
+                    -I 00000000-0000-4000-8000-000000000001
             done""", 120)
         assert found.count("subnqn:  test") == 10
         with nvme_disk(server, client) as disk:
