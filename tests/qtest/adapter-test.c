@@ -164,6 +164,10 @@ static void test_port_events(void)
     expect_port(p.one, RDMA_EVENT_PORT_ERR, PVRDMA_PORT_DOWN);
     g_free(shell("ip link set flap up"));
     expect_port(p.one, RDMA_EVENT_PORT_ACTIVE, PVRDMA_PORT_ACTIVE);
+    g_free(qtest_hmp(p.m->qts, "set_link net1 off"));
+    g_assert_cmpuint(DO(p.one, QUERY_PORT, .query.port = RDMA_PORT)->port.state,
+                     ==, PVRDMA_PORT_DOWN);
+    g_free(qtest_hmp(p.m->qts, "set_link net1 on"));
     PAIR(&p);
     assert_traffic(p.a, p.b);
 

@@ -48,11 +48,11 @@ static bool verbs_start(RdmaBackend *backend, Error **errp)
 static RdmaPort verbs_port(RdmaBackend *backend)
 {
     Verbs *v = verbs_of(backend->dev);
+    RdmaPort nic = v->builtin->ops->port(v->builtin);
 
     return (RdmaPort) {
-        .active = v->port.active,
-        .mtu_bytes = MIN(v->port.mtu_bytes,
-                         v->builtin->ops->port(v->builtin).mtu_bytes),
+        .active = v->port.active && nic.active,
+        .mtu_bytes = MIN(v->port.mtu_bytes, nic.mtu_bytes),
     };
 }
 
