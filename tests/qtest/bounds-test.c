@@ -20,9 +20,11 @@ static bool memory_is_measurable(void)
 /* For a while after QEMU has started, its RCU thread gives memory back. */
 static size_t steady_memory(Machine *m)
 {
+    int attempts = 0;
     size_t bytes;
 
     do {
+        g_assert_cmpint(attempts++, <, 100);
         bytes = machine_memory(m);
         g_usleep(200 * 1000);
     } while (machine_memory(m) != bytes);
