@@ -24,10 +24,10 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME")
 PACKAGES = {
     "build": """
         bzip2 debian-archive-keyring dpkg-dev gcc ipxe-qemu libaio-dev
-        libattr1-dev libc6-dev libcap-ng-dev libglib2.0-dev libibverbs-dev
-        libisal-dev libpixman-1-dev libseccomp-dev libslirp-dev ninja-build
-        pkgconf python3-pip python3-setuptools python3-venv python3-wheel
-        qemu-system-data seabios xz-utils zlib1g-dev""",
+        libattr1-dev libc6-dev libglib2.0-dev libgnutls28-dev libibverbs-dev
+        libisal-dev libpixman-1-dev libseccomp-dev libslirp-dev libzstd-dev
+        ninja-build pkgconf python3-pip python3-setuptools python3-venv
+        python3-wheel qemu-system-data seabios xz-utils zlib1g-dev""",
     "guest": """
         cpio debian-archive-keyring gcc ibverbs-providers ibverbs-utils
         iproute2 kmod libc6-dev libelf1 make perftest procps rdmacm-utils
@@ -38,6 +38,7 @@ PACKAGES = {
     "coverage": "gcovr",
     "bench": "gnuplot-nox",
     "libvirt": "libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu",
+    "patches": "git",
     "manual": "python3-docutils",
     "lint": "flake8 git mypy perl python3-docutils shellcheck",
 }

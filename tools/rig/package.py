@@ -110,7 +110,7 @@ def _write_series(tree: Path, scratch: Path, output: Path) -> None:
 
 
 def patches() -> None:
-    install("build", "test")
+    install("build", "patches")
     for suite in build.SUITES:
         tree = build.source_tree(suite)
         output = BUILD / "patches" / build.check_version(tree)
