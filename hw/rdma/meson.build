@@ -47,6 +47,7 @@ pvrdma_ss.add(pvrdma_isal, files(
 pvrdma_verbs = files(
   'verbs/address.c',
   'verbs/backend.c',
+  'verbs/events.c',
   'verbs/host.c',
   'verbs/mr.c',
   'verbs/poll.c',

@@ -71,7 +71,7 @@ struct VerbsQp {
     struct ibv_cq *cq;
     RdmaWr *unposted;       /* fetched, and held up */
     bool sends_posted;
-    bool fired;             /* the CQ must be armed again */
+    bool must_arm;          /* its CQ has fired */
     GHashTable *handles;    /* of ibv_ah, for datagrams */
     QLIST_HEAD(, VerbsWindow) windows;
     uint32_t events;        /* from the host, a bit for each RdmaEvent */
@@ -152,8 +152,12 @@ void verbs_qp_discard_completions(VerbsQp *q);
 void verbs_retire_own(VerbsQp *q);
 void verbs_poll_cq(RdmaCq *cq);
 bool verbs_run(RdmaBackend *backend);
-void verbs_die(Verbs *v);
 void verbs_channel_ready(void *opaque);
+
+/* events.c */
+void verbs_qp_tell_events(VerbsQp *q);
+void verbs_tell_death(Verbs *v);
+void verbs_die(Verbs *v);
 void verbs_event_ready(void *opaque);
 
 #endif

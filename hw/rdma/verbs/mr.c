@@ -10,6 +10,15 @@
 #include "qemu/osdep.h"
 #include "adapter.h"
 
+/* Rights go to the host as they are. */
+#define SAME_RIGHT(name) \
+    QEMU_BUILD_BUG_ON((int)RDMA_ACCESS_##name != (int)IBV_ACCESS_##name)
+
+SAME_RIGHT(LOCAL_WRITE);
+SAME_RIGHT(REMOTE_WRITE);
+SAME_RIGHT(REMOTE_READ);
+SAME_RIGHT(REMOTE_ATOMIC);
+
 struct ibv_pd *verbs_pd(RdmaPd *pd, Error **errp)
 {
     Verbs *v = verbs_of(pd->dev);

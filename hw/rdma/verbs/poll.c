@@ -1,11 +1,10 @@
 /*
- * From the host's completions and events to the guest's
+ * From the host's completions to the guest's, a turn at a time
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "qemu/osdep.h"
-#include "qemu/main-loop.h"
 #include "adapter.h"
 
 /* A turn holds the BQL, so it ends after this many QPs. */
@@ -16,7 +15,6 @@
 #define INVALIDATED (IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK)
 
 QEMU_BUILD_BUG_ON((int)RDMA_GENERAL_ERR != (int)IBV_WC_GENERAL_ERR);
-QEMU_BUILD_BUG_ON((int)RDMA_EVENT_COMM_EST != (int)IBV_EVENT_COMM_EST);
 
 void verbs_qp_ready(VerbsQp *q)
 {
@@ -163,20 +161,6 @@ void verbs_qp_discard_completions(VerbsQp *q)
     }
 }
 
-static void verbs_qp_tell_events(VerbsQp *q)
-{
-    for (; q->events; q->events &= q->events - 1) {
-        RdmaEvent event = ctz32(q->events);
-
-        rdma_device_event(q->qp->dev, event, q->qp->handle);
-        if (event != RDMA_EVENT_COMM_EST) {
-            rdma_qp_note_error(q->qp, "the host reports: %s",
-                               ibv_event_type_str((int)event));
-            rdma_qp_enter_error(q->qp);
-        }
-    }
-}
-
 /* Polling first shows which windows a peer has invalidated. */
 static bool verbs_qp_step(VerbsQp *q)
 {
@@ -190,51 +174,16 @@ static bool verbs_qp_step(VerbsQp *q)
         verbs_qp_is_busy(q);
     }
     q->sends_posted = q->sends_posted && verbs_post_sends(q);
-    if (q->fired) {
+    if (q->must_arm) {
         /*
          * Only when it is empty, or an adapter fires again at once. Another
          * step finds what slipped in before the arming.
          */
-        q->fired = false;
+        q->must_arm = false;
         ibv_req_notify_cq(q->cq, false);
         return true;
     }
     return q->sends_posted;
-}
-
-/* No completion will come, so every request is ours to flush. */
-static void verbs_qp_abandon(VerbsQp *q)
-{
-    RdmaWr *wr;
-
-    /* A device that is being removed may go on until it is closed. */
-    verbs_qp_set_state(q, IBV_QPS_RESET);
-    QTAILQ_FOREACH(wr, &q->qp->sq.fetched, next) {
-        verbs_region_free(g_steal_pointer(&wr->backend));
-        wr->on_adapter = false;
-    }
-    QTAILQ_FOREACH(wr, &q->qp->rq.fetched, next) {
-        wr->on_adapter = false;
-    }
-    if (q->qp->attr.state != RDMA_QPS_RESET) {
-        rdma_qp_note_error(q->qp, "the host device has gone");
-        rdma_qp_enter_error(q->qp);
-    }
-}
-
-static void verbs_tell_death(Verbs *v)
-{
-    RdmaDevice *dev = v->backend.dev;
-    RdmaQp *qp;
-
-    v->death_told = true;
-    rdma_device_event(dev, RDMA_EVENT_PORT_ERR, RDMA_PORT);
-    rdma_device_event(dev, RDMA_EVENT_DEVICE_FATAL, RDMA_PORT);
-    RDMA_TABLE_FOREACH(qp, &dev->qps) {
-        if (verbs_qp_of(qp)) {
-            verbs_qp_abandon(qp->backend);
-        }
-    }
 }
 
 bool verbs_run(RdmaBackend *backend)
@@ -255,16 +204,6 @@ bool verbs_run(RdmaBackend *backend)
     return more || !QTAILQ_EMPTY(&v->ready);
 }
 
-void verbs_die(Verbs *v)
-{
-    verbs_warn(v, "death", "the device has failed or been removed");
-    qemu_set_fd_handler(v->channel->fd, NULL, NULL, NULL);
-    qemu_set_fd_handler(v->context->async_fd, NULL, NULL, NULL);
-    v->dead = true;
-    v->port.active = false;
-    rdma_device_wake(v->backend.dev);
-}
-
 void verbs_channel_ready(void *opaque)
 {
     Verbs *v = opaque;
@@ -275,60 +214,8 @@ void verbs_channel_ready(void *opaque)
         VerbsQp *q = context;
 
         ibv_ack_cq_events(cq, 1);
-        q->fired = true;
+        q->must_arm = true;
         verbs_qp_ready(q);
-    } else if (errno != EAGAIN && errno != EINTR) {
-        verbs_die(v);
-    }
-}
-
-static void verbs_qp_event(VerbsQp *q, RdmaEvent event)
-{
-    q->events |= BIT(event);
-    verbs_qp_ready(q);
-}
-
-static void verbs_take_event(Verbs *v, const struct ibv_async_event *event)
-{
-    switch (event->event_type) {
-    case IBV_EVENT_QP_FATAL:
-    case IBV_EVENT_QP_REQ_ERR:
-    case IBV_EVENT_QP_ACCESS_ERR:
-    case IBV_EVENT_COMM_EST:
-        verbs_qp_event(event->element.qp->qp_context, (int)event->event_type);
-        break;
-    case IBV_EVENT_CQ_ERR:
-        verbs_qp_event(event->element.cq->cq_context, RDMA_EVENT_QP_FATAL);
-        break;
-    case IBV_EVENT_SRQ_ERR:
-        rdma_srq_break(event->element.srq->srq_context);
-        break;
-    case IBV_EVENT_PORT_ACTIVE:
-    case IBV_EVENT_PORT_ERR:
-        if (event->element.port_num == v->config->ibport) {
-            v->port = verbs_host_port(v);
-            rdma_device_event(v->backend.dev, (int)event->event_type,
-                              RDMA_PORT);
-        }
-        break;
-    case IBV_EVENT_DEVICE_FATAL:
-        verbs_die(v);
-        break;
-    default:
-        /* Limits, draining and last requests are worked out above us. */
-        break;
-    }
-}
-
-void verbs_event_ready(void *opaque)
-{
-    Verbs *v = opaque;
-    struct ibv_async_event event;
-
-    if (!ibv_get_async_event(v->context, &event)) {
-        trace_verbs_event(ibv_event_type_str(event.event_type));
-        verbs_take_event(v, &event);
-        ibv_ack_async_event(&event);
     } else if (errno != EAGAIN && errno != EINTR) {
         verbs_die(v);
     }

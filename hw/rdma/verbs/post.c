@@ -110,10 +110,9 @@ bool verbs_post_sends(VerbsQp *q)
 {
     struct ibv_sge sge[BATCH][VERBS_MAX_SGE];
     struct ibv_send_wr batch[BATCH];
-    bool more = false;
-    int count = 0;
+    int taken, count = 0;
 
-    for (int taken = 0; !more; more = ++taken == BATCH) {
+    for (taken = 0; taken < BATCH; taken++) {
         RdmaWr *wr = q->unposted ?: rdma_qp_fetch_send(q->qp);
 
         /* Until it has completed, a failed request holds up the rest. */
@@ -137,7 +136,7 @@ bool verbs_post_sends(VerbsQp *q)
     }
     verbs_send_batch(q, batch, count);
     verbs_retire_own(q);
-    return more;
+    return taken == BATCH;
 }
 
 /* A bad receive fails only when a message comes, so the host must have it. */

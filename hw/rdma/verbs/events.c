@@ -1,0 +1,122 @@
+/*
+ * From the host's asynchronous events to the guest's, and the adapter's death
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qemu/main-loop.h"
+#include "adapter.h"
+
+QEMU_BUILD_BUG_ON((int)RDMA_EVENT_COMM_EST != (int)IBV_EVENT_COMM_EST);
+
+void verbs_qp_tell_events(VerbsQp *q)
+{
+    for (; q->events; q->events &= q->events - 1) {
+        RdmaEvent event = ctz32(q->events);
+
+        rdma_device_event(q->qp->dev, event, q->qp->handle);
+        if (event != RDMA_EVENT_COMM_EST) {
+            rdma_qp_note_error(q->qp, "the host reports: %s",
+                               ibv_event_type_str((int)event));
+            rdma_qp_enter_error(q->qp);
+        }
+    }
+}
+
+/* No completion will come, so every request is ours to flush. */
+static void verbs_qp_abandon(VerbsQp *q)
+{
+    RdmaWr *wr;
+
+    /* A device that is being removed may go on until it is closed. */
+    verbs_qp_set_state(q, IBV_QPS_RESET);
+    QTAILQ_FOREACH(wr, &q->qp->sq.fetched, next) {
+        verbs_region_free(g_steal_pointer(&wr->backend));
+        wr->on_adapter = false;
+    }
+    QTAILQ_FOREACH(wr, &q->qp->rq.fetched, next) {
+        wr->on_adapter = false;
+    }
+    if (q->qp->attr.state != RDMA_QPS_RESET) {
+        rdma_qp_note_error(q->qp, "the host device has gone");
+        rdma_qp_enter_error(q->qp);
+    }
+}
+
+void verbs_tell_death(Verbs *v)
+{
+    RdmaDevice *dev = v->backend.dev;
+    RdmaQp *qp;
+
+    v->death_told = true;
+    rdma_device_event(dev, RDMA_EVENT_PORT_ERR, RDMA_PORT);
+    rdma_device_event(dev, RDMA_EVENT_DEVICE_FATAL, RDMA_PORT);
+    RDMA_TABLE_FOREACH(qp, &dev->qps) {
+        if (verbs_qp_of(qp)) {
+            verbs_qp_abandon(qp->backend);
+        }
+    }
+}
+
+void verbs_die(Verbs *v)
+{
+    verbs_warn(v, "death", "the device has failed or been removed");
+    qemu_set_fd_handler(v->channel->fd, NULL, NULL, NULL);
+    qemu_set_fd_handler(v->context->async_fd, NULL, NULL, NULL);
+    v->dead = true;
+    v->port.active = false;
+    rdma_device_wake(v->backend.dev);
+}
+
+static void verbs_qp_event(VerbsQp *q, RdmaEvent event)
+{
+    q->events |= BIT(event);
+    verbs_qp_ready(q);
+}
+
+static void verbs_take_event(Verbs *v, const struct ibv_async_event *event)
+{
+    switch (event->event_type) {
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_COMM_EST:
+        verbs_qp_event(event->element.qp->qp_context, (int)event->event_type);
+        break;
+    case IBV_EVENT_CQ_ERR:
+        verbs_qp_event(event->element.cq->cq_context, RDMA_EVENT_QP_FATAL);
+        break;
+    case IBV_EVENT_SRQ_ERR:
+        rdma_srq_break(event->element.srq->srq_context);
+        break;
+    case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_PORT_ERR:
+        if (event->element.port_num == v->config->ibport) {
+            v->port = verbs_host_port(v);
+            rdma_device_event(v->backend.dev, (int)event->event_type,
+                              RDMA_PORT);
+        }
+        break;
+    case IBV_EVENT_DEVICE_FATAL:
+        verbs_die(v);
+        break;
+    default:
+        /* Limits, draining and last requests are worked out above us. */
+        break;
+    }
+}
+
+void verbs_event_ready(void *opaque)
+{
+    Verbs *v = opaque;
+    struct ibv_async_event event;
+
+    if (!ibv_get_async_event(v->context, &event)) {
+        trace_verbs_event(ibv_event_type_str(event.event_type));
+        verbs_take_event(v, &event);
+        ibv_ack_async_event(&event);
+    } else if (errno != EAGAIN && errno != EINTR) {
+        verbs_die(v);
+    }
+}
