@@ -28,7 +28,8 @@ def start(tmp_path, shared):
     with contextlib.ExitStack() as stack:
         def start_lab(*words, **how):
             process = stack.enter_context(subprocess.Popen(
-                [LAB, *words], cwd=folder, text=True, **{
+                [LAB, *words], text=True, **{
+                    "cwd": folder,
                     "env": {**os.environ, "TMPDIR": str(scratch)},
                     "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT,
                     **how}))
@@ -90,6 +91,12 @@ def test_interrupt_and_time_limit_at_once(start):
     patient.send_signal(signal.SIGINT)
     finish(patient, 130)
     assert "time limit has passed" in finish(limited, 124)
+
+
+def test_the_root_folder_is_not_shared(start):
+    output = finish(start("run", "-n1", "--", "cat", "/proc/mounts", cwd="/"))
+    assert "nothing that a guest writes is kept" in output
+    assert "root / overlay" in output and "work /" not in output
 
 
 def test_shell(start):

@@ -148,8 +148,7 @@ def _objection(args: argparse.Namespace) -> str | None:
 
 
 def _nodes(args: argparse.Namespace) -> list[Node]:
-    words = ["-no-reboot",
-             *machine.share(session.WORK, Path.cwd(), writable=True)]
+    words = ["-no-reboot", *session.share(Path.cwd())]
     for pattern in args.trace:
         words += ["-trace", f"enable={option(pattern)}"]
     nodes = [backend(args.backend, Node(

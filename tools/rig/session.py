@@ -14,6 +14,7 @@ import tty
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from . import machine
 from .guest import IPV4_GID, Guest
 from .host import say
 
@@ -22,6 +23,14 @@ WORK = "work"
 # After one node has failed, its peers may be waiting for it in vain.
 GRACE_SECONDS = 10
 NEXT_NODE_KEY = b"\x1d"
+
+
+def share(folder: Path) -> list[str]:
+    """QEMU's options for the folder that `prepare` mounts."""
+    if folder != folder.parent:
+        return machine.share(WORK, folder, writable=True)
+    say("The current folder is /, so nothing that a guest writes is kept")
+    return []
 
 
 def prepare(guests: Sequence[Guest], folder: Path,
@@ -47,8 +56,8 @@ def prepare(guests: Sequence[Guest], folder: Path,
             rm -f /etc/hosts
             printf '127.0.0.1 localhost\\n{hosts}' >/etc/hosts
             mkdir -p {place}
-            mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000 \\
-                -o cache=mmap {WORK} {place}
+            [ {place} = / ] || mount -t 9p {WORK} {place} \\
+                -o trans=virtio,version=9p2000.L,msize=512000,cache=mmap
             . /rig/environment
             /rig/busybox nc -ll -p 514 -e /bin/sh >/dev/null 2>&1 &"""))
     for job in jobs:
