@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Installing and patching as others would. Each of these builds QEMU anew."""
+"""Installing and patching as others would. A long test builds QEMU anew."""
 
 import os
 import shutil
@@ -9,10 +9,8 @@ from pathlib import Path
 
 import pytest
 from rig import build, debian, package
-from rig.host import BUILD, CHECKOUT, run
+from rig.host import BUILD, CHECKOUT, QEMU, run
 from rig.suites import qtest_environment
-
-pytestmark = pytest.mark.long
 
 QUICK = ["--enable-werror", "--extra-cflags=-O0"]
 
@@ -30,9 +28,33 @@ def as_a_user(home, *command):
                 "PATH=/usr/bin:/bin", *command], cwd=home)
 
 
+def assert_runs_ordinary_vms(qemu, scratch):
+    formats = {"qcow2": ["-o", "compression_type=zstd"], "vmdk": [], "vdi": [],
+               "vpc": [], "vhdx": []}
+    drives = []
+    for name, flags in formats.items():
+        run(["qemu-img", "create", "-f", name, *flags, scratch / name, "1M"])
+        drives += ["-drive", f"file={scratch / name},if=virtio"]
+    said = subprocess.check_output(
+        [qemu, "-M", "q35", "-sandbox", "on", *drives,
+         "-nic", "user,restrict=on,model=virtio", "-k", "de",
+         "-vnc", f"unix:{scratch}/vnc,password=on", "-usb",
+         "-device", "usb-tablet", "-monitor", "stdio"],
+        input="info block\ninfo roms\ninfo vnc\nquit\n", text=True)
+    assert "kvmvapic" in said and "Auth: vnc" in said
+    for name in formats:
+        assert f"({name})" in said
+
+
+def test_ordinary_vm(scratch):
+    assert_runs_ordinary_vms(QEMU, scratch)
+
+
+@pytest.mark.long
 def test_from_a_clone_that_is_then_gone(scratch):
     clone = scratch / "clone"
     run(["git", "clone", CHECKOUT.as_uri(), clone])
+    assert "verified" in run(["make", "demo"], cwd=clone)
     run(["make", "install", "deb", f"DESTDIR={scratch}/staged",
          "PREFIX=/opt/rdma"], cwd=clone)
     deb, = clone.glob("build/*.deb")
@@ -48,16 +70,7 @@ def test_from_a_clone_that_is_then_gone(scratch):
         assert not (prefix / "share/qemu").exists()
         assert "local-dir" in (prefix / "share/doc/pvrdma/index.html"
                                ).read_text()
-
-    # An ordinary VM, with nothing but what was installed
-    run(["qemu-img", "create", "-f", "qcow2", scratch / "disk", "1M"])
-    said = subprocess.check_output(
-        [prefix / "bin/qemu-pvrdma", "-M", "q35", "-sandbox", "on",
-         "-nic", "user,restrict=on,model=virtio", "-vnc", f"unix:{scratch}/vnc",
-         "-k", "de", "-drive", f"file={scratch}/disk,if=virtio", "-usb",
-         "-device", "usb-tablet", "-monitor", "stdio"],
-        input="info block\ninfo roms\nquit\n", text=True)
-    assert "(qcow2)" in said and "kvmvapic" in said
+    assert_runs_ordinary_vms(prefix / "bin/qemu-pvrdma", scratch)
 
 
 def patched_and_built(scratch, suite, flags=()):
@@ -71,6 +84,7 @@ def patched_and_built(scratch, suite, flags=()):
     return objects
 
 
+@pytest.mark.long
 def test_qemu_11_1(scratch):
     objects = patched_and_built(scratch, "trixie-backports")
     qemu = scratch / "qemu-system-x86_64"
@@ -81,6 +95,7 @@ def test_qemu_11_1(scratch):
                              env={"PVRDMA_QEMU": str(qemu)})
 
 
+@pytest.mark.long
 def test_without_libibverbs_and_without_the_device(scratch, monkeypatch):
     (scratch / "pkgconfig").mkdir()
     for path in Path("/usr").glob("[ls]*/**/pkgconfig/*.pc"):
