@@ -51,7 +51,7 @@ CONFIGURE = """
     --without-default-features --enable-kvm --enable-tcg --enable-virtfs
     --enable-attr --enable-slirp --enable-vnc --enable-pixman --enable-seccomp
     --enable-vhost-kernel --enable-vhost-user --enable-vhost-net --enable-tpm
-    --enable-linux-aio --enable-gnutls --enable-zstd --enable-avx2
+    --enable-linux-aio --enable-gnutls --enable-zstd
     --enable-vmdk --enable-vdi --enable-vhdx --enable-vpc
     --disable-download --disable-install-blobs --disable-docs
     --disable-debug-info --disable-werror
