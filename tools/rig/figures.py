@@ -66,7 +66,8 @@ def _ratio(samples: Samples, name: str, yardstick: str) -> str:
     ratio = median(samples[name]) / median(samples[yardstick])
     label = ("10 QPs" if yardstick.endswith("few") else
              "no loss" if yardstick.startswith("loss") else
-             yardstick.removeprefix("machine.").split(".")[0].rstrip("150"))
+             yardstick.removeprefix("machine.").split(".")[0]
+             .removesuffix("1500"))
     if "_lat" in name:
         return f"1/{_digits(1 / ratio)} of {label}"
     return f"{_digits(ratio)} x {label}"
