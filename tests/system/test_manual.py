@@ -7,9 +7,10 @@ import subprocess
 import textwrap
 
 import pytest
-from rig import session
-from rig.host import CHECKOUT, QEMU
-from support import nodes_for, ways
+from rig import kit, session
+from rig.guest import Node
+from rig.host import CHECKOUT, QEMU, run
+from support import IBDEV, nodes_for, ways
 
 
 def blocks(page):
@@ -18,6 +19,15 @@ def blocks(page):
         return re.findall(r"^```\w*\n(.*?)^```", text, re.M | re.S)
     return [textwrap.dedent(block)
             for block in re.findall(r"::\n\n((?:  .*\n)+)", text)]
+
+
+def block_with(text, page):
+    block, = (block for block in blocks(page) if text in block)
+    return block
+
+
+def monitor_lines(page):
+    return re.findall(r"\(qemu\) (.*)", "".join(blocks(page)))
 
 
 def monitor(command, lines, folder):
@@ -31,8 +41,8 @@ def monitor(command, lines, folder):
 def test_own_vm_on_a_tap(page, tmp_path):
     if os.geteuid():
         pytest.skip("making a tap needs root")
-    options, = (block for block in blocks(page) if "-netdev tap" in block)
-    said = monitor(["unshare", "--net", QEMU, *options.split()], ["info rdma"],
+    options = block_with("-netdev tap", page).split()
+    said = monitor(["unshare", "--net", QEMU, *options], ["info rdma"],
                    tmp_path)
     assert "link: ethernet net up" in said and "qemu-system" not in said
 
@@ -41,14 +51,43 @@ def test_own_vm_on_a_tap(page, tmp_path):
 def test_own_vm_with_a_capture_and_faults(end, tmp_path):
     on_a_tap, streams = blocks("docs/device.rst")
     netdev, = (line for line in streams.splitlines() if end in line)
-    capture, = (block for block in blocks("docs/monitor.rst")
-                if "filter-dump" in block)
-    options = re.sub("-netdev tap.*", netdev, on_a_tap) + capture
-    lines = re.findall(r"\(qemu\) (.*)", "".join(blocks("docs/faults.rst")))
-    said = monitor([QEMU, *options.split()],
-                   [*lines, "qom-get rdma fault-drop"], tmp_path)
+    options = (re.sub("-netdev tap.*", netdev, on_a_tap)
+               + block_with("filter-dump", "docs/monitor.rst"))
+    lines = [*monitor_lines("docs/faults.rst"), "qom-get rdma fault-drop"]
+    said = monitor([QEMU, *options.split()], lines, tmp_path)
     assert re.findall(r"^[\d.]+$", said, re.M) == ["0", "0.01"]
     assert (tmp_path / "rdma.pcap").exists()
+
+
+@pytest.mark.adapter
+def test_own_vm_on_an_adapter(tmp_path):
+    page = "docs/ibverbs.rst"
+    run(["modprobe", "tun"])
+    options = block_with("ibdev=", page).replace("mlx5_0", IBDEV).split()
+    lines = [*monitor_lines(page), "qom-get rdma gid-map", "info rdma"]
+    said = monitor([QEMU, "-S", *options], lines, tmp_path)
+    assert re.search(r'^"192.168.7.0/24=10.0.0.2;', said, re.M)
+    assert f"link: adapter {IBDEV}/1 up" in said
+
+
+@pytest.mark.long
+def test_installing_the_driver(boot):
+    guest, = boot([Node()])
+    # As Debian has it, and with few modules, since depmod reads each.
+    guest.run(f"""
+        rmmod vmw_pvrdma vmxnet3 rdma_ucm
+        cd /rig/kit/usr/lib/modules/{kit.get().release}
+        cp updates/vmw_pvrdma.ko /tmp
+        mount -t tmpfs modules /usr/lib/modules
+        mkdir -p /etc/modprobe.d /usr/lib/modules/$(uname -r)
+        cp -r --parents modules.builtin* modules.order kernel/fs/configfs \\
+            kernel/drivers/infiniband/core kernel/drivers/net/vmxnet3 \\
+            /usr/lib/modules/$(uname -r)
+        depmod""")
+    has_it, _, install = blocks("docs/guests.rst")
+    assert guest.start(has_it).result().status
+    guest.run(f"cd /tmp\n{install}{has_it}")
+    assert "vmw_pvrdma0" in guest.run("ibv_devinfo -v")
 
 
 @ways("", long="local")
