@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from rig import build, debian, package
-from rig.host import BUILD, CHECKOUT, QEMU, run
+from rig.host import BUILD, CHECKOUT, QEMU, RigError, run
 from rig.suites import qtest_environment
 
 QUICK = ["--enable-werror", "--extra-cflags=-O0"]
@@ -48,6 +48,22 @@ def assert_runs_ordinary_vms(qemu, scratch):
 
 def test_ordinary_vm(scratch):
     assert_runs_ordinary_vms(QEMU, scratch)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can play two users")
+def test_sudo_leaves_the_build_folder_to_its_owner(scratch):
+    shutil.copy(CHECKOUT / "Makefile", scratch)
+    shutil.copytree(CHECKOUT / "tools", scratch / "tools")
+    shutil.chown(scratch, "nobody")
+    (scratch / "build").mkdir(0o755)
+    (scratch / "build/object").touch()
+    with pytest.raises(RigError, match=r"^\[Errno 13\] Permission denied"):
+        as_a_user(scratch, "make", "clean")
+
+    run(["make", "help"], cwd=scratch, env={"SUDO_UID": "65534"})
+    assert (scratch / "build/object").owner() == "nobody"
+    as_a_user(scratch, "make", "clean")
+    assert not (scratch / "build").exists()
 
 
 @pytest.mark.long

@@ -8,19 +8,31 @@ from collections.abc import Callable
 from pathlib import Path
 
 from . import bench, build, checks, fuzz, lint, package
-from .host import BUILD, CHECKOUT, RigError, install
+from .host import BUILD, CHECKOUT, RigError, install, run
 from .suites import Tally, summary
+
+
+def _hand_back() -> None:
+    """Root's files in build/ would stop its owner's next make."""
+    if not os.geteuid() and "SUDO_UID" in os.environ and BUILD.exists():
+        run(["chown", "-R", f"--reference={CHECKOUT}", BUILD])
 
 
 def _demo() -> None:
     install("build", "guest")
     build.build()
+    _hand_back()
     os.execv(CHECKOUT / "tools/pvrdma-lab", ["pvrdma-lab", "demo"])
 
 
 def _install() -> None:
     package.install_into(Path(os.environ.get("DESTDIR") or "/"),
                          Path(os.environ["PREFIX"]))
+
+
+def _clean() -> None:
+    if BUILD.exists():
+        shutil.rmtree(BUILD)
 
 
 def _help() -> None:
@@ -42,8 +54,7 @@ TARGETS: dict[str, tuple[Callable[[], object], str]] = {
     "install": (_install, "QEMU, pvrdma-lab and the manual [PREFIX DESTDIR]"),
     "deb": (package.deb, "the same as a Debian package, in build/"),
     "patches": (package.patches, "patch series for QEMU, in build/patches/"),
-    "clean": (lambda: shutil.rmtree(BUILD, ignore_errors=True),
-              "remove build/"),
+    "clean": (_clean, "remove build/"),
     "help": (_help, ""),
     # For the guest that plays the host
     "adapter-check": (checks.adapter_check, ""),
@@ -57,11 +68,13 @@ TARGETS: dict[str, tuple[Callable[[], object], str]] = {
 def main() -> int:
     try:
         result = TARGETS[sys.argv[1]][0]()
-    except RigError as error:
+    except (RigError, OSError) as error:
         print(error, file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        _hand_back()
     if isinstance(result, type(Tally())):
         if result["skipped"]:
             print(f"{result['skipped']} skipped, for the reasons given above")
