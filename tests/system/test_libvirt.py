@@ -44,11 +44,18 @@ def libvirtd():
     shutil.copy(kit.get().kernel, FOLDER / "kernel")
     shutil.copy(kit.pack(kit.get(), kit.Standalone(("rping",))),
                 FOLDER / "initramfs")
-    Path("/etc/libvirt/qemu.conf").write_text(CONFIG)
+    # Hide the real host's domains. useradd would have to read its /etc/shadow.
     run(["sh", "-ec", """
+        for folder in /etc/libvirt /var/lib/libvirt /var/log/libvirt \
+                      /var/cache/libvirt; do
+            mkdir -p $folder
+            mount -t tmpfs none $folder
+        done
+        echo libvirt-qemu:x:64055:64055::/:/bin/false >>/etc/passwd
+        echo libvirt-qemu:x:64055: >>/etc/group
         chmod 666 /dev/kvm /dev/infiniband/uverbs0
-        useradd libvirt-qemu || true
         mount -t cgroup2 none /sys/fs/cgroup"""])
+    Path("/etc/libvirt/qemu.conf").write_text(CONFIG)
     with subprocess.Popen(["libvirtd"]) as daemon:
         try:
             wait_until(Path("/run/libvirt/libvirt-sock").exists, "libvirtd")
