@@ -12,17 +12,24 @@
 #include "tests.h"
 
 /*
- * streams/v1.gz was saved just after busy_start(), and is never made anew. A
- * new format adds a file, saved by setting PVRDMA_SAVE_STREAM to its path.
+ * The v1 stream was saved just after busy_start(), and is never made anew. A
+ * new format adds a file, saved by setting PVRDMA_SAVE_STREAM to its path. It
+ * goes through gzip and base64, since patch(1) cannot carry a binary file.
  */
 enum { V1_QPN = 4, V1_DATA = 0x12e000, V1_CQ = 0x133000 };
 
 static void unpack_stream(const char *name)
 {
-    gzFile packed = gzopen(g_test_get_filename(G_TEST_DIST, "streams", name,
-                                               NULL), "rb");
+    const char *path = g_test_get_filename(G_TEST_DIST, "streams", name, NULL);
     g_autofree char *stream = g_malloc(4 * MiB);
+    g_autofree char *text = NULL;
+    gzFile packed;
+    gsize size;
 
+    g_assert_true(g_file_get_contents(path, &text, NULL, NULL));
+    g_base64_decode_inplace(text, &size);
+    g_assert_true(g_file_set_contents(stream_path(), text, size, NULL));
+    packed = gzopen(stream_path(), "rb");
     g_assert_nonnull(packed);
     g_assert_true(g_file_set_contents(stream_path(), stream,
                                       gzread(packed, stream, 4 * MiB), NULL));
@@ -45,7 +52,7 @@ static void test_released_stream(Wire *w)
                        gpa(w->m, user->data),
                        gpa(w->m, user->cq->ring.entries));
     }
-    unpack_stream("v1.gz");
+    unpack_stream("v1.gz.base64");
     machine_replace(w->m, "");
     g_assert_true(load(w->m));
     w->end = &end;

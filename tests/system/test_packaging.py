@@ -93,8 +93,10 @@ def patched_and_built(scratch, suite, flags=()):
     package.patches()
     tree = scratch / "qemu"
     debian.unpack_source("qemu", suite, tree)
-    run(["git", "apply", *sorted(
-        (BUILD / "patches" / build.check_version(tree)).iterdir())], cwd=tree)
+    series = BUILD / "patches" / build.check_version(tree)
+    for patch in sorted(series.iterdir()):
+        run(["git", "apply", "--check", patch], cwd=tree)
+        run(["patch", "-p1", "--fuzz=0", "-i", patch], cwd=tree)
     objects = build.configure(tree, [*QUICK, *flags], scratch)
     objects.ninja(build.QEMU.name, "pvrdma/tests/qtest/pvrdma-test", show=False)
     return objects

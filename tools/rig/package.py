@@ -116,4 +116,4 @@ def patches() -> None:
         output = BUILD / "patches" / build.check_version(tree)
         with tempfile.TemporaryDirectory() as scratch:
             _write_series(tree, Path(scratch), output)
-        say(f"Wrote {output}; apply it with git am or git apply")
+        say(f"Wrote {output}; apply it with git am or patch -p1")
