@@ -91,6 +91,22 @@ static void test_bad_key(Pair *p)
     g_assert_true(info_has(p->two, "refused rkey 0x5: no such key"));
 }
 
+/* On a machine of its own, so that no other test's traffic is counted. */
+static void test_counters(void)
+{
+    Pair p = pair_start(ETHERNET, "");
+
+    /* One packet of 8 bytes goes out, and one NAK comes back. */
+    test_bad_key(&p);
+    g_assert_true(info_has(p.one, "tx-packets: 1\r\n"));
+    g_assert_true(info_has(p.one, "tx-bytes: 8\r\n"));
+    g_assert_true(info_has(p.two, "rx-packets: 1\r\n"));
+    g_assert_true(info_has(p.two, "rx-bytes: 8\r\n"));
+    g_assert_true(info_has(p.two, "tx-naks: 1\r\n"));
+    g_assert_true(info_has(p.one, "rx-naks: 1\r\n"));
+    machine_stop(p.m);
+}
+
 static void assert_refused(QDict *reply, const char *text)
 {
     g_assert_nonnull(strstr(qdict_get_str(reply, "desc"), text));
@@ -168,6 +184,7 @@ TESTS(monitor_tests)
     pair_test(ETHERNET, "missing-receive", test_missing_receive);
     pair_test(ETHERNET, "bad-key", test_bad_key);
     pair_test(ETHERNET, "monitor-commands", test_commands);
+    plain_test(ETHERNET, "counters", test_counters);
     plain_test(LOOPBACK, "gid-event", test_gid_event);
     plain_test(LOOPBACK, "gid-event-flood", test_gid_event_flood);
 }

@@ -4,6 +4,7 @@
 import contextlib
 import os
 import pty
+import re
 import select
 import signal
 import subprocess
@@ -69,6 +70,16 @@ def test_three_nodes_and_awkward_words(start):
             f"{rank}/3 192.168.77.1 192.168.77.2 192.168.77.3\n")
     assert "[node2] unfinished\n" in output
     assert "node2 failed with status 7" in output
+
+
+def test_options_shape_the_guest(start):
+    output = finish(start(
+        "run", "-n1", "--memory=640", "--cpus=2", "--mtu=9000", "--backend=rxe",
+        "--", "sh", "-c", "echo cpus $(nproc); ibv_devinfo; cat /proc/meminfo"))
+    assert "[node0] cpus 2\n" in output
+    assert re.search(r"hca_id:\s+rxe0", output)
+    assert re.search(r"active_mtu:\s+4096", output)
+    assert 512 < int(re.search(r"MemTotal: +(\d+)", output)[1]) / 1024 <= 640
 
 
 def test_demo_with_capture_and_traces(start):
