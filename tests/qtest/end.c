@@ -321,6 +321,10 @@ PvrdmaSendHeader *post_send(End *end, const Wr *wr)
         wqe->wr.rdma.remote_addr = remote->iova + wr->remote_offset;
         wqe->wr.rdma.rkey = remote->key;
     }
+    if (wr->no_doorbell && !ring_count(&end->sq)) {
+        /* A turn left over from earlier work would take it, unrung. */
+        machine_settle(end->dev->m);
+    }
     ring_push(&end->sq);
     if (!wr->no_doorbell) {
         ring_sq(end);
