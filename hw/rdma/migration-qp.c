@@ -71,7 +71,7 @@ static const VMStateDescription *rdma_wr_operands(const RdmaQp *qp)
     return qp->type == RDMA_QP_RC ? &vmstate_remote : &vmstate_datagram;
 }
 
-static void rdma_wr_save(QEMUFile *f, RdmaQp *qp, RdmaWr *wr)
+static void rdma_wr_save(RdmaStream *f, RdmaQp *qp, RdmaWr *wr)
 {
     rdma_stream_put(f, &vmstate_wr, wr);
     for (uint32_t i = 0; i < wr->num_sge; i++) {
@@ -102,7 +102,7 @@ static bool rdma_send_is_possible(const RdmaQp *qp, const RdmaWr *wr)
                                           : wr->length <= RDMA_MAX_MESSAGE);
 }
 
-static RdmaWr *rdma_wr_load(QEMUFile *f, RdmaQp *qp, RdmaQueue *queue,
+static RdmaWr *rdma_wr_load(RdmaStream *f, RdmaQp *qp, RdmaQueue *queue,
                             Error **errp)
 {
     RdmaWr *wr = rdma_queue_add(qp->dev, queue);
@@ -135,7 +135,7 @@ static RdmaWr *rdma_wr_load(QEMUFile *f, RdmaQp *qp, RdmaQueue *queue,
     return wr;
 }
 
-void rdma_qp_save(QEMUFile *f, void *object)
+void rdma_qp_save(RdmaStream *f, void *object)
 {
     RdmaQp *qp = object;
     RdmaWr *wr;
@@ -163,7 +163,7 @@ void rdma_qp_save(QEMUFile *f, void *object)
     qp->ops->save(f, qp);
 }
 
-static bool rdma_qp_load_parts(QEMUFile *f, RdmaQp *qp, Error **errp)
+static bool rdma_qp_load_parts(RdmaStream *f, RdmaQp *qp, Error **errp)
 {
     RdmaDevice *dev = qp->dev;
     uint32_t max_depth = dev->limits.max_qp_wr;
@@ -179,7 +179,7 @@ static bool rdma_qp_load_parts(QEMUFile *f, RdmaQp *qp, Error **errp)
          rdma_queue_load(f, dev, RDMA_RING_RECV, max_depth, &qp->rq, errp));
 }
 
-static bool rdma_qp_load_requests(QEMUFile *f, RdmaQp *qp, Error **errp)
+static bool rdma_qp_load_requests(RdmaStream *f, RdmaQp *qp, Error **errp)
 {
     RdmaQpState state = qp->attr.state;
     bool sends = state == RDMA_QPS_RTS || state == RDMA_QPS_SQD;
@@ -211,7 +211,7 @@ static bool rdma_qp_load_requests(QEMUFile *f, RdmaQp *qp, Error **errp)
     return !count || qp->filling;
 }
 
-bool rdma_qp_load(QEMUFile *f, RdmaDevice *dev, Error **errp)
+bool rdma_qp_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
 {
     RdmaQp template = { .dev = dev };
     RdmaQp *qp = NULL;

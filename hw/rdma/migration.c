@@ -45,7 +45,7 @@ static const VMStateDescription vmstate_device = RDMA_VMSTATE("device",
     VMSTATE_UINT32(qps.cursor, RdmaDevice),
     VMSTATE_BOOL(cq_overran, RdmaDevice));
 
-void *rdma_load_reference(QEMUFile *f, const RdmaTable *table, Error **errp)
+void *rdma_load_reference(RdmaStream *f, const RdmaTable *table, Error **errp)
 {
     uint32_t handle;
 
@@ -53,7 +53,7 @@ void *rdma_load_reference(QEMUFile *f, const RdmaTable *table, Error **errp)
            ? rdma_table_get(table, handle, errp) : NULL;
 }
 
-void rdma_region_save(QEMUFile *f, RdmaRegion *region)
+void rdma_region_save(RdmaStream *f, RdmaRegion *region)
 {
     RdmaRegion held = *region;
 
@@ -63,7 +63,7 @@ void rdma_region_save(QEMUFile *f, RdmaRegion *region)
     rdma_stream_put_pages(f, held.pages, held.num_pages);
 }
 
-bool rdma_region_load(QEMUFile *f, RdmaRegion *region, uint32_t max_pages,
+bool rdma_region_load(RdmaStream *f, RdmaRegion *region, uint32_t max_pages,
                       Error **errp)
 {
     if (!rdma_stream_get(f, &vmstate_region, region, errp)) {
@@ -79,13 +79,13 @@ bool rdma_region_load(QEMUFile *f, RdmaRegion *region, uint32_t max_pages,
     return rdma_stream_get_pages(f, &region->pages, region->num_pages, errp);
 }
 
-void rdma_queue_save(QEMUFile *f, RdmaDevice *dev, RdmaQueue *queue)
+void rdma_queue_save(RdmaStream *f, RdmaDevice *dev, RdmaQueue *queue)
 {
     rdma_stream_put(f, &vmstate_queue, queue);
     dev->frontend->save_ring(f, queue->ring);
 }
 
-bool rdma_queue_load(QEMUFile *f, RdmaDevice *dev, RdmaRingKind kind,
+bool rdma_queue_load(RdmaStream *f, RdmaDevice *dev, RdmaRingKind kind,
                      uint32_t max_depth, RdmaQueue *queue, Error **errp)
 {
     if (!rdma_stream_get(f, &vmstate_queue, queue, errp) ||
@@ -97,12 +97,12 @@ bool rdma_queue_load(QEMUFile *f, RdmaDevice *dev, RdmaRingKind kind,
     return queue->ring;
 }
 
-static void rdma_pd_save(QEMUFile *f, void *object)
+static void rdma_pd_save(RdmaStream *f, void *object)
 {
     rdma_stream_put_number(f, ((RdmaPd *)object)->owner);
 }
 
-static bool rdma_pd_load(QEMUFile *f, RdmaDevice *dev, Error **errp)
+static bool rdma_pd_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
 {
     uint32_t owner;
 
@@ -110,7 +110,7 @@ static bool rdma_pd_load(QEMUFile *f, RdmaDevice *dev, Error **errp)
            rdma_pd_create(dev, owner, errp);
 }
 
-static void rdma_mr_save(QEMUFile *f, void *object)
+static void rdma_mr_save(RdmaStream *f, void *object)
 {
     RdmaMr *mr = object;
 
@@ -119,7 +119,7 @@ static void rdma_mr_save(QEMUFile *f, void *object)
     rdma_region_save(f, &mr->region);
 }
 
-static bool rdma_mr_load(QEMUFile *f, RdmaDevice *dev, Error **errp)
+static bool rdma_mr_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
 {
     RdmaMr mr = { .pd = rdma_load_reference(f, &dev->pds, errp) };
 
@@ -133,7 +133,7 @@ static bool rdma_mr_load(QEMUFile *f, RdmaDevice *dev, Error **errp)
     return true;
 }
 
-static void rdma_cq_save(QEMUFile *f, void *object)
+static void rdma_cq_save(RdmaStream *f, void *object)
 {
     RdmaCq *cq = object;
 
@@ -141,7 +141,7 @@ static void rdma_cq_save(QEMUFile *f, void *object)
     cq->dev->frontend->save_ring(f, cq->ring);
 }
 
-static bool rdma_cq_load(QEMUFile *f, RdmaDevice *dev, Error **errp)
+static bool rdma_cq_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
 {
     RdmaCq saved = {}, *cq;
     RdmaRing *ring;
@@ -166,7 +166,7 @@ static bool rdma_cq_load(QEMUFile *f, RdmaDevice *dev, Error **errp)
 }
 
 /* The receives that it has handed out are saved with their QPs. */
-static void rdma_srq_save(QEMUFile *f, void *object)
+static void rdma_srq_save(RdmaStream *f, void *object)
 {
     RdmaSrq *srq = object;
 
@@ -175,7 +175,7 @@ static void rdma_srq_save(QEMUFile *f, void *object)
     rdma_stream_put_number(f, srq->limit);
 }
 
-static bool rdma_srq_load(QEMUFile *f, RdmaDevice *dev, Error **errp)
+static bool rdma_srq_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
 {
     RdmaPd *pd = rdma_load_reference(f, &dev->pds, errp);
     RdmaQueue rq = {};
@@ -196,8 +196,8 @@ static bool rdma_srq_load(QEMUFile *f, RdmaDevice *dev, Error **errp)
 /* Each kind refers only to those before it. */
 static const struct {
     size_t table;
-    void (*save)(QEMUFile *f, void *object);
-    bool (*load)(QEMUFile *f, RdmaDevice *dev, Error **errp);
+    void (*save)(RdmaStream *f, void *object);
+    bool (*load)(RdmaStream *f, RdmaDevice *dev, Error **errp);
 } kinds[] = {
     { offsetof(RdmaDevice, pds), rdma_pd_save, rdma_pd_load },
     { offsetof(RdmaDevice, mrs), rdma_mr_save, rdma_mr_load },
@@ -211,7 +211,7 @@ bool rdma_device_can_migrate(RdmaDevice *dev)
     return dev->backend->ops->vmstate;
 }
 
-void rdma_device_save(QEMUFile *f, RdmaDevice *dev)
+void rdma_device_save(RdmaStream *f, RdmaDevice *dev)
 {
     for (int kind = 0; kind < ARRAY_SIZE(kinds); kind++) {
         RdmaTable *table = (void *)dev + kinds[kind].table;
@@ -228,7 +228,8 @@ void rdma_device_save(QEMUFile *f, RdmaDevice *dev)
     rdma_stream_put(f, dev->backend->ops->vmstate, dev->backend);
 }
 
-static bool rdma_kind_load(QEMUFile *f, RdmaDevice *dev, int kind, Error **errp)
+static bool rdma_kind_load(RdmaStream *f, RdmaDevice *dev, int kind,
+                           Error **errp)
 {
     ERRP_GUARD();
     RdmaTable *table = (void *)dev + kinds[kind].table;
@@ -257,7 +258,7 @@ static bool rdma_kind_load(QEMUFile *f, RdmaDevice *dev, int kind, Error **errp)
     return true;
 }
 
-bool rdma_device_load(QEMUFile *f, RdmaDevice *dev, Error **errp)
+bool rdma_device_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
 {
     const RdmaBackendOps *ops = dev->backend->ops;
 

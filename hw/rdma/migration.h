@@ -11,16 +11,16 @@
 #include "internal.h"
 
 /* migration.c */
-void *rdma_load_reference(QEMUFile *f, const RdmaTable *table, Error **errp);
-void rdma_region_save(QEMUFile *f, RdmaRegion *region);
-bool rdma_region_load(QEMUFile *f, RdmaRegion *region, uint32_t max_pages,
+void *rdma_load_reference(RdmaStream *f, const RdmaTable *table, Error **errp);
+void rdma_region_save(RdmaStream *f, RdmaRegion *region);
+bool rdma_region_load(RdmaStream *f, RdmaRegion *region, uint32_t max_pages,
                       Error **errp);
-void rdma_queue_save(QEMUFile *f, RdmaDevice *dev, RdmaQueue *queue);
-bool rdma_queue_load(QEMUFile *f, RdmaDevice *dev, RdmaRingKind kind,
+void rdma_queue_save(RdmaStream *f, RdmaDevice *dev, RdmaQueue *queue);
+bool rdma_queue_load(RdmaStream *f, RdmaDevice *dev, RdmaRingKind kind,
                      uint32_t max_depth, RdmaQueue *queue, Error **errp);
 
 /* migration-qp.c */
-void rdma_qp_save(QEMUFile *f, void *object);
-bool rdma_qp_load(QEMUFile *f, RdmaDevice *dev, Error **errp);
+void rdma_qp_save(RdmaStream *f, void *object);
+bool rdma_qp_load(RdmaStream *f, RdmaDevice *dev, Error **errp);
 
 #endif

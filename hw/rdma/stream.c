@@ -10,52 +10,106 @@
 #include "qapi/error.h"
 #include "qemu/bswap.h"
 
-static bool rdma_stream_check(QEMUFile *f, bool failed, Error **errp)
+static bool rdma_stream_check(RdmaStream *f, bool loaded, Error **errp)
 {
-    if (failed || qemu_file_get_error(f)) {
+    if (!loaded || qemu_file_get_error(f->file)) {
         error_setg(errp, "the stream is cut short or damaged");
         return false;
     }
     return true;
 }
 
-void rdma_stream_put(QEMUFile *f, const VMStateDescription *vmsd, void *fields)
+void rdma_stream_put(RdmaStream *f, const VMStateDescription *vmsd,
+                     void *fields)
 {
     Error *err = NULL;
 
-    if (rdma_vmstate_save(f, vmsd, fields, &err)) {
-        qemu_file_set_error_obj(f, -EINVAL, err);
+    if (rdma_vmstate_save(f->file, vmsd, fields, &err)) {
+        qemu_file_set_error_obj(f->file, -EINVAL, err);
     }
 }
 
-bool rdma_stream_get(QEMUFile *f, const VMStateDescription *vmsd, void *fields,
-                     Error **errp)
+static bool rdma_stream_has(RdmaStream *f, const VMStateField *field,
+                            void *fields)
 {
-    Error *err = NULL;
-    bool failed = rdma_vmstate_load(f, vmsd, fields, &err);
-
-    error_free(err);
-    return rdma_stream_check(f, failed, errp);
+    if (field->field_exists) {
+        return field->field_exists(fields, f->version);
+    }
+    return field->version_id <= f->version;
 }
 
-void rdma_stream_put_number(QEMUFile *f, uint32_t number)
+/*
+ * QEMU's own loader will not do. After each description it looks ahead for the
+ * name of a subsection, and what follows ours is often the guest's own data,
+ * which can spell one. It also loads nested descriptions at their newest
+ * version, whatever the stream's.
+ */
+static bool rdma_stream_get_fields(RdmaStream *f,
+                                   const VMStateDescription *vmsd, void *fields)
 {
-    qemu_put_be32(f, number);
+    for (const VMStateField *field = vmsd->fields; field->name; field++) {
+        int count = field->flags & VMS_ARRAY ? field->num : 1;
+
+        assert(!(field->flags &
+                 ~(VMS_SINGLE | VMS_ARRAY | VMS_BUFFER | VMS_STRUCT)));
+        if (!rdma_stream_has(f, field, fields)) {
+            continue;
+        }
+        for (int i = 0; i < count; i++) {
+            void *value = fields + field->offset + i * field->size;
+            bool loaded;
+
+            if (field->flags & VMS_STRUCT) {
+                loaded = rdma_stream_get_fields(f, field->vmsd, value);
+            } else {
+                loaded = rdma_vmstate_load_value(f->file, value, field);
+            }
+            if (!loaded || qemu_file_get_error(f->file)) {
+                return false;
+            }
+        }
+    }
+    return !vmsd->post_load || !vmsd->post_load(fields, f->version);
 }
 
-bool rdma_stream_get_number(QEMUFile *f, const char *what, uint32_t max,
+bool rdma_stream_get(RdmaStream *f, const VMStateDescription *vmsd,
+                     void *fields, Error **errp)
+{
+    return rdma_stream_check(f, rdma_stream_get_fields(f, vmsd, fields), errp);
+}
+
+void rdma_stream_put_number(RdmaStream *f, uint32_t number)
+{
+    qemu_put_be32(f->file, number);
+}
+
+bool rdma_stream_get_number(RdmaStream *f, const char *what, uint32_t max,
                             uint32_t *number, Error **errp)
 {
-    *number = qemu_get_be32(f);
+    *number = qemu_get_be32(f->file);
     if (*number > max) {
         error_setg(errp, "%s is %u, above %u", what, *number, max);
         return false;
     }
-    return rdma_stream_check(f, false, errp);
+    return rdma_stream_check(f, true, errp);
+}
+
+void rdma_stream_put_bytes(RdmaStream *f, const void *bytes, size_t size)
+{
+    qemu_put_buffer(f->file, bytes, size);
+}
+
+bool rdma_stream_get_bytes(RdmaStream *f, void *bytes, size_t size,
+                           Error **errp)
+{
+    size_t got = qemu_get_buffer(f->file, bytes, size);
+
+    return rdma_stream_check(f, got == size, errp);
 }
 
 /* In bulk, since a GiB has 262144 pages and the guest is stopped meanwhile. */
-void rdma_stream_put_pages(QEMUFile *f, const uint64_t *pages, uint32_t count)
+void rdma_stream_put_pages(RdmaStream *f, const uint64_t *pages,
+                           uint32_t count)
 {
     uint64_t chunk[512];
 
@@ -65,18 +119,17 @@ void rdma_stream_put_pages(QEMUFile *f, const uint64_t *pages, uint32_t count)
         for (uint32_t i = 0; i < length; i++) {
             chunk[i] = cpu_to_be64(pages[at + i]);
         }
-        qemu_put_buffer(f, (uint8_t *)chunk, length * sizeof(*chunk));
+        rdma_stream_put_bytes(f, chunk, length * sizeof(*chunk));
     }
 }
 
-bool rdma_stream_get_pages(QEMUFile *f, uint64_t **pages, uint32_t count,
+bool rdma_stream_get_pages(RdmaStream *f, uint64_t **pages, uint32_t count,
                            Error **errp)
 {
     size_t size = count * sizeof(**pages);
 
     *pages = g_malloc(size);
-    if (!rdma_stream_check(f, qemu_get_buffer(f, (uint8_t *)*pages, size) !=
-                              size, errp)) {
+    if (!rdma_stream_get_bytes(f, *pages, size, errp)) {
         return false;
     }
     for (uint32_t i = 0; i < count; i++) {

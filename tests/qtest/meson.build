@@ -17,6 +17,7 @@ pvrdma_driver = declare_dependency(
 
 executable('pvrdma-test', files(
   'adapter-test.c',
+  'any-state-test.c',
   'bounds-test.c',
   'command-test.c',
   'fault-test.c',
@@ -27,6 +28,7 @@ executable('pvrdma-test', files(
   'migration-test.c',
   'monitor-test.c',
   'queue-test.c',
+  'sharing-test.c',
   'stream-test.c',
   'transfer-test.c',
   'wire-test.c',

@@ -12,11 +12,13 @@
 #include "tests.h"
 
 /*
- * The v1 stream was saved just after busy_start(), and is never made anew. A
- * new format adds a file, saved by setting PVRDMA_SAVE_STREAM to its path. It
- * goes through gzip and base64, since patch(1) cannot carry a binary file.
+ * A kept stream was saved by the release of its version, and is never made
+ * anew. To add one, set PVRDMA_SAVE_STREAM to a path and run its test. It goes
+ * through gzip and base64, since patch(1) cannot carry a binary file.
+ *
+ * These are where busy_start() put things, at the time.
  */
-enum { V1_QPN = 4, V1_DATA = 0x12e000, V1_CQ = 0x133000 };
+enum { KEPT_QPN = 4, KEPT_DATA = 0x12e000, KEPT_CQ = 0x133000 };
 
 static void unpack_stream(const char *name)
 {
@@ -36,25 +38,26 @@ static void unpack_stream(const char *name)
     gzclose(packed);
 }
 
-static void test_released_stream(Wire *w)
+static void save_to_keep(Wire *w)
 {
-    End end = { .qpn = V1_QPN };
-    uint8_t *data = w->m->ram + V1_DATA, payload[BUSY_MTU];
-    PvrdmaCqe *cqes = (PvrdmaCqe *)(w->m->ram + V1_CQ);
+    save(w->m);
+    g_assert_no_errno(rename(stream_path(), g_getenv("PVRDMA_SAVE_STREAM")));
+}
 
-    if (g_getenv("PVRDMA_SAVE_STREAM")) {
-        End *user = busy_start(w).user;
-
-        save(w->m);
-        g_assert_no_errno(rename(stream_path(),
-                                 g_getenv("PVRDMA_SAVE_STREAM")));
-        g_test_message("QPN 0x%x data 0x%" PRIx64 " CQ 0x%" PRIx64, user->qpn,
-                       gpa(w->m, user->data),
-                       gpa(w->m, user->cq->ring.entries));
-    }
-    unpack_stream("v1.gz.base64");
+static void load_kept(Wire *w, const char *name)
+{
+    unpack_stream(name);
     machine_replace(w->m, "");
     g_assert_true(load(w->m));
+}
+
+/* Finishes the work that busy_start() began. */
+static void carry_on(Wire *w)
+{
+    static End end = { .qpn = KEPT_QPN };
+    uint8_t *data = w->m->ram + KEPT_DATA, payload[BUSY_MTU];
+    PvrdmaCqe *cqes = (PvrdmaCqe *)(w->m->ram + KEPT_CQ);
+
     w->end = &end;
     wire_drain(w);
 
@@ -75,6 +78,29 @@ static void test_released_stream(Wire *w)
     assert_filled(data + PAGE + BUSY_MTU, BUSY_MTU, 3);
     g_assert_cmpuint(ldq_le_p(data + 2 * PAGE - 16), ==, 5);
     g_assert_cmpuint(ldq_le_p(data + 2 * PAGE - 8), ==, 7);
+}
+
+static void test_version_1(Wire *w)
+{
+    load_kept(w, "v1.gz.base64");
+    carry_on(w);
+}
+
+/* It has guest's data that spells a subsection, in an SGE and in MSI-X. */
+static void test_version_1_with_names(Wire *w)
+{
+    static const PvrdmaSge name = {
+        0x050d72646d612f72, 0x65717565, 0x73740000,
+    };
+
+    if (g_getenv("PVRDMA_SAVE_STREAM")) {
+        POST(busy_start(w).user, SEND, .id = 4, .sges = &name, .num_sge = 1);
+        qtest_memwrite(w->m->qts, w->dev->msix, "\5\12PCIDevice/", 12);
+        save_to_keep(w);
+    }
+    load_kept(w, "v1-names.gz.base64");
+    carry_on(w);
+    g_assert_true(info_has(w->dev, "send 0x4 failed: local length error"));
 }
 
 /* Returns what QEMU said if it refused. */
@@ -184,7 +210,8 @@ static void test_doctored_psns(Wire *w)
 
 TESTS(stream_tests)
 {
-    wire_test("released-stream", test_released_stream);
+    wire_test("stream-version-1", test_version_1);
+    wire_test("stream-version-1-with-names", test_version_1_with_names);
     wire_test("stream-of-other-limits", test_other_limits);
     plain_test(IBVERBS, "stream-of-other-backend", test_other_backend);
     wire_test("doctored-streams", test_doctored);

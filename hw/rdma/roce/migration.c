@@ -67,7 +67,7 @@ const VMStateDescription roce_vmstate = RDMA_VMSTATE("roce",
 
 QEMU_BUILD_BUG_ON(offsetof(Roce, backend));
 
-void roce_qp_save(QEMUFile *f, RdmaQp *qp)
+void roce_qp_save(RdmaStream *f, RdmaQp *qp)
 {
     RoceQp *q = qp->backend;
     RoceRequester req = q->req;
@@ -121,7 +121,7 @@ static bool roce_requester_is_sound(RoceQp *q)
            req->window && req->window <= roce_max_window(RDMA_MTU_MIN);
 }
 
-static bool roce_requester_load(QEMUFile *f, RoceQp *q, Error **errp)
+static bool roce_requester_load(RdmaStream *f, RoceQp *q, Error **errp)
 {
     RoceRequester *req = &q->req;
     RdmaQpState state = q->qp->attr.state;
@@ -162,7 +162,7 @@ static bool roce_message_is_sound(const RoceResponder *resp,
     }
 }
 
-static bool roce_responder_load(QEMUFile *f, RoceQp *q, Error **errp)
+static bool roce_responder_load(RdmaStream *f, RoceQp *q, Error **errp)
 {
     const RdmaQp *qp = q->qp;
     bool connected = qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp);
@@ -192,7 +192,7 @@ static bool roce_responder_load(QEMUFile *f, RoceQp *q, Error **errp)
     return true;
 }
 
-bool roce_qp_load(QEMUFile *f, RdmaQp *qp, Error **errp)
+bool roce_qp_load(RdmaStream *f, RdmaQp *qp, Error **errp)
 {
     RoceQp *q = qp->backend;
 

@@ -5,7 +5,6 @@
  */
 
 #include "qemu/osdep.h"
-#include "qemu/iov.h"
 #include "transport.h"
 
 /* Each kind of request gives this, or the syndrome of its NAK. */
@@ -129,26 +128,17 @@ static uint8_t roce_take_read(RoceQp *q, const RoceBurst *burst, uint32_t psns)
     return TAKEN;
 }
 
-/* The BQL makes it atomic among this device's QPs, which is what we offer. */
 static bool roce_apply_atomic(RoceQp *q, const RoceBurst *burst,
                               uint64_t *original)
 {
     RdmaBuffer word = {
         q->qp->pd, &burst->remote, 1, RDMA_ACCESS_REMOTE_ATOMIC,
     };
-    struct iovec iov;
-    uint64_t value;
+    RdmaOpcode opcode = burst->kind == ROCE_CMP_SWAP ? RDMA_OP_CMP_SWAP
+                                                     : RDMA_OP_FETCH_ADD;
 
-    if (rdma_buffer_map(&word, 0, sizeof(value), &iov, 1) < 0) {
-        return false;
-    }
-    *original = ldq_le_p(iov.iov_base);
-    if (burst->kind == ROCE_CMP_SWAP && *original != burst->compare) {
-        return true;
-    }
-    value = cpu_to_le64(burst->swap_add +
-                        (burst->kind == ROCE_FETCH_ADD ? *original : 0));
-    return rdma_buffer_write(&word, 0, &value, sizeof(value));
+    return rdma_buffer_atomic(&word, opcode, burst->compare, burst->swap_add,
+                              original);
 }
 
 static uint8_t roce_take_atomic(RoceQp *q, const RoceBurst *burst)

@@ -237,7 +237,7 @@ void roce_faults_release(RoceFaults *faults);
 
 /* migration.c */
 extern const VMStateDescription roce_vmstate;
-void roce_qp_save(QEMUFile *f, RdmaQp *qp);
-bool roce_qp_load(QEMUFile *f, RdmaQp *qp, Error **errp);
+void roce_qp_save(RdmaStream *f, RdmaQp *qp);
+bool roce_qp_load(RdmaStream *f, RdmaQp *qp, Error **errp);
 
 #endif

@@ -2,7 +2,7 @@
  * Saving and loading the PCI function
  *
  * Users keep streams. A change to any description in hw/rdma/ takes a new
- * version here, and must still load the old ones.
+ * RDMA_STREAM_VERSION, and the old versions must still load.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -34,14 +34,14 @@ static const VMStateDescription vmstate_ring = RDMA_VMSTATE("ring",
 static const VMStateDescription vmstate_limits = RDMA_VMSTATE("limits",
     VMSTATE_UINT64_ARRAY(values, PvrdmaLimitValues, PVRDMA_LIMITS));
 
-void pvrdma_ring_save(QEMUFile *f, RdmaRing *ring)
+void pvrdma_ring_save(RdmaStream *f, RdmaRing *ring)
 {
     rdma_stream_put(f, &vmstate_ring, ring);
     rdma_stream_put_pages(f, ring->pages, ring->num_pages);
 }
 
 /* The caller has bounded the depth. */
-static RdmaRing *pvrdma_ring_load_sized(QEMUFile *f, RdmaDevice *dev,
+static RdmaRing *pvrdma_ring_load_sized(RdmaStream *f, RdmaDevice *dev,
                                         uint32_t depth, uint32_t stride,
                                         Error **errp)
 {
@@ -59,7 +59,7 @@ static RdmaRing *pvrdma_ring_load_sized(QEMUFile *f, RdmaDevice *dev,
     return g_steal_pointer(&ring);
 }
 
-RdmaRing *pvrdma_ring_load(QEMUFile *f, RdmaDevice *dev, RdmaRingKind kind,
+RdmaRing *pvrdma_ring_load(RdmaStream *f, RdmaDevice *dev, RdmaRingKind kind,
                            uint32_t depth, uint32_t max_sge, Error **errp)
 {
     return pvrdma_ring_load_sized(f, dev, depth, pvrdma_stride(kind, max_sge),
@@ -67,7 +67,7 @@ RdmaRing *pvrdma_ring_load(QEMUFile *f, RdmaDevice *dev, RdmaRingKind kind,
 }
 
 /* The backlog is in the guest's byte order already. */
-static void pvrdma_event_queue_save(QEMUFile *f, PvrdmaEventQueue *queue)
+static void pvrdma_event_queue_save(RdmaStream *f, PvrdmaEventQueue *queue)
 {
     rdma_stream_put_number(f, queue->ring->depth);
     pvrdma_ring_save(f, queue->ring);
@@ -80,7 +80,7 @@ static void pvrdma_event_queue_save(QEMUFile *f, PvrdmaEventQueue *queue)
     }
 }
 
-static bool pvrdma_event_queue_load(QEMUFile *f, PvrdmaState *s,
+static bool pvrdma_event_queue_load(RdmaStream *f, PvrdmaState *s,
                                     PvrdmaEventQueue *queue, Error **errp)
 {
     uint32_t depth, count, what, handle;
@@ -107,7 +107,7 @@ static bool pvrdma_event_queue_load(QEMUFile *f, PvrdmaState *s,
     return true;
 }
 
-void pvrdma_save(QEMUFile *f, PvrdmaState *s)
+void pvrdma_save(RdmaStream *f, PvrdmaState *s)
 {
     PvrdmaLimitValues limits = pvrdma_limit_values(&s->rdma.limits);
 
@@ -120,7 +120,7 @@ void pvrdma_save(QEMUFile *f, PvrdmaState *s)
     }
 }
 
-static bool pvrdma_load_parts(QEMUFile *f, PvrdmaState *s, Error **errp)
+static bool pvrdma_load_parts(RdmaStream *f, PvrdmaState *s, Error **errp)
 {
     PvrdmaLimitValues limits;
 
@@ -148,7 +148,7 @@ static bool pvrdma_load_parts(QEMUFile *f, PvrdmaState *s, Error **errp)
             rdma_device_start(&s->rdma, errp));
 }
 
-bool pvrdma_load(QEMUFile *f, PvrdmaState *s, Error **errp)
+bool pvrdma_load(RdmaStream *f, PvrdmaState *s, Error **errp)
 {
     if (!pvrdma_load_parts(f, s, errp)) {
         pvrdma_reset(s);
@@ -157,23 +157,72 @@ bool pvrdma_load(QEMUFile *f, PvrdmaState *s, Error **errp)
     return true;
 }
 
-static int pvrdma_put(QEMUFile *f, void *opaque, size_t size,
+static int pvrdma_put(QEMUFile *file, void *opaque, size_t size,
                       const VMStateField *field, JSONWriter *vmdesc)
 {
-    pvrdma_save(f, opaque);
+    RdmaStream f = { file, RDMA_STREAM_VERSION };
+
+    pvrdma_save(&f, opaque);
     return 0;
 }
 
-static int pvrdma_get(QEMUFile *f, void *opaque, size_t size,
+static int pvrdma_refuse_stream(Error *err)
+{
+    error_reportf_err(err, "pvrdma cannot load its state: ");
+    return -EINVAL;
+}
+
+static int pvrdma_get(QEMUFile *file, void *opaque, size_t size,
                       const VMStateField *field)
 {
+    PvrdmaState *s = opaque;
+    RdmaStream f = { file, s->stream_version };
     Error *err = NULL;
 
-    if (!pvrdma_load(f, opaque, &err)) {
-        error_reportf_err(err, "pvrdma cannot load its state: ");
-        return -EINVAL;
+    if (!pvrdma_load(&f, s, &err)) {
+        return pvrdma_refuse_stream(err);
     }
     return 0;
+}
+
+static int pvrdma_put_pci(QEMUFile *file, void *opaque, size_t size,
+                          const VMStateField *field, JSONWriter *vmdesc)
+{
+    RdmaStream f = { file, vmstate_pci_device.version_id };
+
+    rdma_stream_put(&f, &vmstate_pci_device, PCI_DEVICE(opaque));
+    return 0;
+}
+
+/*
+ * The MSI-X table comes next, and the guest can fill that with the name of a
+ * subsection. So this part too is read by our own loader.
+ */
+static int pvrdma_get_pci(QEMUFile *file, void *opaque, size_t size,
+                          const VMStateField *field)
+{
+    RdmaStream f = { file, vmstate_pci_device.version_id };
+    Error *err = NULL;
+
+    if (!rdma_stream_get(&f, &vmstate_pci_device, PCI_DEVICE(opaque), &err)) {
+        return pvrdma_refuse_stream(err);
+    }
+    return 0;
+}
+
+static const VMStateInfo vmstate_info_pci = {
+    .name = "pci", .get = pvrdma_get_pci, .put = pvrdma_put_pci,
+};
+
+static const VMStateInfo vmstate_info_state = {
+    .name = TYPE_PVRDMA, .get = pvrdma_get, .put = pvrdma_put,
+};
+
+/* This is the only hook that is told the version before a field is read. */
+static bool pvrdma_note_version(void *opaque, int version_id)
+{
+    PVRDMA(opaque)->stream_version = version_id;
+    return true;
 }
 
 static int pvrdma_pre_load(void *opaque)
@@ -184,18 +233,21 @@ static int pvrdma_pre_load(void *opaque)
 
 const VMStateDescription pvrdma_vmstate = {
     .name = TYPE_PVRDMA,
-    .version_id = 1,
+    .version_id = RDMA_STREAM_VERSION,
     .minimum_version_id = 1,
     .pre_load = pvrdma_pre_load,
     .fields = (const VMStateField[]) {
-        VMSTATE_PCI_DEVICE(parent_obj, PvrdmaState),
+        {
+            .name = "pci",
+            .info = &vmstate_info_pci,
+            .flags = VMS_SINGLE,
+        },
         VMSTATE_MSIX(parent_obj, PvrdmaState),
         {
             .name = "state",
-            .info = &(const VMStateInfo) {
-                .name = TYPE_PVRDMA, .get = pvrdma_get, .put = pvrdma_put,
-            },
+            .info = &vmstate_info_state,
             .flags = VMS_SINGLE,
+            .field_exists = pvrdma_note_version,
         },
         VMSTATE_END_OF_LIST()
     },

@@ -84,6 +84,7 @@ struct PvrdmaState {
     PvrdmaEventQueue async_events;
     PvrdmaEventQueue cq_events;
     QEMUTimer *backlog_timer;
+    int stream_version; /* of the migration stream that is being loaded */
 };
 
 static inline PvrdmaState *pvrdma_of(RdmaDevice *dev)
@@ -175,10 +176,10 @@ bool pvrdma_write_completion(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
 
 /* migration.c */
 extern const VMStateDescription pvrdma_vmstate;
-void pvrdma_save(QEMUFile *f, PvrdmaState *s);
-bool pvrdma_load(QEMUFile *f, PvrdmaState *s, Error **errp);
-void pvrdma_ring_save(QEMUFile *f, RdmaRing *ring);
-RdmaRing *pvrdma_ring_load(QEMUFile *f, RdmaDevice *dev, RdmaRingKind kind,
+void pvrdma_save(RdmaStream *f, PvrdmaState *s);
+bool pvrdma_load(RdmaStream *f, PvrdmaState *s, Error **errp);
+void pvrdma_ring_save(RdmaStream *f, RdmaRing *ring);
+RdmaRing *pvrdma_ring_load(RdmaStream *f, RdmaDevice *dev, RdmaRingKind kind,
                            uint32_t depth, uint32_t max_sge, Error **errp);
 
 /* cmd.c */

@@ -124,14 +124,8 @@ static dma_addr_t pvrdma_ring_cursor_addr(const RdmaRing *ring)
 
 static bool pvrdma_ring_index(RdmaRing *ring, int which, uint32_t *index)
 {
-    if (!rdma_dma_read(ring->dev, ring->indices + which, index,
-                       sizeof(*index))) {
-        return false;
-    }
-    /* The index before the entries that it covers; the guest orders its own. */
-    smp_mb_acquire();
-    le32_to_cpus(index);
-    return *index < 2 * ring->depth;
+    return rdma_dma_read_index(ring->dev, ring->indices + which, index) &&
+           *index < 2 * ring->depth;
 }
 
 static bool pvrdma_ring_publish(RdmaRing *ring, int which, uint32_t index)

@@ -31,8 +31,8 @@ struct RdmaQpOps {
     /* Optional */
     void (*recv_posted)(RdmaQp *qp);
     /* After the QP's requests. The loaded PSNs in those are unchecked. */
-    void (*save)(QEMUFile *f, RdmaQp *qp);
-    bool (*load)(QEMUFile *f, RdmaQp *qp, Error **errp);
+    void (*save)(RdmaStream *f, RdmaQp *qp);
+    bool (*load)(RdmaStream *f, RdmaQp *qp, Error **errp);
 };
 
 typedef struct RdmaBackendOps {
@@ -163,5 +163,12 @@ int rdma_buffer_map(const RdmaBuffer *buffer, uint32_t offset, uint32_t len,
                     struct iovec *iov, int max_iov);
 bool rdma_buffer_write(const RdmaBuffer *buffer, uint32_t offset,
                        const void *data, uint32_t len);
+/* The vectors hold at least len bytes after the first `skip`. */
+bool rdma_buffer_write_iov(const RdmaBuffer *buffer, uint32_t offset,
+                           const struct iovec *iov, size_t skip, uint32_t len);
+/* Compare and swap, or fetch and add, on the buffer's first word */
+bool rdma_buffer_atomic(const RdmaBuffer *buffer, RdmaOpcode opcode,
+                        uint64_t compare, uint64_t swap_add,
+                        uint64_t *original);
 
 #endif

@@ -15,8 +15,10 @@
 #include "system/address-spaces.h"
 #include "system/ramblock.h"
 typedef const void RdmaClassData;
-#define rdma_vmstate_load(f, vmsd, opaque, errp) \
-    vmstate_load_state(f, vmsd, opaque, (vmsd)->version_id, errp)
+#define rdma_vmstate_load_value(f, value, field)                      \
+    ((field)->info->load                                              \
+     ? (field)->info->load(f, value, (field)->size, field, NULL)      \
+     : (field)->info->get(f, value, (field)->size, field) >= 0)
 #define rdma_vmstate_save(f, vmsd, opaque, errp) \
     vmstate_save_state(f, vmsd, opaque, NULL, errp)
 #else
@@ -24,8 +26,8 @@ typedef const void RdmaClassData;
 #include "hw/qdev-properties.h"
 #include "hw/qdev-properties-system.h"
 typedef void RdmaClassData;
-#define rdma_vmstate_load(f, vmsd, opaque, errp) \
-    vmstate_load_state(f, vmsd, opaque, (vmsd)->version_id)
+#define rdma_vmstate_load_value(f, value, field) \
+    ((field)->info->get(f, value, (field)->size, field) >= 0)
 #define rdma_vmstate_save(f, vmsd, opaque, errp) \
     vmstate_save_state_with_err(f, vmsd, opaque, NULL, errp)
 #endif

@@ -10,6 +10,7 @@
 #define HW_RDMA_RDMA_H
 
 #include "hw/rdma/compat.h"
+#include "hw/rdma/stream.h"
 #include "hw/rdma/types.h"
 #include "qapi/qapi-types-rdma.h"
 #include "system/dma.h"
@@ -131,8 +132,8 @@ typedef struct RdmaFrontendOps {
     void (*rewind)(RdmaRing *ring);
     void (*free_ring)(RdmaRing *ring);
     RdmaRingInfo *(*describe_ring)(RdmaRing *ring, RdmaRingKind kind);
-    void (*save_ring)(QEMUFile *f, RdmaRing *ring);
-    RdmaRing *(*load_ring)(QEMUFile *f, RdmaDevice *dev, RdmaRingKind kind,
+    void (*save_ring)(RdmaStream *f, RdmaRing *ring);
+    RdmaRing *(*load_ring)(RdmaStream *f, RdmaDevice *dev, RdmaRingKind kind,
                            uint32_t depth, uint32_t max_sge, Error **errp);
     /* False if the CQ has no room. */
     bool (*write_completion)(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
@@ -264,6 +265,8 @@ void *rdma_table_next(const RdmaTable *table, uint32_t *handle);
 
 /* dma.c: to RAM only */
 bool rdma_dma_read(RdmaDevice *dev, dma_addr_t addr, void *buf, size_t len);
+/* An aligned little-endian word, which the guest may be changing */
+bool rdma_dma_read_index(RdmaDevice *dev, dma_addr_t addr, uint32_t *index);
 bool rdma_dma_write(RdmaDevice *dev, dma_addr_t addr, const void *buf,
                     size_t len);
 
@@ -316,8 +319,8 @@ void rdma_qp_recv_posted(RdmaQp *qp);
 RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev, bool detail);
 
 /* migration.c. Loading takes a device that has been reset. */
-void rdma_device_save(QEMUFile *f, RdmaDevice *dev);
+void rdma_device_save(RdmaStream *f, RdmaDevice *dev);
 bool rdma_device_can_migrate(RdmaDevice *dev);
-bool rdma_device_load(QEMUFile *f, RdmaDevice *dev, Error **errp);
+bool rdma_device_load(RdmaStream *f, RdmaDevice *dev, Error **errp);
 
 #endif

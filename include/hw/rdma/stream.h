@@ -9,18 +9,36 @@
 
 #include "hw/rdma/compat.h"
 
-/* A failure to write stays in the file, where migration finds it. */
-void rdma_stream_put(QEMUFile *f, const VMStateDescription *vmsd, void *fields);
-bool rdma_stream_get(QEMUFile *f, const VMStateDescription *vmsd, void *fields,
-                     Error **errp);
+/*
+ * The whole state has one version, which is also that of every description.
+ * To add a field, raise this and declare the field with a VMSTATE_*_V macro.
+ */
+#define RDMA_STREAM_VERSION 2
 
-void rdma_stream_put_number(QEMUFile *f, uint32_t number);
-bool rdma_stream_get_number(QEMUFile *f, const char *what, uint32_t max,
+typedef struct RdmaStream {
+    QEMUFile *file;
+    int version;        /* a stream is always written at the current one */
+} RdmaStream;
+
+/* A failure to write stays in the file, where migration finds it. */
+void rdma_stream_put(RdmaStream *f, const VMStateDescription *vmsd,
+                     void *fields);
+/* Fields that are newer than the stream keep their values. */
+bool rdma_stream_get(RdmaStream *f, const VMStateDescription *vmsd,
+                     void *fields, Error **errp);
+
+void rdma_stream_put_number(RdmaStream *f, uint32_t number);
+bool rdma_stream_get_number(RdmaStream *f, const char *what, uint32_t max,
                             uint32_t *number, Error **errp);
 
+void rdma_stream_put_bytes(RdmaStream *f, const void *bytes, size_t size);
+bool rdma_stream_get_bytes(RdmaStream *f, void *bytes, size_t size,
+                           Error **errp);
+
 /* The caller has checked the count, and frees *pages whatever the outcome. */
-void rdma_stream_put_pages(QEMUFile *f, const uint64_t *pages, uint32_t count);
-bool rdma_stream_get_pages(QEMUFile *f, uint64_t **pages, uint32_t count,
+void rdma_stream_put_pages(RdmaStream *f, const uint64_t *pages,
+                           uint32_t count);
+bool rdma_stream_get_pages(RdmaStream *f, uint64_t **pages, uint32_t count,
                            Error **errp);
 
 extern const VMStateDescription rdma_vmstate_sge;
@@ -28,7 +46,7 @@ extern const VMStateDescription rdma_vmstate_sge;
 #define RDMA_VMSTATE(name_, ...)                                            \
     {                                                                       \
         .name = "rdma/" name_,                                              \
-        .version_id = 1,                                                    \
+        .version_id = RDMA_STREAM_VERSION,                                  \
         .minimum_version_id = 1,                                            \
         .fields = (const VMStateField[]) {                                  \
             __VA_ARGS__, VMSTATE_END_OF_LIST()                              \

@@ -56,9 +56,7 @@ GByteArray *inside_save(void)
     QEMUFile *f = qemu_file_new_output(QIO_CHANNEL(buffer));
     GByteArray *stream = g_byte_array_new();
 
-    pvrdma_save(f, device);
-    /* A stream never ends here, and VMState looks ahead. */
-    qemu_put_byte(f, 0);
+    pvrdma_save(&(RdmaStream) { f, RDMA_STREAM_VERSION }, device);
     qemu_fflush(f);
     g_byte_array_append(stream, buffer->data, buffer->usage);
     qemu_fclose(f);
@@ -73,7 +71,8 @@ bool inside_load(const uint8_t *stream, size_t size, Error **errp)
 
     memcpy(buffer->data, stream, size);
     buffer->usage = size;
-    loaded = pvrdma_load(f, device, errp);
+    loaded = pvrdma_load(&(RdmaStream) { f, RDMA_STREAM_VERSION }, device,
+                         errp);
     qemu_fclose(f);
     rdma_device_wake(&device->rdma);
     return loaded;
