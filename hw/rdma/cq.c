@@ -22,21 +22,16 @@ RdmaCq *rdma_cq_create(RdmaDevice *dev, uint32_t owner, uint32_t depth,
         .depth = depth,
     };
     rdma_table_insert(&dev->cqs, handle, cq);
+    dev->owners[owner].cqs++;
     return cq;
 }
 
-void rdma_cq_destroy(RdmaCq *cq)
+void rdma_cq_free(RdmaCq *cq)
 {
     RdmaDevice *dev = cq->dev;
-    RdmaQp *qp;
 
-    if (cq->users) {
-        RDMA_TABLE_FOREACH(qp, &dev->qps) {
-            if (qp->send_cq == cq || qp->recv_cq == cq) {
-                rdma_qp_destroy(qp);
-            }
-        }
-    }
+    assert(!cq->users);
+    dev->owners[cq->owner].cqs--;
     rdma_table_remove(&dev->cqs, cq->handle);
     dev->frontend->free_ring(cq->ring);
     g_free(cq);
@@ -58,19 +53,28 @@ void rdma_cq_poll(RdmaCq *cq)
     }
 }
 
+/* Its QPs fail later, since our callers are in the middle of using them. */
+static void rdma_cq_note_overrun(RdmaCq *cq)
+{
+    cq->overrun = true;
+    cq->dev->cq_overran = true;
+    rdma_device_wake(cq->dev);
+}
+
 void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
 {
     RdmaDevice *dev = cq->dev;
 
-    if (!cq->overrun && !dev->frontend->write_completion(cq, qp, wc)) {
+    if (cq->overrun) {
+        if (qp->attr.state != RDMA_QPS_ERR) {
+            rdma_cq_note_overrun(cq);
+        }
+        return;
+    }
+    if (!dev->frontend->write_completion(cq, qp, wc)) {
         rdma_guest_error(dev, "CQ %u is full or corrupt", cq->handle);
         rdma_device_event(dev, RDMA_EVENT_CQ_ERR, cq->handle);
-        cq->overrun = true;
-    }
-    if (cq->overrun) {
-        /* Not now, since our callers are in the middle of using those QPs. */
-        dev->cq_overran = true;
-        rdma_device_wake(dev);
+        rdma_cq_note_overrun(cq);
         return;
     }
 
@@ -85,15 +89,23 @@ void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
     }
 }
 
+/* If the slice ends first, cq_overran stays set for the next turn. */
 void rdma_cq_fail_users_of_overrun(RdmaDevice *dev)
 {
     RdmaQp *qp;
 
     dev->cq_overran = false;
     RDMA_TABLE_FOREACH(qp, &dev->qps) {
-        if (qp->send_cq->overrun || qp->recv_cq->overrun) {
-            rdma_qp_note_error(qp, "its CQ has overrun");
-            rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
+        if (qp->attr.state == RDMA_QPS_RESET ||
+            qp->attr.state == RDMA_QPS_ERR ||
+            (!qp->send_cq->overrun && !qp->recv_cq->overrun)) {
+            continue;
         }
+        if (rdma_slice_is_over(dev)) {
+            dev->cq_overran = true;
+            return;
+        }
+        rdma_qp_note_error(qp, "its CQ has overrun");
+        rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
     }
 }

@@ -116,27 +116,52 @@ static RdmaPdInfo *rdma_pd_describe(const RdmaPd *pd)
                .users = pd->users);
 }
 
-#define DESCRIBE_ALL(kind)                                          \
-    do {                                                            \
-        typeof(&objects->kind##s) tail = &objects->kind##s;         \
-        void *object;                                               \
-                                                                    \
-        RDMA_TABLE_FOREACH(object, &dev->kind##s) {                 \
-            QAPI_LIST_APPEND(tail, rdma_##kind##_describe(object)); \
-        }                                                           \
+/* The table's objects that are on the page, or all of them without one. */
+static GPtrArray *rdma_objects_select(const RdmaTable *table,
+                                      RdmaObjectKind kind, const RdmaPage *page,
+                                      RdmaObjectsInfo *info)
+{
+    GPtrArray *selected = g_ptr_array_new();
+    uint32_t handle = page ? page->first : 0;
+    void *object;
+
+    if (page && page->kind != kind) {
+        return selected;
+    }
+    for (; (object = rdma_table_next(table, &handle)); handle++) {
+        if (page && selected->len == page->count) {
+            info->has_next = true;
+            info->next = handle;
+            break;
+        }
+        g_ptr_array_add(selected, object);
+    }
+    return selected;
+}
+
+#define DESCRIBE(name, kind)                                              \
+    do {                                                                  \
+        g_autoptr(GPtrArray) selected =                                   \
+            rdma_objects_select(&dev->name##s, kind, page, info);         \
+        typeof(&info->name##s) tail = &info->name##s;                     \
+                                                                          \
+        for (unsigned i = 0; i < selected->len; i++) {                    \
+            QAPI_LIST_APPEND(tail,                                        \
+                             rdma_##name##_describe(selected->pdata[i])); \
+        }                                                                 \
     } while (0)
 
 /* Contexts are the frontend's to add. */
-static RdmaObjectsInfo *rdma_objects_describe(RdmaDevice *dev)
+RdmaObjectsInfo *rdma_objects_describe(RdmaDevice *dev, const RdmaPage *page)
 {
-    RdmaObjectsInfo *objects = g_new0(RdmaObjectsInfo, 1);
+    RdmaObjectsInfo *info = g_new0(RdmaObjectsInfo, 1);
 
-    DESCRIBE_ALL(pd);
-    DESCRIBE_ALL(mr);
-    DESCRIBE_ALL(cq);
-    DESCRIBE_ALL(srq);
-    DESCRIBE_ALL(qp);
-    return objects;
+    DESCRIBE(pd, RDMA_OBJECT_KIND_PD);
+    DESCRIBE(mr, RDMA_OBJECT_KIND_MR);
+    DESCRIBE(cq, RDMA_OBJECT_KIND_CQ);
+    DESCRIBE(srq, RDMA_OBJECT_KIND_SRQ);
+    DESCRIBE(qp, RDMA_OBJECT_KIND_QP);
+    return info;
 }
 
 static RdmaUsageInfoList *rdma_usage_describe(RdmaDevice *dev)
@@ -159,7 +184,7 @@ static RdmaUsageInfoList *rdma_usage_describe(RdmaDevice *dev)
     return list;
 }
 
-RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev, bool detail)
+RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev)
 {
     RdmaDeviceInfo *info = g_new0(RdmaDeviceInfo, 1);
     RdmaCounterInfoList **counters = &info->counters;
@@ -180,6 +205,5 @@ RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev, bool detail)
                                        .name = g_strdup(rdma_counter_names[i]),
                                        .value = dev->counters[i]));
     }
-    info->objects = detail ? rdma_objects_describe(dev) : NULL;
     return info;
 }

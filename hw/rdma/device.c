@@ -29,6 +29,7 @@ const char *const rdma_counter_names[RDMA_COUNT__MAX] = {
     [RDMA_DROP_PKEY] = "drop-pkey",
     [RDMA_DROP_QKEY] = "drop-qkey",
     [RDMA_DROP_NO_RECEIVE] = "drop-no-receive",
+    [RDMA_DROP_TOO_LONG] = "drop-too-long",
     [RDMA_DROP_SEQUENCE] = "drop-sequence",
     [RDMA_DROP_STOPPED] = "drop-stopped",
     [RDMA_DROP_LINK] = "drop-link",
@@ -105,7 +106,8 @@ void rdma_device_init(RdmaDevice *dev)
     rdma_table_init(&dev->cqs, "CQ", dev->limits.max_cq);
     rdma_table_init(&dev->srqs, "SRQ", dev->limits.max_srq);
     rdma_table_init(&dev->qps, "QP", dev->limits.max_qp);
-    dev->keys = g_hash_table_new(NULL, NULL);
+    QTAILQ_INIT(&dev->flushing);
+    rdma_keys_init(dev);
     rdma_gids_init(dev);
     rdma_turns_init(dev);
 }
@@ -113,10 +115,11 @@ void rdma_device_init(RdmaDevice *dev)
 void rdma_device_finalize(RdmaDevice *dev)
 {
     rdma_device_reset(dev);
+    rdma_device_finish_reset(dev);
     dev->backend->ops->free(dev->backend);
     rdma_turns_finalize(dev);
     rdma_gids_finalize(dev);
-    g_hash_table_unref(dev->keys);
+    rdma_keys_finalize(dev);
     rdma_table_finalize(&dev->pds);
     rdma_table_finalize(&dev->mrs);
     rdma_table_finalize(&dev->cqs);
@@ -129,47 +132,23 @@ bool rdma_device_start(RdmaDevice *dev, Error **errp)
     return dev->backend->ops->start(dev->backend, errp);
 }
 
-void rdma_device_reset(RdmaDevice *dev)
+void rdma_device_remove(RdmaDevice *dev)
 {
-    bool was_running = dev->running;
-    RdmaPd *pd;
-    RdmaCq *cq;
-
-    trace_rdma_reset();
-    /* The guest may have reused its rings already, so nothing may move. */
-    dev->running = false;
-    RDMA_TABLE_FOREACH(pd, &dev->pds) {
-        rdma_pd_destroy(pd);
-    }
-    RDMA_TABLE_FOREACH(cq, &dev->cqs) {
-        rdma_cq_destroy(cq);
-    }
-    memset(dev->gids, 0, sizeof(dev->gids));
-    rdma_gids_changed(dev);
-    if (dev->backend->ops->reset) {
-        dev->backend->ops->reset(dev->backend);
-    }
-    dev->running = was_running;
-}
-
-void rdma_device_release_owner(RdmaDevice *dev, uint32_t owner)
-{
-    RdmaPd *pd;
-    RdmaCq *cq;
-
-    RDMA_TABLE_FOREACH(pd, &dev->pds) {
-        if (pd->owner == owner) {
-            rdma_pd_destroy(pd);
-        }
-    }
-    RDMA_TABLE_FOREACH(cq, &dev->cqs) {
-        if (cq->owner == owner) {
-            rdma_cq_destroy(cq);
-        }
-    }
+    dev->as = NULL;
+    rdma_turns_update_running(dev);
 }
 
 RdmaPort rdma_device_port(RdmaDevice *dev)
 {
     return dev->backend->ops->port(dev->backend);
+}
+
+RdmaPort rdma_device_report_port(RdmaDevice *dev)
+{
+    RdmaPort port = rdma_device_port(dev);
+
+    if (!port.active && dev->backend->ops->port_reported_down) {
+        dev->backend->ops->port_reported_down(dev->backend);
+    }
+    return port;
 }

@@ -35,6 +35,9 @@ static bool rdma_ram_find(RdmaDevice *dev, dma_addr_t addr, uint64_t len,
     MemoryRegion *region;
     hwaddr offset;
 
+    if (!dev->as) {
+        return false;
+    }
     RCU_READ_LOCK_GUARD();
     region = address_space_translate(dev->as, addr, &offset, &len, is_write,
                                      ram_only);

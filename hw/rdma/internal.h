@@ -24,7 +24,16 @@
 static inline bool rdma_queue_may_grow(RdmaDevice *dev, const RdmaQueue *sq)
 {
     return sq->num_fetched < RDMA_FETCHED_PER_QUEUE ||
-           dev->fetched_requests < RDMA_FETCHED_SHARED;
+           dev->fetched_sends < RDMA_FETCHED_SHARED;
+}
+
+/* Inline requests are held likewise, with a share that is counted in bytes. */
+#define RDMA_INLINE_PER_QUEUE   16
+#define RDMA_INLINE_SHARED      (128 * MiB)
+
+static inline size_t rdma_wr_size(const RdmaQueue *queue)
+{
+    return sizeof(RdmaWr) + queue->max_sge * sizeof(RdmaSge);
 }
 
 /* table.c */
@@ -43,13 +52,24 @@ void rdma_gids_init(RdmaDevice *dev);
 void rdma_gids_finalize(RdmaDevice *dev);
 void rdma_gids_changed(RdmaDevice *dev);
 
+/* teardown.c */
+void rdma_device_continue_reset(RdmaDevice *dev);
+
 /* turn.c */
+void rdma_turns_update_running(RdmaDevice *dev);
 void rdma_turns_init(RdmaDevice *dev);
 void rdma_turns_finalize(RdmaDevice *dev);
 void rdma_turn_polls(RdmaDevice *dev);
 void rdma_turn_arms(RdmaDevice *dev);
 
+/* These free an object that nothing uses. */
+void rdma_pd_free(RdmaPd *pd);
+void rdma_cq_free(RdmaCq *cq);
+void rdma_srq_free(RdmaSrq *srq);
+
 /* mr.c */
+void rdma_keys_init(RdmaDevice *dev);
+void rdma_keys_finalize(RdmaDevice *dev);
 bool rdma_mr_restore(const RdmaMr *saved, Error **errp);
 const char *rdma_mr_objection(RdmaPd *pd, const RdmaSge *sge, unsigned access);
 
@@ -61,14 +81,25 @@ void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
 void rdma_cq_fail_users_of_overrun(RdmaDevice *dev);
 
 /* queue.c */
-void rdma_queue_init(RdmaQueue *queue);
+void rdma_queue_init(RdmaQueue *queue, RdmaRingKind kind);
 void rdma_queue_finalize(RdmaDevice *dev, RdmaQueue *queue);
 void rdma_queue_reset(RdmaDevice *dev, RdmaQueue *queue);
-RdmaWr *rdma_queue_add(RdmaDevice *dev, RdmaQueue *queue);
+int rdma_queue_unread(RdmaDevice *dev, RdmaQueue *queue);
+RdmaWr *rdma_wr_new(const RdmaQueue *queue);
+void rdma_wr_free(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr);
 void rdma_wr_measure(RdmaWr *wr);
+void rdma_wr_alloc_payload(RdmaDevice *dev, RdmaQueue *sq, RdmaWr *wr);
+void rdma_queue_add(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr);
+RdmaWr *rdma_queue_copy_send(RdmaQp *qp, uint32_t ahead);
 RdmaWr *rdma_queue_fetch_send(RdmaQp *qp);
 RdmaWr *rdma_queue_fetch_recv(RdmaDevice *dev, RdmaQueue *rq);
+void rdma_queue_put_back(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr);
 void rdma_queue_retire(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr);
+
+/* inline.c */
+bool rdma_wr_can_be_inline(const RdmaWr *wr);
+void rdma_inline_take(RdmaQp *qp, RdmaWr *wr);
+void rdma_inline_take_posted(RdmaQp *qp);
 
 /* qp.c */
 void rdma_qp_set_state(RdmaQp *qp, RdmaQpState state);
@@ -82,7 +113,16 @@ bool rdma_qp_attr_check_loaded(const RdmaQp *qp, Error **errp);
 bool rdma_address_check(RdmaDevice *dev, const RdmaAddress *address,
                         Error **errp);
 
-/* work.c */
+/* complete.c */
 void rdma_qp_flush(RdmaQp *qp);
+void rdma_qp_flush_later(RdmaQp *qp);
+void rdma_qp_stop_flushing(RdmaQp *qp);
+void rdma_qp_finish_flushing(RdmaQp *qp);
+void rdma_device_continue_flushing(RdmaDevice *dev);
+
+static inline bool rdma_qp_flushes_sends(const RdmaQp *qp)
+{
+    return qp->attr.state == RDMA_QPS_ERR || qp->attr.state == RDMA_QPS_SQE;
+}
 
 #endif

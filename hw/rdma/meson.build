@@ -3,12 +3,14 @@
 system_ss.add(pvrdma_include, files('monitor.c'))
 
 pvrdma_ss.add(files(
+  'complete.c',
   'cq.c',
   'describe.c',
   'device.c',
   'dma.c',
   'gid-map.c',
   'gid.c',
+  'inline.c',
   'migration-qp.c',
   'migration.c',
   'mr.c',
@@ -16,9 +18,11 @@ pvrdma_ss.add(files(
   'qp-attr.c',
   'qp.c',
   'queue.c',
+  'slice.c',
   'srq.c',
   'stream.c',
   'table.c',
+  'teardown.c',
   'turn.c',
   'work.c',
 ))
@@ -48,11 +52,16 @@ pvrdma_verbs = files(
   'verbs/address.c',
   'verbs/backend.c',
   'verbs/events.c',
+  'verbs/handle.c',
   'verbs/host.c',
   'verbs/mr.c',
   'verbs/poll.c',
+  'verbs/port.c',
   'verbs/post.c',
+  'verbs/probe.c',
   'verbs/qp.c',
+  'verbs/ram.c',
+  'verbs/receive.c',
   'verbs/region.c',
   'verbs/window.c',
 )
@@ -63,6 +72,7 @@ pvrdma_ss.add(pvrdma_verbs)
 pvrdma_ss.add(when: pvrdma_ibverbs)
 
 pvrdma_ss.add(files(
+  'vmw/bars.c',
   'vmw/caps.c',
   'vmw/cmd-queue.c',
   'vmw/cmd.c',

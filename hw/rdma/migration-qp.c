@@ -48,7 +48,8 @@ static const VMStateDescription vmstate_wr = RDMA_VMSTATE("request",
     VMSTATE_BOOL(applied, RdmaWr),
     VMSTATE_UINT32(psn, RdmaWr),
     VMSTATE_UINT32(psns, RdmaWr),
-    VMSTATE_UINT32(num_sge, RdmaWr));
+    VMSTATE_UINT32(num_sge, RdmaWr),
+    VMSTATE_SINGLE(is_inline, RdmaWr, 2, vmstate_info_bool, bool));
 
 static const VMStateDescription vmstate_remote = RDMA_VMSTATE("remote",
     VMSTATE_UINT64(remote.addr, RdmaWr),
@@ -82,13 +83,14 @@ static void rdma_wr_save(RdmaStream *f, RdmaQp *qp, RdmaWr *wr)
     } else {
         rdma_stream_put(f, rdma_wr_operands(qp), wr);
     }
+    if (wr->is_inline) {
+        rdma_stream_put_bytes(f, wr->payload, wr->length);
+    }
 }
 
+/* Whether rdma_qp_fetch_send() could have let it pass. */
 static bool rdma_send_is_possible(const RdmaQp *qp, const RdmaWr *wr)
 {
-    if (wr->opcode >= RDMA_OP_RECV) {
-        return false;
-    }
     if (wr->status != RDMA_SUCCESS) {
         return true;
     }
@@ -97,42 +99,127 @@ static bool rdma_send_is_possible(const RdmaQp *qp, const RdmaWr *wr)
                wr->length <= RDMA_MTU_MAX &&
                wr->ud.address.sgid_index < RDMA_MAX_GIDS;
     }
-    return wr->opcode != RDMA_OP_INVALID &&
-           (rdma_op_is_atomic(wr->opcode) ? wr->length == RDMA_ATOMIC_BYTES
-                                          : wr->length <= RDMA_MAX_MESSAGE);
+    return rdma_op_is_atomic(wr->opcode) ? wr->length == RDMA_ATOMIC_BYTES
+                                         : wr->length <= RDMA_MAX_MESSAGE;
 }
 
-static RdmaWr *rdma_wr_load(RdmaStream *f, RdmaQp *qp, RdmaQueue *queue,
-                            Error **errp)
+/* Whether the frontend could have read it from that queue's ring. */
+static bool rdma_wr_is_possible(const RdmaQueue *queue, const RdmaWr *wr)
 {
-    RdmaWr *wr = rdma_queue_add(qp->dev, queue);
-    bool sending = queue == &qp->sq;
+    if (!queue->sends) {
+        return wr->opcode == RDMA_OP_RECV && !wr->is_inline;
+    }
+    if (wr->opcode == RDMA_OP_INVALID && wr->status == RDMA_SUCCESS) {
+        return false;
+    }
+    return wr->opcode < RDMA_OP_RECV &&
+           (!wr->is_inline || rdma_wr_can_be_inline(wr));
+}
+
+static bool rdma_wr_refuse(const RdmaWr *wr, Error **errp)
+{
+    error_setg(errp, "request 0x%" PRIx64 " cannot have been under way",
+               wr->id);
+    return false;
+}
+
+static bool rdma_payload_load(RdmaStream *f, RdmaQp *qp, RdmaWr *wr,
+                              Error **errp)
+{
+    RdmaDevice *dev = qp->dev;
+    /* Each queue may have a few beyond the share, and one may straddle it. */
+    uint64_t beyond = (RDMA_INLINE_PER_QUEUE * dev->limits.max_qp + 1) *
+                      (sizeof(*wr) + RDMA_MAX_SGE * sizeof(RdmaSge) +
+                       RDMA_MAX_INLINE);
+
+    rdma_wr_alloc_payload(dev, &qp->sq, wr);
+    if (dev->inline_bytes > RDMA_INLINE_SHARED + beyond) {
+        error_setg(errp, "too much inline data is waiting");
+        return false;
+    }
+    return rdma_stream_get_bytes(f, wr->payload, wr->length, errp);
+}
+
+/* The request is on one of the queue's lists, and is freed with those. */
+static bool rdma_wr_load(RdmaStream *f, RdmaQp *qp, RdmaQueue *queue,
+                         RdmaWr *wr, Error **errp)
+{
+    uint32_t max_pages = qp->dev->limits.max_fast_reg_pages;
 
     if (!rdma_stream_get(f, &vmstate_wr, wr, errp)) {
-        return NULL;
+        return false;
     }
     if (wr->num_sge > queue->max_sge || wr->status > RDMA_GENERAL_ERR) {
         error_setg(errp, "a request has an impossible status or SGE count");
-        return NULL;
+        return false;
     }
     for (uint32_t i = 0; i < wr->num_sge; i++) {
         if (!rdma_stream_get(f, &rdma_vmstate_sge, &wr->sge[i], errp)) {
-            return NULL;
+            return false;
         }
     }
-    if (wr->opcode == RDMA_OP_FAST_REG
-        ? !rdma_region_load(f, &wr->region, qp->dev->limits.max_fast_reg_pages,
-                            errp)
-        : !rdma_stream_get(f, rdma_wr_operands(qp), wr, errp)) {
-        return NULL;
+    if (wr->opcode == RDMA_OP_FAST_REG) {
+        if (!rdma_region_load(f, &wr->region, max_pages, errp)) {
+            return false;
+        }
+    } else if (!rdma_stream_get(f, rdma_wr_operands(qp), wr, errp)) {
+        return false;
     }
     rdma_wr_measure(wr);
-    if (sending ? !rdma_send_is_possible(qp, wr) : wr->opcode != RDMA_OP_RECV) {
-        error_setg(errp, "request 0x%" PRIx64 " cannot have been under way",
-                   wr->id);
-        return NULL;
+    if (!rdma_wr_is_possible(queue, wr)) {
+        return rdma_wr_refuse(wr, errp);
     }
-    return wr;
+    return !wr->is_inline || rdma_payload_load(f, qp, wr, errp);
+}
+
+static void rdma_early_save(RdmaStream *f, RdmaQp *qp)
+{
+    uint32_t count = 0;
+    RdmaWr *wr;
+
+    QTAILQ_FOREACH(wr, &qp->sq.early, next) {
+        count++;
+    }
+    rdma_stream_put_number(f, count);
+    QTAILQ_FOREACH(wr, &qp->sq.early, next) {
+        rdma_stream_put_number(f, wr->place - qp->sq.num_read);
+        rdma_wr_save(f, qp, wr);
+    }
+}
+
+/* These have yet to be checked, which happens when they are fetched. */
+static bool rdma_early_load(RdmaStream *f, RdmaQp *qp, Error **errp)
+{
+    RdmaQueue *sq = &qp->sq;
+    uint32_t count, ahead;
+
+    if (f->version < 2) {
+        return true;
+    }
+    if (!rdma_stream_get_number(f, "its count of inline requests", sq->depth,
+                                &count, errp)) {
+        return false;
+    }
+    while (count--) {
+        RdmaWr *wr = rdma_wr_new(sq);
+        bool ends_list;
+
+        QTAILQ_INSERT_TAIL(&sq->early, wr, next);
+        if (!rdma_stream_get_number(f, "an inline request's place",
+                                    sq->depth - 1, &ahead, errp) ||
+            !rdma_wr_load(f, qp, sq, wr, errp)) {
+            return false;
+        }
+        /* Only the last can be without a payload, and only if it has failed. */
+        ends_list = !count && wr->status != RDMA_SUCCESS;
+        if (ahead < sq->num_examined || (!wr->payload && !ends_list) ||
+            wr->psns || wr->applied) {
+            return rdma_wr_refuse(wr, errp);
+        }
+        wr->place = sq->num_read + ahead;
+        sq->num_examined = ahead + 1;
+    }
+    return true;
 }
 
 void rdma_qp_save(RdmaStream *f, void *object)
@@ -160,6 +247,7 @@ void rdma_qp_save(RdmaStream *f, void *object)
     if (qp->filling) {
         rdma_wr_save(f, qp, qp->filling);
     }
+    rdma_early_save(f, qp);
     qp->ops->save(f, qp);
 }
 
@@ -179,11 +267,11 @@ static bool rdma_qp_load_parts(RdmaStream *f, RdmaQp *qp, Error **errp)
          rdma_queue_load(f, dev, RDMA_RING_RECV, max_depth, &qp->rq, errp));
 }
 
-static bool rdma_qp_load_requests(RdmaStream *f, RdmaQp *qp, Error **errp)
+static bool rdma_sends_load(RdmaStream *f, RdmaQp *qp, Error **errp)
 {
+    RdmaDevice *dev = qp->dev;
     RdmaQpState state = qp->attr.state;
     bool sends = state == RDMA_QPS_RTS || state == RDMA_QPS_SQD;
-    bool fills = qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp);
     uint32_t count;
 
     if (!rdma_stream_get_number(f, "its count of sends",
@@ -191,24 +279,40 @@ static bool rdma_qp_load_requests(RdmaStream *f, RdmaQp *qp, Error **errp)
         return false;
     }
     while (count--) {
-        if (qp->dev->fetched_requests >= RDMA_FETCHED_SHARED +
-            (RDMA_FETCHED_PER_QUEUE + 1) * qp->dev->limits.max_qp) {
+        RdmaWr *wr = rdma_wr_new(&qp->sq);
+
+        rdma_queue_add(dev, &qp->sq, wr);
+        if (dev->fetched_sends > RDMA_FETCHED_SHARED +
+                                 RDMA_FETCHED_PER_QUEUE * dev->limits.max_qp) {
             error_setg(errp, "too many requests are under way");
             return false;
         }
-        if (!rdma_wr_load(f, qp, &qp->sq, errp)) {
+        if (!rdma_wr_load(f, qp, &qp->sq, wr, errp)) {
             return false;
         }
+        if (!rdma_send_is_possible(qp, wr)) {
+            return rdma_wr_refuse(wr, errp);
+        }
     }
+    return true;
+}
+
+static bool rdma_filling_load(RdmaStream *f, RdmaQp *qp, Error **errp)
+{
+    RdmaQueue *rq = qp->srq ? &qp->srq->rq : &qp->rq;
+    bool fills = qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp);
+    uint32_t count;
+
     if (!rdma_stream_get_number(f, "its count of open receives", fills, &count,
                                 errp)) {
         return false;
     }
-    if (count) {
-        qp->filling = rdma_wr_load(f, qp, qp->srq ? &qp->srq->rq : &qp->rq,
-                                   errp);
+    if (!count) {
+        return true;
     }
-    return !count || qp->filling;
+    qp->filling = rdma_wr_new(rq);
+    rdma_queue_add(qp->dev, rq, qp->filling);
+    return rdma_wr_load(f, qp, rq, qp->filling, errp);
 }
 
 bool rdma_qp_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
@@ -226,5 +330,10 @@ bool rdma_qp_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
         dev->frontend->free_ring(template.rq.ring);
         return false;
     }
-    return rdma_qp_load_requests(f, qp, errp) && qp->ops->load(f, qp, errp);
+    /* The source may have stopped in the middle of a flush. */
+    if (rdma_qp_flushes_sends(qp)) {
+        rdma_qp_flush_later(qp);
+    }
+    return rdma_sends_load(f, qp, errp) && rdma_filling_load(f, qp, errp) &&
+           rdma_early_load(f, qp, errp) && qp->ops->load(f, qp, errp);
 }

@@ -106,7 +106,8 @@ static bool rdma_pd_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
 {
     uint32_t owner;
 
-    return rdma_stream_get_number(f, "owner", UINT32_MAX, &owner, errp) &&
+    return rdma_stream_get_number(f, "owner", RDMA_MAX_OWNERS - 1, &owner,
+                                  errp) &&
            rdma_pd_create(dev, owner, errp);
 }
 
@@ -149,8 +150,9 @@ static bool rdma_cq_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
     if (!rdma_stream_get(f, &vmstate_cq, &saved, errp)) {
         return false;
     }
-    if (saved.depth > dev->limits.max_cqe || saved.arm > RDMA_ARM_ANY) {
-        error_setg(errp, "its depth or arming is impossible");
+    if (saved.depth > dev->limits.max_cqe || saved.arm > RDMA_ARM_ANY ||
+        saved.owner >= RDMA_MAX_OWNERS) {
+        error_setg(errp, "its depth, arming or owner is impossible");
         return false;
     }
     ring = dev->frontend->load_ring(f, dev, RDMA_RING_CQ, saved.depth, 0, errp);

@@ -15,6 +15,9 @@
 #include "qemu/module.h"
 #include "qobject/qdict.h"
 
+/* QMP takes a few milliseconds over this many QPs, with the BQL held. */
+#define MAX_PAGE_COUNT 64
+
 #define FOR_EACH(item, list) \
     for (__auto_type at = (list); at && ((item) = at->value); at = at->next)
 
@@ -53,17 +56,29 @@ static GPtrArray *rdma_find_providers(const char *id, Error **errp)
 }
 
 RdmaDeviceInfoList *qmp_query_rdma(const char *id, bool has_detail, bool detail,
-                                   Error **errp)
+                                   RdmaPage *page, Error **errp)
 {
-    g_autoptr(GPtrArray) providers = rdma_find_providers(id, errp);
+    g_autoptr(GPtrArray) providers = NULL;
     RdmaDeviceInfoList *list = NULL, **tail = &list;
 
+    if (page && !page->has_count) {
+        page->count = MAX_PAGE_COUNT;
+    }
+    if (page && (page->count < 1 || page->count > MAX_PAGE_COUNT)) {
+        error_setg(errp, "a page's count must be from 1 to %u, not %u",
+                   MAX_PAGE_COUNT, page->count);
+        return NULL;
+    }
+    providers = rdma_find_providers(id, errp);
     for (int i = 0; providers && i < providers->len; i++) {
         Object *obj = providers->pdata[i];
-        RdmaDeviceInfo *info = RDMA_PROVIDER_GET_CLASS(obj)->describe(
-            obj, has_detail && detail);
+        RdmaProviderClass *provider = RDMA_PROVIDER_GET_CLASS(obj);
+        RdmaDeviceInfo *info = provider->describe(obj);
 
         info->id = rdma_provider_id(obj);
+        if (page || (has_detail && detail)) {
+            info->objects = provider->describe_objects(obj, page);
+        }
         QAPI_LIST_APPEND(tail, info);
     }
     return list;
@@ -195,7 +210,8 @@ static void rdma_print_device(GString *out, const RdmaDeviceInfo *info)
 
 static GString *rdma_print(const char *id, bool detail, Error **errp)
 {
-    g_autoptr(RdmaDeviceInfoList) list = qmp_query_rdma(id, true, detail, errp);
+    g_autoptr(RdmaDeviceInfoList) list = qmp_query_rdma(id, true, detail, NULL,
+                                                        errp);
     GString *out = g_string_new(list || id ? "" : "There is no RDMA device\n");
     RdmaDeviceInfo *info;
 

@@ -10,7 +10,27 @@
 #include "qemu/osdep.h"
 #include "internal.h"
 
-#define KEY_INDEX(key) GUINT_TO_POINTER((key) >> 8)
+#define KEY_INDEX(key) ((key) >> 8)
+
+/* With this many, at most 256 keys can ever share a bucket. */
+#define MIN_KEY_BUCKETS 65536
+
+/* It is not a GHashTable, which would hold the BQL for long as it grew. */
+void rdma_keys_init(RdmaDevice *dev)
+{
+    dev->num_key_buckets = MAX(pow2ceil(dev->limits.max_mr), MIN_KEY_BUCKETS);
+    dev->key_buckets = g_new0(RdmaKeyBucket, dev->num_key_buckets);
+}
+
+void rdma_keys_finalize(RdmaDevice *dev)
+{
+    g_free(dev->key_buckets);
+}
+
+static RdmaKeyBucket *rdma_key_bucket(RdmaDevice *dev, uint32_t key)
+{
+    return &dev->key_buckets[KEY_INDEX(key) & (dev->num_key_buckets - 1)];
+}
 
 uint64_t rdma_region_pages_needed(const RdmaRegion *region)
 {
@@ -88,7 +108,7 @@ static RdmaMr *rdma_mr_add(const RdmaMr *template, Error **errp)
         return NULL;
     }
     rdma_table_insert(&dev->mrs, mr->handle, mr);
-    g_hash_table_insert(dev->keys, KEY_INDEX(mr->key), mr);
+    QSLIST_INSERT_HEAD(rdma_key_bucket(dev, mr->key), mr, same_bucket);
     dev->registered_pages += mr->max_pages;
     mr->pd->users++;
     trace_rdma_mr_register(mr->key, mr->region.iova, mr->region.length,
@@ -126,11 +146,12 @@ void rdma_mr_destroy(RdmaMr *mr)
 {
     RdmaDevice *dev = mr->pd->dev;
 
+    /* The key goes first, since the backend may let other turns run. */
+    QSLIST_REMOVE(rdma_key_bucket(dev, mr->key), mr, RdmaMr, same_bucket);
+    rdma_table_remove(&dev->mrs, mr->handle);
     if (mr->backend) {
         dev->backend->ops->destroy_mr(mr);
     }
-    g_hash_table_remove(dev->keys, KEY_INDEX(mr->key));
-    rdma_table_remove(&dev->mrs, mr->handle);
     dev->registered_pages -= mr->max_pages;
     mr->pd->users--;
     g_free(mr->region.pages);
@@ -140,7 +161,14 @@ void rdma_mr_destroy(RdmaMr *mr)
 /* Whatever the low byte, and whether or not the MR is valid. */
 RdmaMr *rdma_mr_by_key(RdmaDevice *dev, uint32_t key)
 {
-    return g_hash_table_lookup(dev->keys, KEY_INDEX(key));
+    RdmaMr *mr;
+
+    QSLIST_FOREACH(mr, rdma_key_bucket(dev, key), same_bucket) {
+        if (KEY_INDEX(mr->key) == KEY_INDEX(key)) {
+            return mr;
+        }
+    }
+    return NULL;
 }
 
 static const char *rdma_mr_denial(const RdmaMr *mr, const RdmaPd *pd,

@@ -18,40 +18,17 @@ RdmaPd *rdma_pd_create(RdmaDevice *dev, uint32_t owner, Error **errp)
     pd = g_new(RdmaPd, 1);
     *pd = (RdmaPd) { .dev = dev, .handle = handle, .owner = owner };
     rdma_table_insert(&dev->pds, handle, pd);
+    dev->owners[owner].pds++;
     return pd;
 }
 
-static void rdma_pd_destroy_users(RdmaPd *pd)
+void rdma_pd_free(RdmaPd *pd)
 {
-    RdmaSrq *srq;
-    RdmaQp *qp;
-    RdmaMr *mr;
-
-    RDMA_TABLE_FOREACH(qp, &pd->dev->qps) {
-        if (qp->pd == pd) {
-            rdma_qp_destroy(qp);
-        }
-    }
-    RDMA_TABLE_FOREACH(srq, &pd->dev->srqs) {
-        if (srq->pd == pd) {
-            rdma_srq_destroy(srq);
-        }
-    }
-    RDMA_TABLE_FOREACH(mr, &pd->dev->mrs) {
-        if (mr->pd == pd) {
-            rdma_mr_destroy(mr);
-        }
-    }
-}
-
-void rdma_pd_destroy(RdmaPd *pd)
-{
-    if (pd->users) {
-        rdma_pd_destroy_users(pd);
-    }
+    assert(!pd->users);
     if (pd->backend) {
         pd->dev->backend->ops->destroy_pd(pd);
     }
     rdma_table_remove(&pd->dev->pds, pd->handle);
+    pd->dev->owners[pd->owner].pds--;
     g_free(pd);
 }

@@ -7,6 +7,8 @@
 #include "qemu/osdep.h"
 #include "internal.h"
 
+#define STEPS_TO_HALT 8
+
 static bool rdma_qp_check(const RdmaQp *qp, Error **errp)
 {
     uint32_t owner = qp->pd->owner;
@@ -61,8 +63,8 @@ RdmaQp *rdma_qp_create(const RdmaQp *template, Error **errp)
     RdmaDevice *dev = qp->pd->dev;
 
     qp->dev = dev;
-    rdma_queue_init(&qp->sq);
-    rdma_queue_init(&qp->rq);
+    rdma_queue_init(&qp->sq, RDMA_RING_SEND);
+    rdma_queue_init(&qp->rq, RDMA_RING_RECV);
     if (!rdma_qp_check(qp, errp) || !rdma_qp_choose_handle(qp, errp) ||
         !dev->backend->ops->create_qp(dev->backend, qp, errp)) {
         return NULL;
@@ -84,14 +86,22 @@ static void rdma_qp_discard_work(RdmaQp *qp)
     rdma_queue_reset(qp->dev, &qp->rq);
 }
 
+/* In RESET the QP is left alone, should the backend let other turns run. */
+static void rdma_qp_stop(RdmaQp *qp)
+{
+    rdma_qp_set_state(qp, RDMA_QPS_RESET);
+    rdma_qp_stop_flushing(qp);
+}
+
 void rdma_qp_destroy(RdmaQp *qp)
 {
+    rdma_qp_stop(qp);
+    rdma_table_remove(&qp->dev->qps, qp->handle);
     qp->ops->destroy(qp);
     rdma_qp_discard_work(qp);
     rdma_queue_finalize(qp->dev, &qp->sq);
     rdma_queue_finalize(qp->dev, &qp->rq);
     rdma_qp_count_as_user(qp, -1);
-    rdma_table_remove(&qp->dev->qps, qp->handle);
     g_free(qp);
 }
 
@@ -114,6 +124,11 @@ void rdma_qp_check_drained(RdmaQp *qp)
     }
 }
 
+void rdma_qp_last_wqe_reached(RdmaQp *qp)
+{
+    rdma_device_event(qp->dev, RDMA_EVENT_QP_LAST_WQE_REACHED, qp->handle);
+}
+
 void rdma_qp_enter_error(RdmaQp *qp)
 {
     bool entering = qp->attr.state != RDMA_QPS_ERR;
@@ -121,10 +136,11 @@ void rdma_qp_enter_error(RdmaQp *qp)
     if (entering) {
         rdma_qp_set_state(qp, RDMA_QPS_ERR);
         qp->ops->halt(qp);
+        rdma_slice_count(qp->dev, STEPS_TO_HALT);
     }
     rdma_qp_flush(qp);
-    if (entering && qp->srq) {
-        rdma_device_event(qp->dev, RDMA_EVENT_QP_LAST_WQE_REACHED, qp->handle);
+    if (entering && qp->srq && !qp->ops->reports_last_wqe) {
+        rdma_qp_last_wqe_reached(qp);
     }
 }
 
@@ -146,6 +162,28 @@ void rdma_qp_fail(RdmaQp *qp, RdmaEvent event)
     }
 }
 
+/* To a state in which the QP works, or prepares to. */
+static bool rdma_qp_move_on(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
+                            Error **errp)
+{
+    if (!qp->ops->modify(qp, attr, mask, errp)) {
+        return false;
+    }
+    /* While the backend waited for the host, another turn may have failed it. */
+    if (qp->attr.state == RDMA_QPS_ERR) {
+        qp->ops->halt(qp);
+        return true;
+    }
+    rdma_qp_finish_flushing(qp);
+    rdma_qp_set_state(qp, attr->state);
+    qp->attr = *attr;
+    rdma_qp_check_drained(qp);
+    /* Requests may have been waiting for this state. */
+    rdma_qp_recv_posted(qp);
+    rdma_qp_send_posted(qp);
+    return true;
+}
+
 bool rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *wanted, uint32_t mask,
                     Error **errp)
 {
@@ -156,9 +194,9 @@ bool rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *wanted, uint32_t mask,
     }
     switch (attr.state) {
     case RDMA_QPS_RESET:
+        rdma_qp_stop(qp);
         qp->ops->reset(qp);
         rdma_qp_discard_work(qp);
-        rdma_qp_set_state(qp, RDMA_QPS_RESET);
         qp->attr = (RdmaQpAttr) {};
         qp->last_error[0] = '\0';
         return true;
@@ -166,16 +204,7 @@ bool rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *wanted, uint32_t mask,
         rdma_qp_enter_error(qp);
         return true;
     default:
-        if (!qp->ops->modify(qp, &attr, mask, errp)) {
-            return false;
-        }
-        rdma_qp_set_state(qp, attr.state);
-        qp->attr = attr;
-        rdma_qp_check_drained(qp);
-        /* Requests may have been waiting for this state. */
-        rdma_qp_recv_posted(qp);
-        rdma_qp_send_posted(qp);
-        return true;
+        return rdma_qp_move_on(qp, &attr, mask, errp);
     }
 }
 

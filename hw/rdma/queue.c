@@ -19,57 +19,40 @@ bool rdma_queue_check(RdmaDevice *dev, const RdmaQueue *queue,
     return true;
 }
 
-void rdma_queue_init(RdmaQueue *queue)
+void rdma_queue_init(RdmaQueue *queue, RdmaRingKind kind)
 {
+    queue->sends = kind == RDMA_RING_SEND;
     QTAILQ_INIT(&queue->fetched);
+    QTAILQ_INIT(&queue->early);
 }
 
-static void rdma_queue_forget(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr)
+RdmaWr *rdma_wr_new(const RdmaQueue *queue)
 {
-    QTAILQ_REMOVE(&queue->fetched, wr, next);
-    queue->num_fetched--;
-    dev->fetched_requests--;
+    RdmaWr *wr = g_malloc(rdma_wr_size(queue));
+
+    *wr = (RdmaWr) {};
+    return wr;
+}
+
+void rdma_wr_alloc_payload(RdmaDevice *dev, RdmaQueue *sq, RdmaWr *wr)
+{
+    wr->payload = g_malloc(wr->length);
+    sq->num_inline++;
+    dev->inline_bytes += rdma_wr_size(sq) + wr->length;
+}
+
+void rdma_wr_free(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr)
+{
+    if (wr->payload) {
+        g_free(wr->payload);
+        queue->num_inline--;
+        dev->inline_bytes -= rdma_wr_size(queue) + wr->length;
+    }
     if (wr->opcode == RDMA_OP_FAST_REG) {
         g_free(wr->region.pages);
     }
     g_free(wr);
-}
-
-void rdma_queue_reset(RdmaDevice *dev, RdmaQueue *queue)
-{
-    while (queue->num_fetched) {
-        rdma_queue_forget(dev, queue, QTAILQ_FIRST(&queue->fetched));
-    }
-    queue->broken = false;
-    if (queue->ring) {
-        dev->frontend->rewind(queue->ring);
-    }
-}
-
-void rdma_queue_finalize(RdmaDevice *dev, RdmaQueue *queue)
-{
-    rdma_queue_reset(dev, queue);
-    dev->frontend->free_ring(queue->ring);
-}
-
-RdmaWr *rdma_queue_add(RdmaDevice *dev, RdmaQueue *queue)
-{
-    RdmaWr *wr = g_malloc(sizeof(*wr) + queue->max_sge * sizeof(RdmaSge));
-
-    *wr = (RdmaWr) {};
-    QTAILQ_INSERT_TAIL(&queue->fetched, wr, next);
-    queue->num_fetched++;
-    dev->fetched_requests++;
-    return wr;
-}
-
-/* A blank request, if the ring has one to fill it from. */
-static RdmaWr *rdma_queue_append(RdmaDevice *dev, RdmaQueue *queue)
-{
-    int unread = queue->broken ? 0 : dev->frontend->unread(queue->ring);
-
-    queue->broken |= unread < 0;
-    return unread > 0 ? rdma_queue_add(dev, queue) : NULL;
+    rdma_slice_count(dev, 1);
 }
 
 void rdma_wr_measure(RdmaWr *wr)
@@ -84,29 +67,117 @@ void rdma_wr_measure(RdmaWr *wr)
                                                        : UINT32_MAX);
 }
 
+void rdma_queue_add(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr)
+{
+    QTAILQ_INSERT_TAIL(&queue->fetched, wr, next);
+    queue->num_fetched++;
+    if (queue->sends) {
+        dev->fetched_sends++;
+    }
+}
+
+static void rdma_queue_forget(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr)
+{
+    QTAILQ_REMOVE(&queue->fetched, wr, next);
+    queue->num_fetched--;
+    if (queue->sends) {
+        dev->fetched_sends--;
+    }
+    rdma_wr_free(dev, queue, wr);
+}
+
+void rdma_queue_reset(RdmaDevice *dev, RdmaQueue *queue)
+{
+    RdmaWr *wr;
+
+    while ((wr = QTAILQ_FIRST(&queue->fetched))) {
+        rdma_queue_forget(dev, queue, wr);
+    }
+    while ((wr = QTAILQ_FIRST(&queue->early))) {
+        QTAILQ_REMOVE(&queue->early, wr, next);
+        rdma_wr_free(dev, queue, wr);
+    }
+    queue->num_examined = 0;
+    queue->broken = false;
+    if (queue->ring) {
+        dev->frontend->rewind(queue->ring);
+    }
+}
+
+void rdma_queue_finalize(RdmaDevice *dev, RdmaQueue *queue)
+{
+    rdma_queue_reset(dev, queue);
+    dev->frontend->free_ring(queue->ring);
+}
+
+/* A ring that has once been corrupt has nothing more to read. */
+int rdma_queue_unread(RdmaDevice *dev, RdmaQueue *queue)
+{
+    int unread = queue->broken ? 0 : dev->frontend->unread(queue->ring);
+
+    if (unread < 0) {
+        queue->broken = true;
+        return 0;
+    }
+    return unread;
+}
+
+/* The copy is on no list, and the request still counts as unread. */
+RdmaWr *rdma_queue_copy_send(RdmaQp *qp, uint32_t ahead)
+{
+    RdmaWr *wr = rdma_wr_new(&qp->sq);
+
+    qp->dev->frontend->read_send(qp, ahead, wr);
+    rdma_wr_measure(wr);
+    return wr;
+}
+
 RdmaWr *rdma_queue_fetch_send(RdmaQp *qp)
 {
-    RdmaWr *wr = rdma_queue_append(qp->dev, &qp->sq);
+    RdmaQueue *sq = &qp->sq;
+    RdmaWr *wr = QTAILQ_FIRST(&sq->early);
 
-    if (wr) {
-        qp->dev->frontend->read_send(qp, wr);
-        rdma_wr_measure(wr);
-        trace_rdma_fetch_send(qp->qpn, wr->id, wr->opcode, wr->length);
+    if (!rdma_queue_unread(qp->dev, sq)) {
+        return NULL;
     }
+    if (wr && wr->place == sq->num_read) {
+        QTAILQ_REMOVE(&sq->early, wr, next);
+    } else {
+        wr = rdma_queue_copy_send(qp, 0);
+    }
+    qp->dev->frontend->advance(sq->ring, 1);
+    sq->num_read++;
+    if (sq->num_examined) {
+        sq->num_examined--;
+    }
+    rdma_queue_add(qp->dev, sq, wr);
+    trace_rdma_fetch_send(qp->qpn, wr->id, wr->opcode, wr->length);
     return wr;
 }
 
 RdmaWr *rdma_queue_fetch_recv(RdmaDevice *dev, RdmaQueue *rq)
 {
-    RdmaWr *wr = rdma_queue_append(dev, rq);
+    RdmaWr *wr;
 
-    if (wr) {
-        wr->opcode = RDMA_OP_RECV;
-        dev->frontend->read_recv(rq, wr);
-        rdma_wr_measure(wr);
-        trace_rdma_fetch_recv(wr->id, wr->length);
+    if (!rdma_queue_unread(dev, rq)) {
+        return NULL;
     }
+    wr = rdma_wr_new(rq);
+    wr->opcode = RDMA_OP_RECV;
+    dev->frontend->read_recv(rq, wr);
+    dev->frontend->advance(rq->ring, 1);
+    rdma_wr_measure(wr);
+    rdma_queue_add(dev, rq, wr);
+    trace_rdma_fetch_recv(wr->id, wr->length);
     return wr;
+}
+
+/* Undo the last fetch of a receive. */
+void rdma_queue_put_back(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr)
+{
+    assert(!QTAILQ_NEXT(wr, next));
+    rdma_queue_forget(dev, queue, wr);
+    dev->frontend->advance(queue->ring, -1);
 }
 
 void rdma_queue_retire(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr)

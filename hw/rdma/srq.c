@@ -17,24 +17,17 @@ RdmaSrq *rdma_srq_create(RdmaPd *pd, const RdmaQueue *rq, Error **errp)
     }
     srq = g_new(RdmaSrq, 1);
     *srq = (RdmaSrq) { .pd = pd, .handle = handle, .rq = *rq };
-    rdma_queue_init(&srq->rq);
+    rdma_queue_init(&srq->rq, RDMA_RING_RECV);
     rdma_table_insert(&pd->dev->srqs, handle, srq);
     pd->users++;
     return srq;
 }
 
-void rdma_srq_destroy(RdmaSrq *srq)
+void rdma_srq_free(RdmaSrq *srq)
 {
     RdmaDevice *dev = srq->pd->dev;
-    RdmaQp *qp;
 
-    if (srq->users) {
-        RDMA_TABLE_FOREACH(qp, &dev->qps) {
-            if (qp->srq == srq) {
-                rdma_qp_destroy(qp);
-            }
-        }
-    }
+    assert(!srq->users);
     if (srq->backend) {
         dev->backend->ops->destroy_srq(srq);
     }

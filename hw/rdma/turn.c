@@ -24,6 +24,27 @@
 void rdma_turn_begin(RdmaDevice *dev)
 {
     dev->in_turn = true;
+    rdma_slice_begin(dev);
+}
+
+/* Each kind of work has a slice of its own. Returns whether any is left. */
+static bool rdma_turn_work(RdmaDevice *dev)
+{
+    bool more;
+
+    rdma_slice_begin(dev);
+    more = dev->backend->ops->run(dev->backend);
+    if (dev->cq_overran) {
+        rdma_slice_begin(dev);
+        rdma_cq_fail_users_of_overrun(dev);
+        more = true;
+    }
+    if (!QTAILQ_EMPTY(&dev->flushing)) {
+        rdma_slice_begin(dev);
+        rdma_device_continue_flushing(dev);
+        more = true;
+    }
+    return more;
 }
 
 void rdma_turn_end(RdmaDevice *dev)
@@ -32,20 +53,24 @@ void rdma_turn_end(RdmaDevice *dev)
         dev->lingers_until_ns = 0;
     }
     if (dev->running) {
-        bool more = dev->backend->ops->run(dev->backend);
+        bool more = rdma_turn_work(dev);
 
-        if (dev->cq_overran) {
-            rdma_cq_fail_users_of_overrun(dev);
-            more = true;
-        }
         if ((more || dev->lingers_until_ns) && !dev->guest_spins) {
             qemu_bh_schedule(dev->bh);
         }
     }
+    /* This comes after the work, which has mostly left it nothing to do. */
+    if (dev->rung) {
+        rdma_inline_take_posted(g_steal_pointer(&dev->rung));
+    }
     dev->in_turn = false;
     if (dev->running) {
         dev->frontend->end_turn(dev);
+    } else if (dev->resetting && !dev->unlocked) {
+        rdma_device_continue_reset(dev);
     }
+    /* Packets that arrive before the next turn must not find it used up. */
+    rdma_slice_begin(dev);
 }
 
 void rdma_device_wake(RdmaDevice *dev)
@@ -134,11 +159,17 @@ void rdma_turn_arms(RdmaDevice *dev)
     dev->polls = 0;
 }
 
+void rdma_turns_update_running(RdmaDevice *dev)
+{
+    dev->running = dev->vm_running && !dev->resetting && dev->as;
+}
+
 static void rdma_vm_state_changed(void *opaque, bool running, RunState state)
 {
     RdmaDevice *dev = opaque;
 
-    dev->running = running;
+    dev->vm_running = running;
+    rdma_turns_update_running(dev);
     if (dev->backend->ops->running_changed) {
         dev->backend->ops->running_changed(dev->backend);
     }
@@ -155,7 +186,8 @@ void rdma_turns_init(RdmaDevice *dev)
                                    dev);
     dev->vm_state = qemu_add_vm_change_state_handler(rdma_vm_state_changed,
                                                      dev);
-    dev->running = runstate_is_running();
+    dev->vm_running = runstate_is_running();
+    rdma_turns_update_running(dev);
 }
 
 void rdma_turns_finalize(RdmaDevice *dev)

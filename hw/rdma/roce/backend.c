@@ -17,6 +17,20 @@ static Roce *roce_of(RdmaBackend *backend)
     return container_of(backend, Roce, backend);
 }
 
+/* It is no error, since other links and small messages do not mind. */
+static void roce_check_path_mtu(RoceQp *q, const RdmaQpAttr *attr)
+{
+    RdmaQp *qp = q->qp;
+    uint32_t port_mtu = rdma_device_port(qp->dev).mtu_bytes;
+
+    if (attr->mtu_bytes > port_mtu && !q->roce->local &&
+        !rdma_gid_is_bound(qp->dev, &attr->address.dgid)) {
+        rdma_qp_note_error(qp, "path MTU %u is above the port's %u, so full "
+                           "packets will be lost", attr->mtu_bytes, port_mtu);
+        rdma_guest_error(qp->dev, "QP 0x%x: %s", qp->qpn, qp->last_error);
+    }
+}
+
 static bool roce_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
                            Error **errp)
 {
@@ -33,6 +47,9 @@ static bool roce_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
     if (mask & RDMA_ATTR_ADDRESS) {
         /* So that a local peer has answered by the time of the first packet */
         roce_link_to(q->roce, &attr->address.dgid, attr->address.dmac);
+    }
+    if (mask & RDMA_ATTR_MTU) {
+        roce_check_path_mtu(q, attr);
     }
     if (mask & RDMA_ATTR_RQ_PSN) {
         q->resp.expected_psn = attr->rq_psn;
@@ -163,6 +180,7 @@ static bool roce_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp)
         if (!rdma_mr_by_key(backend->dev, roce->next_key)) {
             mr->key = roce->next_key;
         }
+        rdma_share_lock(backend->dev, 1);
     }
     return true;
 }
@@ -175,7 +193,7 @@ static RdmaPort roce_port(RdmaBackend *backend)
         return (RdmaPort) { .mtu_bytes = RDMA_MTU_MIN };
     }
     return (RdmaPort) {
-        .active = !nic.nc->link_down,
+        .active = nic.up,
         .mtu_bytes = MIN(pow2floor(MAX(nic.mtu, ROCE_OVERHEAD + RDMA_MTU_MIN) -
                                    ROCE_OVERHEAD), RDMA_MTU_MAX),
     };
@@ -199,7 +217,7 @@ static void roce_running_changed(RdmaBackend *backend)
     if (!local) {
         return;
     }
-    if (!backend->dev->running) {
+    if (!backend->dev->vm_running) {
         roce_local_withdraw(local);
     } else if (!roce_local_publish(local, &err)) {
         /* Once, since a guest can bring us here. */

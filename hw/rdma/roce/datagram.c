@@ -12,7 +12,6 @@
 static RdmaStatus roce_datagram_send(RoceQp *q, const RdmaWr *wr,
                                      RoceLink *link)
 {
-    RdmaBuffer source = rdma_wr_buffer(q->qp->pd, wr, RDMA_ACCESS_LOCAL_READ);
     RoceBurst packet = roce_burst_to(q, &wr->ud.address, wr->ud.qpn);
     struct iovec iov[ROCE_MAX_IOV];
 
@@ -24,7 +23,7 @@ static RdmaStatus roce_datagram_send(RoceQp *q, const RdmaWr *wr,
     packet.qkey = wr->ud.qkey;
     packet.src_qpn = q->qp->qpn;
     packet.length = wr->length;
-    if (!roce_payload_map(&packet, &source, 0, iov)) {
+    if (!roce_payload_of_send(q, &packet, wr, 0, iov)) {
         return RDMA_LOC_PROT_ERR;
     }
     q->req.next_psn = psn_add(packet.psn, 1);
@@ -65,9 +64,6 @@ static RdmaStatus roce_datagram_store(RdmaQp *qp, const RdmaWr *wr,
     uint8_t grh[RDMA_GRH_BYTES];
     RdmaNetwork network = roce_grh_write(packet, grh);
 
-    if (sizeof(grh) + packet->length > wr->length) {
-        return RDMA_LOC_LEN_ERR;
-    }
     if (!rdma_buffer_write(&sink, 0, grh, sizeof(grh)) ||
         !roce_payload_store(packet, &sink, sizeof(grh))) {
         return RDMA_LOC_PROT_ERR;
@@ -105,6 +101,15 @@ void roce_datagram_receive(RoceQp *q, const RoceBurst *packet)
     if (!wr) {
         rdma_qp_note_error(qp, "a datagram found no receive posted");
         roce_drop(q->roce, RDMA_DROP_NO_RECEIVE, packet);
+        return;
+    }
+    /* Anybody can send one, so it must not cost the QP anything. */
+    if (wr->status == RDMA_SUCCESS &&
+        RDMA_GRH_BYTES + packet->length > wr->length) {
+        rdma_qp_note_error(qp, "dropped a datagram of %u bytes, too long for "
+                           "its receive", packet->length);
+        roce_drop(q->roce, RDMA_DROP_TOO_LONG, packet);
+        rdma_qp_return_recv(qp, wr);
         return;
     }
     wc.status = wr->status ?: roce_datagram_store(qp, wr, packet, &wc);

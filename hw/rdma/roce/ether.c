@@ -74,8 +74,7 @@ static void roce_ether_output(RoceEther *ether, const RdmaNic *nic,
 {
     size_t vnet = qemu_get_vnet_hdr_len(nic->nc->peer);
 
-    if (ether->queued >= MAX_QUEUED_FRAMES || nic->nc->link_down ||
-        size > ETH_HLEN + nic->mtu) {
+    if (ether->queued >= MAX_QUEUED_FRAMES || size > ETH_HLEN + nic->mtu) {
         roce_count(ether->link.roce, RDMA_DROP_LINK, 1);
         return;
     }
@@ -151,8 +150,7 @@ static ssize_t roce_filter_receive(NetFilterState *nf, NetClientState *sender,
     const uint8_t *data;
     RdmaNic nic;
 
-    if (size < vnet + ETH_HLEN || !roce_ether_nic(ether, &nic) ||
-        nic.nc->link_down) {
+    if (size < vnet + ETH_HLEN || !roce_ether_nic(ether, &nic)) {
         return 0;
     }
     if (iovcnt > 1) {
@@ -224,7 +222,7 @@ void roce_ether_describe(RoceEther *ether, RdmaLinkInfoList **list)
 
     if (roce_ether_nic(ether, &nic)) {
         rdma_link_describe(list, "ethernet", nic.nc->peer->name,
-                           !nic.nc->link_down && !ether->link.stalled);
+                           nic.up && !ether->link.stalled);
     }
 }
 

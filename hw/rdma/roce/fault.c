@@ -61,6 +61,11 @@ static void roce_fault_deliver(Roce *roce, const RoceBurst *packet)
 {
     RoceLink *link = roce_link_to(roce, &packet->route.dgid, packet->dmac);
 
+    /* The port may have gone down while the packet was held. */
+    if (!roce_port_is_up(roce)) {
+        roce_drop(roce, RDMA_DROP_LINK, packet);
+        return;
+    }
     /* The other links have no ICRC, so lose what it would have caught. */
     if (!packet->corruption || link == roce_ether_link(roce->ether)) {
         link->send(link, packet, RDMA_MTU_MAX);

@@ -114,7 +114,7 @@ bool roce_port_is_up(Roce *roce)
     RdmaDevice *dev = roce_dev(roce);
     RdmaNic nic;
 
-    return dev->frontend->get_nic(dev, &nic) && !nic.nc->link_down;
+    return dev->frontend->get_nic(dev, &nic) && nic.up;
 }
 
 RoceLink *roce_link_to(Roce *roce, const RdmaGid *dgid, MACAddr dmac)
@@ -175,7 +175,8 @@ void roce_transmit(RoceLink *link, const RoceBurst *burst, uint32_t mtu)
 
     roce_spend(roce, burst->length);
     /* The guest can take an address away from under a connection. */
-    if (link->stalled || IN6_IS_ADDR_UNSPECIFIED(&burst->route.sgid)) {
+    if (link->stalled || !roce_port_is_up(roce) ||
+        IN6_IS_ADDR_UNSPECIFIED(&burst->route.sgid)) {
         roce_drop(roce, RDMA_DROP_LINK, burst);
         return;
     }
@@ -206,6 +207,10 @@ void roce_receive(Roce *roce, const RoceBurst *burst)
                                     GUINT_TO_POINTER(burst->dest_qpn));
     bool datagram = burst->kind == ROCE_DATAGRAM;
 
+    if (!roce_port_is_up(roce)) {
+        roce_drop(roce, RDMA_DROP_LINK, burst);
+        return;
+    }
     trace_roce_receive(roce_opcode_name(burst), burst->dest_qpn, burst->psn,
                        burst->packets, burst->length);
     roce_count(roce, RDMA_COUNT_RX_PACKETS, burst->packets);

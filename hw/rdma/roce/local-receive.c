@@ -122,8 +122,7 @@ static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
         return false;
     }
     roce_spend(roce, burst.length);
-    if (!roce_port_is_up(roce) ||
-        !rdma_gid_is_bound(roce_dev(roce), &burst.route.dgid)) {
+    if (!rdma_gid_is_bound(roce_dev(roce), &burst.route.dgid)) {
         roce_drop(roce, RDMA_DROP_LINK, &burst);
     } else {
         roce_receive(roce, &burst);
@@ -168,7 +167,7 @@ static bool roce_inbound_run(RoceInbound *in)
     uint32_t unread;
 
     while ((unread = roce_inbound_unread(channel)) &&
-           in->local->roce->budget > 0) {
+           roce_has_budget(in->local->roce)) {
         if (!roce_inbound_take(in, unread)) {
             roce_inbound_refuse(in, "rubbish in the ring");
             return false;

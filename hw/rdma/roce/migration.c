@@ -47,7 +47,9 @@ static const VMStateDescription vmstate_responder = RDMA_VMSTATE("responder",
     VMSTATE_UINT32(stray_psn, RoceResponder),
     VMSTATE_UINT32(reply_slots, RoceResponder),
     VMSTATE_UINT32(replies_saved, RoceResponder),
-    VMSTATE_UINT32(replying, RoceResponder));
+    VMSTATE_UINT32(replying, RoceResponder),
+    VMSTATE_SINGLE(access_violation, RoceResponder, 2, vmstate_info_bool,
+                   bool));
 
 static const VMStateDescription vmstate_reply = RDMA_VMSTATE("reply",
     VMSTATE_UINT32(first_psn, RoceReply),

@@ -13,6 +13,7 @@
 #define BTH_PAD_SHIFT   4
 #define BTH_VERSION     0x0f
 #define BTH_ACK_REQUEST 0x80000000
+#define LAST_RC_OPCODE  0x1f
 
 #define ROCE_OPCODES(X)                                                   \
     X(0x00, "SEND_FIRST", ROCE_SEND, ROCE_FIRST)                          \
@@ -36,6 +37,7 @@
     X(0x12, "ATOMIC_ACK", ROCE_ATOMIC_ACK, ROCE_ONLY)                     \
     X(0x13, "CMP_SWAP", ROCE_CMP_SWAP, ROCE_ONLY)                         \
     X(0x14, "FETCH_ADD", ROCE_FETCH_ADD, ROCE_ONLY)                       \
+    X(0x15, "UNSUPPORTED", ROCE_UNSUPPORTED, ROCE_ONLY)                   \
     X(0x16, "SEND_LAST_INV", ROCE_SEND, ROCE_LAST | ROCE_INV)             \
     X(0x17, "SEND_ONLY_INV", ROCE_SEND, ROCE_ONLY | ROCE_INV)             \
     X(0x64, "DATAGRAM", ROCE_DATAGRAM, ROCE_ONLY)                         \
@@ -138,6 +140,10 @@ size_t roce_headers_read(RoceBurst *burst, const uint8_t *headers, size_t size,
     memcpy(copy, headers, MIN(size, sizeof(copy)));
     burst->kind = meanings[copy[0]].kind;
     burst->flags = meanings[copy[0]].flags;
+    if (burst->kind == ROCE_UNKNOWN && copy[0] <= LAST_RC_OPCODE) {
+        burst->kind = ROCE_UNSUPPORTED;
+        burst->flags = ROCE_ONLY;
+    }
     burst->solicited = copy[1] & BTH_SOLICITED;
     burst->pkey = lduw_be_p(copy + 2);
     burst->dest_qpn = ldl_be_p(copy + 4) & RDMA_24_BITS;

@@ -29,6 +29,7 @@ typedef enum RoceKind {
     ROCE_ACK,
     ROCE_ATOMIC_ACK,
     ROCE_DATAGRAM,
+    ROCE_UNSUPPORTED,   /* any other opcode of the RC service */
     ROCE_KINDS,
 } RoceKind;
 

@@ -18,6 +18,23 @@ bool roce_payload_map(RoceBurst *burst, const RdmaBuffer *from, uint32_t offset,
     return count >= 0;
 }
 
+bool roce_payload_of_send(RoceQp *q, RoceBurst *burst, const RdmaWr *wr,
+                          uint32_t offset, struct iovec iov[ROCE_MAX_IOV])
+{
+    RdmaBuffer source = rdma_wr_buffer(q->qp->pd, wr, RDMA_ACCESS_LOCAL_READ);
+    uint8_t *copy = q->roce->inline_payload;
+
+    if (!wr->payload) {
+        return roce_payload_map(burst, &source, offset, iov);
+    }
+    /* A packet that is looped back can free the request, with its payload. */
+    memcpy(copy, wr->payload + offset, burst->length);
+    iov[0] = (struct iovec) { copy, burst->length };
+    burst->iov = iov;
+    burst->iov_count = 1;
+    return true;
+}
+
 bool roce_payload_store(const RoceBurst *burst, const RdmaBuffer *to,
                         uint32_t offset)
 {

@@ -190,9 +190,10 @@ static void roce_responder_fail(RoceQp *q, uint8_t syndrome)
 
     if (qp->filling) {
         rdma_qp_complete_recv(qp, qp->filling, &wc);
+    } else if (syndrome == ROCE_SYNDROME_ACCESS || q->resp.access_violation) {
+        rdma_qp_fail(qp, RDMA_EVENT_QP_ACCESS_ERR);
     } else {
-        rdma_qp_fail(qp, syndrome == ROCE_SYNDROME_ACCESS
-                         ? RDMA_EVENT_QP_ACCESS_ERR : RDMA_EVENT_QP_REQ_ERR);
+        rdma_qp_fail(qp, RDMA_EVENT_QP_REQ_ERR);
     }
 }
 

@@ -142,7 +142,6 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
 {
     RdmaQp *qp = q->qp;
     RoceRequester *req = &q->req;
-    RdmaBuffer source = rdma_wr_buffer(qp->pd, wr, RDMA_ACCESS_LOCAL_READ);
     int32_t room = req->window - psn_diff(req->send_psn, req->unacked_psn);
     uint32_t done = psn_diff(req->send_psn, wr->psn);
     uint32_t mtu = qp->attr.mtu_bytes;
@@ -167,7 +166,7 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     burst.ack_request = true;
     psns = fetches ? roce_build_fetch(q, wr, done, &burst)
                    : roce_build_data(q, wr, done, room, &burst);
-    if (!roce_payload_map(&burst, &source, done * mtu, iov)) {
+    if (!roce_payload_of_send(q, &burst, wr, done * mtu, iov)) {
         return roce_requester_fail(q, wr, RDMA_LOC_PROT_ERR);
     }
     roce_requester_advance(q, wr, psns);

@@ -16,6 +16,22 @@ static uint8_t roce_fail_receive(RoceQp *q, RdmaStatus status, uint8_t syndrome)
     return syndrome;
 }
 
+/*
+ * The peer is told of an invalid request, whether its opcode was at fault or
+ * what it asked for. The specification gives our own guest two events for that.
+ */
+static uint8_t roce_bad_opcode(RoceQp *q, const char *why)
+{
+    rdma_qp_note_error(q->qp, "refused a request: %s", why);
+    return ROCE_SYNDROME_INVALID_REQUEST;
+}
+
+static uint8_t roce_access_violation(RoceQp *q, const char *why)
+{
+    q->resp.access_violation = true;
+    return roce_bad_opcode(q, why);
+}
+
 static uint8_t roce_open_receive(RoceQp *q)
 {
     RdmaQp *qp = q->qp;
@@ -77,11 +93,13 @@ static uint8_t roce_check_remote(RoceQp *q, const RdmaSge *range,
     RdmaBuffer buffer = { q->qp->pd, range, 1, access };
     const char *objection;
 
-    if (range->length > RDMA_MAX_MESSAGE) {
-        return ROCE_SYNDROME_INVALID_REQUEST;
+    if (!(q->qp->attr.access & access)) {
+        return roce_bad_opcode(q, "the QP's access flags do not allow it");
     }
-    objection = q->qp->attr.access & access ? rdma_buffer_objection(&buffer)
-                                            : "the QP does not grant the right";
+    if (range->length > RDMA_MAX_MESSAGE) {
+        return roce_access_violation(q, "it is longer than any message");
+    }
+    objection = rdma_buffer_objection(&buffer);
     if (objection) {
         rdma_qp_note_error(q->qp, "refused rkey 0x%x: %s", range->key,
                            objection);
@@ -90,23 +108,52 @@ static uint8_t roce_check_remote(RoceQp *q, const RdmaSge *range,
     return TAKEN;
 }
 
+static uint8_t roce_check_write(RoceQp *q, const RoceBurst *burst)
+{
+    RoceResponder *resp = &q->resp;
+    uint32_t left;
+
+    if (burst->flags & ROCE_FIRST) {
+        uint8_t nak = roce_check_remote(q, &burst->remote,
+                                        RDMA_ACCESS_REMOTE_WRITE);
+
+        if (nak) {
+            return nak;
+        }
+        resp->target = burst->remote;
+    }
+    left = resp->target.length - resp->received;
+    if (burst->flags & ROCE_LAST ? burst->length != left
+                                 : burst->length >= left) {
+        return roce_access_violation(q, "its packets do not add up to its "
+                                     "length");
+    }
+    return TAKEN;
+}
+
+/* A refused WRITE with an immediate is reported by the receive that it takes. */
+static uint8_t roce_refuse_write(RoceQp *q, const RoceBurst *burst, uint8_t nak)
+{
+    bool bad_key = nak == ROCE_SYNDROME_ACCESS;
+
+    if (!(burst->flags & ROCE_IMM) || (!bad_key && !q->resp.access_violation)) {
+        return nak;
+    }
+    q->qp->filling = rdma_qp_fetch_recv(q->qp);
+    return roce_fail_receive(q, bad_key ? RDMA_LOC_ACCESS_ERR
+                                        : RDMA_REM_INV_REQ_ERR, nak);
+}
+
 static uint8_t roce_take_write(RoceQp *q, const RoceBurst *burst)
 {
     RoceResponder *resp = &q->resp;
     RdmaBuffer sink = { q->qp->pd, &resp->target, 1, RDMA_ACCESS_REMOTE_WRITE };
-    uint8_t nak = TAKEN;
-    uint32_t left;
+    uint8_t nak = roce_check_write(q, burst);
 
-    if (burst->flags & ROCE_FIRST) {
-        resp->target = burst->remote;
-        nak = roce_check_remote(q, &resp->target, RDMA_ACCESS_REMOTE_WRITE);
+    if (nak) {
+        return roce_refuse_write(q, burst, nak);
     }
-    left = resp->target.length - resp->received;
-    if (!nak && (burst->flags & ROCE_LAST ? burst->length != left
-                                          : burst->length >= left)) {
-        nak = ROCE_SYNDROME_INVALID_REQUEST;
-    }
-    if (!nak && burst->flags & ROCE_IMM) {
+    if (burst->flags & ROCE_IMM) {
         nak = roce_open_receive(q);
     }
     if (!nak && !roce_payload_store(burst, &sink, resp->received)) {
@@ -115,13 +162,23 @@ static uint8_t roce_take_write(RoceQp *q, const RoceBurst *burst)
     return nak;
 }
 
+static uint8_t roce_too_many_replies(RoceQp *q)
+{
+    return roce_access_violation(q, "more READs and atomics than "
+                                 "max_dest_rd_atomic");
+}
+
 static uint8_t roce_take_read(RoceQp *q, const RoceBurst *burst, uint32_t psns)
 {
     uint8_t nak = roce_check_remote(q, &burst->remote, RDMA_ACCESS_REMOTE_READ);
-    RoceReply *reply = nak ? NULL : roce_reply_new(q, burst->psn, psns);
+    RoceReply *reply;
 
+    if (nak) {
+        return nak;
+    }
+    reply = roce_reply_new(q, burst->psn, psns);
     if (!reply) {
-        return nak ?: ROCE_SYNDROME_INVALID_REQUEST;
+        return roce_too_many_replies(q);
     }
     reply->unsent = burst->remote;
     reply->due = true;
@@ -143,13 +200,19 @@ static bool roce_apply_atomic(RoceQp *q, const RoceBurst *burst,
 
 static uint8_t roce_take_atomic(RoceQp *q, const RoceBurst *burst)
 {
-    uint8_t nak = burst->remote.addr % RDMA_ATOMIC_BYTES
-        ? ROCE_SYNDROME_INVALID_REQUEST
-        : roce_check_remote(q, &burst->remote, RDMA_ACCESS_REMOTE_ATOMIC);
-    RoceReply *reply = nak ? NULL : roce_reply_new(q, burst->psn, 1);
+    RoceReply *reply;
+    uint8_t nak;
 
+    if (burst->remote.addr % RDMA_ATOMIC_BYTES) {
+        return roce_access_violation(q, "the atomic is not aligned");
+    }
+    nak = roce_check_remote(q, &burst->remote, RDMA_ACCESS_REMOTE_ATOMIC);
+    if (nak) {
+        return nak;
+    }
+    reply = roce_reply_new(q, burst->psn, 1);
     if (!reply) {
-        return nak ?: ROCE_SYNDROME_INVALID_REQUEST;
+        return roce_too_many_replies(q);
     }
     reply->atomic = true;
     reply->due = roce_apply_atomic(q, burst, &reply->original);
@@ -165,10 +228,16 @@ static uint8_t roce_take(RoceQp *q, const RoceBurst *burst, uint32_t psns)
 {
     RoceKind continues = burst->flags & ROCE_FIRST ? ROCE_UNKNOWN : burst->kind;
 
-    if (q->resp.message != continues ||
-        !roce_burst_is_cut_at(burst, q->qp->attr.mtu_bytes) ||
+    if (burst->kind == ROCE_UNSUPPORTED) {
+        return roce_bad_opcode(q, "its opcode is not supported");
+    }
+    if (q->resp.message != continues) {
+        return roce_bad_opcode(q, "its opcode is out of sequence");
+    }
+    if (!roce_burst_is_cut_at(burst, q->qp->attr.mtu_bytes) ||
         (burst->length && !roce_carries_data(burst->kind))) {
-        return ROCE_SYNDROME_INVALID_REQUEST;
+        return roce_access_violation(q, "a packet's length is wrong; do the "
+                                     "path MTUs agree?");
     }
     switch (burst->kind) {
     case ROCE_SEND:
@@ -254,7 +323,7 @@ static void roce_responder_duplicate(RoceQp *q, const RoceBurst *burst)
     roce_count(q->roce, RDMA_COUNT_DUPLICATES, burst->packets);
     if (roce_carries_data(burst->kind)) {
         roce_responder_ack_if_asked(q, burst);
-    } else {
+    } else if (burst->kind != ROCE_UNSUPPORTED) {
         roce_reply_repeat(q, burst);
     }
 }

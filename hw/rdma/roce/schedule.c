@@ -16,6 +16,11 @@ void roce_spend(Roce *roce, uint32_t bytes)
     roce->budget -= MAX(bytes, MIN_BURST_COST);
 }
 
+bool roce_has_budget(Roce *roce)
+{
+    return roce->budget > 0 && !rdma_slice_is_over(roce_dev(roce));
+}
+
 void roce_qp_wait_on(RoceQp *q, RoceQpList *list)
 {
     if (q->queued_on) {
@@ -55,8 +60,10 @@ void roce_qp_set_deadline(RoceQp *q, int64_t deadline_ns)
     q->req.deadline_ns = deadline_ns;
     if (deadline_ns && !QTAILQ_IN_USE(q, timed)) {
         QTAILQ_INSERT_TAIL(&roce->timed, q, timed);
+        roce->num_timed++;
     } else if (!deadline_ns && QTAILQ_IN_USE(q, timed)) {
         QTAILQ_REMOVE(&roce->timed, q, timed);
+        roce->num_timed--;
     }
     if (deadline_ns && deadline_ns < timer_expire_time_ns(roce->timer)) {
         timer_mod(roce->timer, deadline_ns);
@@ -72,18 +79,37 @@ void roce_qp_unschedule(RoceQp *q)
     }
 }
 
+/* Thousands of QPs can give up at once, so that is done in turns. */
 static void roce_timer(void *opaque)
 {
     Roce *roce = opaque;
-    int64_t now = roce_now();
-    RoceQp *q, *next;
 
-    QTAILQ_FOREACH_SAFE(q, &roce->timed, timed, next) {
-        if (q->req.deadline_ns <= now) {
-            roce_qp_set_deadline(q, 0);
+    roce->unchecked = roce->num_timed;
+    rdma_device_wake(roce_dev(roce));
+}
+
+/* A QP whose time has not come goes to the back, and sets the timer again. */
+static void roce_check_deadlines(Roce *roce)
+{
+    while (roce->unchecked) {
+        RoceQp *q = QTAILQ_FIRST(&roce->timed);
+        int64_t deadline_ns;
+
+        if (!q) {
+            roce->unchecked = 0;
+            return;
+        }
+        deadline_ns = q->req.deadline_ns;
+        roce->unchecked--;
+        roce_qp_set_deadline(q, 0);
+        if (deadline_ns <= roce_now()) {
             roce_completer_deadline(q);
         } else {
-            roce_qp_set_deadline(q, q->req.deadline_ns);
+            roce_qp_set_deadline(q, deadline_ns);
+        }
+        rdma_slice_count(roce_dev(roce), 1);
+        if (rdma_slice_is_over(roce_dev(roce))) {
+            return;
         }
     }
 }
@@ -136,15 +162,22 @@ bool roce_run(RdmaBackend *backend)
     /* Anew, or a busy peer would keep us from sending. */
     roce->budget = TURN_BYTES;
     roce_faults_release(roce->faults);
+    roce_check_deadlines(roce);
     roce_send_acks(roce);
-    while (roce->budget > 0 && (q = roce_next_qp(roce))) {
+    /* One step is always taken, whatever the work above has left us. */
+    while ((q = roce_next_qp(roce))) {
+        rdma_slice_count(roce_dev(roce), 1);
         roce_qp_wait_on(q, NULL);
         if (roce_qp_step(q)) {
             roce_qp_ready(q);
         }
         roce_send_acks(roce);
+        if (!roce_has_budget(roce)) {
+            break;
+        }
     }
-    return more || roce_next_qp(roce) || !QTAILQ_EMPTY(&roce->acking);
+    return more || roce->unchecked || roce_next_qp(roce) ||
+           !QTAILQ_EMPTY(&roce->acking);
 }
 
 void roce_schedule_init(Roce *roce)

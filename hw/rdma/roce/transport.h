@@ -77,6 +77,7 @@ typedef struct RoceResponder {
     uint8_t nak_due;        /* a syndrome */
     uint32_t nak_psn;
     uint32_t recv_status;   /* what a fatal NAK makes of the open receive */
+    bool access_violation;  /* or, with none open, which event it raises */
     bool out_of_sequence;   /* a NAK has asked for expected_psn */
     uint32_t stray_psn;
 
@@ -124,7 +125,11 @@ struct Roce {
     int64_t budget;         /* bytes, in this turn */
 
     RoceQpList timed;
+    uint32_t num_timed;
+    uint32_t unchecked;     /* of those, since the timer fired */
     QEMUTimer *timer;
+
+    uint8_t inline_payload[RDMA_MAX_INLINE];    /* of the burst being sent */
 
     RoceLink loopback;
     RoceEther *ether;
@@ -152,6 +157,7 @@ void roce_schedule_init(Roce *roce);
 void roce_schedule_finalize(Roce *roce);
 bool roce_run(RdmaBackend *backend);
 void roce_spend(Roce *roce, uint32_t bytes);
+bool roce_has_budget(Roce *roce);
 void roce_qp_ready(RoceQp *q);
 void roce_qp_wait_on(RoceQp *q, RoceQpList *list);
 void roce_qp_owes_ack(RoceQp *q);
@@ -181,6 +187,8 @@ static inline RoceBurst roce_burst_to_peer(RoceQp *q)
 /* payload.c */
 bool roce_payload_map(RoceBurst *burst, const RdmaBuffer *from, uint32_t offset,
                       struct iovec iov[ROCE_MAX_IOV]);
+bool roce_payload_of_send(RoceQp *q, RoceBurst *burst, const RdmaWr *wr,
+                          uint32_t offset, struct iovec iov[ROCE_MAX_IOV]);
 bool roce_payload_store(const RoceBurst *burst, const RdmaBuffer *to,
                         uint32_t offset);
 

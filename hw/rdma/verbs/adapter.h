@@ -18,12 +18,21 @@
 #include "hw/rdma/verbs.h"
 #include "qapi/error.h"
 
-/* An SGE of the DMA MR can straddle two pieces of RAM. */
-#define VERBS_MAX_SGE   (RDMA_MAX_SGE + 1)
+/*
+ * An SGE of the DMA MR can straddle two pieces of RAM, and a datagram's receive
+ * has one more for what overflows.
+ */
+#define VERBS_MAX_SGE   (RDMA_MAX_SGE + 2)
+
+#define VERBS_PAGE_BYTES (4 * KiB)
+
+/* How many inline requests of one QP the host can have at once */
+#define VERBS_INLINE_SLOTS 32
 
 /* How many recently busy QPs a poll doorbell looks at */
 #define VERBS_HOT_QPS   8
 
+typedef struct VerbsLookup VerbsLookup;
 typedef struct VerbsQp VerbsQp;
 typedef struct VerbsWindow VerbsWindow;
 
@@ -48,18 +57,29 @@ typedef struct Verbs {
     struct ibv_comp_channel *channel;
     QFileMonitor *node_monitor;
     int64_t node_watch;
+    uint32_t vendor;
     uint32_t max_sge;
     uint32_t max_gids;      /* of all ports */
     RdmaPort port;
     bool dead;
     bool death_told;
+    bool forbids_invalidation;  /* see verbs_probe_windows() */
+    bool reset_is_final;        /* see verbs_probe_reset() */
+
+    /* See port.c. */
+    bool nic_up;
+    bool down_reported;
+    bool cut_off;
 
     struct ibv_pd *kernel_pd;   /* one for all, so that RAM is pinned once */
     VerbsRegion *barred;        /* for receives that must fail */
     GPtrArray *all_ram;         /* of VerbsRegion, for the DMA MR */
+    DeviceListener ram_listener;
     GHashTable *warned;
+    VerbsLookup *lookup;        /* the one that is under way */
 
     QTAILQ_HEAD(, VerbsQp) ready;
+    QTAILQ_HEAD(, VerbsQp) held;    /* for the NIC, or for the lookup */
     VerbsQp *hot[VERBS_HOT_QPS];
     unsigned next_hot;
 } Verbs;
@@ -72,11 +92,31 @@ struct VerbsQp {
     RdmaWr *unposted;       /* fetched, and held up */
     bool sends_posted;
     bool must_arm;          /* its CQ has fired */
+    bool started;           /* the host's QP has left RESET */
+    bool ended;             /* the host's QP will never be used again */
+    bool must_cut_off;
     GHashTable *handles;    /* of ibv_ah, for datagrams */
+    struct ibv_mr *overflow;    /* see receive.c */
     QLIST_HEAD(, VerbsWindow) windows;
+
+    /* Copies of inline payloads, in a ring of slots that the host can read */
+    struct ibv_mr *inline_slots;
+    uint32_t next_inline_slot;
+    uint32_t num_inline;
+
     uint32_t events;        /* from the host, a bit for each RdmaEvent */
+    bool last_wqe_due;      /* the guest has yet to get that event */
+    bool host_has_flushed;
+    QEMUTimer *flush_timer;
+
     QTAILQ_ENTRY(VerbsQp) ready;
+    QTAILQ_ENTRY(VerbsQp) held;
 };
+
+typedef struct VerbsSrq {
+    struct ibv_srq *host;
+    struct ibv_mr *overflow;    /* if its first QP took datagrams */
+} VerbsSrq;
 
 static inline Verbs *verbs_of(RdmaDevice *dev)
 {
@@ -84,11 +124,13 @@ static inline Verbs *verbs_of(RdmaDevice *dev)
 }
 
 /* How many SGEs the host's side of a queue has */
-static inline uint32_t verbs_sges_for(RdmaPd *pd, const RdmaQueue *queue)
+static inline uint32_t verbs_sges_for(RdmaPd *pd, const RdmaQueue *queue,
+                                      bool overflow)
 {
     bool may_split = pd->owner == RDMA_OWNER_KERNEL;
+    uint32_t wanted = queue->max_sge + may_split + overflow;
 
-    return MAX(MIN(queue->max_sge + may_split, verbs_of(pd->dev)->max_sge), 1);
+    return MAX(MIN(wanted, verbs_of(pd->dev)->max_sge), 1);
 }
 
 /* host.c */
@@ -99,29 +141,47 @@ void verbs_refused(Verbs *v, int error, const char *what, Error **errp);
 void verbs_warn(Verbs *v, const char *topic, const char *format, ...)
     G_GNUC_PRINTF(3, 4);
 
+/* probe.c */
+bool verbs_probe(Verbs *v, Error **errp);
+
+/* port.c */
+RdmaPort verbs_port(RdmaBackend *backend);
+void verbs_port_reported_down(RdmaBackend *backend);
+void verbs_follow_nic(Verbs *v);
+void verbs_qp_cut_off(VerbsQp *q);
+
 /* address.c */
 bool verbs_addresses_check(Verbs *v, Error **errp);
 bool verbs_address(Verbs *v, const RdmaAddress *address,
                    struct ibv_ah_attr *host, Error **errp);
-bool verbs_handle_must_wait(VerbsQp *q, const RdmaWr *wr);
-struct ibv_ah *verbs_handle(VerbsQp *q, const RdmaWr *wr, Error **errp);
+
+/* handle.c */
+struct ibv_ah *verbs_handle(VerbsQp *q, RdmaWr *wr);
+void verbs_handles_free(VerbsQp *q);
 
 /* region.c */
-bool verbs_ram_check(Verbs *v, Error **errp);
+const char *verbs_ram_objection(MemoryRegion *ram);
 VerbsRegion *verbs_region_new(Verbs *v, struct ibv_pd *pd,
                               const RdmaRegion *region, unsigned access,
                               Error **errp);
+VerbsRegion *verbs_region_of_ram(Verbs *v, MemoryRegion *ram, Error **errp);
 VerbsRegion *verbs_region_barred(Verbs *v, Error **errp);
-VerbsRegion *verbs_ram_at(Verbs *v, dma_addr_t addr, uint64_t *len,
-                          uint64_t *iova, Error **errp);
 void verbs_region_free(void *region);
+void verbs_region_free_unlocked(RdmaDevice *dev, VerbsRegion *region);
+
+/* ram.c */
+bool verbs_ram_init(Verbs *v, Error **errp);
+void verbs_ram_finalize(Verbs *v);
+void verbs_ram_pin(Verbs *v);
+void verbs_ram_unpin(RdmaBackend *backend);
+VerbsRegion *verbs_ram_at(Verbs *v, dma_addr_t addr, uint64_t *len,
+                          uint64_t *iova);
 
 /* mr.c */
 struct ibv_pd *verbs_pd(RdmaPd *pd, Error **errp);
 void verbs_destroy_pd(RdmaPd *pd);
 bool verbs_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp);
 void verbs_destroy_mr(RdmaMr *mr);
-void verbs_memory_reset(RdmaBackend *backend);
 int verbs_translate(const RdmaBuffer *buffer, struct ibv_sge *sge, int max_sge);
 
 /* window.c */
@@ -142,11 +202,18 @@ void verbs_qp_set_state(VerbsQp *q, enum ibv_qp_state state);
 
 /* post.c */
 bool verbs_post_sends(VerbsQp *q);
+void verbs_inline_slots_free(VerbsQp *q);
+
+/* receive.c */
+struct ibv_mr *verbs_overflow_new(Verbs *v, struct ibv_pd *pd, Error **errp);
+bool verbs_post_recv(VerbsQp *q, RdmaWr *wr);
 void verbs_post_recvs(VerbsQp *q);
 void verbs_srq_posted(RdmaSrq *srq);
 
 /* poll.c */
 void verbs_qp_ready(VerbsQp *q);
+void verbs_qp_hold(VerbsQp *q);
+void verbs_release_held(Verbs *v);
 void verbs_qp_unschedule(VerbsQp *q);
 void verbs_qp_discard_completions(VerbsQp *q);
 void verbs_retire_own(VerbsQp *q);
@@ -156,6 +223,9 @@ void verbs_channel_ready(void *opaque);
 
 /* events.c */
 void verbs_qp_tell_events(VerbsQp *q);
+void verbs_qp_await_flush(VerbsQp *q);
+void verbs_qp_forget_events(VerbsQp *q);
+void verbs_qp_abandon(VerbsQp *q);
 void verbs_tell_death(Verbs *v);
 void verbs_die(Verbs *v);
 void verbs_event_ready(void *opaque);

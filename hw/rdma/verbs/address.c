@@ -11,7 +11,6 @@
 #include "adapter.h"
 
 #define DEFAULT_HOP_LIMIT   64
-#define MAX_HANDLES         256     /* for each QP */
 
 QEMU_BUILD_BUG_ON(sizeof(union ibv_gid) != sizeof(RdmaGid));
 
@@ -98,60 +97,4 @@ bool verbs_address(Verbs *v, const RdmaAddress *address,
     };
     memcpy(&host->grh.dgid, dgid, sizeof(RdmaGid));
     return true;
-}
-
-/* The source GID too, since the guest can bind another at the same index. */
-static GBytes *verbs_handle_key(VerbsQp *q, const RdmaAddress *address)
-{
-    const struct {
-        RdmaGid sgid, dgid;
-        uint32_t flow_label, hop_limit, traffic_class;
-    } key = {
-        q->qp->dev->gids[address->sgid_index], address->dgid,
-        address->flow_label, address->hop_limit, address->traffic_class,
-    };
-
-    return g_bytes_new(&key, sizeof(key));
-}
-
-static void verbs_handle_free(void *handle)
-{
-    ibv_destroy_ah(handle);
-}
-
-/* A full cache is emptied, which has to wait until no request uses it. */
-bool verbs_handle_must_wait(VerbsQp *q, const RdmaWr *wr)
-{
-    if (!q->handles || g_hash_table_size(q->handles) < MAX_HANDLES) {
-        return false;
-    }
-    if (rdma_qp_oldest_send(q->qp) != wr) {
-        return true;
-    }
-    g_hash_table_remove_all(q->handles);
-    return false;
-}
-
-struct ibv_ah *verbs_handle(VerbsQp *q, const RdmaWr *wr, Error **errp)
-{
-    g_autoptr(GBytes) key = verbs_handle_key(q, &wr->ud.address);
-    struct ibv_ah_attr attr;
-    struct ibv_ah *handle;
-
-    if (!q->handles) {
-        q->handles = g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
-                                           (GDestroyNotify)g_bytes_unref,
-                                           verbs_handle_free);
-    }
-    handle = g_hash_table_lookup(q->handles, key);
-    if (handle || !verbs_address(q->verbs, &wr->ud.address, &attr, errp)) {
-        return handle;
-    }
-    handle = ibv_create_ah(q->host->pd, &attr);
-    if (!handle) {
-        verbs_refused(q->verbs, errno, "reach a datagram's address", errp);
-        return NULL;
-    }
-    g_hash_table_insert(q->handles, g_steal_pointer(&key), handle);
-    return handle;
 }

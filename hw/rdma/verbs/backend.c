@@ -45,17 +45,6 @@ static bool verbs_start(RdmaBackend *backend, Error **errp)
     return v->builtin->ops->start(v->builtin, errp);
 }
 
-static RdmaPort verbs_port(RdmaBackend *backend)
-{
-    Verbs *v = verbs_of(backend->dev);
-    RdmaPort nic = v->builtin->ops->port(v->builtin);
-
-    return (RdmaPort) {
-        .active = v->port.active && nic.active,
-        .mtu_bytes = MIN(v->port.mtu_bytes, nic.mtu_bytes),
-    };
-}
-
 static void verbs_describe_links(RdmaBackend *backend, RdmaLinkInfoList **list)
 {
     Verbs *v = verbs_of(backend->dev);
@@ -73,6 +62,7 @@ static void verbs_free(RdmaBackend *backend)
     if (v->builtin) {
         v->builtin->ops->free(v->builtin);
     }
+    verbs_ram_finalize(v);
     g_ptr_array_unref(v->all_ram);
     verbs_region_free(v->barred);
     if (v->kernel_pd) {
@@ -89,6 +79,7 @@ static void verbs_free(RdmaBackend *backend)
 
 static const RdmaBackendOps verbs_ops = {
     .name = "ibverbs",
+    .has_adapter = true,
     .free = verbs_free,
     .start = verbs_start,
     .run = verbs_run,
@@ -96,7 +87,8 @@ static const RdmaBackendOps verbs_ops = {
     .describe_links = verbs_describe_links,
     .create_mr = verbs_create_mr,
     .create_qp = verbs_choose_and_create_qp,
-    .reset = verbs_memory_reset,
+    .reset = verbs_ram_unpin,
+    .port_reported_down = verbs_port_reported_down,
     .destroy_pd = verbs_destroy_pd,
     .destroy_mr = verbs_destroy_mr,
     .destroy_srq = verbs_destroy_srq,
@@ -121,12 +113,15 @@ static bool verbs_claim_ram(Verbs *v, Error **errp)
 static bool verbs_open(Verbs *v, RoceConfig *roce_config, Error **errp)
 {
     if (!verbs_host_open(v, errp) || !verbs_addresses_check(v, errp) ||
-        !verbs_ram_check(v, errp) || !verbs_claim_ram(v, errp)) {
+        !verbs_claim_ram(v, errp)) {
         return false;
     }
     v->kernel_pd = ibv_alloc_pd(v->context);
     if (!v->kernel_pd) {
         verbs_refused(v, errno, "create a PD", errp);
+        return false;
+    }
+    if (!verbs_ram_init(v, errp) || !verbs_probe(v, errp)) {
         return false;
     }
     v->barred = verbs_region_barred(v, errp);
@@ -156,6 +151,7 @@ RdmaBackend *verbs_backend_new(RdmaDevice *dev, const VerbsConfig *config,
         .warned = g_hash_table_new(g_str_hash, g_str_equal),
     };
     QTAILQ_INIT(&v->ready);
+    QTAILQ_INIT(&v->held);
     if (!verbs_open(v, roce_config, errp)) {
         verbs_free(&v->backend);
         return NULL;

@@ -8,8 +8,31 @@
 #include "qemu/main-loop.h"
 #include "adapter.h"
 
+/* rxe never says that it has flushed a QP, and adapters do so far sooner. */
+#define FLUSH_PATIENCE_MS 100
+
 QEMU_BUILD_BUG_ON((int)RDMA_EVENT_COMM_EST != (int)IBV_EVENT_COMM_EST);
 
+static void verbs_qp_flushed(void *opaque)
+{
+    VerbsQp *q = opaque;
+
+    q->host_has_flushed = true;
+    verbs_qp_ready(q);
+}
+
+/* The adapter may hold receives of the SRQ, whose completions come first. */
+void verbs_qp_await_flush(VerbsQp *q)
+{
+    if (!q->flush_timer) {
+        q->flush_timer = timer_new_ms(QEMU_CLOCK_REALTIME, verbs_qp_flushed, q);
+    }
+    q->last_wqe_due = true;
+    timer_mod(q->flush_timer,
+              qemu_clock_get_ms(QEMU_CLOCK_REALTIME) + FLUSH_PATIENCE_MS);
+}
+
+/* The QP's CQ has just been emptied. */
 void verbs_qp_tell_events(VerbsQp *q)
 {
     for (; q->events; q->events &= q->events - 1) {
@@ -22,15 +45,21 @@ void verbs_qp_tell_events(VerbsQp *q)
             rdma_qp_enter_error(q->qp);
         }
     }
+    if (q->last_wqe_due && q->host_has_flushed) {
+        q->last_wqe_due = false;
+        timer_del(q->flush_timer);
+        rdma_qp_last_wqe_reached(q->qp);
+    }
 }
 
 /* No completion will come, so every request is ours to flush. */
-static void verbs_qp_abandon(VerbsQp *q)
+void verbs_qp_abandon(VerbsQp *q)
 {
     RdmaWr *wr;
 
     /* A device that is being removed may go on until it is closed. */
     verbs_qp_set_state(q, IBV_QPS_RESET);
+    q->ended = true;
     QTAILQ_FOREACH(wr, &q->qp->sq.fetched, next) {
         verbs_region_free(g_steal_pointer(&wr->backend));
         wr->on_adapter = false;
@@ -41,6 +70,8 @@ static void verbs_qp_abandon(VerbsQp *q)
     if (q->qp->attr.state != RDMA_QPS_RESET) {
         rdma_qp_note_error(q->qp, "the host device has gone");
         rdma_qp_enter_error(q->qp);
+        q->host_has_flushed = true;
+        verbs_qp_tell_events(q);
     }
 }
 
@@ -54,7 +85,7 @@ void verbs_tell_death(Verbs *v)
     rdma_device_event(dev, RDMA_EVENT_DEVICE_FATAL, RDMA_PORT);
     RDMA_TABLE_FOREACH(qp, &dev->qps) {
         if (verbs_qp_of(qp)) {
-            verbs_qp_abandon(qp->backend);
+            verbs_qp_ready(qp->backend);
         }
     }
 }
@@ -69,10 +100,38 @@ void verbs_die(Verbs *v)
     rdma_device_wake(v->backend.dev);
 }
 
-static void verbs_qp_event(VerbsQp *q, RdmaEvent event)
+/* An event can be read long after it was raised, and its QP reset since. */
+static bool verbs_event_is_stale(VerbsQp *q, enum ibv_event_type event)
 {
-    q->events |= BIT(event);
-    verbs_qp_ready(q);
+    struct ibv_qp_init_attr init;
+    struct ibv_qp_attr host;
+
+    if (q->qp->attr.state == RDMA_QPS_RESET) {
+        return true;
+    }
+    if (ibv_query_qp(q->host, &host, IBV_QP_STATE, &init)) {
+        return false;
+    }
+    return event == IBV_EVENT_COMM_EST ? host.qp_state < IBV_QPS_RTR
+                                       : host.qp_state != IBV_QPS_ERR;
+}
+
+static void verbs_qp_event(VerbsQp *q, enum ibv_event_type event)
+{
+    if (verbs_event_is_stale(q, event)) {
+        trace_verbs_stale_event(q->qp->qpn, ibv_event_type_str(event));
+    } else if (event == IBV_EVENT_QP_LAST_WQE_REACHED) {
+        verbs_qp_flushed(q);
+    } else {
+        q->events |= BIT(event);
+        verbs_qp_ready(q);
+    }
+}
+
+static void verbs_cq_failed(VerbsQp *q)
+{
+    verbs_qp_set_state(q, IBV_QPS_ERR);
+    verbs_qp_event(q, IBV_EVENT_QP_FATAL);
 }
 
 static void verbs_take_event(Verbs *v, const struct ibv_async_event *event)
@@ -82,10 +141,11 @@ static void verbs_take_event(Verbs *v, const struct ibv_async_event *event)
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
     case IBV_EVENT_COMM_EST:
-        verbs_qp_event(event->element.qp->qp_context, (int)event->event_type);
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+        verbs_qp_event(event->element.qp->qp_context, event->event_type);
         break;
     case IBV_EVENT_CQ_ERR:
-        verbs_qp_event(event->element.cq->cq_context, RDMA_EVENT_QP_FATAL);
+        verbs_cq_failed(event->element.cq->cq_context);
         break;
     case IBV_EVENT_SRQ_ERR:
         rdma_srq_break(event->element.srq->srq_context);
@@ -102,7 +162,7 @@ static void verbs_take_event(Verbs *v, const struct ibv_async_event *event)
         verbs_die(v);
         break;
     default:
-        /* Limits, draining and last requests are worked out above us. */
+        /* Limits and draining are worked out above us. */
         break;
     }
 }
@@ -119,4 +179,13 @@ void verbs_event_ready(void *opaque)
     } else if (errno != EAGAIN && errno != EINTR) {
         verbs_die(v);
     }
+}
+
+/* The QP has been reset, and its next life must inherit nothing. */
+void verbs_qp_forget_events(VerbsQp *q)
+{
+    q->events = 0;
+    q->last_wqe_due = false;
+    q->host_has_flushed = false;
+    g_clear_pointer(&q->flush_timer, timer_free);
 }

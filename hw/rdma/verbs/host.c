@@ -194,6 +194,7 @@ bool verbs_host_open(Verbs *v, Error **errp)
                          v->config->ibdev);
         return false;
     }
+    v->vendor = device.vendor_id;
     verbs_lower_limits(v, &device);
     verbs_watch(v, v->channel->fd, verbs_channel_ready);
     verbs_watch(v, v->context->async_fd, verbs_event_ready);

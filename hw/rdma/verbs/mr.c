@@ -44,11 +44,6 @@ void verbs_destroy_pd(RdmaPd *pd)
     ibv_dealloc_pd(pd->backend);
 }
 
-void verbs_memory_reset(RdmaBackend *backend)
-{
-    g_ptr_array_set_size(verbs_of(backend->dev)->all_ram, 0);
-}
-
 static bool verbs_mr_acquire(Verbs *v, RdmaMr *mr, Error **errp)
 {
     struct ibv_pd *pd = verbs_pd(mr->pd, errp);
@@ -95,7 +90,7 @@ void verbs_destroy_mr(RdmaMr *mr)
     if (mr->type == RDMA_MR_FAST) {
         verbs_window_free(mr->backend);
     } else {
-        verbs_region_free(mr->backend);
+        verbs_region_free_unlocked(mr->pd->dev, mr->backend);
     }
 }
 
@@ -118,7 +113,7 @@ int verbs_translate(const RdmaBuffer *buffer, struct ibv_sge *host, int max_sge)
             }
             region = mr->type == RDMA_MR_USER ? mr->backend :
                      mr->type == RDMA_MR_FAST ? verbs_window_region(mr->backend)
-                     : verbs_ram_at(v, rest.addr, &len, &iova, NULL);
+                     : verbs_ram_at(v, rest.addr, &len, &iova);
             if (!region) {
                 return -1;
             }

@@ -24,12 +24,40 @@ void verbs_qp_ready(VerbsQp *q)
     }
 }
 
+/* Its sends wait for the NIC to come up, or for another QP's lookup to end. */
+void verbs_qp_hold(VerbsQp *q)
+{
+    if (!QTAILQ_IN_USE(q, held)) {
+        QTAILQ_INSERT_TAIL(&q->verbs->held, q, held);
+    }
+}
+
+static bool verbs_can_release(Verbs *v)
+{
+    return !QTAILQ_EMPTY(&v->held) && v->nic_up && !v->lookup;
+}
+
+/* Only the first QP goes, since it may start the next lookup. */
+void verbs_release_held(Verbs *v)
+{
+    VerbsQp *q = QTAILQ_FIRST(&v->held);
+
+    if (verbs_can_release(v)) {
+        QTAILQ_REMOVE(&v->held, q, held);
+        q->sends_posted = true;
+        verbs_qp_ready(q);
+    }
+}
+
 void verbs_qp_unschedule(VerbsQp *q)
 {
     Verbs *v = q->verbs;
 
     if (QTAILQ_IN_USE(q, ready)) {
         QTAILQ_REMOVE(&v->ready, q, ready);
+    }
+    if (QTAILQ_IN_USE(q, held)) {
+        QTAILQ_REMOVE(&v->held, q, held);
     }
     for (int i = 0; i < VERBS_HOT_QPS; i++) {
         v->hot[i] = v->hot[i] == q ? NULL : v->hot[i];
@@ -85,11 +113,26 @@ static void verbs_complete_send(VerbsQp *q, RdmaStatus status)
     if (rdma_op_is_local(wr->opcode)) {
         verbs_window_done(q, wr, status);
     }
+    if (wr->payload) {
+        q->num_inline--;
+    }
     /* An error flushes whatever is held up behind this. */
     q->unposted = status == RDMA_SUCCESS ? q->unposted : NULL;
     q->sends_posted = true;
     rdma_qp_complete_send(q->qp, status);
     verbs_retire_own(q);
+}
+
+/* True if its receive is with the host again, for the next datagram. */
+static bool verbs_drop_datagram(VerbsQp *q, RdmaWr *wr, uint32_t length)
+{
+    bool too_long = length > wr->length;
+
+    if ((q->verbs->nic_up && !too_long) || !verbs_post_recv(q, wr)) {
+        return false;
+    }
+    q->qp->dev->counters[too_long ? RDMA_DROP_TOO_LONG : RDMA_DROP_LINK]++;
+    return true;
 }
 
 static void verbs_complete_recv(VerbsQp *q, RdmaWr *wr,
@@ -101,6 +144,16 @@ static void verbs_complete_recv(VerbsQp *q, RdmaWr *wr,
         if (host->status != IBV_WC_WR_FLUSH_ERR) {
             wc.status = wr->status ?: wc.status;
         }
+        rdma_qp_complete_recv(q->qp, wr, &wc);
+        return;
+    }
+    if (q->qp->type != RDMA_QP_RC &&
+        verbs_drop_datagram(q, wr, host->byte_len)) {
+        return;
+    }
+    /* A connection can overflow too, if it shares its SRQ with datagrams. */
+    if (host->opcode == IBV_WC_RECV && host->byte_len > wr->length) {
+        wc.status = RDMA_LOC_LEN_ERR;
         rdma_qp_complete_recv(q->qp, wr, &wc);
         return;
     }
@@ -152,7 +205,7 @@ void verbs_qp_discard_completions(VerbsQp *q)
 {
     struct ibv_wc wc;
 
-    while (!q->verbs->death_told && ibv_poll_cq(q->cq, 1, &wc) > 0) {
+    while (!q->ended && ibv_poll_cq(q->cq, 1, &wc) > 0) {
         RdmaWr *wr = (RdmaWr *)(uintptr_t)wc.wr_id;
 
         if (q->qp->srq && wr->opcode == RDMA_OP_RECV) {
@@ -164,8 +217,19 @@ void verbs_qp_discard_completions(VerbsQp *q)
 /* Polling first shows which windows a peer has invalidated. */
 static bool verbs_qp_step(VerbsQp *q)
 {
-    int completions = verbs_qp_poll(q);
+    int completions;
 
+    if (q->verbs->dead && !q->ended) {
+        verbs_qp_abandon(q);
+    }
+    /* A reset lets other turns run before it has discarded the requests. */
+    if (q->ended || q->qp->attr.state == RDMA_QPS_RESET) {
+        return false;
+    }
+    if (q->must_cut_off) {
+        verbs_qp_cut_off(q);
+    }
+    completions = verbs_qp_poll(q);
     if (completions == BATCH) {
         return true;
     }
@@ -195,13 +259,21 @@ bool verbs_run(RdmaBackend *backend)
     if (v->dead && !v->death_told) {
         verbs_tell_death(v);
     }
+    verbs_follow_nic(v);
+    verbs_release_held(v);
+    /* The built-in transport must not use up the adapter's time. */
+    rdma_slice_begin(backend->dev);
     for (int i = 0; i < TURN_QPS && (q = QTAILQ_FIRST(&v->ready)); i++) {
         QTAILQ_REMOVE(&v->ready, q, ready);
-        if (!v->dead && verbs_qp_step(q)) {
+        if (verbs_qp_step(q)) {
             verbs_qp_ready(q);
         }
+        rdma_slice_count(backend->dev, RDMA_HOST_CALL_STEPS);
+        if (rdma_slice_is_over(backend->dev)) {
+            break;
+        }
     }
-    return more || !QTAILQ_EMPTY(&v->ready);
+    return more || !QTAILQ_EMPTY(&v->ready) || verbs_can_release(v);
 }
 
 void verbs_channel_ready(void *opaque)

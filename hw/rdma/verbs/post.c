@@ -1,5 +1,5 @@
 /*
- * From the guest's rings to the host's queues
+ * From the guest's send rings to the host's send queues
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -21,18 +21,15 @@ static const enum ibv_wr_opcode opcodes[RDMA_OP__MAX] = {
     [RDMA_OP_FETCH_ADD] = IBV_WR_ATOMIC_FETCH_AND_ADD,
 };
 
-static RdmaStatus verbs_send_operands(VerbsQp *q, const RdmaWr *wr,
-                                      struct ibv_send_wr *host)
+static void verbs_send_operands(VerbsQp *q, const RdmaWr *wr,
+                                struct ibv_send_wr *host)
 {
-    Error *err = NULL;
-
     if (wr->opcode == RDMA_OP_SEND_INV) {
         host->invalidate_rkey = wr->key;
     } else {
         host->imm_data = cpu_to_be32(wr->imm);
     }
     if (q->qp->type != RDMA_QP_RC) {
-        host->wr.ud.ah = verbs_handle(q, wr, &err);
         host->wr.ud.remote_qpn = wr->ud.qpn;
         host->wr.ud.remote_qkey = wr->ud.qkey;
     } else if (rdma_op_is_atomic(wr->opcode)) {
@@ -44,35 +41,118 @@ static RdmaStatus verbs_send_operands(VerbsQp *q, const RdmaWr *wr,
         host->wr.rdma.remote_addr = wr->remote.addr;
         host->wr.rdma.rkey = wr->remote.key;
     }
-    if (err) {
-        rdma_guest_report(q->qp->dev, err, "QP 0x%x", q->qp->qpn);
+}
+
+/* They are made at the QP's first inline request, as most QPs have none. */
+static bool verbs_inline_slots_new(VerbsQp *q)
+{
+    size_t size = VERBS_INLINE_SLOTS * RDMA_MAX_INLINE;
+    void *slots = g_malloc0(size);
+    Error *err = NULL;
+
+    q->inline_slots = ibv_reg_mr(q->host->pd, slots, size, 0);
+    if (!q->inline_slots) {
+        verbs_refused(q->verbs, errno, "register a buffer", &err);
+        rdma_guest_report(q->qp->dev, err, "inline data of QP 0x%x",
+                          q->qp->qpn);
+        g_free(slots);
+    }
+    return q->inline_slots;
+}
+
+void verbs_inline_slots_free(VerbsQp *q)
+{
+    if (q->inline_slots) {
+        void *slots = q->inline_slots->addr;
+
+        ibv_dereg_mr(q->inline_slots);
+        g_free(slots);
+    }
+}
+
+/* Requests complete in order, so the next slot is the one longest free. */
+static RdmaStatus verbs_inline_stage(VerbsQp *q, const RdmaWr *wr,
+                                     struct ibv_sge *sge)
+{
+    uint8_t *slot;
+
+    if (!q->inline_slots && !verbs_inline_slots_new(q)) {
         return RDMA_LOC_QP_OP_ERR;
     }
+    slot = q->inline_slots->addr + q->next_inline_slot * RDMA_MAX_INLINE;
+    memcpy(slot, wr->payload, wr->length);
+    *sge = (struct ibv_sge) {
+        (uintptr_t)slot, wr->length, q->inline_slots->lkey,
+    };
+    q->next_inline_slot = (q->next_inline_slot + 1) % VERBS_INLINE_SLOTS;
+    q->num_inline++;
     return RDMA_SUCCESS;
 }
 
-/* False if the host has no part in the request, or it has failed. */
-static bool verbs_send_build(VerbsQp *q, RdmaWr *wr, struct ibv_send_wr *host,
-                             struct ibv_sge *sge)
+static RdmaStatus verbs_send_payload(VerbsQp *q, const RdmaWr *wr,
+                                     struct ibv_send_wr *host)
 {
     RdmaQp *qp = q->qp;
     /* The right to write was checked at the fetch. */
     RdmaBuffer buffer = rdma_wr_buffer(qp->pd, wr, RDMA_ACCESS_LOCAL_READ);
 
+    if (wr->payload) {
+        host->num_sge = 1;
+        return verbs_inline_stage(q, wr, host->sg_list);
+    }
+    host->num_sge = verbs_translate(&buffer, host->sg_list,
+                                    verbs_sges_for(qp->pd, &qp->sq, false));
+    return host->num_sge < 0 ? RDMA_LOC_PROT_ERR : RDMA_SUCCESS;
+}
+
+/* Whatever ends the wait also makes the QP ready. */
+static bool verbs_send_must_wait(VerbsQp *q, RdmaWr *wr, struct ibv_ah **handle)
+{
+    if (wr->payload && q->num_inline == VERBS_INLINE_SLOTS) {
+        return true;
+    }
+    if (q->qp->type == RDMA_QP_RC && !q->verbs->nic_up) {
+        verbs_qp_hold(q);
+        return true;
+    }
+    if (q->qp->type != RDMA_QP_RC && q->verbs->nic_up) {
+        *handle = verbs_handle(q, wr);
+        return !*handle;
+    }
+    return false;
+}
+
+/* False if the host has no part in the request, or it has failed. */
+static bool verbs_send_build(VerbsQp *q, RdmaWr *wr, struct ibv_ah *handle,
+                             struct ibv_send_wr *host, struct ibv_sge *sge)
+{
+    RdmaDevice *dev = q->qp->dev;
+
     *host = (struct ibv_send_wr) {
         .wr_id = (uintptr_t)wr,
         .sg_list = sge,
         .opcode = opcodes[wr->opcode],
+        .wr.ud.ah = handle,
         .send_flags = IBV_SEND_SIGNALED | (wr->fence ? IBV_SEND_FENCE : 0) |
                       (wr->solicited ? IBV_SEND_SOLICITED : 0),
     };
     if (rdma_op_is_local(wr->opcode)) {
         return verbs_window_request(q, wr, host);
     }
-    host->num_sge = verbs_translate(&buffer, sge,
-                                    verbs_sges_for(qp->pd, &qp->sq));
-    wr->status = host->num_sge < 0 ? RDMA_LOC_PROT_ERR
-                                   : verbs_send_operands(q, wr, host);
+    if (!q->verbs->nic_up) {
+        /* Only a datagram comes this far, and its sender never learns. */
+        dev->counters[RDMA_DROP_LINK]++;
+        wr->applied = true;
+        return false;
+    }
+    if (wr->opcode == RDMA_OP_SEND_INV && q->verbs->forbids_invalidation) {
+        rdma_guest_error(dev, "QP 0x%x: on rxe, SEND_WITH_INV needs "
+                         "memory-windows=on", q->qp->qpn);
+        wr->status = RDMA_LOC_QP_OP_ERR;
+        return false;
+    }
+    verbs_send_operands(q, wr, host);
+    wr->status = verbs_send_payload(q, wr, host);
     return wr->status == RDMA_SUCCESS;
 }
 
@@ -99,6 +179,9 @@ static void verbs_send_batch(VerbsQp *q, struct ibv_send_wr *batch, int count)
         if (rdma_op_is_local(wr->opcode)) {
             verbs_window_done(q, wr, RDMA_LOC_QP_OP_ERR);
         }
+        if (wr->payload) {
+            q->num_inline--;
+        }
         wr->on_adapter = false;
         wr->status = RDMA_LOC_QP_OP_ERR;
         q->unposted = wr;
@@ -110,21 +193,26 @@ bool verbs_post_sends(VerbsQp *q)
 {
     struct ibv_sge sge[BATCH][VERBS_MAX_SGE];
     struct ibv_send_wr batch[BATCH];
-    int taken, count = 0;
+    bool more = true;
+    int count = 0;
 
-    for (taken = 0; taken < BATCH; taken++) {
+    for (int i = 0; i < BATCH && !rdma_slice_is_over(q->qp->dev); i++) {
         RdmaWr *wr = q->unposted ?: rdma_qp_fetch_send(q->qp);
+        struct ibv_ah *handle = NULL;
 
         /* Until it has completed, a failed request holds up the rest. */
         q->unposted = wr;
         if (!wr || wr->status != RDMA_SUCCESS ||
-            verbs_handle_must_wait(q, wr)) {
+            verbs_send_must_wait(q, wr, &handle)) {
+            more = false;
             break;
         }
         /* From now, or a flush at the next fetch would free it. */
-        wr->on_adapter = verbs_send_build(q, wr, &batch[count], sge[count]);
+        wr->on_adapter = verbs_send_build(q, wr, handle, &batch[count],
+                                          sge[count]);
         count += wr->on_adapter;
         if (wr->status != RDMA_SUCCESS) {
+            more = false;
             break;
         }
         q->unposted = NULL;
@@ -136,58 +224,5 @@ bool verbs_post_sends(VerbsQp *q)
     }
     verbs_send_batch(q, batch, count);
     verbs_retire_own(q);
-    return taken == BATCH;
-}
-
-/* A bad receive fails only when a message comes, so the host must have it. */
-static struct ibv_recv_wr verbs_recv_build(RdmaPd *pd, const RdmaQueue *rq,
-                                           RdmaWr *wr, struct ibv_sge *sge)
-{
-    RdmaBuffer buffer = rdma_wr_buffer(pd, wr, RDMA_ACCESS_LOCAL_WRITE);
-    int count = wr->status != RDMA_SUCCESS
-                ? -1 : verbs_translate(&buffer, sge, verbs_sges_for(pd, rq));
-
-    if (count < 0) {
-        struct ibv_mr *barred = verbs_of(pd->dev)->barred->mr;
-
-        *sge = (struct ibv_sge) { 0, RDMA_MAX_MESSAGE, barred->lkey };
-        wr->status = wr->status ?: RDMA_LOC_PROT_ERR;
-        count = 1;
-    }
-    return (struct ibv_recv_wr) { (uintptr_t)wr, NULL, sge, count };
-}
-
-/* A ring's worth: whatever the guest adds meanwhile has its own doorbell. */
-void verbs_post_recvs(VerbsQp *q)
-{
-    struct ibv_sge sge[VERBS_MAX_SGE];
-    struct ibv_recv_wr host, *refused;
-    RdmaQp *qp = q->qp;
-    RdmaWr *wr;
-
-    for (uint32_t i = 0; i < qp->rq.depth && (wr = rdma_qp_fetch_recv(qp));
-         i++) {
-        host = verbs_recv_build(qp->pd, &qp->rq, wr, sge);
-        wr->on_adapter = !ibv_post_recv(q->host, &host, &refused);
-        if (!wr->on_adapter) {
-            rdma_qp_note_error(qp, "the host refused a receive");
-            rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
-            return;
-        }
-    }
-}
-
-void verbs_srq_posted(RdmaSrq *srq)
-{
-    struct ibv_sge sge[VERBS_MAX_SGE];
-    struct ibv_recv_wr host, *refused;
-    RdmaWr *wr;
-
-    for (uint32_t i = 0; i < srq->rq.depth && (wr = rdma_srq_fetch(srq)); i++) {
-        host = verbs_recv_build(srq->pd, &srq->rq, wr, sge);
-        if (ibv_post_srq_recv(srq->backend, &host, &refused)) {
-            rdma_srq_break(srq);
-            return;
-        }
-    }
+    return more;
 }

@@ -33,6 +33,38 @@ static void verbs_qp_recv_posted(RdmaQp *qp)
     verbs_post_recvs(qp->backend);
 }
 
+/* The host would accept each of these, and then not honour it. */
+static bool verbs_qp_may_modify(VerbsQp *q, const RdmaQpAttr *attr,
+                                uint32_t mask, Error **errp)
+{
+    Verbs *v = q->verbs;
+    uint32_t port_mtu;
+
+    if (q->ended) {
+        error_setg(errp, "the host cannot use this QP again");
+        return false;
+    }
+    /* Only a connection has a path MTU, which it is given on its way to RTR. */
+    if (!(mask & RDMA_ATTR_MTU)) {
+        return true;
+    }
+    verbs_follow_nic(v);
+    if (v->cut_off) {
+        error_setg(errp, "the port is down");
+        return false;
+    }
+    port_mtu = verbs_host_port(v).mtu_bytes;
+    if (attr->mtu_bytes > port_mtu) {
+        error_setg(errp, "path MTU %u is above the host port's %u",
+                   attr->mtu_bytes, port_mtu);
+        verbs_warn(v, "mtu", "the guest asks for path MTU %u, but the port has "
+                   "%u: raise the MTU of its interface", attr->mtu_bytes,
+                   port_mtu);
+        return false;
+    }
+    return true;
+}
+
 static bool verbs_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
                             Error **errp)
 {
@@ -53,8 +85,12 @@ static bool verbs_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
         .retry_cnt = attr->retry_cnt,
         .rnr_retry = attr->rnr_retry,
     };
+    bool unlocked;
     int error;
 
+    if (!verbs_qp_may_modify(q, attr, mask, errp)) {
+        return false;
+    }
     if (qp->attr.state == RDMA_QPS_RESET) {
         mask |= RDMA_ATTR_PORT;
     } else if (qp->attr.state == RDMA_QPS_SQD) {
@@ -65,12 +101,20 @@ static bool verbs_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
         !verbs_address(q->verbs, &attr->address, &host.ah_attr, errp)) {
         return false;
     }
+    /* Given an address, the host waits until it has found the peer's MAC. */
+    unlocked = mask & RDMA_ATTR_ADDRESS && rdma_unlock(qp->dev);
     error = ibv_modify_qp(q->host, &host,
                           (mask & ~NOT_FOR_THE_HOST) | RDMA_ATTR_STATE);
+    rdma_relock(qp->dev, unlocked);
     if (error) {
         verbs_refused(q->verbs, error, "modify a QP", errp);
+        return false;
     }
-    return !error;
+    q->started = true;
+    /* The port can have gone down meanwhile. */
+    q->must_cut_off |= qp->type == RDMA_QP_RC && q->verbs->cut_off;
+    verbs_qp_ready(q);
+    return true;
 }
 
 static void verbs_qp_query(RdmaQp *qp, RdmaQpAttr *attr)
@@ -100,7 +144,11 @@ static void verbs_qp_halt(RdmaQp *qp)
     VerbsQp *q = qp->backend;
 
     q->unposted = NULL;
+    q->started = true;
     verbs_qp_set_state(q, IBV_QPS_ERR);
+    if (qp->srq) {
+        verbs_qp_await_flush(q);
+    }
     verbs_qp_ready(q);
 }
 
@@ -109,6 +157,10 @@ static void verbs_qp_reset(RdmaQp *qp)
     VerbsQp *q = qp->backend;
     RdmaWr *wr;
 
+    if (!q->started) {
+        return;
+    }
+    q->started = false;
     /* Or it could go on taking receives, whose completions a reset loses. */
     if (qp->srq) {
         verbs_qp_set_state(q, IBV_QPS_ERR);
@@ -117,38 +169,51 @@ static void verbs_qp_reset(RdmaQp *qp)
     verbs_qp_discard_completions(q);
     verbs_qp_set_state(q, IBV_QPS_RESET);
     verbs_qp_discard_completions(q);
+    /* Such a host goes on to flush requests that we are about to free. */
+    q->ended |= q->verbs->reset_is_final;
+    q->unposted = NULL;
+    q->num_inline = 0;
+    q->must_cut_off = false;
+    verbs_qp_forget_events(q);
     QTAILQ_FOREACH(wr, &qp->sq.fetched, next) {
         if (wr->on_adapter && rdma_op_is_local(wr->opcode)) {
             verbs_window_done(q, wr, RDMA_WR_FLUSH_ERR);
+            rdma_share_lock(qp->dev, RDMA_HOST_CALL_STEPS);
         }
     }
     verbs_windows_unbind(q);
-    q->unposted = NULL;
-    q->events = 0;
 }
 
 static void verbs_qp_free(VerbsQp *q)
 {
+    verbs_handles_free(q);
+    verbs_qp_unschedule(q);
     if (q->host) {
         ibv_destroy_qp(q->host);
     }
     if (q->cq) {
         ibv_destroy_cq(q->cq);
     }
-    g_clear_pointer(&q->handles, g_hash_table_unref);
+    if (q->overflow) {
+        ibv_dereg_mr(q->overflow);
+    }
+    verbs_inline_slots_free(q);
+    rdma_slice_count(q->qp->dev, RDMA_HOST_CALL_STEPS);
     g_free(q);
 }
 
 static void verbs_qp_destroy(RdmaQp *qp)
 {
     verbs_qp_reset(qp);
-    verbs_qp_unschedule(qp->backend);
     verbs_qp_free(qp->backend);
 }
 
 static char *verbs_qp_waiting(RdmaQp *qp)
 {
-    return g_strdup("for the host adapter");
+    VerbsQp *q = qp->backend;
+
+    return g_strdup(q->verbs->nic_up ? "for the host adapter"
+                                     : "for the port to come up");
 }
 
 static const RdmaQpOps verbs_qp_ops = {
@@ -158,6 +223,7 @@ static const RdmaQpOps verbs_qp_ops = {
     .reset = verbs_qp_reset,
     .destroy = verbs_qp_destroy,
     .send_posted = verbs_qp_send_posted,
+    .reports_last_wqe = true,
     .recv_posted = verbs_qp_recv_posted,
     .waiting = verbs_qp_waiting,
 };
@@ -168,60 +234,105 @@ VerbsQp *verbs_qp_of(RdmaQp *qp)
     return qp->ops == &verbs_qp_ops ? qp->backend : NULL;
 }
 
+static void verbs_srq_free(VerbsSrq *s)
+{
+    if (s->host) {
+        ibv_destroy_srq(s->host);
+    }
+    if (s->overflow) {
+        ibv_dereg_mr(s->overflow);
+    }
+    g_free(s);
+}
+
 /* At its first QP, since it might instead serve the built-in transport. */
-static bool verbs_srq_attach(Verbs *v, RdmaSrq *srq, Error **errp)
+static bool verbs_srq_attach(Verbs *v, RdmaSrq *srq, bool datagrams,
+                             Error **errp)
 {
     struct ibv_srq_init_attr init = {
         .srq_context = srq,
-        .attr = { srq->rq.depth, verbs_sges_for(srq->pd, &srq->rq) },
+        .attr = { srq->rq.depth, verbs_sges_for(srq->pd, &srq->rq, datagrams) },
     };
     struct ibv_pd *pd = verbs_pd(srq->pd, errp);
+    VerbsSrq *s;
 
     if (!pd || srq->backend) {
         return pd;
     }
-    srq->backend = ibv_create_srq(pd, &init);
-    if (!srq->backend) {
+    s = g_new0(VerbsSrq, 1);
+    s->host = ibv_create_srq(pd, &init);
+    if (!s->host) {
         verbs_refused(v, errno, "create an SRQ", errp);
+    } else if (datagrams) {
+        s->overflow = verbs_overflow_new(v, pd, errp);
+    }
+    if (!s->host || (datagrams && !s->overflow)) {
+        verbs_srq_free(s);
         return false;
     }
+    srq->backend = s;
     verbs_srq_posted(srq);
     return true;
 }
 
 void verbs_destroy_srq(RdmaSrq *srq)
 {
-    ibv_destroy_srq(srq->backend);
+    verbs_srq_free(srq->backend);
+    rdma_slice_count(srq->pd->dev, RDMA_HOST_CALL_STEPS);
+}
+
+static bool verbs_qp_create_on_host(VerbsQp *q, struct ibv_pd *pd, Error **errp)
+{
+    Verbs *v = q->verbs;
+    RdmaQp *qp = q->qp;
+    VerbsSrq *s = qp->srq ? qp->srq->backend : NULL;
+    bool overflow = qp->type != RDMA_QP_RC && !s;
+    struct ibv_qp_init_attr init = {
+        .qp_context = q,
+        .qp_type = qp->type == RDMA_QP_RC ? IBV_QPT_RC : IBV_QPT_UD,
+        .srq = s ? s->host : NULL,
+        .sq_sig_all = true,
+        .cap = {
+            .max_send_wr = qp->sq.depth,
+            .max_send_sge = verbs_sges_for(qp->pd, &qp->sq, false),
+            .max_recv_wr = qp->rq.depth,
+            .max_recv_sge = s ? 0 : verbs_sges_for(qp->pd, &qp->rq, overflow),
+        },
+    };
+    uint32_t recvs = s ? qp->srq->rq.depth : qp->rq.depth;
+
+    q->cq = ibv_create_cq(v->context, qp->sq.depth + recvs, q, v->channel, 0);
+    init.send_cq = init.recv_cq = q->cq;
+    q->host = q->cq ? ibv_create_qp(pd, &init) : NULL;
+    if (!q->host || ibv_req_notify_cq(q->cq, false)) {
+        verbs_refused(v, errno, "create a QP", errp);
+        return false;
+    }
+    if (overflow) {
+        q->overflow = verbs_overflow_new(v, pd, errp);
+        return q->overflow;
+    }
+    return true;
 }
 
 bool verbs_create_qp(Verbs *v, RdmaQp *qp, Error **errp)
 {
-    struct ibv_qp_init_attr init = {
-        .qp_type = qp->type == RDMA_QP_RC ? IBV_QPT_RC : IBV_QPT_UD,
-        .sq_sig_all = true,
-        .cap = {
-            .max_send_wr = qp->sq.depth,
-            .max_send_sge = verbs_sges_for(qp->pd, &qp->sq),
-            .max_recv_wr = qp->rq.depth,
-            .max_recv_sge = qp->srq ? 0 : verbs_sges_for(qp->pd, &qp->rq),
-        },
-    };
-    uint32_t recvs = qp->srq ? qp->srq->rq.depth : qp->rq.depth;
     struct ibv_pd *pd = verbs_pd(qp->pd, errp);
     VerbsQp *q;
 
-    if (!pd || (qp->srq && !verbs_srq_attach(v, qp->srq, errp))) {
+    if (!pd) {
+        return false;
+    }
+    if (pd == v->kernel_pd) {
+        verbs_ram_pin(v);
+    }
+    if (qp->srq &&
+        !verbs_srq_attach(v, qp->srq, qp->type != RDMA_QP_RC, errp)) {
         return false;
     }
     q = g_new(VerbsQp, 1);
     *q = (VerbsQp) { .verbs = v, .qp = qp };
-    q->cq = ibv_create_cq(v->context, qp->sq.depth + recvs, q, v->channel, 0);
-    init.qp_context = q;
-    init.send_cq = init.recv_cq = q->cq;
-    init.srq = qp->srq ? qp->srq->backend : NULL;
-    q->host = q->cq ? ibv_create_qp(pd, &init) : NULL;
-    if (!q->host || ibv_req_notify_cq(q->cq, false)) {
-        verbs_refused(v, errno, "create a QP", errp);
+    if (!verbs_qp_create_on_host(q, pd, errp)) {
         verbs_qp_free(q);
         return false;
     }

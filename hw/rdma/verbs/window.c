@@ -11,6 +11,9 @@
 #include "qemu/osdep.h"
 #include "adapter.h"
 
+/* A fast registration pins its pages in a doorbell, so it must be quick. */
+#define MAX_WINDOW_BYTES (32 * MiB)
+
 struct VerbsWindow {
     RdmaMr *mr;
     struct ibv_mw *host;    /* NULL once it is lost */
@@ -46,6 +49,7 @@ static void verbs_window_destroy(VerbsWindow *window)
         ibv_dealloc_mw(g_steal_pointer(&window->host));
     }
     verbs_region_free(verbs_window_take_region(window));
+    rdma_slice_count(window->mr->pd->dev, RDMA_HOST_CALL_STEPS);
 }
 
 void verbs_window_free(VerbsWindow *window)
@@ -80,6 +84,7 @@ void verbs_windows_unbind(VerbsQp *q)
 {
     while (!QLIST_EMPTY(&q->windows)) {
         verbs_window_replace(QLIST_FIRST(&q->windows));
+        rdma_share_lock(q->qp->dev, RDMA_HOST_CALL_STEPS);
     }
 }
 
@@ -96,7 +101,10 @@ static bool verbs_window_bind(VerbsQp *q, VerbsWindow *window, RdmaWr *wr,
     RdmaMr *mr = window->mr;
     Error *err = NULL;
 
-    if (window->host) {
+    if (mr->region.length > MAX_WINDOW_BYTES) {
+        error_setg(&err, "it is above the limit of %" PRId64 " MiB",
+                   MAX_WINDOW_BYTES / MiB);
+    } else if (window->host) {
         window->region = verbs_region_new(
             q->verbs, q->verbs->kernel_pd, &mr->region,
             IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND, &err);

@@ -22,7 +22,7 @@ static bool pvrdma_port_check(const PvrdmaCommand *cmd, Error **errp)
 static bool pvrdma_query_port(PvrdmaState *s, const PvrdmaCommand *cmd,
                               PvrdmaReply *reply, Error **errp)
 {
-    RdmaPort port = rdma_device_port(&s->rdma);
+    RdmaPort port = rdma_device_report_port(&s->rdma);
 
     reply->port = (PvrdmaPortAttr) {
         .state = cpu_to_le32(port.active ? PVRDMA_PORT_ACTIVE

@@ -60,6 +60,10 @@ static bool pvrdma_ring_srq(RdmaDevice *dev, uint32_t context, uint32_t value)
 static bool pvrdma_ring(RdmaDevice *dev, uint32_t context, uint32_t offset,
                         uint32_t value)
 {
+    /* After a reset, the context's queues may not all have gone yet. */
+    if (!pvrdma_of(dev)->contexts[context]) {
+        return false;
+    }
     switch (offset) {
     case PVRDMA_UAR_QP_OFFSET:
         return pvrdma_ring_qp(dev, context, value);
@@ -80,6 +84,10 @@ static void pvrdma_uar_write(void *opaque, hwaddr addr, uint64_t value,
     uint32_t offset = addr % PVRDMA_PAGE_SIZE;
 
     trace_pvrdma_doorbell(context, offset, value);
+    /* A vCPU can have been waiting for the BQL while the device was removed. */
+    if (!dev->as) {
+        return;
+    }
     rdma_turn_begin(dev);
     if (!pvrdma_ring(dev, context, offset, value)) {
         rdma_guest_error(dev, "doorbell 0x%" PRIx64 " at offset %u names no "

@@ -12,6 +12,8 @@
 /* The guest never says that it has made room. */
 #define BACKLOG_RETRY_NS    (2 * SCALE_MS)
 
+#define EVENTS_PER_TURN     4096
+
 static void pvrdma_backlog_timer(void *opaque)
 {
     rdma_device_wake(opaque);
@@ -115,7 +117,7 @@ static void pvrdma_event_queue_flush(PvrdmaState *s, PvrdmaEventQueue *queue)
     GArray *backlog = queue->backlog;
     unsigned sent = 0;
 
-    while (sent < backlog->len &&
+    while (sent < MIN(backlog->len, EVENTS_PER_TURN) &&
            pvrdma_ring_write(queue->ring,
                              &g_array_index(backlog, PvrdmaEvent, sent))) {
         sent++;
@@ -163,7 +165,9 @@ uint32_t pvrdma_take_interrupt_cause(PvrdmaState *s)
 {
     uint32_t cause = s->icr;
 
-    s->icr = 0;
-    pci_irq_deassert(&s->parent_obj);
+    if (cause) {
+        s->icr = 0;
+        pci_irq_deassert(&s->parent_obj);
+    }
     return cause;
 }

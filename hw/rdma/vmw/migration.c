@@ -24,7 +24,8 @@ static const VMStateDescription vmstate_registers = RDMA_VMSTATE("registers",
     VMSTATE_UINT64(command_slot, PvrdmaState),
     VMSTATE_UINT64(reply_slot, PvrdmaState),
     VMSTATE_UINT64(uar_frame, PvrdmaState),
-    VMSTATE_BOOL_ARRAY(contexts, PvrdmaState, PVRDMA_CONTEXTS));
+    VMSTATE_BOOL_ARRAY(contexts, PvrdmaState, PVRDMA_CONTEXTS),
+    VMSTATE_BUFFER_V(nic_mac.a, PvrdmaState, 2));
 
 static const VMStateDescription vmstate_ring = RDMA_VMSTATE("ring",
     VMSTATE_UINT64(indices, RdmaRing),
@@ -110,7 +111,11 @@ static bool pvrdma_event_queue_load(RdmaStream *f, PvrdmaState *s,
 void pvrdma_save(RdmaStream *f, PvrdmaState *s)
 {
     PvrdmaLimitValues limits = pvrdma_limit_values(&s->rdma.limits);
+    RdmaNic nic = {};
 
+    /* QEMU's vmxnet3 does not save a MAC that the guest has set. */
+    pvrdma_sibling_nic(&s->rdma, &nic);
+    s->nic_mac = nic.mac;
     rdma_stream_put(f, &vmstate_limits, &limits);
     rdma_stream_put(f, &vmstate_registers, s);
     if (s->version) {
@@ -140,6 +145,9 @@ static bool pvrdma_load_parts(RdmaStream *f, PvrdmaState *s, Error **errp)
         error_setg(errp, "the registers are in an impossible state");
         return false;
     }
+    if (f->version >= 2) {
+        pvrdma_sibling_set_mac(s, s->nic_mac);
+    }
     s->rdma.qpn_is_handle = s->version < PVRDMA_VERSION_QP_HANDLES;
     return !s->version ||
            (pvrdma_event_queue_load(f, s, &s->async_events, errp) &&
@@ -150,8 +158,10 @@ static bool pvrdma_load_parts(RdmaStream *f, PvrdmaState *s, Error **errp)
 
 bool pvrdma_load(RdmaStream *f, PvrdmaState *s, Error **errp)
 {
+    rdma_device_finish_reset(&s->rdma);
     if (!pvrdma_load_parts(f, s, errp)) {
         pvrdma_reset(s);
+        rdma_device_finish_reset(&s->rdma);
         return false;
     }
     return true;
@@ -204,9 +214,11 @@ static int pvrdma_get_pci(QEMUFile *file, void *opaque, size_t size,
     RdmaStream f = { file, vmstate_pci_device.version_id };
     Error *err = NULL;
 
+    pvrdma_bars_before_load(opaque);
     if (!rdma_stream_get(&f, &vmstate_pci_device, PCI_DEVICE(opaque), &err)) {
         return pvrdma_refuse_stream(err);
     }
+    pvrdma_bars_after_load(opaque);
     return 0;
 }
 

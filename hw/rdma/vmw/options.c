@@ -34,6 +34,8 @@ static const Property pvrdma_properties[] = {
     DEFINE_PROP_INT32("gid-index", PvrdmaState, verbs.gid_index, -1),
     DEFINE_PROP_ON_OFF_AUTO("native-gids", PvrdmaState, native_gids,
                             ON_OFF_AUTO_AUTO),
+    DEFINE_PROP_ON_OFF_AUTO("memory-windows", PvrdmaState, verbs.windows,
+                            ON_OFF_AUTO_AUTO),
 
     /* For command lines written for QEMU's former device */
     DEFINE_PROP_STRING("netdev", PvrdmaState, host_interface),
@@ -74,13 +76,27 @@ void pvrdma_options_finalize(Object *obj)
     rdma_gid_map_clear(&PVRDMA(obj)->verbs.map);
 }
 
+/* One of the options that were given and need ibdev, or NULL. */
+static const char *pvrdma_adapter_option(PvrdmaState *s)
+{
+    if (s->host_interface) {
+        return "netdev";
+    }
+    if (s->native_gids == ON_OFF_AUTO_ON) {
+        return "native-gids";
+    }
+    if (s->verbs.gid_index >= 0) {
+        return "gid-index";
+    }
+    if (s->verbs.windows != ON_OFF_AUTO_AUTO) {
+        return "memory-windows";
+    }
+    return s->verbs.map.text ? "gid-map" : NULL;
+}
+
 static bool pvrdma_options_agree(PvrdmaState *s, Error **errp)
 {
-    const char *for_ibdev = s->host_interface ? "netdev" :
-                            s->native_gids == ON_OFF_AUTO_ON ? "native-gids" :
-                            s->verbs.gid_index >= 0 ? "gid-index" :
-                            s->verbs.map.text ? "gid-map" : NULL;
-    PCIDevice *pci = &s->parent_obj;
+    const char *for_ibdev = pvrdma_adapter_option(s);
 
     if (!s->verbs.ibdev && for_ibdev) {
         error_setg(errp, "%s is for a host adapter: add ibdev=NAME, or drop it "
@@ -92,8 +108,17 @@ static bool pvrdma_options_agree(PvrdmaState *s, Error **errp)
                    "drop ibdev");
         return false;
     }
-    if (s->verbs.ibdev &&
-        pci_device_iommu_address_space(pci) != &address_space_memory) {
+    return true;
+}
+
+bool pvrdma_machine_check(PvrdmaState *s, Error **errp)
+{
+    PCIDevice *pci = &s->parent_obj;
+
+    if (!s->verbs.ibdev) {
+        return true;
+    }
+    if (pci_device_iommu_address_space(pci) != &address_space_memory) {
         error_setg(errp, "the host adapter would bypass the guest's IOMMU: "
                    "drop ibdev, or use a bus with bypass_iommu=on");
         return false;
@@ -103,7 +128,7 @@ static bool pvrdma_options_agree(PvrdmaState *s, Error **errp)
 
 RdmaBackend *pvrdma_backend_new(PvrdmaState *s, Error **errp)
 {
-    if (!pvrdma_options_agree(s, errp)) {
+    if (!pvrdma_options_agree(s, errp) || !pvrdma_machine_check(s, errp)) {
         return NULL;
     }
     if (s->mad_chardev) {

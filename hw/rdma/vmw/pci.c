@@ -8,12 +8,15 @@
 #include "hw/pci/msix.h"
 #include "hw/rdma/monitor.h"
 #include "qemu/module.h"
+#include "system/system.h"
 #include "pvrdma.h"
 
 static const RdmaFrontendOps pvrdma_frontend = {
     .unread = pvrdma_ring_unread,
     .read_send = pvrdma_read_send,
     .read_recv = pvrdma_read_recv,
+    .is_inline = pvrdma_is_inline,
+    .advance = pvrdma_ring_advance,
     .release_slot = pvrdma_ring_release,
     .rewind = pvrdma_ring_rewind,
     .free_ring = pvrdma_ring_free,
@@ -27,18 +30,12 @@ static const RdmaFrontendOps pvrdma_frontend = {
     .get_nic = pvrdma_sibling_nic,
 };
 
-static void pvrdma_init_bars(PvrdmaState *s)
+/* What comes after us on the command line is there only now. */
+static void pvrdma_machine_done(Notifier *notifier, void *unused)
 {
-    PCIDevice *pci = &s->parent_obj;
+    PvrdmaState *s = container_of(notifier, PvrdmaState, machine_done);
 
-    memory_region_init_io(&s->regs, OBJECT(s), &pvrdma_regs_ops, s,
-                          "pvrdma-regs", PVRDMA_PAGE_SIZE);
-    pci_register_bar(pci, PVRDMA_BAR_REGS, PCI_BASE_ADDRESS_SPACE_MEMORY,
-                     &s->regs);
-    memory_region_init_io(&s->uar, OBJECT(s), &pvrdma_uar_ops, &s->rdma,
-                          "pvrdma-uar", PVRDMA_CONTEXTS * PVRDMA_PAGE_SIZE);
-    pci_register_bar(pci, PVRDMA_BAR_UAR, PCI_BASE_ADDRESS_SPACE_MEMORY,
-                     &s->uar);
+    pvrdma_machine_check(s, &error_fatal);
 }
 
 static void pvrdma_realize(PCIDevice *pci, Error **errp)
@@ -67,18 +64,31 @@ static void pvrdma_realize(PCIDevice *pci, Error **errp)
         msix_vector_use(pci, vector);
     }
     pci_config_set_interrupt_pin(pci->config, 1);
-    pvrdma_init_bars(s);
+    pvrdma_bars_init(s);
     pvrdma_events_init(s);
     rdma_device_init(dev);
+    pvrdma_sibling_watch(s);
+    if (!DEVICE(s)->hotplugged) {
+        s->machine_done.notify = pvrdma_machine_done;
+        qemu_add_machine_init_done_notifier(&s->machine_done);
+    }
 }
 
 static void pvrdma_exit(PCIDevice *pci)
 {
     PvrdmaState *s = PVRDMA(pci);
 
-    pvrdma_reset(s);
-    rdma_device_finalize(&s->rdma);
-    pvrdma_events_finalize(s);
+    if (s->machine_done.notify) {
+        qemu_remove_machine_init_done_notifier(&s->machine_done);
+    }
+    pvrdma_sibling_unwatch(s);
+    pvrdma_take_interrupt_cause(s);
+    rdma_device_remove(&s->rdma);
+    if (s->rdma.unlocked) {
+        s->exit_due = true;
+    } else {
+        pvrdma_shut_down(s);
+    }
     msix_unuse_all_vectors(pci);
     msix_uninit_exclusive_bar(pci);
 }
@@ -87,41 +97,56 @@ static void pvrdma_reset_hold(Object *obj, ResetType type)
 {
     PvrdmaState *s = PVRDMA(obj);
 
-    pvrdma_reset(s);
+    if (s->rdma.unlocked) {
+        s->reset_due = true;
+    } else {
+        pvrdma_reset(s);
+    }
     s->dsr_low = 0;
+    pvrdma_sibling_set_mac(s, pvrdma_sibling_mac(s));
 }
 
-static RdmaContextInfoList *pvrdma_describe_contexts(PvrdmaState *s,
-                                                     RdmaObjectsInfo *objects)
+static void pvrdma_describe_contexts(PvrdmaState *s, uint32_t first,
+                                     uint32_t count, RdmaObjectsInfo *objects)
 {
-    RdmaContextInfoList *list = NULL, **tail = &list;
+    RdmaContextInfoList **tail = &objects->contexts;
 
-    for (uint32_t handle = 0; handle < PVRDMA_CONTEXTS; handle++) {
-        RdmaContextInfo info = { .handle = handle };
+    for (uint32_t handle = first; handle < PVRDMA_CONTEXTS; handle++) {
+        const RdmaOwner *owner = &s->rdma.owners[handle];
+        RdmaContextInfo info = {
+            .handle = handle, .pds = owner->pds, .cqs = owner->cqs,
+        };
 
         if (!s->contexts[handle]) {
             continue;
         }
-        for (RdmaPdInfoList *pd = objects->pds; pd; pd = pd->next) {
-            info.pds += pd->value->context == handle;
-        }
-        for (RdmaCqInfoList *cq = objects->cqs; cq; cq = cq->next) {
-            info.cqs += cq->value->context == handle;
+        if (!count) {
+            objects->has_next = true;
+            objects->next = handle;
+            return;
         }
         QAPI_LIST_APPEND(tail, g_memdup2(&info, sizeof(info)));
+        count--;
     }
-    return list;
 }
 
-static RdmaDeviceInfo *pvrdma_describe(Object *obj, bool detail)
+static RdmaObjectsInfo *pvrdma_describe_objects(Object *obj,
+                                                const RdmaPage *page)
 {
     PvrdmaState *s = PVRDMA(obj);
-    RdmaDeviceInfo *info = rdma_device_describe(&s->rdma, detail);
+    RdmaObjectsInfo *objects = rdma_objects_describe(&s->rdma, page);
 
-    if (detail) {
-        info->objects->contexts = pvrdma_describe_contexts(s, info->objects);
+    if (!page) {
+        pvrdma_describe_contexts(s, 0, PVRDMA_CONTEXTS, objects);
+    } else if (page->kind == RDMA_OBJECT_KIND_CONTEXT) {
+        pvrdma_describe_contexts(s, page->first, page->count, objects);
     }
-    return info;
+    return objects;
+}
+
+static RdmaDeviceInfo *pvrdma_describe(Object *obj)
+{
+    return rdma_device_describe(&PVRDMA(obj)->rdma);
 }
 
 static bool pvrdma_fail_qp(Object *obj, uint32_t qpn, Error **errp)
@@ -142,6 +167,7 @@ static void pvrdma_class_init(ObjectClass *oc, RdmaClassData *data)
     pc->class_id = PCI_CLASS_NETWORK_OTHER;
     RESETTABLE_CLASS(oc)->phases.hold = pvrdma_reset_hold;
     RDMA_PROVIDER_CLASS(oc)->describe = pvrdma_describe;
+    RDMA_PROVIDER_CLASS(oc)->describe_objects = pvrdma_describe_objects;
     RDMA_PROVIDER_CLASS(oc)->fail_qp = pvrdma_fail_qp;
     dc->desc = "VMware paravirtual RDMA adapter";
     dc->vmsd = &pvrdma_vmstate;

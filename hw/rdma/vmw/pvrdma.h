@@ -18,7 +18,7 @@
 OBJECT_DECLARE_SIMPLE_TYPE(PvrdmaState, PVRDMA)
 
 /* A context's handle is the index of its doorbell page. 0 is the kernel's. */
-#define PVRDMA_CONTEXTS 512
+#define PVRDMA_CONTEXTS RDMA_MAX_OWNERS
 
 #define PVRDMA_MAX_EVENT_PAGES  64
 #define PVRDMA_MAX_BACKLOG      65536
@@ -66,6 +66,13 @@ struct PvrdmaState {
     char *mad_chardev;
 
     ObjectClass *sibling_class;
+    DeviceListener sibling_listener;
+    Object *watched;        /* the sibling whose registers `watch` covers */
+    MemoryRegion watch;
+    bool nic_was_up;
+    MACAddr nic_mac;        /* for migration only */
+    Notifier machine_done;
+
     MemoryRegion regs;
     MemoryRegion uar;
 
@@ -84,6 +91,11 @@ struct PvrdmaState {
     PvrdmaEventQueue async_events;
     PvrdmaEventQueue cq_events;
     QEMUTimer *backlog_timer;
+
+    /* These came while a command had let go of the BQL, and wait for its end. */
+    bool reset_due;
+    bool exit_due;
+
     int stream_version; /* of the migration stream that is being loaded */
 };
 
@@ -102,14 +114,23 @@ static inline uint64_t pvrdma_frame(PvrdmaState *s, uint64_t field)
 
 /* sibling.c */
 void pvrdma_sibling_init(PvrdmaState *s);
+void pvrdma_sibling_watch(PvrdmaState *s);
+void pvrdma_sibling_unwatch(PvrdmaState *s);
 bool pvrdma_sibling_check(PvrdmaState *s, Error **errp);
 bool pvrdma_sibling_nic(RdmaDevice *dev, RdmaNic *nic);
 MACAddr pvrdma_sibling_mac(PvrdmaState *s);
+void pvrdma_sibling_set_mac(PvrdmaState *s, MACAddr mac);
+
+/* bars.c */
+void pvrdma_bars_init(PvrdmaState *s);
+void pvrdma_bars_before_load(PvrdmaState *s);
+void pvrdma_bars_after_load(PvrdmaState *s);
 
 /* options.c */
 void pvrdma_options_class_init(DeviceClass *dc);
 void pvrdma_options_init(Object *obj);
 void pvrdma_options_finalize(Object *obj);
+bool pvrdma_machine_check(PvrdmaState *s, Error **errp);
 RdmaBackend *pvrdma_backend_new(PvrdmaState *s, Error **errp);
 
 /* caps.c */
@@ -128,6 +149,7 @@ void pvrdma_caps_fill(PvrdmaState *s, PvrdmaCaps *caps);
 /* regs.c */
 extern const MemoryRegionOps pvrdma_regs_ops;
 void pvrdma_reset(PvrdmaState *s);
+void pvrdma_shut_down(PvrdmaState *s);
 
 /* doorbell.c */
 extern const MemoryRegionOps pvrdma_uar_ops;
@@ -157,7 +179,8 @@ void pvrdma_ring_free(RdmaRing *ring);
 void pvrdma_ring_rewind(RdmaRing *ring);
 RdmaRingInfo *pvrdma_ring_describe(RdmaRing *ring, RdmaRingKind kind);
 int pvrdma_ring_unread(RdmaRing *ring);
-bool pvrdma_ring_read(RdmaRing *ring, void *entry, size_t size);
+bool pvrdma_ring_read(RdmaRing *ring, uint32_t ahead, void *entry, size_t size);
+void pvrdma_ring_advance(RdmaRing *ring, int count);
 void pvrdma_ring_release(RdmaRing *ring);
 bool pvrdma_ring_write(RdmaRing *ring, const void *entry);
 
@@ -170,7 +193,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PvrdmaPages, pvrdma_pages_clear)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(RdmaRing, pvrdma_ring_free)
 
 /* wqe.c */
-void pvrdma_read_send(RdmaQp *qp, RdmaWr *wr);
+bool pvrdma_is_inline(RdmaRing *sq, uint32_t ahead);
+void pvrdma_read_send(RdmaQp *qp, uint32_t ahead, RdmaWr *wr);
 void pvrdma_read_recv(RdmaQueue *rq, RdmaWr *wr);
 bool pvrdma_write_completion(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
 

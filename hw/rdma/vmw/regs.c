@@ -5,16 +5,24 @@
  */
 
 #include "qemu/osdep.h"
+#include "hw/core/cpu.h"
 #include "pvrdma.h"
 
 void pvrdma_reset(PvrdmaState *s)
 {
-    rdma_device_reset(&s->rdma);
-    pvrdma_events_reset(s);
     memset(s->contexts, 0, sizeof(s->contexts));
     s->version = 0;
     s->active = false;
+    rdma_device_reset(&s->rdma);
+    pvrdma_events_reset(s);
     s->err = 0;
+}
+
+void pvrdma_shut_down(PvrdmaState *s)
+{
+    pvrdma_reset(s);
+    rdma_device_finalize(&s->rdma);
+    pvrdma_events_finalize(s);
 }
 
 static bool pvrdma_take_shared_region(PvrdmaState *s, dma_addr_t addr,
@@ -55,6 +63,7 @@ static bool pvrdma_new_driver(PvrdmaState *s, uint32_t dsr_high, Error **errp)
 {
     /* A failed probe or a kexec leaves the last driver's objects behind. */
     pvrdma_reset(s);
+    rdma_device_finish_reset(&s->rdma);
     if (!pvrdma_take_shared_region(s, deposit64(s->dsr_low, 32, 32, dsr_high),
                                    errp)) {
         pvrdma_reset(s);
@@ -83,14 +92,10 @@ static bool pvrdma_control(PvrdmaState *s, uint32_t order, Error **errp)
     }
 }
 
-static void pvrdma_regs_write(void *opaque, hwaddr addr, uint64_t value,
-                              unsigned size)
+static void pvrdma_reg_set(PvrdmaState *s, hwaddr addr, uint32_t value)
 {
-    PvrdmaState *s = opaque;
     Error *err = NULL;
 
-    trace_pvrdma_reg_write(addr, value);
-    rdma_turn_begin(&s->rdma);
     switch (addr) {
     case PVRDMA_REG_DSRLOW:
         s->dsr_low = value;
@@ -114,7 +119,64 @@ static void pvrdma_regs_write(void *opaque, hwaddr addr, uint64_t value,
         rdma_guest_error(&s->rdma, "%s", error_get_pretty(err));
         error_free(err);
     }
-    rdma_turn_end(&s->rdma);
+}
+
+/* These writes create or destroy objects, which can take long. */
+static bool pvrdma_write_is_command(hwaddr addr, uint32_t value)
+{
+    return addr == PVRDMA_REG_REQUEST || addr == PVRDMA_REG_DSRHIGH ||
+           (addr == PVRDMA_REG_CTL && value == PVRDMA_CTL_RESET);
+}
+
+/* Another device's DMA or interrupt can come here, and counts on the BQL. */
+static bool pvrdma_write_is_from_vcpu(MemTxAttrs attrs)
+{
+    return current_cpu && !attrs.unspecified && !attrs.requester_id;
+}
+
+static void pvrdma_run_command(PvrdmaState *s, hwaddr addr, uint32_t value,
+                               MemTxAttrs attrs)
+{
+    RdmaDevice *dev = &s->rdma;
+
+    if (dev->unlocked) {
+        rdma_guest_error(dev, "a command came while another was running");
+        s->err = EBUSY;
+        return;
+    }
+    rdma_turn_begin(dev);
+    dev->may_unlock = pvrdma_write_is_from_vcpu(attrs);
+    pvrdma_reg_set(s, addr, value);
+    while (s->reset_due) {
+        s->reset_due = false;
+        pvrdma_reset(s);
+    }
+    dev->may_unlock = false;
+    rdma_turn_end(dev);
+    if (s->exit_due) {
+        s->exit_due = false;
+        pvrdma_shut_down(s);
+    }
+}
+
+static MemTxResult pvrdma_regs_write(void *opaque, hwaddr addr, uint64_t value,
+                                     unsigned size, MemTxAttrs attrs)
+{
+    PvrdmaState *s = opaque;
+
+    trace_pvrdma_reg_write(addr, value);
+    /* A vCPU can have been waiting for the BQL while the device was removed. */
+    if (!s->rdma.as) {
+        return MEMTX_DECODE_ERROR;
+    }
+    if (pvrdma_write_is_command(addr, value)) {
+        pvrdma_run_command(s, addr, value, attrs);
+    } else {
+        rdma_turn_begin(&s->rdma);
+        pvrdma_reg_set(s, addr, value);
+        rdma_turn_end(&s->rdma);
+    }
+    return MEMTX_OK;
 }
 
 static uint32_t pvrdma_reg_value(PvrdmaState *s, hwaddr addr)
@@ -149,7 +211,7 @@ static uint64_t pvrdma_regs_read(void *opaque, hwaddr addr, unsigned size)
 
 const MemoryRegionOps pvrdma_regs_ops = {
     .read = pvrdma_regs_read,
-    .write = pvrdma_regs_write,
+    .write_with_attrs = pvrdma_regs_write,
     .endianness = DEVICE_LITTLE_ENDIAN,
     .valid = { .min_access_size = 4, .max_access_size = 4 },
 };

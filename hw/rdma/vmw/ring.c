@@ -115,9 +115,9 @@ static uint32_t pvrdma_ring_past_head(const RdmaRing *ring, uint32_t index)
 }
 
 /* Strides are powers of two, so an entry lies within one page. */
-static dma_addr_t pvrdma_ring_cursor_addr(const RdmaRing *ring)
+static dma_addr_t pvrdma_ring_entry_addr(const RdmaRing *ring, uint32_t index)
 {
-    uint32_t offset = (ring->cursor & (ring->depth - 1)) * ring->stride;
+    uint32_t offset = (index & (ring->depth - 1)) * ring->stride;
 
     return ring->pages[offset / PVRDMA_PAGE_SIZE] + offset % PVRDMA_PAGE_SIZE;
 }
@@ -166,12 +166,16 @@ int pvrdma_ring_unread(RdmaRing *ring)
     return pvrdma_ring_past_head(ring, tail) - read;
 }
 
-bool pvrdma_ring_read(RdmaRing *ring, void *entry, size_t size)
+bool pvrdma_ring_read(RdmaRing *ring, uint32_t ahead, void *entry, size_t size)
 {
-    dma_addr_t addr = pvrdma_ring_cursor_addr(ring);
+    dma_addr_t addr = pvrdma_ring_entry_addr(ring, ring->cursor + ahead);
 
-    ring->cursor = pvrdma_ring_wrap(ring, ring->cursor + 1);
     return rdma_dma_read(ring->dev, addr, entry, size);
+}
+
+void pvrdma_ring_advance(RdmaRing *ring, int count)
+{
+    ring->cursor = pvrdma_ring_wrap(ring, ring->cursor + count);
 }
 
 void pvrdma_ring_release(RdmaRing *ring)
@@ -194,10 +198,10 @@ static bool pvrdma_ring_has_room(RdmaRing *ring)
 bool pvrdma_ring_write(RdmaRing *ring, const void *entry)
 {
     if (!pvrdma_ring_has_room(ring) ||
-        !rdma_dma_write(ring->dev, pvrdma_ring_cursor_addr(ring), entry,
-                        ring->stride)) {
+        !rdma_dma_write(ring->dev, pvrdma_ring_entry_addr(ring, ring->cursor),
+                        entry, ring->stride)) {
         return false;
     }
-    ring->cursor = pvrdma_ring_wrap(ring, ring->cursor + 1);
+    pvrdma_ring_advance(ring, 1);
     return pvrdma_ring_publish(ring, PVRDMA_RING_TAIL, ring->cursor);
 }

@@ -35,10 +35,10 @@ static const uint8_t wc_opcodes[RDMA_OP__MAX] = {
     [RDMA_OP_RECV_WRITE_IMM] = PVRDMA_WC_RECV_RDMA_WITH_IMM,
 };
 
-static bool pvrdma_read_wqe(RdmaQueue *queue, void *wqe, size_t header_size,
-                            Error **errp)
+static bool pvrdma_read_wqe(RdmaQueue *queue, uint32_t ahead, void *wqe,
+                            size_t header_size, Error **errp)
 {
-    if (!pvrdma_ring_read(queue->ring, wqe,
+    if (!pvrdma_ring_read(queue->ring, ahead, wqe,
                           header_size + queue->max_sge * sizeof(PvrdmaSge))) {
         error_setg(errp, "the ring is not in RAM");
         return false;
@@ -153,7 +153,15 @@ static void pvrdma_refuse(RdmaDevice *dev, RdmaWr *wr, Error *err)
     wr->status = RDMA_LOC_QP_OP_ERR;
 }
 
-void pvrdma_read_send(RdmaQp *qp, RdmaWr *wr)
+bool pvrdma_is_inline(RdmaRing *sq, uint32_t ahead)
+{
+    PvrdmaSendHeader header;
+
+    return pvrdma_ring_read(sq, ahead, &header, sizeof(header)) &&
+           le32_to_cpu(header.send_flags) & PVRDMA_SEND_INLINE;
+}
+
+void pvrdma_read_send(RdmaQp *qp, uint32_t ahead, RdmaWr *wr)
 {
     struct {
         PvrdmaSendHeader header;
@@ -161,7 +169,7 @@ void pvrdma_read_send(RdmaQp *qp, RdmaWr *wr)
     } wqe;
     Error *err = NULL;
 
-    if (pvrdma_read_wqe(&qp->sq, &wqe, sizeof(wqe.header), &err)) {
+    if (pvrdma_read_wqe(&qp->sq, ahead, &wqe, sizeof(wqe.header), &err)) {
         uint32_t flags = le32_to_cpu(wqe.header.send_flags);
 
         wr->id = le64_to_cpu(wqe.header.wr_id);
@@ -170,6 +178,7 @@ void pvrdma_read_send(RdmaQp *qp, RdmaWr *wr)
         wr->solicited = flags & PVRDMA_SEND_SOLICITED;
         if (pvrdma_take_operands(qp, &wqe.header, wr, &err) &&
             !rdma_op_is_local(wr->opcode)) {
+            wr->is_inline = flags & PVRDMA_SEND_INLINE;
             pvrdma_take_sges(&qp->sq, wqe.sge, le32_to_cpu(wqe.header.num_sge),
                              wr, &err);
         }
@@ -187,7 +196,7 @@ void pvrdma_read_recv(RdmaQueue *rq, RdmaWr *wr)
     } wqe;
     Error *err = NULL;
 
-    if (pvrdma_read_wqe(rq, &wqe, sizeof(wqe.header), &err)) {
+    if (pvrdma_read_wqe(rq, 0, &wqe, sizeof(wqe.header), &err)) {
         wr->id = le64_to_cpu(wqe.header.wr_id);
         pvrdma_take_sges(rq, wqe.sge, le32_to_cpu(wqe.header.num_sge), wr,
                          &err);

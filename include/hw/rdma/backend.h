@@ -21,7 +21,7 @@ struct RdmaQpOps {
     void (*query)(RdmaQp *qp, RdmaQpAttr *attr);
     /* The QP is in ERR: forget every request that is not on_adapter. */
     void (*halt)(RdmaQp *qp);
-    /* Forget every request. */
+    /* Forget every request. The QP's state is RESET already, in these two. */
     void (*reset)(RdmaQp *qp);
     void (*destroy)(RdmaQp *qp);
     void (*send_posted)(RdmaQp *qp);
@@ -29,6 +29,8 @@ struct RdmaQpOps {
     char *(*waiting)(RdmaQp *qp);
 
     /* Optional */
+    /* The backend itself calls rdma_qp_last_wqe_reached(), after a halt. */
+    bool reports_last_wqe;
     void (*recv_posted)(RdmaQp *qp);
     /* After the QP's requests. The loaded PSNs in those are unchecked. */
     void (*save)(RdmaStream *f, RdmaQp *qp);
@@ -37,6 +39,8 @@ struct RdmaQpOps {
 
 typedef struct RdmaBackendOps {
     const char *name;
+    /* An adapter moves data for as long as its QPs exist, in no turn of ours. */
+    bool has_adapter;
     void (*free)(RdmaBackend *backend);
     /* A driver has taken the device. */
     bool (*start)(RdmaBackend *backend, Error **errp);
@@ -51,6 +55,8 @@ typedef struct RdmaBackendOps {
 
     /* Optional */
     void (*reset)(RdmaBackend *backend);
+    /* The guest has just been told that the port is down. */
+    void (*port_reported_down)(RdmaBackend *backend);
     void (*running_changed)(RdmaBackend *backend);
     void (*gids_changed)(RdmaBackend *backend);
     void (*destroy_pd)(RdmaPd *pd);
@@ -69,6 +75,29 @@ struct RdmaBackend {
 
 /* device.c */
 void rdma_device_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
+
+/*
+ * slice.c. A step is about the work of completing one request. Work that a
+ * guest can make long counts its steps, and stops when the slice is over.
+ */
+#define RDMA_HOST_CALL_STEPS 64
+void rdma_slice_begin(RdmaDevice *dev);
+void rdma_slice_count(RdmaDevice *dev, uint32_t steps);
+
+static inline bool rdma_slice_is_over(const RdmaDevice *dev)
+{
+    return dev->slice.over;
+}
+
+/*
+ * Bracket a slow call of the host, in which nothing of QEMU's is touched. If a
+ * vCPU is running a command, the BQL is dropped meanwhile. Doorbells, packets
+ * and the monitor are then served, but no object is created or destroyed.
+ */
+bool rdma_unlock(RdmaDevice *dev);
+void rdma_relock(RdmaDevice *dev, bool unlocked);
+/* Count steps of a command that cannot stop, and unlock between its slices. */
+void rdma_share_lock(RdmaDevice *dev, uint32_t steps);
 
 /* gid.c */
 const RdmaGid *rdma_gid_get(RdmaDevice *dev, uint32_t index);
@@ -91,6 +120,8 @@ void rdma_device_linger(RdmaDevice *dev);
 RdmaWr *rdma_qp_fetch_send(RdmaQp *qp);
 void rdma_qp_complete_send(RdmaQp *qp, RdmaStatus status);
 RdmaWr *rdma_qp_fetch_recv(RdmaQp *qp);
+/* Leave the receive that has just been fetched for the next message. */
+void rdma_qp_return_recv(RdmaQp *qp, RdmaWr *wr);
 void rdma_qp_complete_recv(RdmaQp *qp, RdmaWr *wr, RdmaWc *wc);
 
 static inline RdmaWr *rdma_qp_oldest_send(RdmaQp *qp)
@@ -116,6 +147,8 @@ void rdma_srq_break(RdmaSrq *srq);
 /* qp.c: move to ERR for a cause that no completion reports. */
 void rdma_qp_fail(RdmaQp *qp, RdmaEvent event);
 void rdma_qp_enter_error(RdmaQp *qp);
+/* The QP is in ERR, and will complete no more of its SRQ's receives. */
+void rdma_qp_last_wqe_reached(RdmaQp *qp);
 /* Keep the cause of a refusal, for the operator who asks. */
 void rdma_qp_note_error(RdmaQp *qp, const char *format, ...)
     G_GNUC_PRINTF(2, 3);

@@ -15,7 +15,9 @@
 typedef struct RdmaProviderClass {
     InterfaceClass parent;
 
-    RdmaDeviceInfo *(*describe)(Object *obj, bool detail);
+    RdmaDeviceInfo *(*describe)(Object *obj);
+    /* Every object if there is no page. A page has its first and its count. */
+    RdmaObjectsInfo *(*describe_objects)(Object *obj, const RdmaPage *page);
     bool (*fail_qp)(Object *obj, uint32_t qpn, Error **errp);
 } RdmaProviderClass;
 

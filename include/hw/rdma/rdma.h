@@ -24,7 +24,13 @@ typedef struct RdmaQpOps RdmaQpOps;
 typedef struct RdmaRing RdmaRing;
 
 /* Objects belong to the guest's kernel, or to a process with another number. */
-#define RDMA_OWNER_KERNEL 0
+#define RDMA_OWNER_KERNEL   0
+#define RDMA_MAX_OWNERS     512
+
+typedef struct RdmaOwner {
+    uint32_t pds;
+    uint32_t cqs;
+} RdmaOwner;
 
 typedef struct RdmaPd {
     RdmaDevice *dev;
@@ -48,8 +54,11 @@ typedef struct RdmaMr {
     RdmaMrType type;
     bool valid;
     RdmaRegion region;
+    QSLIST_ENTRY(RdmaMr) same_bucket;
     void *backend;
 } RdmaMr;
+
+typedef QSLIST_HEAD(, RdmaMr) RdmaKeyBucket;
 
 typedef enum RdmaArm {
     RDMA_ARM_NONE,
@@ -76,6 +85,13 @@ typedef struct RdmaQueue {
     uint32_t num_fetched;
     QTAILQ_HEAD(, RdmaWr) fetched;
     bool broken;
+
+    /* For a send queue. See inline.c. */
+    bool sends;
+    uint32_t num_read;      /* how many have ever been fetched; it wraps */
+    uint32_t num_examined;  /* of those that are unread */
+    uint32_t num_inline;
+    QTAILQ_HEAD(, RdmaWr) early;
 } RdmaQueue;
 
 typedef struct RdmaSrq {
@@ -103,6 +119,7 @@ typedef struct RdmaQp {
     RdmaQpAttr attr;
     RdmaWr *filling;    /* the receive that a message is arriving in */
     bool draining;
+    QTAILQ_ENTRY(RdmaQp) flushing;
     char last_error[96];
     const RdmaQpOps *ops;
     void *backend;
@@ -114,6 +131,7 @@ typedef struct RdmaNic {
     MACAddr mac;
     MACAddr configured_mac;     /* whatever the guest has made of it since */
     uint32_t mtu;
+    bool up;    /* its link is up, and the guest has started it */
 } RdmaNic;
 
 typedef enum RdmaRingKind {
@@ -125,9 +143,15 @@ typedef enum RdmaRingKind {
 typedef struct RdmaFrontendOps {
     /* How many requests are posted and unread, or -1 if the ring is corrupt. */
     int (*unread)(RdmaRing *ring);
-    /* Copy the next request. A malformed one gets its error in wr->status. */
-    void (*read_send)(RdmaQp *qp, RdmaWr *wr);
+    /*
+     * Copy the first unread request, or the one that is `ahead` places behind
+     * it. A malformed one gets its error in wr->status.
+     */
+    void (*read_send)(RdmaQp *qp, uint32_t ahead, RdmaWr *wr);
     void (*read_recv)(RdmaQueue *rq, RdmaWr *wr);
+    bool (*is_inline)(RdmaRing *sq, uint32_t ahead);
+    /* Count that many more requests as read, or fewer if it is negative. */
+    void (*advance)(RdmaRing *ring, int count);
     void (*release_slot)(RdmaRing *ring);
     void (*rewind)(RdmaRing *ring);
     void (*free_ring)(RdmaRing *ring);
@@ -170,6 +194,7 @@ typedef enum RdmaCounter {
     RDMA_DROP_PKEY,
     RDMA_DROP_QKEY,
     RDMA_DROP_NO_RECEIVE,
+    RDMA_DROP_TOO_LONG,
     RDMA_DROP_SEQUENCE,
     RDMA_DROP_STOPPED,
     RDMA_DROP_LINK,
@@ -190,10 +215,17 @@ typedef struct RdmaQuota {
     uint32_t left;
 } RdmaQuota;
 
+/* A stretch of work under the BQL. See slice.c. */
+typedef struct RdmaSlice {
+    int64_t ends_ns;    /* 0 until there has been enough work to time */
+    uint32_t steps;     /* since the clock was last read */
+    bool over;
+} RdmaSlice;
+
 struct RdmaDevice {
     /* The frontend sets these before rdma_device_init(). */
     DeviceState *qdev;
-    AddressSpace *as;
+    AddressSpace *as;           /* NULL once the device has been removed */
     const RdmaFrontendOps *frontend;
     RdmaBackend *backend;
     RdmaLimits limits;
@@ -203,9 +235,12 @@ struct RdmaDevice {
     bool qpn_is_handle;
 
     RdmaTable pds, mrs, cqs, srqs, qps;
-    GHashTable *keys;           /* the top 24 bits of a key, to its RdmaMr */
+    RdmaOwner owners[RDMA_MAX_OWNERS];
+    RdmaKeyBucket *key_buckets;
+    uint32_t num_key_buckets;
     uint64_t registered_pages;
-    uint32_t fetched_requests;
+    uint32_t fetched_sends;
+    uint64_t inline_bytes;
     RdmaGid gids[RDMA_MAX_GIDS];
     uint32_t gids_in_use;       /* none is bound from this index on */
     RdmaGid announced_gids[RDMA_MAX_GIDS];
@@ -216,9 +251,17 @@ struct RdmaDevice {
 
     QEMUBH *bh;
     VMChangeStateEntry *vm_state;
-    bool running;
+    bool vm_running;
+    bool resetting;             /* the last driver's objects have yet to go */
+    bool running;               /* whether guest memory may be written */
     bool in_turn;
     bool cq_overran;
+    RdmaQp *rung;               /* whose send doorbell began this turn */
+    QTAILQ_HEAD(, RdmaQp) flushing;
+
+    RdmaSlice slice;
+    bool may_unlock;            /* a vCPU is running a command */
+    bool unlocked;              /* and has let go of the BQL in its midst */
 
     /* A guest that spins on a CQ gives us turns, so nobody need wake us. */
     bool guest_spins;
@@ -233,9 +276,11 @@ struct RdmaDevice {
 void rdma_device_init(RdmaDevice *dev);
 void rdma_device_finalize(RdmaDevice *dev);
 bool rdma_device_start(RdmaDevice *dev, Error **errp);
-void rdma_device_reset(RdmaDevice *dev);
-void rdma_device_release_owner(RdmaDevice *dev, uint32_t owner);
+/* Cut the device off from the guest, ahead of rdma_device_finalize(). */
+void rdma_device_remove(RdmaDevice *dev);
 RdmaPort rdma_device_port(RdmaDevice *dev);
+/* The same, for an answer to the guest */
+RdmaPort rdma_device_report_port(RdmaDevice *dev);
 void rdma_guest_error(RdmaDevice *dev, const char *format, ...)
     G_GNUC_PRINTF(2, 3);
 /* The same for an Error, which it frees. */
@@ -271,14 +316,22 @@ bool rdma_dma_write(RdmaDevice *dev, dma_addr_t addr, const void *buf,
                     size_t len);
 
 /*
- * A guest can abandon an object that it asked for, so destroying a PD, CQ or
- * SRQ destroys whatever still uses it. A create takes over the rings or pages
- * that it is given only if it succeeds.
+ * teardown.c. A guest can abandon an object that it asked for, so destroying a
+ * PD, CQ or SRQ destroys whatever still uses it.
  */
+void rdma_pd_destroy(RdmaPd *pd);
+void rdma_cq_destroy(RdmaCq *cq);
+void rdma_srq_destroy(RdmaSrq *srq);
+void rdma_device_release_owner(RdmaDevice *dev, uint32_t owner);
+/* All DMA stops at once, but the objects may go in later turns. */
+void rdma_device_reset(RdmaDevice *dev);
+/* Call this before making an object for the next driver. */
+void rdma_device_finish_reset(RdmaDevice *dev);
+
+/* A create takes over the rings or pages that it is given if it succeeds. */
 
 /* pd.c */
 RdmaPd *rdma_pd_create(RdmaDevice *dev, uint32_t owner, Error **errp);
-void rdma_pd_destroy(RdmaPd *pd);
 
 /* mr.c. A fast MR's region gives only num_pages, its capacity. */
 RdmaMr *rdma_mr_create(RdmaPd *pd, RdmaMrType type, const RdmaRegion *region,
@@ -289,7 +342,6 @@ uint64_t rdma_region_pages_needed(const RdmaRegion *region);
 /* cq.c */
 RdmaCq *rdma_cq_create(RdmaDevice *dev, uint32_t owner, uint32_t depth,
                        RdmaRing *ring, Error **errp);
-void rdma_cq_destroy(RdmaCq *cq);
 void rdma_cq_arm(RdmaCq *cq, RdmaArm arm);
 void rdma_cq_poll(RdmaCq *cq);
 
@@ -299,7 +351,6 @@ bool rdma_queue_check(RdmaDevice *dev, const RdmaQueue *queue,
 
 /* srq.c */
 RdmaSrq *rdma_srq_create(RdmaPd *pd, const RdmaQueue *rq, Error **errp);
-void rdma_srq_destroy(RdmaSrq *srq);
 bool rdma_srq_set_limit(RdmaSrq *srq, uint32_t limit, Error **errp);
 void rdma_srq_posted(RdmaSrq *srq);
 
@@ -315,8 +366,9 @@ bool rdma_device_fail_qp(RdmaDevice *dev, uint32_t qpn, Error **errp);
 void rdma_qp_send_posted(RdmaQp *qp);
 void rdma_qp_recv_posted(RdmaQp *qp);
 
-/* describe.c */
-RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev, bool detail);
+/* describe.c. Without a page, every object is listed. */
+RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev);
+RdmaObjectsInfo *rdma_objects_describe(RdmaDevice *dev, const RdmaPage *page);
 
 /* migration.c. Loading takes a device that has been reset. */
 void rdma_device_save(RdmaStream *f, RdmaDevice *dev);

@@ -22,6 +22,7 @@
 #define RDMA_MAX_GIDS       64
 #define RDMA_MAX_SGE        16
 #define RDMA_MAX_MESSAGE    (1 * GiB)
+#define RDMA_MAX_INLINE     (1 * KiB)
 #define RDMA_ATOMIC_BYTES   8
 #define RDMA_GRH_BYTES      40
 #define RDMA_24_BITS        0xffffff    /* QPNs and PSNs */
@@ -189,6 +190,9 @@ typedef struct RdmaWr {
     bool signaled;
     bool solicited;
     bool fence;
+    bool is_inline;
+    uint8_t *payload;       /* of an inline request, once it has been taken */
+    uint32_t place;         /* of an early one, as its queue's num_read counts */
     union {
         struct {
             uint64_t addr;

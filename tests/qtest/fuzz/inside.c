@@ -80,7 +80,8 @@ bool inside_load(const uint8_t *stream, size_t size, Error **errp)
 
 void inside_describe(void)
 {
-    qapi_free_RdmaDeviceInfo(rdma_device_describe(&device->rdma, true));
+    qapi_free_RdmaDeviceInfo(rdma_device_describe(&device->rdma));
+    qapi_free_RdmaObjectsInfo(rdma_objects_describe(&device->rdma, NULL));
 }
 
 void inside_reset(void)
@@ -88,7 +89,9 @@ void inside_reset(void)
     RdmaDevice *dev = &device->rdma;
 
     pvrdma_reset(device);
+    rdma_device_finish_reset(dev);
     g_assert_cmpuint(dev->qps.count + dev->cqs.count + dev->srqs.count +
                      dev->mrs.count + dev->pds.count, ==, 0);
-    g_assert_cmpuint(dev->registered_pages + dev->fetched_requests, ==, 0);
+    g_assert_cmpuint(dev->registered_pages + dev->fetched_sends +
+                     dev->inline_bytes, ==, 0);
 }

@@ -1,0 +1,164 @@
+/*
+ * Completing requests: signalling, what an error does to the QP, and flushing
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "internal.h"
+
+static void rdma_note_outcome(RdmaQp *qp, const char *kind, const RdmaWc *wc)
+{
+    if (wc->status != RDMA_SUCCESS && wc->status != RDMA_WR_FLUSH_ERR) {
+        rdma_qp_note_error(qp, "%s 0x%" PRIx64 " failed: %s", kind, wc->wr_id,
+                           rdma_status_name(wc->status));
+    }
+}
+
+/* The slot is free before the guest can see the completion. */
+static void rdma_finish_send(RdmaQp *qp, RdmaWr *wr, RdmaStatus status)
+{
+    bool report = status != RDMA_SUCCESS || wr->signaled || qp->signal_all;
+    RdmaWc wc = {
+        .wr_id = wr->id,
+        .opcode = wr->opcode,
+        .status = status,
+        .length = status == RDMA_SUCCESS ? wr->length : 0,
+    };
+
+    trace_rdma_finish_send(qp->qpn, wr->id, status);
+    rdma_note_outcome(qp, "send", &wc);
+    rdma_queue_retire(qp->dev, &qp->sq, wr);
+    if (report) {
+        rdma_cq_post(qp->send_cq, qp, &wc);
+    }
+}
+
+static void rdma_finish_recv(RdmaQp *qp, RdmaWr *wr, RdmaWc *wc)
+{
+    wc->wr_id = wr->id;
+    wc->opcode = wc->opcode ?: RDMA_OP_RECV;
+    rdma_note_outcome(qp, "receive", wc);
+    if (qp->filling == wr) {
+        qp->filling = NULL;
+    }
+    if (qp->srq) {
+        rdma_srq_retire(qp->srq, wr);
+    } else {
+        rdma_queue_retire(qp->dev, &qp->rq, wr);
+    }
+    rdma_cq_post(qp->recv_cq, qp, wc);
+}
+
+void rdma_qp_complete_send(RdmaQp *qp, RdmaStatus status)
+{
+    rdma_finish_send(qp, rdma_qp_oldest_send(qp), status);
+    if (rdma_qp_flushes_sends(qp)) {
+        rdma_qp_flush(qp);
+    } else if (status == RDMA_SUCCESS) {
+        rdma_qp_check_drained(qp);
+    } else if (qp->type == RDMA_QP_RC || status == RDMA_WR_FLUSH_ERR) {
+        rdma_qp_enter_error(qp);
+    } else {
+        /* A datagram QP goes on receiving. */
+        rdma_qp_set_state(qp, RDMA_QPS_SQE);
+        rdma_qp_flush(qp);
+    }
+}
+
+void rdma_qp_complete_recv(RdmaQp *qp, RdmaWr *wr, RdmaWc *wc)
+{
+    rdma_finish_recv(qp, wr, wc);
+    if (wc->status != RDMA_SUCCESS || qp->attr.state == RDMA_QPS_ERR) {
+        rdma_qp_enter_error(qp);
+    }
+}
+
+/* These two flush the oldest request, and say whether there was one. */
+
+static bool rdma_flush_send(RdmaQp *qp)
+{
+    RdmaWr *wr = rdma_qp_oldest_send(qp) ?: rdma_queue_fetch_send(qp);
+
+    if (!wr || wr->on_adapter) {
+        return false;
+    }
+    rdma_finish_send(qp, wr, RDMA_WR_FLUSH_ERR);
+    return true;
+}
+
+static bool rdma_flush_recv(RdmaQp *qp)
+{
+    RdmaWc wc = { .status = RDMA_WR_FLUSH_ERR };
+    RdmaWr *wr = qp->filling;
+
+    if (!wr && !qp->srq) {
+        wr = QTAILQ_FIRST(&qp->rq.fetched) ?:
+             rdma_queue_fetch_recv(qp->dev, &qp->rq);
+    }
+    if (!wr || wr->on_adapter) {
+        return false;
+    }
+    rdma_finish_recv(qp, wr, &wc);
+    return true;
+}
+
+void rdma_qp_flush_later(RdmaQp *qp)
+{
+    if (!QTAILQ_IN_USE(qp, flushing)) {
+        QTAILQ_INSERT_TAIL(&qp->dev->flushing, qp, flushing);
+        rdma_device_wake(qp->dev);
+    }
+}
+
+void rdma_qp_stop_flushing(RdmaQp *qp)
+{
+    if (QTAILQ_IN_USE(qp, flushing)) {
+        QTAILQ_REMOVE(&qp->dev->flushing, qp, flushing);
+    }
+}
+
+/*
+ * The requests that the backend has fetched go at once, since it must not find
+ * them again. Those that are still in the rings can wait for a later slice.
+ */
+void rdma_qp_flush(RdmaQp *qp)
+{
+    bool receives = qp->attr.state == RDMA_QPS_ERR;
+    bool more = true;
+
+    while (qp->sq.num_fetched && more) {
+        more = rdma_flush_send(qp);
+    }
+    if (receives && qp->filling) {
+        rdma_flush_recv(qp);
+    }
+    do {
+        if (rdma_slice_is_over(qp->dev)) {
+            rdma_qp_flush_later(qp);
+            return;
+        }
+    } while (rdma_flush_send(qp) || (receives && rdma_flush_recv(qp)));
+}
+
+/* What was posted in SQE must not be sent when the QP leaves that state. */
+void rdma_qp_finish_flushing(RdmaQp *qp)
+{
+    uint32_t left = QTAILQ_IN_USE(qp, flushing) ? qp->sq.depth : 0;
+
+    while (left && rdma_flush_send(qp)) {
+        left--;
+    }
+    rdma_qp_stop_flushing(qp);
+}
+
+void rdma_device_continue_flushing(RdmaDevice *dev)
+{
+    RdmaQp *qp;
+
+    while (!rdma_slice_is_over(dev) && (qp = QTAILQ_FIRST(&dev->flushing))) {
+        rdma_qp_stop_flushing(qp);
+        rdma_slice_count(dev, 1);
+        rdma_qp_flush(qp);
+    }
+}

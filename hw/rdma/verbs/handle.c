@@ -1,0 +1,186 @@
+/*
+ * The host's address handles, which datagrams need
+ *
+ * The host makes one only when it has found the peer's MAC, which can take it
+ * seconds. So a thread looks each new address up, one at a time, while the
+ * datagram waits. Each QP keeps the handles that it has used.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qemu/main-loop.h"
+#include "adapter.h"
+
+#define MAX_HANDLES 256     /* for each QP */
+
+struct VerbsLookup {
+    VerbsQp *q;             /* NULL once nobody wants the outcome */
+    GBytes *key;
+    QemuThread thread;
+    QEMUBH *done;
+
+    /* These are the thread's until it has been joined. */
+    struct ibv_pd *pd;
+    struct ibv_ah_attr address;
+    struct ibv_ah *handle;
+    int error;
+};
+
+/* The source GID too, since the guest can bind another at the same index. */
+static GBytes *verbs_handle_key(VerbsQp *q, const RdmaAddress *address)
+{
+    const struct {
+        RdmaGid sgid, dgid;
+        uint32_t flow_label, hop_limit, traffic_class;
+    } key = {
+        q->qp->dev->gids[address->sgid_index], address->dgid,
+        address->flow_label, address->hop_limit, address->traffic_class,
+    };
+
+    return g_bytes_new(&key, sizeof(key));
+}
+
+static void verbs_handle_free(void *handle)
+{
+    ibv_destroy_ah(handle);
+}
+
+static void verbs_datagram_fail(VerbsQp *q, RdmaWr *wr, Error *err)
+{
+    rdma_guest_report(q->qp->dev, err, "QP 0x%x", q->qp->qpn);
+    wr->status = RDMA_LOC_QP_OP_ERR;
+}
+
+static void *verbs_lookup_thread(void *opaque)
+{
+    VerbsLookup *lookup = opaque;
+
+    lookup->handle = ibv_create_ah(lookup->pd, &lookup->address);
+    lookup->error = errno;
+    qemu_bh_schedule(lookup->done);
+    return NULL;
+}
+
+static void verbs_lookup_free(Verbs *v)
+{
+    g_autofree VerbsLookup *lookup = g_steal_pointer(&v->lookup);
+
+    qemu_bh_delete(lookup->done);
+    g_clear_pointer(&lookup->handle, verbs_handle_free);
+    g_bytes_unref(lookup->key);
+    verbs_release_held(v);
+}
+
+/* The datagram that asked may have been flushed since. */
+static void verbs_lookup_failed(VerbsQp *q, VerbsLookup *lookup)
+{
+    g_autoptr(GBytes) key = NULL;
+    Error *err = NULL;
+
+    if (!q->unposted) {
+        return;
+    }
+    key = verbs_handle_key(q, &q->unposted->ud.address);
+    if (g_bytes_equal(key, lookup->key)) {
+        verbs_refused(q->verbs, lookup->error, "reach a datagram's address",
+                      &err);
+        verbs_datagram_fail(q, q->unposted, err);
+    }
+}
+
+static void verbs_lookup_done(void *opaque)
+{
+    VerbsLookup *lookup = opaque;
+    VerbsQp *q = lookup->q;
+
+    if (!q) {
+        return;
+    }
+    qemu_thread_join(&lookup->thread);
+    trace_verbs_lookup(q->qp->qpn, lookup->handle != NULL);
+    if (lookup->handle) {
+        g_hash_table_insert(q->handles, g_bytes_ref(lookup->key),
+                            g_steal_pointer(&lookup->handle));
+    } else {
+        verbs_lookup_failed(q, lookup);
+    }
+    verbs_lookup_free(q->verbs);
+    q->sends_posted = true;
+    verbs_qp_ready(q);
+}
+
+static void verbs_lookup_start(VerbsQp *q, RdmaWr *wr, GBytes *key)
+{
+    struct ibv_ah_attr address;
+    VerbsLookup *lookup;
+    Error *err = NULL;
+
+    if (!verbs_address(q->verbs, &wr->ud.address, &address, &err)) {
+        verbs_datagram_fail(q, wr, err);
+        return;
+    }
+    lookup = g_new(VerbsLookup, 1);
+    *lookup = (VerbsLookup) {
+        .q = q,
+        .key = g_bytes_ref(key),
+        .done = qemu_bh_new_guarded(verbs_lookup_done, lookup,
+                                    &q->qp->dev->qdev->mem_reentrancy_guard),
+        .pd = q->host->pd,
+        .address = address,
+    };
+    q->verbs->lookup = lookup;
+    qemu_thread_create(&lookup->thread, "pvrdma-lookup", verbs_lookup_thread,
+                       lookup, QEMU_THREAD_JOINABLE);
+}
+
+/*
+ * Without a handle, either the request has been given an error, or its QP will
+ * be made ready when it is worth asking again.
+ */
+struct ibv_ah *verbs_handle(VerbsQp *q, RdmaWr *wr)
+{
+    g_autoptr(GBytes) key = verbs_handle_key(q, &wr->ud.address);
+    struct ibv_ah *handle;
+
+    if (!q->handles) {
+        q->handles = g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
+                                           (GDestroyNotify)g_bytes_unref,
+                                           verbs_handle_free);
+    }
+    handle = g_hash_table_lookup(q->handles, key);
+    if (handle) {
+        return handle;
+    }
+    /* A full cache is emptied, which has to wait until no request uses it. */
+    if (g_hash_table_size(q->handles) >= MAX_HANDLES) {
+        if (rdma_qp_oldest_send(q->qp) != wr) {
+            return NULL;
+        }
+        trace_verbs_handles_full(q->qp->qpn);
+        g_hash_table_remove_all(q->handles);
+    }
+    if (q->verbs->lookup) {
+        verbs_qp_hold(q);
+    } else {
+        verbs_lookup_start(q, wr, key);
+    }
+    return NULL;
+}
+
+void verbs_handles_free(VerbsQp *q)
+{
+    VerbsLookup *lookup = q->verbs->lookup;
+
+    /* The thread uses the QP's PD, which may be the next thing to go. */
+    if (lookup && lookup->q == q) {
+        bool unlocked;
+
+        lookup->q = NULL;
+        unlocked = rdma_unlock(q->qp->dev);
+        qemu_thread_join(&lookup->thread);
+        rdma_relock(q->qp->dev, unlocked);
+        verbs_lookup_free(q->verbs);
+    }
+    g_clear_pointer(&q->handles, g_hash_table_unref);
+}

@@ -1,0 +1,104 @@
+/*
+ * From the guest's receive rings to the host's receive queues
+ *
+ * An adapter ends a QP whose receive is too short for a datagram, which anybody
+ * can send. So such a receive gets one more SGE, into which the rest overflows.
+ * The completion's length then shows that the datagram is to be dropped.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "adapter.h"
+
+#define LONGEST_DATAGRAM (RDMA_GRH_BYTES + RDMA_MTU_MAX)
+
+struct ibv_mr *verbs_overflow_new(Verbs *v, struct ibv_pd *pd, Error **errp)
+{
+    /* Nobody reads it, so all queues can share it. */
+    static uint8_t sink[LONGEST_DATAGRAM];
+    struct ibv_mr *mr = ibv_reg_mr(pd, sink, sizeof(sink),
+                                   IBV_ACCESS_LOCAL_WRITE);
+
+    if (!mr) {
+        verbs_refused(v, errno, "register a buffer", errp);
+    }
+    return mr;
+}
+
+static struct ibv_recv_wr verbs_recv_build(RdmaPd *pd, const RdmaQueue *rq,
+                                           struct ibv_mr *overflow, RdmaWr *wr,
+                                           struct ibv_sge *sge)
+{
+    RdmaBuffer buffer = rdma_wr_buffer(pd, wr, RDMA_ACCESS_LOCAL_WRITE);
+    int max_sge = verbs_sges_for(pd, rq, overflow != NULL);
+    int count = wr->status == RDMA_SUCCESS
+                ? verbs_translate(&buffer, sge, max_sge) : -1;
+
+    if (count < 0) {
+        /* A bad receive fails when a message comes, so the host must have it. */
+        struct ibv_mr *barred = verbs_of(pd->dev)->barred->mr;
+
+        *sge = (struct ibv_sge) { 0, RDMA_MAX_MESSAGE, barred->lkey };
+        wr->status = wr->status ?: RDMA_LOC_PROT_ERR;
+        count = 1;
+    } else if (overflow && wr->length < LONGEST_DATAGRAM && count < max_sge) {
+        sge[count++] = (struct ibv_sge) {
+            (uintptr_t)overflow->addr, overflow->length, overflow->lkey,
+        };
+    }
+    return (struct ibv_recv_wr) { (uintptr_t)wr, NULL, sge, count };
+}
+
+static bool verbs_srq_post_recv(RdmaSrq *srq, RdmaWr *wr)
+{
+    VerbsSrq *s = srq->backend;
+    struct ibv_sge sge[VERBS_MAX_SGE];
+    struct ibv_recv_wr host, *refused;
+
+    host = verbs_recv_build(srq->pd, &srq->rq, s->overflow, wr, sge);
+    return !ibv_post_srq_recv(s->host, &host, &refused);
+}
+
+/* Give the host a receive of the QP or of its SRQ. */
+bool verbs_post_recv(VerbsQp *q, RdmaWr *wr)
+{
+    struct ibv_sge sge[VERBS_MAX_SGE];
+    struct ibv_recv_wr host, *refused;
+    RdmaQp *qp = q->qp;
+
+    if (qp->srq) {
+        return verbs_srq_post_recv(qp->srq, wr);
+    }
+    host = verbs_recv_build(qp->pd, &qp->rq, q->overflow, wr, sge);
+    wr->on_adapter = !ibv_post_recv(q->host, &host, &refused);
+    return wr->on_adapter;
+}
+
+/* A ring's worth: whatever the guest adds meanwhile has its own doorbell. */
+void verbs_post_recvs(VerbsQp *q)
+{
+    RdmaQp *qp = q->qp;
+    RdmaWr *wr;
+
+    for (uint32_t i = 0; i < qp->rq.depth && (wr = rdma_qp_fetch_recv(qp));
+         i++) {
+        if (q->ended || !verbs_post_recv(q, wr)) {
+            rdma_qp_note_error(qp, "the host refused a receive");
+            rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
+            return;
+        }
+    }
+}
+
+void verbs_srq_posted(RdmaSrq *srq)
+{
+    RdmaWr *wr;
+
+    for (uint32_t i = 0; i < srq->rq.depth && (wr = rdma_srq_fetch(srq)); i++) {
+        if (!verbs_srq_post_recv(srq, wr)) {
+            rdma_srq_break(srq);
+            return;
+        }
+    }
+}
