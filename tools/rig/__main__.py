@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from . import bench, build, checks, fuzz, lint, package
+from . import bench, build, checks, fuzz, kit, lint, package, places, workloads
 from .host import BUILD, CHECKOUT, RigError, install, run
 from .suites import Tally, summary
 
@@ -65,8 +65,29 @@ TARGETS: dict[str, tuple[Callable[[], object], str]] = {
 }
 
 
+def _check_places(target: str) -> None:
+    """Refuse now what would fail after minutes of installing and building."""
+    whole_suite = target in ("check", "check-long")
+    tests = whole_suite or target in ("check-libvirt", "bench", "coverage")
+    guests = tests or target == "demo"
+    if not guests and target not in ("all", "install", "deb", "fuzz"):
+        return
+    places.check_for_qemu()
+    megabytes = {build.QEMU: 600}
+    if guests:
+        places.check_for_modules()
+        megabytes[kit.root_of(kit.USUAL_KERNEL)] = kit.MEGABYTES
+    if tests:
+        places.check_for_tests()
+    if whole_suite:
+        megabytes[build.QTEST] = 300
+        megabytes[kit.root_of(workloads.SMB_KERNEL)] = kit.MEGABYTES
+    places.check_room(megabytes)
+
+
 def main() -> int:
     try:
+        _check_places(sys.argv[1])
         result = TARGETS[sys.argv[1]][0]()
     except (RigError, OSError) as error:
         print(error, file=sys.stderr)

@@ -2,7 +2,6 @@
 """What a lab needs of the host, and how to get what is missing."""
 
 import os
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -26,11 +25,8 @@ def _packages() -> str:
 def _guest_kit() -> str:
     if kit.root_of(kit.USUAL_KERNEL).exists():
         return f"in {CACHE}"
+    kit.check_place(kit.USUAL_KERNEL)
     debian.sources()
-    place = next(path for path in (CACHE, *CACHE.parents) if path.exists())
-    if not os.access(place, os.W_OK) or shutil.disk_usage(place).free < 2e9:
-        raise RigError(f"{CACHE} needs 2 GB that you may write to: set "
-                       "XDG_CACHE_HOME to another folder")
     return "the first run downloads and builds it, in about two minutes"
 
 

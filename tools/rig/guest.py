@@ -1,20 +1,25 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """A stock Linux guest with one RDMA device."""
 
+import contextlib
 import itertools
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from . import kit, machine
 from .agent import Agent, Job
+from .host import BUILD, CACHE, CHECKOUT, QEMU
 from .qemu import Qemu, option, wait_until
 
 SLOT = "10"
 DEVICE_ID = "rdma"
 IPV4_GID = 1
 IPV6_GID = 2
+# The guest's init mounts file systems of its own over these.
+COVERED = ("/run", "/dev/shm")
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,29 @@ class Guest:
             words += ["-device", function]
         return Qemu(self.name, self.folder,
                     [*node.arguments, *words, *extra], machine.CHANNELS)
+
+    @contextlib.contextmanager
+    def ending_on_panic(self) -> Iterator[None]:
+        """A panic reboots the guest, which would hide it until a time-out."""
+        self.qemu.qmp("set-action", reboot="shutdown")
+        yield
+        if "-no-reboot" not in self.node.arguments:
+            self.qemu.qmp("set-action", reboot="reset")
+
+    def uncover_rig(self) -> None:
+        """Let the guest see the rig's own folders, wherever they lie."""
+        for path in CHECKOUT, BUILD, CACHE, QEMU:
+            folder = path.resolve()
+            if folder.is_file():
+                folder = folder.parent
+            if folder.exists() and any(map(folder.is_relative_to, COVERED)):
+                place = shlex.quote(str(folder))
+                # A bind mount of / leaves out all that is mounted on it.
+                self.run(f"""
+                    mkdir -p /rig/bare {place}
+                    mount --bind / /rig/bare
+                    mount --bind /rig/bare{place} {place}
+                    umount /rig/bare""")
 
     def bring_up(self) -> Job:
         """vmw_pvrdma binds only if vmxnet3 has been bound before it."""

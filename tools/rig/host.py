@@ -17,7 +17,7 @@ BUILD = CHECKOUT / "build"
 INSTALLED = not (CHECKOUT / "meson.build").exists()
 QEMU = Path(os.environ.get("PVRDMA_QEMU")
             or (CHECKOUT / "bin" if INSTALLED else BUILD)
-            / "qemu-system-x86_64")
+            / "qemu-system-x86_64").absolute()
 CACHE = Path(os.environ.get("XDG_CACHE_HOME")
              or Path.home() / ".cache").resolve() / "pvrdma"
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import debian, modules
+from . import debian, modules, places
 from .host import CACHE, RigError, locked, require, run, staged, which
 
 KERNELS = {"6.1": "linux-image-amd64",
@@ -24,6 +24,8 @@ BASIC_PROGRAMS = ("sh", "flock", "ip", "modprobe", "rdma")
 BASIC_MODULES = ("vmxnet3", "vmw_pvrdma", "rdma_ucm", "virtio_net",
                  "crc32_generic", "rdma_rxe")
 PROVIDERS = ("vmw_pvrdma", "rxe")
+# This is what making a kit takes of the disk at its peak.
+MEGABYTES = 800
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,14 @@ def _decompress_kernel(root: Path) -> None:
     run(["zstd", "-d", "--rm", payload, "-o", root / "vmlinux"])
 
 
+def check_place(kernel: str) -> None:
+    """Say before any download if the kit could not be made."""
+    places.check_for_modules()
+    places.check_room({root_of(kernel): MEGABYTES})
+
+
 def _unpack_root(kernel: str, root: Path) -> None:
+    check_place(kernel)
     image = debian.field(KERNELS[kernel], "Depends").split()[0]
     merged_usr(root)
     debian.unpack([image, "busybox-static"], root)

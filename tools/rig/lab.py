@@ -69,13 +69,22 @@ def lab(nodes: Sequence[Node], *, wiring: str = "",
             stack.callback(_stop, guest)
             guests.append(guest)
 
+        _boot(guests)
+        yield guests
+
+
+def _boot(guests: Sequence[Guest]) -> None:
+    with contextlib.ExitStack() as stack:
+        for guest in guests:
+            stack.enter_context(guest.ending_on_panic())
         jobs = []
         for guest in guests:
             guest.agent.await_boot()
+            if not guest.node.standalone:
+                guest.uncover_rig()
             jobs.append(guest.bring_up())
         for job in jobs:
             job.wait()
-        yield guests
 
 
 def _stop(guest: Guest) -> None:

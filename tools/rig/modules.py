@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import debian
+from . import debian, places
 from .host import CACHE, RigError, locked, run, say, staged
 
 
@@ -65,6 +65,7 @@ def build(release: str, sources: Sequence[Source]) -> list[Path]:
     src = root / "usr/src"
     tree = src / f"linux-source-{series}"
     built: list[Path] = []
+    places.check_for_modules()
     with locked(root.name):
         if not root.exists():
             with staged(root) as folder:

@@ -82,13 +82,16 @@ def as_host(words: Sequence[str]) -> tuple[int, str]:
     """Run one of this package's targets in a guest that has rxe and KVM."""
     install("nested")
     say("In a guest that plays the host: " + " ".join(words))
+    # A link to it might lie where the guest cannot see it.
+    qemu = Path(os.environ.get("PVRDMA_QEMU") or QEMU).resolve()
     # With a second vCPU, nested guests hang.
     return watch(
         ["faketime", "-m", "-f", f"+0 x{1 / DILATION}",
          CHECKOUT / "tools/pvrdma-lab", "run", "--nodes=1", "--backend=rxe",
          "--memory=5120", "--mtu=9000", "--timeout=3600",
          f"--env=XDG_CACHE_HOME={CACHE.parent}", "--env=PYTHONPATH=tools",
-         "--env=PVRDMA_KERNEL", "--env=PVRDMA_QEMU", "--env=REPEATS", "--",
+         "--env=PVRDMA_KERNEL", "--env=REPEATS",
+         f"--env=PVRDMA_QEMU={qemu}", "--",
          "tests/system/play-host", sys.executable, "-B", "-m", "rig", *words],
         {"PVRDMA_ACCEL": "tcg"})
 
