@@ -8,9 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import debian
-from .host import (BUILD, CACHE, CHECKOUT, RigError, install, locked, run,
-                   say, staged)
+from . import cache, debian
+from .host import BUILD, CACHE, CHECKOUT, RigError, install, locked, run, say
 
 SERIES = ("10.0", "11.1")
 SUITES = ("trixie", "trixie-backports")     # of Debian, which have those
@@ -104,9 +103,7 @@ def _python_path(series: str) -> Path:
         packages.append("python3-qemu-qmp/trixie-backports")
     root = CACHE / f"python-{series}"
     with locked(root.name):
-        if not root.exists():
-            with staged(root) as folder:
-                debian.unpack(packages, folder)
+        cache.Entry(root).ensure(lambda folder: debian.unpack(packages, folder))
     return root / "usr/lib/python3/dist-packages"
 
 

@@ -6,6 +6,7 @@ import re
 import tempfile
 from pathlib import Path
 
+from . import cache
 from .host import CACHE, RigError, locked, run, say, staged
 
 STATE = CACHE / "apt"
@@ -94,16 +95,27 @@ def unpack(packages: list[str], into: Path) -> None:
                  '| tar -xC "$1" --keep-directory-symlink', archive, into])
 
 
+def _has_every_part(download: Path) -> bool:
+    """A source package's .dsc file gives the size of each of its parts."""
+    sizes = {path.name: str(path.stat().st_size) for path in download.iterdir()}
+    text = "".join(path.read_text(errors="replace")
+                   for path in download.glob("*.dsc"))
+    parts = re.findall(r"^ [0-9a-f]{64} (\d+) (\S+)$", text, re.M)
+    return bool(parts) and all(sizes.get(name) == size for size, name in parts)
+
+
 def unpack_source(package: str, suite: str, into: Path) -> None:
     """Unpack a source package, with Debian's patches applied."""
     download = CACHE / f"source-{package}-{suite}"
+
+    def fetch(folder: Path) -> None:
+        say(f"Downloading the source of {package} from {suite}")
+        folder.mkdir()
+        _apt("apt-get", "source", "--download-only", f"{package}/{suite}",
+             cwd=folder)
+
     with locked(download.name):
-        if not download.exists():
-            say(f"Downloading the source of {package} from {suite}")
-            with staged(download) as folder:
-                folder.mkdir()
-                _apt("apt-get", "source", "--download-only",
-                     f"{package}/{suite}", cwd=folder)
+        cache.Entry(download, _has_every_part).ensure(fetch)
     say(f"Unpacking {package} into {into}")
     with staged(into) as tree:
         run(["dpkg-source", "--no-copy", "-x", *download.glob("*.dsc"), tree])

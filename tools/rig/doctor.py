@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from . import debian, kit
+from . import cache, debian, kit
 from .host import CACHE, QEMU, RigError, require, run
 
 
@@ -30,6 +30,17 @@ def _guest_kit() -> str:
     return "the first run downloads and builds it, in about two minutes"
 
 
+def _cache() -> str:
+    entries = {entry.path: entry
+               for entry in (*cache.sealed(), *map(kit.entry, kit.KERNELS))
+               if entry.path.exists()}
+    for entry in entries.values():
+        if damage := entry.damage():
+            raise RigError(f"{damage}: the next run that needs {entry.path} "
+                           "makes it again, and you may remove it")
+    return "undamaged"
+
+
 def _kvm() -> str:
     if os.access("/dev/kvm", os.R_OK | os.W_OK):
         return "used if a guest boots on it"
@@ -44,12 +55,12 @@ def _adapters() -> str:
 def report() -> int:
     checks: dict[str, Callable[[], str]] = {
         "QEMU": qemu, "packages": _packages, "guest kernel": _guest_kit,
-        "KVM": _kvm, "RDMA adapters": _adapters}
+        "cache": _cache, "KVM": _kvm, "RDMA adapters": _adapters}
     status = 0
     for name, check in checks.items():
         try:
             print(f"ok       {name}: {check()}")
-        except RigError as error:
+        except (RigError, OSError) as error:
             print(f"MISSING  {name}: {error}")
             status = 1
     return status

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import debian, modules, places
-from .host import CACHE, RigError, locked, require, run, staged, which
+from . import cache, debian, modules, places
+from .host import CACHE, RigError, locked, require, run, which
 
 KERNELS = {"6.1": "linux-image-amd64",
            "6.12": "linux-image-amd64/bookworm-backports"}
@@ -63,27 +63,38 @@ def _release(root: Path) -> str:
     return next(root.glob("lib/modules/*")).name
 
 
+def _install_modules(root: Path, sources: Sequence[modules.Source]) -> None:
+    updates = root / "lib/modules" / _release(root) / "updates"
+    updates.mkdir(exist_ok=True)
+    for module in modules.build(_release(root), sources):
+        shutil.copy(module, updates)
+    run(["depmod", "-b", root, _release(root)])
+
+
 def add_modules(root: Path, sources: Sequence[modules.Source]) -> None:
     done = root / f"has-modules-{digest(sources)}"
-    with locked("modules"):
+    with locked("kit"):
         if not done.exists():
-            updates = root / "lib/modules" / _release(root) / "updates"
-            updates.mkdir(exist_ok=True)
-            for module in modules.build(_release(root), sources):
-                shutil.copy(module, updates)
-            run(["depmod", "-b", root, _release(root)])
+            _install_modules(root, sources)
             done.touch()
+            cache.Entry(root).seal()
 
 
-def _decompress_kernel(root: Path) -> None:
-    """An emulated guest would spend a good part of its boot on this."""
+def _payload(root: Path) -> bytes:
+    """The compressed kernel, and then four bytes that give its full size."""
     image = (root / f"boot/vmlinuz-{_release(root)}").read_bytes()
     # The x86 boot protocol's setup_sects, payload_offset and payload_length
     sectors, = struct.unpack_from("B", image, 0x1f1)
     offset, length = struct.unpack_from("<II", image, 0x248)
+    start = (sectors + 1) * 512 + offset
+    return image[start:start + length]
+
+
+def _decompress_kernel(root: Path) -> None:
+    """An emulated guest would spend a good part of its boot on this."""
     payload = root / "payload"
-    # The last four bytes are its size. zstd also reads xz.
-    payload.write_bytes(image[(sectors + 1) * 512 + offset:][:length - 4])
+    payload.write_bytes(_payload(root)[:-4])
+    # zstd also reads xz.
     run(["zstd", "-d", "--rm", payload, "-o", root / "vmlinux"])
 
 
@@ -99,7 +110,24 @@ def _unpack_root(kernel: str, root: Path) -> None:
     merged_usr(root)
     debian.unpack([image, "busybox-static"], root)
     _decompress_kernel(root)
-    add_modules(root, [modules.DRIVER])
+    _install_modules(root, [modules.DRIVER])
+
+
+def _looks_whole(root: Path) -> bool:
+    """Whether the kernel is as long as it should be, and no module is gone."""
+    try:
+        release = _release(root)
+        folder = root / "lib/modules" / release
+        names = re.findall(r"^(\S+):", (folder / "modules.dep").read_text(),
+                           re.M)
+        files = [root / "bin/busybox", folder / "modules.dep.bin",
+                 folder / "updates/vmw_pvrdma.ko",
+                 *(folder / name for name in names)]
+        size = int.from_bytes(_payload(root)[-4:], "little")
+        return ((root / "vmlinux").stat().st_size == size
+                and all(path.stat().st_size for path in files))
+    except (OSError, StopIteration, ValueError, struct.error):
+        return False
 
 
 def _load_order(root: Path, names: Sequence[str]) -> list[Path]:
@@ -129,6 +157,10 @@ def root_of(kernel: str) -> Path:
     return CACHE / f"kit-{kernel}"
 
 
+def entry(kernel: str) -> cache.Entry:
+    return cache.Entry(root_of(kernel), _looks_whole)
+
+
 @functools.cache
 def get(kernel: str = USUAL_KERNEL) -> Kit:
     require("guest")
@@ -136,12 +168,9 @@ def get(kernel: str = USUAL_KERNEL) -> Kit:
     kit = Kit(root_of(kernel),
               root_of(kernel) / f"initramfs-{digest(scripts, BOOT_MODULES)}")
     with locked("kit"):
-        if not kit.root.exists():
-            with staged(kit.root) as root:
-                _unpack_root(kernel, root)
-        if not kit.initramfs.exists():
-            with staged(kit.initramfs) as archive:
-                _pack_initramfs(kit.root, archive)
+        entry(kernel).ensure(lambda root: _unpack_root(kernel, root))
+        cache.Entry(kit.initramfs).ensure(
+            lambda archive: _pack_initramfs(kit.root, archive))
     return kit
 
 
@@ -166,14 +195,16 @@ def pack(kit: Kit, wanted: Standalone) -> Path:
         files[path] = path.relative_to(kit.root)
     stamps = sorted((str(path), int(path.stat().st_mtime)) for path in files)
     target = Path(f"{kit.initramfs}-{digest(stamps)}")
+
+    def write(archive: Path) -> None:
+        root = archive.parent / "tree/standalone"
+        merged_usr(root)
+        for path, place in files.items():
+            (root / place).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, root / place)
+        shutil.copy(kit.initramfs, archive)
+        _append_cpio(root.parent, archive)
+
     with locked("kit"):
-        if not target.exists():
-            with staged(target) as archive:
-                root = archive.parent / "tree/standalone"
-                merged_usr(root)
-                for path, place in files.items():
-                    (root / place).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copy(path, root / place)
-                shutil.copy(kit.initramfs, archive)
-                _append_cpio(root.parent, archive)
+        cache.Entry(target).ensure(write)
     return target

@@ -78,6 +78,7 @@ def accelerator() -> str:
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     verdict = CACHE / "accelerator"
     with locked(verdict.name):
-        if not verdict.exists() or boot not in verdict.read_text():
+        known = verdict.read_text(errors="replace") if verdict.exists() else ""
+        if known not in (f"kvm {boot}", f"tcg {boot}"):
             verdict.write_text(f"{'kvm' if _boots_on_kvm() else 'tcg'} {boot}")
         return verdict.read_text().split()[0]

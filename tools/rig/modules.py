@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import debian, places
-from .host import CACHE, RigError, locked, run, say, staged
+from . import cache, debian, places
+from .host import CACHE, RigError, locked, run, say
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,13 @@ def build(release: str, sources: Sequence[Source]) -> list[Path]:
     """Return the modules that the sources give, for one of Debian's kernels."""
     series = ".".join(release.split(".")[:2])
     root = CACHE / f"linux-{release}"
+    entry = cache.Entry(root)
     src = root / "usr/src"
     tree = src / f"linux-source-{series}"
     built: list[Path] = []
     places.check_for_modules()
     with locked(root.name):
-        if not root.exists():
-            with staged(root) as folder:
-                _unpack_tree(release, series, folder)
+        entry.ensure(lambda folder: _unpack_tree(release, series, folder))
         for source in sources:
             say(f"Building {source.folders[0]} for Linux {release}")
             folder = tree / source.folders[0]
@@ -87,4 +86,6 @@ def build(release: str, sources: Sequence[Source]) -> list[Path]:
                  "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"],
                 env={"MAKEFLAGS": ""})
             built += folder.rglob("*.ko")
+        # make would take a damaged module for one that is up to date.
+        entry.seal()
     return built

@@ -4,8 +4,8 @@
 import functools
 from pathlib import Path
 
-from . import debian, kit, modules
-from .host import CACHE, locked, run, say, staged
+from . import cache, debian, kit, modules
+from .host import CACHE, locked, run, say
 
 # Unpacked and never installed, so that no daemon starts on the host
 PACKAGES = """
@@ -31,20 +31,21 @@ def _build_9p_server(root: Path) -> None:
     (tree / "diod/diod").rename(root / "usr/sbin/diod")
 
 
+def _unpack_programs(root: Path) -> None:
+    kit.merged_usr(root)
+    _build_9p_server(root)
+    debian.unpack(debian.with_dependencies(PACKAGES), root)
+    # libfabric needs a link that installing would have made.
+    for psm in root.glob("usr/lib/libpsm1/*.so.1.*"):
+        (root / "usr/lib" / psm.stem).symlink_to(f"libpsm1/{psm.name}")
+
+
 @functools.cache
 def programs() -> Path:
     """A folder to lay over the host's root."""
     root = CACHE / f"programs-{kit.digest(PACKAGES)}"
     with locked("workloads"):
-        if not root.exists():
-            with staged(root) as folder:
-                kit.merged_usr(folder)
-                _build_9p_server(folder)
-                debian.unpack(debian.with_dependencies(PACKAGES), folder)
-                # libfabric needs a link that installing would have made.
-                for psm in folder.glob("usr/lib/libpsm1/*.so.1.*"):
-                    (folder / "usr/lib" / psm.stem).symlink_to(
-                        f"libpsm1/{psm.name}")
+        cache.Entry(root).ensure(_unpack_programs)
     return root
 
 
