@@ -4,7 +4,9 @@
 import functools
 import re
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from . import cache
 from .host import CACHE, RigError, locked, run, say, staged
@@ -12,63 +14,133 @@ from .host import CACHE, RigError, locked, run, say, staged
 STATE = CACHE / "apt"
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 DEBIAN_12 = ("bookworm", "stable", "oldstable")
+DEBIAN_12_SECURITY = tuple(f"{name}-security" for name in DEBIAN_12)
+
+# The host's hooks, pins and installed versions are not about this state.
+CONFIG = """
+    #clear APT::Update;
+    #clear APT::Default-Release;
+    APT::Get::List-Cleanup "false";
+    Acquire::AllowInsecureRepositories "false";
+    Dir::Etc::Preferences "/dev/null";
+    Dir::State::status "/dev/null";
+"""
+OPTIONS = ("-c", f"{STATE}/apt.conf",
+           "-o", f"Dir::Etc::SourceList={STATE}/sources.list",
+           "-o", f"Dir::Etc::SourceParts={STATE}/empty",
+           "-o", f"Dir::Etc::PreferencesParts={STATE}/empty",
+           "-o", f"Dir::State::Lists={STATE}/lists",
+           "-o", f"Dir::Cache={STATE}/cache")
 
 
-def sources() -> str:
+class Index(NamedTuple):
+    """The list of one suite's binary packages, or of its source packages."""
+    kind: str
+    suite: str
+
+
+MAIN = (Index("deb", "bookworm"),
+        Index("deb", "bookworm-backports"),
+        Index("deb", "trixie-backports"),
+        Index("deb-src", "bookworm"),
+        Index("deb-src", "trixie"),
+        Index("deb-src", "trixie-backports"))
+SECURITY = (Index("deb", "bookworm-security"),)
+
+
+def _host_sources(suites: Sequence[str]) -> list[str]:
+    """The addresses at which the host's apt reads one of those suites."""
     targets = run(["apt-get", "indextargets", "--no-release-info", "--format",
                    "$(RELEASE) $(REPO_URI)", "Component: main"])
-    mirrors: dict[str, str] = {}
-    for line in reversed(targets.splitlines()):
-        release, uri = line.split()
-        mirrors[release] = uri
-    main = [mirrors[name] for name in DEBIAN_12 if name in mirrors]
-    if not main:
-        raise RigError("apt has no source for Debian 12 (bookworm) 'main', "
-                       "so there is no mirror to download from")
-    entries = [("deb", main[0], "bookworm"),
-               ("deb", main[0], "bookworm-backports"),
-               ("deb", main[0], "trixie-backports"),
-               ("deb-src", main[0], "bookworm"),
-               ("deb-src", main[0], "trixie"),
-               ("deb-src", main[0], "trixie-backports")]
-    entries += [("deb", mirrors[f"{name}-security"], "bookworm-security")
-                for name in DEBIAN_12 if f"{name}-security" in mirrors][:1]
-    return "".join(f"{kind} [signed-by={KEYRING}] {uri} {suite} main\n"
-                   for kind, uri, suite in entries)
+    uris = []
+    for line in targets.splitlines():
+        suite, _, uri = line.partition(" ")
+        # A disc holds too little, and apt would ask for it to be put in.
+        if suite in suites and not uri.startswith("cdrom:"):
+            uris.append(uri.replace(" ", "%20"))
+    return list(dict.fromkeys(uris))
+
+
+def _write_sources(mirrors: Mapping[Index, str]) -> None:
+    (STATE / "sources.list").write_text("".join(
+        f"{index.kind} [signed-by={KEYRING}] {uri} {index.suite} main\n"
+        for index, uri in mirrors.items()))
+
+
+def _fetch(uri: str, wanted: Sequence[Index]) -> tuple[list[Index], str]:
+    """The indexes that this source has with Debian's key, and apt's errors."""
+    _write_sources(dict.fromkeys(wanted, uri))
+    errors = ""
+    try:
+        run(["apt-get", *OPTIONS, "-qq", "--error-on=any", "update"])
+    except RigError as error:
+        # apt has still fetched all the others.
+        errors = str(error).rpartition("failed with status")[0]
+    present = run(["apt-get", *OPTIONS, "indextargets", "--format",
+                   "$(TARGET_OF) $(RELEASE)"]).splitlines()
+    return [index for index in wanted if " ".join(index) in present], errors
 
 
 @functools.cache
-def _config() -> Path:
+def _update() -> tuple[dict[Index, str], str]:
+    """Return the mirror of each index that has one, and apt's errors."""
     say("Reading Debian's package lists")
+    lists = cache.Entry(STATE / "lists")
+    # apt does not look again at a list that it has once fetched.
+    if not lists.sums.exists():
+        lists.discard()
+    lists.discard_if_damaged()
     for folder in ("lists/partial", "cache/archives/partial", "empty"):
         (STATE / folder).mkdir(parents=True, exist_ok=True)
-    (STATE / "sources.list").write_text(sources())
-    config = STATE / "apt.conf"
-    # The host's hooks, pins and installed versions are not about this state.
-    config.write_text(f"""
-        #clear APT::Update;
-        #clear APT::Default-Release;
-        Dir::Etc::SourceList "{STATE}/sources.list";
-        Dir::Etc::SourceParts "{STATE}/empty";
-        Dir::Etc::Preferences "/dev/null";
-        Dir::Etc::PreferencesParts "{STATE}/empty";
-        Dir::State::Lists "{STATE}/lists";
-        Dir::State::status "/dev/null";
-        Dir::Cache "{STATE}/cache";
-    """)
-    run(["apt-get", "-c", config, "update"])
-    return config
+    (STATE / "apt.conf").write_text(CONFIG)
+    mirrors: dict[Index, str] = {}
+    all_errors = ""
+    # A vendor may call its suite "bookworm" too. Only the key tells them apart.
+    for indexes, suites in (MAIN, DEBIAN_12), (SECURITY, DEBIAN_12_SECURITY):
+        for uri in _host_sources(suites):
+            if wanted := [index for index in indexes if index not in mirrors]:
+                found, errors = _fetch(uri, wanted)
+                mirrors |= dict.fromkeys(found, uri)
+                all_errors += errors
+    if not mirrors.keys() & MAIN:
+        raise RigError(f"{all_errors}none of apt's sources is a mirror of "
+                       "Debian 12 (bookworm) 'main' that answers, so there is "
+                       "nowhere to download from")
+    lists.seal()
+    if absent := [index for index in MAIN + SECURITY if index not in mirrors]:
+        say("Going on without what no mirror has: "
+            + ", ".join(" ".join(index) for index in absent))
+    return mirrors, all_errors
+
+
+def check_mirror() -> None:
+    with locked("apt"):
+        _update()
 
 
 def _apt(tool: str, *words: str, cwd: Path | None = None) -> str:
+    """A word such as "meson/bookworm-backports" needs that suite."""
+    kind = "deb-src" if words[0] == "source" else "deb"
     with locked("apt"):
-        return run([tool, "-c", _config(), *words], cwd=cwd)
+        mirrors, errors = _update()
+        for word in words:
+            package, _, suite = word.partition("/")
+            index = Index(kind, suite)
+            if index in MAIN and index not in mirrors:
+                raise RigError(f"{errors}{package} comes from Debian's "
+                               f"{suite} ({kind}), which none of apt's "
+                               "mirrors has")
+        _write_sources(mirrors)
+        return run([tool, *OPTIONS, *words], cwd=cwd)
 
 
 def field(package: str, name: str) -> str:
     """One field of the version of `package` that apt would choose."""
     record = _apt("apt-cache", "show", "--no-all-versions", package)
-    return str(re.findall(rf"^{name}: (.*)", record, re.M)[0])
+    found = re.search(rf"^{name}: (.*)", record, re.M)
+    if not found:
+        raise RigError(f"Debian's mirror offers no {package}")
+    return found[1]
 
 
 def versions(package: str) -> list[str]:

@@ -26,7 +26,7 @@ def _guest_kit() -> str:
     if kit.root_of(kit.USUAL_KERNEL).exists():
         return f"in {CACHE}"
     kit.check_place(kit.USUAL_KERNEL)
-    debian.sources()
+    debian.check_mirror()
     return "the first run downloads and builds it, in about two minutes"
 
 

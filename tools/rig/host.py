@@ -32,7 +32,9 @@ PACKAGES = {
         cpio debian-archive-keyring gcc ibverbs-providers ibverbs-utils
         iproute2 kmod libc6-dev libelf1 make perftest procps rdmacm-utils
         xz-utils zstd""",
-    "test": "automake git librdmacm-dev python3-pytest qemu-utils tshark",
+    "test": """
+        automake git gpg gpg-agent librdmacm-dev python3-pytest qemu-utils
+        tshark""",
     "nested": "faketime",
     "fuzz": "clang libclang-rt-dev",
     "coverage": "gcovr",
@@ -115,7 +117,10 @@ def install(*groups: str) -> None:
     apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-q"]
     if os.geteuid():
         apt.insert(0, "sudo")
-    run([*apt, "update"], show=True)
+    try:
+        run([*apt, "update"], show=True)
+    except RigError:
+        say("Going on, since the sources that failed may not be needed")
     run([*apt, "install", "-y", "--no-install-recommends", *missing],
         show=True)
 
