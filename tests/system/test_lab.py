@@ -95,6 +95,22 @@ def test_demo_with_capture_and_traces(start):
     assert all("RoCE" in line for line in decoded.splitlines())
 
 
+def test_a_full_disk_is_reported(start):
+    for name in "node0.log", "full.pcap":
+        (start.folder / name).symlink_to("/dev/full")
+    output = finish(start("run", "-n1", "--logs=.", "--capture=full.pcap",
+                          "--trace=*pvrdma*", "--", "echo", "done"), 125)
+    for name in "node0.log", "full.pcap":
+        assert f"Cannot write {name}: No space left on device" in output
+    assert "[node0] done\n" in output
+
+
+def test_a_failure_is_explained_though_its_log_is_lost(start):
+    (start.folder / "node0.log").symlink_to("/dev/full")
+    assert "must be from 2 to" in finish(start(
+        "run", "--logs=.", "--property=dev-caps-max-qp=1", "--", "true"), 125)
+
+
 def test_interrupt_and_time_limit_at_once(start):
     patient = start("run", "-n1", "--", "sh", "-c", "echo up; sleep 600")
     limited = start("run", "-n1", "--timeout", "5", "--", "sleep", "600")

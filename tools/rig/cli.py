@@ -8,7 +8,6 @@ import shutil
 import signal
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 
@@ -151,18 +150,12 @@ def _nodes(args: argparse.Namespace) -> list[Node]:
     words = ["-no-reboot", *session.share(Path.cwd())]
     for pattern in args.trace:
         words += ["-trace", f"enable={option(pattern)}"]
-    nodes = [backend(args.backend, Node(
+    return [backend(args.backend, Node(
         properties={"fault-seed": str(args.seed + rank),
                     **dict(args.fault + args.property)},
         memory_mib=args.memory, cpus=args.cpus, mtu=args.mtu,
         kernel=args.kernel, arguments=tuple(words)), args.ibdev)
         for rank in range(args.nodes)]
-    if args.capture:
-        args.capture.write_bytes(b"")
-        nodes[0] = replace(nodes[0], arguments=(
-            *words, "-object", "filter-dump,id=capture,netdev=net,file="
-            + option(args.capture.resolve())))
-    return nodes
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
@@ -183,7 +176,7 @@ def _use_lab(args: argparse.Namespace) -> int:
         logs.mkdir(parents=True, exist_ok=True)
     signal.alarm(args.timeout or 0)
     path = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin:/rig/bin"
-    with lab(_nodes(args), logs=logs) as guests:
+    with lab(_nodes(args), logs=logs, capture=args.capture) as guests:
         session.prepare(guests, Path.cwd(), {"PATH": path, **dict(args.env)})
         if args.action == "shell":
             return session.shell(guests)

@@ -13,6 +13,7 @@ from . import kit, machine
 from .agent import Agent, Job
 from .host import BUILD, CACHE, CHECKOUT, QEMU
 from .qemu import Qemu, option, wait_until
+from .recording import Recording
 
 SLOT = "10"
 DEVICE_ID = "rdma"
@@ -37,7 +38,7 @@ class Node:
 
 class Guest:
     def __init__(self, rank: int, node: Node, folder: Path,
-                 netdevs: Sequence[str]) -> None:
+                 netdevs: Sequence[str], log: Recording | None = None) -> None:
         """Each migration moves the guest on to the next of its netdevs."""
         self.rank = rank
         self.node = node
@@ -47,6 +48,7 @@ class Guest:
         self.ip6 = f"fd77::{rank + 1:x}"
         self.device = "rxe0" if node.rxe else "vmw_pvrdma0"
         self.folder = folder
+        self._log = log
         self._netdevs = itertools.cycle(netdevs)
         self.agent = Agent(self._launch())
 
@@ -72,8 +74,8 @@ class Guest:
                   "-netdev", f"{next(self._netdevs)},id=net"]
         for function in self.functions():
             words += ["-device", function]
-        return Qemu(self.name, self.folder,
-                    [*node.arguments, *words, *extra], machine.CHANNELS)
+        return Qemu(self.name, self.folder, [*node.arguments, *words, *extra],
+                    machine.CHANNELS, self._log)
 
     @contextlib.contextmanager
     def ending_on_panic(self) -> Iterator[None]:

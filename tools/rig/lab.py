@@ -9,9 +9,11 @@ from pathlib import Path
 
 from .guest import Guest, Node
 from .qemu import Qemu
+from .recording import Recording
 
 # Where the devices of a lab can meet, as a value for their local-dir.
 LOCAL_DIR = "local"
+CAPTURE_PIPE = "capture"
 
 
 def backend(name: str, node: Node = Node(), ibdev: str = "rxe0") -> Node:
@@ -49,28 +51,41 @@ def _netdevs(rank: int, wiring: str) -> list[str]:
 
 
 @contextlib.contextmanager
-def lab(nodes: Sequence[Node], *, wiring: str = "",
-        logs: Path | None = None) -> Iterator[list[Guest]]:
-    """Yield guests whose devices are up. Only the logs outlive this."""
+def lab(nodes: Sequence[Node], *, wiring: str = "", logs: Path | None = None,
+        capture: Path | None = None) -> Iterator[list[Guest]]:
+    """Yield guests whose devices are up. Only logs and capture outlive this."""
+    recordings = []
     wiring = wiring or {1: "none", 2: "stream"}.get(len(nodes), "hub")
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(
             tempfile.TemporaryDirectory(prefix="pvrdma-")))
         (folder / LOCAL_DIR).mkdir(mode=0o700)
+
+        def record(pipe: str, target: Path) -> Recording:
+            recording = Recording(folder / pipe, target)
+            stack.callback(recording.close)
+            recordings.append(recording)
+            return recording
+
         if wiring == "hub":
             stack.callback(_hub(folder, 2 * len(nodes)).stop)
         guests = []
         for rank, node in enumerate(nodes):
-            if logs:
-                log = logs.resolve() / f"node{rank}.log"
-                log.write_text("")
-                (folder / log.name).symlink_to(log)
-            guest = Guest(rank, node, folder, _netdevs(rank, wiring))
+            name = f"node{rank}.log"
+            log = record(name, logs / name) if logs else None
+            if capture and rank == 0:
+                record(CAPTURE_PIPE, capture)
+                node = replace(node, arguments=(
+                    *node.arguments, "-object",
+                    f"filter-dump,id=capture,netdev=net,file={CAPTURE_PIPE}"))
+            guest = Guest(rank, node, folder, _netdevs(rank, wiring), log)
             stack.callback(_stop, guest)
             guests.append(guest)
 
         _boot(guests)
         yield guests
+    for recording in recordings:
+        recording.check()
 
 
 def _boot(guests: Sequence[Guest]) -> None:

@@ -3,6 +3,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .host import QEMU, RigError
+from .recording import Recording
 
 # A rig that runs inside an emulated guest sets this, to stretch every limit.
 SLOWNESS = float(os.environ.get("PVRDMA_SLOWNESS") or 1)
@@ -34,7 +36,10 @@ class Qemu:
     """Runs in `folder`, so that socket paths stay short."""
 
     def __init__(self, name: str, folder: Path, arguments: Sequence[str],
-                 channels: Sequence[str] = ()) -> None:
+                 channels: Sequence[str] = (),
+                 recording: Recording | None = None) -> None:
+        """With a recording, the log in `folder` is that recording's pipe."""
+        self._recording = recording
         self.name = name
         self.log = folder / f"{name}.log"
         self.events: list[dict[str, Any]] = []
@@ -47,10 +52,12 @@ class Qemu:
             theirs.append(end)
             command += ["-chardev", f"socket,id={channel},fd={end.fileno()}"]
         command += ["-mon", "qmp,mode=control", *arguments]
-        with self.log.open("ab") as log:
+        # QEMU makes its stdout non-blocking. If stderr shared that, a full
+        # pipe would lose messages.
+        with self.log.open("ab") as console, self.log.open("ab") as messages:
             self.process = subprocess.Popen(
-                command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log,
-                stderr=log, pass_fds=[end.fileno() for end in theirs],
+                command, cwd=folder, stdin=subprocess.DEVNULL, stdout=console,
+                stderr=messages, pass_fds=[end.fileno() for end in theirs],
                 start_new_session=True)
         for end in theirs:
             end.close()
@@ -59,9 +66,15 @@ class Qemu:
         self._greeted = False
 
     def log_tail(self, lines: int = 40) -> str:
-        text = self.log.read_text(errors="replace")
-        return "\n".join([f"--- log of {self.name}",
-                          *text.splitlines()[-lines:]])
+        title = f"--- log of {self.name}"
+        if self._recording:
+            data = self._recording.tail()
+        else:
+            data = self.log.read_bytes()
+            if not shutil.disk_usage(self.log).free:
+                title += f", cut short as the disk of {self.log} is full"
+        text = data.decode(errors="replace")
+        return "\n".join([title, *text.splitlines()[-lines:]])
 
     def failure(self, what: str) -> RigError:
         return RigError(f"{self.name}: {what}\n{self.log_tail()}")
