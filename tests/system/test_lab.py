@@ -82,9 +82,17 @@ def test_options_shape_the_guest(start):
     assert 512 < int(re.search(r"MemTotal: +(\d+)", output)[1]) / 1024 <= 640
 
 
+def test_a_program_whose_name_looks_like_a_variable(start):
+    program = start.folder / "a=b"
+    program.write_text('#!/bin/sh\necho "ran with $A and $1"; exit 3\n')
+    program.chmod(0o755)
+    output = finish(start("run", "-n1", "--", "A=x y", "./a=b", "c=d"), 3)
+    assert "[node0] ran with x y and c=d\n" in output
+
+
 def test_demo_with_capture_and_traces(start):
     output = finish(start("demo", "--capture", "a,b.pcap", "--fault",
-                          "drop=0.001", "--trace", "rdma_qp_state"))
+                          "drop=1e-3", "--trace", "rdma_qp_state"))
     assert "100 rounds of RDMA READ and WRITE, verified" in output
     assert "rdma_qp_state" in (start.folder / "node1.log").read_text()
     decoded = run(["tshark", "-r", start.folder / "a,b.pcap",
@@ -144,7 +152,11 @@ def test_shell(start):
 
 @pytest.mark.parametrize("words, status, advice", [
     ("run", 2, "give a command after --"),
+    ("run -- A=b", 2, "give a command after --"),
     ("run --fault drop=5% -- true", 2, "such as drop=0.01"),
+    ("run --fault drop=nan -- true", 2, "such as drop=0.01"),
+    ("run --fault drop=1e1 -- true", 2, "such as drop=0.01"),
+    ("driver ../6.1", 2, "is no kernel's release"),
     ("run --backend ibverbs -- true", 2, "--ibdev NAME go together"),
     ("run --nodes 0 -- true", 2, "must be from 1 to 64"),
     ("run --property dev-caps-max-qp=1 -- true", 125, "must be from 2 to"),

@@ -2,6 +2,7 @@
 """pvrdma-lab's command line."""
 
 import argparse
+import math
 import os
 import re
 import shutil
@@ -51,12 +52,22 @@ def _assignment(text: str) -> tuple[str, str]:
 
 
 def _fault(text: str) -> tuple[str, str]:
-    name, rate = _assignment(text)
-    if name not in FAULTS or not re.fullmatch(r"0?\.\d+|[01](\.0*)?", rate):
+    name, value = _assignment(text)
+    try:
+        rate = float(value)
+    except ValueError:
+        rate = math.nan
+    if name not in FAULTS or not 0 <= rate <= 1:
         raise argparse.ArgumentTypeError(
             f"'{text}' is not one of {', '.join(FAULTS)} with a rate from 0 "
             "to 1, such as drop=0.01")
-    return f"fault-{name}", rate
+    return f"fault-{name}", str(rate)
+
+
+def _release(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.+~-]*", text, re.ASCII):
+        raise argparse.ArgumentTypeError(f"'{text}' is no kernel's release")
+    return text
 
 
 def _variable(text: str) -> tuple[str, str]:
@@ -123,13 +134,14 @@ def _parser() -> argparse.ArgumentParser:
     actions.add_parser("doctor", help="say what is missing, and how to get it")
     actions.add_parser(
         "driver", help="build vmw_pvrdma.ko here, for a Debian 12 kernel",
-    ).add_argument("release", nargs="?", default=os.uname().release,
+    ).add_argument("release", nargs="?", type=_release,
+                   default=os.uname().release,
                    help="the guest's uname -r (default: this machine's)")
     return parser
 
 
 def _objection(args: argparse.Namespace) -> str | None:
-    if args.action == "run" and not args.command:
+    if args.action == "run" and not session.split_command(args.command)[1]:
         return "give a command after --"
     if args.action == "shell" and not sys.stdin.isatty():
         return "shell needs a terminal: use run"

@@ -3,6 +3,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import select
 import shlex
@@ -71,6 +72,14 @@ def _receive(guest: Guest) -> bytes:
     return data
 
 
+def split_command(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """As in a shell, words like NAME=VALUE before a command set variables."""
+    variables, command = [], list(words)
+    while command and re.match(r"[A-Za-z_]\w*=", command[0], re.ASCII):
+        variables.append(command.pop(0))
+    return variables, command
+
+
 class _Command:
     """Ends with a mark, since what it leaves running may hold its output."""
 
@@ -79,11 +88,15 @@ class _Command:
         self.status: int | None = None
         self._mark = secrets.token_hex(16).encode()
         self._partial = b""
+        variables, command = split_command(words)
+        # env itself would take a program such as ./a=b for a variable.
+        line = shlex.join(["env", *variables, "/bin/sh", "-c", 'exec "$@"',
+                           "pvrdma-lab", *command])
         guest.start(f"""
             . /rig/environment
             set +e
             {{
-                env -- {shlex.join(words)}
+                {line}
                 echo {self._mark.decode()}$?
             }} 2>&1 | cat >/rig/output.port""")
 
