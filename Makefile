@@ -10,5 +10,7 @@ TARGETS = all help demo check check-long check-libvirt lint bench fuzz \
 .PHONY: $(TARGETS)
 .NOTPARALLEL:
 
+# Ctrl-C is held back until the rig is ready for it.
 $(TARGETS):
-	@PYTHONPATH=tools /usr/bin/python3 -B -m rig $@
+	@/usr/bin/env --block-signal=INT PYTHONPATH=tools \
+		/usr/bin/python3 -B -m rig $@

@@ -128,6 +128,20 @@ def test_interrupt_and_time_limit_at_once(start):
     assert "time limit has passed" in finish(limited, 124)
 
 
+@pytest.mark.parametrize("command", [[LAB, "doctor"], ["make", "help"]],
+                         ids=["lab", "make"])
+def test_an_interrupt_while_python_starts(tmp_path, command):
+    """Python imports this module before any of ours."""
+    site = tmp_path / "lib/python3.11/site-packages"
+    site.mkdir(parents=True)
+    (site / "usercustomize.py").write_text(
+        "import os, signal\nos.kill(os.getpid(), signal.SIGINT)\n")
+    done = subprocess.run(command, cwd=CHECKOUT, text=True, capture_output=True,
+                          env={**os.environ, "PYTHONUSERBASE": str(tmp_path)})
+    assert "Traceback" not in done.stderr
+    assert done.returncode == 130 or "Error 130" in done.stderr
+
+
 def test_the_root_folder_is_not_shared(start):
     output = finish(start("run", "-n1", "--", "cat", "/proc/mounts", cwd="/"))
     assert "nothing that a guest writes is kept" in output

@@ -3,6 +3,7 @@
 
 import os
 import shutil
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -87,6 +88,8 @@ def _check_places(target: str) -> None:
 
 def main() -> int:
     try:
+        # The Makefile has held Ctrl-C back until now.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         _check_places(sys.argv[1])
         result = TARGETS[sys.argv[1]][0]()
     except (RigError, OSError) as error:

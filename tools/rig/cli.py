@@ -204,6 +204,9 @@ def _build_driver(release: str) -> int:
 
 
 def main() -> int:
+    for each in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM:
+        signal.signal(each, _interrupt)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     parser = _parser()
     args = parser.parse_args()
     if args.action == "run" and args.command[:1] == ["--"]:
@@ -214,8 +217,6 @@ def main() -> int:
             "ethernet" if args.capture or args.action == "demo" else "local")
         if objection := _objection(args):
             parser.error(objection)
-    for each in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM:
-        signal.signal(each, _interrupt)
     try:
         if args.action == "doctor":
             return doctor.report()

@@ -70,6 +70,9 @@ def system_tests(flags: Sequence[str], env: Mapping[str, str] = {}) -> Tally:
     with tempfile.NamedTemporaryFile() as report:
         status, _ = watch([sys.executable, "-B", "-m", "pytest", "-v",
                            f"--junitxml={report.name}", *flags], env)
+        # pytest writes no report if it is stopped early, or the disk is full.
+        if not os.path.getsize(report.name):
+            return Tally(failed=1)
         cases = ElementTree.parse(report.name).iter("testcase")
     tally = Tally("skipped" if case.find("skipped") is not None else
                   "failed" if len(case) else "passed" for case in cases)
