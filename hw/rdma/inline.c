@@ -84,7 +84,10 @@ static void rdma_inline_take_early(RdmaQp *qp, uint32_t ahead)
     }
 }
 
-/* Look once at each request that the backend has left in the ring. */
+/*
+ * Look once at each request that the backend has left in the ring. If the slice
+ * ends first, inline_unfinished tells the frontend to ring the doorbell again.
+ */
 void rdma_inline_take_posted(RdmaQp *qp)
 {
     RdmaQueue *sq = &qp->sq;
@@ -95,6 +98,11 @@ void rdma_inline_take_posted(RdmaQp *qp)
     }
     unread = rdma_queue_unread(qp->dev, sq);
     while (sq->num_examined < unread && !rdma_inline_has_failed(sq)) {
+        if (rdma_slice_is_over(qp->dev)) {
+            qp->dev->inline_unfinished = true;
+            return;
+        }
+        rdma_slice_count(qp->dev, 1);
         if (qp->dev->frontend->is_inline(sq->ring, sq->num_examined)) {
             rdma_inline_take_early(qp, sq->num_examined);
         }

@@ -41,6 +41,26 @@ void rdma_slice_count(RdmaDevice *dev, uint32_t steps)
     }
 }
 
+/* QEMU would take another vCPU's doorbell for re-entry, and drop it. */
+static void rdma_leave_device(RdmaDevice *dev)
+{
+    dev->qdev->mem_reentrancy_guard.engaged_in_io = false;
+    bql_unlock();
+}
+
+static void rdma_enter_device(RdmaDevice *dev)
+{
+    bql_lock();
+    dev->qdev->mem_reentrancy_guard.engaged_in_io = true;
+}
+
+void rdma_pause(RdmaDevice *dev)
+{
+    rdma_leave_device(dev);
+    g_usleep(PAUSE_US);
+    rdma_enter_device(dev);
+}
+
 bool rdma_unlock(RdmaDevice *dev)
 {
     if (!dev->may_unlock) {
@@ -52,9 +72,7 @@ bool rdma_unlock(RdmaDevice *dev)
     /* Whatever was waiting for the end of our turn gets a turn of its own. */
     dev->in_turn = false;
     qemu_bh_schedule(dev->bh);
-    /* QEMU would take another vCPU's doorbell for re-entry, and drop it. */
-    dev->qdev->mem_reentrancy_guard.engaged_in_io = false;
-    bql_unlock();
+    rdma_leave_device(dev);
     return true;
 }
 
@@ -64,8 +82,7 @@ void rdma_relock(RdmaDevice *dev, bool unlocked)
         rdma_slice_count(dev, RDMA_HOST_CALL_STEPS);
         return;
     }
-    bql_lock();
-    dev->qdev->mem_reentrancy_guard.engaged_in_io = true;
+    rdma_enter_device(dev);
     dev->in_turn = true;
     dev->unlocked = false;
     dev->may_unlock = true;

@@ -60,7 +60,9 @@ void rdma_turn_end(RdmaDevice *dev)
         }
     }
     /* This comes after the work, which has mostly left it nothing to do. */
+    dev->inline_unfinished = false;
     if (dev->rung) {
+        rdma_slice_begin(dev);
         rdma_inline_take_posted(g_steal_pointer(&dev->rung));
     }
     dev->in_turn = false;

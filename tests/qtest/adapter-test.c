@@ -10,6 +10,7 @@
 #include <linux/capability.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include "crowd.h"
 #include "tests.h"
 
 static char *shell(const char *script)
@@ -81,16 +82,110 @@ static void test_gid_map(Pair *p)
     assert_traffic(p->a, p->b);
 }
 
-static void test_many_datagram_addresses(Pair *p)
+/* The cache of 256 handles fills while earlier datagrams still use them. */
+static void test_many_datagram_addresses(void)
 {
-    PAIR(p, .type = RDMA_QP_UD);
-    for (int i = 0; i < 300; i++) {
-        POST(p->a, SEND, .no_doorbell = true)->wr.ud.av.sl_tclass_flowlabel = i;
-        ring_sq(p->a);
-        EXPECT(p->a, 0, SUCCESS);
+    enum { COUNT = 300 };
+    g_autofree char *more = g_strconcat(" -trace verbs_handles_full",
+                                        with_log(), NULL);
+    Pair p = pair_start(NATIVE, more);
+
+    PAIR(&p, .type = RDMA_QP_UD, .depth = 512);
+    for (int i = 0; i < COUNT; i++) {
+        PvrdmaSendHeader *wqe = POST(p.a, SEND, .id = i, .no_doorbell = true);
+
+        wqe->wr.ud.av.hop_limit = 1 + i % 200;
+        wqe->wr.ud.av.dgid[15] = 1 + i / 200;
+        RECV(p.b, .id = i, .length = 100, .no_doorbell = i < COUNT - 1);
     }
-    expect_no_cqe(p->b);
-    assert_traffic(p->a, p->b);
+    ring_sq(p.a);
+    for (int i = 0; i < COUNT; i++) {
+        EXPECT(p.a, i, SUCCESS);
+        EXPECT(p.b, i, SUCCESS);
+    }
+    machine_stop(p.m);
+    g_assert_cmpint(log_count("verbs_handles_full"), ==, 1);
+}
+
+/* A QP that drains completes just those sends that the host has been given. */
+static void test_receives_leave_room_for_sends(Pair *p)
+{
+    enum { SENDS = 32 };
+
+    PAIR(p, .depth = SENDS);
+    crowd_of_receiving_qps(p->a, 16, 4096);
+    for (int i = 0; i < SENDS; i++) {
+        POST(p->a, SEND, .id = i);
+    }
+    end_move(p->a, RDMA_QPS_SQD);
+    for (int i = 0; i < SENDS; i++) {
+        RECV(p->b);
+        EXPECT(p->a, i, SUCCESS);
+    }
+}
+
+/* rxe never says that it has flushed, so it gets all the time that we allow. */
+static void test_last_wqe_waits_for_the_host(Pair *p)
+{
+    int64_t start_us;
+
+    PAIR(p, .srq = true);
+    start_us = g_get_monotonic_time();
+    end_move(p->a, RDMA_QPS_ERR);
+    expect_event(p->one, RDMA_EVENT_QP_LAST_WQE_REACHED, p->a->handle);
+    g_assert_cmpint(g_get_monotonic_time() - start_us, >=, 99 * 1000);
+}
+
+static void test_no_windows_unasked(void)
+{
+    g_autofree char *more = g_strconcat(",memory-windows=auto", with_log(),
+                                        NULL);
+    Pair p = pair_start(MAPPED, more);
+
+    g_assert_cmpuint(p.one->dsr->caps.max_fast_reg_pages, ==, 0);
+    PAIR(&p, .kernel = true);
+    REFUSED(p.one, CREATE_MR, .create_mr = {
+        .pd = p.a->pd, .type = PVRDMA_MR_FAST, .num_pages = 1,
+    });
+    RECV(p.b);
+    POST(p.a, SEND_WITH_INV, .key = 0x80000100);
+    EXPECT(p.a, 0, LOC_QP_OP_ERR);
+    expect_no_cqe(p.b);
+    machine_stop(p.m);
+    g_assert_cmpint(log_count("set memory-windows=on if you trust"), ==, 2);
+}
+
+static void test_ram_is_pinned_before_a_doorbell(void)
+{
+    Pair p = pair_start(MAPPED, "");
+
+    PAIR(&p);
+    g_assert_cmpuint(machine_status(p.m, "VmPin") * KiB, <, p.m->ram_size);
+    PAIR(&p, .kernel = true);
+    g_assert_cmpuint(machine_status(p.m, "VmPin") * KiB, >, p.m->ram_size);
+    assert_traffic(p.a, p.b);
+    machine_stop(p.m);
+}
+
+static void test_path_mtu_above_the_port(void)
+{
+    g_autofree char *more = g_strconcat(",ibdev=narrow", with_log(), NULL);
+    Pair p;
+
+    g_free(shell("ip link add narrow mtu 1500 type dummy; "
+                 "ip link set narrow up; "
+                 "ip address add 10.79.0.1/24 dev narrow; "
+                 "rdma link add narrow type rxe netdev narrow"));
+    p = pair_start(MAPPED, more);
+    PAIR_BY(&p, .mtu = 1024);
+    assert_traffic(p.a, p.b);
+    end_move(p.a, RDMA_QPS_RESET);
+    command_ok(p.one, transition(p.a, RDMA_QPS_INIT, &(Path) {}));
+    g_assert_null(command(p.one, transition(p.a, RDMA_QPS_RTR,
+                                            &(Path) { .mtu = 2048 })));
+    machine_stop(p.m);
+    g_assert_cmpint(log_count("path MTU 2048, but the port has 1024"), ==, 1);
+    g_free(shell("rdma link delete narrow; ip link delete narrow"));
 }
 
 static void test_gibibyte(Pair *p)
@@ -190,10 +285,7 @@ static void test_port_events(void)
 /* The guest is refused each time, and the operator told once. */
 static void assert_limit_is_named(const char *limit, size_t mr_size)
 {
-    g_autofree char *log = g_build_filename(scratch_dir(), "errors", NULL);
-    g_autofree char *more = g_strconcat(" 2>", log, NULL);
-    g_autofree char *text = NULL;
-    Pair p = pair_start(MAPPED, more);
+    Pair p = pair_start(MAPPED, with_log());
 
     PAIR(&p);
     for (int i = 0; i < 2; i++) {
@@ -201,9 +293,7 @@ static void assert_limit_is_named(const char *limit, size_t mr_size)
     }
     assert_traffic(p.a, p.b);
     machine_stop(p.m);
-    g_assert_true(g_file_get_contents(log, &text, NULL, NULL));
-    g_assert_nonnull(strstr(text, limit));
-    g_assert_true(strstr(text, limit) == g_strrstr(text, limit));
+    g_assert_cmpint(log_count(limit), ==, 1);
 }
 
 static void test_memlock_limit(void)
@@ -234,7 +324,17 @@ TESTS(adapter_tests)
     pair_test(IBVERBS, "host-carries-it", test_host_carries_it);
     pair_test(MAPPED, "host-limits", test_host_limits);
     pair_test(MAPPED, "gid-map", test_gid_map);
-    pair_test(NATIVE, "many-datagram-addresses", test_many_datagram_addresses);
+    plain_test(IBVERBS, "adapter/many-datagram-addresses",
+               test_many_datagram_addresses);
+    pair_test(MAPPED, "receives-leave-room-for-sends",
+              test_receives_leave_room_for_sends);
+    pair_test(MAPPED, "last-wqe-waits-for-the-host",
+              test_last_wqe_waits_for_the_host);
+    plain_test(IBVERBS, "adapter/no-windows-unasked", test_no_windows_unasked);
+    plain_test(IBVERBS, "adapter/ram-is-pinned-before-a-doorbell",
+               test_ram_is_pinned_before_a_doorbell);
+    plain_test(IBVERBS, "adapter/path-mtu-above-the-port",
+               test_path_mtu_above_the_port);
     pair_test(MAPPED | LOOPBACK, "gibibyte", test_gibibyte);
     pair_test(MAPPED, "migration-is-blocked", test_migration_is_blocked);
     plain_test(IBVERBS, "adapter/objects-are-released",

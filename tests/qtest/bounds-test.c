@@ -5,6 +5,7 @@
  */
 
 #include "qemu/osdep.h"
+#include "crowd.h"
 #include "tests.h"
 #include "workload.h"
 
@@ -177,6 +178,38 @@ static void test_every_limit_filled(void)
     wire_stop(w);
 }
 
+static void test_inline_data_is_bounded(void)
+{
+    enum { QPS = 10 };
+    End *ends[QPS], *first, *last;
+    size_t before;
+    Pair p;
+
+    if (!memory_is_measurable()) {
+        return;
+    }
+    p = pair_start_with_ram(LOOPBACK, with_log(), 64 * MiB);
+    before = steady_memory(p.m);
+    for (int i = 0; i < QPS; i++) {
+        ends[i] = END(p.one, .depth = DEEPEST, .max_sge = 1, .cq_depth = DEEPEST);
+        end_connect(ends[i], ends[i], &(Path) {});
+        end_move(ends[i], RDMA_QPS_SQD);
+        crowd_of_inline_writes(ends[i]);
+        ring_sq(ends[i]);
+    }
+    g_assert_cmpuint(machine_memory(p.m), <, before + 136 * MiB);
+
+    /* Each QP has a few requests whatever the others hold. */
+    last = ends[QPS - 1];
+    end_move(last, RDMA_QPS_RTS);
+    EXPECT(last, 16, LOC_QP_OP_ERR);
+    first = ends[0];
+    end_move(first, RDMA_QPS_RTS);
+    EXPECT(first, DEEPEST - 1, SUCCESS);
+    machine_stop(p.m);
+    g_assert_cmpint(log_count("128 MiB of inline data is waiting"), >, 0);
+}
+
 static void test_nothing_grows(void)
 {
     Workload w;
@@ -205,5 +238,6 @@ TESTS(bounds_tests)
                test_idle_wakes_nobody);
     plain_test(BUILT_IN, "bounds/object-sizes", test_object_sizes);
     plain_test(BUILT_IN, "bounds/every-limit-filled", test_every_limit_filled);
+    plain_test(BUILT_IN, "bounds/inline-data", test_inline_data_is_bounded);
     plain_test(BUILT_IN, "bounds/nothing-grows", test_nothing_grows);
 }

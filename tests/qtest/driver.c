@@ -6,8 +6,10 @@
 
 #include "qemu/osdep.h"
 #include "standard-headers/linux/pci_regs.h"
+#include "qemu/bswap.h"
 #include "qobject/qlist.h"
 #include "driver.h"
+#include "vcpu.h"
 
 #define BAR_BASE        0xe0000000
 #define BARS_PER_SLOT   (4 * MiB)
@@ -16,7 +18,10 @@
 #define VMXNET3_REG_DSAL    0x10
 #define VMXNET3_REG_DSAH    0x18
 #define VMXNET3_REG_CMD     0x20
+#define VMXNET3_REG_MACL    0x28
+#define VMXNET3_REG_MACH    0x30
 #define VMXNET3_ACTIVATE    0xcafe0000
+#define VMXNET3_QUIESCE     0xcafe0001
 #define VMXNET3_MAGIC       0xbabefee1
 #define VMXNET3_MTU_WORD    14
 
@@ -66,19 +71,32 @@ uint32_t device_config_read(Device *dev, int reg)
     return qtest_inl(dev->m->qts, 0xcfc);
 }
 
+void nic_set_up(Device *dev, bool up)
+{
+    qtest_writel(dev->m->qts, dev->nic + VMXNET3_REG_CMD,
+                 up ? VMXNET3_ACTIVATE : VMXNET3_QUIESCE);
+}
+
+void nic_set_mac(Device *dev, MACAddr mac)
+{
+    qtest_writel(dev->m->qts, dev->nic + VMXNET3_REG_MACL, ldl_le_p(mac.a));
+    qtest_writel(dev->m->qts, dev->nic + VMXNET3_REG_MACH,
+                 lduw_le_p(mac.a + 4));
+}
+
 /* The device takes its MTU from function 0, so give that a large one. */
-static void device_set_up_nic(Device *dev, uint64_t bar)
+static void device_set_up_nic(Device *dev)
 {
     uint32_t *shared = ram_alloc(dev->m, PAGE);
 
     shared[0] = VMXNET3_MAGIC;
     shared[VMXNET3_MTU_WORD] = 9000;
-    device_config_write(dev, 0, PCI_BASE_ADDRESS_1, bar);
+    device_config_write(dev, 0, PCI_BASE_ADDRESS_1, dev->nic);
     device_config_write(dev, 0, PCI_COMMAND,
                         PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER);
-    qtest_writel(dev->m->qts, bar + VMXNET3_REG_DSAL, gpa(dev->m, shared));
-    qtest_writel(dev->m->qts, bar + VMXNET3_REG_DSAH, 0);
-    qtest_writel(dev->m->qts, bar + VMXNET3_REG_CMD, VMXNET3_ACTIVATE);
+    qtest_writel(dev->m->qts, dev->nic + VMXNET3_REG_DSAL, gpa(dev->m, shared));
+    qtest_writel(dev->m->qts, dev->nic + VMXNET3_REG_DSAH, 0);
+    nic_set_up(dev, true);
 }
 
 static void device_set_up_pci(Device *dev)
@@ -86,7 +104,8 @@ static void device_set_up_pci(Device *dev)
     dev->uar = BAR_BASE + dev->number * BARS_PER_SLOT;
     dev->regs = dev->uar + 2 * MiB;
     dev->msix = dev->regs + PAGE;
-    device_set_up_nic(dev, dev->msix + PAGE);
+    dev->nic = dev->msix + PAGE;
+    device_set_up_nic(dev);
     device_config_write(dev, 1, PCI_BASE_ADDRESS_0, dev->msix);
     device_config_write(dev, 1, PCI_BASE_ADDRESS_1, dev->regs);
     device_config_write(dev, 1, PCI_BASE_ADDRESS_2, dev->uar);
@@ -220,6 +239,19 @@ PvrdmaReply *command_ok(Device *dev, const PvrdmaCommand *cmd)
         g_error("command %u was refused", cmd->code);
     }
     return dev->reply;
+}
+
+void command_start_on_vcpu(Device *dev, const PvrdmaCommand *cmd)
+{
+    *dev->command = *cmd;
+    vcpu_start_write(dev->m, dev->regs + PVRDMA_REG_REQUEST, 0);
+}
+
+bool command_finish_on_vcpu(Device *dev)
+{
+    AWAIT(dev->m, !vcpu_is_writing(dev->m));
+    take_interrupt(dev, PVRDMA_VECTOR_RESPONSE);
+    return !reg_read(dev, PVRDMA_REG_ERR);
 }
 
 uint64_t directory_of(Machine *m, const uint64_t *pages, uint32_t count)

@@ -35,6 +35,7 @@ typedef struct Device {
     uint64_t regs;
     uint64_t uar;
     uint64_t msix;
+    uint64_t nic;           /* the registers of function 0 */
     PvrdmaSharedRegion *dsr;
     PvrdmaCommand *command;
     PvrdmaReply *reply;
@@ -58,6 +59,10 @@ void device_config_write(Device *dev, int function, int reg, uint32_t value);
 uint32_t device_config_read(Device *dev, int reg);
 void device_aim_vector(Device *dev, int vector, uint32_t addr, uint32_t data);
 
+/* As "ip link set" does */
+void nic_set_up(Device *dev, bool up);
+void nic_set_mac(Device *dev, MACAddr mac);
+
 uint32_t reg_read(Device *dev, int reg);
 /* Returns ERR. */
 uint32_t reg_write(Device *dev, int reg, uint32_t value);
@@ -67,6 +72,9 @@ bool take_interrupt(Device *dev, int vector);
 /* NULL if it is refused. */
 PvrdmaReply *command(Device *dev, const PvrdmaCommand *cmd);
 PvrdmaReply *command_ok(Device *dev, const PvrdmaCommand *cmd);
+void command_start_on_vcpu(Device *dev, const PvrdmaCommand *cmd);
+/* False if it is refused. */
+bool command_finish_on_vcpu(Device *dev);
 
 #define CMD(code_, ...) \
     (&(PvrdmaCommand) { .code = PVRDMA_CMD_##code_, __VA_ARGS__ })

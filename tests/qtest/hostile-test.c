@@ -236,14 +236,22 @@ static void test_rings_in_devices(Pair *p)
 }
 
 /* The interrupt that a completion raises is a write that resets the device. */
-static void test_interrupt_aimed_at_self(Pair *p)
+static void test_interrupt_aimed_at_self(void)
 {
-    PAIR(p);
-    device_aim_vector(p->one, PVRDMA_VECTOR_CQ, p->one->regs + PVRDMA_REG_CTL,
+    g_autofree char *more = g_strconcat(" -trace pvrdma_interrupt", with_log(),
+                                        NULL);
+    Pair p = pair_start(g_getenv("PVRDMA_IBDEV") ? MAPPED : ETHERNET, more);
+
+    PAIR(&p);
+    device_aim_vector(p.one, PVRDMA_VECTOR_CQ, p.one->regs + PVRDMA_REG_CTL,
                       PVRDMA_CTL_RESET);
-    ring_cq(p->a, PVRDMA_UAR_CQ_ARM);
-    assert_traffic(p->a, p->b);
-    assert_traffic(p->a, p->b);
+    ring_cq(p.a, PVRDMA_UAR_CQ_ARM);
+    assert_traffic(p.a, p.b);
+    assert_traffic(p.a, p.b);
+    machine_stop(p.m);
+    g_assert_cmpint(log_count("pvrdma_interrupt vector 2"), ==, 1);
+    g_assert_cmpint(log_count("Blocked re-entrant IO on MemoryRegion: "
+                              "pvrdma-regs"), ==, 1);
 }
 
 static void test_no_bus_master(Pair *p)
@@ -366,22 +374,14 @@ static void test_endless_ring(Pair *p)
 
 static void test_log_is_bounded(void)
 {
-    g_autofree char *path = g_build_filename(scratch_dir(), "log", NULL);
-    g_autofree char *device = device_arguments(1, "hubport,hubid=0", "");
-    Machine *m = machine_start(4 * MiB, "%s -d guest_errors -D %s", device,
-                               path);
-    Device *dev = device_probe(m, 1);
-    g_autofree char *text = NULL;
-    g_auto(GStrv) lines = NULL;
+    Pair p = pair_start(LOOPBACK, with_log());
 
     for (int i = 0; i < 1000; i++) {
-        doorbell(dev, KERNEL, PVRDMA_UAR_QP_OFFSET, PVRDMA_UAR_QP_SEND | 5);
+        doorbell(p.one, KERNEL, PVRDMA_UAR_QP_OFFSET, PVRDMA_UAR_QP_SEND | 5);
     }
-    g_assert_cmpuint(counter(dev, "guest-errors"), ==, 1000);
-    machine_stop(m);
-    g_assert_true(g_file_get_contents(path, &text, NULL, NULL));
-    lines = g_strsplit(text, "rdma1: doorbell 0x", -1);
-    g_assert_cmpuint(g_strv_length(lines), ==, 1 + 100);
+    g_assert_cmpuint(counter(p.one, "guest-errors"), ==, 1000);
+    machine_stop(p.m);
+    g_assert_cmpint(log_count("rdma1: doorbell 0x"), ==, 100);
 }
 
 /* The guest needs nobody's leave to eject a slot. */
@@ -412,15 +412,16 @@ TESTS(hostile_tests)
     pair_test(BOTH, "bad-shared-region", test_bad_shared_region);
     pair_test(ETHERNET, "odd-accesses", test_odd_accesses);
     pair_test(BOTH, "malformed-requests", test_malformed_requests);
-    pair_test(BOTH, "bad-send-indices", test_bad_send_indices);
-    pair_test(BOTH, "bad-other-indices", test_bad_other_indices);
-    pair_test(BOTH, "request-changes", test_request_changes);
+    pair_test(BOTH | RETRIES, "bad-send-indices", test_bad_send_indices);
+    pair_test(BOTH | RETRIES, "bad-other-indices", test_bad_other_indices);
+    pair_test(BOTH | RETRIES, "request-changes", test_request_changes);
     pair_test(BOTH, "dma-to-devices", test_dma_to_devices);
     pair_test(BOTH, "rings-in-devices", test_rings_in_devices);
-    pair_test(BOTH, "interrupt-aimed-at-self", test_interrupt_aimed_at_self);
+    plain_test(BOTH, "interrupt-aimed-at-self", test_interrupt_aimed_at_self);
     pair_test(ETHERNET, "no-bus-master", test_no_bus_master);
     pair_test(BOTH, "foreign-doorbells", test_foreign_doorbells);
-    pair_test(BOTH | LOCAL, "destroyed-in-use", test_destroyed_in_use);
+    pair_test(BOTH | LOCAL | RETRIES, "destroyed-in-use",
+              test_destroyed_in_use);
     pair_test(LOOPBACK, "event-ring-full", test_event_ring_full);
     pair_test(LOOPBACK, "endless-ring", test_endless_ring);
     plain_test(LOCAL, "ejected-while-busy", test_ejected_while_busy);

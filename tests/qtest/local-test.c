@@ -52,8 +52,9 @@ static void test_rubbish_in_ring(void)
     RECV(WIRE_CONNECT(w), .length = 64 * KiB);
     for (int i = 0; i < 7; i++) {
         Peer peer = good_peer();
-        RoceLocalRecord *record = peer_record(
-            &peer, w, &(Packet) { i == 0 ? 0x15 : SEND_ONLY, .length = 100 });
+        RoceLocalRecord *record = peer_record(&peer, w, &(Packet) {
+            i == 0 ? RESERVED_UD : SEND_ONLY, .length = 100,
+        });
 
         record->length = i == 1 ? UINT32_MAX : i == 2 ? 65 * KiB : 100;
         record->packets = i == 3 ? 0 : i == 4 ? 2 : 1;

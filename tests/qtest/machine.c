@@ -7,7 +7,7 @@
 #include "qemu/osdep.h"
 #include "qemu/cutils.h"
 #include "qemu/timer.h"
-#include "machine.h"
+#include "vcpu.h"
 
 #define FIRST_FREE      (1 * MiB)
 #define WAIT_LIMIT_US   (30 * G_USEC_PER_SEC)
@@ -21,10 +21,13 @@ void (*machine_main_loop)(void);
 static void machine_launch(Machine *m, const char *more)
 {
     g_autofree char *arguments = NULL;
-    /* No CPU runs, and a blank BIOS keeps the host's out of saved streams. */
+    /* Where no CPU runs, a blank BIOS keeps the host's out of streams. */
     int bios = memfd_create("bios", 0);
 
     g_assert_no_errno(ftruncate(bios, 64 * KiB));
+    if (m->has_vcpu) {
+        vcpu_write_firmware(bios);
+    }
     m->ram_fd = memfd_create("guest-ram", 0);
     g_assert_no_errno(ftruncate(m->ram_fd, m->ram_size));
     m->ram = mmap(m->ram, m->ram_size, PROT_READ | PROT_WRITE,
@@ -50,9 +53,10 @@ Machine *machine_start(size_t ram_size, const char *format, ...)
         .ram_size = ram_size,
         .used = FIRST_FREE,
         .objects = g_ptr_array_new_with_free_func(g_free),
-        .steps_clock = true,
     };
     va_end(args);
+    m->has_vcpu = strstr(m->arguments, WITH_VCPU);
+    m->steps_clock = !m->has_vcpu;
     machine_launch(m, "");
     return m;
 }

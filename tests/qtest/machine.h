@@ -20,6 +20,7 @@ typedef struct Machine {
     size_t used;
     int ram_fd;
     GPtrArray *objects;
+    bool has_vcpu;
     /* While waiting: step the virtual clock, or let real time pass. */
     bool steps_clock;
     bool sleeps;

@@ -13,6 +13,7 @@ typedef struct Test {
     void (*plain)(void);
     void (*on_pair)(Pair *);
     void (*on_wire)(Wire *);
+    bool retries;
 } Test;
 
 static GSList *tests;
@@ -27,7 +28,7 @@ void plain_test(unsigned ways, const char *name, void (*function)(void))
 
 void pair_test(unsigned ways, const char *name, void (*function)(Pair *))
 {
-    Test test = { ways, name, .on_pair = function };
+    Test test = { ways, name, .on_pair = function, .retries = ways & RETRIES };
 
     tests = g_slist_append(tests, g_memdup2(&test, sizeof(test)));
 }
@@ -43,6 +44,23 @@ static void stop_shared(void)
 {
     g_clear_pointer(&shared.m, machine_stop);
     shared.way = 0;
+}
+
+static uint64_t retransmissions(Pair *p)
+{
+    return counter(p->one, "retransmissions") +
+           counter(p->two, "retransmissions");
+}
+
+/* The links lose nothing, so a retry would hide a packet that we dropped. */
+static void run_on_pair(const Test *test, Pair *p)
+{
+    uint64_t before = retransmissions(p);
+
+    test->on_pair(p);
+    if (!test->retries) {
+        g_assert_cmpuint(retransmissions(p), ==, before);
+    }
 }
 
 static void run_test(const void *opaque)
@@ -68,7 +86,7 @@ static void run_test(const void *opaque)
     } else {
         shared = pair_start(test->ways, "");
     }
-    test->on_pair(&shared);
+    run_on_pair(test, &shared);
 }
 
 static void add_test(const char *group, Test test, unsigned ways)

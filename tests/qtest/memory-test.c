@@ -247,9 +247,7 @@ static void test_remote_rights(Pair *p)
         PAIR_BY(p, .access = RDMA_ACCESS_ALL & ~cases[i].right);
         wr.remote = NULL;
         post_send(p->a, &wr);
-        /* rxe calls it an invalid request. */
-        expect_cqe(p->a, 0, p->way & IBVERBS ? PVRDMA_WC_REM_INV_REQ_ERR
-                                             : PVRDMA_WC_REM_ACCESS_ERR);
+        EXPECT(p->a, 0, REM_INV_REQ_ERR);
     }
 }
 

@@ -2,12 +2,14 @@
 
 pvrdma_driver = static_library('pvrdma-driver', genh, files(
   'busy.c',
+  'crowd.c',
   'driver.c',
   'end.c',
   'machine.c',
   'migrate.c',
   'pair.c',
   'peer.c',
+  'vcpu.c',
   'wire.c',
   'workload.c',
 ), dependencies: [pvrdma_include, glib, zlib], build_by_default: false)
@@ -15,29 +17,46 @@ pvrdma_driver = declare_dependency(
   link_with: pvrdma_driver, sources: genh,
   dependencies: [pvrdma_include, qemuutil, qos, zlib])
 
+pvrdma_quirks = []
+pvrdma_quirks_path = ''
+if pvrdma_ibverbs.found()
+  pvrdma_quirks = shared_module('pvrdma-quirks', files('quirks.c'),
+                                dependencies: glib, build_by_default: false)
+  pvrdma_quirks_path = pvrdma_quirks.full_path()
+endif
+
 executable('pvrdma-test', files(
   'adapter-test.c',
   'any-state-test.c',
   'bounds-test.c',
   'command-test.c',
+  'error-test.c',
   'fault-test.c',
   'hostile-test.c',
+  'inline-test.c',
   'local-test.c',
   'main.c',
   'memory-test.c',
   'migration-test.c',
   'monitor-test.c',
+  'plug-test.c',
+  'port-test.c',
   'queue-test.c',
+  'quirk-test.c',
   'sharing-test.c',
+  'stall-test.c',
   'stream-test.c',
   'transfer-test.c',
   'wire-test.c',
-), dependencies: pvrdma_driver, build_by_default: false)
+), c_args: '-DQUIRKS_LIBRARY="@0@"'.format(pvrdma_quirks_path),
+  link_depends: pvrdma_quirks, dependencies: pvrdma_driver,
+  build_by_default: false)
 
 executable('pvrdma-bench', files(
   'bench/machine.c',
   'bench/main.c',
   'bench/migration.c',
+  'bench/stall.c',
   'bench/traffic.c',
 ), dependencies: pvrdma_driver, build_by_default: false)
 

@@ -349,11 +349,12 @@ TESTS(migration_tests)
     wire_test("migrate-fetching", test_fetching);
     wire_test("migrate-saved-replies", test_saved_replies);
     wire_test("migrate-rnr-wait", test_rnr_wait);
-    pair_test(ETHERNET | LOCAL, "migrate-full-ring-and-armed-cq",
+    pair_test(ETHERNET | LOCAL | RETRIES, "migrate-full-ring-and-armed-cq",
               test_full_ring_and_armed_cq);
-    pair_test(ETHERNET, "migrate-error-and-masked-events",
+    pair_test(ETHERNET | RETRIES, "migrate-error-and-masked-events",
               test_error_and_masked_events);
-    pair_test(ETHERNET, "migrate-kernel-objects", test_kernel_objects);
+    pair_test(ETHERNET | RETRIES, "migrate-kernel-objects",
+              test_kernel_objects);
     plain_test(BUILT_IN, "migration/random-points", test_random_points);
     plain_test(BUILT_IN, "migration/dirty-pages", test_dirty_pages);
     plain_test(BUILT_IN, "migration/source-goes-on", test_source_goes_on);

@@ -6,6 +6,7 @@
 
 #include "qemu/osdep.h"
 #include "qobject/qlist.h"
+#include "crowd.h"
 #include "tests.h"
 
 static QDict *first_of(QDict *info, const char *kind)
@@ -130,6 +131,56 @@ static void test_commands(Pair *p)
         "{'id': 'rdma1', 'qpn': 77}}"), "there is no QP 77");
 }
 
+static QDict *query_page(Pair *p, const char *kind, int first, int count)
+{
+    g_autoptr(QDict) reply = qtest_qmp(
+        p->m->qts, "{'execute': 'query-rdma', 'arguments': {'id': 'rdma1', "
+        "'page': {'kind': %s, 'first': %d, 'count': %d}}}", kind, first, count);
+    QDict *info = qobject_to(QDict, qlist_peek(qdict_get_qlist(reply,
+                                                               "return")));
+
+    return qobject_ref(qdict_get_qdict(info, "objects"));
+}
+
+static void assert_pages_make_the_whole(Pair *p, QDict *whole, const char *kind)
+{
+    g_autofree char *list = g_strconcat(kind, "s", NULL);
+    g_autoptr(QList) joined = qlist_new();
+    QObject *object;
+
+    for (int first = 0; first >= 0;) {
+        g_autoptr(QDict) page = query_page(p, kind, first, 2);
+
+        g_assert_cmpuint(qlist_size(qdict_get_qlist(page, list)), <=, 2);
+        while ((object = qlist_pop(qdict_get_qlist(page, list)))) {
+            qlist_append_obj(joined, object);
+        }
+        first = qdict_get_try_int(page, "next", -1);
+    }
+    g_assert_cmpuint(qlist_size(joined), >, 2);
+    g_assert_true(qobject_is_equal(QOBJECT(joined), qdict_get(whole, list)));
+}
+
+static void test_pages(Pair *p)
+{
+    const char *kinds[] = { "context", "pd", "mr", "cq", "srq", "qp" };
+    g_autoptr(QDict) info = NULL;
+
+    for (int i = 0; i < 3; i++) {
+        PAIR(p, .srq = true);
+        DO(p->one, DESTROY_UC, .handle = p->a->context);
+    }
+    crowd_of_mrs(p->b, 3, 9);
+    info = device_query(p->one, true);
+    for (int i = 0; i < ARRAY_SIZE(kinds); i++) {
+        assert_pages_make_the_whole(p, qdict_get_qdict(info, "objects"),
+                                    kinds[i]);
+    }
+    assert_refused(qtest_qmp_assert_failure_ref(
+        p->m->qts, "{'execute': 'query-rdma', 'arguments': "
+        "{'page': {'kind': 'qp', 'count': 65}}}"), "64");
+}
+
 static void test_gid_event(void)
 {
     Pair p = pair_start(LOOPBACK, "");
@@ -181,9 +232,10 @@ TESTS(monitor_tests)
 {
     pair_test(ETHERNET | MAPPED, "objects", test_objects);
     pair_test(ETHERNET, "wrong-gid", test_wrong_gid);
-    pair_test(ETHERNET, "missing-receive", test_missing_receive);
+    pair_test(ETHERNET | RETRIES, "missing-receive", test_missing_receive);
     pair_test(ETHERNET, "bad-key", test_bad_key);
     pair_test(ETHERNET, "monitor-commands", test_commands);
+    pair_test(LOOPBACK, "pages", test_pages);
     plain_test(ETHERNET, "counters", test_counters);
     plain_test(LOOPBACK, "gid-event", test_gid_event);
     plain_test(LOOPBACK, "gid-event-flood", test_gid_event_flood);

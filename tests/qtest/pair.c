@@ -31,10 +31,39 @@ void scratch_dir_remove(void)
     }
 }
 
+static const char *log_path(void)
+{
+    static char path[PATH_MAX];
+
+    snprintf(path, sizeof(path), "%s/log", scratch_dir());
+    return path;
+}
+
+const char *with_log(void)
+{
+    static char *arguments;
+
+    g_free(arguments);
+    arguments = g_strconcat(" -d guest_errors 2>", log_path(), NULL);
+    return arguments;
+}
+
+int log_count(const char *text)
+{
+    g_autofree char *log = NULL;
+    int count = 0;
+
+    g_assert_true(g_file_get_contents(log_path(), &log, NULL, NULL));
+    for (char *at = log; (at = strstr(at, text)); at++) {
+        count++;
+    }
+    return count;
+}
+
 static char *way_properties(Way way, const char *more)
 {
     if (way & IBVERBS) {
-        return g_strdup_printf(",ibdev=%s,native-gids=%s%s",
+        return g_strdup_printf(",ibdev=%s,native-gids=%s,memory-windows=on%s",
                                g_getenv("PVRDMA_IBDEV"),
                                way == NATIVE ? "on" : "off", more);
     }

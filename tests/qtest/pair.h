@@ -19,6 +19,7 @@ typedef enum Way {
     IBVERBS = MAPPED | NATIVE,
     EVERY_WAY = BUILT_IN | IBVERBS,
     LONG = 32,      /* no way, but a test for -m slow alone */
+    RETRIES = 64,   /* nor this: the test has cause to send a packet again */
 } Way;
 
 typedef struct Pair {
@@ -33,6 +34,11 @@ typedef struct Pair {
 /* A directory that goes when the tests end */
 const char *scratch_dir(void);
 void scratch_dir_remove(void);
+
+/* Arguments that send QEMU's messages and guests' errors to a new log */
+const char *with_log(void);
+/* How often the text is in that log */
+int log_count(const char *text);
 
 Pair pair_start(Way way, const char *properties);
 Pair pair_start_with_ram(Way way, const char *properties, size_t ram_size);

@@ -325,15 +325,16 @@ TESTS(queue_tests)
     pair_test(EVERY_WAY, "spin-then-sleep", test_spin_then_sleep);
     pair_test(EVERY_WAY, "srq", test_srq);
     pair_test(EVERY_WAY, "datagram-srq", test_datagram_srq);
-    pair_test(EVERY_WAY, "flush", test_flush);
+    pair_test(EVERY_WAY | RETRIES, "flush", test_flush);
     pair_test(EVERY_WAY, "error-in-order", test_error_in_order);
     pair_test(EVERY_WAY, "receive-errors", test_receive_errors);
-    pair_test(EVERY_WAY, "retries-run-out", test_retries_run_out);
+    pair_test(EVERY_WAY | RETRIES, "retries-run-out", test_retries_run_out);
     pair_test(EVERY_WAY, "bad-atomics", test_bad_atomics);
     pair_test(EVERY_WAY, "datagram-error", test_datagram_error);
-    pair_test(EVERY_WAY, "sq-drain", test_sq_drain);
-    pair_test(EVERY_WAY, "qp-reset", test_qp_reset);
-    pair_test(EVERY_WAY, "reset-in-mid-transfer", test_reset_in_mid_transfer);
+    pair_test(EVERY_WAY | RETRIES, "sq-drain", test_sq_drain);
+    pair_test(EVERY_WAY | RETRIES, "qp-reset", test_qp_reset);
+    pair_test(EVERY_WAY | RETRIES, "reset-in-mid-transfer",
+              test_reset_in_mid_transfer);
     pair_test(EVERY_WAY, "cq-overflow", test_cq_overflow);
-    pair_test(EVERY_WAY, "forced-error", test_forced_error);
+    pair_test(EVERY_WAY | RETRIES, "forced-error", test_forced_error);
 }

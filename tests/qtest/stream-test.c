@@ -19,6 +19,7 @@
  * These are where busy_start() put things, at the time.
  */
 enum { KEPT_QPN = 4, KEPT_DATA = 0x12e000, KEPT_CQ = 0x133000 };
+enum { KEPT_INLINE_QPN = 5, INLINE_PSN = 100 };
 
 static void unpack_stream(const char *name)
 {
@@ -101,6 +102,47 @@ static void test_version_1_with_names(Wire *w)
     load_kept(w, "v1-names.gz.base64");
     carry_on(w);
     g_assert_true(info_has(w->dev, "send 0x4 failed: local length error"));
+}
+
+/* A second READ has to wait, and keeps the second SEND in the ring. */
+static void post_inline_sends(Wire *w)
+{
+    End *end = WIRE_CONNECT(w, .psn = INLINE_PSN, .rd_atomic = 1);
+
+    g_assert_cmpuint(end->qpn, ==, KEPT_INLINE_QPN);
+    fill(end->data, 100, 1);
+    POST(end, SEND, .length = 100, .flags = PVRDMA_SEND_INLINE);
+    POST(end, RDMA_READ);
+    POST(end, RDMA_READ);
+    fill(end->data, 100, 2);
+    POST(end, SEND, .length = 100, .flags = PVRDMA_SEND_INLINE);
+    memset(end->data, 0, 100);
+    wire_drain(w);
+}
+
+static void assert_send_comes(Wire *w, uint32_t psn, uint32_t seed)
+{
+    Packet packet;
+
+    do {
+        g_assert_true(wire_try_receive(w, &packet));
+    } while (packet.psn != psn);
+    assert_filled(packet.data, 100, seed);
+}
+
+static void test_version_2(Wire *w)
+{
+    if (g_getenv("PVRDMA_SAVE_STREAM")) {
+        busy_start(w);
+        post_inline_sends(w);
+        save_to_keep(w);
+    }
+    load_kept(w, "v2.gz.base64");
+    w->end = &(End) { .qpn = KEPT_INLINE_QPN };
+    assert_send_comes(w, INLINE_PSN, 1);
+    INJECT(w, RESPONSE_ONLY, INLINE_PSN + 1);
+    assert_send_comes(w, INLINE_PSN + 3, 2);
+    carry_on(w);
 }
 
 /* Returns what QEMU said if it refused. */
@@ -212,6 +254,7 @@ TESTS(stream_tests)
 {
     wire_test("stream-version-1", test_version_1);
     wire_test("stream-version-1-with-names", test_version_1_with_names);
+    wire_test("stream-version-2", test_version_2);
     wire_test("stream-of-other-limits", test_other_limits);
     plain_test(IBVERBS, "stream-of-other-backend", test_other_backend);
     wire_test("doctored-streams", test_doctored);

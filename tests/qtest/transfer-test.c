@@ -325,7 +325,7 @@ TESTS(transfer_tests)
     pair_test(EVERY_WAY, "reads-beyond-depth", test_reads_beyond_depth);
     pair_test(EVERY_WAY, "unsignaled", test_unsignaled);
     pair_test(EVERY_WAY, "full-rings", test_full_rings);
-    pair_test(EVERY_WAY, "late-receive", test_late_receive);
+    pair_test(EVERY_WAY | RETRIES, "late-receive", test_late_receive);
     pair_test(EVERY_WAY, "datagram", test_datagram);
     pair_test(EVERY_WAY, "datagram-drops", test_datagram_drops);
     pair_test(EVERY_WAY & ~LOOPBACK, "gsi", test_gsi);

@@ -227,9 +227,9 @@ static void test_bad_answers(Wire *w)
         { { ACK, .syndrome = AETH_OPERATION }, PVRDMA_WC_REM_OP_ERR },
         { { ACK, .syndrome = 0x7f }, PVRDMA_WC_BAD_RESP_ERR },
         { { ATOMIC_ACK }, PVRDMA_WC_BAD_RESP_ERR },
-        { { RESPONSE_ONLY, .length = 7 }, PVRDMA_WC_BAD_RESP_ERR },
+        { { RESPONSE_ONLY, .length = 7 }, PVRDMA_WC_LOC_LEN_ERR },
         { { RESPONSE_ONLY, .data = payload, .length = 9 },
-          PVRDMA_WC_BAD_RESP_ERR },
+          PVRDMA_WC_LOC_LEN_ERR },
     };
 
     fill(payload, 9, 1);
@@ -237,6 +237,8 @@ static void test_bad_answers(Wire *w)
         POST(WIRE_CONNECT(w), RDMA_READ, .length = 8);
         wire_send(w, &cases[i].answer);
         expect_cqe(w->end, 0, cases[i].status);
+        g_assert_cmpint(end_state(w->end), ==, RDMA_QPS_ERR);
+        expect_no_event(w->dev);
         assert_zero(w->end->data, 16);
     }
 }
@@ -326,34 +328,62 @@ static void test_first_packet_in_rtr(Wire *w)
 
 static void test_invalid_requests(Wire *w)
 {
-    const Packet requests[] = {
-        { SEND_MIDDLE, .length = MTU },
-        { SEND_FIRST, .length = MTU - 4 },
-        { WRITE_LAST, .length = 4 },
-        { WRITE_ONLY, .total = 4, .length = 8 },
-        { WRITE_ONLY, .total = 8, .length = 4 },
-        { WRITE_ONLY, .total = 2 * MTU, .length = 2 * MTU },
-        { WRITE_FIRST, .total = MTU, .length = MTU },
-        { READ_REQUEST, .total = 4, .length = 4 },
-        { READ_REQUEST, .total = UINT32_MAX },
+    const RdmaEvent opcode = RDMA_EVENT_QP_REQ_ERR;
+    const RdmaEvent length = RDMA_EVENT_QP_ACCESS_ERR;
+    const struct {
+        Packet request;
+        RdmaEvent event;
+    } cases[] = {
+        { { RESERVED_RC }, opcode },
+        { { SEND_MIDDLE, .length = MTU }, opcode },
+        { { WRITE_LAST, .length = 4 }, opcode },
+        { { SEND_FIRST, .length = MTU - 4 }, length },
+        { { WRITE_ONLY, .total = 4, .length = 8 }, length },
+        { { WRITE_ONLY, .total = 8, .length = 4 }, length },
+        { { WRITE_ONLY, .total = 2 * MTU, .length = 2 * MTU }, length },
+        { { WRITE_FIRST, .total = MTU, .length = MTU }, length },
+        { { READ_REQUEST, .total = 4, .length = 4 }, length },
+        { { READ_REQUEST, .total = UINT32_MAX }, length },
     };
 
     fill(payload, 2 * MTU, 1);
-    for (int i = 0; i < ARRAY_SIZE(requests); i++) {
+    for (int i = 0; i < ARRAY_SIZE(cases); i++) {
         End *end = WIRE_CONNECT(w);
-        Packet request = requests[i];
+        Packet request = cases[i].request;
 
         request.addr = end->mr.iova;
         request.rkey = end->mr.key;
         request.data = payload;
         wire_send(w, &request);
         wire_expect_ack(w, 0, AETH_INVALID);
-        expect_event(w->dev, RDMA_EVENT_QP_REQ_ERR, end->handle);
+        expect_event(w->dev, cases[i].event, end->handle);
+        g_assert_cmpint(end_state(end), ==, RDMA_QPS_ERR);
         assert_zero(end->data, 2 * MTU);
     }
     WIRE_CONNECT(w, .rd_atomic = NONE);
     INJECT(w, READ_REQUEST, 0);
     wire_expect_ack(w, 0, AETH_INVALID);
+    expect_event(w->dev, RDMA_EVENT_QP_ACCESS_ERR, w->end->handle);
+}
+
+/* Where the request has taken a receive, that reports it in place of an event. */
+static void test_invalid_with_a_receive(Wire *w)
+{
+    End *end = WIRE_CONNECT(w);
+
+    RECV(end, .id = 1, .length = 4 * MTU);
+    INJECT(w, SEND_FIRST, 0, .length = MTU);
+    INJECT(w, WRITE_ONLY, 1);
+    wire_expect_ack(w, 1, AETH_INVALID);
+    EXPECT(end, 1, REM_INV_REQ_ERR);
+
+    end = WIRE_CONNECT(w);
+    RECV(end, .id = 2);
+    INJECT(w, WRITE_ONLY_IMM, 0, .addr = end->mr.iova, .rkey = end->mr.key,
+           .total = 8, .length = 4);
+    wire_expect_ack(w, 0, AETH_INVALID);
+    EXPECT(end, 2, REM_INV_REQ_ERR);
+    expect_no_event(w->dev);
 }
 
 static void test_key_goes_in_mid_write(Wire *w)
@@ -389,7 +419,7 @@ static void test_counted_drops(Wire *w)
     DROPS(w, "drop-malformed", wire_send_frame(w, frame, size - 1));
     frame[size - 5] ^= 1;
     DROPS(w, "drop-icrc", wire_send_frame(w, frame, size));
-    DROPS(w, "drop-malformed", INJECT(w, 0x15, 0));
+    DROPS(w, "drop-malformed", INJECT(w, RESERVED_UD, 0));
     DROPS(w, "drop-no-qp", INJECT(w, SEND_ONLY, 0, .qpn = 0x777));
     DROPS(w, "drop-no-qp", INJECT(w, UD_SEND, 0, .qkey = QKEY));
     DROPS(w, "drop-pkey", INJECT(w, SEND_ONLY, 0, .pkey = 0x8001));
@@ -447,6 +477,7 @@ TESTS(wire_tests)
     wire_test("no-receive", test_no_receive);
     wire_test("first-packet-in-rtr", test_first_packet_in_rtr);
     wire_test("invalid-requests", test_invalid_requests);
+    wire_test("invalid-with-a-receive", test_invalid_with_a_receive);
     wire_test("key-goes-in-mid-write", test_key_goes_in_mid_write);
     wire_test("counted-drops", test_counted_drops);
     wire_test("blocked-link", test_blocked_link);

@@ -126,7 +126,7 @@ def adapter() -> None:
                     _perftest_on_host(size, count))
                 samples[f"nested.write_bw.{size}"].append(
                     _perftest(pair, "write_bw", size, count))
-    _without_guests("adapter")
+    _without_guests("adapter", "adapter-stall")
     print("samples", json.dumps(samples))
 
 
@@ -136,7 +136,8 @@ def _nested() -> None:
     if status:
         raise RigError("the benchmark of the ibverbs backend failed")
     for name, values in json.loads(output.rsplit("samples ", 1)[1]).items():
-        to_real_time = DILATION if ".register." in name else 1 / DILATION
+        is_a_time = name.startswith(("whole.", "stall."))
+        to_real_time = DILATION if is_a_time else 1 / DILATION
         samples[name] = [value * to_real_time for value in values]
 
 

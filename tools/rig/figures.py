@@ -11,6 +11,20 @@ SIZES = (64, 1024, 16384, 131072, 1048576)
 CURVES = {"local": "local link", "stream": "Ethernet", "rxe": "Soft-RoCE"}
 LARGE = "write_bw.1048576"
 
+STALLS = {
+    "local": "local 1 GiB WRITE",
+    "ethernet": "Ethernet 1 GiB WRITE",
+    "overrun": "overrun, 500 x 16384",
+    "inline": "16384 inline requests",
+    "register": "register 1 GiB",
+    "pages": "query 40000 MRs by pages",
+    "reset": "reset, 4000 PDs, 40000 MRs",
+    "adapter.register": "ibverbs, register 1 GiB",
+    "adapter.pieces": "the same in 8192 runs",
+    "adapter.pin": "ibverbs, pin 1 GiB of RAM",
+    "adapter.lookup": "ibverbs, RTR to nobody",
+}
+
 # What is shown, its samples, their unit, and the samples that it is set against
 ROWS = [
     ("memcpy of 1 MiB", "machine.memcpy", "MB/s"),
@@ -39,8 +53,6 @@ ROWS = [
          "MB/s", f"host.write_bw.{size}"),
         (f"ibverbs, no guest: {size >> 10} KiB WRITE", f"adapter.write.{size}",
          "MB/s", f"host.write_bw.{size}"))),
-    ("ibverbs: register 1 GiB, in one run", "adapter.register.whole", "ms"),
-    ("ibverbs: the same, in 8192 runs", "adapter.register.pieces", "ms"),
     *(row for link in ("local", "ethernet") for row in (
         (f"{link}, no guest: 64-byte WRITE", f"costs.{link}.request", "ns"),
         (f"{link}, no guest: 1 MiB WRITE", f"costs.{link}.bandwidth", "MB/s",
@@ -49,8 +61,9 @@ ROWS = [
          f"scale.{link}.few"),
         (f"{link}: the slowest of them", f"scale.{link}.many.slowest", "%"),
         (f"{link}: 10 busy among 4000", f"scale.{link}.idle", "MB/s",
-         f"scale.{link}.few"),
-        (f"{link}: longest stall in 1 GiB", f"stall.{link}", "ms"))),
+         f"scale.{link}.few"))),
+    *((f"stall: {what}", f"stall.{name}", "ms", f"whole.{name}")
+      for name, what in STALLS.items()),
     *((f"migration, {what}: {measure}", f"migration.{name}.{measure}", unit)
       for name, what in (("none", "no device"), ("few", "10 QPs"),
                          ("many", "1000 QPs"), ("gibibyte", "1 GiB"))
@@ -68,6 +81,9 @@ def _ratio(samples: Samples, name: str, yardstick: str) -> str:
              "no loss" if yardstick.startswith("loss") else
              yardstick.removeprefix("machine.").split(".")[0]
              .removesuffix("1500"))
+    if yardstick.startswith("whole."):
+        whole = _digits(median(samples[yardstick]))
+        return f"1/{_digits(1 / ratio)} of its {whole} ms"
     if "_lat" in name:
         return f"1/{_digits(1 / ratio)} of {label}"
     return f"{_digits(ratio)} x {label}"

@@ -7,6 +7,13 @@
 #include "qemu/osdep.h"
 #include "pvrdma.h"
 
+/*
+ * A doorbell takes more than one turn only for inline data. Each turn looks at
+ * 64 requests or more, so this many cover the deepest ring. A guest that goes on
+ * posting meanwhile cannot keep its vCPU here.
+ */
+#define MAX_TURNS 256
+
 static bool pvrdma_ring_qp(RdmaDevice *dev, uint32_t context, uint32_t value)
 {
     RdmaQp *qp = rdma_table_get(&dev->qps, value & PVRDMA_UAR_HANDLE_MASK,
@@ -76,24 +83,36 @@ static bool pvrdma_ring(RdmaDevice *dev, uint32_t context, uint32_t offset,
     }
 }
 
-static void pvrdma_uar_write(void *opaque, hwaddr addr, uint64_t value,
-                             unsigned size)
+static void pvrdma_doorbell_turn(RdmaDevice *dev, uint32_t context,
+                                 uint32_t offset, uint32_t value)
+{
+    rdma_turn_begin(dev);
+    if (!pvrdma_ring(dev, context, offset, value)) {
+        rdma_guest_error(dev, "doorbell 0x%x at offset %u names no queue of "
+                         "context %u", value, offset, context);
+    }
+    rdma_turn_end(dev);
+}
+
+static MemTxResult pvrdma_uar_write(void *opaque, hwaddr addr, uint64_t value,
+                                    unsigned size, MemTxAttrs attrs)
 {
     RdmaDevice *dev = opaque;
     uint32_t context = addr / PVRDMA_PAGE_SIZE;
     uint32_t offset = addr % PVRDMA_PAGE_SIZE;
 
     trace_pvrdma_doorbell(context, offset, value);
-    /* A vCPU can have been waiting for the BQL while the device was removed. */
-    if (!dev->as) {
-        return;
+    /* The device can be removed whenever a vCPU does not have the BQL. */
+    for (int turns = 0; dev->as && turns < MAX_TURNS; turns++) {
+        pvrdma_doorbell_turn(dev, context, offset, value);
+        if (!dev->inline_unfinished) {
+            break;
+        }
+        if (pvrdma_write_is_from_vcpu(attrs)) {
+            rdma_pause(dev);
+        }
     }
-    rdma_turn_begin(dev);
-    if (!pvrdma_ring(dev, context, offset, value)) {
-        rdma_guest_error(dev, "doorbell 0x%" PRIx64 " at offset %u names no "
-                         "queue of context %u", value, offset, context);
-    }
-    rdma_turn_end(dev);
+    return MEMTX_OK;
 }
 
 static uint64_t pvrdma_uar_read(void *opaque, hwaddr addr, unsigned size)
@@ -104,7 +123,7 @@ static uint64_t pvrdma_uar_read(void *opaque, hwaddr addr, unsigned size)
 
 const MemoryRegionOps pvrdma_uar_ops = {
     .read = pvrdma_uar_read,
-    .write = pvrdma_uar_write,
+    .write_with_attrs = pvrdma_uar_write,
     .endianness = DEVICE_LITTLE_ENDIAN,
     .valid = { .min_access_size = 4, .max_access_size = 4 },
 };

@@ -7,6 +7,7 @@
 #ifndef HW_RDMA_VMW_PVRDMA_H
 #define HW_RDMA_VMW_PVRDMA_H
 
+#include "hw/core/cpu.h"
 #include "hw/pci/pci_device.h"
 #include "hw/rdma/rdma.h"
 #include "hw/rdma/trace.h"
@@ -145,6 +146,12 @@ bool pvrdma_limits_match(const RdmaLimits *limits,
                          const PvrdmaLimitValues *source, Error **errp);
 bool pvrdma_limits_check(RdmaLimits *limits, Error **errp);
 void pvrdma_caps_fill(PvrdmaState *s, PvrdmaCaps *caps);
+
+/* Another device's DMA or interrupt can write to us, and counts on the BQL. */
+static inline bool pvrdma_write_is_from_vcpu(MemTxAttrs attrs)
+{
+    return current_cpu && !attrs.unspecified && !attrs.requester_id;
+}
 
 /* regs.c */
 extern const MemoryRegionOps pvrdma_regs_ops;

@@ -5,7 +5,6 @@
  */
 
 #include "qemu/osdep.h"
-#include "hw/core/cpu.h"
 #include "pvrdma.h"
 
 void pvrdma_reset(PvrdmaState *s)
@@ -126,12 +125,6 @@ static bool pvrdma_write_is_command(hwaddr addr, uint32_t value)
 {
     return addr == PVRDMA_REG_REQUEST || addr == PVRDMA_REG_DSRHIGH ||
            (addr == PVRDMA_REG_CTL && value == PVRDMA_CTL_RESET);
-}
-
-/* Another device's DMA or interrupt can come here, and counts on the BQL. */
-static bool pvrdma_write_is_from_vcpu(MemTxAttrs attrs)
-{
-    return current_cpu && !attrs.unspecified && !attrs.requester_id;
 }
 
 static void pvrdma_run_command(PvrdmaState *s, hwaddr addr, uint32_t value,

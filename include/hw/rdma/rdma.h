@@ -257,6 +257,7 @@ struct RdmaDevice {
     bool in_turn;
     bool cq_overran;
     RdmaQp *rung;               /* whose send doorbell began this turn */
+    bool inline_unfinished;     /* see rdma_inline_take_posted() */
     QTAILQ_HEAD(, RdmaQp) flushing;
 
     RdmaSlice slice;
@@ -294,6 +295,9 @@ void rdma_guest_report(RdmaDevice *dev, Error *err, const char *subject, ...)
 void rdma_turn_begin(RdmaDevice *dev);
 void rdma_turn_end(RdmaDevice *dev);
 void rdma_device_wake(RdmaDevice *dev);
+
+/* slice.c. Between two turns, a vCPU lets others have the BQL for a moment. */
+void rdma_pause(RdmaDevice *dev);
 
 /* gid.c */
 bool rdma_gid_bind(RdmaDevice *dev, uint32_t index, const RdmaGid *gid,

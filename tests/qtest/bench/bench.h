@@ -16,5 +16,6 @@ void bench_scale(void);
 void bench_stall(void);
 void bench_migration(void);
 void bench_adapter(void);
+void bench_adapter_stall(void);
 
 #endif

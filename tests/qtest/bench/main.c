@@ -18,6 +18,7 @@ static const struct {
     { "stall", bench_stall },
     { "migration", bench_migration },
     { "adapter", bench_adapter },
+    { "adapter-stall", bench_adapter_stall },
 };
 
 void report(double value, const char *name_format, ...)

@@ -131,55 +131,12 @@ void bench_scale(void)
     }
 }
 
-/* Any access to a device waits for the same lock as the monitor. */
-void bench_stall(void)
-{
-    for (int i = 0; i < ARRAY_SIZE(ways); i++) {
-        Pair p = pair_start(ways[i].way, "");
-        double longest = 0;
-        Mr source, target;
-
-        PAIR_BY(&p, .mtu = 4096);
-        source = mr_create(p.a, huge_mr_command(p.a, GiB), NULL);
-        target = mr_create(p.b, huge_mr_command(p.b, GiB), NULL);
-        POST(p.a, RDMA_WRITE, .remote = &target, .num_sge = 1,
-             .sges = &(PvrdmaSge) { source.iova, GiB, source.key });
-        while (!ring_count(&p.a->cq->ring)) {
-            double start = now_seconds();
-
-            reg_read(p.one, PVRDMA_REG_VERSION);
-            longest = MAX(longest, now_seconds() - start);
-        }
-        EXPECT(p.a, 0, SUCCESS);
-        report(1e3 * longest, "stall.%s", ways[i].name);
-        machine_stop(p.m);
-    }
-}
-
-static void report_registration(Pair *p, const char *name, PvrdmaCommand *cmd)
-{
-    double start = now_seconds();
-    uint32_t handle = command_ok(p->one, cmd)->mr.handle;
-
-    report(1e3 * (now_seconds() - start), "adapter.register.%s", name);
-    DO(p->one, DESTROY_MR, .handle = handle);
-}
-
 void bench_adapter(void)
 {
-    Pair p;
-
     for (uint32_t length = 64 * KiB; length <= MiB; length *= 16) {
         Load load = { 1, 0, 64 * MiB / length, length };
 
         report(bandwidth(&load, run_load(MAPPED, load)), "adapter.write.%u",
                length);
     }
-    p = pair_start_with_ram(MAPPED, "", GiB + 32 * MiB);
-    PAIR(&p);
-    report_registration(&p, "pieces", huge_mr_command(p.a, GiB));
-    report_registration(&p, "whole",
-                        mr_command(p.a, memset(ram_alloc(p.m, GiB), 1, GiB),
-                                   GiB, RDMA_ACCESS_ALL));
-    machine_stop(p.m);
 }

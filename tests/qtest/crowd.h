@@ -1,0 +1,24 @@
+/*
+ * Very many objects or requests, for tests and benchmarks of the limits
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef PVRDMA_TEST_CROWD_H
+#define PVRDMA_TEST_CROWD_H
+
+#include "end.h"
+
+#define DEEPEST 16384
+
+/* The MRs are spread over that many new PDs of the end's context. */
+void crowd_of_mrs(End *end, int pds, int mrs);
+/*
+ * On the end's CQ, in INIT, each with a full ring of receives. Returns the
+ * indices of the last such ring.
+ */
+uint32_t *crowd_of_receiving_qps(End *end, int qps, uint32_t depth);
+/* Fills the send ring with inline WRITEs of the most bytes, and rings nothing. */
+void crowd_of_inline_writes(End *end);
+
+#endif

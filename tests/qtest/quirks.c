@@ -1,0 +1,90 @@
+/*
+ * A preloaded library that gives rxe the faults of adapters that we cannot run
+ *
+ * PVRDMA_QUIRK names one. Everything else is still libibverbs' and rxe's own.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+
+#undef ibv_reg_mr
+
+#define REAL(name) ((typeof(&name))dlvsym(RTLD_NEXT, #name, "IBVERBS_1.1"))
+
+static struct ibv_qp *newest_qp;
+
+static bool has_quirk(const char *name)
+{
+    return !g_strcmp0(getenv("PVRDMA_QUIRK"), name);
+}
+
+struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+    static bool opened;
+    struct ibv_context *context = REAL(ibv_open_device)(device);
+
+    /* As with bnxt_re, the kernel still claims them. */
+    if (has_quirk("no-windows")) {
+        context->ops.alloc_mw = NULL;
+    }
+    /* rxe raises no events for QPs, so the test does, for the first device. */
+    if (has_quirk("events") && !opened) {
+        context->async_fd = atoi(getenv("PVRDMA_QUIRK_FD"));
+    }
+    opened = true;
+    return context;
+}
+
+struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
+{
+    newest_qp = REAL(ibv_create_qp)(pd, init);
+    return newest_qp;
+}
+
+/* Each byte from the test is an event of the newest QP. */
+int ibv_get_async_event(struct ibv_context *context,
+                        struct ibv_async_event *event)
+{
+    uint8_t type;
+
+    if (!has_quirk("events")) {
+        return REAL(ibv_get_async_event)(context, event);
+    }
+    if (read(context->async_fd, &type, 1) != 1) {
+        return -1;
+    }
+    *event = (struct ibv_async_event) { { .qp = newest_qp }, type };
+    return 0;
+}
+
+void ibv_ack_async_event(struct ibv_async_event *event)
+{
+    if (!has_quirk("events")) {
+        REAL(ibv_ack_async_event)(event);
+    }
+}
+
+/* irdma takes RESET for ERR. */
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
+{
+    struct ibv_qp_attr changed = *attr;
+
+    if (has_quirk("final-reset") && attr->qp_state == IBV_QPS_RESET) {
+        changed.qp_state = IBV_QPS_ERR;
+    }
+    return REAL(ibv_modify_qp)(qp, &changed, mask);
+}
+
+/* Linux 6.5 and later answer so for a file on ext4 or XFS. */
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length,
+                          int access)
+{
+    if (has_quirk("no-pinning")) {
+        errno = EFAULT;
+        return NULL;
+    }
+    return REAL(ibv_reg_mr)(pd, addr, length, access);
+}

@@ -1,0 +1,235 @@
+/*
+ * Long work lets others in before it is done, and is none the worse for that
+ *
+ * How long the lock is held is a matter for the benchmark.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "crowd.h"
+#include "tests.h"
+#include "vcpu.h"
+
+#define MRS 20000
+
+/* A busy host can keep the test asleep for the whole of the work. */
+#define ATTEMPTS 10
+
+#define ACPI_PCI_EJECT  0xae08
+#define FIRST_SLOT      5
+
+static void test_long_flush(Pair *p)
+{
+    End *other = END(p->one), *peer = END(p->two);
+    bool was_partial = false;
+
+    CONNECT(other, peer);
+    for (int i = 0; i < ATTEMPTS && !was_partial; i++) {
+        PAIR(p, .depth = DEEPEST, .max_sge = 1, .cq_depth = DEEPEST,
+             .size = PAGE);
+        for (int id = 0; id < DEEPEST; id++) {
+            RECV(p->a, .id = id, .no_doorbell = true);
+        }
+        end_move(p->a, RDMA_QPS_ERR);
+        was_partial = ring_count(&p->a->cq->ring) < DEEPEST;
+        assert_traffic(other, peer);
+        for (int id = 0; id < DEEPEST; id++) {
+            EXPECT(p->a, id, WR_FLUSH_ERR);
+        }
+        expect_no_cqe(p->a);
+    }
+    g_assert_true(was_partial);
+}
+
+static void test_overrun_of_many_qps(Pair *p)
+{
+    enum { QPS = 50 };
+    uint32_t *last;
+
+    PAIR(p, .cq_depth = 2);
+    last = crowd_of_receiving_qps(p->a, QPS, DEEPEST);
+    for (int i = 0; i < 3; i++) {
+        POST(p->a, RDMA_WRITE);
+    }
+    expect_event(p->one, RDMA_EVENT_CQ_ERR, p->a->cq->handle);
+    expect_event(p->one, RDMA_EVENT_QP_FATAL, p->a->handle);
+    for (int i = 1; i <= QPS; i++) {
+        expect_event(p->one, RDMA_EVENT_QP_FATAL, p->b->handle + i);
+    }
+    AWAIT(p->m, qatomic_read(&last[HEAD]) == DEEPEST);
+    PAIR(p);
+    assert_traffic(p->a, p->b);
+}
+
+/* The next driver comes while the last one's objects are still going. */
+static void test_long_reset(Pair *p)
+{
+    PAIR(p);
+    crowd_of_mrs(p->a, 100, MRS);
+    reg_write(p->one, PVRDMA_REG_CTL, PVRDMA_CTL_RESET);
+    device_activate(p->one);
+    assert_no_objects(p->one);
+
+    p->one->contexts = 0;
+    PAIR(p);
+    crowd_of_mrs(p->a, 100, MRS);
+    reg_write(p->one, PVRDMA_REG_CTL, PVRDMA_CTL_RESET);
+    AWAIT(p->m, device_usage(p->one, "pd") == 0);
+    assert_no_objects(p->one);
+}
+
+/* Returns when a vCPU is seen to be in the middle of that command. */
+static void start_long_command(Pair *p)
+{
+    uint64_t others = device_usage(p->one, "mr");
+
+    for (int i = 0; i < ATTEMPTS; i++) {
+        End *end = END(p->one);
+
+        crowd_of_mrs(end, 1, MRS);
+        command_start_on_vcpu(p->one, CMD(DESTROY_UC, .handle = end->context));
+        while (vcpu_is_writing(p->m)) {
+            uint64_t left = device_usage(p->one, "mr") - others;
+
+            if (left > 0 && left < MRS) {
+                return;
+            }
+        }
+    }
+    g_assert_not_reached();
+}
+
+static void test_traffic_during_command(void)
+{
+    Pair p = pair_start(LOOPBACK, WITH_VCPU);
+
+    PAIR(&p);
+    start_long_command(&p);
+    assert_traffic(p.a, p.b);
+    g_assert_true(command_finish_on_vcpu(p.one));
+    g_assert_cmpuint(device_usage(p.one, "mr"), ==, 2);
+    assert_traffic(p.a, p.b);
+    machine_stop(p.m);
+}
+
+static void eject_during_command(Pair *p)
+{
+    g_autofree char *info = NULL;
+
+    qtest_outl(p->m->qts, ACPI_PCI_EJECT, BIT(FIRST_SLOT));
+    AWAIT(p->m, !vcpu_is_writing(p->m));
+    info = qtest_hmp(p->m->qts, "info rdma");
+    g_assert_true(!strstr(info, "rdma1: ") && strstr(info, "rdma2: "));
+    machine_stop(p->m);
+}
+
+static void test_ejected_during_command(void)
+{
+    Pair p = pair_start(LOCAL, WITH_VCPU);
+
+    PAIR(&p);
+    start_long_command(&p);
+    eject_during_command(&p);
+}
+
+/* The doorbell takes many turns, and must not return before the last. */
+static void test_many_inline_requests(void)
+{
+    Pair p = pair_start(LOOPBACK, WITH_VCPU);
+
+    PAIR(&p, .depth = DEEPEST, .max_sge = 1, .cq_depth = 4);
+    end_move(p.a, RDMA_QPS_SQD);
+    fill(p.a->data, RDMA_MAX_INLINE, 1);
+    crowd_of_inline_writes(p.a);
+    vcpu_start_write(p.m, p.one->uar + p.a->context * PAGE,
+                     PVRDMA_UAR_QP_SEND | p.a->handle);
+    AWAIT(p.m, !vcpu_is_writing(p.m));
+    memset(p.a->data, 0, RDMA_MAX_INLINE);
+    end_move(p.a, RDMA_QPS_RTS);
+    EXPECT(p.a, DEEPEST - 1, SUCCESS);
+    assert_filled(p.b->data, RDMA_MAX_INLINE, 1);
+    machine_stop(p.m);
+}
+
+/* No host has the address, so the adapter asks for it for a second. */
+static void start_vain_lookup(Pair *p)
+{
+    End *end = END(p->one);
+
+    end->peer = p->b;
+    device_set(p->one, "gid-map", "10.77.0.2=10.77.0.9");
+    command_ok(p->one, transition(end, RDMA_QPS_INIT, &(Path) {}));
+    command_start_on_vcpu(p->one, transition(end, RDMA_QPS_RTR, &(Path) {}));
+    AWAIT(p->m, log_count("rdma_unlock"));
+}
+
+static Pair start_with_unlock_log(void)
+{
+    g_autofree char *more = g_strconcat(WITH_VCPU " -trace rdma_unlock",
+                                        with_log(), NULL);
+
+    return pair_start(MAPPED, more);
+}
+
+static void test_traffic_during_lookup(void)
+{
+    Pair p = start_with_unlock_log();
+
+    PAIR(&p);
+    start_vain_lookup(&p);
+    /* Only a guest that breaks the rules has two commands at once. */
+    g_assert_cmpuint(reg_write(p.one, PVRDMA_REG_REQUEST, 0), ==, EBUSY);
+    assert_traffic(p.a, p.b);
+    g_assert_false(command_finish_on_vcpu(p.one));
+    assert_traffic(p.a, p.b);
+    machine_stop(p.m);
+}
+
+static void test_ejected_during_lookup(void)
+{
+    Pair p = start_with_unlock_log();
+
+    PAIR(&p);
+    start_vain_lookup(&p);
+    eject_during_command(&p);
+}
+
+/* A second's wait for one datagram's address holds up no other QP. */
+static void test_datagram_lookup(Pair *p)
+{
+    End *lost = END(p->one, .type = RDMA_QP_UD);
+    End *doomed = END(p->one, .type = RDMA_QP_UD);
+
+    PAIR(p, .type = RDMA_QP_UD);
+    assert_traffic(p->a, p->b);
+    end_connect(lost, p->b, &(Path) {});
+    end_connect(doomed, p->b, &(Path) {});
+    POST(lost, SEND, .no_doorbell = true)->wr.ud.av.dgid[15] = 9;
+    POST(doomed, SEND, .no_doorbell = true)->wr.ud.av.dgid[15] = 10;
+    ring_sq(lost);
+    ring_sq(doomed);
+    g_assert_cmpuint(ring_count(&lost->cq->ring), ==, 0);
+    assert_traffic(p->a, p->b);
+    EXPECT(lost, 0, LOC_QP_OP_ERR);
+    DO(p->one, DESTROY_UC, .handle = doomed->context);
+    assert_traffic(p->b, p->a);
+}
+
+TESTS(stall_tests)
+{
+    pair_test(LOOPBACK, "stall/long-flush", test_long_flush);
+    pair_test(LOOPBACK, "stall/overrun-of-many-qps", test_overrun_of_many_qps);
+    pair_test(LOOPBACK, "stall/long-reset", test_long_reset);
+    plain_test(BUILT_IN, "stall/traffic-during-command",
+               test_traffic_during_command);
+    plain_test(BUILT_IN, "stall/ejected-during-command",
+               test_ejected_during_command);
+    plain_test(BUILT_IN, "stall/many-inline-requests",
+               test_many_inline_requests);
+    plain_test(IBVERBS, "stall/traffic-during-lookup",
+               test_traffic_during_lookup);
+    plain_test(IBVERBS, "stall/ejected-during-lookup",
+               test_ejected_during_lookup);
+    pair_test(NATIVE, "stall/datagram-lookup", test_datagram_lookup);
+}

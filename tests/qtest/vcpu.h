@@ -1,0 +1,19 @@
+/*
+ * A real vCPU that writes to the device, while the test goes on
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef PVRDMA_TEST_VCPU_H
+#define PVRDMA_TEST_VCPU_H
+
+#include "machine.h"
+
+/* Among a machine's arguments, this gives it one. Its clock is then real. */
+#define WITH_VCPU " -accel tcg"
+
+void vcpu_write_firmware(int fd);
+void vcpu_start_write(Machine *m, uint32_t addr, uint32_t value);
+bool vcpu_is_writing(Machine *m);
+
+#endif
