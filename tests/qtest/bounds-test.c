@@ -134,6 +134,7 @@ static void fill_with_qps(Wire *w, End *first, uint64_t directory, void *page)
 static void test_every_limit_filled(void)
 {
     enum { QPS = 128, CQS = 256, SRQS = 256, MRS = 4096, PDS = 1024 };
+    /* It is the manual's, less what is for inline data. */
     const size_t bound = 48 * MiB + 64 * KiB * QPS + 33 * KiB * CQS +
                          17 * KiB * SRQS + 256 * (MRS + PDS) + 8 * GiB / 512;
     PvrdmaCommand *cmd;
