@@ -169,7 +169,9 @@ static bool rdma_qp_move_on(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
     if (!qp->ops->modify(qp, attr, mask, errp)) {
         return false;
     }
-    /* While the backend waited for the host, another turn may have failed it. */
+    /*
+     * While the backend waited for the host, another turn may have failed it.
+     */
     if (qp->attr.state == RDMA_QPS_ERR) {
         qp->ops->halt(qp);
         return true;

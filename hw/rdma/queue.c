@@ -44,13 +44,13 @@ void rdma_wr_alloc_payload(RdmaDevice *dev, RdmaQueue *sq, RdmaWr *wr)
 void rdma_wr_free(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr)
 {
     if (wr->payload) {
-        g_free(wr->payload);
         queue->num_inline--;
         dev->inline_bytes -= rdma_wr_size(queue) + wr->length;
     }
     if (wr->opcode == RDMA_OP_FAST_REG) {
         g_free(wr->region.pages);
     }
+    g_free(wr->payload);
     g_free(wr);
     rdma_slice_count(dev, 1);
 }

@@ -192,7 +192,8 @@ static void test_inline_data_is_bounded(void)
     p = pair_start_with_ram(LOOPBACK, with_log(), 64 * MiB);
     before = steady_memory(p.m);
     for (int i = 0; i < QPS; i++) {
-        ends[i] = END(p.one, .depth = DEEPEST, .max_sge = 1, .cq_depth = DEEPEST);
+        ends[i] = END(p.one, .depth = DEEPEST, .max_sge = 1,
+                      .cq_depth = DEEPEST);
         end_connect(ends[i], ends[i], &(Path) {});
         end_move(ends[i], RDMA_QPS_SQD);
         crowd_of_inline_writes(ends[i]);

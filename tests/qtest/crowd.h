@@ -18,7 +18,9 @@ void crowd_of_mrs(End *end, int pds, int mrs);
  * indices of the last such ring.
  */
 uint32_t *crowd_of_receiving_qps(End *end, int qps, uint32_t depth);
-/* Fills the send ring with inline WRITEs of the most bytes, and rings nothing. */
+/*
+ * Fills the send ring with inline WRITEs of the most bytes, and rings nothing.
+ */
 void crowd_of_inline_writes(End *end);
 
 #endif

@@ -250,7 +250,9 @@ void command_start_on_vcpu(Device *dev, const PvrdmaCommand *cmd)
 bool command_finish_on_vcpu(Device *dev)
 {
     AWAIT(dev->m, !vcpu_is_writing(dev->m));
-    take_interrupt(dev, PVRDMA_VECTOR_RESPONSE);
+    if (take_interrupt(dev, PVRDMA_VECTOR_RESPONSE)) {
+        return !dev->reply->err;
+    }
     return !reg_read(dev, PVRDMA_REG_ERR);
 }
 

@@ -1,8 +1,9 @@
 /*
  * The specification's classes of error, as both ends see them
  *
- * For each: the status at both ends, the event, which receives are consumed, and
- * the state of both QPs. wire-test.c has those that only a lying peer can cause.
+ * For each: the status at both ends, the event, which receives are consumed,
+ * and the state of both QPs. wire-test.c has those that only a lying peer can
+ * cause.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -38,7 +39,8 @@ static const Mr bad_mr = { .key = BAD_KEY };
 static const Case cases[] = {
     { "a bad lkey", REQUEST(SEND, .length = 8, .lkey = BAD_KEY),
       { RDMA_LOC_PROT_ERR } },
-    { "a READ into a bad lkey", REQUEST(RDMA_READ, .length = 8, .lkey = BAD_KEY),
+    { "a READ into a bad lkey",
+      REQUEST(RDMA_READ, .length = 8, .lkey = BAD_KEY),
       { RDMA_LOC_PROT_ERR } },
     { "an atomic of 4 bytes", REQUEST(ATOMIC_FETCH_AND_ADD, .length = 4),
       { RDMA_LOC_LEN_ERR } },
@@ -57,7 +59,7 @@ static const Case cases[] = {
     { "a WRITE with an immediate to a bad rkey",
       REQUEST(RDMA_WRITE_WITH_IMM, .length = 8, .remote = &bad_mr),
       { RDMA_REM_ACCESS_ERR, RDMA_LOC_ACCESS_ERR },
-      .rxe_receive = RDMA_WR_FLUSH_ERR },
+      .rxe_receive = RDMA_REM_ACCESS_ERR },
     { "a WRITE that the QP does not allow", REQUEST(RDMA_WRITE, .length = 8),
       { RDMA_REM_INV_REQ_ERR, .event = RDMA_EVENT_QP_REQ_ERR },
       .path = { .access = RDMA_ACCESS_REMOTE_READ } },

@@ -57,9 +57,11 @@ bool load(Machine *m)
     g_autofree char *uri = g_strconcat("file:", stream_path(), NULL);
     Machine still = *m;
 
-    qtest_qmp_assert_success(m->qts, "{'execute': 'migrate-incoming', "
-                             "'arguments': {'uri': %s, 'exit-on-error': false}}",
-                             uri);
+    qtest_qmp_assert_success(
+        m->qts,
+        "{'execute': 'migrate-incoming', "
+        "'arguments': {'uri': %s, 'exit-on-error': false}}",
+        uri);
     still.steps_clock = false;
     AWAIT(&still, migration_is(m, "completed") || migration_is(m, "failed"));
     return migration_is(m, "completed");

@@ -60,7 +60,8 @@ static void test_hot_plugged_bar(void)
 
 static void test_cold_plugged_bar(void)
 {
-    Machine *m = machine_start(4 * MiB, BRIDGE " -device " NIC " -device " RDMA);
+    Machine *m = machine_start(4 * MiB,
+                               BRIDGE " -device " NIC " -device " RDMA);
 
     g_assert_cmphex(probe_doorbells(m), ==, (uint32_t)(-2 * MiB));
     save(m);

@@ -137,12 +137,12 @@ static void test_mac_set_while_down(Wire *w)
 
 TESTS(port_tests)
 {
-    pair_test(BUILT_IN | RETRIES, "port/connection-waits",
+    pair_test(BUILT_IN | RETRIES, "nic/connection-waits",
               test_connection_waits);
-    pair_test(BUILT_IN | RETRIES, "port/connection-times-out",
+    pair_test(BUILT_IN | RETRIES, "nic/connection-times-out",
               test_connection_times_out);
-    pair_test(IBVERBS, "port/connection-ends", test_adapter_connection_ends);
-    pair_test(EVERY_WAY | RETRIES, "port/nic-restarts", test_nic_restarts);
-    pair_test(EVERY_WAY, "port/datagrams-are-lost", test_datagrams_are_lost);
-    wire_test("port/mac-set-while-down", test_mac_set_while_down);
+    pair_test(IBVERBS, "nic/connection-ends", test_adapter_connection_ends);
+    pair_test(EVERY_WAY | RETRIES, "nic/nic-restarts", test_nic_restarts);
+    pair_test(EVERY_WAY, "nic/datagrams-are-lost", test_datagrams_are_lost);
+    wire_test("nic/mac-set-while-down", test_mac_set_while_down);
 }

@@ -15,10 +15,16 @@
 #define REAL(name) ((typeof(&name))dlvsym(RTLD_NEXT, #name, "IBVERBS_1.1"))
 
 static struct ibv_qp *newest_qp;
+static int real_event_fd = -1;
 
 static bool has_quirk(const char *name)
 {
     return !g_strcmp0(getenv("PVRDMA_QUIRK"), name);
+}
+
+static int test_event_fd(void)
+{
+    return atoi(getenv("PVRDMA_QUIRK_FD"));
 }
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
@@ -32,10 +38,23 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
     }
     /* rxe raises no events for QPs, so the test does, for the first device. */
     if (has_quirk("events") && !opened) {
-        context->async_fd = atoi(getenv("PVRDMA_QUIRK_FD"));
+        real_event_fd = context->async_fd;
+        context->async_fd = test_event_fd();
     }
     opened = true;
     return context;
+}
+
+/*
+ * QEMU is watching the test's pipe by now, and the kernel needs its own file.
+ */
+struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+    if (real_event_fd >= 0) {
+        context->async_fd = real_event_fd;
+        real_event_fd = -1;
+    }
+    return REAL(ibv_alloc_pd)(context);
 }
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
@@ -53,7 +72,7 @@ int ibv_get_async_event(struct ibv_context *context,
     if (!has_quirk("events")) {
         return REAL(ibv_get_async_event)(context, event);
     }
-    if (read(context->async_fd, &type, 1) != 1) {
+    if (read(test_event_fd(), &type, 1) != 1) {
         return -1;
     }
     *event = (struct ibv_async_event) { { .qp = newest_qp }, type };

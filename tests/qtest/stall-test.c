@@ -25,9 +25,10 @@ static void test_long_flush(Pair *p)
     bool was_partial = false;
 
     CONNECT(other, peer);
+    PAIR(p, .depth = DEEPEST, .max_sge = 1, .cq_depth = DEEPEST);
     for (int i = 0; i < ATTEMPTS && !was_partial; i++) {
-        PAIR(p, .depth = DEEPEST, .max_sge = 1, .cq_depth = DEEPEST,
-             .size = PAGE);
+        end_move(p->a, RDMA_QPS_RESET);
+        end_connect(p->a, p->b, &(Path) {});
         for (int id = 0; id < DEEPEST; id++) {
             RECV(p->a, .id = id, .no_doorbell = true);
         }

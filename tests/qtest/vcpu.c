@@ -2,7 +2,8 @@
  * A real vCPU that writes to the device, while the test goes on
  *
  * The device lets go of QEMU's lock only for a vCPU, and qtest's accesses come
- * from the main loop. This one's firmware sleeps, and makes one write at each NMI.
+ * from the main loop. This one's firmware sleeps, and makes one write at each
+ * NMI.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

@@ -366,7 +366,9 @@ static void test_invalid_requests(Wire *w)
     expect_event(w->dev, RDMA_EVENT_QP_ACCESS_ERR, w->end->handle);
 }
 
-/* Where the request has taken a receive, that reports it in place of an event. */
+/*
+ * Where the request has taken a receive, that reports it in place of an event.
+ */
 static void test_invalid_with_a_receive(Wire *w)
 {
     End *end = WIRE_CONNECT(w);

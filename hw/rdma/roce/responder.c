@@ -131,7 +131,9 @@ static uint8_t roce_check_write(RoceQp *q, const RoceBurst *burst)
     return TAKEN;
 }
 
-/* A refused WRITE with an immediate is reported by the receive that it takes. */
+/*
+ * A refused WRITE with an immediate is reported by the receive that it takes.
+ */
 static uint8_t roce_refuse_write(RoceQp *q, const RoceBurst *burst, uint8_t nak)
 {
     bool bad_key = nak == ROCE_SYNDROME_ACCESS;

@@ -22,10 +22,10 @@ static bool verbs_host_has_windows(Verbs *v)
 }
 
 /*
- * When a SEND_WITH_INV names a window that is free, rxe dereferences NULL in the
- * host's kernel. Any peer can send one, and it never passes through us. So on
- * rxe a guest has no windows, and cannot invalidate those of others, unless the
- * operator asks. This one fault cannot be tried for.
+ * When a SEND_WITH_INV names a window that is free, rxe dereferences NULL in
+ * the host's kernel. Any peer can send one, and it never passes through us. So
+ * on rxe a guest has no windows, and cannot invalidate those of others, unless
+ * the operator asks. This one fault cannot be tried for.
  */
 static bool verbs_probe_windows(Verbs *v, Error **errp)
 {

@@ -36,7 +36,9 @@ static struct ibv_recv_wr verbs_recv_build(RdmaPd *pd, const RdmaQueue *rq,
                 ? verbs_translate(&buffer, sge, max_sge) : -1;
 
     if (count < 0) {
-        /* A bad receive fails when a message comes, so the host must have it. */
+        /*
+         * A bad receive fails when a message comes, so the host must have it.
+         */
         struct ibv_mr *barred = verbs_of(pd->dev)->barred->mr;
 
         *sge = (struct ibv_sge) { 0, RDMA_MAX_MESSAGE, barred->lkey };

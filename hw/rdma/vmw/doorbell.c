@@ -9,8 +9,8 @@
 
 /*
  * A doorbell takes more than one turn only for inline data. Each turn looks at
- * 64 requests or more, so this many cover the deepest ring. A guest that goes on
- * posting meanwhile cannot keep its vCPU here.
+ * 64 requests or more, so this many cover the deepest ring. A guest that goes
+ * on posting meanwhile cannot keep its vCPU here.
  */
 #define MAX_TURNS 256
 

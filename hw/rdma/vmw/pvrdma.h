@@ -93,7 +93,9 @@ struct PvrdmaState {
     PvrdmaEventQueue cq_events;
     QEMUTimer *backlog_timer;
 
-    /* These came while a command had let go of the BQL, and wait for its end. */
+    /*
+     * These came while a command had let go of the BQL, and wait for its end.
+     */
     bool reset_due;
     bool exit_due;
 

@@ -39,7 +39,9 @@ struct RdmaQpOps {
 
 typedef struct RdmaBackendOps {
     const char *name;
-    /* An adapter moves data for as long as its QPs exist, in no turn of ours. */
+    /*
+     * An adapter moves data for as long as its QPs exist, in no turn of ours.
+     */
     bool has_adapter;
     void (*free)(RdmaBackend *backend);
     /* A driver has taken the device. */

@@ -192,7 +192,8 @@ typedef struct RdmaWr {
     bool fence;
     bool is_inline;
     uint8_t *payload;       /* of an inline request, once it has been taken */
-    uint32_t place;         /* of an early one, as its queue's num_read counts */
+    /* of an early one, as its queue's num_read counts */
+    uint32_t place;
     union {
         struct {
             uint64_t addr;

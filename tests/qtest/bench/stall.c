@@ -1,6 +1,6 @@
 /*
- * How long the largest things that a guest can ask for take, and the longest wait
- * for QEMU's lock meanwhile, both in ms
+ * How long the largest things that a guest can ask for take, and the longest
+ * wait for QEMU's lock meanwhile, both in ms
  *
  * A real vCPU does the asking. The wait is that of a read of a register, which
  * needs the same lock as the monitor and every other device.
