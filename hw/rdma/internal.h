@@ -101,6 +101,9 @@ bool rdma_wr_can_be_inline(const RdmaWr *wr);
 void rdma_inline_take(RdmaQp *qp, RdmaWr *wr);
 void rdma_inline_take_posted(RdmaQp *qp);
 
+/* work.c */
+void rdma_qp_resume_sends(RdmaQp *qp);
+
 /* qp.c */
 void rdma_qp_set_state(RdmaQp *qp, RdmaQpState state);
 void rdma_qp_check_drained(RdmaQp *qp);

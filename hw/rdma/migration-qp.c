@@ -127,7 +127,10 @@ static bool rdma_payload_load(RdmaStream *f, RdmaQp *qp, RdmaWr *wr,
                               Error **errp)
 {
     RdmaDevice *dev = qp->dev;
-    /* Each queue may have a few beyond the share, and one may straddle it. */
+    /*
+     * The request that reaches RDMA_INLINE_SHARED may pass it, and so may
+     * RDMA_INLINE_PER_QUEUE requests of each QP.
+     */
     uint64_t beyond = (RDMA_INLINE_PER_QUEUE * dev->limits.max_qp + 1) *
                       (sizeof(*wr) + RDMA_MAX_SGE * sizeof(RdmaSge) +
                        RDMA_MAX_INLINE);

@@ -182,7 +182,7 @@ static bool rdma_qp_move_on(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
     rdma_qp_check_drained(qp);
     /* Requests may have been waiting for this state. */
     rdma_qp_recv_posted(qp);
-    rdma_qp_send_posted(qp);
+    rdma_qp_resume_sends(qp);
     return true;
 }
 

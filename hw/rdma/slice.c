@@ -76,6 +76,7 @@ bool rdma_unlock(RdmaDevice *dev)
     return true;
 }
 
+/* Where the lock was kept, the call of the host counts against the slice. */
 void rdma_relock(RdmaDevice *dev, bool unlocked)
 {
     if (!unlocked) {

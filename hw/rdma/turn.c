@@ -59,7 +59,7 @@ void rdma_turn_end(RdmaDevice *dev)
             qemu_bh_schedule(dev->bh);
         }
     }
-    /* This comes after the work, which has mostly left it nothing to do. */
+    /* The backend has usually fetched every request by now. */
     dev->inline_unfinished = false;
     if (dev->rung) {
         rdma_slice_begin(dev);

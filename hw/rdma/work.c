@@ -9,14 +9,19 @@
 
 #define QKEY_USE_QPS_OWN 0x80000000
 
-void rdma_qp_send_posted(RdmaQp *qp)
+void rdma_qp_resume_sends(RdmaQp *qp)
 {
-    qp->dev->rung = qp;
     if (rdma_qp_flushes_sends(qp)) {
         rdma_qp_flush(qp);
     } else if (qp->attr.state == RDMA_QPS_RTS) {
         qp->ops->send_posted(qp);
     }
+}
+
+void rdma_qp_send_posted(RdmaQp *qp)
+{
+    qp->dev->rung = qp;
+    rdma_qp_resume_sends(qp);
 }
 
 void rdma_qp_recv_posted(RdmaQp *qp)

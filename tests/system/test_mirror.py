@@ -107,6 +107,14 @@ def test_a_disc_and_a_dead_mirror_are_passed_over(host):
     assert host.ask("probe", DISC, dead, mirror) == "the mirror"
 
 
+def test_a_mirror_that_has_died_is_passed_over(host):
+    first = host.repository("first", "debian", ALL_SUITES)
+    second = host.repository("second", "debian", ALL_SUITES)
+    assert host.ask("probe", first, second) == "first"
+    (host.folder / "first").rename(host.folder / "gone")
+    assert host.ask("probe", first, second) == "second"
+
+
 def test_no_mirror_at_all(host):
     vendor = host.repository("vendor", "vendor", ["bookworm"])
     assert "nowhere to download from" in host.ask("probe", DISC, vendor)

@@ -94,14 +94,21 @@ def _update() -> tuple[dict[Index, str], str]:
         (STATE / folder).mkdir(parents=True, exist_ok=True)
     (STATE / "apt.conf").write_text(CONFIG)
     mirrors: dict[Index, str] = {}
+    # apt keeps the lists of a mirror that has died. They are a last resort.
+    stale: dict[Index, str] = {}
     all_errors = ""
     # A vendor may call its suite "bookworm" too. Only the key tells them apart.
     for indexes, suites in (MAIN, DEBIAN_12), (SECURITY, DEBIAN_12_SECURITY):
         for uri in _host_sources(suites):
             if wanted := [index for index in indexes if index not in mirrors]:
                 found, errors = _fetch(uri, wanted)
-                mirrors |= dict.fromkeys(found, uri)
+                for index in found:
+                    if index.suite in re.split(r"[/\s]", errors):
+                        stale.setdefault(index, uri)
+                    else:
+                        mirrors[index] = uri
                 all_errors += errors
+    mirrors = stale | mirrors
     if not mirrors.keys() & MAIN:
         raise RigError(f"{all_errors}none of apt's sources is a mirror of "
                        "Debian 12 (bookworm) 'main' that answers, so there is "

@@ -17,19 +17,20 @@ static uint8_t roce_fail_receive(RoceQp *q, RdmaStatus status, uint8_t syndrome)
 }
 
 /*
- * The peer is told of an invalid request, whether its opcode was at fault or
- * what it asked for. The specification gives our own guest two events for that.
+ * The peer is told of an invalid request, whether its opcode or an operand was
+ * at fault. Our own guest gets QP_REQ_ERR for the first, and QP_ACCESS_ERR for
+ * the second.
  */
-static uint8_t roce_bad_opcode(RoceQp *q, const char *why)
+static uint8_t roce_invalid_request(RoceQp *q, const char *why)
 {
     rdma_qp_note_error(q->qp, "refused a request: %s", why);
     return ROCE_SYNDROME_INVALID_REQUEST;
 }
 
-static uint8_t roce_access_violation(RoceQp *q, const char *why)
+static uint8_t roce_invalid_operand(RoceQp *q, const char *why)
 {
     q->resp.access_violation = true;
-    return roce_bad_opcode(q, why);
+    return roce_invalid_request(q, why);
 }
 
 static uint8_t roce_open_receive(RoceQp *q)
@@ -94,10 +95,10 @@ static uint8_t roce_check_remote(RoceQp *q, const RdmaSge *range,
     const char *objection;
 
     if (!(q->qp->attr.access & access)) {
-        return roce_bad_opcode(q, "the QP's access flags do not allow it");
+        return roce_invalid_request(q, "the QP's access flags do not allow it");
     }
     if (range->length > RDMA_MAX_MESSAGE) {
-        return roce_access_violation(q, "it is longer than any message");
+        return roce_invalid_operand(q, "it is longer than any message");
     }
     objection = rdma_buffer_objection(&buffer);
     if (objection) {
@@ -125,8 +126,8 @@ static uint8_t roce_check_write(RoceQp *q, const RoceBurst *burst)
     left = resp->target.length - resp->received;
     if (burst->flags & ROCE_LAST ? burst->length != left
                                  : burst->length >= left) {
-        return roce_access_violation(q, "its packets do not add up to its "
-                                     "length");
+        return roce_invalid_operand(q, "its packets do not add up to its "
+                                    "length");
     }
     return TAKEN;
 }
@@ -166,8 +167,8 @@ static uint8_t roce_take_write(RoceQp *q, const RoceBurst *burst)
 
 static uint8_t roce_too_many_replies(RoceQp *q)
 {
-    return roce_access_violation(q, "more READs and atomics than "
-                                 "max_dest_rd_atomic");
+    return roce_invalid_operand(q, "more READs and atomics than "
+                                "max_dest_rd_atomic");
 }
 
 static uint8_t roce_take_read(RoceQp *q, const RoceBurst *burst, uint32_t psns)
@@ -206,7 +207,7 @@ static uint8_t roce_take_atomic(RoceQp *q, const RoceBurst *burst)
     uint8_t nak;
 
     if (burst->remote.addr % RDMA_ATOMIC_BYTES) {
-        return roce_access_violation(q, "the atomic is not aligned");
+        return roce_invalid_operand(q, "the atomic is not aligned");
     }
     nak = roce_check_remote(q, &burst->remote, RDMA_ACCESS_REMOTE_ATOMIC);
     if (nak) {
@@ -231,15 +232,15 @@ static uint8_t roce_take(RoceQp *q, const RoceBurst *burst, uint32_t psns)
     RoceKind continues = burst->flags & ROCE_FIRST ? ROCE_UNKNOWN : burst->kind;
 
     if (burst->kind == ROCE_UNSUPPORTED) {
-        return roce_bad_opcode(q, "its opcode is not supported");
+        return roce_invalid_request(q, "its opcode is not supported");
     }
     if (q->resp.message != continues) {
-        return roce_bad_opcode(q, "its opcode is out of sequence");
+        return roce_invalid_request(q, "its opcode is out of sequence");
     }
     if (!roce_burst_is_cut_at(burst, q->qp->attr.mtu_bytes) ||
         (burst->length && !roce_carries_data(burst->kind))) {
-        return roce_access_violation(q, "a packet's length is wrong; do the "
-                                     "path MTUs agree?");
+        return roce_invalid_operand(q, "a packet's length is wrong; do the "
+                                    "path MTUs agree?");
     }
     switch (burst->kind) {
     case ROCE_SEND:

@@ -116,6 +116,7 @@ struct VerbsQp {
 typedef struct VerbsSrq {
     struct ibv_srq *host;
     struct ibv_mr *overflow;    /* if its first QP took datagrams */
+    bool serves_connections;    /* whose peers must learn of an overflow */
 } VerbsSrq;
 
 static inline Verbs *verbs_of(RdmaDevice *dev)
@@ -216,7 +217,7 @@ void verbs_qp_hold(VerbsQp *q);
 void verbs_release_held(Verbs *v);
 void verbs_qp_unschedule(VerbsQp *q);
 void verbs_qp_discard_completions(VerbsQp *q);
-void verbs_retire_own(VerbsQp *q);
+bool verbs_retire_own(VerbsQp *q);
 void verbs_poll_cq(RdmaCq *cq);
 bool verbs_run(RdmaBackend *backend);
 void verbs_channel_ready(void *opaque);

@@ -90,9 +90,13 @@ void verbs_poll_cq(RdmaCq *cq)
     }
 }
 
-/* Complete the oldest requests, for as long as they are not the host's. */
-void verbs_retire_own(VerbsQp *q)
+/*
+ * Complete the oldest requests, for as long as they are not the host's. Returns
+ * whether there were any.
+ */
+bool verbs_retire_own(VerbsQp *q)
 {
+    bool any = false;
     RdmaWr *wr;
 
     while ((wr = rdma_qp_oldest_send(q->qp)) && !wr->on_adapter &&
@@ -100,7 +104,9 @@ void verbs_retire_own(VerbsQp *q)
         /* A datagram QP can be revived, and must then start afresh. */
         q->unposted = wr->status == RDMA_SUCCESS ? q->unposted : NULL;
         rdma_qp_complete_send(q->qp, wr->status);
+        any = true;
     }
+    return any;
 }
 
 static void verbs_complete_send(VerbsQp *q, RdmaStatus status)
@@ -151,7 +157,7 @@ static void verbs_complete_recv(VerbsQp *q, RdmaWr *wr,
         verbs_drop_datagram(q, wr, host->byte_len)) {
         return;
     }
-    /* A connection can overflow too, if it shares its SRQ with datagrams. */
+    /* An SRQ can have such receives from before it served a connection. */
     if (host->opcode == IBV_WC_RECV && host->byte_len > wr->length) {
         wc.status = RDMA_LOC_LEN_ERR;
         rdma_qp_complete_recv(q->qp, wr, &wc);

@@ -207,7 +207,7 @@ bool verbs_post_sends(VerbsQp *q)
             more = false;
             break;
         }
-        /* From now, or a flush at the next fetch would free it. */
+        /* It is marked at once, or a flush at the next fetch would free it. */
         wr->on_adapter = verbs_send_build(q, wr, handle, &batch[count],
                                           sge[count]);
         count += wr->on_adapter;
@@ -223,6 +223,6 @@ bool verbs_post_sends(VerbsQp *q)
         }
     }
     verbs_send_batch(q, batch, count);
-    verbs_retire_own(q);
-    return more;
+    /* No completion of the host's will follow those that we retire. */
+    return verbs_retire_own(q) || more;
 }

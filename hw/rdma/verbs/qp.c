@@ -161,7 +161,7 @@ static void verbs_qp_reset(RdmaQp *qp)
         return;
     }
     q->started = false;
-    /* Or it could go on taking receives, whose completions a reset loses. */
+    /* A QP that works could take more of the SRQ's receives, and lose them. */
     if (qp->srq) {
         verbs_qp_set_state(q, IBV_QPS_ERR);
     }
@@ -169,7 +169,7 @@ static void verbs_qp_reset(RdmaQp *qp)
     verbs_qp_discard_completions(q);
     verbs_qp_set_state(q, IBV_QPS_RESET);
     verbs_qp_discard_completions(q);
-    /* Such a host goes on to flush requests that we are about to free. */
+    /* Where RESET is final, the host goes on to flush what we now free. */
     q->ended |= q->verbs->reset_is_final;
     q->unposted = NULL;
     q->num_inline = 0;
@@ -307,6 +307,9 @@ static bool verbs_qp_create_on_host(VerbsQp *q, struct ibv_pd *pd, Error **errp)
     if (!q->host || ibv_req_notify_cq(q->cq, false)) {
         verbs_refused(v, errno, "create a QP", errp);
         return false;
+    }
+    if (s && qp->type == RDMA_QP_RC) {
+        s->serves_connections = true;
     }
     if (overflow) {
         q->overflow = verbs_overflow_new(v, pd, errp);

@@ -51,6 +51,13 @@ static bool verbs_host_can_pin(Verbs *v, MemoryRegion *ram)
     return true;
 }
 
+/* A guest can do without the rest, such as a file that it has as pmem. */
+static bool verbs_is_main_memory(MemoryRegion *ram)
+{
+    return ram == current_machine->ram ||
+           ram->container == current_machine->ram;
+}
+
 static bool verbs_ram_check(Verbs *v, Error **errp)
 {
     g_autoptr(GPtrArray) all = verbs_guest_ram();
@@ -59,7 +66,7 @@ static bool verbs_ram_check(Verbs *v, Error **errp)
         MemoryRegion *ram = all->pdata[i];
         const char *objection = verbs_ram_objection(ram);
 
-        if (!objection && !memory_region_is_rom(ram) &&
+        if (!objection && verbs_is_main_memory(ram) &&
             !verbs_host_can_pin(v, ram)) {
             objection = "the host will not pin, as with a file on a disk";
         }

@@ -58,7 +58,9 @@ static bool verbs_srq_post_recv(RdmaSrq *srq, RdmaWr *wr)
     struct ibv_sge sge[VERBS_MAX_SGE];
     struct ibv_recv_wr host, *refused;
 
-    host = verbs_recv_build(srq->pd, &srq->rq, s->overflow, wr, sge);
+    host = verbs_recv_build(srq->pd, &srq->rq,
+                            s->serves_connections ? NULL : s->overflow, wr,
+                            sge);
     return !ibv_post_srq_recv(s->host, &host, &refused);
 }
 

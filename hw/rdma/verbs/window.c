@@ -12,7 +12,7 @@
 #include "adapter.h"
 
 /* A fast registration pins its pages in a doorbell, so it must be quick. */
-#define MAX_WINDOW_BYTES (32 * MiB)
+#define MAX_WINDOW_BYTES (8 * MiB)
 
 struct VerbsWindow {
     RdmaMr *mr;

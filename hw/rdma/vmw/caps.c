@@ -77,8 +77,8 @@ bool pvrdma_limits_check(RdmaLimits *limits, Error **errp)
     }
 
     /* The driver rounds depths up to a power of two after it checks them. */
-    limits->max_qp_wr = 16384;
-    limits->max_srq_wr = 16384;
+    limits->max_qp_wr = PVRDMA_MAX_QUEUE_DEPTH;
+    limits->max_srq_wr = PVRDMA_MAX_QUEUE_DEPTH;
     limits->max_cqe = 262144;
     limits->max_sge = pow2floor(limits->max_sge);
     /* Kernel users ask for what is offered, and the driver refuses more. */

@@ -8,11 +8,11 @@
 #include "pvrdma.h"
 
 /*
- * A doorbell takes more than one turn only for inline data. Each turn looks at
- * 64 requests or more, so this many cover the deepest ring. A guest that goes
- * on posting meanwhile cannot keep its vCPU here.
+ * A doorbell takes more than one turn only for inline data. A slice is never
+ * shorter than RDMA_HOST_CALL_STEPS requests, so this many cover the deepest
+ * ring. A guest that goes on posting meanwhile cannot keep its vCPU here.
  */
-#define MAX_TURNS 256
+#define MAX_TURNS (PVRDMA_MAX_QUEUE_DEPTH / RDMA_HOST_CALL_STEPS)
 
 static bool pvrdma_ring_qp(RdmaDevice *dev, uint32_t context, uint32_t value)
 {

@@ -21,6 +21,7 @@ OBJECT_DECLARE_SIMPLE_TYPE(PvrdmaState, PVRDMA)
 /* A context's handle is the index of its doorbell page. 0 is the kernel's. */
 #define PVRDMA_CONTEXTS RDMA_MAX_OWNERS
 
+#define PVRDMA_MAX_QUEUE_DEPTH  16384
 #define PVRDMA_MAX_EVENT_PAGES  64
 #define PVRDMA_MAX_BACKLOG      65536
 

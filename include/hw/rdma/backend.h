@@ -82,7 +82,6 @@ void rdma_device_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
  * slice.c. A step is about the work of completing one request. Work that a
  * guest can make long counts its steps, and stops when the slice is over.
  */
-#define RDMA_HOST_CALL_STEPS 64
 void rdma_slice_begin(RdmaDevice *dev);
 void rdma_slice_count(RdmaDevice *dev, uint32_t steps);
 

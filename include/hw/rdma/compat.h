@@ -10,6 +10,7 @@
 #include "migration/vmstate.h"
 
 #if QEMU_VERSION_MAJOR >= 11
+#include "hw/core/boards.h"
 #include "hw/core/qdev-properties.h"
 #include "hw/core/qdev-properties-system.h"
 #include "system/address-spaces.h"
@@ -23,6 +24,7 @@ typedef const void RdmaClassData;
     vmstate_save_state(f, vmsd, opaque, NULL, errp)
 #else
 #include "exec/address-spaces.h"
+#include "hw/boards.h"
 #include "hw/qdev-properties.h"
 #include "hw/qdev-properties-system.h"
 typedef void RdmaClassData;

@@ -215,6 +215,9 @@ typedef struct RdmaQuota {
     uint32_t left;
 } RdmaQuota;
 
+/* A call of the host counts as this many steps of work. */
+#define RDMA_HOST_CALL_STEPS 64
+
 /* A stretch of work under the BQL. See slice.c. */
 typedef struct RdmaSlice {
     int64_t ends_ns;    /* 0 until there has been enough work to time */
