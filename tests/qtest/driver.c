@@ -84,11 +84,19 @@ void nic_set_mac(Device *dev, MACAddr mac)
                  lduw_le_p(mac.a + 4));
 }
 
+void nic_set_mtu(Device *dev, uint32_t mtu)
+{
+    nic_set_up(dev, false);
+    dev->nic_shared[VMXNET3_MTU_WORD] = mtu;
+    nic_set_up(dev, true);
+}
+
 /* The device takes its MTU from function 0, so give that a large one. */
 static void device_set_up_nic(Device *dev)
 {
     uint32_t *shared = ram_alloc(dev->m, PAGE);
 
+    dev->nic_shared = shared;
     shared[0] = VMXNET3_MAGIC;
     shared[VMXNET3_MTU_WORD] = 9000;
     device_config_write(dev, 0, PCI_BASE_ADDRESS_1, dev->nic);

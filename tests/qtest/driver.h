@@ -36,6 +36,7 @@ typedef struct Device {
     uint64_t uar;
     uint64_t msix;
     uint64_t nic;           /* the registers of function 0 */
+    uint32_t *nic_shared;
     PvrdmaSharedRegion *dsr;
     PvrdmaCommand *command;
     PvrdmaReply *reply;
@@ -62,6 +63,7 @@ void device_aim_vector(Device *dev, int vector, uint32_t addr, uint32_t data);
 /* As "ip link set" does */
 void nic_set_up(Device *dev, bool up);
 void nic_set_mac(Device *dev, MACAddr mac);
+void nic_set_mtu(Device *dev, uint32_t mtu);
 
 uint32_t reg_read(Device *dev, int reg);
 /* Returns ERR. */

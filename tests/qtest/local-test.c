@@ -97,6 +97,60 @@ static void test_change_of_link(void)
     wire_stop(w);
 }
 
+/* The device takes both in one turn, before it sends anything. */
+static void send_both(Peer *peer, Wire *w, Packet first, Packet second)
+{
+    uint32_t size = roce_local_record_size(0);
+    RoceLocalRecord *record = peer_record(peer, w, &second);
+
+    *(RoceLocalRecord *)((uint8_t *)record + size) = *record;
+    peer_record(peer, w, &first);
+    peer_publish(peer, 2 * size);
+}
+
+static void test_two_at_once(void)
+{
+    Wire *w = local_wire_start();
+    Peer peer = good_peer();
+
+    /* The ACK is owed still, although the QP has failed since. */
+    RECV(WIRE_CONNECT(w));
+    POST(w->end, SEND);
+    wire_expect(w, SEND_ONLY, 0);
+    send_both(&peer, w, (Packet) { SEND_ONLY },
+              (Packet) { ACK, .syndrome = AETH_ACCESS });
+    EXPECT(w->end, 0, SUCCESS);
+    EXPECT(w->end, 0, REM_ACCESS_ERR);
+    wire_expect_ack(w, 0, AETH_ACK);
+
+    /* The second READ is one more than the peer was allowed. */
+    WIRE_CONNECT(w, .rd_atomic = 1);
+    send_both(&peer, w, (Packet) { READ_REQUEST, 0 },
+              (Packet) { READ_REQUEST, 1 });
+    expect_event(w->dev, RDMA_EVENT_QP_ACCESS_ERR, w->end->handle);
+    wire_expect(w, RESPONSE_ONLY, 0);
+    wire_expect_ack(w, 1, AETH_INVALID);
+    peer_close(&peer);
+    wire_stop(w);
+}
+
+static void test_foreign_address(void)
+{
+    Wire *w = local_wire_start();
+    Peer peer = good_peer();
+    RoceLocalRecord *record;
+
+    RECV(wire_connect(w, &(EndOptions) { .type = RDMA_QP_UD }, &(Path) {}),
+         .length = 100);
+    record = peer_record(&peer, w, &(Packet) { UD_SEND, .qkey = QKEY });
+    record->route.dgid = device_gid(7, GID_IPV4);
+    peer_publish(&peer, roce_local_record_size(0));
+    AWAIT(w->m, counter(w->dev, "drop-link"));
+    expect_no_cqe(w->end);
+    peer_close(&peer);
+    wire_stop(w);
+}
+
 static void test_receiver_stalls_then_dies(void)
 {
     Wire *w = local_wire_start();
@@ -153,6 +207,8 @@ TESTS(local_tests)
     plain_test(LOCAL, "local/bad-offers", test_bad_offers);
     plain_test(LOCAL, "local/rubbish-in-ring", test_rubbish_in_ring);
     plain_test(LOCAL, "local/change-of-link", test_change_of_link);
+    plain_test(LOCAL, "local/two-at-once", test_two_at_once);
+    plain_test(LOCAL, "local/foreign-address", test_foreign_address);
     plain_test(LOCAL, "local/receiver-stalls-then-dies",
                test_receiver_stalls_then_dies);
     plain_test(LOCAL, "local/carries-the-traffic", test_carries_the_traffic);

@@ -209,6 +209,28 @@ static void test_fast_reg_refusals(Pair *p)
     EXPECT(p->a, 0, LOC_PROT_ERR);
 }
 
+static void test_invalidation_refusals(Pair *p)
+{
+    End *owner;
+    Mr mr;
+
+    /* The low byte of the key is not that of the registration. */
+    PAIR(p, .kernel = true);
+    mr = fast_mr_new(p->a, 4);
+    fast_register(p->a, &mr, 0, 0);
+    POST(p->a, LOCAL_INV, .key = mr.key ^ 1);
+    EXPECT(p->a, 0, LOC_PROT_ERR);
+
+    /* The MR is in another PD. */
+    PAIR(p, .kernel = true);
+    owner = p->a;
+    mr = fast_mr_new(owner, 4);
+    fast_register(owner, &mr, 0, 0);
+    PAIR(p, .kernel = true);
+    POST(p->a, LOCAL_INV, .key = mr.key);
+    EXPECT(p->a, 0, LOC_PROT_ERR);
+}
+
 static void test_remote_bounds(Pair *p)
 {
     const int64_t offsets[] = { -1, 64 * KiB - 7, 64 * KiB, INT64_MIN };
@@ -300,6 +322,7 @@ TESTS(memory_tests)
               test_fast_reg_grants_no_more);
     pair_test(EVERY_WAY, "fast-reg-large-pages", test_fast_reg_large_pages);
     pair_test(EVERY_WAY, "fast-reg-refusals", test_fast_reg_refusals);
+    pair_test(EVERY_WAY, "invalidation-refusals", test_invalidation_refusals);
     pair_test(EVERY_WAY, "remote-bounds", test_remote_bounds);
     pair_test(EVERY_WAY, "remote-rights", test_remote_rights);
     pair_test(EVERY_WAY, "foreign-and-stale-keys", test_foreign_and_stale_keys);

@@ -110,6 +110,16 @@ static void test_datagrams_are_lost(Pair *p)
     g_assert_cmpuint(EXPECT(p->b, 2, SUCCESS).byte_len, ==, RDMA_GRH_BYTES + 2);
 }
 
+static void test_delayed_packet_is_lost(Wire *w)
+{
+    device_set(w->dev, "fault-delay", "1");
+    POST(WIRE_CONNECT(w, .timeout = NONE), SEND);
+    set_port(w->dev, false);
+    machine_pass_time(w->m, NANOSECONDS_PER_SECOND);
+    wire_expect_silence(w);
+    g_assert_cmpuint(counter(w->dev, "drop-link"), ==, 1);
+}
+
 static void assert_sends_from(Wire *w, MACAddr mac)
 {
     enum { SOURCE_MAC = 6 };
@@ -144,5 +154,6 @@ TESTS(port_tests)
     pair_test(IBVERBS, "nic/connection-ends", test_adapter_connection_ends);
     pair_test(EVERY_WAY | RETRIES, "nic/nic-restarts", test_nic_restarts);
     pair_test(EVERY_WAY, "nic/datagrams-are-lost", test_datagrams_are_lost);
+    wire_test("nic/delayed-packet-is-lost", test_delayed_packet_is_lost);
     wire_test("nic/mac-set-while-down", test_mac_set_while_down);
 }

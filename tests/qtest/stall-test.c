@@ -8,6 +8,7 @@
 
 #include "qemu/osdep.h"
 #include "crowd.h"
+#include "migrate.h"
 #include "tests.h"
 #include "vcpu.h"
 
@@ -41,6 +42,37 @@ static void test_long_flush(Pair *p)
         expect_no_cqe(p->a);
     }
     g_assert_true(was_partial);
+}
+
+/*
+ * The QP leaves SQE before its flush is over, and must send none of the rest.
+ */
+static void test_long_flush_of_datagrams(Pair *p)
+{
+    PAIR(p, .type = RDMA_QP_UD, .depth = DEEPEST, .max_sge = 1,
+         .cq_depth = DEEPEST);
+    POST(p->a, RDMA_WRITE, .no_doorbell = true);
+    for (int i = 1; i < DEEPEST; i++) {
+        POST(p->a, SEND, .no_doorbell = true);
+    }
+    ring_sq(p->a);
+    end_move(p->a, RDMA_QPS_RTS);
+    EXPECT(p->a, 0, LOC_QP_OP_ERR);
+    for (int i = 1; i < DEEPEST; i++) {
+        EXPECT(p->a, 0, WR_FLUSH_ERR);
+    }
+}
+
+/* What is left in the ring stands for a flush that the source had begun. */
+static void test_flush_goes_on_after_migration(Wire *w)
+{
+    End *end = WIRE_CONNECT(w);
+
+    end_move(end, RDMA_QPS_ERR);
+    RECV(end, .id = 1, .no_doorbell = true);
+    expect_no_cqe(end);
+    migrate_by_file(w->m);
+    EXPECT(end, 1, WR_FLUSH_ERR);
 }
 
 static void test_overrun_of_many_qps(Pair *p)
@@ -220,6 +252,9 @@ static void test_datagram_lookup(Pair *p)
 TESTS(stall_tests)
 {
     pair_test(LOOPBACK, "stall/long-flush", test_long_flush);
+    pair_test(LOOPBACK, "stall/flush-of-datagrams",
+              test_long_flush_of_datagrams);
+    wire_test("flush-after-migration", test_flush_goes_on_after_migration);
     pair_test(LOOPBACK, "stall/overrun-of-many-qps", test_overrun_of_many_qps);
     pair_test(LOOPBACK, "stall/long-reset", test_long_reset);
     plain_test(BUILT_IN, "stall/traffic-during-command",

@@ -303,6 +303,7 @@ static void test_gsi(Pair *p)
     g_assert_cmpuint(p->a->qpn, ==, 1);
     RECV(p->b, .length = 296);
     POST(p->a, SEND, .length = 300);
+    POST(p->a, SEND, .length = 200);
     POST(p->a, SEND, .length = 256);
     cqe = EXPECT(p->b, 0, SUCCESS);
     g_assert_cmpuint(cqe.byte_len, ==, 296);

@@ -50,6 +50,9 @@ static void test_headers(Wire *w)
         EXPECT(end, 0, SUCCESS);
         EXPECT(end, 0, SUCCESS);
         g_assert_cmphex(ldq_le_p(end->data), ==, 0x0102030405060708);
+
+        POST(end, RDMA_WRITE, .flags = PVRDMA_SEND_SOLICITED);
+        g_assert_false(wire_expect(w, WRITE_ONLY, 7).solicited);
     }
 }
 
@@ -140,6 +143,38 @@ static void test_local_operation_once(Wire *w)
     EXPECT(end, 1, SUCCESS);
     EXPECT(end, mr.key, SUCCESS);
     EXPECT(end, 2, SUCCESS);
+}
+
+/* The SEND is read again for its retry, so its key must last until then. */
+static void test_invalidation_waits(Wire *w)
+{
+    End *end = wire_connect(w, &(EndOptions) { .kernel = true }, &(Path) {});
+    Mr mr = fast_mr_new(end, 1);
+
+    mr.data = end->data;
+    fill(end->data, 8, 1);
+    post_fast_reg(end, &mr, PAGE, 0);
+    POST(end, SEND, .id = 1, .sges = &(PvrdmaSge) { mr.iova, 8, mr.key },
+         .num_sge = 1);
+    POST(end, LOCAL_INV, .id = 2, .key = mr.key);
+    wire_expect(w, SEND_ONLY, 0);
+    machine_pass_time(w->m, TIMEOUT_NS);
+    assert_filled(wire_expect(w, SEND_ONLY, 0).data, 8, 1);
+    INJECT(w, ACK, 0, .syndrome = AETH_ACK);
+    EXPECT(end, mr.key, SUCCESS);
+    EXPECT(end, 1, SUCCESS);
+    EXPECT(end, 2, SUCCESS);
+}
+
+static void test_loss_slows_the_sender(Wire *w)
+{
+    POST(WIRE_CONNECT(w), RDMA_WRITE, .length = 32 * MTU);
+    g_assert_cmpint(wire_drain(w), ==, 32);
+    /* It may have 1024 packets under way at first, and half after each loss. */
+    for (int allowed = 512; allowed >= 4; allowed /= 2) {
+        INJECT(w, ACK, 0, .syndrome = AETH_SEQUENCE);
+        g_assert_cmpint(wire_drain(w), ==, MAX(MIN(allowed, 32), 8));
+    }
 }
 
 static int count_attempts(Wire *w)
@@ -444,6 +479,30 @@ static void test_counted_drops(Wire *w)
     EXPECT(end, 0, SUCCESS);
 }
 
+static void test_more_counted_drops(Wire *w)
+{
+    End *end = wire_connect(w, &(EndOptions) { .type = RDMA_QP_UD },
+                            &(Path) {});
+
+    RECV(end, .length = 100);
+    DROPS(w, "drop-no-qp", INJECT(w, SEND_ONLY, 0));
+    expect_no_cqe(end);
+
+    end = WIRE_CONNECT(w);
+    DO(w->dev, DESTROY_BIND, .handle = GID_IPV4);
+    DROPS(w, "drop-link", POST(end, SEND));
+}
+
+static void test_path_mtu_above_the_port(Wire *w)
+{
+    nic_set_mtu(w->dev, 1500);
+    WIRE_CONNECT(w, .mtu = 1024);
+    g_assert_cmpuint(counter(w->dev, "guest-errors"), ==, 0);
+    WIRE_CONNECT(w, .mtu = 2048);
+    g_assert_cmpuint(counter(w->dev, "guest-errors"), ==, 1);
+    g_assert_true(info_has(w->dev, "path MTU 2048 is above the port's 1024"));
+}
+
 /* Nobody reads the socket, so the netdev fills up. */
 static void test_blocked_link(Wire *w)
 {
@@ -469,6 +528,8 @@ TESTS(wire_tests)
     wire_test("lost-response", test_lost_response);
     wire_test("fence-and-depth", test_fence_and_depth);
     wire_test("local-operation-once", test_local_operation_once);
+    wire_test("invalidation-waits", test_invalidation_waits);
+    wire_test("loss-slows-the-sender", test_loss_slows_the_sender);
     wire_test("patience", test_patience);
     wire_test("early-retries", test_early_retries);
     plain_test(ETHERNET, "wire/exact-retries", test_exact_retries);
@@ -482,5 +543,7 @@ TESTS(wire_tests)
     wire_test("invalid-with-a-receive", test_invalid_with_a_receive);
     wire_test("key-goes-in-mid-write", test_key_goes_in_mid_write);
     wire_test("counted-drops", test_counted_drops);
+    wire_test("more-counted-drops", test_more_counted_drops);
+    wire_test("path-mtu-above-the-port", test_path_mtu_above_the_port);
     wire_test("blocked-link", test_blocked_link);
 }
