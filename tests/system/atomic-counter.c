@@ -5,24 +5,8 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
-#include <err.h>
-#include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
-#include <unistd.h>
+#include "common.h"
 #include <rdma/rdma_cma.h>
-
-#define MUST(condition)              \
-    do {                             \
-        if (!(condition)) {          \
-            err(1, "%s", #condition); \
-        }                            \
-    } while (0)
-
-typedef struct Place {
-    uint64_t addr;
-    uint32_t key;
-} Place;
 
 static uint64_t word;
 

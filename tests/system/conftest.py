@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Gives tests their guests. Those that take `pair` share a booted one."""
+"""Gives tests their guests. Those that take `pair` share a booted one, and so
+do those that take `smp_pair`."""
 
 import contextlib
 
@@ -34,26 +35,32 @@ def way_of(item):
     return item.callspec.params.get("way") if hasattr(item, "callspec") else ""
 
 
+def turn_of(item):
+    """Tests that can share their guests run one after another."""
+    for turn, fixture in enumerate(["pair", "smp_pair"]):
+        if fixture in item.fixturenames:
+            return turn, list(WAYS).index(way_of(item))
+    return 2, 0
+
+
 def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if bool(IBDEV) == (
         way_of(item) == "ibverbs" or "adapter" in item.keywords)]
-    items.sort(key=lambda item: (
-        list(WAYS).index(way_of(item)) if "pair" in item.fixturenames
-        else len(WAYS)))
+    items.sort(key=turn_of)
 
 
 class SharedLab(contextlib.ExitStack):
-    way = None
+    kind = None
 
-    def get(self, way):
-        if way != self.way:
+    def get(self, way, cpus):
+        if (way, cpus) != self.kind:
             self.close()
-            self.guests = self.enter_context(lab(nodes_for(way)))
-            self.way = way
+            self.guests = self.enter_context(lab(nodes_for(way, cpus=cpus)))
+            self.kind = way, cpus
         return self.guests
 
     def close(self):
-        self.way = None
+        self.kind = None
         super().close()
 
 
@@ -63,11 +70,10 @@ def shared():
         yield shared_lab
 
 
-@pytest.fixture
-def pair(request, shared, way):
-    """A server and a client. After a failure, the next test gets new ones."""
+def lend(request, shared, way, cpus):
+    """After a failure, the next test gets new guests."""
     failures = request.session.testsfailed
-    guests = shared.get(way)
+    guests = shared.get(way, cpus)
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(shared.close)
         yield guests
@@ -75,6 +81,18 @@ def pair(request, shared, way):
             for guest in guests:
                 assert_log_is_clean(guest)
             on_failure.pop_all()
+
+
+@pytest.fixture
+def pair(request, shared, way):
+    """A server and a client."""
+    yield from lend(request, shared, way, cpus=1)
+
+
+@pytest.fixture
+def smp_pair(request, shared, way):
+    """A server and a client with two vCPUs each."""
+    yield from lend(request, shared, way, cpus=2)
 
 
 @pytest.fixture

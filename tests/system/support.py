@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """What the system tests share."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -43,6 +44,21 @@ def assert_log_is_clean(guest, refusals=False):
     trouble = re.search("WARNING|BUG|Call Trace|pvrdma 0.*"
                         + ("timeout" if refusals else "(fail|timeout)"), log)
     assert not trouble, log[trouble.start():][:5000]
+
+
+@contextlib.contextmanager
+def faults(guests, rates, at_least=1):
+    """Mistreat packets meanwhile, and check that each fault did strike."""
+    ours = [guest for guest in guests if not guest.node.rxe]
+    before = {}
+    for guest in ours:
+        for fault, rate in rates.items():
+            before[guest, fault] = guest.get(f"injected-{fault}")
+            guest.set(f"fault-{fault}", rate)
+    yield
+    for (guest, fault), count in before.items():
+        guest.set(f"fault-{fault}", 0)
+        assert guest.get(f"injected-{fault}") - count >= at_least, fault
 
 
 def exchange(pair, command, *, address=None, seconds=60):

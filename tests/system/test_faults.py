@@ -3,22 +3,15 @@
 
 from rig.cli import FAULTS
 from storage import nvme_disk, nvme_target, verify_disk
-from support import await_progress, describe, rping, start_rping, ways
+from support import await_progress, describe, faults, rping, start_rping, ways
 
 
 @ways("ethernet local", long="from-rxe")
 def test_one_percent_of_each(pair):
-    ours = [guest for guest in pair if not guest.node.rxe]
-    for guest in ours:
-        for fault in FAULTS:
-            guest.set(f"fault-{fault}", 0.01)
-    rping(pair, 50)
-    with nvme_target(pair[0]), nvme_disk(*pair) as disk:
-        verify_disk(pair[1], disk, size="2m")
-    for guest in ours:
-        for fault in FAULTS:
-            guest.set(f"fault-{fault}", 0)
-            assert guest.get(f"injected-{fault}") > 10
+    with faults(pair, {fault: 0.01 for fault in FAULTS}, at_least=11):
+        rping(pair, 50)
+        with nvme_target(pair[0]), nvme_disk(*pair) as disk:
+            verify_disk(pair[1], disk, size="2m")
 
 
 @ways("ethernet local ibverbs")

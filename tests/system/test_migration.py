@@ -4,27 +4,22 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
+from programs import built, command_for
 from rig import kit
-from rig.host import BUILD, RigError, run
+from rig.host import RigError, run
 from rig.lab import await_listener
 from storage import NVME_MODULES, nvme_disk, nvme_target
 from support import (assert_log_is_clean, await_progress, nodes_for, rping,
                      start_rping, ways)
 
-COUNTER = BUILD / "atomic-counter"
-
 
 @pytest.fixture
 def movable(boot, way):
     """Guests with no 9p mount, which would block migration."""
-    source = Path(__file__).with_name("atomic-counter.c")
-    if not COUNTER.exists() or COUNTER.stat().st_mtime < source.stat().st_mtime:
-        run(["gcc", "-Wall", "-Werror", source, "-o", COUNTER, "-lrdmacm",
-             "-libverbs"])
-    contents = kit.Standalone(("rping", "dd", str(COUNTER)), NVME_MODULES)
+    contents = kit.Standalone(("rping", "dd", str(built("atomic-counter"))),
+                              NVME_MODULES)
 
     def boot_movable(**options):
         return boot(nodes_for(way, standalone=contents, memory_mib=384,
@@ -44,9 +39,10 @@ def migrate_ours(pair, jobs, **how):
 
 def start_counting(pair):
     server, client = pair
-    jobs = [server.start(f"{COUNTER} {server.ip} serve")]
+    counter = command_for("atomic-counter")
+    jobs = [server.start(f"{counter} {server.ip} serve")]
     await_listener(server, 7471, rdma_cm=True)
-    return [*jobs, client.start(f"{COUNTER} {server.ip} count")]
+    return [*jobs, client.start(f"{counter} {server.ip} count")]
 
 
 def start_verifying(client, disk):

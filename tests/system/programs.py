@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The C programs in this folder: building them, and running them in guests."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+from rig.host import BUILD, run
+from rig.lab import await_listener
+from rig.qemu import wait_until
+from support import ports
+
+HERE = Path(__file__).parent
+MORE_SOURCES = {"mixed-load": ["mixed-plan.c"]}
+
+
+def built(name):
+    """The program's path, which is the same in a guest."""
+    program = BUILD / name
+    sources = [HERE / source for source in
+               (f"{name}.c", "common.c", *MORE_SOURCES.get(name, []))]
+    newest = max(path.stat().st_mtime for path in [*sources, *HERE.glob("*.h")])
+    if not program.exists() or program.stat().st_mtime < newest:
+        BUILD.mkdir(exist_ok=True)
+        run(["gcc", "-O2", "-Wall", "-Werror", "-pthread", *sources,
+             "-o", program, "-Wl,--as-needed", "-lrdmacm", "-libverbs"])
+    return program
+
+
+def command_for(name):
+    return shlex.quote(str(built(name)))
+
+
+def start_ends(pair, name, arguments):
+    """Start a program that has a server and a client, as common.h tells."""
+    server, client = pair
+    port = next(ports)
+    program = command_for(name)
+    jobs = [server.start(f"{program} serve {server.ip} {port} {arguments}")]
+    await_listener(server, port)
+    jobs.append(client.start(f"{program} call {server.ip} {port} {arguments}"))
+    return jobs
+
+
+def finish_ends(jobs, seconds=60):
+    """Return the outputs. If one end fails, the other may wait for ever."""
+    def failed():
+        return [job for job in jobs
+                if not job.running() and job.result().status]
+
+    wait_until(lambda: failed() or not any(job.running() for job in jobs),
+               jobs[-1].script, seconds)
+    if failed():
+        # The end that gives up first may not be the one that knows why.
+        ended = [job.agent.result(job.number, 5) for job in jobs]
+        pytest.fail("".join(result.output for result in ended if result))
+    return [job.wait() for job in jobs]
+
+
+def mixed_load(pair, *, seed, rounds, clean, seconds=60):
+    """Run mixed-load.c. Guests with two vCPUs run its two threads at once.
+
+    `clean` says that the link loses nothing and that both ends have the
+    built-in transport. Then no packet may be sent twice.
+    """
+    def retransmissions():
+        return [guest.get("retransmissions") for guest in pair if clean]
+
+    before = retransmissions()
+    manner = "strict" if clean else "patient"
+    jobs = start_ends(pair, "mixed-load", f"{seed} {rounds} {manner}")
+    for output in finish_ends(jobs, seconds):
+        assert f"checked {rounds} rounds" in output
+    after = retransmissions()
+    assert after == before, f"retransmissions went from {before} to {after}"
