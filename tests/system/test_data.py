@@ -1,0 +1,66 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Programs of our own, which check every byte that the device delivers."""
+
+import pytest
+from programs import finish_ends, mixed_load, start_ends
+from rig.cli import FAULTS
+from support import faults, ways
+
+EVERY_FAULT = {fault: 0.01 for fault in FAULTS}
+
+
+def loses_nothing(way):
+    """Soft-RoCE can drop packets, and an adapter's are not counted."""
+    return way in ("ethernet", "local")
+
+
+@ways("ethernet local", long="to-rxe from-rxe ibverbs")
+def test_mixed_load(smp_pair, way):
+    mixed_load(smp_pair, seed=1, rounds=20, clean=loses_nothing(way))
+
+
+@ways("ethernet", long="local to-rxe from-rxe")
+def test_mixed_load_with_faults(smp_pair):
+    with faults(smp_pair, EVERY_FAULT):
+        mixed_load(smp_pair, seed=2, rounds=10, clean=False)
+
+
+@ways("", long="ethernet local")
+@pytest.mark.parametrize("seed", [3, 4])
+def test_mixed_load_at_length(smp_pair, way, seed):
+    mixed_load(smp_pair, seed=seed, rounds=1000, clean=loses_nothing(way),
+               seconds=600)
+    with faults(smp_pair, EVERY_FAULT):
+        mixed_load(smp_pair, seed=seed, rounds=100, clean=False, seconds=600)
+
+
+def inline_sends(pair, receives):
+    served, _ = finish_ends(start_ends(pair, "inline-sends", receives))
+    assert served == "100 of 100 intact\n"
+
+
+@ways("ethernet local to-rxe", long="ibverbs")
+def test_inline_sends_that_wait_for_receives(pair):
+    inline_sends(pair, "late")
+
+
+@ways("ethernet local", long="to-rxe")
+def test_inline_sends_under_loss(pair):
+    with faults(pair[1:], {"drop": 0.1}):
+        inline_sends(pair, "early")
+
+
+def poll_bytes(pair, count):
+    """This can find a fault only while the host runs two threads at once."""
+    served, _ = finish_ends(start_ends(pair, "polled-byte", count), 120)
+    assert served == f"0 of {count} came back\n"
+
+
+@ways("ethernet local", long="ibverbs")
+def test_a_byte_polled_for_the_peer_stays_clear(smp_pair):
+    poll_bytes(smp_pair, 4000)
+
+
+@ways("ethernet", long="ibverbs")
+def test_a_byte_polled_within_one_guest_stays_clear(smp_pair):
+    poll_bytes([smp_pair[0]] * 2, 10000)
