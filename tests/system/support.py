@@ -62,19 +62,24 @@ def faults(guests, rates, at_least=1):
 
 
 def exchange(pair, command, *, address=None, seconds=60):
-    """Run a tool that meets its peer over TCP. Returns the client's output."""
+    """Run a tool that meets its peer over TCP. Returns both ends' output."""
     server, client = pair
     port = next(ports)
     job = server.start(f"{command} -p {port}")
     await_listener(server, port)
     output = client.run(f"{command} -p {port} {address or server.ip}", seconds)
-    job.wait(seconds)
-    return output
+    return job.wait(seconds), output
+
+
+def assert_pingpong_passed(*outputs):
+    """Only the server checks data, and its status is 0 whatever it finds."""
+    for output in outputs:
+        assert "100 iters in" in output and "invalid data" not in output, output
 
 
 def pingpong(pair, kind="rc", flags="", gid=IPV4_GID):
-    output = exchange(pair, f"ibv_{kind}_pingpong -c -g {gid} -n 100 {flags}")
-    assert "100 iters in" in output and "invalid data" not in output
+    assert_pingpong_passed(*exchange(
+        pair, f"ibv_{kind}_pingpong -c -g {gid} -n 100 {flags}"))
 
 
 def start_rping(pair, count=0, address=None, size=60000):
@@ -88,9 +93,27 @@ def start_rping(pair, count=0, address=None, size=60000):
     return [*jobs, client.start(f"rping -c {flags}")]
 
 
+def assert_no_mismatch(rping_jobs):
+    """Only the client compares data. This waits until it ends or is killed."""
+    _, client_job = rping_jobs
+    output = client_job.result().output
+    assert "mismatch" not in output, output
+
+
+def finish_rping(jobs):
+    assert_no_mismatch(jobs)
+    for job in reversed(jobs):
+        job.wait()
+
+
 def rping(pair, count=20, **how):
-    for job in reversed(start_rping(pair, count, **how)):
-        assert "mismatch" not in job.wait()
+    finish_rping(start_rping(pair, count, **how))
+
+
+def reboot_by(guest, action):
+    action()
+    guest.agent.await_boot()
+    guest.bring_up().wait()
 
 
 def describe(guest, detail=False):

@@ -5,11 +5,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from rig.guest import Node
+from rig.guest import IPV4_GID, Node
 from rig.host import run
-from rig.lab import backend
+from rig.lab import await_listener, backend
 from rig.qemu import wait_until
-from support import pingpong, ports, rping
+from support import assert_pingpong_passed, pingpong, ports, rping
 
 pytestmark = pytest.mark.adapter
 
@@ -73,8 +73,9 @@ def test_old_command_line_reaches_a_plain_program(hosts, boot):
                               stdout=subprocess.PIPE, text=True) as plain:
             try:
                 wait_until(lambda: command[-5:] in run(["ss", "-ltn"]), "it")
-                assert "100 iters" in guest.run(f"{command} -g 3 -e 10.0.2.2")
-                assert "100 iters" in plain.communicate(timeout=60)[0]
+                called = guest.run(f"{command} -g 3 -e 10.0.2.2")
+                served, _ = plain.communicate(timeout=60)
+                assert_pingpong_passed(served, called)
             finally:
                 plain.kill()
     assert frames_between_hosts() > 200

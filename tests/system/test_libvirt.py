@@ -13,7 +13,7 @@ from rig import kit, machine
 from rig.guest import Guest, Node
 from rig.host import CHECKOUT, QEMU, RigError, run
 from rig.qemu import wait_until
-from support import rping, start_rping
+from support import assert_no_mismatch, rping, start_rping
 
 pytestmark = [pytest.mark.adapter, pytest.mark.libvirt]
 
@@ -141,7 +141,8 @@ def test_built_in_backend_survives_save_and_restore(domains):
                "traffic")
     assert all(job.running() for job in jobs)
     pair[1].run("killall rping")
-    assert not any("mismatch" in job.result().output for job in jobs)
+    assert_no_mismatch(jobs)
+    jobs[0].result()
     rping(pair)
 
 

@@ -12,8 +12,9 @@ from rig import kit
 from rig.lab import await_listener
 from rig.qemu import wait_until
 from storage import nvme_disk, nvme_target, verify_disk
-from support import (assert_log_is_clean, await_progress, nodes_for,
-                     pingpong, ports, rping, start_rping, usage, ways)
+from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
+                     finish_rping, nodes_for, pingpong, ports, reboot_by, rping,
+                     start_rping, usage, ways)
 
 usual_ways = ways("local", long="ethernet ibverbs")
 
@@ -46,23 +47,22 @@ def leaving_no_trace(pair, guest):
 
 
 @contextlib.contextmanager
-def traffic(pair):
+def traffic(pair, client_reboots=False):
     jobs = start_rping(pair)
     await_progress(pair[1])
     yield
     for guest in pair:
         guest.run("killall -9 rping || true")
-    assert "mismatch" not in jobs[0].result().output
-
-
-def reboot_by(guest, action):
-    action()
-    guest.agent.await_boot()
-    guest.bring_up().wait()
+    jobs[0].result()
+    # A reboot takes the client's output with it.
+    if not client_reboots:
+        assert_no_mismatch(jobs)
 
 
 @pytest.fixture
-def lean(boot, way):
+def lean(boot, way, monkeypatch):
+    # Otherwise what vCPU threads allocate lies outside heap_kib()'s sight.
+    monkeypatch.setenv("MALLOC_ARENA_MAX", "1")
     contents = kit.Standalone(("rping", "ucmatose"))
     return boot(nodes_for(way, standalone=contents, memory_mib=512))
 
@@ -110,7 +110,8 @@ def upheavals(pair, hot_plugs):
 def test_upheavals(lean):
     for name, upheaval in upheavals(lean, 2).items():
         print(name)
-        with leaving_no_trace(lean, lean[1]), traffic(lean):
+        reboots = name in ("system_reset", "reboot")
+        with leaving_no_trace(lean, lean[1]), traffic(lean, reboots):
             upheaval()
 
 
@@ -140,7 +141,7 @@ def test_kexec(boot, way):
     client.run(f"kexec -l /rig/kit/boot/vmlinuz-{kit.get().release} "
                f"--initrd /rig/kit/{kit.get().initramfs.name} --reuse-cmdline")
     idle = usage(client)
-    with traffic(pair):
+    with traffic(pair, client_reboots=True):
         reboot_by(client, lambda: client.start("kexec -e"))
     assert usage(client) == idle
     rping(pair)
@@ -171,10 +172,11 @@ def test_large_guest_with_an_iommu(boot, way):
             "-machine", "q35", "-device", "intel-iommu", *plain.arguments))])
     assert "DMA" in client.run("cat /sys/class/infiniband/vmw_pvrdma0/device/"
                                "iommu_group/type")
-    jobs = [job for _ in range(3) for job in start_rping(pair, 200)]
+    pings = [start_rping(pair, 200) for _ in range(3)]
     with nvme_target(server), nvme_disk(server, client) as disk:
         verify_disk(client, disk)
-    assert not any("mismatch" in job.wait() for job in jobs)
+    for jobs in pings:
+        finish_rping(jobs)
     assert_log_is_clean(client)
 
 

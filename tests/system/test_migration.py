@@ -10,9 +10,10 @@ from programs import built, command_for
 from rig import kit
 from rig.host import RigError, run
 from rig.lab import await_listener
+from rig.qemu import wait_until
 from storage import NVME_MODULES, nvme_disk, nvme_target
-from support import (assert_log_is_clean, await_progress, nodes_for, rping,
-                     start_rping, ways)
+from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
+                     nodes_for, rping, start_rping, ways)
 
 
 @pytest.fixture
@@ -69,7 +70,8 @@ def test_under_traffic(movable):
     pinging = start_rping(pair)
     migrate_ours(pair, pinging)
     client.run("killall rping")
-    assert not any("mismatch" in job.result().output for job in pinging)
+    assert_no_mismatch(pinging)
+    pinging[0].result()
 
     with nvme_target(server), nvme_disk(server, client) as disk:
         verifying = start_verifying(client, disk)

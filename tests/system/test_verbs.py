@@ -55,7 +55,7 @@ def test_ucmatose(pair):
 
 def perftest(pair, tool, flags=""):
     inline = "-I 0" if re.match("send|write", tool) else ""
-    output = exchange(pair, f"ib_{tool} {PERFTEST} {inline} -n 200 {flags}")
+    _, output = exchange(pair, f"ib_{tool} {PERFTEST} {inline} -n 200 {flags}")
     assert re.search(r"^ *\d+ +200 +\d", output, re.M)
 
 
