@@ -70,7 +70,8 @@ static uint64_t count(const char *address)
         while (!ibv_poll_cq(id->send_cq, 1, &wc)) {
             continue;
         }
-        MUST(wc.status == IBV_WC_SUCCESS && word == total++);
+        MUST(wc.status == IBV_WC_SUCCESS);
+        MUST(word == total++);
     } while (access("/tmp/enough", F_OK));
     MUST(!rdma_disconnect(id));
     return total;

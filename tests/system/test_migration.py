@@ -92,11 +92,17 @@ def test_leaving_returning_and_both_at_once(movable):
     pair = server, client = movable()
     counting = start_counting(pair)
     near = server.node
+
+    def has_local_link():
+        return "link: local" in client.qemu.hmp("info rdma")
+
     for node in replace(near, properties={}), near:
         server.migrate(node)
         await_progress(client)
-        if node is not near:
-            assert "link: local" not in client.qemu.hmp("info rdma")
+        if node is near:
+            wait_until(has_local_link, "the local link to return")
+        else:
+            assert not has_local_link()
     # A QEMU ends with the thread that started it.
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda guest: guest.migrate(), pair))

@@ -93,6 +93,7 @@ def test_gids_follow_addresses(pair):
         for guest in pair:
             guest.run(f"ip address add 10.9.{net}.{guest.rank + 1}/24 dev eth0")
             guest.until(f"grep -q ffff:0a09:0{net} {table}/3")
+            assert f"10.9.{net}." in guest.qemu.hmp("info rdma")
         for gid in range(4):
             pingpong(pair, gid=gid)
         rping(pair, address=f"10.9.{net}.1")
@@ -100,6 +101,20 @@ def test_gids_follow_addresses(pair):
             guest.run(f"ip address del 10.9.{net}.{guest.rank + 1}/24 dev eth0")
             guest.until(f"! grep -q ffff {table}/3")
             assert "10.9." not in guest.qemu.hmp("info rdma")
+
+
+@ways("local")
+def test_the_local_link_carries_the_data(pair, tmp_path):
+    """Every other test of this way would also pass over the Ethernet."""
+    rping(pair)
+    capture = tmp_path / "frames.pcap"
+    qemu = pair[1].qemu
+    qemu.qmp("object-add", qom_type="filter-dump", id="dump", netdev="net",
+             file=str(capture), position="head")
+    perftest(pair, "write_bw", "-s 16K")
+    qemu.qmp("object-del", id="dump")
+    payload = 200 * 16384
+    assert 0 < capture.stat().st_size < payload / 10
 
 
 @ways("ibverbs")
