@@ -1,0 +1,98 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""What a guest's administrator does to eth0, and how the port follows."""
+
+import contextlib
+import time
+
+from programs import finish_ends, start_ends
+from rig.guest import IPV4_GID, IPV6_GID
+from rig.qemu import wait_until
+from support import pingpong, rping, ways
+
+OTHER_MAC = "52:54:00:77:01:99"
+INBOX = "/dev/shm/steady-writes"
+
+
+@contextlib.contextmanager
+def link_down(guest):
+    """Linux forgets a link's IPv6 addresses, so this gives them back."""
+    port = f"/sys/class/infiniband/{guest.device}/ports/1"
+    guest.run("ip link set eth0 down")
+    guest.until(f"! grep -qs ^fd77 {port}/gids/{IPV6_GID}")
+    yield
+    guest.run("ip link set eth0 up")
+    guest.until(f"grep -qs ffff {port}/gids/{IPV4_GID}")
+    guest.run(f"ip address add {guest.ip6}/64 dev eth0")
+    guest.until(f"grep -qs ^fd77 {port}/gids/{IPV6_GID}")
+    guest.until(f"grep -q ACTIVE {port}/state")
+
+
+def arrived(guest):
+    """The number of the peer's last WRITE that has reached this guest."""
+    return int(guest.run(f"od -An -tu8 {INBOX}"))
+
+
+def await_writes(guest):
+    # One WRITE could be an old one, but the next shows that it was answered.
+    goal = arrived(guest) + 2
+    wait_until(lambda: arrived(guest) >= goal, f"WRITEs to {guest.name}")
+
+
+def start_writing(pair):
+    jobs = start_ends(pair, "steady-writes", INBOX)
+    for guest in pair:
+        guest.until(f"[ -s {INBOX} ]")
+        await_writes(guest)
+    return jobs
+
+
+def assert_no_write_gets_through(server, client):
+    """The client's link is down. The wait can only be too kind, if short."""
+    at_server, at_client = arrived(server), arrived(client)
+    time.sleep(1)
+    # The client's last WRITE may have been on the wire already.
+    assert arrived(server) - at_server <= 1
+    assert arrived(client) - at_client == 0
+
+
+@ways("ethernet local", long="to-rxe")
+def test_link_down_pauses_traffic(pair):
+    server, client = pair
+    jobs = start_writing(pair)
+    with link_down(client):
+        assert_no_write_gets_through(server, client)
+    for guest in pair:
+        await_writes(guest)
+    for guest in pair:
+        guest.run(f"rm {INBOX}")
+    finish_ends(jobs)
+    rping(pair)
+
+
+@ways("", long="ibverbs")
+def test_link_down_ends_an_adapters_connections(pair):
+    server, client = pair
+    jobs = start_writing(pair)
+    with link_down(client):
+        assert_no_write_gets_through(server, client)
+        for job in jobs:
+            assert "completed in error" in job.result().output
+    for guest in pair:
+        guest.run(f"rm {INBOX}")
+    rping(pair)
+    pingpong(pair)
+
+
+@ways("ethernet local", long="ibverbs")
+def test_mac_set_while_down(pair):
+    server, client = pair
+    # The second round gives the next test the guest that it expects.
+    for mac in OTHER_MAC, client.mac:
+        with link_down(client):
+            client.run(f"ip link set eth0 address {mac}")
+        server.run("ip neighbour flush dev eth0")
+        for source, target in (server, client), (client, server):
+            source.run(f"/rig/busybox ping -c 1 -W 10 {target.ip}")
+            rping([target, source], 5)
+        assert mac in server.run(f"ip neighbour show {client.ip}")
+        pingpong(pair, "ud", "-s 1000")
