@@ -54,8 +54,7 @@ def test_ucmatose(pair):
 
 
 def perftest(pair, tool, flags=""):
-    inline = "-I 0" if re.match("send|write", tool) else ""
-    _, output = exchange(pair, f"ib_{tool} {PERFTEST} {inline} -n 200 {flags}")
+    _, output = exchange(pair, f"ib_{tool} {PERFTEST} -n 200 {flags}")
     assert re.search(r"^ *\d+ +200 +\d", output, re.M)
 
 
