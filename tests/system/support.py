@@ -35,6 +35,10 @@ def nodes_for(way, **options):
     if "standalone" not in options:
         options["arguments"] = (*options.get("arguments", ()), *machine.share(
             "overlay", workloads.programs()))
+    if way == "ibverbs":
+        # On rxe, the kernel's storage has fast registration only on request.
+        options["properties"] = {"memory-windows": "on",
+                                 **options.get("properties", {})}
     node = Node(**{"memory_mib": 1024, **options})
     return [backend(name, node, IBDEV) for name in WAYS[way]]
 
