@@ -35,6 +35,7 @@ def refusal(*words):
     ("fault-drop=1.5", "fault-drop is a share of all packets"),
     ("fault-delay-us=99999999", "fault-delay-us must be at most"),
     ("gid-index=1", "gid-index is for a host adapter: add ibdev=NAME"),
+    ("memory-windows=on", "memory-windows is for a host adapter: add ibdev="),
     ("ibdev=x,local-dir=.", "local-dir is for the built-in transport"),
     ("local-dir=/nothing", "make it with mkdir -m 700"),
     ("local-dir=/tmp", "anybody can write to '/tmp'"),
@@ -51,6 +52,13 @@ def test_no_vmxnet3():
 def test_adapter_behind_an_iommu():
     assert "bypass the guest's IOMMU" in refusal(
         "-machine", "q35", "-device", "intel-iommu", *devices("ibdev=x"))
+
+
+@pytest.mark.adapter
+def test_adapter_behind_an_iommu_that_comes_later():
+    assert "bypass the guest's IOMMU" in refusal(
+        "-machine", "q35", *SHARED,
+        *devices(f"ibdev={IBDEV},memory-windows=off"), "-device", "intel-iommu")
 
 
 def test_mac_in_use_and_stale_entries(tmp_path):
@@ -81,6 +89,19 @@ def test_other_qemu_version(tmp_path):
 ])
 def test_the_host_says_no(properties, words, advice):
     assert advice in refusal(*words, *devices(properties))
+
+
+@pytest.mark.adapter
+@pytest.mark.parametrize("choice, warnings", [
+    ("", 1), ("memory-windows=on", 0), ("memory-windows=off", 0)])
+def test_rxe_warns_until_windows_are_chosen(choice, warnings, tmp_path):
+    qemu = Qemu("qemu", tmp_path,
+                ["-S", *SHARED, *devices(f"ibdev={IBDEV},{choice}")])
+    try:
+        qemu.qmp("query-rdma")
+        assert qemu.log_tail().count("set memory-windows=on") == warnings
+    finally:
+        qemu.stop()
 
 
 @pytest.mark.adapter
