@@ -60,11 +60,12 @@ def finish_ends(jobs, seconds=60):
 def mixed_load(pair, *, seed, rounds, clean, seconds=60):
     """Run mixed-load.c. Guests with two vCPUs run its two threads at once.
 
-    `clean` says that the link loses nothing and that both ends have the
-    built-in transport. Then no packet may be sent twice.
+    `clean` says that the link loses nothing. Then the built-in transport may
+    send no packet twice.
     """
     def retransmissions():
-        return [guest.get("retransmissions") for guest in pair if clean]
+        return [guest.get("retransmissions") for guest in pair
+                if clean and not guest.node.rxe]
 
     before = retransmissions()
     manner = "strict" if clean else "patient"

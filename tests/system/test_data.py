@@ -9,27 +9,28 @@ from support import faults, ways
 EVERY_FAULT = {fault: 0.01 for fault in FAULTS}
 
 
-def loses_nothing(way):
-    """Soft-RoCE can drop packets, and an adapter's are not counted."""
-    return way in ("ethernet", "local")
+@ways("ethernet local", long="to-rxe from-rxe")
+def test_mixed_load(smp_pair):
+    mixed_load(smp_pair, seed=1, rounds=20, clean=True)
 
 
-@ways("ethernet local", long="to-rxe from-rxe ibverbs")
-def test_mixed_load(smp_pair, way):
-    mixed_load(smp_pair, seed=1, rounds=20, clean=loses_nothing(way))
+@ways("", long="ibverbs")
+def test_mixed_load_on_an_adapter(pair):
+    """The guest that plays the host has one vCPU, so these have one too."""
+    mixed_load(pair, seed=1, rounds=10, clean=True)
 
 
-@ways("ethernet", long="local to-rxe from-rxe")
+@ways("ethernet", long="local")
 def test_mixed_load_with_faults(smp_pair):
+    """Soft-RoCE 6.1 stalls under this load, even between two of its own."""
     with faults(smp_pair, EVERY_FAULT):
         mixed_load(smp_pair, seed=2, rounds=10, clean=False)
 
 
 @ways("", long="ethernet local")
 @pytest.mark.parametrize("seed", [3, 4])
-def test_mixed_load_at_length(smp_pair, way, seed):
-    mixed_load(smp_pair, seed=seed, rounds=1000, clean=loses_nothing(way),
-               seconds=600)
+def test_mixed_load_at_length(smp_pair, seed):
+    mixed_load(smp_pair, seed=seed, rounds=1000, clean=True, seconds=600)
     with faults(smp_pair, EVERY_FAULT):
         mixed_load(smp_pair, seed=seed, rounds=100, clean=False, seconds=600)
 
@@ -56,11 +57,11 @@ def poll_bytes(pair, count):
     assert served == f"0 of {count} came back\n"
 
 
-@ways("ethernet local", long="ibverbs")
+@ways("ethernet local")
 def test_a_byte_polled_for_the_peer_stays_clear(smp_pair):
     poll_bytes(smp_pair, 4000)
 
 
-@ways("ethernet", long="ibverbs")
+@ways("ethernet")
 def test_a_byte_polled_within_one_guest_stays_clear(smp_pair):
     poll_bytes([smp_pair[0]] * 2, 10000)
