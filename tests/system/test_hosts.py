@@ -45,6 +45,20 @@ def test_gid_map(hosts, boot):
     assert frames_between_hosts() > 1000
 
 
+@pytest.mark.long
+def test_path_mtu_above_the_host_ports(hosts, boot):
+    """Otherwise small messages would pass, and large ones time out."""
+    guest, = boot([backend("ibverbs", Node(mtu=9000), "near")])
+    port = next(ports)
+    command = f"ibv_rc_pingpong -g {IPV4_GID} -m 2048 -s 1 -n 1 -p {port}"
+    serving = guest.start(command)
+    await_listener(guest, port)
+    guest.start(f"{command} {guest.ip}").result()
+    assert "Failed to modify QP to RTR" in serving.result().output
+    assert "raise the MTU of its interface" in guest.qemu.log_tail()
+    pingpong([guest] * 2, flags="-m 1024")
+
+
 def test_old_command_line_reaches_a_plain_program(hosts, boot):
     """netdev implies native addresses. The tools meet over a second NIC."""
     guest, = boot([Node(
