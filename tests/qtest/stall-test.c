@@ -112,30 +112,28 @@ static void test_long_reset(Pair *p)
     assert_no_objects(p->one);
 }
 
-/* Returns when a vCPU is seen to be in the middle of that command. */
+static Pair start_with_unlock_log(Way way)
+{
+    g_autofree char *more = g_strconcat(WITH_VCPU " -trace rdma_unlock",
+                                        with_log(), NULL);
+
+    return pair_start(way, more);
+}
+
+/* Returns when the vCPU has first let go of the lock, with most still to do. */
 static void start_long_command(Pair *p)
 {
-    uint64_t others = device_usage(p->one, "mr");
+    End *end = END(p->one);
 
-    for (int i = 0; i < ATTEMPTS; i++) {
-        End *end = END(p->one);
-
-        crowd_of_mrs(end, 1, MRS);
-        command_start_on_vcpu(p->one, CMD(DESTROY_UC, .handle = end->context));
-        while (vcpu_is_writing(p->m)) {
-            uint64_t left = device_usage(p->one, "mr") - others;
-
-            if (left > 0 && left < MRS) {
-                return;
-            }
-        }
-    }
-    g_assert_not_reached();
+    crowd_of_mrs(end, 1, 3 * MRS);
+    g_assert_cmpint(log_count("rdma_unlock"), ==, 0);
+    command_start_on_vcpu(p->one, CMD(DESTROY_UC, .handle = end->context));
+    AWAIT(p->m, log_count("rdma_unlock"));
 }
 
 static void test_traffic_during_command(void)
 {
-    Pair p = pair_start(LOOPBACK, WITH_VCPU);
+    Pair p = start_with_unlock_log(LOOPBACK);
 
     PAIR(&p);
     start_long_command(&p);
@@ -159,7 +157,7 @@ static void eject_during_command(Pair *p)
 
 static void test_ejected_during_command(void)
 {
-    Pair p = pair_start(LOCAL, WITH_VCPU);
+    Pair p = start_with_unlock_log(LOCAL);
 
     PAIR(&p);
     start_long_command(&p);
@@ -197,17 +195,9 @@ static void start_vain_lookup(Pair *p)
     AWAIT(p->m, log_count("rdma_unlock"));
 }
 
-static Pair start_with_unlock_log(void)
-{
-    g_autofree char *more = g_strconcat(WITH_VCPU " -trace rdma_unlock",
-                                        with_log(), NULL);
-
-    return pair_start(MAPPED, more);
-}
-
 static void test_traffic_during_lookup(void)
 {
-    Pair p = start_with_unlock_log();
+    Pair p = start_with_unlock_log(MAPPED);
 
     PAIR(&p);
     start_vain_lookup(&p);
@@ -221,7 +211,7 @@ static void test_traffic_during_lookup(void)
 
 static void test_ejected_during_lookup(void)
 {
-    Pair p = start_with_unlock_log();
+    Pair p = start_with_unlock_log(MAPPED);
 
     PAIR(&p);
     start_vain_lookup(&p);
