@@ -222,7 +222,7 @@ void roce_ether_describe(RoceEther *ether, RdmaLinkInfoList **list)
 
     if (roce_ether_nic(ether, &nic)) {
         rdma_link_describe(list, "ethernet", nic.nc->peer->name,
-                           nic.up && !ether->link.stalled);
+                           !nic.nc->link_down && !ether->link.stalled);
     }
 }
 
