@@ -104,10 +104,18 @@ def assert_no_mismatch(rping_jobs):
     assert "mismatch" not in output, output
 
 
+def lost_its_race_at_exit(result):
+    """Debian 12's rping closes its event channel under the thread that reads
+    it. That thread may then fail a run that had succeeded."""
+    return (result.output.endswith("rdma_get_cm_event: Bad file descriptor\n")
+            and not re.search("failed|error", result.output))
+
+
 def finish_rping(jobs):
     assert_no_mismatch(jobs)
     for job in reversed(jobs):
-        job.wait()
+        if not lost_its_race_at_exit(job.result()):
+            job.wait()
 
 
 def rping(pair, count=20, **how):
