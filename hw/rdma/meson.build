@@ -1,18 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 
-system_ss.add(pvrdma_include, files('monitor.c'))
+# QAPI needs the monitor's commands even in a build that has no RDMA device.
+system_ss.add(pvrdma_include, files('inspect/monitor.c'))
 
 pvrdma_ss.add(files(
   'complete.c',
   'cq.c',
-  'describe.c',
   'device.c',
   'dma.c',
-  'gid-map.c',
   'gid.c',
   'inline.c',
-  'migration-qp.c',
-  'migration.c',
   'mr.c',
   'pd.c',
   'qp-attr.c',
@@ -20,42 +17,45 @@ pvrdma_ss.add(files(
   'queue.c',
   'slice.c',
   'srq.c',
-  'stream.c',
   'table.c',
   'teardown.c',
   'turn.c',
   'work.c',
+  'inspect/describe.c',
+  'migration/device.c',
+  'migration/qp.c',
+  'migration/stream.c',
 ))
 
 pvrdma_ss.add(pvrdma_isal, files(
   'roce/backend.c',
   'roce/completer.c',
   'roce/datagram.c',
-  'roce/ether.c',
   'roce/fault.c',
-  'roce/frame.c',
-  'roce/link.c',
-  'roce/local-channel.c',
-  'roce/local-receive.c',
-  'roce/local-send.c',
-  'roce/local.c',
   'roce/migration.c',
-  'roce/packet.c',
   'roce/payload.c',
-  'roce/reply.c',
   'roce/requester.c',
   'roce/responder.c',
+  'roce/response.c',
   'roce/schedule.c',
+  'roce/transmit.c',
+  'roce/link/ether.c',
+  'roce/link/local-channel.c',
+  'roce/link/local-receive.c',
+  'roce/link/local-send.c',
+  'roce/link/local.c',
+  'roce/wire/frame.c',
+  'roce/wire/packet.c',
 ))
 
 pvrdma_verbs = files(
   'verbs/address.c',
+  'verbs/ah.c',
   'verbs/backend.c',
+  'verbs/complete.c',
   'verbs/events.c',
-  'verbs/handle.c',
   'verbs/host.c',
   'verbs/mr.c',
-  'verbs/poll.c',
   'verbs/port.c',
   'verbs/post.c',
   'verbs/probe.c',
@@ -68,7 +68,7 @@ pvrdma_verbs = files(
 if not pvrdma_ibverbs.found()
   pvrdma_verbs = files('verbs/absent.c')
 endif
-pvrdma_ss.add(pvrdma_verbs)
+pvrdma_ss.add(pvrdma_verbs, files('verbs/gid-map.c'))
 pvrdma_ss.add(when: pvrdma_ibverbs)
 
 pvrdma_ss.add(files(

@@ -7,7 +7,7 @@
 #ifndef PVRDMA_TEST_CROWD_H
 #define PVRDMA_TEST_CROWD_H
 
-#include "end.h"
+#include "endpoint.h"
 
 #define DEEPEST 16384
 

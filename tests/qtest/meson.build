@@ -4,7 +4,7 @@ pvrdma_driver = static_library('pvrdma-driver', genh, files(
   'busy.c',
   'crowd.c',
   'driver.c',
-  'end.c',
+  'endpoint.c',
   'machine.c',
   'migrate.c',
   'pair.c',

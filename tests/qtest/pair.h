@@ -7,7 +7,7 @@
 #ifndef PVRDMA_TEST_PAIR_H
 #define PVRDMA_TEST_PAIR_H
 
-#include "end.h"
+#include "endpoint.h"
 
 typedef enum Way {
     LOOPBACK = 1,

@@ -7,7 +7,7 @@
 #ifndef PVRDMA_TEST_PEER_H
 #define PVRDMA_TEST_PEER_H
 
-#include "../../hw/rdma/roce/local-abi.h"
+#include "../../hw/rdma/roce/link/local-abi.h"
 #include "wire.h"
 
 #define PEER_FILE_BYTES (ROCE_LOCAL_INDICES + ROCE_LOCAL_RING)

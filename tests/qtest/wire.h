@@ -7,7 +7,7 @@
 #ifndef PVRDMA_TEST_WIRE_H
 #define PVRDMA_TEST_WIRE_H
 
-#include "end.h"
+#include "endpoint.h"
 
 #define FAR_NUMBER  9
 #define FAR_QPN     0x99

@@ -15,7 +15,7 @@
 #include "hw/rdma/roce.h"
 #include "hw/rdma/trace.h"
 #include "qemu/timer.h"
-#include "packet.h"
+#include "wire/packet.h"
 
 /* A burst's pages, and a seam at each end of each SGE */
 #define ROCE_MAX_IOV (ROCE_MAX_BURST / (4 * KiB) + 2 * RDMA_MAX_SGE)

@@ -4,11 +4,11 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
-#ifndef HW_RDMA_MIGRATION_H
-#define HW_RDMA_MIGRATION_H
+#ifndef HW_RDMA_MIGRATION_PARTS_H
+#define HW_RDMA_MIGRATION_PARTS_H
 
 #include "hw/rdma/stream.h"
-#include "internal.h"
+#include "../internal.h"
 
 /* migration.c */
 void *rdma_load_reference(RdmaStream *f, const RdmaTable *table, Error **errp);

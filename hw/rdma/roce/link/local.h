@@ -8,7 +8,7 @@
 #define HW_RDMA_ROCE_LOCAL_H
 
 #include "local-abi.h"
-#include "transport.h"
+#include "../transport.h"
 
 #define ROCE_LOCAL_MAX_PEERS 256
 

@@ -5,7 +5,7 @@
  */
 
 #include "qemu/osdep.h"
-#include "internal.h"
+#include "../internal.h"
 
 #define NEW(type, ...) \
     ((type *)g_memdup2((&(type) { __VA_ARGS__ }), sizeof(type)))

@@ -5,7 +5,7 @@
  */
 
 #include "qemu/osdep.h"
-#include "migration.h"
+#include "parts.h"
 
 static const VMStateDescription vmstate_address = RDMA_VMSTATE("address",
     VMSTATE_BUFFER(dgid.s6_addr, RdmaAddress),

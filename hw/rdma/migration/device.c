@@ -8,7 +8,7 @@
  */
 
 #include "qemu/osdep.h"
-#include "migration.h"
+#include "parts.h"
 
 #define MIN_PAGE_SHIFT 12
 

@@ -6,7 +6,7 @@
 
 #include "qemu/osdep.h"
 #include "qemu/bswap.h"
-#include "end.h"
+#include "endpoint.h"
 
 #define USER_ADDRESSES 0x7f0000000000
 

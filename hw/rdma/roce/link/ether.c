@@ -15,7 +15,7 @@
 #include "qemu/module.h"
 #include "qom/object_interfaces.h"
 #include "standard-headers/linux/virtio_net.h"
-#include "transport.h"
+#include "../transport.h"
 
 /* ACKs do not wait for room, so the netdev's queue needs a bound of its own. */
 #define MAX_QUEUED_FRAMES   1024

@@ -12,7 +12,7 @@
 #ifndef HW_RDMA_ROCE_LOCAL_ABI_H
 #define HW_RDMA_ROCE_LOCAL_ABI_H
 
-#include "packet.h"
+#include "../wire/packet.h"
 
 /* Sent with the memfd. A new protocol takes a new greeting. */
 #define ROCE_LOCAL_GREETING "pvrdma local link 1"
