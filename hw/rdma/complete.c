@@ -39,8 +39,8 @@ static void rdma_finish_recv(RdmaQp *qp, RdmaWr *wr, RdmaWc *wc)
     wc->wr_id = wr->id;
     wc->opcode = wc->opcode ?: RDMA_OP_RECV;
     rdma_note_outcome(qp, "receive", wc);
-    if (qp->filling == wr) {
-        qp->filling = NULL;
+    if (qp->current_recv == wr) {
+        qp->current_recv = NULL;
     }
     if (qp->srq) {
         rdma_srq_retire(qp->srq, wr);
@@ -80,7 +80,7 @@ static bool rdma_flush_send(RdmaQp *qp)
 {
     RdmaWr *wr = rdma_qp_oldest_send(qp) ?: rdma_queue_fetch_send(qp);
 
-    if (!wr || wr->on_adapter) {
+    if (!wr || wr->held_by_host) {
         return false;
     }
     rdma_finish_send(qp, wr, RDMA_WR_FLUSH_ERR);
@@ -90,13 +90,13 @@ static bool rdma_flush_send(RdmaQp *qp)
 static bool rdma_flush_recv(RdmaQp *qp)
 {
     RdmaWc wc = { .status = RDMA_WR_FLUSH_ERR };
-    RdmaWr *wr = qp->filling;
+    RdmaWr *wr = qp->current_recv;
 
     if (!wr && !qp->srq) {
         wr = QTAILQ_FIRST(&qp->rq.fetched) ?:
              rdma_queue_fetch_recv(qp->dev, &qp->rq);
     }
-    if (!wr || wr->on_adapter) {
+    if (!wr || wr->held_by_host) {
         return false;
     }
     rdma_finish_recv(qp, wr, &wc);
@@ -130,7 +130,7 @@ void rdma_qp_flush(RdmaQp *qp)
     while (qp->sq.num_fetched && more) {
         more = rdma_flush_send(qp);
     }
-    if (receives && qp->filling) {
+    if (receives && qp->current_recv) {
         rdma_flush_recv(qp);
     }
     do {

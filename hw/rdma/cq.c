@@ -42,12 +42,12 @@ void rdma_cq_arm(RdmaCq *cq, RdmaArm arm)
     /* Asking for solicited completions does not withdraw a wider request. */
     cq->arm = MAX(cq->arm, arm);
     trace_rdma_cq_arm(cq->handle, cq->arm);
-    rdma_turn_arms(cq->dev);
+    rdma_wake_note_arm(cq->dev);
 }
 
 void rdma_cq_poll(RdmaCq *cq)
 {
-    rdma_turn_polls(cq->dev);
+    rdma_wake_note_empty_poll(cq->dev);
     if (cq->dev->backend->ops->poll_cq) {
         cq->dev->backend->ops->poll_cq(cq);
     }

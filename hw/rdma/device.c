@@ -135,7 +135,7 @@ bool rdma_device_start(RdmaDevice *dev, Error **errp)
 void rdma_device_remove(RdmaDevice *dev)
 {
     dev->as = NULL;
-    rdma_turns_update_running(dev);
+    rdma_device_update_running(dev);
 }
 
 RdmaPort rdma_device_port(RdmaDevice *dev)

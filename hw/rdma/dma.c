@@ -206,17 +206,17 @@ void *rdma_dma_map(RdmaDevice *dev, dma_addr_t addr, uint64_t *len,
     return ram.host;
 }
 
-const char *rdma_buffer_objection(const RdmaBuffer *buffer)
+const char *rdma_buffer_access_error(const RdmaBuffer *buffer)
 {
-    const char *objection = NULL;
+    const char *reason = NULL;
 
-    for (uint32_t i = 0; i < buffer->num_sge && !objection; i++) {
+    for (uint32_t i = 0; i < buffer->num_sge && !reason; i++) {
         if (buffer->sge[i].length) {
-            objection = rdma_mr_objection(buffer->pd, &buffer->sge[i],
+            reason = rdma_mr_access_error(buffer->pd, &buffer->sge[i],
                                           buffer->access);
         }
     }
-    return objection;
+    return reason;
 }
 
 /*

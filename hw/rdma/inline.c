@@ -15,20 +15,20 @@
 bool rdma_wr_can_be_inline(const RdmaWr *wr)
 {
     return wr->length && wr->length <= RDMA_MAX_INLINE &&
-           !rdma_op_fetches(wr->opcode);
+           !rdma_op_is_rd_atomic(wr->opcode);
 }
 
 static RdmaStatus rdma_inline_copy(RdmaQp *qp, RdmaWr *wr, Error **errp)
 {
     RdmaBuffer source = rdma_wr_buffer(qp->pd, wr, RDMA_ACCESS_LOCAL_READ);
-    const char *objection = rdma_buffer_objection(&source);
+    const char *reason = rdma_buffer_access_error(&source);
     /* Each SGE is shorter than a page, and so lies in at most two. */
     struct iovec iov[2 * RDMA_MAX_SGE];
     int count;
 
-    if (objection) {
+    if (reason) {
         error_setg(errp, "inline data must be in registered memory, under its "
-                   "lkey: %s", objection);
+                   "lkey: %s", reason);
         return RDMA_LOC_PROT_ERR;
     }
     count = rdma_buffer_map(&source, 0, wr->length, iov, ARRAY_SIZE(iov));

@@ -56,11 +56,11 @@ void rdma_gids_changed(RdmaDevice *dev);
 void rdma_device_continue_reset(RdmaDevice *dev);
 
 /* turn.c */
-void rdma_turns_update_running(RdmaDevice *dev);
+void rdma_device_update_running(RdmaDevice *dev);
 void rdma_turns_init(RdmaDevice *dev);
 void rdma_turns_finalize(RdmaDevice *dev);
-void rdma_turn_polls(RdmaDevice *dev);
-void rdma_turn_arms(RdmaDevice *dev);
+void rdma_wake_note_empty_poll(RdmaDevice *dev);
+void rdma_wake_note_arm(RdmaDevice *dev);
 
 /* These free an object that nothing uses. */
 void rdma_pd_free(RdmaPd *pd);
@@ -71,7 +71,8 @@ void rdma_srq_free(RdmaSrq *srq);
 void rdma_keys_init(RdmaDevice *dev);
 void rdma_keys_finalize(RdmaDevice *dev);
 bool rdma_mr_restore(const RdmaMr *saved, Error **errp);
-const char *rdma_mr_objection(RdmaPd *pd, const RdmaSge *sge, unsigned access);
+const char *rdma_mr_access_error(RdmaPd *pd, const RdmaSge *sge,
+                                 unsigned access);
 
 /* describe.c */
 const char *rdma_status_name(RdmaStatus status);

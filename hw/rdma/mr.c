@@ -171,8 +171,8 @@ RdmaMr *rdma_mr_by_key(RdmaDevice *dev, uint32_t key)
     return NULL;
 }
 
-static const char *rdma_mr_denial(const RdmaMr *mr, const RdmaPd *pd,
-                                  const RdmaSge *sge, unsigned access)
+static const char *rdma_mr_check_access(const RdmaMr *mr, const RdmaPd *pd,
+                                        const RdmaSge *sge, unsigned access)
 {
     uint64_t offset;
 
@@ -199,19 +199,22 @@ static const char *rdma_mr_denial(const RdmaMr *mr, const RdmaPd *pd,
 RdmaMr *rdma_mr_for_access(RdmaPd *pd, const RdmaSge *sge, unsigned access)
 {
     RdmaMr *mr = rdma_mr_by_key(pd->dev, sge->key);
-    const char *objection = rdma_mr_denial(mr, pd, sge, access);
+    const char *reason = rdma_mr_check_access(mr, pd, sge, access);
 
-    if (objection) {
-        trace_rdma_mr_deny(sge->key, sge->addr, sge->length, access, objection);
+    if (reason) {
+        trace_rdma_mr_deny(sge->key, sge->addr, sge->length, access, reason);
         return NULL;
     }
     return mr;
 }
 
-const char *rdma_mr_objection(RdmaPd *pd, const RdmaSge *sge, unsigned access)
+const char *rdma_mr_access_error(RdmaPd *pd, const RdmaSge *sge,
+                                 unsigned access)
 {
-    return rdma_mr_for_access(pd, sge, access) ? NULL :
-           rdma_mr_denial(rdma_mr_by_key(pd->dev, sge->key), pd, sge, access);
+    return rdma_mr_for_access(pd, sge, access)
+               ? NULL
+               : rdma_mr_check_access(rdma_mr_by_key(pd->dev, sge->key), pd,
+                                      sge, access);
 }
 
 /* The range lies within the MR. Shortens *len to what is contiguous. */

@@ -78,10 +78,10 @@ RdmaQp *rdma_qp_create(const RdmaQp *template, Error **errp)
 /* Outstanding requests vanish: no completion may follow a reset or destroy. */
 static void rdma_qp_discard_work(RdmaQp *qp)
 {
-    if (qp->filling && qp->srq) {
-        rdma_srq_retire(qp->srq, qp->filling);
+    if (qp->current_recv && qp->srq) {
+        rdma_srq_retire(qp->srq, qp->current_recv);
     }
-    qp->filling = NULL;
+    qp->current_recv = NULL;
     rdma_queue_reset(qp->dev, &qp->sq);
     rdma_queue_reset(qp->dev, &qp->rq);
 }

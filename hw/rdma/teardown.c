@@ -160,7 +160,7 @@ static void rdma_reset_sweep(RdmaDevice *dev, bool may_stop)
         dev->backend->ops->reset(dev->backend);
     }
     dev->resetting = false;
-    rdma_turns_update_running(dev);
+    rdma_device_update_running(dev);
 }
 
 void rdma_device_continue_reset(RdmaDevice *dev)
@@ -181,7 +181,7 @@ void rdma_device_reset(RdmaDevice *dev)
     trace_rdma_reset();
     /* The guest may have reused its rings already, so nothing may move. */
     dev->resetting = true;
-    rdma_turns_update_running(dev);
+    rdma_device_update_running(dev);
     memset(dev->gids, 0, sizeof(dev->gids));
     rdma_gids_changed(dev);
     if (dev->backend->ops->has_adapter) {

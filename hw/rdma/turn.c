@@ -61,9 +61,9 @@ void rdma_turn_end(RdmaDevice *dev)
     }
     /* The backend has usually fetched every request by now. */
     dev->inline_unfinished = false;
-    if (dev->rung) {
+    if (dev->doorbell_qp) {
         rdma_slice_begin(dev);
-        rdma_inline_take_posted(g_steal_pointer(&dev->rung));
+        rdma_inline_take_posted(g_steal_pointer(&dev->doorbell_qp));
     }
     dev->in_turn = false;
     if (dev->running) {
@@ -82,18 +82,18 @@ void rdma_device_wake(RdmaDevice *dev)
     }
 }
 
-void rdma_delivery_begin(RdmaDevice *dev)
+void rdma_wake_delivery_begin(RdmaDevice *dev)
 {
     dev->in_delivery = true;
     dev->main_loop_credit = MAIN_LOOP_PERIODS;
 }
 
-void rdma_delivery_end(RdmaDevice *dev)
+void rdma_wake_delivery_end(RdmaDevice *dev)
 {
     dev->in_delivery = false;
 }
 
-void rdma_device_linger(RdmaDevice *dev)
+void rdma_wake_linger(RdmaDevice *dev)
 {
     if (!dev->guest_spins) {
         dev->lingers_until_ns = get_clock() + LINGER_NS;
@@ -144,7 +144,7 @@ static void rdma_vcpu_yield(CPUState *cpu, run_on_cpu_data data)
     bql_lock();
 }
 
-void rdma_turn_polls(RdmaDevice *dev)
+void rdma_wake_note_empty_poll(RdmaDevice *dev)
 {
     if (++dev->polls >= SPIN_POLLS && !dev->guest_spins) {
         rdma_spin_period_begin(dev);
@@ -155,13 +155,13 @@ void rdma_turn_polls(RdmaDevice *dev)
     }
 }
 
-void rdma_turn_arms(RdmaDevice *dev)
+void rdma_wake_note_arm(RdmaDevice *dev)
 {
     dev->guest_spins = false;
     dev->polls = 0;
 }
 
-void rdma_turns_update_running(RdmaDevice *dev)
+void rdma_device_update_running(RdmaDevice *dev)
 {
     dev->running = dev->vm_running && !dev->resetting && dev->as;
 }
@@ -171,7 +171,7 @@ static void rdma_vm_state_changed(void *opaque, bool running, RunState state)
     RdmaDevice *dev = opaque;
 
     dev->vm_running = running;
-    rdma_turns_update_running(dev);
+    rdma_device_update_running(dev);
     if (dev->backend->ops->running_changed) {
         dev->backend->ops->running_changed(dev->backend);
     }
@@ -189,7 +189,7 @@ void rdma_turns_init(RdmaDevice *dev)
     dev->vm_state = qemu_add_vm_change_state_handler(rdma_vm_state_changed,
                                                      dev);
     dev->vm_running = runstate_is_running();
-    rdma_turns_update_running(dev);
+    rdma_device_update_running(dev);
 }
 
 void rdma_turns_finalize(RdmaDevice *dev)

@@ -20,7 +20,7 @@ void rdma_qp_resume_sends(RdmaQp *qp)
 
 void rdma_qp_send_posted(RdmaQp *qp)
 {
-    qp->dev->rung = qp;
+    qp->dev->doorbell_qp = qp;
     rdma_qp_resume_sends(qp);
 }
 
@@ -61,7 +61,7 @@ static RdmaStatus rdma_check_connected(RdmaQp *qp, RdmaWr *wr, Error **errp)
         error_setg(errp, "the device has no atomics");
         return RDMA_LOC_QP_OP_ERR;
     }
-    if (rdma_op_fetches(wr->opcode) && !qp->attr.max_rd_atomic) {
+    if (rdma_op_is_rd_atomic(wr->opcode) && !qp->attr.max_rd_atomic) {
         error_setg(errp, "max_rd_atomic is 0");
         return RDMA_LOC_QP_OP_ERR;
     }
@@ -75,16 +75,17 @@ static RdmaStatus rdma_check_connected(RdmaQp *qp, RdmaWr *wr, Error **errp)
 
 static RdmaStatus rdma_check_send(RdmaQp *qp, RdmaWr *wr)
 {
-    RdmaBuffer buffer = rdma_wr_buffer(qp->pd, wr, rdma_op_fetches(wr->opcode)
-                                       ? RDMA_ACCESS_LOCAL_WRITE
-                                       : RDMA_ACCESS_LOCAL_READ);
+    RdmaBuffer buffer = rdma_wr_buffer(qp->pd, wr,
+                                       rdma_op_is_rd_atomic(wr->opcode)
+                                           ? RDMA_ACCESS_LOCAL_WRITE
+                                           : RDMA_ACCESS_LOCAL_READ);
     Error *err = NULL;
     RdmaStatus status = qp->type == RDMA_QP_RC
                         ? rdma_check_connected(qp, wr, &err)
                         : rdma_check_datagram(qp, wr, &err);
 
-    if (!err && !wr->payload && rdma_buffer_objection(&buffer)) {
-        error_setg(&err, "bad lkey: %s", rdma_buffer_objection(&buffer));
+    if (!err && !wr->payload && rdma_buffer_access_error(&buffer)) {
+        error_setg(&err, "bad lkey: %s", rdma_buffer_access_error(&buffer));
         status = RDMA_LOC_PROT_ERR;
     }
     if (err) {

@@ -46,7 +46,7 @@ static void test_host_carries_it(Pair *p)
     PAIR(p, .type = RDMA_QP_UD);
     assert_traffic(p->a, p->b);
     g_assert_cmpuint(counter(p->one, "tx-packets"), ==,
-                     own + (p->way == MAPPED));
+                     own + (p->datapath == MAPPED));
 }
 
 static void test_host_limits(Pair *p)
@@ -70,8 +70,8 @@ static void test_gid_map(Pair *p)
     /* No host has the address that the longest prefix leads to. */
     device_set(p->one, "gid-map", "10.0.0.0/8=10.77.0.1;10.77.0.2/31=10.77.0.9;"
                "10.77.0.0/31=10.77.0.1;fd10::/16=10.77.0.1");
-    p->a = END(p->one);
-    p->a->peer = END(p->two);
+    p->a = ENDPOINT(p->one);
+    p->a->peer = ENDPOINT(p->two);
     command_ok(p->one, transition(p->a, RDMA_QPS_INIT, &(Path) {}));
     g_assert_null(command(p->one, transition(p->a, RDMA_QPS_RTR, &(Path) {})));
     PAIR_BY(p, .gid_kind = GID_IPV6);
@@ -98,7 +98,7 @@ static void test_many_datagram_addresses(void)
         wqe->wr.ud.av.dgid[15] = 1 + i / 200;
         RECV(p.b, .id = i, .length = 100, .no_doorbell = i < COUNT - 1);
     }
-    ring_sq(p.a);
+    doorbell_sq(p.a);
     for (int i = 0; i < COUNT; i++) {
         EXPECT(p.a, i, SUCCESS);
         EXPECT(p.b, i, SUCCESS);
@@ -117,7 +117,7 @@ static void test_receives_leave_room_for_sends(Pair *p)
     for (int i = 0; i < SENDS; i++) {
         POST(p->a, SEND, .id = i);
     }
-    end_move(p->a, RDMA_QPS_SQD);
+    endpoint_move(p->a, RDMA_QPS_SQD);
     for (int i = 0; i < SENDS; i++) {
         RECV(p->b);
         EXPECT(p->a, i, SUCCESS);
@@ -131,7 +131,7 @@ static void test_last_wqe_waits_for_the_host(Pair *p)
 
     PAIR(p, .srq = true);
     start_us = g_get_monotonic_time();
-    end_move(p->a, RDMA_QPS_ERR);
+    endpoint_move(p->a, RDMA_QPS_ERR);
     expect_event(p->one, RDMA_EVENT_QP_LAST_WQE_REACHED, p->a->handle);
     g_assert_cmpint(g_get_monotonic_time() - start_us, >=, 99 * 1000);
 }
@@ -179,7 +179,7 @@ static void test_path_mtu_above_the_port(void)
     p = pair_start(MAPPED, more);
     PAIR_BY(&p, .mtu = 1024);
     assert_traffic(p.a, p.b);
-    end_move(p.a, RDMA_QPS_RESET);
+    endpoint_move(p.a, RDMA_QPS_RESET);
     command_ok(p.one, transition(p.a, RDMA_QPS_INIT, &(Path) {}));
     g_assert_null(command(p.one, transition(p.a, RDMA_QPS_RTR,
                                             &(Path) { .mtu = 2048 })));

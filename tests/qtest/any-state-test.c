@@ -12,7 +12,7 @@
 #include "migrate.h"
 #include "tests.h"
 
-#define ENDS_PER_ROUND 24
+#define ENDPOINTS_PER_ROUND 24
 
 /* A stream has a guest's values in big-endian order, one after the other. */
 typedef struct Text {
@@ -46,12 +46,12 @@ static uint64_t random_word(GRand *rand)
 }
 
 /* Sometimes a good one, so that the request gets under way. */
-static PvrdmaSge random_sge(GRand *rand, End *end)
+static PvrdmaSge random_sge(GRand *rand, Endpoint *ep)
 {
     Text text = random_text(rand, below(rand, 2) ? "rdma/request" : "rdma/sge");
 
     if (below(rand, 3)) {
-        return (PvrdmaSge) { end->mr.iova, 8 << below(rand, 9), end->mr.key };
+        return (PvrdmaSge) { ep->mr.iova, 8 << below(rand, 9), ep->mr.key };
     }
     return (PvrdmaSge) {
         ldq_be_p(text.bytes), ldl_be_p(text.bytes + 8),
@@ -59,62 +59,62 @@ static PvrdmaSge random_sge(GRand *rand, End *end)
     };
 }
 
-static void post_random_send(GRand *rand, End *end)
+static void post_random_send(GRand *rand, Endpoint *ep)
 {
-    const PvrdmaSge sges[] = { random_sge(rand, end), random_sge(rand, end) };
-    PvrdmaSendHeader *wqe = post_send(end, &(Wr) {
+    const PvrdmaSge sges[] = { random_sge(rand, ep), random_sge(rand, ep) };
+    PvrdmaSendHeader *wqe = post_send(ep, &(Wr) {
         .id = random_word(rand), .opcode = below(rand, 13),
         .flags = below(rand, 16), .imm = random_word(rand),
         .sges = sges, .num_sge = below(rand, 3), .no_doorbell = true,
     });
     Text text = random_text(rand, wqe->num_sge ? "rdma/sge" : "rdma/request");
 
-    if (end->type == RDMA_QP_RC) {
+    if (ep->type == RDMA_QP_RC) {
         wqe->wr.atomic.remote_addr = ldq_be_p(text.bytes);
         wqe->wr.atomic.compare_add = ldq_be_p(text.bytes + 8);
         wqe->wr.atomic.swap = ldq_be_p(text.bytes + 16);
     } else if (below(rand, 2)) {
         memcpy(wqe->wr.ud.av.dgid, text.bytes, sizeof(wqe->wr.ud.av.dgid));
     }
-    ring_sq(end);
+    doorbell_sq(ep);
 }
 
-static void register_random_memory(GRand *rand, End *end)
+static void register_random_memory(GRand *rand, Endpoint *ep)
 {
     uint64_t page = random_word(rand) & -PAGE;
-    PvrdmaCommand *cmd = mr_command(end, end->data, 1, RDMA_ACCESS_ALL);
+    PvrdmaCommand *cmd = mr_command(ep, ep->data, 1, RDMA_ACCESS_ALL);
 
     cmd->create_mr.start = random_word(rand) >> below(rand, 2);
-    cmd->create_mr.directory = directory_of(end->m, &page, 1);
-    command(end->dev, cmd);
+    cmd->create_mr.directory = directory_of(ep->m, &page, 1);
+    command(ep->dev, cmd);
 }
 
-static void add_random_end(GRand *rand, Wire *w)
+static void add_random_endpoint(GRand *rand, Wire *w)
 {
-    End *end = wire_connect(w, &(EndOptions) {
+    Endpoint *ep = wire_connect(w, &(EndpointOptions) {
         .type = below(rand, 4) ? RDMA_QP_RC : RDMA_QP_UD,
         .kernel = below(rand, 2), .srq = below(rand, 2), .size = PAGE,
     }, &(Path) {
         .psn = random_word(rand) >> 32, .mtu = 256 << below(rand, 3),
     });
-    PvrdmaSge sge = random_sge(rand, end);
+    PvrdmaSge sge = random_sge(rand, ep);
 
-    register_random_memory(rand, end);
-    RECV(end, .id = random_word(rand), .sges = &sge, .num_sge = 1);
+    register_random_memory(rand, ep);
+    RECV(ep, .id = random_word(rand), .sges = &sge, .num_sge = 1);
     /* Nobody answers this, so the requests behind it stay. */
-    POST(end, SEND, .length = 8);
+    POST(ep, SEND, .length = 8);
     for (int left = below(rand, 6); left; left--) {
-        if (!below(rand, 8) && end_state(end) == RDMA_QPS_RTS) {
-            end_move(end, RDMA_QPS_SQD);
+        if (!below(rand, 8) && endpoint_state(ep) == RDMA_QPS_RTS) {
+            endpoint_move(ep, RDMA_QPS_SQD);
         }
-        post_random_send(rand, end);
+        post_random_send(rand, ep);
     }
     while (!below(rand, 3)) {
-        PvrdmaReply *reply = DO(w->dev, QUERY_QP, .handle = end->handle);
+        PvrdmaReply *reply = DO(w->dev, QUERY_QP, .handle = ep->handle);
 
         INJECT(w, below(rand, FETCH_ADD + 1), reply->qp_attr.rq_psn,
-               .addr = below(rand, 2) ? end->mr.iova : random_word(rand),
-               .rkey = end->mr.key, .total = 512, .swap_add = random_word(rand),
+               .addr = below(rand, 2) ? ep->mr.iova : random_word(rand),
+               .rkey = ep->mr.key, .total = 512, .swap_add = random_word(rand),
                .length = below(rand, 2) * 256);
     }
 }
@@ -155,8 +155,8 @@ static void assert_random_state_loads(uint32_t seed)
     Wire *w = wire_start(",fault-drop=1");
 
     g_test_message("seed %u", seed);
-    for (int i = 0; i < ENDS_PER_ROUND; i++) {
-        add_random_end(rand, w);
+    for (int i = 0; i < ENDPOINTS_PER_ROUND; i++) {
+        add_random_endpoint(rand, w);
     }
     randomize_device(rand, w->dev);
     machine_settle(w->m);

@@ -57,7 +57,7 @@ static void test_idle_wakes_nobody(void)
 
     PAIR(&p);
     for (int i = 0; i < 50; i++) {
-        ring_cq(p.b, PVRDMA_UAR_CQ_POLL);
+        doorbell_cq(p.b, PVRDMA_UAR_CQ_POLL);
     }
     assert_traffic(p.a, p.b);
     machine_pass_time(p.m, 2 * TIMEOUT_NS);
@@ -82,11 +82,12 @@ static void test_object_sizes(void)
     PAIR(&p);
     before = steady_memory(p.m);
     for (int i = 0; i < 1000; i++) {
-        End *end = END(p.one, .beside = p.a, .same_cq = true, .depth = 4);
+        Endpoint *ep = ENDPOINT(p.one, .beside = p.a, .same_cq = true,
+                                .depth = 4);
 
-        end_connect(end, end, &(Path) { .rd_atomic = 16 });
-        POST(end, RDMA_READ, .length = 8);
-        EXPECT(end, 0, SUCCESS);
+        endpoint_connect(ep, ep, &(Path) { .rd_atomic = 16 });
+        POST(ep, RDMA_READ, .length = 8);
+        EXPECT(ep, 0, SUCCESS);
     }
     g_assert_cmpuint(machine_memory(p.m), <, before + 1000 * 4 * KiB);
 
@@ -110,9 +111,10 @@ static int create_all(Device *dev, const PvrdmaCommand *cmd)
 }
 
 /* Each has the largest rings, full of requests that nobody will answer. */
-static void fill_with_qps(Wire *w, End *first, uint64_t directory, void *page)
+static void fill_with_qps(Wire *w, Endpoint *first, uint64_t directory,
+                          void *page)
 {
-    PvrdmaCommand *create = qp_command(first, &(EndOptions) {});
+    PvrdmaCommand *create = qp_command(first, &(EndpointOptions) {});
     PvrdmaReply *reply;
 
     create->create_qp.directory = directory;
@@ -120,14 +122,14 @@ static void fill_with_qps(Wire *w, End *first, uint64_t directory, void *page)
     create->create_qp.send_pages = 2048;
     create->create_qp.num_pages = 4097;
     while ((reply = command(w->dev, create))) {
-        End end = *first;
+        Endpoint ep = *first;
 
-        end.handle = reply->qp.handle;
-        end.qpn = reply->qp.qpn;
+        ep.handle = reply->qp.handle;
+        ep.qpn = reply->qp.qpn;
         /* As the first request's ID, this is harmless. */
         *(uint32_t *)page = 16384;
-        end_connect(&end, &w->far, &(Path) { .mtu = 256, .rd_atomic = 255 });
-        INJECT(w, READ_REQUEST, 0, .qpn = end.qpn);
+        endpoint_connect(&ep, &w->far, &(Path){ .mtu = 256, .rd_atomic = 255 });
+        INJECT(w, READ_REQUEST, 0, .qpn = ep.qpn);
     }
 }
 
@@ -155,18 +157,18 @@ static void test_every_limit_filled(void)
     page = ram_alloc(w->m, PAGE);
     directory = directory_of_one_page(w->m, page);
 
-    g_assert_cmpint(create_all(w->dev, huge_mr_command(w->end, GiB / 2)), ==,
+    g_assert_cmpint(create_all(w->dev, huge_mr_command(w->ep, GiB / 2)), ==,
                     15);
-    create_all(w->dev, mr_command(w->end, page, PAGE, 0));
+    create_all(w->dev, mr_command(w->ep, page, PAGE, 0));
     create_all(w->dev, CMD(CREATE_PD));
     create_all(w->dev, CMD(CREATE_CQ,
                            .create_cq = { directory, KERNEL, 262144, 4097 }));
     cmd = CMD(CREATE_SRQ,
-              .create_srq = { directory, w->end->pd, 2049, { 16384, 16 } });
+              .create_srq = { directory, w->ep->pd, 2049, { 16384, 16 } });
     create_all(w->dev, cmd);
     /* So that no full link holds the requests back */
     device_set(w->dev, "fault-drop", "1");
-    fill_with_qps(w, w->end, directory, page);
+    fill_with_qps(w, w->ep, directory, page);
     AWAIT(w->m, counter(w->dev, "tx-packets") > 65536);
 
     g_assert_cmpuint(device_usage(w->dev, "qp"), ==, QPS - 1);
@@ -182,7 +184,7 @@ static void test_every_limit_filled(void)
 static void test_inline_data_is_bounded(void)
 {
     enum { QPS = 10 };
-    End *ends[QPS], *first, *last;
+    Endpoint *eps[QPS], *first, *last;
     size_t before;
     Pair p;
 
@@ -192,21 +194,21 @@ static void test_inline_data_is_bounded(void)
     p = pair_start_with_ram(LOOPBACK, with_log(), 64 * MiB);
     before = steady_memory(p.m);
     for (int i = 0; i < QPS; i++) {
-        ends[i] = END(p.one, .depth = DEEPEST, .max_sge = 1,
-                      .cq_depth = DEEPEST);
-        end_connect(ends[i], ends[i], &(Path) {});
-        end_move(ends[i], RDMA_QPS_SQD);
-        crowd_of_inline_writes(ends[i]);
-        ring_sq(ends[i]);
+        eps[i] = ENDPOINT(p.one, .depth = DEEPEST, .max_sge = 1,
+                          .cq_depth = DEEPEST);
+        endpoint_connect(eps[i], eps[i], &(Path) {});
+        endpoint_move(eps[i], RDMA_QPS_SQD);
+        crowd_of_inline_writes(eps[i]);
+        doorbell_sq(eps[i]);
     }
     g_assert_cmpuint(machine_memory(p.m), <, before + 136 * MiB);
 
     /* Each QP has a few requests whatever the others hold. */
-    last = ends[QPS - 1];
-    end_move(last, RDMA_QPS_RTS);
+    last = eps[QPS - 1];
+    endpoint_move(last, RDMA_QPS_RTS);
     EXPECT(last, 16, LOC_QP_OP_ERR);
-    first = ends[0];
-    end_move(first, RDMA_QPS_RTS);
+    first = eps[0];
+    endpoint_move(first, RDMA_QPS_RTS);
     EXPECT(first, DEEPEST - 1, SUCCESS);
     machine_stop(p.m);
     g_assert_cmpint(log_count("128 MiB of inline data is waiting"), >, 0);

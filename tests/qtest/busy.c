@@ -13,12 +13,12 @@ Busy busy_start(Wire *w)
     uint8_t payload[BUSY_MTU];
     Busy b;
 
-    b.datagram = wire_connect(w, &(EndOptions) {
+    b.datagram = wire_connect(w, &(EndpointOptions) {
         .type = RDMA_QP_UD, .size = size, .depth = 4,
     }, &(Path) {});
     RECV(b.datagram, .id = 11, .length = PAGE);
 
-    b.kernel = wire_connect(w, &(EndOptions) {
+    b.kernel = wire_connect(w, &(EndpointOptions) {
         .kernel = true, .srq = true, .size = size, .depth = 4,
     }, &(Path) { .rd_atomic = 2 });
     b.fast = fast_mr_new(b.kernel, 2);
@@ -26,13 +26,13 @@ Busy busy_start(Wire *w)
     RECV(b.kernel, .id = 11, .length = PAGE);
     POST(b.kernel, SEND, .id = 1, .length = 8);
     post_fast_reg(b.kernel, &b.fast, size, RDMA_ACCESS_ALL);
-    ring_sq(b.kernel);
+    doorbell_sq(b.kernel);
 
-    b.user = wire_connect(w, &(EndOptions) { .size = size, .depth = 4 },
+    b.user = wire_connect(w, &(EndpointOptions) { .size = size, .depth = 4 },
                           &(Path) { .rd_atomic = 2 });
     fill(b.user->data, 2 * BUSY_MTU, 1);
     fill(payload, BUSY_MTU, 2);
-    ring_cq(b.user, PVRDMA_UAR_CQ_ARM);
+    doorbell_cq(b.user, PVRDMA_UAR_CQ_ARM);
     RECV(b.user, .id = 11, .offset = PAGE, .length = 2 * BUSY_MTU);
     RECV(b.user, .id = 12, .offset = PAGE, .length = 2 * BUSY_MTU);
     POST(b.user, SEND, .id = 1, .length = 2 * BUSY_MTU);

@@ -12,9 +12,9 @@
 #define BUSY_MTU 1024
 
 typedef struct Busy {
-    End *user;      /* the wire's end */
-    End *kernel;
-    End *datagram;
+    Endpoint *user;      /* the wire's endpoint */
+    Endpoint *kernel;
+    Endpoint *datagram;
     Mr fast;
 } Busy;
 

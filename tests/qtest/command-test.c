@@ -63,31 +63,31 @@ static void test_limits(void)
                         "dev-caps-max-srq=2,dev-caps-max-mr-size=64K,"
                         "max-registered=128K,dev-caps-qp-rd-atom=3,"
                         "dev-caps-max-qp-init-rd-atom=2");
-    End *end = END(p.one);
+    Endpoint *ep = ENDPOINT(p.one);
     Srq srq;
     Cq cq;
 
-    g_assert_null(command(p.one, mr_command(end, end->data, 64 * KiB + 1, 0)));
-    assert_limit(p.one, mr_command(end, end->data, 32 * KiB, 0), 2,
+    g_assert_null(command(p.one, mr_command(ep, ep->data, 64 * KiB + 1, 0)));
+    assert_limit(p.one, mr_command(ep, ep->data, 32 * KiB, 0), 2,
                  PVRDMA_CMD_DESTROY_MR);
-    assert_limit(p.one, mr_command(end, end->data, 0, 0), 3,
+    assert_limit(p.one, mr_command(ep, ep->data, 0, 0), 3,
                  PVRDMA_CMD_DESTROY_MR);
     assert_limit(p.one, CMD(CREATE_PD), 2, PVRDMA_CMD_DESTROY_PD);
     assert_limit(p.one, cq_command(p.one, KERNEL, 4, &cq), 3,
                  PVRDMA_CMD_DESTROY_CQ);
-    assert_limit(p.one, srq_command(end, 4, &srq), 2, PVRDMA_CMD_DESTROY_SRQ);
+    assert_limit(p.one, srq_command(ep, 4, &srq), 2, PVRDMA_CMD_DESTROY_SRQ);
     /* One QP is kept for the GSI. */
-    assert_limit(p.one, qp_command(end, &(EndOptions) {}), 3,
+    assert_limit(p.one, qp_command(ep, &(EndpointOptions) {}), 3,
                  PVRDMA_CMD_DESTROY_QP);
 
-    end->peer = end;
-    command_ok(p.one, transition(end, RDMA_QPS_INIT, &(Path) {}));
+    ep->peer = ep;
+    command_ok(p.one, transition(ep, RDMA_QPS_INIT, &(Path) {}));
     for (int depth = 3; depth >= 2; depth--) {
         RdmaQpState state = depth == 3 ? RDMA_QPS_RTR : RDMA_QPS_RTS;
 
         g_assert_null(command(p.one, transition(
-            end, state, &(Path) { .rd_atomic = depth + 1 })));
-        command_ok(p.one, transition(end, state,
+            ep, state, &(Path) { .rd_atomic = depth + 1 })));
+        command_ok(p.one, transition(ep, state,
                                      &(Path) { .rd_atomic = depth }));
     }
     machine_stop(p.m);
@@ -105,8 +105,8 @@ static void test_older_drivers(Pair *p)
         device_activate(p->one);
         PAIR(p);
         assert_traffic(p->a, p->b);
-        g_assert_cmpuint(END(p->one, .type = RDMA_QP_GSI,
-                             .kernel = true)->qpn, ==, 1);
+        g_assert_cmpuint(ENDPOINT(p->one, .type = RDMA_QP_GSI,
+                                  .kernel = true)->qpn, ==, 1);
     }
 }
 
@@ -146,7 +146,7 @@ static void test_port(Pair *p)
     REFUSED(p->one, QUERY_PORT, .query.port = 2);
     REFUSED(p->one, QUERY_PKEY, .query.port = 0);
     REFUSED(p->one, QUERY_PKEY, .query = { 1, 1 });
-    REFUSED(p->one, RESIZE_CQ, .handle = END(p->one)->cq->handle);
+    REFUSED(p->one, RESIZE_CQ, .handle = ENDPOINT(p->one)->cq->handle);
     REFUSED(p->one, _MAX);
 }
 
@@ -166,7 +166,7 @@ static void test_gids(Pair *p)
 static void test_contexts(Pair *p)
 {
     uint64_t first = p->one->uar / PAGE;
-    End *end = END(p->one, .srq = true);
+    Endpoint *ep = ENDPOINT(p->one, .srq = true);
 
     REFUSED(p->one, CREATE_UC, .uar_frame = first);
     REFUSED(p->one, CREATE_UC, .uar_frame = first - 1);
@@ -177,9 +177,9 @@ static void test_contexts(Pair *p)
     REFUSED(p->one, CREATE_PD, .handle = UINT32_MAX);
 
     /* A page that is asked for again has been abandoned, with all it had. */
-    DO(p->one, CREATE_UC, .uar_frame = first + end->context);
+    DO(p->one, CREATE_UC, .uar_frame = first + ep->context);
     assert_no_objects(p->one);
-    DO(p->one, DESTROY_UC, .handle = END(p->one)->context);
+    DO(p->one, DESTROY_UC, .handle = ENDPOINT(p->one)->context);
     assert_no_objects(p->one);
 }
 
@@ -194,9 +194,9 @@ static void test_contexts(Pair *p)
 
 static void test_mr_refusals(Pair *p)
 {
-    End *end = END(p->one);
-    PvrdmaCommand *good = mr_command(end, end->data, 2 * PAGE, 0);
-    uint64_t odd = gpa(p->m, end->data) + 8;
+    Endpoint *ep = ENDPOINT(p->one);
+    PvrdmaCommand *good = mr_command(ep, ep->data, 2 * PAGE, 0);
+    uint64_t odd = gpa(p->m, ep->data) + 8;
 
     REFUSED_WITH(p->one, good, create_mr.pd = 99);
     REFUSED_WITH(p->one, good, create_mr.type = 3);
@@ -216,12 +216,12 @@ static void test_mr_refusals(Pair *p)
     REFUSED_WITH(p->one, good, create_mr.access = RDMA_ACCESS_REMOTE_WRITE);
     command_ok(p->one, good);
 
-    end = END(p->one, .kernel = true);
+    ep = ENDPOINT(p->one, .kernel = true);
     REFUSED(p->one, CREATE_MR, .create_mr = {
-        .pd = end->pd, .type = PVRDMA_MR_DMA, .access = RDMA_ACCESS_ALL,
+        .pd = ep->pd, .type = PVRDMA_MR_DMA, .access = RDMA_ACCESS_ALL,
     });
     REFUSED(p->one, CREATE_MR, .create_mr = {
-        .pd = end->pd, .type = PVRDMA_MR_FAST, .num_pages = 129,
+        .pd = ep->pd, .type = PVRDMA_MR_FAST, .num_pages = 129,
     });
     g_assert_cmpuint(device_usage(p->one, "mr"), ==, 3);
 }
@@ -246,7 +246,7 @@ static void test_cq_refusals(Pair *p)
 static void test_srq_commands(Pair *p)
 {
     Srq srq;
-    PvrdmaCommand *good = srq_command(END(p->one), 8, &srq);
+    PvrdmaCommand *good = srq_command(ENDPOINT(p->one), 8, &srq);
     PvrdmaSrqAttr attr;
     uint32_t handle;
 
@@ -273,8 +273,8 @@ static void test_srq_commands(Pair *p)
 
 static void test_qp_refusals(Pair *p)
 {
-    End *end = END(p->one), *other = END(p->one, .srq = true);
-    PvrdmaCommand *good = qp_command(end, &(EndOptions) {});
+    Endpoint *ep = ENDPOINT(p->one), *other = ENDPOINT(p->one, .srq = true);
+    PvrdmaCommand *good = qp_command(ep, &(EndpointOptions) {});
 
     REFUSED_WITH(p->one, good, create_qp.pd = 99);
     REFUSED_WITH(p->one, good, create_qp.pd = other->pd);
@@ -295,19 +295,19 @@ static void test_qp_refusals(Pair *p)
     g_assert_cmpuint(device_usage(p->one, "qp"), ==, 2);
     command_ok(p->one, good);
 
-    end = END(p->one, .type = RDMA_QP_GSI, .kernel = true);
+    ep = ENDPOINT(p->one, .type = RDMA_QP_GSI, .kernel = true);
     g_assert_null(command(p->one, qp_command(
-        end, &(EndOptions) { .type = RDMA_QP_GSI })));
+        ep, &(EndpointOptions) { .type = RDMA_QP_GSI })));
 }
 
 static void test_attribute_refusals(Pair *p)
 {
-    End *end = END(p->one);
+    Endpoint *ep = ENDPOINT(p->one);
     PvrdmaCommand *step[RDMA_QPS_RTS + 1];
 
-    end->peer = END(p->two);
+    ep->peer = ENDPOINT(p->two);
     for (RdmaQpState to = RDMA_QPS_INIT; to <= RDMA_QPS_RTS; to++) {
-        step[to] = transition(end, to, &(Path) { .psn = 0xab123456 });
+        step[to] = transition(ep, to, &(Path) { .psn = 0xab123456 });
     }
 #define ATTR_REFUSED(state, change) \
     REFUSED_WITH(p->one, step[RDMA_QPS_##state], modify_qp.change)
@@ -325,7 +325,7 @@ static void test_attribute_refusals(Pair *p)
     ATTR_REFUSED(RTR, attr.min_rnr_timer = 32);
     ATTR_REFUSED(RTR, attr.path.sgid_index = GID_IPV6);
     ATTR_REFUSED(RTR, attr.path.sgid_index = 255);
-    g_assert_cmpint(end_state(end), ==, RDMA_QPS_INIT);
+    g_assert_cmpint(endpoint_state(ep), ==, RDMA_QPS_INIT);
     command_ok(p->one, step[RDMA_QPS_RTR]);
     ATTR_REFUSED(RTS, attr.timeout = 32);
     ATTR_REFUSED(RTS, attr.retry_cnt = 8);
@@ -360,31 +360,31 @@ static void test_state_machine(Pair *p)
     static const char *const leads[] = {
         "01", "0126", "036", "0346", "0346", NULL, "06",
     };
-    End *end = END(p->one);
+    Endpoint *ep = ENDPOINT(p->one);
 
-    end->peer = END(p->two);
+    ep->peer = ENDPOINT(p->two);
     for (int i = 0; i < RDMA_QPS__MAX * RDMA_QPS__MAX; i++) {
         RdmaQpState from = i / RDMA_QPS__MAX, to = i % RDMA_QPS__MAX;
         const PvrdmaCommand *move = CMD(MODIFY_QP, .modify_qp = {
-            end->handle, RDMA_ATTR_STATE, { .state = to },
+            ep->handle, RDMA_ATTR_STATE, { .state = to },
         });
         bool allowed = leads[from] && strchr(leads[from], '0' + to);
 
         if (!leads[from]) {
             continue;
         }
-        end_move(end, RDMA_QPS_RESET);
+        endpoint_move(ep, RDMA_QPS_RESET);
         for (int state = 1; state <= MIN(from, RDMA_QPS_RTS); state++) {
-            command_ok(p->one, transition(end, state, &(Path) {}));
+            command_ok(p->one, transition(ep, state, &(Path) {}));
         }
         if (from > RDMA_QPS_RTS) {
-            end_move(end, from);
+            endpoint_move(ep, from);
         }
         if (to > from && to <= RDMA_QPS_RTS) {
-            move = transition(end, to, &(Path) {});
+            move = transition(ep, to, &(Path) {});
         }
         g_assert_cmpint(!!command(p->one, move), ==, allowed);
-        g_assert_cmpint(end_state(end), ==, allowed ? to : from);
+        g_assert_cmpint(endpoint_state(ep), ==, allowed ? to : from);
     }
 }
 

@@ -15,14 +15,14 @@ static void command_unchecked(Device *dev, const PvrdmaCommand *cmd)
     g_assert_true(take_interrupt(dev, PVRDMA_VECTOR_RESPONSE));
 }
 
-void crowd_of_mrs(End *end, int pds, int mrs)
+void crowd_of_mrs(Endpoint *ep, int pds, int mrs)
 {
-    PvrdmaCommand *create = mr_command(end, end->data, PAGE, 0);
+    PvrdmaCommand *create = mr_command(ep, ep->data, PAGE, 0);
 
     for (int pd = 0; pd < pds; pd++) {
-        create->create_mr.pd = pd_new(end->dev, end->context);
+        create->create_mr.pd = pd_new(ep->dev, ep->context);
         for (int i = 0; i < mrs / pds; i++) {
-            command_unchecked(end->dev, create);
+            command_unchecked(ep->dev, create);
         }
     }
 }
@@ -31,14 +31,14 @@ void crowd_of_mrs(End *end, int pds, int mrs)
  * A receive of all zeroes is a good one, so the rings' entries can all be one
  * page. Only the page with the indices is each QP's own.
  */
-uint32_t *crowd_of_receiving_qps(End *end, int qps, uint32_t depth)
+uint32_t *crowd_of_receiving_qps(Endpoint *ep, int qps, uint32_t depth)
 {
     const uint32_t stride = 32, num_pages = 2 + depth * stride / PAGE;
     g_autofree uint64_t *pages = g_new(uint64_t, num_pages);
-    uint64_t zeroes = gpa(end->m, ram_alloc(end->m, PAGE));
+    uint64_t zeroes = gpa(ep->m, ram_alloc(ep->m, PAGE));
     uint32_t *indices = NULL;
-    End qp = *end;
-    PvrdmaCommand *create = qp_command(&qp, &(EndOptions) {});
+    Endpoint qp = *ep;
+    PvrdmaCommand *create = qp_command(&qp, &(EndpointOptions) {});
 
     create->create_qp.sizes = (PvrdmaQpSizes) { 1, depth, 1, 1 };
     create->create_qp.send_pages = 1;
@@ -47,24 +47,24 @@ uint32_t *crowd_of_receiving_qps(End *end, int qps, uint32_t depth)
         pages[i] = zeroes;
     }
     while (qps--) {
-        uint8_t *header = ram_alloc(end->m, PAGE);
+        uint8_t *header = ram_alloc(ep->m, PAGE);
 
         indices = (uint32_t *)(header + PVRDMA_RING_RX);
-        pages[0] = gpa(end->m, header);
-        create->create_qp.directory = directory_of(end->m, pages, num_pages);
-        qp.handle = command_ok(end->dev, create)->qp.handle;
-        command_ok(end->dev, transition(&qp, RDMA_QPS_INIT, &(Path) {}));
+        pages[0] = gpa(ep->m, header);
+        create->create_qp.directory = directory_of(ep->m, pages, num_pages);
+        qp.handle = command_ok(ep->dev, create)->qp.handle;
+        command_ok(ep->dev, transition(&qp, RDMA_QPS_INIT, &(Path) {}));
         indices[TAIL] = depth;
-        ring_rq(&qp);
+        doorbell_rq(&qp);
     }
     return indices;
 }
 
-void crowd_of_inline_writes(End *end)
+void crowd_of_inline_writes(Endpoint *ep)
 {
-    for (uint32_t i = 0; i < end->sq.depth; i++) {
-        POST(end, RDMA_WRITE, .id = i, .length = RDMA_MAX_INLINE,
-             .flags = PVRDMA_SEND_INLINE, .unsignaled = i < end->sq.depth - 1,
+    for (uint32_t i = 0; i < ep->sq.depth; i++) {
+        POST(ep, RDMA_WRITE, .id = i, .length = RDMA_MAX_INLINE,
+             .flags = PVRDMA_SEND_INLINE, .unsignaled = i < ep->sq.depth - 1,
              .no_doorbell = true);
     }
 }

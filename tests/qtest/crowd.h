@@ -11,16 +11,16 @@
 
 #define DEEPEST 16384
 
-/* The MRs are spread over that many new PDs of the end's context. */
-void crowd_of_mrs(End *end, int pds, int mrs);
+/* The MRs are spread over that many new PDs of the endpoint's context. */
+void crowd_of_mrs(Endpoint *ep, int pds, int mrs);
 /*
- * On the end's CQ, in INIT, each with a full ring of receives. Returns the
+ * On the endpoint's CQ, in INIT, each with a full ring of receives. Returns the
  * indices of the last such ring.
  */
-uint32_t *crowd_of_receiving_qps(End *end, int qps, uint32_t depth);
+uint32_t *crowd_of_receiving_qps(Endpoint *ep, int qps, uint32_t depth);
 /*
  * Fills the send ring with inline WRITEs of the most bytes, and rings nothing.
  */
-void crowd_of_inline_writes(End *end);
+void crowd_of_inline_writes(Endpoint *ep);
 
 #endif

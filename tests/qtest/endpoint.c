@@ -1,5 +1,5 @@
 /*
- * Verbs on top of the test driver: one end of a connection
+ * Verbs on top of the test driver: one endpoint of a connection
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -55,9 +55,9 @@ PvrdmaCommand *cq_command(Device *dev, uint32_t context, uint32_t depth, Cq *cq)
     }));
 }
 
-PvrdmaCommand *srq_command(End *end, uint32_t depth, Srq *srq)
+PvrdmaCommand *srq_command(Endpoint *ep, uint32_t depth, Srq *srq)
 {
-    Machine *m = end->m;
+    Machine *m = ep->m;
     uint8_t *header = ram_alloc(m, PAGE);
     uint32_t pages;
 
@@ -65,58 +65,59 @@ PvrdmaCommand *srq_command(End *end, uint32_t depth, Srq *srq)
                          sizeof(PvrdmaRecvHeader) + 2 * sizeof(PvrdmaSge));
     pages = pages_since(m, header);
     return keep(m, CMD(CREATE_SRQ, .create_srq = {
-        directory_over(m, header, pages * PAGE), end->pd, pages, { depth, 2 },
+        directory_over(m, header, pages * PAGE), ep->pd, pages, { depth, 2 },
     }));
 }
 
-PvrdmaCommand *qp_command(End *end, const EndOptions *options)
+PvrdmaCommand *qp_command(Endpoint *ep, const EndpointOptions *options)
 {
-    Machine *m = end->m;
+    Machine *m = ep->m;
     uint32_t depth = options->depth ?: 16;
     uint32_t max_sge = options->max_sge ?: 4;
     uint32_t sges = max_sge * sizeof(PvrdmaSge);
     uint8_t *header = ram_alloc(m, PAGE);
     PvrdmaCreateQp qp = {
-        .pd = end->pd,
-        .send_cq = end->cq->handle,
-        .recv_cq = end->cq->handle,
-        .srq = end->srq ? end->srq->handle : 0,
-        .has_srq = !!end->srq,
+        .pd = ep->pd,
+        .send_cq = ep->cq->handle,
+        .recv_cq = ep->cq->handle,
+        .srq = ep->srq ? ep->srq->handle : 0,
+        .has_srq = !!ep->srq,
         .sizes = { depth, depth, max_sge, max_sge },
         .signal_all = options->signal_all,
         .type = options->type ?: RDMA_QP_RC,
     };
 
-    end->sq = ring_new(m, header, depth, sizeof(PvrdmaSendHeader) + sges);
+    ep->sq = ring_new(m, header, depth, sizeof(PvrdmaSendHeader) + sges);
     qp.send_pages = pages_since(m, header) - 1;
-    if (!end->srq) {
-        end->rq = ring_new(m, header + PVRDMA_RING_RX, depth,
-                           sizeof(PvrdmaRecvHeader) + sges);
+    if (!ep->srq) {
+        ep->rq = ring_new(m, header + PVRDMA_RING_RX, depth,
+                          sizeof(PvrdmaRecvHeader) + sges);
     }
     qp.num_pages = pages_since(m, header);
     qp.directory = directory_over(m, header, qp.num_pages * PAGE);
     return keep(m, CMD(CREATE_QP, .create_qp = qp));
 }
 
-PvrdmaCommand *mr_command(End *end, void *data, size_t size, uint32_t access)
+PvrdmaCommand *mr_command(Endpoint *ep, void *data, size_t size,
+                          uint32_t access)
 {
-    size_t lead = gpa(end->m, data) % PAGE;
+    size_t lead = gpa(ep->m, data) % PAGE;
 
-    return keep(end->m, CMD(CREATE_MR, .create_mr = {
-        .start = USER_ADDRESSES + gpa(end->m, data),
+    return keep(ep->m, CMD(CREATE_MR, .create_mr = {
+        .start = USER_ADDRESSES + gpa(ep->m, data),
         .length = size,
-        .directory = directory_over(end->m, data - lead, lead + size),
-        .pd = end->pd,
+        .directory = directory_over(ep->m, data - lead, lead + size),
+        .pd = ep->pd,
         .access = access,
         .num_pages = DIV_ROUND_UP(lead + size, PAGE),
     }));
 }
 
-PvrdmaCommand *huge_mr_command(End *end, size_t size)
+PvrdmaCommand *huge_mr_command(Endpoint *ep, size_t size)
 {
-    Machine *m = end->m;
+    Machine *m = ep->m;
     uint8_t *data = ram_alloc(m, 32 * PAGE);
-    PvrdmaCommand *cmd = mr_command(end, data, PAGE, RDMA_ACCESS_ALL);
+    PvrdmaCommand *cmd = mr_command(ep, data, PAGE, RDMA_ACCESS_ALL);
     uint64_t *directory = (void *)m->ram + directory_of_one_page(m, data);
     uint64_t *table = (void *)m->ram + directory[0];
 
@@ -129,9 +130,9 @@ PvrdmaCommand *huge_mr_command(End *end, size_t size)
     return cmd;
 }
 
-Mr mr_create(End *end, const PvrdmaCommand *cmd, void *data)
+Mr mr_create(Endpoint *ep, const PvrdmaCommand *cmd, void *data)
 {
-    PvrdmaReply *reply = command_ok(end->dev, cmd);
+    PvrdmaReply *reply = command_ok(ep->dev, cmd);
 
     g_assert_cmphex(reply->mr.lkey, ==, reply->mr.rkey);
     return (Mr) {
@@ -139,67 +140,67 @@ Mr mr_create(End *end, const PvrdmaCommand *cmd, void *data)
     };
 }
 
-Mr mr_new(End *end, size_t size, uint32_t access)
+Mr mr_new(Endpoint *ep, size_t size, uint32_t access)
 {
-    void *data = ram_alloc(end->m, size);
+    void *data = ram_alloc(ep->m, size);
 
-    return mr_create(end, mr_command(end, data, size, access), data);
+    return mr_create(ep, mr_command(ep, data, size, access), data);
 }
 
-Mr fast_mr_new(End *end, uint32_t max_pages)
+Mr fast_mr_new(Endpoint *ep, uint32_t max_pages)
 {
-    return mr_create(end, CMD(CREATE_MR, .create_mr = {
-        .pd = end->pd, .type = PVRDMA_MR_FAST, .num_pages = max_pages,
+    return mr_create(ep, CMD(CREATE_MR, .create_mr = {
+        .pd = ep->pd, .type = PVRDMA_MR_FAST, .num_pages = max_pages,
     }), NULL);
 }
 
-static Mr dma_mr_new(End *end, size_t size)
+static Mr dma_mr_new(Endpoint *ep, size_t size)
 {
-    void *data = ram_alloc(end->m, size);
+    void *data = ram_alloc(ep->m, size);
 
-    return mr_create(end, CMD(CREATE_MR, .create_mr = {
-        .start = gpa(end->m, data), .pd = end->pd, .type = PVRDMA_MR_DMA,
+    return mr_create(ep, CMD(CREATE_MR, .create_mr = {
+        .start = gpa(ep->m, data), .pd = ep->pd, .type = PVRDMA_MR_DMA,
         .access = RDMA_ACCESS_LOCAL_WRITE,
     }), data);
 }
 
-static void end_own_resources(End *end, const EndOptions *options)
+static void endpoint_own_resources(Endpoint *ep, const EndpointOptions *options)
 {
     size_t size = options->size ?: 64 * KiB;
 
-    end->context = options->kernel ? KERNEL : context_new(end->dev);
-    end->pd = pd_new(end->dev, end->context);
-    end->mr = options->kernel ? dma_mr_new(end, size)
-                              : mr_new(end, size, RDMA_ACCESS_ALL);
-    end->data = end->mr.data;
+    ep->context = options->kernel ? KERNEL : context_new(ep->dev);
+    ep->pd = pd_new(ep->dev, ep->context);
+    ep->mr = options->kernel ? dma_mr_new(ep, size)
+                             : mr_new(ep, size, RDMA_ACCESS_ALL);
+    ep->data = ep->mr.data;
     if (options->srq) {
-        end->srq = host_alloc(end->m, sizeof(Srq));
-        end->srq->handle = command_ok(
-            end->dev, srq_command(end, options->depth ?: 16, end->srq))->handle;
+        ep->srq = host_alloc(ep->m, sizeof(Srq));
+        ep->srq->handle = command_ok(
+            ep->dev, srq_command(ep, options->depth ?: 16, ep->srq))->handle;
     }
 }
 
-End *end_new(Device *dev, const EndOptions *options)
+Endpoint *endpoint_new(Device *dev, const EndpointOptions *options)
 {
-    End *end = host_alloc(dev->m, sizeof(*end));
+    Endpoint *ep = host_alloc(dev->m, sizeof(*ep));
     uint32_t cq_depth = options->cq_depth ?: 4 * (options->depth ?: 16);
     PvrdmaReply *reply;
 
-    *end = options->beside ? *options->beside : (End) { dev, dev->m };
+    *ep = options->beside ? *options->beside : (Endpoint) { dev, dev->m };
     if (!options->beside) {
-        end_own_resources(end, options);
+        endpoint_own_resources(ep, options);
     }
     if (!options->same_cq) {
-        end->cq = host_alloc(dev->m, sizeof(Cq));
-        end->cq->handle = command_ok(
-            dev, cq_command(dev, end->context, cq_depth, end->cq))->cq.handle;
+        ep->cq = host_alloc(dev->m, sizeof(Cq));
+        ep->cq->handle = command_ok(
+            dev, cq_command(dev, ep->context, cq_depth, ep->cq))->cq.handle;
     }
-    end->type = options->type ?: RDMA_QP_RC;
-    reply = command_ok(dev, qp_command(end, options));
-    end->qpn = reply->qp.qpn;
-    end->handle = dev->dsr->driver_version < PVRDMA_VERSION_QP_HANDLES
-                  ? end->qpn : reply->qp.handle;
-    return end;
+    ep->type = options->type ?: RDMA_QP_RC;
+    reply = command_ok(dev, qp_command(ep, options));
+    ep->qpn = reply->qp.qpn;
+    ep->handle = dev->dsr->driver_version < PVRDMA_VERSION_QP_HANDLES
+                 ? ep->qpn : reply->qp.handle;
+    return ep;
 }
 
 static int or_default(int value, int otherwise)
@@ -207,7 +208,7 @@ static int or_default(int value, int otherwise)
     return value == NONE ? 0 : value ?: otherwise;
 }
 
-PvrdmaCommand *transition(End *end, RdmaQpState state, const Path *path)
+PvrdmaCommand *transition(Endpoint *ep, RdmaQpState state, const Path *path)
 {
 #define A(name) RDMA_ATTR_##name
     static const uint32_t masks[][2] = {
@@ -218,15 +219,15 @@ PvrdmaCommand *transition(End *end, RdmaQpState state, const Path *path)
         [RDMA_QPS_RTS] = { A(SQ_PSN), A(SQ_PSN) | A(TIMEOUT) | A(RETRY_CNT) |
                                       A(RNR_RETRY) | A(MAX_RD_ATOMIC) },
     };
-    RdmaGid dgid = device_gid(end->peer->dev->number, path->gid_kind);
-    MACAddr dmac = device_mac(end->peer->dev->number);
+    RdmaGid dgid = device_gid(ep->peer->dev->number, path->gid_kind);
+    MACAddr dmac = device_mac(ep->peer->dev->number);
     PvrdmaQpAttr attr = {
         .state = state,
         .path_mtu = rdma_mtu_code(path->mtu ?: 1024),
         .qkey = QKEY,
         .rq_psn = path->psn,
         .sq_psn = path->psn,
-        .dest_qpn = end->peer->qpn,
+        .dest_qpn = ep->peer->qpn,
         .access = or_default(path->access, RDMA_ACCESS_ALL),
         .max_rd_atomic = or_default(path->rd_atomic, 16),
         .max_dest_rd_atomic = or_default(path->rd_atomic, 16),
@@ -240,45 +241,45 @@ PvrdmaCommand *transition(End *end, RdmaQpState state, const Path *path)
 
     memcpy(attr.path.dgid, &dgid, sizeof(dgid));
     memcpy(attr.path.dmac, &dmac, sizeof(dmac));
-    return keep(end->m, CMD(MODIFY_QP, .modify_qp = {
-        end->handle, A(STATE) | masks[state][end->type == RDMA_QP_RC], attr,
+    return keep(ep->m, CMD(MODIFY_QP, .modify_qp = {
+        ep->handle, A(STATE) | masks[state][ep->type == RDMA_QP_RC], attr,
     }));
 }
 
-void end_connect(End *end, End *peer, const Path *path)
+void endpoint_connect(Endpoint *ep, Endpoint *peer, const Path *path)
 {
-    end->peer = peer;
-    end->gid_kind = path->gid_kind;
+    ep->peer = peer;
+    ep->gid_kind = path->gid_kind;
     for (RdmaQpState state = RDMA_QPS_INIT; state <= RDMA_QPS_RTS; state++) {
-        command_ok(end->dev, transition(end, state, path));
+        command_ok(ep->dev, transition(ep, state, path));
     }
 }
 
-void ends_connect(End *a, End *b, const Path *path)
+void endpoints_connect(Endpoint *a, Endpoint *b, const Path *path)
 {
-    end_connect(a, b, path);
-    end_connect(b, a, path);
+    endpoint_connect(a, b, path);
+    endpoint_connect(b, a, path);
 }
 
-void end_move(End *end, RdmaQpState state)
+void endpoint_move(Endpoint *ep, RdmaQpState state)
 {
-    DO(end->dev, MODIFY_QP,
-       .modify_qp = { end->handle, RDMA_ATTR_STATE, { .state = state } });
+    DO(ep->dev, MODIFY_QP,
+       .modify_qp = { ep->handle, RDMA_ATTR_STATE, { .state = state } });
     if (state == RDMA_QPS_RESET) {
-        memset(end->sq.indices, 0, 4 * sizeof(uint32_t));
-        end->cq->ring.indices[HEAD] = end->cq->ring.indices[TAIL];
+        memset(ep->sq.indices, 0, 4 * sizeof(uint32_t));
+        ep->cq->ring.indices[HEAD] = ep->cq->ring.indices[TAIL];
     }
 }
 
-RdmaQpState end_state(End *end)
+RdmaQpState endpoint_state(Endpoint *ep)
 {
-    return DO(end->dev, QUERY_QP, .handle = end->handle)->qp_attr.state;
+    return DO(ep->dev, QUERY_QP, .handle = ep->handle)->qp_attr.state;
 }
 
-static uint32_t copy_sges(End *end, const Wr *wr, void *to)
+static uint32_t copy_sges(Endpoint *ep, const Wr *wr, void *to)
 {
     PvrdmaSge only = {
-        end->mr.iova + wr->offset, wr->length, wr->lkey ?: end->mr.key,
+        ep->mr.iova + wr->offset, wr->length, wr->lkey ?: ep->mr.key,
     };
     uint32_t count = wr->sges ? wr->num_sge : !!wr->length;
 
@@ -286,31 +287,31 @@ static uint32_t copy_sges(End *end, const Wr *wr, void *to)
     return count;
 }
 
-static void address_datagram(End *end, const Wr *wr, PvrdmaSendHeader *wqe)
+static void address_datagram(Endpoint *ep, const Wr *wr, PvrdmaSendHeader *wqe)
 {
-    RdmaGid dgid = device_gid(end->peer->dev->number, end->gid_kind);
-    MACAddr dmac = device_mac(end->peer->dev->number);
+    RdmaGid dgid = device_gid(ep->peer->dev->number, ep->gid_kind);
+    MACAddr dmac = device_mac(ep->peer->dev->number);
 
-    wqe->wr.ud.remote_qpn = end->peer->qpn;
+    wqe->wr.ud.remote_qpn = ep->peer->qpn;
     wqe->wr.ud.remote_qkey = wr->qkey ?: QKEY;
-    wqe->wr.ud.av.gid_index = end->gid_kind;
+    wqe->wr.ud.av.gid_index = ep->gid_kind;
     wqe->wr.ud.av.hop_limit = 64;
     memcpy(wqe->wr.ud.av.dgid, &dgid, sizeof(dgid));
     memcpy(wqe->wr.ud.av.dmac, &dmac, sizeof(dmac));
 }
 
-PvrdmaSendHeader *post_send(End *end, const Wr *wr)
+PvrdmaSendHeader *post_send(Endpoint *ep, const Wr *wr)
 {
-    PvrdmaSendHeader *wqe = ring_next(&end->sq);
-    const Mr *remote = wr->remote ?: &end->peer->mr;
+    PvrdmaSendHeader *wqe = ring_next(&ep->sq);
+    const Mr *remote = wr->remote ?: &ep->peer->mr;
 
     wqe->wr_id = wr->id;
     wqe->opcode = wr->opcode;
     wqe->send_flags = wr->flags | (wr->unsignaled ? 0 : PVRDMA_SEND_SIGNALED);
-    wqe->num_sge = copy_sges(end, wr, wqe + 1);
+    wqe->num_sge = copy_sges(ep, wr, wqe + 1);
     wqe->ex.invalidate_rkey = wr->key ?: cpu_to_be32(wr->imm);
-    if (end->type != RDMA_QP_RC) {
-        address_datagram(end, wr, wqe);
+    if (ep->type != RDMA_QP_RC) {
+        address_datagram(ep, wr, wqe);
     } else if (wr->opcode == PVRDMA_WR_ATOMIC_CMP_AND_SWP ||
                wr->opcode == PVRDMA_WR_ATOMIC_FETCH_AND_ADD) {
         wqe->wr.atomic.remote_addr = remote->iova + wr->remote_offset;
@@ -321,104 +322,104 @@ PvrdmaSendHeader *post_send(End *end, const Wr *wr)
         wqe->wr.rdma.remote_addr = remote->iova + wr->remote_offset;
         wqe->wr.rdma.rkey = remote->key;
     }
-    if (wr->no_doorbell && !ring_count(&end->sq)) {
+    if (wr->no_doorbell && !ring_count(&ep->sq)) {
         /* A turn left over from earlier work would take it, unrung. */
-        machine_settle(end->dev->m);
+        machine_settle(ep->dev->m);
     }
-    ring_push(&end->sq);
+    ring_push(&ep->sq);
     if (!wr->no_doorbell) {
-        ring_sq(end);
+        doorbell_sq(ep);
     }
     return wqe;
 }
 
-PvrdmaSendHeader *post_fast_reg(End *end, const Mr *mr, uint32_t length,
+PvrdmaSendHeader *post_fast_reg(Endpoint *ep, const Mr *mr, uint32_t length,
                                 uint32_t access)
 {
-    PvrdmaSendHeader *wqe = ring_next(&end->sq);
+    PvrdmaSendHeader *wqe = ring_next(&ep->sq);
     size_t lead = mr->iova % PAGE;
 
     wqe->wr_id = mr->key;
     wqe->opcode = PVRDMA_WR_FAST_REG_MR;
     wqe->send_flags = PVRDMA_SEND_SIGNALED;
     wqe->wr.fast_reg.iova_start = mr->iova;
-    wqe->wr.fast_reg.pl_pdir_dma = directory_over(end->m, mr->data - lead,
+    wqe->wr.fast_reg.pl_pdir_dma = directory_over(ep->m, mr->data - lead,
                                                   lead + length);
     wqe->wr.fast_reg.page_shift = PVRDMA_PAGE_SHIFT;
     wqe->wr.fast_reg.page_list_len = DIV_ROUND_UP(lead + length, PAGE);
     wqe->wr.fast_reg.length = length;
     wqe->wr.fast_reg.access_flags = access;
     wqe->wr.fast_reg.rkey = mr->key;
-    ring_push(&end->sq);
+    ring_push(&ep->sq);
     return wqe;
 }
 
-PvrdmaRecvHeader *post_recv(End *end, const Wr *wr)
+PvrdmaRecvHeader *post_recv(Endpoint *ep, const Wr *wr)
 {
-    Ring *ring = end->srq ? &end->srq->ring : &end->rq;
+    Ring *ring = ep->srq ? &ep->srq->ring : &ep->rq;
     PvrdmaRecvHeader *wqe = ring_next(ring);
 
     wqe->wr_id = wr->id;
-    wqe->num_sge = copy_sges(end, wr, wqe + 1);
+    wqe->num_sge = copy_sges(ep, wr, wqe + 1);
     ring_push(ring);
     if (!wr->no_doorbell) {
-        ring_rq(end);
+        doorbell_rq(ep);
     }
     return wqe;
 }
 
-void ring_sq(End *end)
+void doorbell_sq(Endpoint *ep)
 {
-    doorbell(end->dev, end->context, PVRDMA_UAR_QP_OFFSET,
-             PVRDMA_UAR_QP_SEND | end->handle);
+    doorbell(ep->dev, ep->context, PVRDMA_UAR_QP_OFFSET,
+             PVRDMA_UAR_QP_SEND | ep->handle);
 }
 
-void ring_rq(End *end)
+void doorbell_rq(Endpoint *ep)
 {
-    if (end->srq) {
-        doorbell(end->dev, end->context, PVRDMA_UAR_SRQ_OFFSET,
-                 PVRDMA_UAR_SRQ_RECV | end->srq->handle);
+    if (ep->srq) {
+        doorbell(ep->dev, ep->context, PVRDMA_UAR_SRQ_OFFSET,
+                 PVRDMA_UAR_SRQ_RECV | ep->srq->handle);
     } else {
-        doorbell(end->dev, end->context, PVRDMA_UAR_QP_OFFSET,
-                 PVRDMA_UAR_QP_RECV | end->handle);
+        doorbell(ep->dev, ep->context, PVRDMA_UAR_QP_OFFSET,
+                 PVRDMA_UAR_QP_RECV | ep->handle);
     }
 }
 
-void ring_cq(End *end, uint32_t flags)
+void doorbell_cq(Endpoint *ep, uint32_t flags)
 {
-    doorbell(end->dev, end->context, PVRDMA_UAR_CQ_OFFSET,
-             flags | end->cq->handle);
+    doorbell(ep->dev, ep->context, PVRDMA_UAR_CQ_OFFSET,
+             flags | ep->cq->handle);
 }
 
-PvrdmaCqe await_cqe(End *end)
+PvrdmaCqe await_cqe(Endpoint *ep)
 {
     PvrdmaCqe cqe;
 
-    AWAIT(end->m, ring_count(&end->cq->ring));
-    ring_pop(&end->cq->ring, &cqe);
+    AWAIT(ep->m, ring_count(&ep->cq->ring));
+    ring_pop(&ep->cq->ring, &cqe);
     return cqe;
 }
 
-PvrdmaCqe expect_cqe(End *end, uint64_t id, uint32_t status)
+PvrdmaCqe expect_cqe(Endpoint *ep, uint64_t id, uint32_t status)
 {
-    PvrdmaCqe cqe = await_cqe(end);
+    PvrdmaCqe cqe = await_cqe(ep);
 
     g_assert_cmpuint(cqe.status, ==, status);
     g_assert_cmpuint(cqe.wr_id, ==, id);
-    g_assert_cmpuint(cqe.qp, ==, end->handle);
+    g_assert_cmpuint(cqe.qp, ==, ep->handle);
     return cqe;
 }
 
-void expect_no_cqe(End *end)
+void expect_no_cqe(Endpoint *ep)
 {
-    if (end->m->steps_clock) {
-        machine_pass_time(end->m, 20 * SCALE_MS);
+    if (ep->m->steps_clock) {
+        machine_pass_time(ep->m, 20 * SCALE_MS);
     }
-    machine_settle(end->m);
-    g_assert_cmpuint(ring_count(&end->cq->ring), ==, 0);
+    machine_settle(ep->m);
+    g_assert_cmpuint(ring_count(&ep->cq->ring), ==, 0);
 }
 
-void assert_traffic(End *a, End *b)
+void assert_traffic(Endpoint *a, Endpoint *b)
 {
     static uint32_t seed = 1000;
     uint32_t grh = a->type == RDMA_QP_RC ? 0 : RDMA_GRH_BYTES;

@@ -1,11 +1,11 @@
 /*
- * Verbs on top of the test driver: one end of a connection
+ * Verbs on top of the test driver: one endpoint of a connection
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
-#ifndef PVRDMA_TEST_END_H
-#define PVRDMA_TEST_END_H
+#ifndef PVRDMA_TEST_ENDPOINT_H
+#define PVRDMA_TEST_ENDPOINT_H
 
 #include "driver.h"
 
@@ -26,23 +26,23 @@ typedef struct Srq {
     Ring ring;
 } Srq;
 
-typedef struct End End;
+typedef struct Endpoint Endpoint;
 
 /* What is left out gets a value that suits most tests. */
-typedef struct EndOptions {
+typedef struct EndpointOptions {
     RdmaQpType type;
     bool kernel;        /* with the DMA MR in place of a user MR */
     bool signal_all;
     bool srq;
-    End *beside;        /* whose context, PD, SRQ and memory it shares */
+    Endpoint *beside;        /* whose context, PD, SRQ and memory it shares */
     bool same_cq;       /* and whose CQ */
     uint32_t depth;
     uint32_t cq_depth;
     uint32_t max_sge;
     size_t size;
-} EndOptions;
+} EndpointOptions;
 
-struct End {
+struct Endpoint {
     Device *dev;
     Machine *m;
     RdmaQpType type;
@@ -56,7 +56,7 @@ struct End {
     Srq *srq;
     Mr mr;
     uint8_t *data;
-    End *peer;
+    Endpoint *peer;
     int gid_kind;
 };
 
@@ -77,7 +77,7 @@ typedef struct Path {
 #define RNR_DELAY_NS    (1280 * SCALE_US)
 #define TIMEOUT_NS      (4096 << 14)
 
-/* Offsets are into the end's own memory, and into its peer's. */
+/* Offsets are into the endpoint's own memory, and into its peer's. */
 typedef struct Wr {
     uint64_t id;
     uint32_t opcode;
@@ -102,45 +102,46 @@ uint32_t context_new(Device *dev);
 uint32_t pd_new(Device *dev, uint32_t context);
 PvrdmaCommand *cq_command(Device *dev, uint32_t context, uint32_t depth,
                           Cq *cq);
-PvrdmaCommand *srq_command(End *end, uint32_t depth, Srq *srq);
-PvrdmaCommand *qp_command(End *end, const EndOptions *options);
-PvrdmaCommand *mr_command(End *end, void *data, size_t size, uint32_t access);
+PvrdmaCommand *srq_command(Endpoint *ep, uint32_t depth, Srq *srq);
+PvrdmaCommand *qp_command(Endpoint *ep, const EndpointOptions *options);
+PvrdmaCommand *mr_command(Endpoint *ep, void *data, size_t size,
+                          uint32_t access);
 /* Over the same 128 KiB again and again, since the machine is small */
-PvrdmaCommand *huge_mr_command(End *end, size_t size);
-Mr mr_create(End *end, const PvrdmaCommand *cmd, void *data);
-Mr mr_new(End *end, size_t size, uint32_t access);
-Mr fast_mr_new(End *end, uint32_t max_pages);
+PvrdmaCommand *huge_mr_command(Endpoint *ep, size_t size);
+Mr mr_create(Endpoint *ep, const PvrdmaCommand *cmd, void *data);
+Mr mr_new(Endpoint *ep, size_t size, uint32_t access);
+Mr fast_mr_new(Endpoint *ep, uint32_t max_pages);
 
-End *end_new(Device *dev, const EndOptions *options);
-#define END(dev, ...) end_new(dev, &(EndOptions) { __VA_ARGS__ })
+Endpoint *endpoint_new(Device *dev, const EndpointOptions *options);
+#define ENDPOINT(dev, ...) endpoint_new(dev, &(EndpointOptions) { __VA_ARGS__ })
 
-/* The command that takes the end to a state, on its way to RTS. */
-PvrdmaCommand *transition(End *end, RdmaQpState state, const Path *path);
-void end_connect(End *end, End *peer, const Path *path);
-void ends_connect(End *a, End *b, const Path *path);
-#define CONNECT(a, b, ...) ends_connect(a, b, &(Path) { __VA_ARGS__ })
-void end_move(End *end, RdmaQpState state);
-RdmaQpState end_state(End *end);
+/* The command that takes the endpoint to a state, on its way to RTS. */
+PvrdmaCommand *transition(Endpoint *ep, RdmaQpState state, const Path *path);
+void endpoint_connect(Endpoint *ep, Endpoint *peer, const Path *path);
+void endpoints_connect(Endpoint *a, Endpoint *b, const Path *path);
+#define CONNECT(a, b, ...) endpoints_connect(a, b, &(Path) { __VA_ARGS__ })
+void endpoint_move(Endpoint *ep, RdmaQpState state);
+RdmaQpState endpoint_state(Endpoint *ep);
 
-PvrdmaSendHeader *post_send(End *end, const Wr *wr);
-PvrdmaRecvHeader *post_recv(End *end, const Wr *wr);
-void ring_sq(End *end);
-void ring_rq(End *end);
-void ring_cq(End *end, uint32_t flags);
-#define POST(end, op, ...) \
-    post_send(end, &(Wr) { .opcode = PVRDMA_WR_##op, __VA_ARGS__ })
-#define RECV(end, ...) post_recv(end, &(Wr) { __VA_ARGS__ })
+PvrdmaSendHeader *post_send(Endpoint *ep, const Wr *wr);
+PvrdmaRecvHeader *post_recv(Endpoint *ep, const Wr *wr);
+void doorbell_sq(Endpoint *ep);
+void doorbell_rq(Endpoint *ep);
+void doorbell_cq(Endpoint *ep, uint32_t flags);
+#define POST(ep, op, ...) \
+    post_send(ep, &(Wr) { .opcode = PVRDMA_WR_##op, __VA_ARGS__ })
+#define RECV(ep, ...) post_recv(ep, &(Wr) { __VA_ARGS__ })
 
 /* Posts without a doorbell. The MR has its new key, iova and data already. */
-PvrdmaSendHeader *post_fast_reg(End *end, const Mr *mr, uint32_t length,
+PvrdmaSendHeader *post_fast_reg(Endpoint *ep, const Mr *mr, uint32_t length,
                                 uint32_t access);
 
-PvrdmaCqe await_cqe(End *end);
-PvrdmaCqe expect_cqe(End *end, uint64_t id, uint32_t status);
-void expect_no_cqe(End *end);
-#define EXPECT(end, id, status) expect_cqe(end, id, PVRDMA_WC_##status)
+PvrdmaCqe await_cqe(Endpoint *ep);
+PvrdmaCqe expect_cqe(Endpoint *ep, uint64_t id, uint32_t status);
+void expect_no_cqe(Endpoint *ep);
+#define EXPECT(ep, id, status) expect_cqe(ep, id, PVRDMA_WC_##status)
 
 /* A checked SEND from a to b */
-void assert_traffic(End *a, End *b);
+void assert_traffic(Endpoint *a, Endpoint *b);
 
 #endif

@@ -76,20 +76,21 @@ static const Case cases[] = {
       { .length = 8, .lkey = BAD_KEY } },
 };
 
-static void expect_responder(End *end, RdmaStatus receive, RdmaEvent event)
+static void expect_responder(Endpoint *ep, RdmaStatus receive, RdmaEvent event)
 {
     if (!receive) {
-        expect_no_cqe(end);
-        g_assert_cmpuint(ring_count(&end->rq), ==, 2);
+        expect_no_cqe(ep);
+        g_assert_cmpuint(ring_count(&ep->rq), ==, 2);
     } else {
-        expect_cqe(end, 101, receive);
-        EXPECT(end, 102, WR_FLUSH_ERR);
+        expect_cqe(ep, 101, receive);
+        EXPECT(ep, 102, WR_FLUSH_ERR);
     }
     if (event) {
-        expect_event(end->dev, event, end->handle);
+        expect_event(ep->dev, event, ep->handle);
     }
-    expect_no_event(end->dev);
-    g_assert_cmpint(end_state(end), ==, receive ? RDMA_QPS_ERR : RDMA_QPS_RTS);
+    expect_no_event(ep->dev);
+    g_assert_cmpint(endpoint_state(ep), ==,
+                    receive ? RDMA_QPS_ERR : RDMA_QPS_RTS);
 }
 
 static void run_case(Pair *p, const Case *c)
@@ -101,13 +102,13 @@ static void run_case(Pair *p, const Case *c)
     if (verdict.event) {
         verdict.receive = RDMA_WR_FLUSH_ERR;
     }
-    if (p->way & IBVERBS) {
+    if (p->datapath & IBVERBS) {
         verdict = (Verdict) {
             c->rxe_requester ?: verdict.requester,
             c->rxe_notices_nothing ? 0 : c->rxe_receive ?: verdict.receive,
         };
     }
-    pair_connect(p, &(EndOptions) {}, &c->path);
+    pair_connect(p, &(EndpointOptions) {}, &c->path);
     receive.id = 101;
     post_recv(p->b, &receive);
     RECV(p->b, .id = 102, .length = 100);
@@ -118,7 +119,7 @@ static void run_case(Pair *p, const Case *c)
 
     expect_cqe(p->a, 1, verdict.requester);
     EXPECT(p->a, 2, WR_FLUSH_ERR);
-    g_assert_cmpint(end_state(p->a), ==, RDMA_QPS_ERR);
+    g_assert_cmpint(endpoint_state(p->a), ==, RDMA_QPS_ERR);
     expect_responder(p->b, verdict.receive, verdict.event);
     expect_no_event(p->one);
 }
@@ -169,7 +170,7 @@ static void test_datagram_too_long(Pair *p)
         }
         expect_no_cqe(p->b);
         expect_no_event(p->two);
-        g_assert_cmpint(end_state(p->b), ==, RDMA_QPS_RTS);
+        g_assert_cmpint(endpoint_state(p->b), ==, RDMA_QPS_RTS);
 
         POST(p->a, SEND, .length = 100);
         EXPECT(p->b, 7, SUCCESS);
@@ -187,7 +188,7 @@ static void test_datagram_bad_receive(Pair *p)
     POST(p->a, SEND, .length = 8);
     EXPECT(p->a, 0, SUCCESS);
     expect_responder(p->b, RDMA_LOC_PROT_ERR, 0);
-    g_assert_cmpint(end_state(p->a), ==, RDMA_QPS_RTS);
+    g_assert_cmpint(endpoint_state(p->a), ==, RDMA_QPS_RTS);
 }
 
 /* The QP stops sending, and keeps its receives. */
@@ -209,7 +210,7 @@ static void test_datagram_bad_send(Pair *p)
         RECV(p->b, .length = 2 * PAGE);
         post_send(p->a, &sends[i].request);
         expect_cqe(p->a, 0, sends[i].status);
-        g_assert_cmpint(end_state(p->a), ==, RDMA_QPS_SQE);
+        g_assert_cmpint(endpoint_state(p->a), ==, RDMA_QPS_SQE);
         expect_no_event(p->one);
         expect_responder(p->b, 0, 0);
         POST(p->b, SEND);
@@ -219,12 +220,14 @@ static void test_datagram_bad_send(Pair *p)
 
 TESTS(error_tests)
 {
-    pair_test(EVERY_WAY, "errors/connected", test_connected);
+    pair_test(EVERY_DATAPATH, "errors/connected", test_connected);
     pair_test(BUILT_IN, "errors/bad-invalidation", test_bad_invalidation);
-    pair_test(EVERY_WAY | RETRIES, "errors/receiver-never-ready",
+    pair_test(EVERY_DATAPATH | RETRIES, "errors/receiver-never-ready",
               test_receiver_never_ready);
-    pair_test(EVERY_WAY, "errors/datagram-too-long", test_datagram_too_long);
-    pair_test(EVERY_WAY, "errors/datagram-bad-receive",
+    pair_test(EVERY_DATAPATH, "errors/datagram-too-long",
+              test_datagram_too_long);
+    pair_test(EVERY_DATAPATH, "errors/datagram-bad-receive",
               test_datagram_bad_receive);
-    pair_test(EVERY_WAY, "errors/datagram-bad-send", test_datagram_bad_send);
+    pair_test(EVERY_DATAPATH, "errors/datagram-bad-send",
+              test_datagram_bad_send);
 }

@@ -25,9 +25,9 @@ static void run_rounds(Workload *w, int rounds)
 
 static void test_traffic_survives(void)
 {
-    for (Way way = LOOPBACK; way <= LOCAL; way *= 2) {
-        Pair p = pair_start(way, EVERY_FAULT);
-        Workload w = workload_start(&p, way);
+    for (Datapath datapath = LOOPBACK; datapath <= LOCAL; datapath *= 2) {
+        Pair p = pair_start(datapath, EVERY_FAULT);
+        Workload w = workload_start(&p, datapath);
 
         run_rounds(&w, 15);
         g_free(workload_finish(&w));
@@ -37,7 +37,8 @@ static void test_traffic_survives(void)
             g_assert_cmpuint(counter(p.one, name), >, 0);
         }
         g_assert_cmpuint(counter(p.one, "retransmissions"), >, 0);
-        g_assert_cmpint(!!counter(p.two, "drop-icrc"), ==, way == ETHERNET);
+        g_assert_cmpint(!!counter(p.two, "drop-icrc"), ==,
+                        datapath == ETHERNET);
         machine_stop(p.m);
     }
 }
@@ -50,7 +51,7 @@ static uint32_t survivors(Wire *w, const char *seed)
 
     device_set(w->dev, "fault-seed", seed);
     for (int i = 0; i < 32; i++) {
-        POST(w->end, SEND, .unsignaled = true);
+        POST(w->ep, SEND, .unsignaled = true);
         mask |= (uint32_t)wire_try_receive(w, &packet) << i;
     }
     return mask;
@@ -58,7 +59,7 @@ static uint32_t survivors(Wire *w, const char *seed)
 
 static void connect_datagram(Wire *w)
 {
-    wire_connect(w, &(EndOptions) { .type = RDMA_QP_UD }, &(Path) {});
+    wire_connect(w, &(EndpointOptions) { .type = RDMA_QP_UD }, &(Path) {});
 }
 
 static void test_seed(Wire *w)
@@ -79,20 +80,20 @@ static void test_each_fault(Wire *w)
 {
     connect_datagram(w);
     device_set(w->dev, "fault-duplicate", "1");
-    POST(w->end, SEND);
+    POST(w->ep, SEND);
     wire_expect(w, UD_SEND, 0);
     wire_expect(w, UD_SEND, 0);
     device_set(w->dev, "fault-duplicate", "0");
 
     device_set(w->dev, "fault-reorder", "1");
-    POST(w->end, SEND);
-    POST(w->end, SEND);
+    POST(w->ep, SEND);
+    POST(w->ep, SEND);
     wire_expect(w, UD_SEND, 2);
     wire_expect(w, UD_SEND, 1);
 
     device_set(w->dev, "fault-delay", "1");
     device_set(w->dev, "fault-delay-us", "5000");
-    POST(w->end, SEND);
+    POST(w->ep, SEND);
     machine_pass_time(w->m, 5 * SCALE_MS - 1);
     wire_expect_silence(w);
     machine_pass_time(w->m, 1);
@@ -127,9 +128,9 @@ static void test_soak(void)
     size_t settled = 0;
 
     for (int minute = 1; minute <= 30; minute++) {
-        int64_t end = g_get_monotonic_time() + 60 * G_USEC_PER_SEC;
+        int64_t ep = g_get_monotonic_time() + 60 * G_USEC_PER_SEC;
 
-        while (g_get_monotonic_time() < end) {
+        while (g_get_monotonic_time() < ep) {
             run_rounds(&w, 10);
         }
         settled = settled ?: machine_memory(p.m);

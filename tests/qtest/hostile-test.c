@@ -16,7 +16,7 @@ static void assert_device_works(Pair *p)
     assert_traffic(p->a, p->b);
 }
 
-static void ring_every_bell(Device *dev, uint32_t context, uint32_t handle)
+static void write_every_doorbell(Device *dev, uint32_t context, uint32_t handle)
 {
     for (int offset = 0; offset <= 12; offset += 4) {
         doorbell(dev, context, offset, 0xff000000 | handle);
@@ -29,7 +29,7 @@ static void test_out_of_turn(Pair *p)
     reg_write(p->one, PVRDMA_REG_CTL, PVRDMA_CTL_RESET);
     REFUSED(p->one, CREATE_PD);
     POST(p->a, RDMA_WRITE);
-    ring_every_bell(p->one, p->a->context, 0);
+    write_every_doorbell(p->one, p->a->context, 0);
     g_assert_true(reg_write(p->one, PVRDMA_REG_CTL, PVRDMA_CTL_ACTIVATE));
     g_assert_true(reg_write(p->one, PVRDMA_REG_CTL, 3));
     g_assert_false(device_offer_region(p->one));
@@ -83,7 +83,7 @@ static void test_odd_accesses(Pair *p)
         qtest_writew(qts, addr, PVRDMA_CTL_RESET);
     }
     reg_write(p->one, PVRDMA_REG_VERSION, 0);
-    ring_every_bell(p->one, 511, 0xffffff);
+    write_every_doorbell(p->one, 511, 0xffffff);
     assert_traffic(p->a, p->b);
 }
 
@@ -101,12 +101,12 @@ static void test_malformed_requests(Pair *p)
         wqe = POST(p->a, SEND, .no_doorbell = true);
         wqe->opcode = i < 4 ? opcodes[i] : wqe->opcode;
         wqe->num_sge = i < 4 ? 0 : counts[i - 4];
-        ring_sq(p->a);
+        doorbell_sq(p->a);
         EXPECT(p->a, 0, LOC_QP_OP_ERR);
     }
     PAIR(p);
     RECV(p->b, .no_doorbell = true)->num_sge = 5;
-    ring_rq(p->b);
+    doorbell_rq(p->b);
     POST(p->a, SEND, .length = 1);
     EXPECT(p->b, 0, LOC_QP_OP_ERR);
 
@@ -119,7 +119,7 @@ static void test_malformed_requests(Pair *p)
 
     PAIR(p, .type = RDMA_QP_UD);
     POST(p->a, SEND, .no_doorbell = true)->wr.ud.av.gid_index = 200;
-    ring_sq(p->a);
+    doorbell_sq(p->a);
     EXPECT(p->a, 0, LOC_QP_OP_ERR);
 }
 
@@ -134,7 +134,7 @@ static void test_bad_send_indices(Pair *p)
         PAIR(p);
         POST(p->a, SEND);
         p->a->sq.indices[TAIL] = tails[i];
-        ring_sq(p->a);
+        doorbell_sq(p->a);
         expect_event(p->one, RDMA_EVENT_QP_FATAL, p->a->handle);
         EXPECT(p->a, 0, WR_FLUSH_ERR);
         expect_no_cqe(p->a);
@@ -147,13 +147,13 @@ static void test_bad_other_indices(Pair *p)
 {
     PAIR(p);
     p->b->rq.indices[TAIL] = 17;
-    ring_rq(p->b);
+    doorbell_rq(p->b);
     POST(p->a, SEND);
     expect_event(p->two, RDMA_EVENT_QP_FATAL, p->b->handle);
 
     PAIR(p, .srq = true);
     p->b->srq->ring.indices[TAIL] = UINT32_MAX;
-    ring_rq(p->b);
+    doorbell_rq(p->b);
     POST(p->a, SEND);
     expect_event(p->two, RDMA_EVENT_SRQ_ERR, p->b->srq->handle);
 
@@ -210,26 +210,26 @@ static void test_dma_to_devices(Pair *p)
 static void test_rings_in_devices(Pair *p)
 {
     for (int page = 0; page < 2; page++) {
-        End *end = END(p->one);
-        PvrdmaCommand *create = qp_command(end, &(EndOptions) {});
+        Endpoint *ep = ENDPOINT(p->one);
+        PvrdmaCommand *create = qp_command(ep, &(EndpointOptions) {});
         uint64_t *directory = (void *)p->m->ram + create->create_qp.directory;
 
         ((uint64_t *)(p->m->ram + directory[0]))[page] = p->one->regs;
-        *end = (End) {
-            end->dev, p->m, end->type, end->context, .sq = end->sq,
-            .cq = end->cq, .handle = command_ok(p->one, create)->qp.handle,
+        *ep = (Endpoint) {
+            ep->dev, p->m, ep->type, ep->context, .sq = ep->sq,
+            .cq = ep->cq, .handle = command_ok(p->one, create)->qp.handle,
         };
-        end->peer = END(p->two);
+        ep->peer = ENDPOINT(p->two);
         /* An adapter is given its receives as early as INIT. */
         for (RdmaQpState state = RDMA_QPS_INIT; state <= RDMA_QPS_RTS &&
-             end_state(end) != RDMA_QPS_ERR; state++) {
-            command_ok(p->one, transition(end, state, &(Path) {}));
+             endpoint_state(ep) != RDMA_QPS_ERR; state++) {
+            command_ok(p->one, transition(ep, state, &(Path) {}));
         }
         if (page) {
-            POST(end, SEND, .id = 1);
-            EXPECT(end, 0, LOC_QP_OP_ERR);
+            POST(ep, SEND, .id = 1);
+            EXPECT(ep, 0, LOC_QP_OP_ERR);
         } else {
-            expect_event(p->one, RDMA_EVENT_QP_FATAL, end->handle);
+            expect_event(p->one, RDMA_EVENT_QP_FATAL, ep->handle);
         }
     }
     assert_device_works(p);
@@ -245,7 +245,7 @@ static void test_interrupt_aimed_at_self(void)
     PAIR(&p);
     device_aim_vector(p.one, PVRDMA_VECTOR_CQ, p.one->regs + PVRDMA_REG_CTL,
                       PVRDMA_CTL_RESET);
-    ring_cq(p.a, PVRDMA_UAR_CQ_ARM);
+    doorbell_cq(p.a, PVRDMA_UAR_CQ_ARM);
     assert_traffic(p.a, p.b);
     assert_traffic(p.a, p.b);
     machine_stop(p.m);
@@ -267,18 +267,18 @@ static void test_no_bus_master(Pair *p)
 static void test_foreign_doorbells(Pair *p)
 {
     uint64_t errors = counter(p->one, "guest-errors");
-    End intruder;
+    Endpoint intruder;
 
     PAIR(p, .srq = true);
     intruder = *p->a;
     intruder.context = context_new(p->one);
     POST(p->a, RDMA_WRITE, .no_doorbell = true);
-    ring_sq(&intruder);
-    ring_rq(&intruder);
-    ring_cq(&intruder, PVRDMA_UAR_CQ_ARM);
+    doorbell_sq(&intruder);
+    doorbell_rq(&intruder);
+    doorbell_cq(&intruder, PVRDMA_UAR_CQ_ARM);
     expect_no_cqe(p->a);
     g_assert_cmpuint(counter(p->one, "guest-errors"), ==, errors + 3);
-    ring_sq(p->a);
+    doorbell_sq(p->a);
     EXPECT(p->a, 0, SUCCESS);
     g_assert_false(take_interrupt(p->one, PVRDMA_VECTOR_CQ));
 }
@@ -304,9 +304,9 @@ static void test_destroyed_in_use(Pair *p)
         }
         command_ok(p->two, &destroy[i]);
         g_assert_null(command(p->two, &destroy[i]));
-        ring_sq(p->b);
-        ring_rq(p->b);
-        ring_cq(p->b, PVRDMA_UAR_CQ_POLL);
+        doorbell_sq(p->b);
+        doorbell_rq(p->b);
+        doorbell_cq(p->b, PVRDMA_UAR_CQ_POLL);
         DO(p->two, DESTROY_UC, .handle = p->b->context);
         DO(p->one, DESTROY_UC, .handle = p->a->context);
         assert_no_objects(p->two);
@@ -314,11 +314,11 @@ static void test_destroyed_in_use(Pair *p)
     assert_device_works(p);
 }
 
-static void provoke_event(End *end)
+static void provoke_event(Endpoint *ep)
 {
-    end_move(end, RDMA_QPS_RESET);
-    command_ok(end->dev, transition(end, RDMA_QPS_INIT, &(Path) {}));
-    end_move(end, RDMA_QPS_ERR);
+    endpoint_move(ep, RDMA_QPS_RESET);
+    command_ok(ep->dev, transition(ep, RDMA_QPS_INIT, &(Path) {}));
+    endpoint_move(ep, RDMA_QPS_ERR);
 }
 
 static void test_event_ring_full(Pair *p)
@@ -352,21 +352,22 @@ static void *refill(void *opaque)
 /* Other QPs and the monitor get their turns, while sending and flushing. */
 static void test_endless_ring(Pair *p)
 {
-    End *end = END(p->one, .depth = 4096), *sink = END(p->two);
+    Endpoint *ep = ENDPOINT(p->one, .depth = 4096), *sink = ENDPOINT(p->two);
     uint64_t sent = counter(p->one, "tx-packets");
     GThread *vcpu;
 
-    CONNECT(end, sink);
+    CONNECT(ep, sink);
     for (int i = 0; i < 4096; i++) {
-        POST(end, RDMA_WRITE, .length = 8, .unsignaled = true,
+        POST(ep, RDMA_WRITE, .length = 8, .unsignaled = true,
              .no_doorbell = true);
     }
     refilling = true;
-    vcpu = g_thread_new("vcpu", refill, &end->sq);
-    AWAIT(p->m, (ring_sq(end), counter(p->one, "tx-packets") > sent + 20000));
+    vcpu = g_thread_new("vcpu", refill, &ep->sq);
+    AWAIT(p->m,
+          (doorbell_sq(ep), counter(p->one, "tx-packets") > sent + 20000));
     assert_device_works(p);
-    end_move(end, RDMA_QPS_ERR);
-    ring_sq(end);
+    endpoint_move(ep, RDMA_QPS_ERR);
+    doorbell_sq(ep);
     assert_device_works(p);
     qatomic_set(&refilling, false);
     g_thread_join(vcpu);

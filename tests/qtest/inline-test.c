@@ -18,20 +18,20 @@ static uint32_t length_of(int i)
 }
 
 /* It comes from two SGEs, of which the first straddles a page boundary. */
-static void post_and_spoil(End *end, uint32_t opcode, int i)
+static void post_and_spoil(Endpoint *ep, uint32_t opcode, int i)
 {
     uint32_t length = length_of(i), half = length / 2, offset = PAGE - 3;
     const PvrdmaSge sges[] = {
-        { end->mr.iova + offset, half, end->mr.key },
-        { end->mr.iova + offset + half, length - half, end->mr.key },
+        { ep->mr.iova + offset, half, ep->mr.key },
+        { ep->mr.iova + offset + half, length - half, ep->mr.key },
     };
 
-    fill(end->data + offset, length, i);
-    post_send(end, &(Wr) {
+    fill(ep->data + offset, length, i);
+    post_send(ep, &(Wr) {
         .opcode = opcode, .id = i, .flags = INLINE, .sges = sges, .num_sge = 2,
         .remote_offset = i * RDMA_MAX_INLINE,
     });
-    memset(end->data + offset, 0, length);
+    memset(ep->data + offset, 0, length);
 }
 
 static void connect_deep(Pair *p, RdmaQpType type)
@@ -74,9 +74,9 @@ static void test_datagram_while_drained(Pair *p)
 {
     connect_deep(p, RDMA_QP_UD);
     RECV(p->b, .length = 2 * RDMA_MAX_INLINE);
-    end_move(p->a, RDMA_QPS_SQD);
+    endpoint_move(p->a, RDMA_QPS_SQD);
     post_and_spoil(p->a, PVRDMA_WR_SEND, 0);
-    end_move(p->a, RDMA_QPS_RTS);
+    endpoint_move(p->a, RDMA_QPS_RTS);
     EXPECT(p->b, 0, SUCCESS);
     assert_filled(p->b->data + RDMA_GRH_BYTES, length_of(0), 0);
 }
@@ -93,10 +93,10 @@ static void test_key_goes(Pair *p)
 static void test_longer_is_read_late(Pair *p)
 {
     PAIR(p);
-    end_move(p->a, RDMA_QPS_SQD);
+    endpoint_move(p->a, RDMA_QPS_SQD);
     POST(p->a, RDMA_WRITE, .flags = INLINE, .length = RDMA_MAX_INLINE + 1);
     fill(p->a->data, RDMA_MAX_INLINE + 1, 1);
-    end_move(p->a, RDMA_QPS_RTS);
+    endpoint_move(p->a, RDMA_QPS_RTS);
     EXPECT(p->a, 0, SUCCESS);
     assert_filled(p->b->data, RDMA_MAX_INLINE + 1, 1);
 }
@@ -106,8 +106,8 @@ static void test_reset_forgets(Pair *p)
 {
     connect_deep(p, RDMA_QP_RC);
     post_all(p);
-    end_move(p->a, RDMA_QPS_RESET);
-    end_move(p->b, RDMA_QPS_RESET);
+    endpoint_move(p->a, RDMA_QPS_RESET);
+    endpoint_move(p->b, RDMA_QPS_RESET);
     expect_no_cqe(p->a);
     CONNECT(p->a, p->b, .psn = 5000);
     for (int i = 0; i < COUNT; i++) {
@@ -117,8 +117,8 @@ static void test_reset_forgets(Pair *p)
 
 static void test_through_loss(void)
 {
-    for (Way way = LOOPBACK; way <= LOCAL; way *= 2) {
-        Pair p = pair_start(way, ",fault-drop=0.2");
+    for (Datapath datapath = LOOPBACK; datapath <= LOCAL; datapath *= 2) {
+        Pair p = pair_start(datapath, ",fault-drop=0.2");
 
         connect_deep(&p, RDMA_QP_RC);
         for (int i = 0; i < COUNT; i++) {
@@ -163,12 +163,13 @@ static void test_without_a_key(void)
 
 TESTS(inline_tests)
 {
-    pair_test(EVERY_WAY | RETRIES, "inline/late-receives", test_late_receives);
-    pair_test(EVERY_WAY, "inline/datagram", test_datagram_while_drained);
-    pair_test(EVERY_WAY | RETRIES, "inline/key-goes", test_key_goes);
-    pair_test(EVERY_WAY, "inline/longer", test_longer_is_read_late);
+    pair_test(EVERY_DATAPATH | RETRIES, "inline/late-receives",
+              test_late_receives);
+    pair_test(EVERY_DATAPATH, "inline/datagram", test_datagram_while_drained);
+    pair_test(EVERY_DATAPATH | RETRIES, "inline/key-goes", test_key_goes);
+    pair_test(EVERY_DATAPATH, "inline/longer", test_longer_is_read_late);
     pair_test(LOOPBACK | MAPPED | RETRIES, "inline/reset", test_reset_forgets);
     plain_test(BUILT_IN, "inline/through-loss", test_through_loss);
     plain_test(BUILT_IN, "inline/through-migration", test_through_migration);
-    plain_test(EVERY_WAY, "inline/without-a-key", test_without_a_key);
+    plain_test(EVERY_DATAPATH, "inline/without-a-key", test_without_a_key);
 }

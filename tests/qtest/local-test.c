@@ -25,7 +25,7 @@ static void assert_ethernet_works(Wire *w)
 {
     RECV(WIRE_CONNECT(w));
     INJECT(w, SEND_ONLY, 0);
-    EXPECT(w->end, 0, SUCCESS);
+    EXPECT(w->ep, 0, SUCCESS);
 }
 
 static void test_bad_offers(void)
@@ -62,7 +62,7 @@ static void test_rubbish_in_ring(void)
         AWAIT(w->m, peer_was_dropped(&peer));
         g_assert_cmpint(ftruncate(peer.memory, 0), <, 0);
         peer_close(&peer);
-        expect_no_cqe(w->end);
+        expect_no_cqe(w->ep);
     }
     assert_ethernet_works(w);
     wire_stop(w);
@@ -81,19 +81,19 @@ static void test_change_of_link(void)
     peer_record(&peer, w, &(Packet) { SEND_ONLY, .data = data,
                                       .length = sizeof(data) });
     peer_publish(&peer, roce_local_record_size(sizeof(data)));
-    g_assert_cmpuint(EXPECT(w->end, 0, SUCCESS).byte_len, ==, sizeof(data));
-    assert_filled(w->end->data, sizeof(data), 1);
+    g_assert_cmpuint(EXPECT(w->ep, 0, SUCCESS).byte_len, ==, sizeof(data));
+    assert_filled(w->ep->data, sizeof(data), 1);
     wire_expect_ack(w, 2, AETH_ACK);
 
-    POST(w->end, RDMA_READ, .offset = 4000, .length = sizeof(data));
+    POST(w->ep, RDMA_READ, .offset = 4000, .length = sizeof(data));
     INJECT(w, RESPONSE_FIRST, 0, .data = data, .length = 1024);
     peer_record(&peer, w, &(Packet) { RESPONSE_ONLY, .data = data,
                                       .length = sizeof(data) });
     peer_publish(&peer, roce_local_record_size(sizeof(data)));
     /* Its last words count, though it has gone. */
     peer_close(&peer);
-    EXPECT(w->end, 0, SUCCESS);
-    assert_filled(w->end->data + 4000, sizeof(data), 1);
+    EXPECT(w->ep, 0, SUCCESS);
+    assert_filled(w->ep->data + 4000, sizeof(data), 1);
     wire_stop(w);
 }
 
@@ -115,19 +115,19 @@ static void test_two_at_once(void)
 
     /* The ACK is owed still, although the QP has failed since. */
     RECV(WIRE_CONNECT(w));
-    POST(w->end, SEND);
+    POST(w->ep, SEND);
     wire_expect(w, SEND_ONLY, 0);
     send_both(&peer, w, (Packet) { SEND_ONLY },
               (Packet) { ACK, .syndrome = AETH_ACCESS });
-    EXPECT(w->end, 0, SUCCESS);
-    EXPECT(w->end, 0, REM_ACCESS_ERR);
+    EXPECT(w->ep, 0, SUCCESS);
+    EXPECT(w->ep, 0, REM_ACCESS_ERR);
     wire_expect_ack(w, 0, AETH_ACK);
 
     /* The second READ is one more than the peer was allowed. */
     WIRE_CONNECT(w, .rd_atomic = 1);
     send_both(&peer, w, (Packet) { READ_REQUEST, 0 },
               (Packet) { READ_REQUEST, 1 });
-    expect_event(w->dev, RDMA_EVENT_QP_ACCESS_ERR, w->end->handle);
+    expect_event(w->dev, RDMA_EVENT_QP_ACCESS_ERR, w->ep->handle);
     wire_expect(w, RESPONSE_ONLY, 0);
     wire_expect_ack(w, 1, AETH_INVALID);
     peer_close(&peer);
@@ -140,13 +140,13 @@ static void test_foreign_address(void)
     Peer peer = good_peer();
     RoceLocalRecord *record;
 
-    RECV(wire_connect(w, &(EndOptions) { .type = RDMA_QP_UD }, &(Path) {}),
+    RECV(wire_connect(w, &(EndpointOptions) { .type = RDMA_QP_UD }, &(Path) {}),
          .length = 100);
     record = peer_record(&peer, w, &(Packet) { UD_SEND, .qkey = QKEY });
     record->route.dgid = device_gid(7, GID_IPV4);
     peer_publish(&peer, roce_local_record_size(0));
     AWAIT(w->m, counter(w->dev, "drop-link"));
-    expect_no_cqe(w->end);
+    expect_no_cqe(w->ep);
     peer_close(&peer);
     wire_stop(w);
 }
@@ -155,11 +155,12 @@ static void test_receiver_stalls_then_dies(void)
 {
     Wire *w = local_wire_start();
     int listener = peer_listen();
-    End *end = wire_connect(w, &(EndOptions) { .size = 4 * MiB }, &(Path) {});
-    End *a = END(w->dev), *b = END(w->dev);
+    Endpoint *ep = wire_connect(w, &(EndpointOptions){ .size = 4 * MiB },
+                                &(Path){});
+    Endpoint *a = ENDPOINT(w->dev), *b = ENDPOINT(w->dev);
     Peer peer = peer_accept(listener);
 
-    POST(end, RDMA_WRITE, .length = 4 * MiB);
+    POST(ep, RDMA_WRITE, .length = 4 * MiB);
     AWAIT(w->m, info_has(w->dev, "for room on the link"));
     peer.indices->head = 0x80000000;
     CONNECT(a, b);
@@ -167,7 +168,7 @@ static void test_receiver_stalls_then_dies(void)
     for (int i = 0; i < 200; i++) {
         machine_pass_time(w->m, TIMEOUT_NS);
     }
-    EXPECT(end, 0, RETRY_EXC_ERR);
+    EXPECT(ep, 0, RETRY_EXC_ERR);
     wire_expect_silence(w);
 
     /* Its entry in the directory stays. */

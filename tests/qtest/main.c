@@ -8,7 +8,7 @@
 #include "tests.h"
 
 typedef struct Test {
-    unsigned ways;
+    unsigned datapaths;
     const char *name;
     void (*plain)(void);
     void (*on_pair)(Pair *);
@@ -19,16 +19,17 @@ typedef struct Test {
 static GSList *tests;
 static Pair shared;
 
-void plain_test(unsigned ways, const char *name, void (*function)(void))
+void plain_test(unsigned datapaths, const char *name, void (*function)(void))
 {
-    Test test = { ways, name, .plain = function };
+    Test test = { datapaths, name, .plain = function };
 
     tests = g_slist_append(tests, g_memdup2(&test, sizeof(test)));
 }
 
-void pair_test(unsigned ways, const char *name, void (*function)(Pair *))
+void pair_test(unsigned datapaths, const char *name, void (*function)(Pair *))
 {
-    Test test = { ways, name, .on_pair = function, .retries = ways & RETRIES };
+    Test test = { datapaths, name, .on_pair = function,
+                  .retries = datapaths & RETRIES };
 
     tests = g_slist_append(tests, g_memdup2(&test, sizeof(test)));
 }
@@ -43,7 +44,7 @@ void wire_test(const char *name, void (*function)(Wire *))
 static void stop_shared(void)
 {
     g_clear_pointer(&shared.m, machine_stop);
-    shared.way = 0;
+    shared.datapath = 0;
 }
 
 static uint64_t retransmissions(Pair *p)
@@ -67,7 +68,7 @@ static void run_test(const void *opaque)
 {
     const Test *test = opaque;
 
-    if (!test->on_pair || shared.way != test->ways) {
+    if (!test->on_pair || shared.datapath != test->datapaths) {
         stop_shared();
     }
     if (test->plain) {
@@ -84,16 +85,16 @@ static void run_test(const void *opaque)
     if (shared.m) {
         pair_reset(&shared);
     } else {
-        shared = pair_start(test->ways, "");
+        shared = pair_start(test->datapaths, "");
     }
     run_on_pair(test, &shared);
 }
 
-static void add_test(const char *group, Test test, unsigned ways)
+static void add_test(const char *group, Test test, unsigned datapaths)
 {
     g_autofree char *path = g_strdup_printf("/pvrdma/%s%s", group, test.name);
 
-    test.ways = ways;
+    test.datapaths = datapaths;
     g_test_add_data_func_full(path, g_memdup2(&test, sizeof(test)), run_test,
                               g_free);
 }
@@ -111,11 +112,11 @@ int main(int argc, char **argv)
     for (GSList *item = tests; item; item = item->next) {
         Test *test = item->data;
 
-        if (!test->on_pair && test->ways & available) {
-            add_test(test->on_wire ? "wire/" : "", *test, test->ways);
+        if (!test->on_pair && test->datapaths & available) {
+            add_test(test->on_wire ? "wire/" : "", *test, test->datapaths);
         }
         for (int i = 0; test->on_pair && i < ARRAY_SIZE(groups); i++) {
-            if (test->ways & available & BIT(i)) {
+            if (test->datapaths & available & BIT(i)) {
                 add_test(groups[i], *test, BIT(i));
             }
         }

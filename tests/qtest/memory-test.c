@@ -1,5 +1,5 @@
 /*
- * Memory regions, by every way: what a key opens, and what it does not
+ * Memory regions, on every datapath: what a key opens, and what it does not
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -50,14 +50,14 @@ static void test_dma_mr(Pair *p)
 }
 
 /* With its key's low byte changed, over 10000 bytes at an odd address */
-static void fast_register(End *end, Mr *mr, uint64_t iova, uint32_t access)
+static void fast_register(Endpoint *ep, Mr *mr, uint64_t iova, uint32_t access)
 {
-    mr->data = ram_alloc(end->m, 4 * PAGE) + 3000;
-    mr->iova = iova ? iova + 3000 : gpa(end->m, mr->data);
+    mr->data = ram_alloc(ep->m, 4 * PAGE) + 3000;
+    mr->iova = iova ? iova + 3000 : gpa(ep->m, mr->data);
     mr->key = (mr->key & ~0xff) | ((mr->key + 0x55) & 0xff);
-    post_fast_reg(end, mr, 10000, access);
-    ring_sq(end);
-    g_assert_cmpuint(EXPECT(end, mr->key, SUCCESS).opcode, ==,
+    post_fast_reg(ep, mr, 10000, access);
+    doorbell_sq(ep);
+    g_assert_cmpuint(EXPECT(ep, mr->key, SUCCESS).opcode, ==,
                      PVRDMA_WC_FAST_REG_MR);
 }
 
@@ -175,7 +175,7 @@ static void test_fast_reg_large_pages(Pair *p)
     wqe->wr.fast_reg.page_list_len = 2;
     wqe->wr.fast_reg.pl_pdir_dma =
         directory_of(p->m, (uint64_t[]) { base + 16 * KiB, base }, 2);
-    ring_sq(p->b);
+    doorbell_sq(p->b);
     EXPECT(p->b, mr.key, SUCCESS);
     fill(p->a->data, 32 * KiB, 1);
     POST(p->a, RDMA_WRITE, .length = 32 * KiB, .remote = &mr);
@@ -200,7 +200,7 @@ static void test_fast_reg_refusals(Pair *p)
                             attempt == 2 ? RDMA_ACCESS_REMOTE_WRITE : 0);
         wqe->wr.fast_reg.rkey = attempt == 3 ? p->a->mr.key : mr.key;
         wqe->wr.fast_reg.page_list_len += attempt == 4 ? 1000 : 0;
-        ring_sq(p->a);
+        doorbell_sq(p->a);
         expect_cqe(p->a, mr.key, attempt == 4 ? PVRDMA_WC_LOC_QP_OP_ERR
                                               : PVRDMA_WC_MW_BIND_ERR);
     }
@@ -211,7 +211,7 @@ static void test_fast_reg_refusals(Pair *p)
 
 static void test_invalidation_refusals(Pair *p)
 {
-    End *owner;
+    Endpoint *owner;
     Mr mr;
 
     /* The low byte of the key is not that of the registration. */
@@ -275,7 +275,7 @@ static void test_remote_rights(Pair *p)
 
 static void test_foreign_and_stale_keys(Pair *p)
 {
-    End *other = END(p->two);
+    Endpoint *other = ENDPOINT(p->two);
 
     PAIR(p);
     assert_closed(p, &other->mr, 0);
@@ -313,18 +313,22 @@ static void test_local_bounds(Pair *p)
 
 TESTS(memory_tests)
 {
-    pair_test(EVERY_WAY, "scattered", test_scattered);
-    pair_test(EVERY_WAY, "dma-mr", test_dma_mr);
-    pair_test(EVERY_WAY, "fast-reg", test_fast_reg);
-    pair_test(EVERY_WAY, "fast-reg-chain", test_fast_reg_chain);
-    pair_test(EVERY_WAY, "send-with-invalidate", test_send_with_invalidate);
-    pair_test(EVERY_WAY, "fast-reg-grants-no-more",
+    pair_test(EVERY_DATAPATH, "scattered", test_scattered);
+    pair_test(EVERY_DATAPATH, "dma-mr", test_dma_mr);
+    pair_test(EVERY_DATAPATH, "fast-reg", test_fast_reg);
+    pair_test(EVERY_DATAPATH, "fast-reg-chain", test_fast_reg_chain);
+    pair_test(EVERY_DATAPATH, "send-with-invalidate",
+              test_send_with_invalidate);
+    pair_test(EVERY_DATAPATH, "fast-reg-grants-no-more",
               test_fast_reg_grants_no_more);
-    pair_test(EVERY_WAY, "fast-reg-large-pages", test_fast_reg_large_pages);
-    pair_test(EVERY_WAY, "fast-reg-refusals", test_fast_reg_refusals);
-    pair_test(EVERY_WAY, "invalidation-refusals", test_invalidation_refusals);
-    pair_test(EVERY_WAY, "remote-bounds", test_remote_bounds);
-    pair_test(EVERY_WAY, "remote-rights", test_remote_rights);
-    pair_test(EVERY_WAY, "foreign-and-stale-keys", test_foreign_and_stale_keys);
-    pair_test(EVERY_WAY, "local-bounds", test_local_bounds);
+    pair_test(EVERY_DATAPATH, "fast-reg-large-pages",
+              test_fast_reg_large_pages);
+    pair_test(EVERY_DATAPATH, "fast-reg-refusals", test_fast_reg_refusals);
+    pair_test(EVERY_DATAPATH, "invalidation-refusals",
+              test_invalidation_refusals);
+    pair_test(EVERY_DATAPATH, "remote-bounds", test_remote_bounds);
+    pair_test(EVERY_DATAPATH, "remote-rights", test_remote_rights);
+    pair_test(EVERY_DATAPATH, "foreign-and-stale-keys",
+              test_foreign_and_stale_keys);
+    pair_test(EVERY_DATAPATH, "local-bounds", test_local_bounds);
 }

@@ -23,15 +23,15 @@ static int nth(int first_opcode, int i)
 /* Each packet comes once before a migration, and once again after it. */
 static void receive_message(Wire *w, int first_opcode, bool srq)
 {
-    End *end = wire_connect(w, &(EndOptions) { .srq = srq }, &(Path) {});
+    Endpoint *ep = wire_connect(w, &(EndpointOptions){ .srq = srq }, &(Path){});
 
     fill(payload, sizeof(payload), 1);
-    RECV(end, .id = 1, .length = sizeof(payload));
-    RECV(end, .id = 2, .length = sizeof(payload));
+    RECV(ep, .id = 1, .length = sizeof(payload));
+    RECV(ep, .id = 2, .length = sizeof(payload));
     for (int i = 0; i < 2 * PACKETS; i++) {
         INJECT(w, nth(first_opcode, i / 2), i / 2, .length = MTU,
                .data = i % 2 ? NULL : payload + i / 2 * MTU,
-               .addr = end->mr.iova, .rkey = end->mr.key,
+               .addr = ep->mr.iova, .rkey = ep->mr.key,
                .total = sizeof(payload));
         if (i % 2 == 0) {
             migrate_by_file(w->m);
@@ -40,10 +40,10 @@ static void receive_message(Wire *w, int first_opcode, bool srq)
     wire_expect_ack(w, PACKETS - 1, AETH_ACK);
     wire_expect_ack(w, PACKETS - 1, AETH_ACK);
     if (first_opcode == SEND_FIRST) {
-        g_assert_cmpuint(EXPECT(end, 1, SUCCESS).byte_len, ==, sizeof(payload));
+        g_assert_cmpuint(EXPECT(ep, 1, SUCCESS).byte_len, ==, sizeof(payload));
     }
-    expect_no_cqe(end);
-    assert_filled(end->data, sizeof(payload), 1);
+    expect_no_cqe(ep);
+    assert_filled(ep->data, sizeof(payload), 1);
 }
 
 static void test_receiving(Wire *w)
@@ -56,10 +56,10 @@ static void test_receiving(Wire *w)
 static void test_sending(Wire *w)
 {
     for (int first = SEND_FIRST; first <= WRITE_FIRST; first += WRITE_FIRST) {
-        End *end = WIRE_CONNECT(w);
+        Endpoint *ep = WIRE_CONNECT(w);
 
-        fill(end->data, sizeof(payload), 1);
-        post_send(end, &(Wr) {
+        fill(ep->data, sizeof(payload), 1);
+        post_send(ep, &(Wr) {
             .opcode = first ? PVRDMA_WR_RDMA_WRITE : PVRDMA_WR_SEND,
             .length = sizeof(payload),
         });
@@ -68,22 +68,22 @@ static void test_sending(Wire *w)
             migrate_by_file(w->m);
             for (int i = acked; i < PACKETS; i++) {
                 g_assert_cmpmem(wire_expect(w, nth(first, i), i).data, MTU,
-                                end->data + i * MTU, MTU);
+                                ep->data + i * MTU, MTU);
             }
-            expect_no_cqe(end);
+            expect_no_cqe(ep);
             INJECT(w, ACK, acked, .syndrome = AETH_ACK);
         }
-        EXPECT(end, 0, SUCCESS);
+        EXPECT(ep, 0, SUCCESS);
     }
 }
 
-static void test_fetching(Wire *w)
+static void test_rd_atomics(Wire *w)
 {
-    End *end = WIRE_CONNECT(w);
+    Endpoint *ep = WIRE_CONNECT(w);
 
     fill(payload, sizeof(payload), 1);
-    POST(end, RDMA_READ, .id = 1, .length = sizeof(payload));
-    POST(end, ATOMIC_FETCH_AND_ADD, .id = 2, .offset = sizeof(payload),
+    POST(ep, RDMA_READ, .id = 1, .length = sizeof(payload));
+    POST(ep, ATOMIC_FETCH_AND_ADD, .id = 2, .offset = sizeof(payload),
          .length = 8, .compare_add = 5);
     for (int i = 0; i <= PACKETS; i++) {
         wire_drain(w);
@@ -97,35 +97,35 @@ static void test_fetching(Wire *w)
         g_assert_cmpuint(wire_expect(w, FETCH_ADD, PACKETS).swap_add, ==, 5);
     }
     INJECT(w, ATOMIC_ACK, PACKETS, .original = 9);
-    EXPECT(end, 1, SUCCESS);
-    EXPECT(end, 2, SUCCESS);
-    expect_no_cqe(end);
-    assert_filled(end->data, sizeof(payload), 1);
-    g_assert_cmpuint(ldq_le_p(end->data + sizeof(payload)), ==, 9);
+    EXPECT(ep, 1, SUCCESS);
+    EXPECT(ep, 2, SUCCESS);
+    expect_no_cqe(ep);
+    assert_filled(ep->data, sizeof(payload), 1);
+    g_assert_cmpuint(ldq_le_p(ep->data + sizeof(payload)), ==, 9);
 }
 
 static void test_saved_replies(Wire *w)
 {
-    End *end = WIRE_CONNECT(w);
+    Endpoint *ep = WIRE_CONNECT(w);
 
-    stq_le_p(end->data, 40);
+    stq_le_p(ep->data, 40);
     for (int i = 0; i < PACKETS; i++) {
-        INJECT(w, FETCH_ADD, 0, .addr = end->mr.iova, .rkey = end->mr.key,
+        INJECT(w, FETCH_ADD, 0, .addr = ep->mr.iova, .rkey = ep->mr.key,
                .swap_add = 2);
         g_assert_cmpuint(wire_expect(w, ATOMIC_ACK, 0).original, ==, 40);
-        INJECT(w, READ_REQUEST, 1 + i, .addr = end->mr.iova + i * MTU,
-               .rkey = end->mr.key, .total = (PACKETS - i) * MTU);
+        INJECT(w, READ_REQUEST, 1 + i, .addr = ep->mr.iova + i * MTU,
+               .rkey = ep->mr.key, .total = (PACKETS - i) * MTU);
         g_assert_cmpint(wire_drain(w), ==, PACKETS - i);
         migrate_by_file(w->m);
     }
-    g_assert_cmpuint(ldq_le_p(end->data), ==, 42);
+    g_assert_cmpuint(ldq_le_p(ep->data), ==, 42);
 }
 
 static void test_rnr_wait(Wire *w)
 {
-    End *end = WIRE_CONNECT(w, .rnr_retry = 1);
+    Endpoint *ep = WIRE_CONNECT(w, .rnr_retry = 1);
 
-    POST(end, SEND);
+    POST(ep, SEND);
     wire_expect(w, SEND_ONLY, 0);
     INJECT(w, ACK, 0, .syndrome = AETH_RNR | RNR_TIMER_CODE);
     machine_pass_time(w->m, RNR_DELAY_NS / 2);
@@ -135,7 +135,7 @@ static void test_rnr_wait(Wire *w)
     machine_pass_time(w->m, 1);
     wire_expect(w, SEND_ONLY, 0);
     INJECT(w, ACK, 0, .syndrome = AETH_RNR | RNR_TIMER_CODE);
-    EXPECT(end, 0, RNR_RETRY_EXC_ERR);
+    EXPECT(ep, 0, RNR_RETRY_EXC_ERR);
 }
 
 static void test_full_ring_and_armed_cq(Pair *p)
@@ -144,7 +144,7 @@ static void test_full_ring_and_armed_cq(Pair *p)
     for (int i = 0; i < 16; i++) {
         POST(p->a, SEND, .id = i, .length = 3000);
     }
-    ring_cq(p->b, PVRDMA_UAR_CQ_ARM);
+    doorbell_cq(p->b, PVRDMA_UAR_CQ_ARM);
     migrate_by_file(p->m);
     for (int i = 0; i < 16; i++) {
         RECV(p->b, .id = i, .length = 3000);
@@ -161,13 +161,13 @@ static void test_error_and_masked_events(Pair *p)
 
     PAIR(p, .srq = true);
     for (int i = 0; i < count; i++) {
-        end_move(p->a, RDMA_QPS_RESET);
+        endpoint_move(p->a, RDMA_QPS_RESET);
         command_ok(p->one, transition(p->a, RDMA_QPS_INIT, &(Path) {}));
-        end_move(p->a, RDMA_QPS_ERR);
+        endpoint_move(p->a, RDMA_QPS_ERR);
     }
     take_interrupt(p->one, PVRDMA_VECTOR_ASYNC);
     reg_write(p->one, PVRDMA_REG_IMR, UINT32_MAX);
-    ring_cq(p->a, PVRDMA_UAR_CQ_ARM);
+    doorbell_cq(p->a, PVRDMA_UAR_CQ_ARM);
     POST(p->a, SEND, .id = 1);
     migrate_by_file(p->m);
 
@@ -186,9 +186,9 @@ static void test_error_and_masked_events(Pair *p)
 /* One registration has been applied, and one waits behind a fence. */
 static void test_kernel_objects(Pair *p)
 {
-    End *gsi[2] = {
-        END(p->one, .type = RDMA_QP_GSI, .kernel = true),
-        END(p->two, .type = RDMA_QP_GSI, .kernel = true),
+    Endpoint *gsi[2] = {
+        ENDPOINT(p->one, .type = RDMA_QP_GSI, .kernel = true),
+        ENDPOINT(p->two, .type = RDMA_QP_GSI, .kernel = true),
     };
     Mr mr[2];
 
@@ -214,12 +214,13 @@ static void test_kernel_objects(Pair *p)
         assert_filled(mr[i].data, PAGE, i);
     }
     assert_traffic(gsi[0], gsi[1]);
-    g_assert_cmphex(END(p->one)->qpn, >, p->a->qpn);
+    g_assert_cmphex(ENDPOINT(p->one)->qpn, >, p->a->qpn);
 }
 
-static char *run_workload(Way way, uint32_t seed, int rounds, bool migrating)
+static char *run_workload(Datapath datapath, uint32_t seed, int rounds,
+                          bool migrating)
 {
-    Pair p = pair_start(way, ",fault-drop=0.05");
+    Pair p = pair_start(datapath, ",fault-drop=0.05");
     Workload w = workload_start(&p, seed);
     g_autoptr(GRand) points = g_rand_new_with_seed(seed);
     char *digest;
@@ -237,18 +238,19 @@ static char *run_workload(Way way, uint32_t seed, int rounds, bool migrating)
     return digest;
 }
 
-static void assert_migration_is_unseen(Way way, uint32_t seed, int rounds)
+static void assert_migration_is_unseen(Datapath datapath, uint32_t seed,
+                                       int rounds)
 {
-    g_autofree char *still = run_workload(way, seed, rounds, false);
-    g_autofree char *moved = run_workload(way, seed, rounds, true);
+    g_autofree char *still = run_workload(datapath, seed, rounds, false);
+    g_autofree char *moved = run_workload(datapath, seed, rounds, true);
 
     g_assert_cmpstr(moved, ==, still);
 }
 
 static void test_random_points(void)
 {
-    for (Way way = LOOPBACK; way <= LOCAL; way *= 2) {
-        assert_migration_is_unseen(way, way, 8);
+    for (Datapath datapath = LOOPBACK; datapath <= LOCAL; datapath *= 2) {
+        assert_migration_is_unseen(datapath, datapath, 8);
     }
 }
 
@@ -288,7 +290,7 @@ static void test_dirty_pages(void)
     Workload w = workload_start(&p, 1);
     g_autofree void *before = NULL;
 
-    ring_cq(p.a, PVRDMA_UAR_CQ_ARM);
+    doorbell_cq(p.a, PVRDMA_UAR_CQ_ARM);
     g_free(qtest_hmp(p.m->qts, "set_link net1 off"));
     workload_post(&w);
     save_slowly(p.m);
@@ -346,7 +348,7 @@ TESTS(migration_tests)
 {
     wire_test("migrate-receiving", test_receiving);
     wire_test("migrate-sending", test_sending);
-    wire_test("migrate-fetching", test_fetching);
+    wire_test("migrate-fetching", test_rd_atomics);
     wire_test("migrate-saved-replies", test_saved_replies);
     wire_test("migrate-rnr-wait", test_rnr_wait);
     pair_test(ETHERNET | LOCAL | RETRIES, "migrate-full-ring-and-armed-cq",

@@ -30,17 +30,17 @@ static void test_objects(Pair *p)
     g_autoptr(QDict) info = NULL;
     QDict *qp;
 
-    pair_connect(p, &(EndOptions) { .srq = true }, &(Path) { .psn = 100 });
+    pair_connect(p, &(EndpointOptions) { .srq = true }, &(Path) { .psn = 100 });
     assert_traffic(p->a, p->b);
     POST(p->a, RDMA_WRITE);
     AWAIT(p->m, ring_count(&p->a->cq->ring));
     POST(p->a, SEND, .no_doorbell = true);
     RECV(p->a);
-    ring_cq(p->a, PVRDMA_UAR_CQ_ARM_SOL);
+    doorbell_cq(p->a, PVRDMA_UAR_CQ_ARM_SOL);
     info = device_query(p->one, true);
 
     g_assert_cmpstr(qdict_get_str(info, "backend"), ==,
-                    p->way & IBVERBS ? "ibverbs" : "roce");
+                    p->datapath & IBVERBS ? "ibverbs" : "roce");
     g_assert_cmpint(qdict_get_int(first_of(info, "pds"), "users"), ==, 3);
     g_assert_cmpint(qdict_get_int(first_of(info, "mrs"), "key"), ==,
                     p->a->mr.key);
@@ -64,10 +64,10 @@ static void test_objects(Pair *p)
 
 static void test_wrong_gid(Pair *p)
 {
-    End *a = END(p->one), *b = END(p->two);
+    Endpoint *a = ENDPOINT(p->one), *b = ENDPOINT(p->two);
 
-    end_connect(a, b, &(Path) {});
-    end_connect(b, a, &(Path) { .gid_kind = GID_IPV6 });
+    endpoint_connect(a, b, &(Path) {});
+    endpoint_connect(b, a, &(Path) { .gid_kind = GID_IPV6 });
     POST(a, SEND);
     AWAIT(p->m, info_has(p->two, "last error: dropped a packet from "
                          "::ffff:10.77.0.1, not its peer"));

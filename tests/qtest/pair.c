@@ -1,5 +1,5 @@
 /*
- * Two devices that can reach each other, by each way that there is
+ * Two devices that can reach each other, on each datapath
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -60,38 +60,39 @@ int log_count(const char *text)
     return count;
 }
 
-static char *way_properties(Way way, const char *more)
+static char *datapath_properties(Datapath datapath, const char *more)
 {
-    if (way & IBVERBS) {
+    if (datapath & IBVERBS) {
         return g_strdup_printf(",ibdev=%s,native-gids=%s,memory-windows=on%s",
                                g_getenv("PVRDMA_IBDEV"),
-                               way == NATIVE ? "on" : "off", more);
+                               datapath == NATIVE ? "on" : "off", more);
     }
-    return way == LOCAL ? g_strconcat(",local-dir=", scratch_dir(), more, NULL)
-                        : g_strdup(more);
+    return datapath == LOCAL
+               ? g_strconcat(",local-dir=", scratch_dir(), more, NULL)
+               : g_strdup(more);
 }
 
 static void pair_probe(Pair *p)
 {
     p->one = device_probe(p->m, 1);
-    p->two = p->way == LOOPBACK ? p->one : device_probe(p->m, 2);
+    p->two = p->datapath == LOOPBACK ? p->one : device_probe(p->m, 2);
 }
 
-Pair pair_start_with_ram(Way way, const char *more, size_t ram_size)
+Pair pair_start_with_ram(Datapath datapath, const char *more, size_t ram_size)
 {
-    g_autofree char *properties = way_properties(way, more);
+    g_autofree char *properties = datapath_properties(datapath, more);
     g_autofree char *one = device_arguments(1, "hubport,hubid=0", properties);
     g_autofree char *two = device_arguments(2, "hubport,hubid=0", properties);
-    Pair p = { way, machine_start(ram_size, "%s %s", one, two) };
+    Pair p = { datapath, machine_start(ram_size, "%s %s", one, two) };
 
-    p.m->sleeps = way & IBVERBS;
+    p.m->sleeps = datapath & IBVERBS;
     pair_probe(&p);
     return p;
 }
 
-Pair pair_start(Way way, const char *more)
+Pair pair_start(Datapath datapath, const char *more)
 {
-    return pair_start_with_ram(way, more, 32 * MiB);
+    return pair_start_with_ram(datapath, more, 32 * MiB);
 }
 
 void pair_reset(Pair *p)
@@ -103,9 +104,9 @@ void pair_reset(Pair *p)
     pair_probe(p);
 }
 
-void pair_connect(Pair *p, const EndOptions *options, const Path *path)
+void pair_connect(Pair *p, const EndpointOptions *options, const Path *path)
 {
-    p->a = end_new(p->one, options);
-    p->b = end_new(p->two, options);
-    ends_connect(p->a, p->b, path);
+    p->a = endpoint_new(p->one, options);
+    p->b = endpoint_new(p->two, options);
+    endpoints_connect(p->a, p->b, path);
 }

@@ -1,5 +1,5 @@
 /*
- * Two devices that can reach each other, by each way that there is
+ * Two devices that can reach each other, on each datapath
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -9,7 +9,7 @@
 
 #include "endpoint.h"
 
-typedef enum Way {
+typedef enum Datapath {
     LOOPBACK = 1,
     ETHERNET = 2,
     LOCAL = 4,
@@ -17,18 +17,18 @@ typedef enum Way {
     NATIVE = 16,
     BUILT_IN = LOOPBACK | ETHERNET | LOCAL,
     IBVERBS = MAPPED | NATIVE,
-    EVERY_WAY = BUILT_IN | IBVERBS,
-    LONG = 32,      /* no way, but a test for -m slow alone */
+    EVERY_DATAPATH = BUILT_IN | IBVERBS,
+    LONG = 32,      /* no datapath, but a test for -m slow alone */
     RETRIES = 64,   /* nor this: the test has cause to send a packet again */
-} Way;
+} Datapath;
 
 typedef struct Pair {
-    Way way;
+    Datapath datapath;
     Machine *m;
     Device *one;
     Device *two;
-    End *a;
-    End *b;
+    Endpoint *a;
+    Endpoint *b;
 } Pair;
 
 /* A directory that goes when the tests end */
@@ -40,12 +40,14 @@ const char *with_log(void);
 /* How often the text is in that log */
 int log_count(const char *text);
 
-Pair pair_start(Way way, const char *properties);
-Pair pair_start_with_ram(Way way, const char *properties, size_t ram_size);
+Pair pair_start(Datapath datapath, const char *properties);
+Pair pair_start_with_ram(Datapath datapath, const char *properties,
+                         size_t ram_size);
 void pair_reset(Pair *p);
-void pair_connect(Pair *p, const EndOptions *options, const Path *path);
-#define PAIR(p, ...) pair_connect(p, &(EndOptions) { __VA_ARGS__ }, &(Path) {})
+void pair_connect(Pair *p, const EndpointOptions *options, const Path *path);
+#define PAIR(p, ...) \
+    pair_connect(p, &(EndpointOptions){ __VA_ARGS__ }, &(Path){})
 #define PAIR_BY(p, ...) \
-    pair_connect(p, &(EndOptions) {}, &(Path) { __VA_ARGS__ })
+    pair_connect(p, &(EndpointOptions) {}, &(Path) { __VA_ARGS__ })
 
 #endif

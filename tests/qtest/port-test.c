@@ -16,10 +16,10 @@ static void set_port(Device *dev, bool up)
                      ==, up ? PVRDMA_PORT_ACTIVE : PVRDMA_PORT_DOWN);
 }
 
-static void post_write(End *end)
+static void post_write(Endpoint *ep)
 {
-    fill(end->data + PAGE, 8, 1);
-    POST(end, RDMA_WRITE, .offset = PAGE, .length = 8);
+    fill(ep->data + PAGE, 8, 1);
+    POST(ep, RDMA_WRITE, .offset = PAGE, .length = 8);
 }
 
 static void test_connection_waits(Pair *p)
@@ -57,7 +57,7 @@ static void test_connection_times_out(Pair *p)
 
 static void test_adapter_connection_ends(Pair *p)
 {
-    End *late = END(p->one);
+    Endpoint *late = ENDPOINT(p->one);
 
     PAIR_BY(p, .retry_cnt = 1);
     late->peer = p->b;
@@ -152,8 +152,9 @@ TESTS(port_tests)
     pair_test(BUILT_IN | RETRIES, "nic/connection-times-out",
               test_connection_times_out);
     pair_test(IBVERBS, "nic/connection-ends", test_adapter_connection_ends);
-    pair_test(EVERY_WAY | RETRIES, "nic/nic-restarts", test_nic_restarts);
-    pair_test(EVERY_WAY, "nic/datagrams-are-lost", test_datagrams_are_lost);
+    pair_test(EVERY_DATAPATH | RETRIES, "nic/nic-restarts", test_nic_restarts);
+    pair_test(EVERY_DATAPATH, "nic/datagrams-are-lost",
+              test_datagrams_are_lost);
     wire_test("nic/delayed-packet-is-lost", test_delayed_packet_is_lost);
     wire_test("nic/mac-set-while-down", test_mac_set_while_down);
 }

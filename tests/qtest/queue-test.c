@@ -1,5 +1,5 @@
 /*
- * Queues, by every way: arming, SRQs, errors, flushing, draining and reset
+ * Queues, on every datapath: arming, SRQs, errors, flushing, draining and reset
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -7,20 +7,20 @@
 #include "qemu/osdep.h"
 #include "tests.h"
 
-static void expect_notification(End *end)
+static void expect_notification(Endpoint *ep)
 {
     uint32_t handle;
 
-    AWAIT(end->m, take_interrupt(end->dev, PVRDMA_VECTOR_CQ));
-    ring_pop(&end->dev->cq_events, &handle);
-    g_assert_cmpuint(handle, ==, end->cq->handle);
+    AWAIT(ep->m, take_interrupt(ep->dev, PVRDMA_VECTOR_CQ));
+    ring_pop(&ep->dev->cq_events, &handle);
+    g_assert_cmpuint(handle, ==, ep->cq->handle);
 }
 
-static void expect_no_notification(End *end)
+static void expect_no_notification(Endpoint *ep)
 {
-    machine_settle(end->m);
-    g_assert_false(take_interrupt(end->dev, PVRDMA_VECTOR_CQ));
-    g_assert_cmpuint(ring_count(&end->dev->cq_events), ==, 0);
+    machine_settle(ep->m);
+    g_assert_false(take_interrupt(ep->dev, PVRDMA_VECTOR_CQ));
+    g_assert_cmpuint(ring_count(&ep->dev->cq_events), ==, 0);
 }
 
 static void test_arm(Pair *p)
@@ -29,8 +29,8 @@ static void test_arm(Pair *p)
     for (int round = 0; round < 2; round++) {
         assert_traffic(p->a, p->b);
         expect_no_notification(p->b);
-        ring_cq(p->b, PVRDMA_UAR_CQ_ARM);
-        ring_cq(p->b, PVRDMA_UAR_CQ_ARM_SOL);
+        doorbell_cq(p->b, PVRDMA_UAR_CQ_ARM);
+        doorbell_cq(p->b, PVRDMA_UAR_CQ_ARM_SOL);
         expect_no_notification(p->b);
         assert_traffic(p->a, p->b);
         expect_notification(p->b);
@@ -40,11 +40,11 @@ static void test_arm(Pair *p)
 static void test_arm_solicited(Pair *p)
 {
     PAIR(p);
-    ring_cq(p->b, PVRDMA_UAR_CQ_ARM_SOL);
+    doorbell_cq(p->b, PVRDMA_UAR_CQ_ARM_SOL);
     POST(p->b, RDMA_WRITE);
     EXPECT(p->b, 0, SUCCESS);
     /* A host's completions do not say which were solicited. */
-    if (p->way & BUILT_IN) {
+    if (p->datapath & BUILT_IN) {
         assert_traffic(p->a, p->b);
     }
     expect_no_notification(p->b);
@@ -52,9 +52,9 @@ static void test_arm_solicited(Pair *p)
     POST(p->a, SEND, .length = 3000, .flags = PVRDMA_SEND_SOLICITED);
     expect_notification(p->b);
 
-    ring_cq(p->b, PVRDMA_UAR_CQ_ARM_SOL);
+    doorbell_cq(p->b, PVRDMA_UAR_CQ_ARM_SOL);
     RECV(p->b);
-    end_move(p->b, RDMA_QPS_ERR);
+    endpoint_move(p->b, RDMA_QPS_ERR);
     expect_notification(p->b);
 }
 
@@ -65,7 +65,7 @@ static void test_spin_then_sleep(Pair *p)
     assert_traffic(p->a, p->b);
     for (int round = 0; round < 3; round++) {
         for (int i = 0; i < 50; i++) {
-            ring_cq(p->b, PVRDMA_UAR_CQ_POLL);
+            doorbell_cq(p->b, PVRDMA_UAR_CQ_POLL);
         }
         assert_traffic(p->a, p->b);
     }
@@ -73,12 +73,12 @@ static void test_spin_then_sleep(Pair *p)
 
 static void test_srq(Pair *p)
 {
-    End *a[2], *b[2];
+    Endpoint *a[2], *b[2];
 
-    b[0] = END(p->two, .srq = true, .depth = 4);
-    b[1] = END(p->two, .beside = b[0]);
+    b[0] = ENDPOINT(p->two, .srq = true, .depth = 4);
+    b[1] = ENDPOINT(p->two, .beside = b[0]);
     for (int i = 0; i < 2; i++) {
-        a[i] = END(p->one);
+        a[i] = ENDPOINT(p->one);
         CONNECT(a[i], b[i]);
     }
     for (int i = 0; i < 20; i++) {
@@ -100,7 +100,7 @@ static void test_srq(Pair *p)
         expect_no_event(p->two);
     }
 
-    end_move(b[1], RDMA_QPS_ERR);
+    endpoint_move(b[1], RDMA_QPS_ERR);
     expect_event(p->two, RDMA_EVENT_QP_LAST_WQE_REACHED, b[1]->handle);
     expect_no_cqe(b[1]);
     POST(a[0], SEND);
@@ -114,19 +114,19 @@ static void test_datagram_srq(Pair *p)
 }
 
 /* Sends and receives may interleave, but each kind is in order. */
-static void expect_flushes(End *end, int first, int sends, int recvs)
+static void expect_flushes(Endpoint *ep, int first, int sends, int recvs)
 {
     int next[2] = { first, 100 };
 
     for (int i = 0; i < sends + recvs; i++) {
-        PvrdmaCqe cqe = await_cqe(end);
+        PvrdmaCqe cqe = await_cqe(ep);
 
         g_assert_cmpuint(cqe.status, ==, PVRDMA_WC_WR_FLUSH_ERR);
         g_assert_cmpuint(cqe.wr_id, ==, next[cqe.wr_id >= 100]++);
     }
     g_assert_cmpint(next[0], ==, first + sends);
-    expect_no_cqe(end);
-    g_assert_cmpuint(ring_count(&end->sq) + ring_count(&end->rq), ==, 0);
+    expect_no_cqe(ep);
+    g_assert_cmpuint(ring_count(&ep->sq) + ring_count(&ep->rq), ==, 0);
 }
 
 static void test_flush(Pair *p)
@@ -136,7 +136,7 @@ static void test_flush(Pair *p)
         RECV(p->a, .id = 100 + i, .length = 10);
         POST(p->a, SEND, .id = i, .length = 10, .unsignaled = i % 2);
     }
-    end_move(p->a, RDMA_QPS_ERR);
+    endpoint_move(p->a, RDMA_QPS_ERR);
     expect_flushes(p->a, 0, 5, 5);
 
     /* This is how Linux drains a QP. */
@@ -162,7 +162,7 @@ static void test_error_in_order(Pair *p)
         expect_cqe(p->a, 1, remote ? PVRDMA_WC_REM_ACCESS_ERR
                                    : PVRDMA_WC_LOC_PROT_ERR);
         expect_flushes(p->a, 2, 1, 1);
-        g_assert_cmpint(end_state(p->a), ==, RDMA_QPS_ERR);
+        g_assert_cmpint(endpoint_state(p->a), ==, RDMA_QPS_ERR);
         assert_zero(p->b->data, 8);
     }
 }
@@ -174,11 +174,11 @@ static void test_receive_errors(Pair *p)
     POST(p->a, SEND, .length = 100);
     /* rxe gives these another name at the sender. */
     g_assert_cmpuint(await_cqe(p->a).status, ==,
-                     p->way & IBVERBS ? PVRDMA_WC_REM_OP_ERR
-                                      : PVRDMA_WC_REM_INV_REQ_ERR);
+                     p->datapath & IBVERBS ? PVRDMA_WC_REM_OP_ERR
+                                           : PVRDMA_WC_REM_INV_REQ_ERR);
     g_assert_cmpuint(await_cqe(p->b).status, ==,
-                     p->way & IBVERBS ? PVRDMA_WC_LOC_QP_OP_ERR
-                                      : PVRDMA_WC_LOC_LEN_ERR);
+                     p->datapath & IBVERBS ? PVRDMA_WC_LOC_QP_OP_ERR
+                                           : PVRDMA_WC_LOC_LEN_ERR);
 
     PAIR(p);
     RECV(p->b, .id = 1, .length = 100);
@@ -202,7 +202,7 @@ static void test_retries_run_out(Pair *p)
     DO(p->two, DESTROY_QP, .handle = p->b->handle);
     POST(p->a, SEND, .id = 0);
     POST(p->a, SEND, .id = 1);
-    if (p->way & BUILT_IN) {
+    if (p->datapath & BUILT_IN) {
         machine_pass_time(p->m, 10 * NANOSECONDS_PER_SECOND);
     }
     EXPECT(p->a, 0, RETRY_EXC_ERR);
@@ -214,8 +214,8 @@ static void test_bad_atomics(Pair *p)
     PAIR(p);
     POST(p->a, ATOMIC_FETCH_AND_ADD, .length = 8, .remote_offset = 4);
     /* rxe does not even send it. */
-    expect_cqe(p->a, 0, p->way & IBVERBS ? PVRDMA_WC_LOC_QP_OP_ERR
-                                         : PVRDMA_WC_REM_INV_REQ_ERR);
+    expect_cqe(p->a, 0, p->datapath & IBVERBS ? PVRDMA_WC_LOC_QP_OP_ERR
+                                              : PVRDMA_WC_REM_INV_REQ_ERR);
     PAIR(p);
     POST(p->a, ATOMIC_FETCH_AND_ADD, .length = 4);
     EXPECT(p->a, 0, LOC_LEN_ERR);
@@ -231,9 +231,9 @@ static void test_datagram_error(Pair *p)
     POST(p->a, SEND, .id = 1);
     EXPECT(p->a, 0, LOC_LEN_ERR);
     expect_flushes(p->a, 1, 1, 0);
-    g_assert_cmpint(end_state(p->a), ==, RDMA_QPS_SQE);
+    g_assert_cmpint(endpoint_state(p->a), ==, RDMA_QPS_SQE);
     assert_traffic(p->b, p->a);
-    end_move(p->a, RDMA_QPS_RTS);
+    endpoint_move(p->a, RDMA_QPS_RTS);
     assert_traffic(p->a, p->b);
     POST(p->a, RDMA_WRITE);
     EXPECT(p->a, 0, LOC_QP_OP_ERR);
@@ -255,7 +255,7 @@ static void test_sq_drain(Pair *p)
     EXPECT(p->a, 1, SUCCESS);
     expect_event(p->one, RDMA_EVENT_SQ_DRAINED, p->a->handle);
     expect_no_cqe(p->a);
-    end_move(p->a, RDMA_QPS_RTS);
+    endpoint_move(p->a, RDMA_QPS_RTS);
     EXPECT(p->a, 2, SUCCESS);
 }
 
@@ -265,8 +265,8 @@ static void test_qp_reset(Pair *p)
     assert_traffic(p->a, p->b);
     POST(p->a, SEND, .length = 3000);
     RECV(p->a, .length = 10);
-    end_move(p->a, RDMA_QPS_RESET);
-    end_move(p->b, RDMA_QPS_RESET);
+    endpoint_move(p->a, RDMA_QPS_RESET);
+    endpoint_move(p->b, RDMA_QPS_RESET);
     expect_no_cqe(p->a);
     CONNECT(p->a, p->b, .psn = 500);
     assert_traffic(p->a, p->b);
@@ -290,7 +290,7 @@ static void test_reset_in_mid_transfer(Pair *p)
 
 static void test_cq_overflow(Pair *p)
 {
-    End *a = END(p->one), *b = END(p->two);
+    Endpoint *a = ENDPOINT(p->one), *b = ENDPOINT(p->two);
 
     CONNECT(a, b);
     PAIR(p, .cq_depth = 2);
@@ -320,21 +320,22 @@ static void test_forced_error(Pair *p)
 
 TESTS(queue_tests)
 {
-    pair_test(EVERY_WAY, "arm", test_arm);
-    pair_test(EVERY_WAY, "arm-solicited", test_arm_solicited);
-    pair_test(EVERY_WAY, "spin-then-sleep", test_spin_then_sleep);
-    pair_test(EVERY_WAY, "srq", test_srq);
-    pair_test(EVERY_WAY, "datagram-srq", test_datagram_srq);
-    pair_test(EVERY_WAY | RETRIES, "flush", test_flush);
-    pair_test(EVERY_WAY, "error-in-order", test_error_in_order);
-    pair_test(EVERY_WAY, "receive-errors", test_receive_errors);
-    pair_test(EVERY_WAY | RETRIES, "retries-run-out", test_retries_run_out);
-    pair_test(EVERY_WAY, "bad-atomics", test_bad_atomics);
-    pair_test(EVERY_WAY, "datagram-error", test_datagram_error);
-    pair_test(EVERY_WAY | RETRIES, "sq-drain", test_sq_drain);
-    pair_test(EVERY_WAY | RETRIES, "qp-reset", test_qp_reset);
-    pair_test(EVERY_WAY | RETRIES, "reset-in-mid-transfer",
+    pair_test(EVERY_DATAPATH, "arm", test_arm);
+    pair_test(EVERY_DATAPATH, "arm-solicited", test_arm_solicited);
+    pair_test(EVERY_DATAPATH, "spin-then-sleep", test_spin_then_sleep);
+    pair_test(EVERY_DATAPATH, "srq", test_srq);
+    pair_test(EVERY_DATAPATH, "datagram-srq", test_datagram_srq);
+    pair_test(EVERY_DATAPATH | RETRIES, "flush", test_flush);
+    pair_test(EVERY_DATAPATH, "error-in-order", test_error_in_order);
+    pair_test(EVERY_DATAPATH, "receive-errors", test_receive_errors);
+    pair_test(EVERY_DATAPATH | RETRIES, "retries-run-out",
+              test_retries_run_out);
+    pair_test(EVERY_DATAPATH, "bad-atomics", test_bad_atomics);
+    pair_test(EVERY_DATAPATH, "datagram-error", test_datagram_error);
+    pair_test(EVERY_DATAPATH | RETRIES, "sq-drain", test_sq_drain);
+    pair_test(EVERY_DATAPATH | RETRIES, "qp-reset", test_qp_reset);
+    pair_test(EVERY_DATAPATH | RETRIES, "reset-in-mid-transfer",
               test_reset_in_mid_transfer);
-    pair_test(EVERY_WAY, "cq-overflow", test_cq_overflow);
-    pair_test(EVERY_WAY | RETRIES, "forced-error", test_forced_error);
+    pair_test(EVERY_DATAPATH, "cq-overflow", test_cq_overflow);
+    pair_test(EVERY_DATAPATH | RETRIES, "forced-error", test_forced_error);
 }

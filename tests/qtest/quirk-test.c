@@ -76,7 +76,7 @@ static void test_final_reset(void)
     PAIR(&p);
     RECV(p.a, .length = 8);
     POST(p.a, SEND, .length = 8);
-    end_move(p.a, RDMA_QPS_RESET);
+    endpoint_move(p.a, RDMA_QPS_RESET);
     expect_no_cqe(p.a);
     g_assert_null(command(p.one, transition(p.a, RDMA_QPS_INIT, &(Path) {})));
     PAIR(&p);
@@ -112,8 +112,8 @@ static Pair start_with_events(bool srq)
     fd = g_strdup_printf("%d", events[0]);
     g_setenv("PVRDMA_QUIRK_FD", fd, true);
     p = start_with_quirk("events");
-    p.b = END(p.two);
-    p.a = END(p.one, .srq = srq);
+    p.b = ENDPOINT(p.two);
+    p.a = ENDPOINT(p.one, .srq = srq);
     CONNECT(p.a, p.b);
     return p;
 }
@@ -140,8 +140,8 @@ static void test_event_from_before_a_reset(void)
     }
     p = start_with_events(false);
     break_from_afar(&p);
-    end_move(p.a, RDMA_QPS_RESET);
-    end_move(p.b, RDMA_QPS_RESET);
+    endpoint_move(p.a, RDMA_QPS_RESET);
+    endpoint_move(p.b, RDMA_QPS_RESET);
     raise_on_host(p.m, RDMA_EVENT_QP_ACCESS_ERR);
     CONNECT(p.a, p.b);
     raise_on_host(p.m, RDMA_EVENT_QP_ACCESS_ERR);

@@ -22,18 +22,18 @@
 
 static void test_long_flush(Pair *p)
 {
-    End *other = END(p->one), *peer = END(p->two);
+    Endpoint *other = ENDPOINT(p->one), *peer = ENDPOINT(p->two);
     bool was_partial = false;
 
     CONNECT(other, peer);
     PAIR(p, .depth = DEEPEST, .max_sge = 1, .cq_depth = DEEPEST);
     for (int i = 0; i < ATTEMPTS && !was_partial; i++) {
-        end_move(p->a, RDMA_QPS_RESET);
-        end_connect(p->a, p->b, &(Path) {});
+        endpoint_move(p->a, RDMA_QPS_RESET);
+        endpoint_connect(p->a, p->b, &(Path) {});
         for (int id = 0; id < DEEPEST; id++) {
             RECV(p->a, .id = id, .no_doorbell = true);
         }
-        end_move(p->a, RDMA_QPS_ERR);
+        endpoint_move(p->a, RDMA_QPS_ERR);
         was_partial = ring_count(&p->a->cq->ring) < DEEPEST;
         assert_traffic(other, peer);
         for (int id = 0; id < DEEPEST; id++) {
@@ -55,8 +55,8 @@ static void test_long_flush_of_datagrams(Pair *p)
     for (int i = 1; i < DEEPEST; i++) {
         POST(p->a, SEND, .no_doorbell = true);
     }
-    ring_sq(p->a);
-    end_move(p->a, RDMA_QPS_RTS);
+    doorbell_sq(p->a);
+    endpoint_move(p->a, RDMA_QPS_RTS);
     EXPECT(p->a, 0, LOC_QP_OP_ERR);
     for (int i = 1; i < DEEPEST; i++) {
         EXPECT(p->a, 0, WR_FLUSH_ERR);
@@ -66,13 +66,13 @@ static void test_long_flush_of_datagrams(Pair *p)
 /* What is left in the ring stands for a flush that the source had begun. */
 static void test_flush_goes_on_after_migration(Wire *w)
 {
-    End *end = WIRE_CONNECT(w);
+    Endpoint *ep = WIRE_CONNECT(w);
 
-    end_move(end, RDMA_QPS_ERR);
-    RECV(end, .id = 1, .no_doorbell = true);
-    expect_no_cqe(end);
+    endpoint_move(ep, RDMA_QPS_ERR);
+    RECV(ep, .id = 1, .no_doorbell = true);
+    expect_no_cqe(ep);
     migrate_by_file(w->m);
-    EXPECT(end, 1, WR_FLUSH_ERR);
+    EXPECT(ep, 1, WR_FLUSH_ERR);
 }
 
 static void test_overrun_of_many_qps(Pair *p)
@@ -112,22 +112,22 @@ static void test_long_reset(Pair *p)
     assert_no_objects(p->one);
 }
 
-static Pair start_with_unlock_log(Way way)
+static Pair start_with_unlock_log(Datapath datapath)
 {
     g_autofree char *more = g_strconcat(WITH_VCPU " -trace rdma_unlock",
                                         with_log(), NULL);
 
-    return pair_start(way, more);
+    return pair_start(datapath, more);
 }
 
 /* Returns when the vCPU has first let go of the lock, with most still to do. */
 static void start_long_command(Pair *p)
 {
-    End *end = END(p->one);
+    Endpoint *ep = ENDPOINT(p->one);
 
-    crowd_of_mrs(end, 1, 3 * MRS);
+    crowd_of_mrs(ep, 1, 3 * MRS);
     g_assert_cmpint(log_count("rdma_unlock"), ==, 0);
-    command_start_on_vcpu(p->one, CMD(DESTROY_UC, .handle = end->context));
+    command_start_on_vcpu(p->one, CMD(DESTROY_UC, .handle = ep->context));
     AWAIT(p->m, log_count("rdma_unlock"));
 }
 
@@ -170,14 +170,14 @@ static void test_many_inline_requests(void)
     Pair p = pair_start(LOOPBACK, WITH_VCPU);
 
     PAIR(&p, .depth = DEEPEST, .max_sge = 1, .cq_depth = 4);
-    end_move(p.a, RDMA_QPS_SQD);
+    endpoint_move(p.a, RDMA_QPS_SQD);
     fill(p.a->data, RDMA_MAX_INLINE, 1);
     crowd_of_inline_writes(p.a);
     vcpu_start_write(p.m, p.one->uar + p.a->context * PAGE,
                      PVRDMA_UAR_QP_SEND | p.a->handle);
     AWAIT(p.m, !vcpu_is_writing(p.m));
     memset(p.a->data, 0, RDMA_MAX_INLINE);
-    end_move(p.a, RDMA_QPS_RTS);
+    endpoint_move(p.a, RDMA_QPS_RTS);
     EXPECT(p.a, DEEPEST - 1, SUCCESS);
     assert_filled(p.b->data, RDMA_MAX_INLINE, 1);
     machine_stop(p.m);
@@ -186,12 +186,12 @@ static void test_many_inline_requests(void)
 /* No host has the address, so the adapter asks for it for a second. */
 static void start_vain_lookup(Pair *p)
 {
-    End *end = END(p->one);
+    Endpoint *ep = ENDPOINT(p->one);
 
-    end->peer = p->b;
+    ep->peer = p->b;
     device_set(p->one, "gid-map", "10.77.0.2=10.77.0.9");
-    command_ok(p->one, transition(end, RDMA_QPS_INIT, &(Path) {}));
-    command_start_on_vcpu(p->one, transition(end, RDMA_QPS_RTR, &(Path) {}));
+    command_ok(p->one, transition(ep, RDMA_QPS_INIT, &(Path) {}));
+    command_start_on_vcpu(p->one, transition(ep, RDMA_QPS_RTR, &(Path) {}));
     AWAIT(p->m, log_count("rdma_unlock"));
 }
 
@@ -221,17 +221,17 @@ static void test_ejected_during_lookup(void)
 /* A second's wait for one datagram's address holds up no other QP. */
 static void test_datagram_lookup(Pair *p)
 {
-    End *lost = END(p->one, .type = RDMA_QP_UD);
-    End *doomed = END(p->one, .type = RDMA_QP_UD);
+    Endpoint *lost = ENDPOINT(p->one, .type = RDMA_QP_UD);
+    Endpoint *doomed = ENDPOINT(p->one, .type = RDMA_QP_UD);
 
     PAIR(p, .type = RDMA_QP_UD);
     assert_traffic(p->a, p->b);
-    end_connect(lost, p->b, &(Path) {});
-    end_connect(doomed, p->b, &(Path) {});
+    endpoint_connect(lost, p->b, &(Path) {});
+    endpoint_connect(doomed, p->b, &(Path) {});
     POST(lost, SEND, .no_doorbell = true)->wr.ud.av.dgid[15] = 9;
     POST(doomed, SEND, .no_doorbell = true)->wr.ud.av.dgid[15] = 10;
-    ring_sq(lost);
-    ring_sq(doomed);
+    doorbell_sq(lost);
+    doorbell_sq(doomed);
     g_assert_cmpuint(ring_count(&lost->cq->ring), ==, 0);
     assert_traffic(p->a, p->b);
     EXPECT(lost, 0, LOC_QP_OP_ERR);

@@ -55,11 +55,11 @@ static void load_kept(Wire *w, const char *name)
 /* Finishes the work that busy_start() began. */
 static void carry_on(Wire *w)
 {
-    static End end = { .qpn = KEPT_QPN };
+    static Endpoint ep = { .qpn = KEPT_QPN };
     uint8_t *data = w->m->ram + KEPT_DATA, payload[BUSY_MTU];
     PvrdmaCqe *cqes = (PvrdmaCqe *)(w->m->ram + KEPT_CQ);
 
-    w->end = &end;
+    w->ep = &ep;
     wire_drain(w);
 
     fill(payload, BUSY_MTU, 3);
@@ -107,16 +107,16 @@ static void test_version_1_with_names(Wire *w)
 /* A second READ has to wait, and keeps the second SEND in the ring. */
 static void post_inline_sends(Wire *w)
 {
-    End *end = WIRE_CONNECT(w, .psn = INLINE_PSN, .rd_atomic = 1);
+    Endpoint *ep = WIRE_CONNECT(w, .psn = INLINE_PSN, .rd_atomic = 1);
 
-    g_assert_cmpuint(end->qpn, ==, KEPT_INLINE_QPN);
-    fill(end->data, 100, 1);
-    POST(end, SEND, .length = 100, .flags = PVRDMA_SEND_INLINE);
-    POST(end, RDMA_READ);
-    POST(end, RDMA_READ);
-    fill(end->data, 100, 2);
-    POST(end, SEND, .length = 100, .flags = PVRDMA_SEND_INLINE);
-    memset(end->data, 0, 100);
+    g_assert_cmpuint(ep->qpn, ==, KEPT_INLINE_QPN);
+    fill(ep->data, 100, 1);
+    POST(ep, SEND, .length = 100, .flags = PVRDMA_SEND_INLINE);
+    POST(ep, RDMA_READ);
+    POST(ep, RDMA_READ);
+    fill(ep->data, 100, 2);
+    POST(ep, SEND, .length = 100, .flags = PVRDMA_SEND_INLINE);
+    memset(ep->data, 0, 100);
     wire_drain(w);
 }
 
@@ -138,7 +138,7 @@ static void test_version_2(Wire *w)
         save_to_keep(w);
     }
     load_kept(w, "v2.gz.base64");
-    w->end = &(End) { .qpn = KEPT_INLINE_QPN };
+    w->ep = &(Endpoint) { .qpn = KEPT_INLINE_QPN };
     assert_send_comes(w, INLINE_PSN, 1);
     INJECT(w, RESPONSE_ONLY, INLINE_PSN + 1);
     assert_send_comes(w, INLINE_PSN + 3, 2);

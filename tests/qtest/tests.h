@@ -13,10 +13,12 @@
 #define TESTS(name) \
     static void __attribute__((constructor)) name(void)
 
-/* One that starts its own QEMU. It runs once, if any of its ways is there. */
-void plain_test(unsigned ways, const char *name, void (*function)(void));
-/* Tests of one way share a QEMU, whose devices are reset between them. */
-void pair_test(unsigned ways, const char *name, void (*function)(Pair *));
+/*
+ * One that starts its own QEMU. It runs once, if any of its datapaths is there.
+ */
+void plain_test(unsigned datapaths, const char *name, void (*function)(void));
+/* Tests of one datapath share a QEMU, whose devices are reset between them. */
+void pair_test(unsigned datapaths, const char *name, void (*function)(Pair *));
 void wire_test(const char *name, void (*function)(Wire *));
 
 #endif

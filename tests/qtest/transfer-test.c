@@ -1,5 +1,5 @@
 /*
- * Moving data, by every way: each opcode, shape and size
+ * Moving data, on every datapath: each opcode, shape and size
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -257,7 +257,7 @@ static void test_datagram(Pair *p)
         uint8_t *grh;
         PvrdmaCqe cqe;
 
-        pair_connect(p, &(EndOptions) { .type = RDMA_QP_UD },
+        pair_connect(p, &(EndpointOptions) { .type = RDMA_QP_UD },
                      &(Path) { .gid_kind = kind });
         grh = p->b->data;
         fill(p->a->data, 1001, kind);
@@ -270,7 +270,7 @@ static void test_datagram(Pair *p)
         g_assert_cmpuint(cqe.wc_flags, ==, PVRDMA_WC_GRH | PVRDMA_WC_WITH_IMM);
         g_assert_cmpuint(be32_to_cpu(cqe.imm_data), ==, 5);
         assert_filled(grh + 40, 1001, kind);
-        if (p->way != NATIVE) {
+        if (p->datapath != NATIVE) {
             g_assert_cmpuint(cqe.sl, ==, kind == GID_IPV4 ? 2 : 1);
         }
         if (kind == GID_IPV4) {
@@ -314,20 +314,20 @@ static void test_gsi(Pair *p)
 
 TESTS(transfer_tests)
 {
-    pair_test(EVERY_WAY, "send", test_send);
-    pair_test(EVERY_WAY, "immediates", test_immediates);
-    pair_test(EVERY_WAY, "every-mtu", test_every_mtu);
-    pair_test(EVERY_WAY, "large", test_large);
-    pair_test(EVERY_WAY, "ipv6", test_ipv6);
-    pair_test(EVERY_WAY, "psn-wrap", test_psn_wrap);
-    pair_test(EVERY_WAY, "zero-length", test_zero_length);
-    pair_test(EVERY_WAY, "sges", test_sges);
-    pair_test(EVERY_WAY, "atomics", test_atomics);
-    pair_test(EVERY_WAY, "reads-beyond-depth", test_reads_beyond_depth);
-    pair_test(EVERY_WAY, "unsignaled", test_unsignaled);
-    pair_test(EVERY_WAY, "full-rings", test_full_rings);
-    pair_test(EVERY_WAY | RETRIES, "late-receive", test_late_receive);
-    pair_test(EVERY_WAY, "datagram", test_datagram);
-    pair_test(EVERY_WAY, "datagram-drops", test_datagram_drops);
-    pair_test(EVERY_WAY & ~LOOPBACK, "gsi", test_gsi);
+    pair_test(EVERY_DATAPATH, "send", test_send);
+    pair_test(EVERY_DATAPATH, "immediates", test_immediates);
+    pair_test(EVERY_DATAPATH, "every-mtu", test_every_mtu);
+    pair_test(EVERY_DATAPATH, "large", test_large);
+    pair_test(EVERY_DATAPATH, "ipv6", test_ipv6);
+    pair_test(EVERY_DATAPATH, "psn-wrap", test_psn_wrap);
+    pair_test(EVERY_DATAPATH, "zero-length", test_zero_length);
+    pair_test(EVERY_DATAPATH, "sges", test_sges);
+    pair_test(EVERY_DATAPATH, "atomics", test_atomics);
+    pair_test(EVERY_DATAPATH, "reads-beyond-depth", test_reads_beyond_depth);
+    pair_test(EVERY_DATAPATH, "unsignaled", test_unsignaled);
+    pair_test(EVERY_DATAPATH, "full-rings", test_full_rings);
+    pair_test(EVERY_DATAPATH | RETRIES, "late-receive", test_late_receive);
+    pair_test(EVERY_DATAPATH, "datagram", test_datagram);
+    pair_test(EVERY_DATAPATH, "datagram-drops", test_datagram_drops);
+    pair_test(EVERY_DATAPATH & ~LOOPBACK, "gsi", test_gsi);
 }

@@ -12,13 +12,13 @@
 
 static uint8_t payload[8 * MTU];
 
-static void expect_run(Wire *w, int first_opcode, uint32_t from, uint32_t end)
+static void expect_run(Wire *w, int first_opcode, uint32_t from, uint32_t to)
 {
-    for (uint32_t psn = from; psn < end; psn++) {
-        Packet packet = wire_expect(w, first_opcode + !!psn + (psn == end - 1),
+    for (uint32_t psn = from; psn < to; psn++) {
+        Packet packet = wire_expect(w, first_opcode + !!psn + (psn == to - 1),
                                     psn);
 
-        g_assert_cmpmem(packet.data, packet.length, w->end->data + psn * MTU,
+        g_assert_cmpmem(packet.data, packet.length, w->ep->data + psn * MTU,
                         MTU);
     }
     wire_expect_silence(w);
@@ -27,11 +27,11 @@ static void expect_run(Wire *w, int first_opcode, uint32_t from, uint32_t end)
 static void test_headers(Wire *w)
 {
     for (int kind = GID_IPV4; kind <= GID_IPV6; kind++) {
-        End *end = WIRE_CONNECT(w, .gid_kind = kind, .psn = 5);
+        Endpoint *ep = WIRE_CONNECT(w, .gid_kind = kind, .psn = 5);
         Packet packet;
 
-        fill(end->data, 3, 1);
-        POST(end, RDMA_WRITE_WITH_IMM, .length = 3, .remote_offset = 8,
+        fill(ep->data, 3, 1);
+        POST(ep, RDMA_WRITE_WITH_IMM, .length = 3, .remote_offset = 8,
              .imm = 0x01020304, .flags = PVRDMA_SEND_SOLICITED);
         packet = wire_expect(w, WRITE_ONLY_IMM, 5);
         g_assert_true(packet.solicited && packet.ack_request);
@@ -40,28 +40,28 @@ static void test_headers(Wire *w)
         g_assert_cmphex(packet.rkey, ==, w->far.mr.key);
         g_assert_cmphex(packet.imm, ==, 0x01020304);
         g_assert_cmpuint(packet.total, ==, 3);
-        g_assert_cmpmem(packet.data, packet.length, end->data, 3);
+        g_assert_cmpmem(packet.data, packet.length, ep->data, 3);
 
-        POST(end, ATOMIC_CMP_AND_SWP, .length = 8, .compare_add = 1, .swap = 2);
+        POST(ep, ATOMIC_CMP_AND_SWP, .length = 8, .compare_add = 1, .swap = 2);
         packet = wire_expect(w, CMP_SWAP, 6);
         g_assert_cmpuint(packet.compare, ==, 1);
         g_assert_cmpuint(packet.swap_add, ==, 2);
         INJECT(w, ATOMIC_ACK, 6, .original = 0x0102030405060708);
-        EXPECT(end, 0, SUCCESS);
-        EXPECT(end, 0, SUCCESS);
-        g_assert_cmphex(ldq_le_p(end->data), ==, 0x0102030405060708);
+        EXPECT(ep, 0, SUCCESS);
+        EXPECT(ep, 0, SUCCESS);
+        g_assert_cmphex(ldq_le_p(ep->data), ==, 0x0102030405060708);
 
-        POST(end, RDMA_WRITE, .flags = PVRDMA_SEND_SOLICITED);
+        POST(ep, RDMA_WRITE, .flags = PVRDMA_SEND_SOLICITED);
         g_assert_false(wire_expect(w, WRITE_ONLY, 7).solicited);
     }
 }
 
 static void test_lost_request(Wire *w)
 {
-    End *end = WIRE_CONNECT(w);
+    Endpoint *ep = WIRE_CONNECT(w);
 
-    fill(end->data, 4 * MTU, 1);
-    POST(end, SEND, .length = 4 * MTU);
+    fill(ep->data, 4 * MTU, 1);
+    POST(ep, SEND, .length = 4 * MTU);
     expect_run(w, SEND_FIRST, 0, 4);
     INJECT(w, ACK, 1, .syndrome = AETH_SEQUENCE);
     expect_run(w, SEND_FIRST, 1, 4);
@@ -71,33 +71,33 @@ static void test_lost_request(Wire *w)
     wire_expect_silence(w);
     machine_pass_time(w->m, 1);
     expect_run(w, SEND_FIRST, 2, 4);
-    expect_no_cqe(end);
+    expect_no_cqe(ep);
 
     INJECT(w, ACK, 4, .syndrome = AETH_ACK);
     INJECT(w, ACK, 0, .syndrome = AETH_ACCESS);
-    expect_no_cqe(end);
+    expect_no_cqe(ep);
     INJECT(w, ACK, 3, .syndrome = AETH_ACK);
     INJECT(w, ACK, 3, .syndrome = AETH_ACK);
-    EXPECT(end, 0, SUCCESS);
+    EXPECT(ep, 0, SUCCESS);
     machine_pass_time(w->m, 10 * TIMEOUT_NS);
     wire_expect_silence(w);
-    expect_no_cqe(end);
+    expect_no_cqe(ep);
 }
 
 static void test_lost_response(Wire *w)
 {
-    End *end = WIRE_CONNECT(w);
+    Endpoint *ep = WIRE_CONNECT(w);
     Packet again;
 
     fill(payload, 3 * MTU, 1);
-    POST(end, RDMA_READ, .id = 1, .length = 3 * MTU);
-    POST(end, SEND, .id = 2);
+    POST(ep, RDMA_READ, .id = 1, .length = 3 * MTU);
+    POST(ep, SEND, .id = 2);
     wire_expect(w, READ_REQUEST, 0);
     wire_expect(w, SEND_ONLY, 3);
     INJECT(w, RESPONSE_FIRST, 0, .data = payload, .length = MTU);
     INJECT(w, RESPONSE_LAST, 2, .data = payload + 2 * MTU, .length = MTU);
     INJECT(w, ACK, 3, .syndrome = AETH_ACK);
-    expect_no_cqe(end);
+    expect_no_cqe(ep);
 
     again = wire_expect(w, READ_REQUEST, 1);
     g_assert_cmphex(again.addr, ==, w->far.mr.iova + MTU);
@@ -107,18 +107,18 @@ static void test_lost_response(Wire *w)
     INJECT(w, RESPONSE_FIRST, 1, .data = payload + MTU, .length = MTU);
     INJECT(w, RESPONSE_LAST, 2, .data = payload + 2 * MTU, .length = MTU);
     INJECT(w, ACK, 3, .syndrome = AETH_ACK);
-    EXPECT(end, 1, SUCCESS);
-    EXPECT(end, 2, SUCCESS);
-    assert_filled(end->data, 3 * MTU, 1);
+    EXPECT(ep, 1, SUCCESS);
+    EXPECT(ep, 2, SUCCESS);
+    assert_filled(ep->data, 3 * MTU, 1);
 }
 
 static void test_fence_and_depth(Wire *w)
 {
-    End *end = WIRE_CONNECT(w, .rd_atomic = 1);
+    Endpoint *ep = WIRE_CONNECT(w, .rd_atomic = 1);
 
-    POST(end, RDMA_READ);
-    POST(end, RDMA_READ);
-    POST(end, SEND, .flags = PVRDMA_SEND_FENCE);
+    POST(ep, RDMA_READ);
+    POST(ep, RDMA_READ);
+    POST(ep, SEND, .flags = PVRDMA_SEND_FENCE);
     for (int psn = 0; psn < 2; psn++) {
         wire_expect(w, READ_REQUEST, psn);
         wire_expect_silence(w);
@@ -129,41 +129,43 @@ static void test_fence_and_depth(Wire *w)
 
 static void test_local_operation_once(Wire *w)
 {
-    End *end = wire_connect(w, &(EndOptions) { .kernel = true }, &(Path) {});
-    Mr mr = fast_mr_new(end, 1);
+    Endpoint *ep = wire_connect(w, &(EndpointOptions){ .kernel = true },
+                                &(Path){});
+    Mr mr = fast_mr_new(ep, 1);
 
-    mr.data = end->data;
-    POST(end, SEND, .id = 1);
-    post_fast_reg(end, &mr, PAGE, 0);
-    POST(end, SEND, .id = 2);
+    mr.data = ep->data;
+    POST(ep, SEND, .id = 1);
+    post_fast_reg(ep, &mr, PAGE, 0);
+    POST(ep, SEND, .id = 2);
     g_assert_cmpint(wire_drain(w), ==, 2);
     machine_pass_time(w->m, TIMEOUT_NS);
     g_assert_cmpint(wire_drain(w), ==, 2);
     INJECT(w, ACK, 1, .syndrome = AETH_ACK);
-    EXPECT(end, 1, SUCCESS);
-    EXPECT(end, mr.key, SUCCESS);
-    EXPECT(end, 2, SUCCESS);
+    EXPECT(ep, 1, SUCCESS);
+    EXPECT(ep, mr.key, SUCCESS);
+    EXPECT(ep, 2, SUCCESS);
 }
 
 /* The SEND is read again for its retry, so its key must last until then. */
 static void test_invalidation_waits(Wire *w)
 {
-    End *end = wire_connect(w, &(EndOptions) { .kernel = true }, &(Path) {});
-    Mr mr = fast_mr_new(end, 1);
+    Endpoint *ep = wire_connect(w, &(EndpointOptions){ .kernel = true },
+                                &(Path){});
+    Mr mr = fast_mr_new(ep, 1);
 
-    mr.data = end->data;
-    fill(end->data, 8, 1);
-    post_fast_reg(end, &mr, PAGE, 0);
-    POST(end, SEND, .id = 1, .sges = &(PvrdmaSge) { mr.iova, 8, mr.key },
+    mr.data = ep->data;
+    fill(ep->data, 8, 1);
+    post_fast_reg(ep, &mr, PAGE, 0);
+    POST(ep, SEND, .id = 1, .sges = &(PvrdmaSge) { mr.iova, 8, mr.key },
          .num_sge = 1);
-    POST(end, LOCAL_INV, .id = 2, .key = mr.key);
+    POST(ep, LOCAL_INV, .id = 2, .key = mr.key);
     wire_expect(w, SEND_ONLY, 0);
     machine_pass_time(w->m, TIMEOUT_NS);
     assert_filled(wire_expect(w, SEND_ONLY, 0).data, 8, 1);
     INJECT(w, ACK, 0, .syndrome = AETH_ACK);
-    EXPECT(end, mr.key, SUCCESS);
-    EXPECT(end, 1, SUCCESS);
-    EXPECT(end, 2, SUCCESS);
+    EXPECT(ep, mr.key, SUCCESS);
+    EXPECT(ep, 1, SUCCESS);
+    EXPECT(ep, 2, SUCCESS);
 }
 
 static void test_loss_slows_the_sender(Wire *w)
@@ -181,13 +183,13 @@ static int count_attempts(Wire *w)
 {
     int attempts = 0;
 
-    POST(w->end, SEND);
-    while (!ring_count(&w->end->cq->ring)) {
+    POST(w->ep, SEND);
+    while (!ring_count(&w->ep->cq->ring)) {
         attempts += wire_drain(w);
         machine_pass_time(w->m, TIMEOUT_NS);
         g_assert_cmpint(attempts, <, 200);
     }
-    EXPECT(w->end, 0, RETRY_EXC_ERR);
+    EXPECT(w->ep, 0, RETRY_EXC_ERR);
     return attempts;
 }
 
@@ -210,10 +212,10 @@ static void test_early_retries(Wire *w)
     }
     for (int64_t waited = 63; waited < 8 * 32; waited += 32) {
         g_assert_cmpint(wire_drain(w), ==, 1);
-        expect_no_cqe(w->end);
+        expect_no_cqe(w->ep);
         machine_pass_time(w->m, 32 * (int64_t)TIMEOUT_NS);
     }
-    EXPECT(w->end, 0, RETRY_EXC_ERR);
+    EXPECT(w->ep, 0, RETRY_EXC_ERR);
 }
 
 static void test_exact_retries(void)
@@ -228,16 +230,16 @@ static void test_exact_retries(void)
     POST(WIRE_CONNECT(w, .timeout = NONE), SEND);
     machine_pass_time(w->m, 1000 * NANOSECONDS_PER_SECOND);
     g_assert_cmpint(wire_drain(w), ==, 1);
-    expect_no_cqe(w->end);
+    expect_no_cqe(w->ep);
     wire_stop(w);
 }
 
 static void test_peer_not_ready(Wire *w)
 {
     for (int allowed = 6; allowed <= 7; allowed++) {
-        End *end = WIRE_CONNECT(w, .rnr_retry = allowed);
+        Endpoint *ep = WIRE_CONNECT(w, .rnr_retry = allowed);
 
-        POST(end, SEND);
+        POST(ep, SEND);
         for (int i = 0; i < (allowed == 7 ? 30 : 7); i++) {
             wire_expect(w, SEND_ONLY, 0);
             INJECT(w, ACK, 0, .syndrome = AETH_RNR | RNR_TIMER_CODE);
@@ -246,8 +248,8 @@ static void test_peer_not_ready(Wire *w)
             machine_pass_time(w->m, 1);
         }
         INJECT(w, ACK, 0, .syndrome = AETH_ACK);
-        expect_cqe(end, 0, allowed == 7 ? PVRDMA_WC_SUCCESS
-                                        : PVRDMA_WC_RNR_RETRY_EXC_ERR);
+        expect_cqe(ep, 0, allowed == 7 ? PVRDMA_WC_SUCCESS
+                                       : PVRDMA_WC_RNR_RETRY_EXC_ERR);
     }
 }
 
@@ -271,20 +273,20 @@ static void test_bad_answers(Wire *w)
     for (int i = 0; i < ARRAY_SIZE(cases); i++) {
         POST(WIRE_CONNECT(w), RDMA_READ, .length = 8);
         wire_send(w, &cases[i].answer);
-        expect_cqe(w->end, 0, cases[i].status);
-        g_assert_cmpint(end_state(w->end), ==, RDMA_QPS_ERR);
+        expect_cqe(w->ep, 0, cases[i].status);
+        g_assert_cmpint(endpoint_state(w->ep), ==, RDMA_QPS_ERR);
         expect_no_event(w->dev);
-        assert_zero(w->end->data, 16);
+        assert_zero(w->ep->data, 16);
     }
 }
 
 static void test_reordered_request(Wire *w)
 {
-    End *end = WIRE_CONNECT(w);
+    Endpoint *ep = WIRE_CONNECT(w);
 
     fill(payload, 4 * MTU, 1);
-    RECV(end, .id = 1, .length = 4 * MTU);
-    RECV(end, .id = 2, .length = 4 * MTU);
+    RECV(ep, .id = 1, .length = 4 * MTU);
+    RECV(ep, .id = 2, .length = 4 * MTU);
     INJECT(w, SEND_FIRST, 0, .data = payload, .length = MTU);
     INJECT(w, SEND_MIDDLE, 2, .length = MTU);
     INJECT(w, SEND_LAST, 3, .length = MTU);
@@ -298,18 +300,18 @@ static void test_reordered_request(Wire *w)
         }
         g_assert_cmpuint(wire_expect(w, ACK, 3).msn, ==, 1);
     }
-    g_assert_cmpuint(EXPECT(end, 1, SUCCESS).byte_len, ==, 4 * MTU);
-    expect_no_cqe(end);
-    assert_filled(end->data, 4 * MTU, 1);
+    g_assert_cmpuint(EXPECT(ep, 1, SUCCESS).byte_len, ==, 4 * MTU);
+    expect_no_cqe(ep);
+    assert_filled(ep->data, 4 * MTU, 1);
 }
 
-static void test_repeated_fetches(Wire *w)
+static void test_repeated_rd_atomics(Wire *w)
 {
-    End *end = WIRE_CONNECT(w);
-    Mr *mr = &end->mr;
+    Endpoint *ep = WIRE_CONNECT(w);
+    Mr *mr = &ep->mr;
 
-    stq_le_p(end->data, 40);
-    fill(end->data + 8, 2 * MTU, 1);
+    stq_le_p(ep->data, 40);
+    fill(ep->data + 8, 2 * MTU, 1);
     for (int round = 0; round < 2; round++) {
         INJECT(w, FETCH_ADD, 0, .addr = mr->iova, .rkey = mr->key,
                .swap_add = 2);
@@ -319,7 +321,7 @@ static void test_repeated_fetches(Wire *w)
         assert_filled(wire_expect(w, RESPONSE_FIRST, 1).data, MTU, 1);
         wire_expect(w, RESPONSE_LAST, 2);
     }
-    g_assert_cmpuint(ldq_le_p(end->data), ==, 42);
+    g_assert_cmpuint(ldq_le_p(ep->data), ==, 42);
 
     INJECT(w, READ_REQUEST, 2, .addr = mr->iova + 8, .rkey = mr->key,
            .total = MTU);
@@ -329,35 +331,35 @@ static void test_repeated_fetches(Wire *w)
            .total = 2 * MTU);
     INJECT(w, READ_REQUEST, 2, .addr = mr->iova, .rkey = 1, .total = MTU);
     wire_expect_silence(w);
-    g_assert_cmpint(end_state(end), ==, RDMA_QPS_RTS);
+    g_assert_cmpint(endpoint_state(ep), ==, RDMA_QPS_RTS);
 }
 
 static void test_no_receive(Wire *w)
 {
-    End *end = WIRE_CONNECT(w);
+    Endpoint *ep = WIRE_CONNECT(w);
 
     INJECT(w, SEND_ONLY, 0);
     INJECT(w, SEND_ONLY, 1);
     wire_expect_ack(w, 0, AETH_RNR | RNR_TIMER_CODE);
     wire_expect_silence(w);
-    RECV(end);
+    RECV(ep);
     INJECT(w, SEND_ONLY, 0);
     wire_expect_ack(w, 0, AETH_ACK);
-    EXPECT(end, 0, SUCCESS);
+    EXPECT(ep, 0, SUCCESS);
 }
 
 static void test_first_packet_in_rtr(Wire *w)
 {
-    End *end = WIRE_CONNECT(w);
+    Endpoint *ep = WIRE_CONNECT(w);
 
-    end_move(end, RDMA_QPS_RESET);
-    command_ok(w->dev, transition(end, RDMA_QPS_INIT, &(Path) {}));
+    endpoint_move(ep, RDMA_QPS_RESET);
+    command_ok(w->dev, transition(ep, RDMA_QPS_INIT, &(Path) {}));
     INJECT(w, WRITE_ONLY, 0);
     wire_expect_silence(w);
-    command_ok(w->dev, transition(end, RDMA_QPS_RTR, &(Path) {}));
+    command_ok(w->dev, transition(ep, RDMA_QPS_RTR, &(Path) {}));
     INJECT(w, WRITE_ONLY, 0);
     INJECT(w, WRITE_ONLY, 1);
-    expect_event(w->dev, RDMA_EVENT_COMM_EST, end->handle);
+    expect_event(w->dev, RDMA_EVENT_COMM_EST, ep->handle);
     expect_no_event(w->dev);
 }
 
@@ -383,22 +385,22 @@ static void test_invalid_requests(Wire *w)
 
     fill(payload, 2 * MTU, 1);
     for (int i = 0; i < ARRAY_SIZE(cases); i++) {
-        End *end = WIRE_CONNECT(w);
+        Endpoint *ep = WIRE_CONNECT(w);
         Packet request = cases[i].request;
 
-        request.addr = end->mr.iova;
-        request.rkey = end->mr.key;
+        request.addr = ep->mr.iova;
+        request.rkey = ep->mr.key;
         request.data = payload;
         wire_send(w, &request);
         wire_expect_ack(w, 0, AETH_INVALID);
-        expect_event(w->dev, cases[i].event, end->handle);
-        g_assert_cmpint(end_state(end), ==, RDMA_QPS_ERR);
-        assert_zero(end->data, 2 * MTU);
+        expect_event(w->dev, cases[i].event, ep->handle);
+        g_assert_cmpint(endpoint_state(ep), ==, RDMA_QPS_ERR);
+        assert_zero(ep->data, 2 * MTU);
     }
     WIRE_CONNECT(w, .rd_atomic = NONE);
     INJECT(w, READ_REQUEST, 0);
     wire_expect_ack(w, 0, AETH_INVALID);
-    expect_event(w->dev, RDMA_EVENT_QP_ACCESS_ERR, w->end->handle);
+    expect_event(w->dev, RDMA_EVENT_QP_ACCESS_ERR, w->ep->handle);
 }
 
 /*
@@ -406,35 +408,35 @@ static void test_invalid_requests(Wire *w)
  */
 static void test_invalid_with_a_receive(Wire *w)
 {
-    End *end = WIRE_CONNECT(w);
+    Endpoint *ep = WIRE_CONNECT(w);
 
-    RECV(end, .id = 1, .length = 4 * MTU);
+    RECV(ep, .id = 1, .length = 4 * MTU);
     INJECT(w, SEND_FIRST, 0, .length = MTU);
     INJECT(w, WRITE_ONLY, 1);
     wire_expect_ack(w, 1, AETH_INVALID);
-    EXPECT(end, 1, REM_INV_REQ_ERR);
+    EXPECT(ep, 1, REM_INV_REQ_ERR);
 
-    end = WIRE_CONNECT(w);
-    RECV(end, .id = 2);
-    INJECT(w, WRITE_ONLY_IMM, 0, .addr = end->mr.iova, .rkey = end->mr.key,
+    ep = WIRE_CONNECT(w);
+    RECV(ep, .id = 2);
+    INJECT(w, WRITE_ONLY_IMM, 0, .addr = ep->mr.iova, .rkey = ep->mr.key,
            .total = 8, .length = 4);
     wire_expect_ack(w, 0, AETH_INVALID);
-    EXPECT(end, 2, REM_INV_REQ_ERR);
+    EXPECT(ep, 2, REM_INV_REQ_ERR);
     expect_no_event(w->dev);
 }
 
 static void test_key_goes_in_mid_write(Wire *w)
 {
-    End *end = WIRE_CONNECT(w);
+    Endpoint *ep = WIRE_CONNECT(w);
 
     fill(payload, MTU, 1);
-    INJECT(w, WRITE_FIRST, 0, .addr = end->mr.iova, .rkey = end->mr.key,
+    INJECT(w, WRITE_FIRST, 0, .addr = ep->mr.iova, .rkey = ep->mr.key,
            .total = 2 * MTU, .length = MTU);
-    DO(w->dev, DESTROY_MR, .handle = end->mr.handle);
+    DO(w->dev, DESTROY_MR, .handle = ep->mr.handle);
     INJECT(w, WRITE_LAST, 1, .data = payload, .length = MTU);
     wire_expect_ack(w, 1, AETH_ACCESS);
-    expect_event(w->dev, RDMA_EVENT_QP_ACCESS_ERR, end->handle);
-    assert_zero(end->data, 2 * MTU);
+    expect_event(w->dev, RDMA_EVENT_QP_ACCESS_ERR, ep->handle);
+    assert_zero(ep->data, 2 * MTU);
 }
 
 #define DROPS(w, cause, action)                                     \
@@ -448,11 +450,11 @@ static void test_key_goes_in_mid_write(Wire *w)
 
 static void test_counted_drops(Wire *w)
 {
-    End *end = WIRE_CONNECT(w);
+    Endpoint *ep = WIRE_CONNECT(w);
     uint8_t frame[MAX_FRAME], inner[12];
     size_t size = wire_build(w, &(Packet) { SEND_ONLY, .length = 8 }, frame);
 
-    RECV(end, .length = 8);
+    RECV(ep, .length = 8);
     DROPS(w, "drop-malformed", wire_send_frame(w, frame, size - 1));
     frame[size - 5] ^= 1;
     DROPS(w, "drop-icrc", wire_send_frame(w, frame, size));
@@ -474,23 +476,23 @@ static void test_counted_drops(Wire *w)
     qtest_qmp_assert_success(w->m->qts, "{'execute': 'stop'}");
     DROPS(w, "drop-stopped", INJECT(w, SEND_ONLY, 0));
     qtest_qmp_assert_success(w->m->qts, "{'execute': 'cont'}");
-    expect_no_cqe(end);
+    expect_no_cqe(ep);
     INJECT(w, SEND_ONLY, 0);
-    EXPECT(end, 0, SUCCESS);
+    EXPECT(ep, 0, SUCCESS);
 }
 
 static void test_more_counted_drops(Wire *w)
 {
-    End *end = wire_connect(w, &(EndOptions) { .type = RDMA_QP_UD },
-                            &(Path) {});
+    Endpoint *ep = wire_connect(w, &(EndpointOptions) { .type = RDMA_QP_UD },
+                                &(Path) {});
 
-    RECV(end, .length = 100);
+    RECV(ep, .length = 100);
     DROPS(w, "drop-no-qp", INJECT(w, SEND_ONLY, 0));
-    expect_no_cqe(end);
+    expect_no_cqe(ep);
 
-    end = WIRE_CONNECT(w);
+    ep = WIRE_CONNECT(w);
     DO(w->dev, DESTROY_BIND, .handle = GID_IPV4);
-    DROPS(w, "drop-link", POST(end, SEND));
+    DROPS(w, "drop-link", POST(ep, SEND));
 }
 
 static void test_path_mtu_above_the_port(Wire *w)
@@ -506,10 +508,11 @@ static void test_path_mtu_above_the_port(Wire *w)
 /* Nobody reads the socket, so the netdev fills up. */
 static void test_blocked_link(Wire *w)
 {
-    End *end = wire_connect(w, &(EndOptions) { .size = 2 * MiB }, &(Path) {});
+    Endpoint *ep = wire_connect(w, &(EndpointOptions){ .size = 2 * MiB },
+                                &(Path){});
     uint64_t dropped = counter(w->dev, "drop-link");
 
-    POST(end, RDMA_WRITE, .length = 2 * MiB);
+    POST(ep, RDMA_WRITE, .length = 2 * MiB);
     AWAIT(w->m, info_has(w->dev, "for room on the link"));
     for (int i = 0; i < 1100; i++) {
         INJECT(w, WRITE_ONLY, i);
@@ -518,7 +521,7 @@ static void test_blocked_link(Wire *w)
     for (int i = 0; i < 200; i++) {
         machine_pass_time(w->m, TIMEOUT_NS);
     }
-    EXPECT(end, 0, RETRY_EXC_ERR);
+    EXPECT(ep, 0, RETRY_EXC_ERR);
 }
 
 TESTS(wire_tests)
@@ -536,7 +539,7 @@ TESTS(wire_tests)
     wire_test("peer-not-ready", test_peer_not_ready);
     wire_test("bad-answers", test_bad_answers);
     wire_test("reordered-request", test_reordered_request);
-    wire_test("repeated-fetches", test_repeated_fetches);
+    wire_test("repeated-fetches", test_repeated_rd_atomics);
     wire_test("no-receive", test_no_receive);
     wire_test("first-packet-in-rtr", test_first_packet_in_rtr);
     wire_test("invalid-requests", test_invalid_requests);

@@ -39,17 +39,18 @@ void wire_stop(Wire *w)
     g_free(w);
 }
 
-End *wire_connect(Wire *w, const EndOptions *options, const Path *path)
+Endpoint *wire_connect(Wire *w, const EndpointOptions *options,
+                       const Path *path)
 {
     static Device far_device = { .number = FAR_NUMBER };
 
-    w->far = (End) {
+    w->far = (Endpoint) {
         .dev = &far_device, .qpn = FAR_QPN,
         .mr = { .key = 0x4242, .iova = 0x100000 },
     };
-    w->end = end_new(w->dev, options);
-    end_connect(w->end, &w->far, path);
-    return w->end;
+    w->ep = endpoint_new(w->dev, options);
+    endpoint_connect(w->ep, &w->far, path);
+    return w->ep;
 }
 
 static uint8_t *field(uint8_t *at, uint64_t *value, int bytes, bool writing)
@@ -117,7 +118,7 @@ size_t wire_headers(Wire *w, const Packet *packet, uint8_t *bth)
     bth[0] = p.opcode;
     bth[1] = p.solicited << 7 | (-p.length & 3) << 4;
     stw_be_p(bth + 2, p.pkey ?: 0xffff);
-    stl_be_p(bth + 4, p.qpn ?: w->end->qpn);
+    stl_be_p(bth + 4, p.qpn ?: w->ep->qpn);
     stl_be_p(bth + 8, (uint32_t)p.ack_request << 31 | (p.psn & 0xffffff));
     return extended_headers(bth + BTH, &p, true) - bth;
 }
@@ -125,7 +126,7 @@ size_t wire_headers(Wire *w, const Packet *packet, uint8_t *bth)
 size_t wire_wrap(Wire *w, int from, const void *inner, size_t size,
                  uint8_t *frame)
 {
-    int kind = w->end->gid_kind;
+    int kind = w->ep->gid_kind;
     RdmaGid source = device_gid(from, kind), target = device_gid(1, kind);
     uint8_t *ip = frame + MAC_HEADER;
     uint8_t *udp = ip + (kind == GID_IPV4 ? 20 : 40);
@@ -180,10 +181,10 @@ void wire_send(Wire *w, const Packet *packet)
 
 static void assert_ip_header(Wire *w, const uint8_t *ip, size_t size)
 {
-    RdmaGid target = device_gid(FAR_NUMBER, w->end->gid_kind);
+    RdmaGid target = device_gid(FAR_NUMBER, w->ep->gid_kind);
     uint32_t sum = 0;
 
-    if (w->end->gid_kind == GID_IPV6) {
+    if (w->ep->gid_kind == GID_IPV6) {
         g_assert_cmpuint(lduw_be_p(ip + 4), ==, size - 40);
         g_assert_cmpmem(ip + 24, 16, &target, 16);
         return;
@@ -210,7 +211,7 @@ static ssize_t wire_take_frame(Wire *w)
 bool wire_try_receive(Wire *w, Packet *p)
 {
     uint8_t *bth = w->frame + MAC_HEADER + UDP +
-                   (w->end->gid_kind == GID_IPV4 ? 20 : 40);
+                   (w->ep->gid_kind == GID_IPV4 ? 20 : 40);
     ssize_t size = wire_take_frame(w);
 
     if (size < 0) {

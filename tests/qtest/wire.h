@@ -30,7 +30,7 @@ enum {
 typedef struct Packet {
     uint64_t opcode;
     uint64_t psn;
-    uint64_t qpn;       /* 0: the end's */
+    uint64_t qpn;       /* 0: the endpoint's */
     uint64_t pkey;      /* 0: the default */
     int from;           /* 0: FAR_NUMBER */
     bool solicited;
@@ -47,8 +47,8 @@ typedef struct Packet {
 typedef struct Wire {
     Machine *m;
     Device *dev;
-    End *end;
-    End far;
+    Endpoint *ep;
+    Endpoint far;
     int socket;
     int their_socket;
     uint8_t frame[MAX_FRAME];   /* the last that was received */
@@ -57,9 +57,10 @@ typedef struct Wire {
 /* The clock moves only when the test says. */
 Wire *wire_start(const char *properties);
 void wire_stop(Wire *w);
-End *wire_connect(Wire *w, const EndOptions *options, const Path *path);
+Endpoint *wire_connect(Wire *w, const EndpointOptions *options,
+                       const Path *path);
 #define WIRE_CONNECT(w, ...) \
-    wire_connect(w, &(EndOptions) {}, &(Path) { __VA_ARGS__ })
+    wire_connect(w, &(EndpointOptions) {}, &(Path) { __VA_ARGS__ })
 
 size_t wire_headers(Wire *w, const Packet *packet, uint8_t *headers);
 size_t wire_wrap(Wire *w, int from, const void *inner, size_t size,

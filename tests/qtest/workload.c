@@ -14,7 +14,7 @@
 Workload workload_start(Pair *p, uint32_t seed)
 {
     /* The PSNs soon wrap. */
-    pair_connect(p, &(EndOptions) { .size = BYTES },
+    pair_connect(p, &(EndpointOptions) { .size = BYTES },
                  &(Path) { .psn = 0xffff00, .rd_atomic = 4 });
     return (Workload) {
         p, g_rand_new_with_seed(seed), g_checksum_new(G_CHECKSUM_SHA256),
@@ -33,7 +33,7 @@ void workload_post(Workload *w)
         PVRDMA_WR_SEND, PVRDMA_WR_RDMA_WRITE, PVRDMA_WR_RDMA_WRITE_WITH_IMM,
         PVRDMA_WR_RDMA_READ, PVRDMA_WR_ATOMIC_FETCH_AND_ADD,
     };
-    End *a = w->p->a, *b = w->p->b;
+    Endpoint *a = w->p->a, *b = w->p->b;
 
     for (int i = 0; i < WORKLOAD_REQUESTS; i++) {
         Wr *wr = &w->posted[i];
@@ -57,12 +57,12 @@ void workload_post(Workload *w)
         }
         post_send(a, wr);
     }
-    ring_sq(a);
+    doorbell_sq(a);
 }
 
-static PvrdmaCqe workload_expect(Workload *w, End *end, const Wr *wr)
+static PvrdmaCqe workload_expect(Workload *w, Endpoint *ep, const Wr *wr)
 {
-    PvrdmaCqe cqe = EXPECT(end, wr->id, SUCCESS);
+    PvrdmaCqe cqe = EXPECT(ep, wr->id, SUCCESS);
 
     g_checksum_update(w->record, (void *)&cqe, sizeof(cqe));
     return cqe;
@@ -70,7 +70,7 @@ static PvrdmaCqe workload_expect(Workload *w, End *end, const Wr *wr)
 
 void workload_check(Workload *w)
 {
-    End *a = w->p->a, *b = w->p->b;
+    Endpoint *a = w->p->a, *b = w->p->b;
 
     for (Wr *wr = w->posted; wr < w->posted + WORKLOAD_REQUESTS; wr++) {
         workload_expect(w, a, wr);

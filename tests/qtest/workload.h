@@ -14,7 +14,7 @@
 typedef struct Workload {
     Pair *p;
     GRand *rand;
-    GChecksum *record;  /* of every completion, and of memory at the end */
+    GChecksum *record;  /* of every completion, and of memory at the endpoint */
     uint64_t sum;       /* of all that atomics have added */
     Wr posted[WORKLOAD_REQUESTS];
 } Workload;

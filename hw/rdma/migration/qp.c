@@ -246,9 +246,9 @@ void rdma_qp_save(RdmaStream *f, void *object)
     QTAILQ_FOREACH(wr, &qp->sq.fetched, next) {
         rdma_wr_save(f, qp, wr);
     }
-    rdma_stream_put_number(f, !!qp->filling);
-    if (qp->filling) {
-        rdma_wr_save(f, qp, qp->filling);
+    rdma_stream_put_number(f, !!qp->current_recv);
+    if (qp->current_recv) {
+        rdma_wr_save(f, qp, qp->current_recv);
     }
     rdma_early_save(f, qp);
     qp->ops->save(f, qp);
@@ -300,7 +300,7 @@ static bool rdma_sends_load(RdmaStream *f, RdmaQp *qp, Error **errp)
     return true;
 }
 
-static bool rdma_filling_load(RdmaStream *f, RdmaQp *qp, Error **errp)
+static bool rdma_current_recv_load(RdmaStream *f, RdmaQp *qp, Error **errp)
 {
     RdmaQueue *rq = qp->srq ? &qp->srq->rq : &qp->rq;
     bool fills = qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp);
@@ -313,9 +313,9 @@ static bool rdma_filling_load(RdmaStream *f, RdmaQp *qp, Error **errp)
     if (!count) {
         return true;
     }
-    qp->filling = rdma_wr_new(rq);
-    rdma_queue_add(qp->dev, rq, qp->filling);
-    return rdma_wr_load(f, qp, rq, qp->filling, errp);
+    qp->current_recv = rdma_wr_new(rq);
+    rdma_queue_add(qp->dev, rq, qp->current_recv);
+    return rdma_wr_load(f, qp, rq, qp->current_recv, errp);
 }
 
 bool rdma_qp_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
@@ -337,6 +337,7 @@ bool rdma_qp_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
     if (rdma_qp_flushes_sends(qp)) {
         rdma_qp_flush_later(qp);
     }
-    return rdma_sends_load(f, qp, errp) && rdma_filling_load(f, qp, errp) &&
+    return rdma_sends_load(f, qp, errp) &&
+           rdma_current_recv_load(f, qp, errp) &&
            rdma_early_load(f, qp, errp) && qp->ops->load(f, qp, errp);
 }

@@ -37,12 +37,12 @@ static bool roce_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
     RoceQp *q = qp->backend;
 
     if (attr->max_dest_rd_atomic != qp->attr.max_dest_rd_atomic) {
-        if (roce_replies_due(&q->resp)) {
+        if (roce_response_find_due(&q->resp)) {
             error_setg(errp, "READs are still being answered");
             return false;
         }
-        g_clear_pointer(&q->resp.replies, g_free);
-        q->resp.reply_slots = q->resp.replies_saved = q->resp.replying = 0;
+        g_clear_pointer(&q->resp.resources, g_free);
+        q->resp.num_resources = q->resp.resources_taken = q->resp.first_due = 0;
     }
     if (mask & RDMA_ATTR_ADDRESS) {
         /* So that a local peer has answered by the time of the first packet */
@@ -73,9 +73,9 @@ static void roce_qp_halt(RdmaQp *qp)
 {
     RoceQp *q = qp->backend;
 
-    roce_reply_last_words(q);
+    roce_response_save_final_ack(q);
     roce_qp_unschedule(q);
-    g_free(q->resp.replies);
+    g_free(q->resp.resources);
     /* The PSNs stay, to show where it stopped. */
     q->req = (RoceRequester) { .next_psn = q->req.next_psn };
     q->resp = (RoceResponder) { .expected_psn = q->resp.expected_psn };
@@ -100,7 +100,7 @@ static void roce_qp_destroy(RdmaQp *qp)
 
 static void roce_qp_send_posted(RdmaQp *qp)
 {
-    roce_qp_ready(qp->backend);
+    roce_qp_mark_ready(qp->backend);
 }
 
 static char *roce_qp_waiting(RdmaQp *qp)
@@ -187,7 +187,7 @@ static bool roce_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp)
 
 static RdmaPort roce_port(RdmaBackend *backend)
 {
-    RdmaNic nic;
+    RoceNic nic;
 
     if (!backend->dev->frontend->get_nic(backend->dev, &nic)) {
         return (RdmaPort) { .mtu_bytes = RDMA_MTU_MIN };

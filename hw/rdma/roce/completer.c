@@ -7,8 +7,8 @@
 #include "qemu/osdep.h"
 #include "transport.h"
 
-#define MAX_WINDOW_BYTES    (1 * MiB)
-#define MIN_WINDOW          8
+#define MAX_UNACKED_BYTES    (1 * MiB)
+#define MIN_UNACKED          8
 #define TIMEOUT_UNIT_NS     4096
 #define RNR_RETRY_FOR_EVER  7
 
@@ -21,9 +21,9 @@
  */
 #define FIRST_TIMEOUT       14
 
-uint32_t roce_max_window(uint32_t mtu)
+uint32_t roce_max_unacked(uint32_t mtu)
 {
-    return MAX_WINDOW_BYTES / mtu;
+    return MAX_UNACKED_BYTES / mtu;
 }
 
 static bool roce_is_awaited(const RoceRequester *req, uint32_t psn)
@@ -43,7 +43,7 @@ static int64_t roce_timeout_ns(unsigned timeout)
 }
 
 /* Start the wait for an answer anew, if one is owed. */
-void roce_completer_await(RoceQp *q)
+void roce_completer_restart_timer(RoceQp *q)
 {
     unsigned timeout = q->qp->attr.timeout;
     bool owed = timeout && q->req.unacked_psn != q->req.send_psn;
@@ -80,8 +80,8 @@ static void roce_completer_advance(RoceQp *q, uint32_t psn)
     RoceRequester *req = &q->req;
     uint32_t packets = psn_diff(psn, req->unacked_psn);
 
-    req->window = MIN(req->window + DIV_ROUND_UP(packets, 8),
-                      roce_max_window(q->qp->attr.mtu_bytes));
+    req->max_unacked = MIN(req->max_unacked + DIV_ROUND_UP(packets, 8),
+                           roce_max_unacked(q->qp->attr.mtu_bytes));
     req->unacked_psn = psn;
     if (psn_diff(psn, req->send_psn) > 0) {
         req->send_psn = psn;
@@ -89,8 +89,8 @@ static void roce_completer_advance(RoceQp *q, uint32_t psn)
     req->retries = req->rnr_retries = 0;
     req->rewound = req->rnr_wait = req->not_ready = false;
     req->heard_ns = roce_now();
-    roce_completer_await(q);
-    roce_qp_ready(q);
+    roce_completer_restart_timer(q);
+    roce_qp_mark_ready(q);
     roce_completer_retire(q);
 }
 
@@ -104,7 +104,7 @@ static bool roce_completer_reach(RoceQp *q, uint32_t psn)
         RdmaWr *wr = rdma_qp_oldest_send(q->qp);
         uint32_t end = roce_end_psn(wr);
 
-        if (rdma_op_fetches(wr->opcode)) {
+        if (rdma_op_is_rd_atomic(wr->opcode)) {
             return false;
         }
         roce_completer_advance(q, psn_diff(end, psn) < 0 ? end : psn);
@@ -120,8 +120,8 @@ static void roce_completer_rewind(RoceQp *q, const char *cause)
     trace_roce_rewind(q->qp->qpn, req->unacked_psn, cause);
     req->sending = rdma_qp_oldest_send(q->qp);
     req->send_psn = req->unacked_psn;
-    req->fetches_out = 0;
-    req->window = MAX(req->window / 2, MIN_WINDOW);
+    req->rd_atomics_out = 0;
+    req->max_unacked = MAX(req->max_unacked / 2, MIN_UNACKED);
     req->rewound = true;
     roce_qp_set_deadline(q, 0);
 }
@@ -151,11 +151,11 @@ static void roce_completer_retry(RoceQp *q, const char *cause)
     req->retries += req->retries < UINT8_MAX;
     req->not_ready = false;
     roce_completer_rewind(q, cause);
-    roce_qp_ready(q);
+    roce_qp_mark_ready(q);
 }
 
 /* One retry answers a whole run of them. A step back begins another run. */
-static void roce_completer_stray(RoceQp *q, uint32_t psn)
+static void roce_completer_missed_response(RoceQp *q, uint32_t psn)
 {
     bool same_run = q->req.rewound && psn_diff(psn, q->req.stray_psn) >= 0;
 
@@ -169,7 +169,7 @@ void roce_completer_deadline(RoceQp *q)
 {
     if (q->req.rnr_wait) {
         q->req.rnr_wait = false;
-        roce_qp_ready(q);
+        roce_qp_mark_ready(q);
     } else {
         roce_completer_retry(q, "timeout");
     }
@@ -195,7 +195,7 @@ static void roce_completer_not_ready(RoceQp *q, unsigned delay_code)
         return;
     }
     roce_completer_rewind(q, "receiver not ready");
-    req->window = MIN_WINDOW;
+    req->max_unacked = MIN_UNACKED;
     req->retries = 0;
     req->rnr_wait = req->not_ready = true;
     req->heard_ns = roce_now();
@@ -275,8 +275,8 @@ static void roce_completer_response(RoceQp *q, const RoceBurst *burst)
     }
     /* A late answer can finish what has not been asked for again. */
     if ((done == wr->psns || done % ROCE_READ_PACKETS == 0) &&
-        psn_diff(req->send_psn, end) >= 0 && req->fetches_out) {
-        req->fetches_out--;
+        psn_diff(req->send_psn, end) >= 0 && req->rd_atomics_out) {
+        req->rd_atomics_out--;
     }
     roce_completer_advance(q, end);
 }
@@ -307,7 +307,7 @@ void roce_completer_receive(RoceQp *q, const RoceBurst *burst)
     } else if (!roce_completer_reach(q, burst->kind == ROCE_ACK
                                         ? psn_add(burst->psn, 1)
                                         : burst->psn)) {
-        roce_completer_stray(q, burst->psn);
+        roce_completer_missed_response(q, burst->psn);
     } else if (burst->kind != ROCE_ACK) {
         roce_completer_response(q, burst);
     }

@@ -42,7 +42,7 @@ bool roce_datagram_step(RoceQp *q)
     }
     status = wr->status;
     if (status == RDMA_SUCCESS) {
-        RoceLink *link = roce_link_or_wait(q, &wr->ud.address);
+        RoceLink *link = roce_route_or_wait(q, &wr->ud.address);
 
         if (!link) {
             return false;

@@ -44,8 +44,8 @@ static uint32_t roce_fault_dice(const RoceFaultConfig *config, unsigned which)
                         deposit64(config->seed, 32, 32, which));
 }
 
-static bool roce_fault_strikes(Roce *roce, RoceFault fault,
-                               const RoceBurst *packet)
+static bool roce_fault_roll(Roce *roce, RoceFault fault,
+                            const RoceBurst *packet)
 {
     const RoceFaultConfig *config = &roce->config->faults;
 
@@ -103,21 +103,21 @@ static void roce_fault_packet(RoceFaults *faults, RoceBurst *packet)
     RoceFaultConfig *config = &roce->config->faults;
 
     config->packets++;
-    if (roce_fault_strikes(roce, ROCE_FAULT_DROP, packet)) {
+    if (roce_fault_roll(roce, ROCE_FAULT_DROP, packet)) {
         return;
     }
-    if (roce_fault_strikes(roce, ROCE_FAULT_DUPLICATE, packet)) {
+    if (roce_fault_roll(roce, ROCE_FAULT_DUPLICATE, packet)) {
         roce_fault_deliver(roce, packet);
     }
-    if (roce_fault_strikes(roce, ROCE_FAULT_CORRUPT, packet)) {
+    if (roce_fault_roll(roce, ROCE_FAULT_CORRUPT, packet)) {
         packet->corruption = roce_fault_dice(config, ROCE_FAULTS) ?: 1;
     }
     if (faults->delayed.length < MAX_HELD &&
-        roce_fault_strikes(roce, ROCE_FAULT_DELAY, packet)) {
+        roce_fault_roll(roce, ROCE_FAULT_DELAY, packet)) {
         g_queue_push_tail(&faults->delayed, roce_fault_hold(
             faults, packet, (int64_t)config->delay_us * SCALE_US));
     } else if (!faults->reordered &&
-               roce_fault_strikes(roce, ROCE_FAULT_REORDER, packet)) {
+               roce_fault_roll(roce, ROCE_FAULT_REORDER, packet)) {
         faults->reordered = roce_fault_hold(faults, packet, REORDER_NS);
     } else {
         roce_fault_deliver(roce, packet);

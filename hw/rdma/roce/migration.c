@@ -24,7 +24,7 @@ static const VMStateDescription vmstate_requester = RDMA_VMSTATE("requester",
     VMSTATE_UINT32(unacked_psn, RoceRequester),
     VMSTATE_UINT32(unsent_psn, RoceRequester),
     VMSTATE_UINT32(next_psn, RoceRequester),
-    VMSTATE_UINT32(window, RoceRequester),
+    VMSTATE_UINT32(max_unacked, RoceRequester),
     VMSTATE_UINT8(retries, RoceRequester),
     VMSTATE_UINT8(rnr_retries, RoceRequester),
     VMSTATE_BOOL(rnr_wait, RoceRequester),
@@ -45,23 +45,23 @@ static const VMStateDescription vmstate_responder = RDMA_VMSTATE("responder",
     VMSTATE_UINT32(recv_status, RoceResponder),
     VMSTATE_BOOL(out_of_sequence, RoceResponder),
     VMSTATE_UINT32(stray_psn, RoceResponder),
-    VMSTATE_UINT32(reply_slots, RoceResponder),
-    VMSTATE_UINT32(replies_saved, RoceResponder),
-    VMSTATE_UINT32(replying, RoceResponder),
+    VMSTATE_UINT32(num_resources, RoceResponder),
+    VMSTATE_UINT32(resources_taken, RoceResponder),
+    VMSTATE_UINT32(first_due, RoceResponder),
     VMSTATE_SINGLE(access_violation, RoceResponder, 2, vmstate_info_bool,
                    bool));
 
-static const VMStateDescription vmstate_reply = RDMA_VMSTATE("reply",
-    VMSTATE_UINT32(first_psn, RoceReply),
-    VMSTATE_UINT32(packets, RoceReply),
-    VMSTATE_UINT32(psn, RoceReply),
-    VMSTATE_UINT32(msn, RoceReply),
-    SGE_FIELD(unsent, RoceReply),
-    VMSTATE_UINT64(original, RoceReply),
-    VMSTATE_BOOL(atomic, RoceReply),
-    VMSTATE_BOOL(due, RoceReply),
-    VMSTATE_BOOL(begun, RoceReply),
-    VMSTATE_BOOL(answered, RoceReply));
+static const VMStateDescription vmstate_resource = RDMA_VMSTATE("reply",
+    VMSTATE_UINT32(first_psn, RoceResource),
+    VMSTATE_UINT32(packets, RoceResource),
+    VMSTATE_UINT32(psn, RoceResource),
+    VMSTATE_UINT32(msn, RoceResource),
+    SGE_FIELD(unsent, RoceResource),
+    VMSTATE_UINT64(original, RoceResource),
+    VMSTATE_BOOL(atomic, RoceResource),
+    VMSTATE_BOOL(due, RoceResource),
+    VMSTATE_BOOL(begun, RoceResource),
+    VMSTATE_BOOL(answered, RoceResource));
 
 const VMStateDescription roce_vmstate = RDMA_VMSTATE("roce",
     VMSTATE_UINT32(next_qpn, Roce),
@@ -78,8 +78,8 @@ void roce_qp_save(RdmaStream *f, RdmaQp *qp)
     req.deadline_ns = req.rnr_wait ? req.deadline_ns - roce_now() : 0;
     rdma_stream_put(f, &vmstate_requester, &req);
     rdma_stream_put(f, &vmstate_responder, &q->resp);
-    for (uint32_t i = 0; i < q->resp.reply_slots; i++) {
-        rdma_stream_put(f, &vmstate_reply, &q->resp.replies[i]);
+    for (uint32_t i = 0; i < q->resp.num_resources; i++) {
+        rdma_stream_put(f, &vmstate_resource, &q->resp.resources[i]);
     }
 }
 
@@ -119,8 +119,9 @@ static bool roce_requester_is_sound(RoceQp *q)
     }
     return psn == req->next_psn && acked < MAX(oldest ? oldest->psns : 0, 1) &&
            acked <= sent && before_last <= sent && sent <= total &&
-           sent - acked <= roce_max_window(RDMA_MTU_MIN) + ROCE_READ_PACKETS &&
-           req->window && req->window <= roce_max_window(RDMA_MTU_MIN);
+           sent - acked <= roce_max_unacked(RDMA_MTU_MIN) + ROCE_READ_PACKETS &&
+           req->max_unacked &&
+           req->max_unacked <= roce_max_unacked(RDMA_MTU_MIN);
 }
 
 static bool roce_requester_load(RdmaStream *f, RoceQp *q, Error **errp)
@@ -148,17 +149,18 @@ static bool roce_requester_load(RdmaStream *f, RoceQp *q, Error **errp)
 }
 
 static bool roce_message_is_sound(const RoceResponder *resp,
-                                  const RdmaWr *filling)
+                                  const RdmaWr *current_recv)
 {
     bool ending = resp->nak_due > ROCE_SYNDROME_SEQUENCE;
 
     switch (resp->message) {
     case ROCE_SEND:
-        return filling && resp->received <= filling->length;
+        return current_recv && resp->received <= current_recv->length;
     case ROCE_WRITE:
-        return resp->received <= resp->target.length && (!filling || ending);
+        return resp->received <= resp->target.length &&
+               (!current_recv || ending);
     case ROCE_UNKNOWN:
-        return !resp->received && (!filling || ending);
+        return !resp->received && (!current_recv || ending);
     default:
         return false;
     }
@@ -175,21 +177,21 @@ static bool roce_responder_load(RdmaStream *f, RoceQp *q, Error **errp)
     }
     if ((resp.expected_psn | resp.ack_psn | resp.nak_psn) > RDMA_24_BITS ||
         resp.recv_status > RDMA_GENERAL_ERR ||
-        !roce_message_is_sound(&resp, qp->filling) ||
-        resp.replies_saved - resp.replying > resp.reply_slots ||
-        (resp.reply_slots &&
-         resp.reply_slots != pow2ceil(qp->attr.max_dest_rd_atomic)) ||
-        (!connected && (resp.reply_slots || resp.ack_due || resp.nak_due))) {
+        !roce_message_is_sound(&resp, qp->current_recv) ||
+        resp.resources_taken - resp.first_due > resp.num_resources ||
+        (resp.num_resources &&
+         resp.num_resources != pow2ceil(qp->attr.max_dest_rd_atomic)) ||
+        (!connected && (resp.num_resources || resp.ack_due || resp.nak_due))) {
         error_setg(errp, "its responder is in an impossible state");
         return false;
     }
-    resp.replies = g_new0(RoceReply, resp.reply_slots);
+    resp.resources = g_new0(RoceResource, resp.num_resources);
     q->resp = resp;
-    for (uint32_t i = 0; i < resp.reply_slots; i++) {
-        if (!rdma_stream_get(f, &vmstate_reply, &resp.replies[i], errp)) {
+    for (uint32_t i = 0; i < resp.num_resources; i++) {
+        if (!rdma_stream_get(f, &vmstate_resource, &resp.resources[i], errp)) {
             return false;
         }
-        resp.replies[i].psn &= RDMA_24_BITS;
+        resp.resources[i].psn &= RDMA_24_BITS;
     }
     return true;
 }
@@ -201,6 +203,6 @@ bool roce_qp_load(RdmaStream *f, RdmaQp *qp, Error **errp)
     if (!roce_requester_load(f, q, errp) || !roce_responder_load(f, q, errp)) {
         return false;
     }
-    roce_qp_ready(q);
+    roce_qp_mark_ready(q);
     return true;
 }

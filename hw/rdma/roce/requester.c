@@ -28,7 +28,7 @@ void roce_requester_start(RoceQp *q, uint32_t psn, uint32_t mtu)
         .send_psn = psn,
         .unsent_psn = psn,
         .next_psn = psn,
-        .window = roce_max_window(mtu),
+        .max_unacked = roce_max_unacked(mtu),
     };
 }
 
@@ -77,8 +77,8 @@ static bool roce_requester_do_local(RoceQp *q, RdmaWr *wr)
 
 /* These return how many PSNs the burst takes, starting `done` into wr's. */
 
-static uint32_t roce_build_fetch(RoceQp *q, const RdmaWr *wr, uint32_t done,
-                                 RoceBurst *burst)
+static uint32_t roce_build_rd_atomic(RoceQp *q, const RdmaWr *wr, uint32_t done,
+                                     RoceBurst *burst)
 {
     uint32_t mtu = q->qp->attr.mtu_bytes;
     /* Pieces keep their ends, since a duplicate must lie within the first. */
@@ -94,7 +94,7 @@ static uint32_t roce_build_fetch(RoceQp *q, const RdmaWr *wr, uint32_t done,
                                                     : 0;
     burst->swap_add = wr->opcode == RDMA_OP_CMP_SWAP ? wr->remote.swap
                                                      : wr->remote.compare_add;
-    q->req.fetches_out++;
+    q->req.rd_atomics_out++;
     return psns;
 }
 
@@ -134,7 +134,7 @@ static void roce_requester_advance(RoceQp *q, RdmaWr *wr, uint32_t psns)
         req->sending = QTAILQ_NEXT(wr, next);
     }
     if (!req->deadline_ns) {
-        roce_completer_await(q);
+        roce_completer_restart_timer(q);
     }
 }
 
@@ -142,19 +142,20 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
 {
     RdmaQp *qp = q->qp;
     RoceRequester *req = &q->req;
-    int32_t room = req->window - psn_diff(req->send_psn, req->unacked_psn);
+    int32_t room = req->max_unacked - psn_diff(req->send_psn, req->unacked_psn);
     uint32_t done = psn_diff(req->send_psn, wr->psn);
     uint32_t mtu = qp->attr.mtu_bytes;
-    bool fetches = rdma_op_fetches(wr->opcode);
+    bool rd_atomic = rdma_op_is_rd_atomic(wr->opcode);
     struct iovec iov[ROCE_MAX_IOV];
     RoceBurst burst;
     RoceLink *link;
     uint32_t psns;
 
-    if (room <= 0 || (fetches && req->fetches_out >= qp->attr.max_rd_atomic)) {
+    if (room <= 0 ||
+        (rd_atomic && req->rd_atomics_out >= qp->attr.max_rd_atomic)) {
         return false;
     }
-    link = roce_link_or_wait(q, &qp->attr.address);
+    link = roce_route_or_wait(q, &qp->attr.address);
     if (!link) {
         return false;
     }
@@ -164,8 +165,8 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     burst.psn = req->send_psn;
     /* Our next turn may be far off, and the timer runs from now. */
     burst.ack_request = true;
-    psns = fetches ? roce_build_fetch(q, wr, done, &burst)
-                   : roce_build_data(q, wr, done, room, &burst);
+    psns = rd_atomic ? roce_build_rd_atomic(q, wr, done, &burst)
+                     : roce_build_data(q, wr, done, room, &burst);
     if (!roce_payload_of_send(q, &burst, wr, done * mtu, iov)) {
         return roce_requester_fail(q, wr, RDMA_LOC_PROT_ERR);
     }
@@ -185,7 +186,7 @@ bool roce_requester_step(RoceQp *q)
     if (wr->status != RDMA_SUCCESS) {
         return roce_requester_fail(q, wr, wr->status);
     }
-    if (wr->fence && req->fetches_out && req->send_psn == wr->psn) {
+    if (wr->fence && req->rd_atomics_out && req->send_psn == wr->psn) {
         return false;
     }
     return rdma_op_is_local(wr->opcode) ? roce_requester_do_local(q, wr)

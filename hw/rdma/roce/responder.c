@@ -42,7 +42,7 @@ static uint8_t roce_open_receive(RoceQp *q)
         rdma_qp_note_error(qp, "a message found no receive posted");
         return ROCE_SYNDROME_RNR | qp->attr.min_rnr_timer;
     }
-    qp->filling = wr;
+    qp->current_recv = wr;
     return wr->status == RDMA_SUCCESS
            ? TAKEN : roce_fail_receive(q, wr->status, ROCE_SYNDROME_OPERATION);
 }
@@ -60,7 +60,7 @@ static void roce_close_receive(RoceQp *q, const RoceBurst *burst)
         .solicited = burst->solicited,
     };
 
-    rdma_qp_complete_recv(q->qp, q->qp->filling, &wc);
+    rdma_qp_complete_recv(q->qp, q->qp->current_recv, &wc);
 }
 
 static uint8_t roce_take_send(RoceQp *q, const RoceBurst *burst)
@@ -72,11 +72,11 @@ static uint8_t roce_take_send(RoceQp *q, const RoceBurst *burst)
     if (nak) {
         return nak;
     }
-    if (burst->length > qp->filling->length - q->resp.received) {
+    if (burst->length > qp->current_recv->length - q->resp.received) {
         return roce_fail_receive(q, RDMA_LOC_LEN_ERR,
                                  ROCE_SYNDROME_INVALID_REQUEST);
     }
-    sink = rdma_wr_buffer(rdma_qp_recv_pd(qp), qp->filling,
+    sink = rdma_wr_buffer(rdma_qp_recv_pd(qp), qp->current_recv,
                           RDMA_ACCESS_LOCAL_WRITE);
     if (!roce_payload_store(burst, &sink, q->resp.received)) {
         return roce_fail_receive(q, RDMA_LOC_PROT_ERR, ROCE_SYNDROME_OPERATION);
@@ -92,7 +92,7 @@ static uint8_t roce_check_remote(RoceQp *q, const RdmaSge *range,
                                  unsigned access)
 {
     RdmaBuffer buffer = { q->qp->pd, range, 1, access };
-    const char *objection;
+    const char *reason;
 
     if (!(q->qp->attr.access & access)) {
         return roce_invalid_request(q, "the QP's access flags do not allow it");
@@ -100,10 +100,10 @@ static uint8_t roce_check_remote(RoceQp *q, const RdmaSge *range,
     if (range->length > RDMA_MAX_MESSAGE) {
         return roce_invalid_operand(q, "it is longer than any message");
     }
-    objection = rdma_buffer_objection(&buffer);
-    if (objection) {
+    reason = rdma_buffer_access_error(&buffer);
+    if (reason) {
         rdma_qp_note_error(q->qp, "refused rkey 0x%x: %s", range->key,
-                           objection);
+                           reason);
         return ROCE_SYNDROME_ACCESS;
     }
     return TAKEN;
@@ -142,7 +142,7 @@ static uint8_t roce_refuse_write(RoceQp *q, const RoceBurst *burst, uint8_t nak)
     if (!(burst->flags & ROCE_IMM) || (!bad_key && !q->resp.access_violation)) {
         return nak;
     }
-    q->qp->filling = rdma_qp_fetch_recv(q->qp);
+    q->qp->current_recv = rdma_qp_fetch_recv(q->qp);
     return roce_fail_receive(q, bad_key ? RDMA_LOC_ACCESS_ERR
                                         : RDMA_REM_INV_REQ_ERR, nak);
 }
@@ -174,17 +174,17 @@ static uint8_t roce_too_many_replies(RoceQp *q)
 static uint8_t roce_take_read(RoceQp *q, const RoceBurst *burst, uint32_t psns)
 {
     uint8_t nak = roce_check_remote(q, &burst->remote, RDMA_ACCESS_REMOTE_READ);
-    RoceReply *reply;
+    RoceResource *resource;
 
     if (nak) {
         return nak;
     }
-    reply = roce_reply_new(q, burst->psn, psns);
-    if (!reply) {
+    resource = roce_resource_new(q, burst->psn, psns);
+    if (!resource) {
         return roce_too_many_replies(q);
     }
-    reply->unsent = burst->remote;
-    reply->due = true;
+    resource->unsent = burst->remote;
+    resource->due = true;
     return TAKEN;
 }
 
@@ -203,7 +203,7 @@ static bool roce_apply_atomic(RoceQp *q, const RoceBurst *burst,
 
 static uint8_t roce_take_atomic(RoceQp *q, const RoceBurst *burst)
 {
-    RoceReply *reply;
+    RoceResource *resource;
     uint8_t nak;
 
     if (burst->remote.addr % RDMA_ATOMIC_BYTES) {
@@ -213,13 +213,13 @@ static uint8_t roce_take_atomic(RoceQp *q, const RoceBurst *burst)
     if (nak) {
         return nak;
     }
-    reply = roce_reply_new(q, burst->psn, 1);
-    if (!reply) {
+    resource = roce_resource_new(q, burst->psn, 1);
+    if (!resource) {
         return roce_too_many_replies(q);
     }
-    reply->atomic = true;
-    reply->due = roce_apply_atomic(q, burst, &reply->original);
-    return reply->due ? TAKEN : ROCE_SYNDROME_ACCESS;
+    resource->atomic = true;
+    resource->due = roce_apply_atomic(q, burst, &resource->original);
+    return resource->due ? TAKEN : ROCE_SYNDROME_ACCESS;
 }
 
 static bool roce_carries_data(RoceKind kind)
@@ -259,14 +259,14 @@ static void roce_responder_nak(RoceQp *q, uint8_t syndrome)
     q->resp.nak_due = syndrome;
     q->resp.nak_psn = q->resp.expected_psn;
     q->resp.out_of_sequence = true;
-    roce_qp_owes_ack(q);
+    roce_qp_schedule_ack(q);
 }
 
 static void roce_responder_ack_if_asked(RoceQp *q, const RoceBurst *burst)
 {
     if (burst->ack_request || burst->flags & ROCE_LAST) {
         q->resp.ack_due = true;
-        roce_qp_owes_ack(q);
+        roce_qp_schedule_ack(q);
     }
 }
 
@@ -296,10 +296,10 @@ static void roce_responder_execute(RoceQp *q, const RoceBurst *burst)
         resp->ack_psn = psn_add(resp->expected_psn, -1);
         roce_responder_ack_if_asked(q, burst);
     } else {
-        roce_qp_ready(q);
+        roce_qp_mark_ready(q);
     }
     if (burst->flags & ROCE_LAST) {
-        if (q->qp->filling) {
+        if (q->qp->current_recv) {
             roce_close_receive(q, burst);
         }
         resp->msn = psn_add(resp->msn, 1);
@@ -327,7 +327,7 @@ static void roce_responder_duplicate(RoceQp *q, const RoceBurst *burst)
     if (roce_carries_data(burst->kind)) {
         roce_responder_ack_if_asked(q, burst);
     } else if (burst->kind != ROCE_UNSUPPORTED) {
-        roce_reply_repeat(q, burst);
+        roce_response_repeat(q, burst);
     }
 }
 

@@ -9,152 +9,154 @@
 #include "qemu/osdep.h"
 #include "transport.h"
 
-static RoceReply *roce_reply_at(RoceResponder *resp, uint32_t index)
+static RoceResource *roce_resource_at(RoceResponder *resp, uint32_t index)
 {
-    return &resp->replies[index & (resp->reply_slots - 1)];
+    return &resp->resources[index & (resp->num_resources - 1)];
 }
 
-bool roce_replies_due(RoceResponder *resp)
+bool roce_response_find_due(RoceResponder *resp)
 {
-    while (resp->replying != resp->replies_saved &&
-           !roce_reply_at(resp, resp->replying)->due) {
-        resp->replying++;
+    while (resp->first_due != resp->resources_taken &&
+           !roce_resource_at(resp, resp->first_due)->due) {
+        resp->first_due++;
     }
-    return resp->replying != resp->replies_saved;
+    return resp->first_due != resp->resources_taken;
 }
 
 /* NULL if the peer has more outstanding than it was allowed. */
-RoceReply *roce_reply_new(RoceQp *q, uint32_t psn, uint32_t packets)
+RoceResource *roce_resource_new(RoceQp *q, uint32_t psn, uint32_t packets)
 {
     RoceResponder *resp = &q->resp;
-    RoceReply *reply;
+    RoceResource *resource;
 
     if (!q->qp->attr.max_dest_rd_atomic) {
         return NULL;
     }
-    if (!resp->replies) {
-        resp->reply_slots = pow2ceil(q->qp->attr.max_dest_rd_atomic);
-        resp->replies = g_new0(RoceReply, resp->reply_slots);
+    if (!resp->resources) {
+        resp->num_resources = pow2ceil(q->qp->attr.max_dest_rd_atomic);
+        resp->resources = g_new0(RoceResource, resp->num_resources);
     }
-    reply = roce_reply_at(resp, resp->replies_saved);
-    if (reply->due && !reply->answered) {
+    resource = roce_resource_at(resp, resp->resources_taken);
+    if (resource->due && !resource->answered) {
         return NULL;
     }
-    if (resp->replies_saved++ - resp->replying == resp->reply_slots) {
-        resp->replying++;
+    if (resp->resources_taken++ - resp->first_due == resp->num_resources) {
+        resp->first_due++;
     }
-    *reply = (RoceReply) {
+    *resource = (RoceResource) {
         .first_psn = psn,
         .packets = packets,
         .psn = psn,
         .msn = psn_add(resp->msn, 1),
     };
-    return reply;
+    return resource;
 }
 
-static bool roce_reply_covers(RoceQp *q, const RoceReply *reply,
-                              const RoceBurst *request)
+static bool roce_resource_covers(RoceQp *q, const RoceResource *resource,
+                                 const RoceBurst *request)
 {
-    int32_t skipped = psn_diff(request->psn, reply->first_psn);
+    int32_t skipped = psn_diff(request->psn, resource->first_psn);
 
-    return skipped >= 0 && reply->atomic == (request->kind != ROCE_READ) &&
+    return skipped >= 0 && resource->atomic == (request->kind != ROCE_READ) &&
            skipped + roce_packets_for(request->remote.length,
-                                      q->qp->attr.mtu_bytes) <= reply->packets;
+                                      q->qp->attr.mtu_bytes) <=
+               resource->packets;
 }
 
 /* A READ is done again, perhaps in part. An atomic never is. */
-void roce_reply_repeat(RoceQp *q, const RoceBurst *request)
+void roce_response_repeat(RoceQp *q, const RoceBurst *request)
 {
     RoceResponder *resp = &q->resp;
 
-    for (uint32_t age = 1; age <= resp->reply_slots; age++) {
-        RoceReply *reply = roce_reply_at(resp, resp->replies_saved - age);
+    for (uint32_t age = 1; age <= resp->num_resources; age++) {
+        RoceResource *resource = roce_resource_at(resp,
+                                                  resp->resources_taken - age);
 
-        if (roce_reply_covers(q, reply, request)) {
-            reply->psn = request->psn;
-            reply->unsent = request->remote;
-            reply->due = true;
-            reply->begun = false;
-            if (resp->replies_saved - resp->replying < age) {
-                resp->replying = resp->replies_saved - age;
+        if (roce_resource_covers(q, resource, request)) {
+            resource->psn = request->psn;
+            resource->unsent = request->remote;
+            resource->due = true;
+            resource->begun = false;
+            if (resp->resources_taken - resp->first_due < age) {
+                resp->first_due = resp->resources_taken - age;
             }
-            roce_qp_ready(q);
+            roce_qp_mark_ready(q);
             return;
         }
     }
     roce_drop(q->roce, RDMA_DROP_SEQUENCE, request);
 }
 
-static bool roce_reply_read(RoceQp *q, RoceReply *reply, RoceBurst *burst,
-                            struct iovec *iov)
+static bool roce_response_read(RoceQp *q, RoceResource *resource,
+                               RoceBurst *burst, struct iovec *iov)
 {
     RdmaBuffer source = {
-        q->qp->pd, &reply->unsent, 1, RDMA_ACCESS_REMOTE_READ,
+        q->qp->pd, &resource->unsent, 1, RDMA_ACCESS_REMOTE_READ,
     };
 
     burst->kind = ROCE_READ_RESPONSE;
-    burst->length = MIN(reply->unsent.length, ROCE_MAX_BURST);
+    burst->length = MIN(resource->unsent.length, ROCE_MAX_BURST);
     burst->packets = roce_packets_for(burst->length, q->qp->attr.mtu_bytes);
-    burst->flags = (reply->begun ? 0 : ROCE_FIRST) |
-                   (burst->length == reply->unsent.length ? ROCE_LAST : 0);
+    burst->flags = (resource->begun ? 0 : ROCE_FIRST) |
+                   (burst->length == resource->unsent.length ? ROCE_LAST : 0);
     if (!roce_payload_map(burst, &source, 0, iov)) {
         return false;
     }
-    reply->unsent.addr += burst->length;
-    reply->unsent.length -= burst->length;
-    reply->psn = psn_add(reply->psn, burst->packets);
-    reply->begun = true;
+    resource->unsent.addr += burst->length;
+    resource->unsent.length -= burst->length;
+    resource->psn = psn_add(resource->psn, burst->packets);
+    resource->begun = true;
     return true;
 }
 
 /* The key went after the request was taken. */
-static void roce_reply_refuse(RoceQp *q, RoceReply *reply)
+static void roce_response_refuse(RoceQp *q, RoceResource *resource)
 {
     RoceResponder *resp = &q->resp;
 
-    reply->due = false;
+    resource->due = false;
     /* A stale duplicate must not end a connection that has moved on. */
-    if (!reply->answered) {
-        resp->replying = resp->replies_saved;
+    if (!resource->answered) {
+        resp->first_due = resp->resources_taken;
         resp->nak_due = ROCE_SYNDROME_ACCESS;
-        resp->nak_psn = reply->psn;
+        resp->nak_psn = resource->psn;
     }
 }
 
-bool roce_reply_step(RoceQp *q)
+bool roce_response_step(RoceQp *q)
 {
     RoceResponder *resp = &q->resp;
     struct iovec iov[ROCE_MAX_IOV];
-    RoceReply *reply;
+    RoceResource *resource;
     RoceBurst burst;
     RoceLink *link;
 
-    if (!roce_replies_due(resp)) {
+    if (!roce_response_find_due(resp)) {
         if (resp->ack_due || resp->nak_due) {
-            roce_qp_owes_ack(q);
+            roce_qp_schedule_ack(q);
         }
         return false;
     }
-    link = roce_link_or_wait(q, &q->qp->attr.address);
+    link = roce_route_or_wait(q, &q->qp->attr.address);
     if (!link) {
         return false;
     }
 
-    reply = roce_reply_at(resp, resp->replying);
+    resource = roce_resource_at(resp, resp->first_due);
     burst = roce_burst_to_peer(q);
-    burst.psn = reply->psn;
+    burst.psn = resource->psn;
     burst.syndrome = ROCE_SYNDROME_ACK;
-    burst.msn = reply->msn;
-    if (reply->atomic) {
+    burst.msn = resource->msn;
+    if (resource->atomic) {
         burst.kind = ROCE_ATOMIC_ACK;
-        burst.original = reply->original;
-    } else if (!roce_reply_read(q, reply, &burst, iov)) {
-        roce_reply_refuse(q, reply);
+        burst.original = resource->original;
+    } else if (!roce_response_read(q, resource, &burst, iov)) {
+        roce_response_refuse(q, resource);
         return true;
     }
     if (burst.flags & ROCE_LAST) {
-        reply->due = false;
-        reply->answered = true;
+        resource->due = false;
+        resource->answered = true;
     }
     roce_transmit(link, &burst, q->qp->attr.mtu_bytes);
     return true;
@@ -165,7 +167,7 @@ static bool roce_take_ack(RoceQp *q, RoceBurst *ack)
 {
     RoceResponder *resp = &q->resp;
 
-    if ((!resp->ack_due && !resp->nak_due) || roce_replies_due(resp)) {
+    if ((!resp->ack_due && !resp->nak_due) || roce_response_find_due(resp)) {
         return false;
     }
     *ack = roce_burst_to_peer(q);
@@ -188,8 +190,8 @@ static void roce_responder_fail(RoceQp *q, uint8_t syndrome)
     RdmaQp *qp = q->qp;
     RdmaWc wc = { .status = q->resp.recv_status ?: RDMA_REM_INV_REQ_ERR };
 
-    if (qp->filling) {
-        rdma_qp_complete_recv(qp, qp->filling, &wc);
+    if (qp->current_recv) {
+        rdma_qp_complete_recv(qp, qp->current_recv, &wc);
     } else if (syndrome == ROCE_SYNDROME_ACCESS || q->resp.access_violation) {
         rdma_qp_fail(qp, RDMA_EVENT_QP_ACCESS_ERR);
     } else {
@@ -197,7 +199,7 @@ static void roce_responder_fail(RoceQp *q, uint8_t syndrome)
     }
 }
 
-void roce_reply_acknowledge(RoceQp *q)
+void roce_response_acknowledge(RoceQp *q)
 {
     RoceBurst ack;
 
@@ -212,12 +214,12 @@ void roce_reply_acknowledge(RoceQp *q)
 }
 
 /* A guest can see a message and destroy the QP before our next turn. */
-void roce_reply_last_words(RoceQp *q)
+void roce_response_save_final_ack(RoceQp *q)
 {
     RoceBurst ack;
 
     if (q->qp->dev->running && roce_take_ack(q, &ack)) {
-        g_array_append_val(q->roce->last_words, ack);
+        g_array_append_val(q->roce->final_acks, ack);
         rdma_device_wake(q->qp->dev);
     }
 }

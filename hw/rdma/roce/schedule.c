@@ -32,7 +32,7 @@ void roce_qp_wait_on(RoceQp *q, RoceQpList *list)
     }
 }
 
-void roce_qp_ready(RoceQp *q)
+void roce_qp_mark_ready(RoceQp *q)
 {
     if (!q->queued_on) {
         roce_qp_wait_on(q, &q->roce->ready);
@@ -41,7 +41,7 @@ void roce_qp_ready(RoceQp *q)
 }
 
 /* ACKs are small and open the peer's window, so they wait in no line. */
-void roce_qp_owes_ack(RoceQp *q)
+void roce_qp_schedule_ack(RoceQp *q)
 {
     if (!QTAILQ_IN_USE(q, acking)) {
         QTAILQ_INSERT_TAIL(&q->roce->acking, q, acking);
@@ -116,22 +116,22 @@ static void roce_check_deadlines(Roce *roce)
 
 static void roce_send_acks(Roce *roce)
 {
-    GArray *words = roce->last_words;
+    GArray *acks = roce->final_acks;
     RoceQp *q;
 
     while ((q = QTAILQ_FIRST(&roce->acking))) {
         QTAILQ_REMOVE(&roce->acking, q, acking);
-        roce_reply_acknowledge(q);
+        roce_response_acknowledge(q);
     }
-    if (words->len) {
+    if (acks->len) {
         /* One that is looped back can stop another QP, and add to the array. */
-        for (unsigned i = 0; i < words->len; i++) {
-            RoceBurst ack = g_array_index(words, RoceBurst, i);
+        for (unsigned i = 0; i < acks->len; i++) {
+            RoceBurst ack = g_array_index(acks, RoceBurst, i);
 
             roce_transmit(roce_link_to(roce, &ack.route.dgid, ack.dmac), &ack,
                           RDMA_MTU_MAX);
         }
-        g_array_set_size(words, 0);
+        g_array_set_size(acks, 0);
     }
 }
 
@@ -142,7 +142,7 @@ static bool roce_qp_step(RoceQp *q)
     if (q->qp->type != RDMA_QP_RC) {
         return roce_datagram_step(q);
     }
-    more = roce_reply_step(q);
+    more = roce_response_step(q);
     return roce_requester_step(q) || more;
 }
 
@@ -169,7 +169,7 @@ bool roce_run(RdmaBackend *backend)
         rdma_slice_count(roce_dev(roce), 1);
         roce_qp_wait_on(q, NULL);
         if (roce_qp_step(q)) {
-            roce_qp_ready(q);
+            roce_qp_mark_ready(q);
         }
         roce_send_acks(roce);
         if (!roce_has_budget(roce)) {
@@ -186,12 +186,12 @@ void roce_schedule_init(Roce *roce)
     QTAILQ_INIT(&roce->reopened);
     QTAILQ_INIT(&roce->acking);
     QTAILQ_INIT(&roce->timed);
-    roce->last_words = g_array_new(false, false, sizeof(RoceBurst));
+    roce->final_acks = g_array_new(false, false, sizeof(RoceBurst));
     roce->timer = timer_new_ns(QEMU_CLOCK_VIRTUAL, roce_timer, roce);
 }
 
 void roce_schedule_finalize(Roce *roce)
 {
     timer_free(roce->timer);
-    g_array_unref(roce->last_words);
+    g_array_unref(roce->final_acks);
 }

@@ -18,7 +18,7 @@ static void roce_link_release_waiters(RoceLink *link)
 
     while ((q = QTAILQ_FIRST(&link->waiting))) {
         roce_qp_wait_on(q, NULL);
-        roce_qp_ready(q);
+        roce_qp_mark_ready(q);
     }
 }
 
@@ -112,7 +112,7 @@ void roce_loopback_init(Roce *roce)
 bool roce_port_is_up(Roce *roce)
 {
     RdmaDevice *dev = roce_dev(roce);
-    RdmaNic nic;
+    RoceNic nic;
 
     return dev->frontend->get_nic(dev, &nic) && nic.up;
 }
@@ -131,7 +131,7 @@ RoceLink *roce_link_to(Roce *roce, const RdmaGid *dgid, MACAddr dmac)
 }
 
 /* NULL if the link is full. The QP then waits in line for room. */
-RoceLink *roce_link_or_wait(RoceQp *q, const RdmaAddress *address)
+RoceLink *roce_route_or_wait(RoceQp *q, const RdmaAddress *address)
 {
     RoceLink *link = roce_link_to(q->roce, &address->dgid, address->dmac);
 
@@ -217,7 +217,7 @@ void roce_receive(Roce *roce, const RoceBurst *burst)
     roce_count(roce, RDMA_COUNT_RX_BYTES, burst->length);
 
     if (!(burst->flags & ROCE_LAST)) {
-        rdma_device_linger(roce_dev(roce));
+        rdma_wake_linger(roce_dev(roce));
     }
     if ((burst->pkey | PKEY_FULL_MEMBER) != RDMA_DEFAULT_PKEY) {
         roce_drop(roce, RDMA_DROP_PKEY, burst);

@@ -39,8 +39,8 @@ typedef struct RoceRequester {
     uint32_t unsent_psn;    /* the first that has never been sent */
     uint32_t next_psn;      /* for the next request that is fetched */
     uint32_t stray_psn;     /* of the last response that came too early */
-    uint32_t window;        /* in packets */
-    uint32_t fetches_out;   /* READs and atomics, since the last rewind */
+    uint32_t max_unacked;        /* in packets */
+    uint32_t rd_atomics_out;   /* READs and atomics, since the last rewind */
     uint8_t retries;
     uint8_t rnr_retries;
     bool rewound;           /* and nothing acknowledged since */
@@ -51,7 +51,7 @@ typedef struct RoceRequester {
 } RoceRequester;
 
 /* A READ or atomic, kept so that a duplicate gets the same answer. */
-typedef struct RoceReply {
+typedef struct RoceResource {
     uint32_t first_psn;
     uint32_t packets;
     uint32_t psn;           /* of the next packet to send */
@@ -62,7 +62,7 @@ typedef struct RoceReply {
     bool due;
     bool begun;             /* since it was last asked for */
     bool answered;          /* whole, at least once */
-} RoceReply;
+} RoceResource;
 
 typedef struct RoceResponder {
     uint32_t expected_psn;
@@ -81,10 +81,10 @@ typedef struct RoceResponder {
     bool out_of_sequence;   /* a NAK has asked for expected_psn */
     uint32_t stray_psn;
 
-    RoceReply *replies;     /* a ring, made at first need */
-    uint32_t reply_slots;
-    uint32_t replies_saved;
-    uint32_t replying;      /* nothing before it is due */
+    RoceResource *resources;     /* a ring, made at first need */
+    uint32_t num_resources;
+    uint32_t resources_taken;
+    uint32_t first_due;      /* nothing before it is due */
 } RoceResponder;
 
 struct RoceQp {
@@ -121,7 +121,7 @@ struct Roce {
     RoceQpList ready;
     QTAILQ_HEAD(, RoceLink) reopened;   /* which QPs were waiting for */
     RoceQpList acking;
-    GArray *last_words;     /* ACKs and NAKs of QPs that have stopped */
+    GArray *final_acks;     /* ACKs and NAKs of QPs that have stopped */
     int64_t budget;         /* bytes, in this turn */
 
     RoceQpList timed;
@@ -158,9 +158,9 @@ void roce_schedule_finalize(Roce *roce);
 bool roce_run(RdmaBackend *backend);
 void roce_spend(Roce *roce, uint32_t bytes);
 bool roce_has_budget(Roce *roce);
-void roce_qp_ready(RoceQp *q);
+void roce_qp_mark_ready(RoceQp *q);
 void roce_qp_wait_on(RoceQp *q, RoceQpList *list);
-void roce_qp_owes_ack(RoceQp *q);
+void roce_qp_schedule_ack(RoceQp *q);
 void roce_qp_set_deadline(RoceQp *q, int64_t deadline_ns);
 void roce_qp_unschedule(RoceQp *q);
 
@@ -173,7 +173,7 @@ RoceQp *roce_link_next_waiter(Roce *roce);
 bool roce_port_is_up(Roce *roce);
 void roce_loopback_init(Roce *roce);
 RoceLink *roce_link_to(Roce *roce, const RdmaGid *dgid, MACAddr dmac);
-RoceLink *roce_link_or_wait(RoceQp *q, const RdmaAddress *address);
+RoceLink *roce_route_or_wait(RoceQp *q, const RdmaAddress *address);
 RoceBurst roce_burst_to(RoceQp *q, const RdmaAddress *address, uint32_t qpn);
 void roce_transmit(RoceLink *link, const RoceBurst *burst, uint32_t mtu);
 void roce_receive(Roce *roce, const RoceBurst *burst);
@@ -199,8 +199,8 @@ void roce_requester_start(RoceQp *q, uint32_t psn, uint32_t mtu);
 bool roce_requester_step(RoceQp *q);
 
 /* completer.c */
-uint32_t roce_max_window(uint32_t mtu);
-void roce_completer_await(RoceQp *q);
+uint32_t roce_max_unacked(uint32_t mtu);
+void roce_completer_restart_timer(RoceQp *q);
 void roce_completer_retire(RoceQp *q);
 void roce_completer_receive(RoceQp *q, const RoceBurst *burst);
 void roce_completer_deadline(RoceQp *q);
@@ -209,12 +209,12 @@ void roce_completer_deadline(RoceQp *q);
 void roce_responder_receive(RoceQp *q, const RoceBurst *burst);
 
 /* reply.c */
-bool roce_replies_due(RoceResponder *resp);
-RoceReply *roce_reply_new(RoceQp *q, uint32_t psn, uint32_t packets);
-void roce_reply_repeat(RoceQp *q, const RoceBurst *request);
-bool roce_reply_step(RoceQp *q);
-void roce_reply_acknowledge(RoceQp *q);
-void roce_reply_last_words(RoceQp *q);
+bool roce_response_find_due(RoceResponder *resp);
+RoceResource *roce_resource_new(RoceQp *q, uint32_t psn, uint32_t packets);
+void roce_response_repeat(RoceQp *q, const RoceBurst *request);
+bool roce_response_step(RoceQp *q);
+void roce_response_acknowledge(RoceQp *q);
+void roce_response_save_final_ack(RoceQp *q);
 
 /* datagram.c */
 bool roce_datagram_step(RoceQp *q);

@@ -72,7 +72,7 @@ typedef struct Verbs {
     bool cut_off;
 
     struct ibv_pd *kernel_pd;   /* one for all, so that RAM is pinned once */
-    VerbsRegion *barred;        /* for receives that must fail */
+    VerbsRegion *no_access;        /* for receives that must fail */
     GPtrArray *all_ram;         /* of VerbsRegion, for the DMA MR */
     DeviceListener ram_listener;
     GHashTable *warned;
@@ -95,7 +95,7 @@ struct VerbsQp {
     bool started;           /* the host's QP has left RESET */
     bool ended;             /* the host's QP will never be used again */
     bool must_cut_off;
-    GHashTable *handles;    /* of ibv_ah, for datagrams */
+    GHashTable *ah_cache;    /* of ibv_ah, for datagrams */
     struct ibv_mr *overflow;    /* see receive.c */
     QLIST_HEAD(, VerbsWindow) windows;
 
@@ -157,16 +157,16 @@ bool verbs_address(Verbs *v, const RdmaAddress *address,
                    struct ibv_ah_attr *host, Error **errp);
 
 /* handle.c */
-struct ibv_ah *verbs_handle(VerbsQp *q, RdmaWr *wr);
-void verbs_handles_free(VerbsQp *q);
+struct ibv_ah *verbs_ah_get(VerbsQp *q, RdmaWr *wr);
+void verbs_ah_cache_free(VerbsQp *q);
 
 /* region.c */
-const char *verbs_ram_objection(MemoryRegion *ram);
+const char *verbs_ram_defect(MemoryRegion *ram);
 VerbsRegion *verbs_region_new(Verbs *v, struct ibv_pd *pd,
                               const RdmaRegion *region, unsigned access,
                               Error **errp);
 VerbsRegion *verbs_region_of_ram(Verbs *v, MemoryRegion *ram, Error **errp);
-VerbsRegion *verbs_region_barred(Verbs *v, Error **errp);
+VerbsRegion *verbs_region_without_access(Verbs *v, Error **errp);
 void verbs_region_free(void *region);
 void verbs_region_free_unlocked(RdmaDevice *dev, VerbsRegion *region);
 
@@ -212,7 +212,7 @@ void verbs_post_recvs(VerbsQp *q);
 void verbs_srq_posted(RdmaSrq *srq);
 
 /* poll.c */
-void verbs_qp_ready(VerbsQp *q);
+void verbs_qp_mark_ready(VerbsQp *q);
 void verbs_qp_hold(VerbsQp *q);
 void verbs_release_held(Verbs *v);
 void verbs_qp_unschedule(VerbsQp *q);

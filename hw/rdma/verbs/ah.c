@@ -12,7 +12,7 @@
 #include "qemu/main-loop.h"
 #include "adapter.h"
 
-#define MAX_HANDLES 256     /* for each QP */
+#define MAX_CACHED_AHS 256     /* for each QP */
 
 struct VerbsLookup {
     VerbsQp *q;             /* NULL once nobody wants the outcome */
@@ -23,12 +23,12 @@ struct VerbsLookup {
     /* These are the thread's until it has been joined. */
     struct ibv_pd *pd;
     struct ibv_ah_attr address;
-    struct ibv_ah *handle;
+    struct ibv_ah *ah;
     int error;
 };
 
 /* The source GID too, since the guest can bind another at the same index. */
-static GBytes *verbs_handle_key(VerbsQp *q, const RdmaAddress *address)
+static GBytes *verbs_ah_key(VerbsQp *q, const RdmaAddress *address)
 {
     const struct {
         RdmaGid sgid, dgid;
@@ -41,9 +41,9 @@ static GBytes *verbs_handle_key(VerbsQp *q, const RdmaAddress *address)
     return g_bytes_new(&key, sizeof(key));
 }
 
-static void verbs_handle_free(void *handle)
+static void verbs_ah_free(void *ah)
 {
-    ibv_destroy_ah(handle);
+    ibv_destroy_ah(ah);
 }
 
 static void verbs_datagram_fail(VerbsQp *q, RdmaWr *wr, Error *err)
@@ -56,7 +56,7 @@ static void *verbs_lookup_thread(void *opaque)
 {
     VerbsLookup *lookup = opaque;
 
-    lookup->handle = ibv_create_ah(lookup->pd, &lookup->address);
+    lookup->ah = ibv_create_ah(lookup->pd, &lookup->address);
     lookup->error = errno;
     qemu_bh_schedule(lookup->done);
     return NULL;
@@ -67,7 +67,7 @@ static void verbs_lookup_free(Verbs *v)
     g_autofree VerbsLookup *lookup = g_steal_pointer(&v->lookup);
 
     qemu_bh_delete(lookup->done);
-    g_clear_pointer(&lookup->handle, verbs_handle_free);
+    g_clear_pointer(&lookup->ah, verbs_ah_free);
     g_bytes_unref(lookup->key);
     verbs_release_held(v);
 }
@@ -81,7 +81,7 @@ static void verbs_lookup_failed(VerbsQp *q, VerbsLookup *lookup)
     if (!q->unposted) {
         return;
     }
-    key = verbs_handle_key(q, &q->unposted->ud.address);
+    key = verbs_ah_key(q, &q->unposted->ud.address);
     if (g_bytes_equal(key, lookup->key)) {
         verbs_refused(q->verbs, lookup->error, "reach a datagram's address",
                       &err);
@@ -98,16 +98,16 @@ static void verbs_lookup_done(void *opaque)
         return;
     }
     qemu_thread_join(&lookup->thread);
-    trace_verbs_lookup(q->qp->qpn, lookup->handle != NULL);
-    if (lookup->handle) {
-        g_hash_table_insert(q->handles, g_bytes_ref(lookup->key),
-                            g_steal_pointer(&lookup->handle));
+    trace_verbs_lookup(q->qp->qpn, lookup->ah != NULL);
+    if (lookup->ah) {
+        g_hash_table_insert(q->ah_cache, g_bytes_ref(lookup->key),
+                            g_steal_pointer(&lookup->ah));
     } else {
         verbs_lookup_failed(q, lookup);
     }
     verbs_lookup_free(q->verbs);
     q->sends_posted = true;
-    verbs_qp_ready(q);
+    verbs_qp_mark_ready(q);
 }
 
 static void verbs_lookup_start(VerbsQp *q, RdmaWr *wr, GBytes *key)
@@ -138,27 +138,27 @@ static void verbs_lookup_start(VerbsQp *q, RdmaWr *wr, GBytes *key)
  * Without a handle, either the request has been given an error, or its QP will
  * be made ready when it is worth asking again.
  */
-struct ibv_ah *verbs_handle(VerbsQp *q, RdmaWr *wr)
+struct ibv_ah *verbs_ah_get(VerbsQp *q, RdmaWr *wr)
 {
-    g_autoptr(GBytes) key = verbs_handle_key(q, &wr->ud.address);
-    struct ibv_ah *handle;
+    g_autoptr(GBytes) key = verbs_ah_key(q, &wr->ud.address);
+    struct ibv_ah *ah;
 
-    if (!q->handles) {
-        q->handles = g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
-                                           (GDestroyNotify)g_bytes_unref,
-                                           verbs_handle_free);
+    if (!q->ah_cache) {
+        q->ah_cache = g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
+                                            (GDestroyNotify)g_bytes_unref,
+                                            verbs_ah_free);
     }
-    handle = g_hash_table_lookup(q->handles, key);
-    if (handle) {
-        return handle;
+    ah = g_hash_table_lookup(q->ah_cache, key);
+    if (ah) {
+        return ah;
     }
     /* A full cache is emptied, which has to wait until no request uses it. */
-    if (g_hash_table_size(q->handles) >= MAX_HANDLES) {
+    if (g_hash_table_size(q->ah_cache) >= MAX_CACHED_AHS) {
         if (rdma_qp_oldest_send(q->qp) != wr) {
             return NULL;
         }
         trace_verbs_handles_full(q->qp->qpn);
-        g_hash_table_remove_all(q->handles);
+        g_hash_table_remove_all(q->ah_cache);
     }
     if (q->verbs->lookup) {
         verbs_qp_hold(q);
@@ -168,7 +168,7 @@ struct ibv_ah *verbs_handle(VerbsQp *q, RdmaWr *wr)
     return NULL;
 }
 
-void verbs_handles_free(VerbsQp *q)
+void verbs_ah_cache_free(VerbsQp *q)
 {
     VerbsLookup *lookup = q->verbs->lookup;
 
@@ -182,5 +182,5 @@ void verbs_handles_free(VerbsQp *q)
         rdma_relock(q->qp->dev, unlocked);
         verbs_lookup_free(q->verbs);
     }
-    g_clear_pointer(&q->handles, g_hash_table_unref);
+    g_clear_pointer(&q->ah_cache, g_hash_table_unref);
 }

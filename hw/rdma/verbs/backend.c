@@ -64,7 +64,7 @@ static void verbs_free(RdmaBackend *backend)
     }
     verbs_ram_finalize(v);
     g_ptr_array_unref(v->all_ram);
-    verbs_region_free(v->barred);
+    verbs_region_free(v->no_access);
     if (v->kernel_pd) {
         ibv_dealloc_pd(v->kernel_pd);
     }
@@ -124,8 +124,8 @@ static bool verbs_open(Verbs *v, RoceConfig *roce_config, Error **errp)
     if (!verbs_ram_init(v, errp) || !verbs_probe(v, errp)) {
         return false;
     }
-    v->barred = verbs_region_barred(v, errp);
-    if (v->barred) {
+    v->no_access = verbs_region_without_access(v, errp);
+    if (v->no_access) {
         v->builtin = roce_backend_new(v->backend.dev, roce_config,
                                       FIRST_BUILTIN_QPN, errp);
     }

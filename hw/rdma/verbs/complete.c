@@ -16,7 +16,7 @@
 
 QEMU_BUILD_BUG_ON((int)RDMA_GENERAL_ERR != (int)IBV_WC_GENERAL_ERR);
 
-void verbs_qp_ready(VerbsQp *q)
+void verbs_qp_mark_ready(VerbsQp *q)
 {
     if (!QTAILQ_IN_USE(q, ready)) {
         QTAILQ_INSERT_TAIL(&q->verbs->ready, q, ready);
@@ -45,7 +45,7 @@ void verbs_release_held(Verbs *v)
     if (verbs_can_release(v)) {
         QTAILQ_REMOVE(&v->held, q, held);
         q->sends_posted = true;
-        verbs_qp_ready(q);
+        verbs_qp_mark_ready(q);
     }
 }
 
@@ -64,7 +64,7 @@ void verbs_qp_unschedule(VerbsQp *q)
     }
 }
 
-static void verbs_qp_is_busy(VerbsQp *q)
+static void verbs_qp_mark_hot(VerbsQp *q)
 {
     Verbs *v = q->verbs;
 
@@ -85,7 +85,7 @@ void verbs_poll_cq(RdmaCq *cq)
         VerbsQp *q = v->hot[i];
 
         if (q && (q->qp->send_cq == cq || q->qp->recv_cq == cq)) {
-            verbs_qp_ready(q);
+            verbs_qp_mark_ready(q);
         }
     }
 }
@@ -99,7 +99,7 @@ bool verbs_retire_own(VerbsQp *q)
     bool any = false;
     RdmaWr *wr;
 
-    while ((wr = rdma_qp_oldest_send(q->qp)) && !wr->on_adapter &&
+    while ((wr = rdma_qp_oldest_send(q->qp)) && !wr->held_by_host &&
            (wr->applied || wr->status != RDMA_SUCCESS)) {
         /* A datagram QP can be revived, and must then start afresh. */
         q->unposted = wr->status == RDMA_SUCCESS ? q->unposted : NULL;
@@ -113,7 +113,7 @@ static void verbs_complete_send(VerbsQp *q, RdmaStatus status)
 {
     RdmaWr *wr = rdma_qp_oldest_send(q->qp);
 
-    if (!wr || !wr->on_adapter) {
+    if (!wr || !wr->held_by_host) {
         return;
     }
     if (rdma_op_is_local(wr->opcode)) {
@@ -241,7 +241,7 @@ static bool verbs_qp_step(VerbsQp *q)
     }
     verbs_qp_tell_events(q);
     if (completions || q->sends_posted) {
-        verbs_qp_is_busy(q);
+        verbs_qp_mark_hot(q);
     }
     q->sends_posted = q->sends_posted && verbs_post_sends(q);
     if (q->must_arm) {
@@ -272,7 +272,7 @@ bool verbs_run(RdmaBackend *backend)
     for (int i = 0; i < TURN_QPS && (q = QTAILQ_FIRST(&v->ready)); i++) {
         QTAILQ_REMOVE(&v->ready, q, ready);
         if (verbs_qp_step(q)) {
-            verbs_qp_ready(q);
+            verbs_qp_mark_ready(q);
         }
         rdma_slice_count(backend->dev, RDMA_HOST_CALL_STEPS);
         if (rdma_slice_is_over(backend->dev)) {
@@ -293,7 +293,7 @@ void verbs_channel_ready(void *opaque)
 
         ibv_ack_cq_events(cq, 1);
         q->must_arm = true;
-        verbs_qp_ready(q);
+        verbs_qp_mark_ready(q);
     } else if (errno != EAGAIN && errno != EINTR) {
         verbs_die(v);
     }

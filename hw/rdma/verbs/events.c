@@ -18,7 +18,7 @@ static void verbs_qp_flushed(void *opaque)
     VerbsQp *q = opaque;
 
     q->host_has_flushed = true;
-    verbs_qp_ready(q);
+    verbs_qp_mark_ready(q);
 }
 
 /* The adapter may hold receives of the SRQ, whose completions come first. */
@@ -62,10 +62,10 @@ void verbs_qp_abandon(VerbsQp *q)
     q->ended = true;
     QTAILQ_FOREACH(wr, &q->qp->sq.fetched, next) {
         verbs_region_free(g_steal_pointer(&wr->backend));
-        wr->on_adapter = false;
+        wr->held_by_host = false;
     }
     QTAILQ_FOREACH(wr, &q->qp->rq.fetched, next) {
-        wr->on_adapter = false;
+        wr->held_by_host = false;
     }
     if (q->qp->attr.state != RDMA_QPS_RESET) {
         rdma_qp_note_error(q->qp, "the host device has gone");
@@ -85,7 +85,7 @@ void verbs_tell_death(Verbs *v)
     rdma_device_event(dev, RDMA_EVENT_DEVICE_FATAL, RDMA_PORT);
     RDMA_TABLE_FOREACH(qp, &dev->qps) {
         if (verbs_qp_of(qp)) {
-            verbs_qp_ready(qp->backend);
+            verbs_qp_mark_ready(qp->backend);
         }
     }
 }
@@ -124,7 +124,7 @@ static void verbs_qp_event(VerbsQp *q, enum ibv_event_type event)
         verbs_qp_flushed(q);
     } else {
         q->events |= BIT(event);
-        verbs_qp_ready(q);
+        verbs_qp_mark_ready(q);
     }
 }
 

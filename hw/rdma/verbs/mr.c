@@ -63,7 +63,7 @@ static bool verbs_mr_acquire(Verbs *v, RdmaMr *mr, Error **errp)
     }
     region = mr->region.length
              ? verbs_region_new(v, pd, &mr->region, mr->region.access, errp)
-             : verbs_region_barred(v, errp);
+             : verbs_region_without_access(v, errp);
     if (region) {
         mr->key = region->mr->rkey ?: region->mr->lkey;
     }

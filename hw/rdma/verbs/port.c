@@ -38,7 +38,7 @@ static void verbs_cut_off(Verbs *v)
 
         if (q && qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp)) {
             q->must_cut_off = true;
-            verbs_qp_ready(q);
+            verbs_qp_mark_ready(q);
         }
     }
 }
@@ -55,7 +55,7 @@ void verbs_qp_cut_off(VerbsQp *q)
 void verbs_follow_nic(Verbs *v)
 {
     RdmaDevice *dev = v->backend.dev;
-    RdmaNic nic;
+    RoceNic nic;
     bool unplugged = !dev->frontend->get_nic(dev, &nic) || nic.nc->link_down;
 
     v->nic_up = !unplugged && nic.up;

@@ -106,7 +106,7 @@ static RdmaStatus verbs_send_payload(VerbsQp *q, const RdmaWr *wr,
 }
 
 /* Whatever ends the wait also makes the QP ready. */
-static bool verbs_send_must_wait(VerbsQp *q, RdmaWr *wr, struct ibv_ah **handle)
+static bool verbs_send_defer(VerbsQp *q, RdmaWr *wr, struct ibv_ah **ah)
 {
     if (wr->payload && q->num_inline == VERBS_INLINE_SLOTS) {
         return true;
@@ -116,14 +116,14 @@ static bool verbs_send_must_wait(VerbsQp *q, RdmaWr *wr, struct ibv_ah **handle)
         return true;
     }
     if (q->qp->type != RDMA_QP_RC && q->verbs->nic_up) {
-        *handle = verbs_handle(q, wr);
-        return !*handle;
+        *ah = verbs_ah_get(q, wr);
+        return !*ah;
     }
     return false;
 }
 
 /* False if the host has no part in the request, or it has failed. */
-static bool verbs_send_build(VerbsQp *q, RdmaWr *wr, struct ibv_ah *handle,
+static bool verbs_send_build(VerbsQp *q, RdmaWr *wr, struct ibv_ah *ah,
                              struct ibv_send_wr *host, struct ibv_sge *sge)
 {
     RdmaDevice *dev = q->qp->dev;
@@ -132,7 +132,7 @@ static bool verbs_send_build(VerbsQp *q, RdmaWr *wr, struct ibv_ah *handle,
         .wr_id = (uintptr_t)wr,
         .sg_list = sge,
         .opcode = opcodes[wr->opcode],
-        .wr.ud.ah = handle,
+        .wr.ud.ah = ah,
         .send_flags = IBV_SEND_SIGNALED | (wr->fence ? IBV_SEND_FENCE : 0) |
                       (wr->solicited ? IBV_SEND_SOLICITED : 0),
     };
@@ -182,7 +182,7 @@ static void verbs_send_batch(VerbsQp *q, struct ibv_send_wr *batch, int count)
         if (wr->payload) {
             q->num_inline--;
         }
-        wr->on_adapter = false;
+        wr->held_by_host = false;
         wr->status = RDMA_LOC_QP_OP_ERR;
         q->unposted = wr;
     }
@@ -198,19 +198,19 @@ bool verbs_post_sends(VerbsQp *q)
 
     for (int i = 0; i < BATCH && !rdma_slice_is_over(q->qp->dev); i++) {
         RdmaWr *wr = q->unposted ?: rdma_qp_fetch_send(q->qp);
-        struct ibv_ah *handle = NULL;
+        struct ibv_ah *ah = NULL;
 
         /* Until it has completed, a failed request holds up the rest. */
         q->unposted = wr;
         if (!wr || wr->status != RDMA_SUCCESS ||
-            verbs_send_must_wait(q, wr, &handle)) {
+            verbs_send_defer(q, wr, &ah)) {
             more = false;
             break;
         }
         /* It is marked at once, or a flush at the next fetch would free it. */
-        wr->on_adapter = verbs_send_build(q, wr, handle, &batch[count],
-                                          sge[count]);
-        count += wr->on_adapter;
+        wr->held_by_host = verbs_send_build(q, wr, ah, &batch[count],
+                                            sge[count]);
+        count += wr->held_by_host;
         if (wr->status != RDMA_SUCCESS) {
             more = false;
             break;

@@ -24,7 +24,7 @@ static void verbs_qp_send_posted(RdmaQp *qp)
     VerbsQp *q = qp->backend;
 
     q->sends_posted = true;
-    verbs_qp_ready(q);
+    verbs_qp_mark_ready(q);
 }
 
 /* At once, as the guest may next tell its peer to send. */
@@ -34,8 +34,8 @@ static void verbs_qp_recv_posted(RdmaQp *qp)
 }
 
 /* The host would accept each of these, and then not honour it. */
-static bool verbs_qp_may_modify(VerbsQp *q, const RdmaQpAttr *attr,
-                                uint32_t mask, Error **errp)
+static bool verbs_qp_check_modify(VerbsQp *q, const RdmaQpAttr *attr,
+                                  uint32_t mask, Error **errp)
 {
     Verbs *v = q->verbs;
     uint32_t port_mtu;
@@ -88,7 +88,7 @@ static bool verbs_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
     bool unlocked;
     int error;
 
-    if (!verbs_qp_may_modify(q, attr, mask, errp)) {
+    if (!verbs_qp_check_modify(q, attr, mask, errp)) {
         return false;
     }
     if (qp->attr.state == RDMA_QPS_RESET) {
@@ -113,7 +113,7 @@ static bool verbs_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
     q->started = true;
     /* The port can have gone down meanwhile. */
     q->must_cut_off |= qp->type == RDMA_QP_RC && q->verbs->cut_off;
-    verbs_qp_ready(q);
+    verbs_qp_mark_ready(q);
     return true;
 }
 
@@ -149,7 +149,7 @@ static void verbs_qp_halt(RdmaQp *qp)
     if (qp->srq) {
         verbs_qp_await_flush(q);
     }
-    verbs_qp_ready(q);
+    verbs_qp_mark_ready(q);
 }
 
 static void verbs_qp_reset(RdmaQp *qp)
@@ -176,7 +176,7 @@ static void verbs_qp_reset(RdmaQp *qp)
     q->must_cut_off = false;
     verbs_qp_forget_events(q);
     QTAILQ_FOREACH(wr, &qp->sq.fetched, next) {
-        if (wr->on_adapter && rdma_op_is_local(wr->opcode)) {
+        if (wr->held_by_host && rdma_op_is_local(wr->opcode)) {
             verbs_window_done(q, wr, RDMA_WR_FLUSH_ERR);
             rdma_share_lock(qp->dev, RDMA_HOST_CALL_STEPS);
         }
@@ -186,7 +186,7 @@ static void verbs_qp_reset(RdmaQp *qp)
 
 static void verbs_qp_free(VerbsQp *q)
 {
-    verbs_handles_free(q);
+    verbs_ah_cache_free(q);
     verbs_qp_unschedule(q);
     if (q->host) {
         ibv_destroy_qp(q->host);

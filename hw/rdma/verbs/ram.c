@@ -64,18 +64,18 @@ static bool verbs_ram_check(Verbs *v, Error **errp)
 
     for (unsigned i = 0; i < all->len; i++) {
         MemoryRegion *ram = all->pdata[i];
-        const char *objection = verbs_ram_objection(ram);
+        const char *reason = verbs_ram_defect(ram);
 
-        if (!objection && verbs_is_main_memory(ram) &&
+        if (!reason && verbs_is_main_memory(ram) &&
             !verbs_host_can_pin(v, ram)) {
-            objection = "the host will not pin, as with a file on a disk";
+            reason = "the host will not pin, as with a file on a disk";
         }
-        if (objection) {
+        if (reason) {
             error_setg(errp, "ibdev cannot use guest RAM '%s', which %s: add "
                        "-object memory-backend-memfd,id=ram,size=SIZE -machine "
                        "memory-backend=ram",
                        object_get_canonical_path_component(ram->owner),
-                       objection);
+                       reason);
             return false;
         }
     }

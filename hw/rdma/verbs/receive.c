@@ -39,9 +39,9 @@ static struct ibv_recv_wr verbs_recv_build(RdmaPd *pd, const RdmaQueue *rq,
         /*
          * A bad receive fails when a message comes, so the host must have it.
          */
-        struct ibv_mr *barred = verbs_of(pd->dev)->barred->mr;
+        struct ibv_mr *no_access = verbs_of(pd->dev)->no_access->mr;
 
-        *sge = (struct ibv_sge) { 0, RDMA_MAX_MESSAGE, barred->lkey };
+        *sge = (struct ibv_sge) { 0, RDMA_MAX_MESSAGE, no_access->lkey };
         wr->status = wr->status ?: RDMA_LOC_PROT_ERR;
         count = 1;
     } else if (overflow && wr->length < LONGEST_DATAGRAM && count < max_sge) {
@@ -75,8 +75,8 @@ bool verbs_post_recv(VerbsQp *q, RdmaWr *wr)
         return verbs_srq_post_recv(qp->srq, wr);
     }
     host = verbs_recv_build(qp->pd, &qp->rq, q->overflow, wr, sge);
-    wr->on_adapter = !ibv_post_recv(q->host, &host, &refused);
-    return wr->on_adapter;
+    wr->held_by_host = !ibv_post_recv(q->host, &host, &refused);
+    return wr->held_by_host;
 }
 
 /* A ring's worth: whatever the guest adds meanwhile has its own doorbell. */

@@ -17,7 +17,7 @@
 /* Of all devices, since the limit is the process's */
 static unsigned alias_mappings;
 
-const char *verbs_ram_objection(MemoryRegion *ram)
+const char *verbs_ram_defect(MemoryRegion *ram)
 {
     if (!qemu_ram_is_shared(ram->ram_block)) {
         return "is not shared";
@@ -100,7 +100,7 @@ static bool verbs_region_register(Verbs *v, VerbsRegion *region,
 }
 
 /* An MR that grants nothing, but holds a key that no other can have. */
-VerbsRegion *verbs_region_barred(Verbs *v, Error **errp)
+VerbsRegion *verbs_region_without_access(Verbs *v, Error **errp)
 {
     static uint8_t nothing QEMU_ALIGNED(VERBS_PAGE_BYTES);
     VerbsRegion *region = verbs_region_alloc();
@@ -159,8 +159,8 @@ static GArray *verbs_find_runs(RdmaDevice *dev, VerbsRegion *region,
     return g_steal_pointer(&runs);
 }
 
-static bool verbs_region_may_alias(Verbs *v, VerbsRegion *region,
-                                   unsigned mappings, Error **errp)
+static bool verbs_region_check_alias(Verbs *v, VerbsRegion *region,
+                                     unsigned mappings, Error **errp)
 {
     unsigned limit = verbs_mapping_limit();
 
@@ -172,11 +172,11 @@ static bool verbs_region_may_alias(Verbs *v, VerbsRegion *region,
         return false;
     }
     for (unsigned i = 0; i < region->ram->len; i++) {
-        const char *objection = verbs_ram_objection(region->ram->pdata[i]);
+        const char *reason = verbs_ram_defect(region->ram->pdata[i]);
 
-        if (objection) {
-            error_setg(errp, "a page is in RAM that %s", objection);
-            verbs_warn(v, "ram", "some guest RAM %s", objection);
+        if (reason) {
+            error_setg(errp, "a page is in RAM that %s", reason);
+            verbs_warn(v, "ram", "some guest RAM %s", reason);
             return false;
         }
     }
@@ -212,7 +212,7 @@ static void *verbs_region_alias(Verbs *v, VerbsRegion *region, GArray *runs,
     bool unlocked;
     int error;
 
-    if (!verbs_region_may_alias(v, region, runs->len, errp)) {
+    if (!verbs_region_check_alias(v, region, runs->len, errp)) {
         return NULL;
     }
     region->mappings = runs->len;

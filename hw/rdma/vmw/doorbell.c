@@ -14,7 +14,8 @@
  */
 #define MAX_TURNS (PVRDMA_MAX_QUEUE_DEPTH / RDMA_HOST_CALL_STEPS)
 
-static bool pvrdma_ring_qp(RdmaDevice *dev, uint32_t context, uint32_t value)
+static bool pvrdma_doorbell_qp(RdmaDevice *dev, uint32_t context,
+                               uint32_t value)
 {
     RdmaQp *qp = rdma_table_get(&dev->qps, value & PVRDMA_UAR_HANDLE_MASK,
                                 NULL);
@@ -31,7 +32,8 @@ static bool pvrdma_ring_qp(RdmaDevice *dev, uint32_t context, uint32_t value)
     return true;
 }
 
-static bool pvrdma_ring_cq(RdmaDevice *dev, uint32_t context, uint32_t value)
+static bool pvrdma_doorbell_cq(RdmaDevice *dev, uint32_t context,
+                               uint32_t value)
 {
     RdmaCq *cq = rdma_table_get(&dev->cqs, value & PVRDMA_UAR_HANDLE_MASK,
                                 NULL);
@@ -50,7 +52,8 @@ static bool pvrdma_ring_cq(RdmaDevice *dev, uint32_t context, uint32_t value)
     return true;
 }
 
-static bool pvrdma_ring_srq(RdmaDevice *dev, uint32_t context, uint32_t value)
+static bool pvrdma_doorbell_srq(RdmaDevice *dev, uint32_t context,
+                                uint32_t value)
 {
     RdmaSrq *srq = rdma_table_get(&dev->srqs, value & PVRDMA_UAR_HANDLE_MASK,
                                   NULL);
@@ -64,8 +67,8 @@ static bool pvrdma_ring_srq(RdmaDevice *dev, uint32_t context, uint32_t value)
     return true;
 }
 
-static bool pvrdma_ring(RdmaDevice *dev, uint32_t context, uint32_t offset,
-                        uint32_t value)
+static bool pvrdma_doorbell_dispatch(RdmaDevice *dev, uint32_t context,
+                                     uint32_t offset, uint32_t value)
 {
     /* After a reset, the context's queues may not all have gone yet. */
     if (!pvrdma_of(dev)->contexts[context]) {
@@ -73,11 +76,11 @@ static bool pvrdma_ring(RdmaDevice *dev, uint32_t context, uint32_t offset,
     }
     switch (offset) {
     case PVRDMA_UAR_QP_OFFSET:
-        return pvrdma_ring_qp(dev, context, value);
+        return pvrdma_doorbell_qp(dev, context, value);
     case PVRDMA_UAR_CQ_OFFSET:
-        return pvrdma_ring_cq(dev, context, value);
+        return pvrdma_doorbell_cq(dev, context, value);
     case PVRDMA_UAR_SRQ_OFFSET:
-        return pvrdma_ring_srq(dev, context, value);
+        return pvrdma_doorbell_srq(dev, context, value);
     default:
         return false;
     }
@@ -87,7 +90,7 @@ static void pvrdma_doorbell_turn(RdmaDevice *dev, uint32_t context,
                                  uint32_t offset, uint32_t value)
 {
     rdma_turn_begin(dev);
-    if (!pvrdma_ring(dev, context, offset, value)) {
+    if (!pvrdma_doorbell_dispatch(dev, context, offset, value)) {
         rdma_guest_error(dev, "doorbell 0x%x at offset %u names no queue of "
                          "context %u", value, offset, context);
     }

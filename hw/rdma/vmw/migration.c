@@ -111,7 +111,7 @@ static bool pvrdma_event_queue_load(RdmaStream *f, PvrdmaState *s,
 void pvrdma_save(RdmaStream *f, PvrdmaState *s)
 {
     PvrdmaLimitValues limits = pvrdma_limit_values(&s->rdma.limits);
-    RdmaNic nic = {};
+    RoceNic nic = {};
 
     /* QEMU's vmxnet3 does not save a MAC that the guest has set. */
     pvrdma_sibling_nic(&s->rdma, &nic);

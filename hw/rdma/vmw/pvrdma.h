@@ -121,7 +121,7 @@ void pvrdma_sibling_init(PvrdmaState *s);
 void pvrdma_sibling_watch(PvrdmaState *s);
 void pvrdma_sibling_unwatch(PvrdmaState *s);
 bool pvrdma_sibling_check(PvrdmaState *s, Error **errp);
-bool pvrdma_sibling_nic(RdmaDevice *dev, RdmaNic *nic);
+bool pvrdma_sibling_nic(RdmaDevice *dev, RoceNic *nic);
 MACAddr pvrdma_sibling_mac(PvrdmaState *s);
 void pvrdma_sibling_set_mac(PvrdmaState *s, MACAddr mac);
 

@@ -184,7 +184,7 @@ void pvrdma_ring_release(RdmaRing *ring)
     pvrdma_ring_publish(ring, PVRDMA_RING_HEAD, ring->head);
 }
 
-static bool pvrdma_ring_has_room(RdmaRing *ring)
+static bool pvrdma_ring_find_room(RdmaRing *ring)
 {
     uint32_t head;
 
@@ -197,7 +197,7 @@ static bool pvrdma_ring_has_room(RdmaRing *ring)
 
 bool pvrdma_ring_write(RdmaRing *ring, const void *entry)
 {
-    if (!pvrdma_ring_has_room(ring) ||
+    if (!pvrdma_ring_find_room(ring) ||
         !rdma_dma_write(ring->dev, pvrdma_ring_entry_addr(ring, ring->cursor),
                         entry, ring->stride)) {
         return false;

@@ -47,14 +47,14 @@ bool pvrdma_sibling_check(PvrdmaState *s, Error **errp)
     return true;
 }
 
-bool pvrdma_sibling_nic(RdmaDevice *dev, RdmaNic *nic)
+bool pvrdma_sibling_nic(RdmaDevice *dev, RoceNic *nic)
 {
     VMXNET3State *sibling = pvrdma_sibling(pvrdma_of(dev));
 
     if (!sibling) {
         return false;
     }
-    *nic = (RdmaNic) {
+    *nic = (RoceNic) {
         .nc = qemu_get_queue(sibling->nic),
         .mac = sibling->conf.macaddr,
         .configured_mac = sibling->perm_mac,
@@ -66,7 +66,7 @@ bool pvrdma_sibling_nic(RdmaDevice *dev, RdmaNic *nic)
 
 MACAddr pvrdma_sibling_mac(PvrdmaState *s)
 {
-    RdmaNic nic = {};
+    RoceNic nic = {};
 
     pvrdma_sibling_nic(&s->rdma, &nic);
     return nic.configured_mac;
@@ -100,7 +100,7 @@ static MemTxResult pvrdma_watch_write(void *opaque, hwaddr addr, uint64_t value,
     PvrdmaState *s = opaque;
     VMXNET3State *sibling = pvrdma_sibling(s);
     MemTxResult result;
-    RdmaNic nic;
+    RoceNic nic;
     MACAddr mac;
 
     if (!sibling) {

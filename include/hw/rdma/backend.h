@@ -19,7 +19,7 @@ struct RdmaQpOps {
                    Error **errp);
     /* Bring the PSNs up to date. */
     void (*query)(RdmaQp *qp, RdmaQpAttr *attr);
-    /* The QP is in ERR: forget every request that is not on_adapter. */
+    /* The QP is in ERR: forget every request that is not held_by_host. */
     void (*halt)(RdmaQp *qp);
     /* Forget every request. The QP's state is RESET already, in these two. */
     void (*reset)(RdmaQp *qp);
@@ -108,10 +108,10 @@ bool rdma_gid_is_bound(RdmaDevice *dev, const RdmaGid *gid);
  * turn.c. Bracket what the main loop has already put in guest memory: a guest
  * that spins will see it, and give us the turn in which to answer.
  */
-void rdma_delivery_begin(RdmaDevice *dev);
-void rdma_delivery_end(RdmaDevice *dev);
+void rdma_wake_delivery_begin(RdmaDevice *dev);
+void rdma_wake_delivery_end(RdmaDevice *dev);
 /* More is on its way, so keep taking turns for a moment. */
-void rdma_device_linger(RdmaDevice *dev);
+void rdma_wake_linger(RdmaDevice *dev);
 
 /*
  * work.c. Fetch a send only when those before it have been started, since its
@@ -191,7 +191,7 @@ static inline RdmaBuffer rdma_wr_buffer(RdmaPd *pd, const RdmaWr *wr,
 }
 
 /* Why the keys do not grant it, or NULL. */
-const char *rdma_buffer_objection(const RdmaBuffer *buffer);
+const char *rdma_buffer_access_error(const RdmaBuffer *buffer);
 /* For reading. Returns the number of vectors, or -1. */
 int rdma_buffer_map(const RdmaBuffer *buffer, uint32_t offset, uint32_t len,
                     struct iovec *iov, int max_iov);

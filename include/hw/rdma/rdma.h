@@ -117,7 +117,7 @@ typedef struct RdmaQp {
     uint32_t handle;
     uint32_t qpn;
     RdmaQpAttr attr;
-    RdmaWr *filling;    /* the receive that a message is arriving in */
+    RdmaWr *current_recv;    /* the receive that a message is arriving in */
     bool draining;
     QTAILQ_ENTRY(RdmaQp) flushing;
     char last_error[96];
@@ -126,13 +126,13 @@ typedef struct RdmaQp {
 } RdmaQp;
 
 /* The Ethernet function whose addresses and netdev the device shares. */
-typedef struct RdmaNic {
+typedef struct RoceNic {
     NetClientState *nc;
     MACAddr mac;
     MACAddr configured_mac;     /* whatever the guest has made of it since */
     uint32_t mtu;
     bool up;    /* its link is up, and the guest has started it */
-} RdmaNic;
+} RoceNic;
 
 typedef enum RdmaRingKind {
     RDMA_RING_SEND,
@@ -165,7 +165,7 @@ typedef struct RdmaFrontendOps {
     void (*event)(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
     /* The last step of a turn, and the only one that may interrupt. */
     void (*end_turn)(RdmaDevice *dev);
-    bool (*get_nic)(RdmaDevice *dev, RdmaNic *nic);
+    bool (*get_nic)(RdmaDevice *dev, RoceNic *nic);
 } RdmaFrontendOps;
 
 typedef struct RdmaTable {
@@ -259,7 +259,7 @@ struct RdmaDevice {
     bool running;               /* whether guest memory may be written */
     bool in_turn;
     bool cq_overran;
-    RdmaQp *rung;               /* whose send doorbell began this turn */
+    RdmaQp *doorbell_qp;               /* whose send doorbell began this turn */
     bool inline_unfinished;     /* see rdma_inline_take_posted() */
     QTAILQ_HEAD(, RdmaQp) flushing;
 

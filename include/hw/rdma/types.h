@@ -211,7 +211,7 @@ typedef struct RdmaWr {
 
     /* For the backend */
     bool applied;           /* a local operation has taken effect */
-    bool on_adapter;        /* only the host's completion can end it */
+    bool held_by_host;        /* only the host's completion can end it */
     uint32_t psn;
     uint32_t psns;
     void *backend;
@@ -299,7 +299,7 @@ static inline bool rdma_op_is_atomic(RdmaOpcode opcode)
 }
 
 /* Whether the peer answers with data, which lands in the request's SGEs. */
-static inline bool rdma_op_fetches(RdmaOpcode opcode)
+static inline bool rdma_op_is_rd_atomic(RdmaOpcode opcode)
 {
     return opcode == RDMA_OP_READ || rdma_op_is_atomic(opcode);
 }

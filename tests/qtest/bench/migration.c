@@ -51,14 +51,15 @@ static void measure(const char *name, int qps, size_t registered)
     }
     m = machine_start(RAM_BYTES, "%s", arguments);
     if (qps) {
-        End *first = END(device_probe(m, 1));
+        Endpoint *first = ENDPOINT(device_probe(m, 1));
 
         for (int i = 0; i < qps; i++) {
-            End *end = i ? END(first->dev, .beside = first, .depth = 4) : first;
+            Endpoint *ep = i ? ENDPOINT(first->dev, .beside = first, .depth = 4)
+                             : first;
 
-            end_connect(end, end, &(Path) {});
-            POST(end, RDMA_READ, .length = 8);
-            EXPECT(end, 0, SUCCESS);
+            endpoint_connect(ep, ep, &(Path) {});
+            POST(ep, RDMA_READ, .length = 8);
+            EXPECT(ep, 0, SUCCESS);
         }
         if (registered) {
             command_ok(first->dev, huge_mr_command(first, registered));

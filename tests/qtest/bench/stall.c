@@ -53,10 +53,10 @@ static void watch_report(Watch *watch, const char *name)
     report(1e3 * watch->longest, "stall.%s", name);
 }
 
-static void vcpu_ring_sq(End *end)
+static void vcpu_doorbell_sq(Endpoint *ep)
 {
-    vcpu_start_write(end->m, end->dev->uar + end->context * PAGE,
-                     PVRDMA_UAR_QP_SEND | end->handle);
+    vcpu_start_write(ep->m, ep->dev->uar + ep->context * PAGE,
+                     PVRDMA_UAR_QP_SEND | ep->handle);
 }
 
 /* Returns whether the device took it. */
@@ -70,9 +70,9 @@ static bool measure_command(Pair *p, const char *name, const PvrdmaCommand *cmd)
     return command_finish_on_vcpu(p->one);
 }
 
-static void measure_transfer(Way way, const char *name)
+static void measure_transfer(Datapath datapath, const char *name)
 {
-    Pair p = pair_start(way, "");
+    Pair p = pair_start(datapath, "");
     Mr source, target;
     Watch watch;
 
@@ -101,7 +101,7 @@ static void measure_overrun(Pair *p)
         POST(p->a, RDMA_WRITE, .no_doorbell = true);
     }
     watch = watch_start();
-    vcpu_ring_sq(p->a);
+    vcpu_doorbell_sq(p->a);
     watch_vcpu(&watch, p);
     while (qatomic_read(&last[HEAD]) != DEEPEST) {
         watch_lock(&watch, p);
@@ -114,10 +114,10 @@ static void measure_inline(Pair *p)
     Watch watch;
 
     PAIR(p, .depth = DEEPEST, .max_sge = 1, .cq_depth = 4);
-    end_move(p->a, RDMA_QPS_SQD);
+    endpoint_move(p->a, RDMA_QPS_SQD);
     crowd_of_inline_writes(p->a);
     watch = watch_start();
-    vcpu_ring_sq(p->a);
+    vcpu_doorbell_sq(p->a);
     watch_vcpu(&watch, p);
     watch_report(&watch, "inline");
 }
@@ -178,18 +178,18 @@ static void measure_registration(Pair *p, const char *name, PvrdmaCommand *cmd)
 /* The guest's kernel has no QP yet. */
 static void measure_pinning(Pair *p)
 {
-    End end = { p->one, p->m, .pd = pd_new(p->one, KERNEL), .cq = &(Cq) {} };
+    Endpoint ep = { p->one, p->m, .pd = pd_new(p->one, KERNEL), .cq = &(Cq){} };
 
-    end.cq->handle = command_ok(p->one, cq_command(p->one, KERNEL, 4,
-                                                   end.cq))->cq.handle;
+    ep.cq->handle = command_ok(p->one, cq_command(p->one, KERNEL, 4,
+                                                  ep.cq))->cq.handle;
     g_assert_true(measure_command(p, "adapter.pin",
-                                  qp_command(&end, &(EndOptions) {})));
+                                  qp_command(&ep, &(EndpointOptions) {})));
 }
 
 /* No host has the address, so this takes as long as it can. */
 static void measure_lookup(Pair *p)
 {
-    end_move(p->a, RDMA_QPS_RESET);
+    endpoint_move(p->a, RDMA_QPS_RESET);
     device_set(p->one, "gid-map", "10.77.0.2=10.77.0.9");
     command_ok(p->one, transition(p->a, RDMA_QPS_INIT, &(Path) {}));
     g_assert_false(measure_command(p, "adapter.lookup",

@@ -12,8 +12,8 @@
 
 static const struct {
     const char *name;
-    Way way;
-} ways[] = {
+    Datapath datapath;
+} datapaths[] = {
     { "local", LOCAL }, { "ethernet", ETHERNET },
 };
 
@@ -29,10 +29,11 @@ typedef struct Outcome {
     double slowest_share;   /* done by one QP, when the first has done all */
 } Outcome;
 
-static End *connect_another(Pair *p, uint32_t depth)
+static Endpoint *connect_another(Pair *p, uint32_t depth)
 {
-    End *a = END(p->one, .beside = p->a, .same_cq = true, .depth = depth);
-    End *b = END(p->two, .beside = p->b, .same_cq = true, .depth = 1);
+    Endpoint *a = ENDPOINT(p->one, .beside = p->a, .same_cq = true,
+                           .depth = depth);
+    Endpoint *b = ENDPOINT(p->two, .beside = p->b, .same_cq = true, .depth = 1);
 
     CONNECT(a, b, .mtu = 4096, .timeout = NONE);
     return a;
@@ -61,11 +62,11 @@ static double collect(Pair *p, const Load *load)
 }
 
 /* Doorbells ring while the VM is stopped, so that qtest's cost is left out. */
-static Outcome run_load(Way way, Load load)
+static Outcome run_load(Datapath datapath, Load load)
 {
-    Pair p = pair_start_with_ram(way, "", 256 * MiB);
+    Pair p = pair_start_with_ram(datapath, "", 256 * MiB);
     int each = load.requests / load.busy_qps;
-    g_autofree End **ends = g_new(End *, load.busy_qps);
+    g_autofree Endpoint **eps = g_new(Endpoint *, load.busy_qps);
     Outcome outcome;
     double start;
 
@@ -75,11 +76,11 @@ static Outcome run_load(Way way, Load load)
         connect_another(&p, 1);
     }
     for (int i = 0; i < load.busy_qps; i++) {
-        ends[i] = connect_another(&p, pow2ceil(each));
+        eps[i] = connect_another(&p, pow2ceil(each));
     }
     qtest_qmp_assert_success(p.m->qts, "{'execute': 'stop'}");
     for (int i = 0; i < load.busy_qps * each; i++) {
-        POST(ends[i / each], RDMA_WRITE, .id = i / each, .length = load.length,
+        POST(eps[i / each], RDMA_WRITE, .id = i / each, .length = load.length,
              .no_doorbell = i % each < each - 1);
     }
     start = now_seconds();
@@ -100,11 +101,12 @@ void bench_costs(void)
 {
     const Load small = { 16, 0, 16 * 16384, 64 }, large = { 1, 0, 1024, MiB };
 
-    for (int i = 0; i < ARRAY_SIZE(ways); i++) {
-        report(1e9 * run_load(ways[i].way, small).seconds / small.requests,
-               "costs.%s.request", ways[i].name);
-        report(bandwidth(&large, run_load(ways[i].way, large)),
-               "costs.%s.bandwidth", ways[i].name);
+    for (int i = 0; i < ARRAY_SIZE(datapaths); i++) {
+        report(1e9 * run_load(datapaths[i].datapath, small).seconds /
+                   small.requests,
+               "costs.%s.request", datapaths[i].name);
+        report(bandwidth(&large, run_load(datapaths[i].datapath, large)),
+               "costs.%s.bandwidth", datapaths[i].name);
     }
 }
 
@@ -119,14 +121,14 @@ void bench_scale(void)
         { "idle", { 10, 4000, REQUESTS, 64 * KiB } },
     };
 
-    for (int i = 0; i < ARRAY_SIZE(ways); i++) {
+    for (int i = 0; i < ARRAY_SIZE(datapaths); i++) {
         for (int j = 0; j < ARRAY_SIZE(cases); j++) {
-            Outcome outcome = run_load(ways[i].way, cases[j].load);
+            Outcome outcome = run_load(datapaths[i].datapath, cases[j].load);
 
             report(bandwidth(&cases[j].load, outcome), "scale.%s.%s",
-                   ways[i].name, cases[j].name);
+                   datapaths[i].name, cases[j].name);
             report(100 * outcome.slowest_share, "scale.%s.%s.slowest",
-                   ways[i].name, cases[j].name);
+                   datapaths[i].name, cases[j].name);
         }
     }
 }

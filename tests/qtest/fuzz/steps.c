@@ -16,7 +16,7 @@
 
 static Wire *w;
 static Busy busy;
-static End *ends[ENDS];
+static Endpoint *eps[ENDS];
 static GPtrArray *commands;
 static GPtrArray *sends[ENDS];
 static uint8_t *recvs[ENDS];
@@ -29,23 +29,23 @@ static void keep_command(const PvrdmaCommand *cmd)
     g_ptr_array_add(commands, g_memdup2(cmd, sizeof(*cmd)));
 }
 
-static void prepare_commands(End *end)
+static void prepare_commands(Endpoint *ep)
 {
-    End spare = *end;
+    Endpoint spare = *ep;
 
-    keep_command(cq_command(w->dev, end->context, 4, &(Cq) {}));
-    keep_command(srq_command(end, 4, &(Srq) {}));
-    keep_command(qp_command(&spare, &(EndOptions) { .type = end->type }));
-    keep_command(mr_command(end, end->data, PAGE, RDMA_ACCESS_ALL));
+    keep_command(cq_command(w->dev, ep->context, 4, &(Cq) {}));
+    keep_command(srq_command(ep, 4, &(Srq) {}));
+    keep_command(qp_command(&spare, &(EndpointOptions) { .type = ep->type }));
+    keep_command(mr_command(ep, ep->data, PAGE, RDMA_ACCESS_ALL));
     keep_command(CMD(CREATE_MR, .create_mr = {
-        .pd = end->pd, .type = PVRDMA_MR_FAST, .num_pages = 1,
+        .pd = ep->pd, .type = PVRDMA_MR_FAST, .num_pages = 1,
     }));
     for (RdmaQpState state = 0; state < RDMA_QPS__MAX; state++) {
         if (state >= RDMA_QPS_INIT && state <= RDMA_QPS_RTS) {
-            keep_command(transition(end, state, &(Path) {}));
+            keep_command(transition(ep, state, &(Path) {}));
         }
         keep_command(CMD(MODIFY_QP, .modify_qp = {
-            end->handle, RDMA_ATTR_STATE, { .state = state },
+            ep->handle, RDMA_ATTR_STATE, { .state = state },
         }));
     }
 }
@@ -57,27 +57,27 @@ static void *unpost(Ring *ring, const void *wqe)
     return memcpy(g_malloc0(WQE_BYTES), wqe, MIN(ring->stride, WQE_BYTES));
 }
 
-static Ring *recv_ring(End *end)
+static Ring *recv_ring(Endpoint *ep)
 {
-    return end->srq ? &end->srq->ring : &end->rq;
+    return ep->srq ? &ep->srq->ring : &ep->rq;
 }
 
 static void prepare_requests(int number)
 {
-    End *end = ends[number];
+    Endpoint *ep = eps[number];
 
     sends[number] = g_ptr_array_new();
     for (uint32_t opcode = 0; opcode <= PVRDMA_WR_LOCAL_INV; opcode++) {
         for (uint32_t length = 8; length <= 2 * BUSY_MTU; length *= 256) {
-            g_ptr_array_add(sends[number], unpost(&end->sq, post_send(
-                end, &(Wr) { .opcode = opcode, .length = length,
+            g_ptr_array_add(sends[number], unpost(&ep->sq, post_send(
+                ep, &(Wr) { .opcode = opcode, .length = length,
                              .key = busy.fast.key, .no_doorbell = true })));
         }
     }
-    g_ptr_array_add(sends[number], unpost(&end->sq, post_fast_reg(
-        end, &busy.fast, PAGE, RDMA_ACCESS_ALL)));
-    recvs[number] = unpost(recv_ring(end),
-                           RECV(end, .length = PAGE, .no_doorbell = true));
+    g_ptr_array_add(sends[number], unpost(&ep->sq, post_fast_reg(
+        ep, &busy.fast, PAGE, RDMA_ACCESS_ALL)));
+    recvs[number] = unpost(recv_ring(ep),
+                           RECV(ep, .length = PAGE, .no_doorbell = true));
 }
 
 void steps_prepare(bool local_link)
@@ -92,16 +92,16 @@ void steps_prepare(bool local_link)
     local = local_link;
     w = wire_start(properties);
     busy = busy_start(w);
-    ends[0] = busy.user;
-    ends[1] = busy.kernel;
-    ends[2] = busy.datagram;
+    eps[0] = busy.user;
+    eps[1] = busy.kernel;
+    eps[2] = busy.datagram;
     commands = g_ptr_array_new();
     for (uint32_t code = 0; code < PVRDMA_CMD__MAX; code++) {
         keep_command(&(PvrdmaCommand) { .code = code });
         keep_command(&(PvrdmaCommand) { .code = code, .handle = 1 });
     }
     for (int i = 0; i < ENDS; i++) {
-        prepare_commands(ends[i]);
+        prepare_commands(eps[i]);
         prepare_requests(i);
     }
     ram = g_memdup2(w->m->ram + FIRST_BYTE, w->m->used - FIRST_BYTE);
@@ -166,11 +166,11 @@ static int input_end(Input *in)
 
 void step_doorbell(Input *in)
 {
-    End *end = ends[input_end(in)];
+    Endpoint *ep = eps[input_end(in)];
     int offset = input_byte(in) % 4 * 4;
     uint32_t value = (uint32_t)input_byte(in) << 24;
 
-    doorbell(w->dev, end->context, offset, value | input_byte(in) % 8);
+    doorbell(w->dev, ep->context, offset, value | input_byte(in) % 8);
 }
 
 void step_command(Input *in)
@@ -198,17 +198,17 @@ static void post_some_send(Input *in, Input *patches)
     int number = input_end(in);
     GPtrArray *choices = sends[number];
 
-    post(&ends[number]->sq, choices->pdata[input_byte(in) % choices->len],
+    post(&eps[number]->sq, choices->pdata[input_byte(in) % choices->len],
          patches);
-    ring_sq(ends[number]);
+    doorbell_sq(eps[number]);
 }
 
 static void post_some_recv(Input *in, Input *patches)
 {
     int number = input_end(in);
 
-    post(recv_ring(ends[number]), recvs[number], patches);
-    ring_rq(ends[number]);
+    post(recv_ring(eps[number]), recvs[number], patches);
+    doorbell_rq(eps[number]);
 }
 
 void step_send(Input *in)
@@ -234,10 +234,10 @@ void step_valid_recv(Input *in)
 static Packet input_packet(Input *in, uint32_t most_packets)
 {
     static const uint32_t lengths[] = { 0, 8, 256, BUSY_MTU };
-    End *end = ends[input_end(in)];
-    const Mr *mr = end == busy.kernel ? &busy.fast : &end->mr;
+    Endpoint *ep = eps[input_end(in)];
+    const Mr *mr = ep == busy.kernel ? &busy.fast : &ep->mr;
     Packet p = {
-        .qpn = end->qpn, .addr = mr->iova, .rkey = mr->key, .qkey = QKEY,
+        .qpn = ep->qpn, .addr = mr->iova, .rkey = mr->key, .qkey = QKEY,
         .imm = busy.fast.key,
     };
 
@@ -270,9 +270,9 @@ void step_frame(Input *in)
     Packet packet = input_packet(in, 1);
     size_t size;
 
-    w->end->gid_kind = input_byte(in) % 2;
+    w->ep->gid_kind = input_byte(in) % 2;
     size = wire_build(w, &packet, frame);
-    w->end->gid_kind = GID_IPV4;
+    w->ep->gid_kind = GID_IPV4;
     input_patch(in, frame, MIN(size, 100));
     wire_send_frame(w, frame, MAX((int)size - input_byte(in), 1));
 }

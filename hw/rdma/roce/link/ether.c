@@ -37,7 +37,7 @@ struct RoceEther {
 };
 
 /* The NIC, if it has the netdev that the filter is on. */
-static bool roce_ether_nic(RoceEther *ether, RdmaNic *nic)
+static bool roce_ether_nic(RoceEther *ether, RoceNic *nic)
 {
     RdmaDevice *dev = roce_dev(ether->link.roce);
 
@@ -69,7 +69,7 @@ static void roce_ether_sent(NetClientState *nic, ssize_t size)
 }
 
 /* There is room for a vnet header before the frame. */
-static void roce_ether_output(RoceEther *ether, const RdmaNic *nic,
+static void roce_ether_output(RoceEther *ether, const RoceNic *nic,
                               uint8_t *frame, size_t size)
 {
     size_t vnet = qemu_get_vnet_hdr_len(nic->nc->peer);
@@ -90,7 +90,7 @@ static void roce_ether_send(RoceLink *link, const RoceBurst *burst,
 {
     RoceEther *ether = container_of(link, RoceEther, link);
     uint8_t *frame = ether->buffer + MAX_VNET_HEADER;
-    RdmaNic nic;
+    RoceNic nic;
 
     if (!roce_ether_nic(ether, &nic)) {
         roce_drop(link->roce, RDMA_DROP_LINK, burst);
@@ -125,9 +125,9 @@ static bool roce_ether_input(Roce *roce, const uint8_t *frame, size_t size)
     }
     switch (roce_frame_read(frame, size, &packet, &payload)) {
     case ROCE_FRAME_GOOD:
-        rdma_delivery_begin(roce_dev(roce));
+        rdma_wake_delivery_begin(roce_dev(roce));
         roce_receive(roce, &packet);
-        rdma_delivery_end(roce_dev(roce));
+        rdma_wake_delivery_end(roce_dev(roce));
         break;
     case ROCE_FRAME_MALFORMED:
         roce_drop(roce, RDMA_DROP_MALFORMED, &packet);
@@ -148,7 +148,7 @@ static ssize_t roce_filter_receive(NetFilterState *nf, NetClientState *sender,
     size_t size = iov_size(iov, iovcnt);
     g_autofree uint8_t *joined = NULL;
     const uint8_t *data;
-    RdmaNic nic;
+    RoceNic nic;
 
     if (size < vnet + ETH_HLEN || !roce_ether_nic(ether, &nic)) {
         return 0;
@@ -187,7 +187,7 @@ bool roce_ether_attach(RoceEther *ether, Error **errp)
     ERRP_GUARD();
     RdmaDevice *dev = roce_dev(ether->link.roce);
     g_autoptr(Object) filter = NULL;
-    RdmaNic nic;
+    RoceNic nic;
 
     if (roce_ether_nic(ether, &nic)) {
         return true;
@@ -218,7 +218,7 @@ RoceLink *roce_ether_link(RoceEther *ether)
 
 void roce_ether_describe(RoceEther *ether, RdmaLinkInfoList **list)
 {
-    RdmaNic nic;
+    RoceNic nic;
 
     if (roce_ether_nic(ether, &nic)) {
         rdma_link_describe(list, "ethernet", nic.nc->peer->name,

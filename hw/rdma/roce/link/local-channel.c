@@ -96,7 +96,7 @@ static bool roce_memory_is_safe(int fd)
 /* Returns what is wrong with the offer, if anything. */
 const char *roce_channel_accept(RoceChannel *channel)
 {
-    const char *objection = NULL;
+    const char *reason = NULL;
     struct cmsghdr *rights;
     Greeting greeting;
     int fd;
@@ -112,12 +112,12 @@ const char *roce_channel_accept(RoceChannel *channel)
     }
     memcpy(&fd, CMSG_DATA(rights), sizeof(fd));
     if (memcmp(greeting.text, ROCE_LOCAL_GREETING, sizeof(greeting.text))) {
-        objection = "another protocol";
+        reason = "another protocol";
     } else if (!roce_memory_is_safe(fd) || !roce_channel_map(channel, fd)) {
-        objection = "unusable memory";
+        reason = "unusable memory";
     }
     close(fd);
-    return objection;
+    return reason;
 }
 
 /* If the socket is full, the peer has signals enough. */

@@ -53,10 +53,10 @@ static void roce_inbound_signalled(void *opaque)
     RoceInbound *in = opaque;
 
     if (!in->channel.indices) {
-        const char *objection = roce_channel_accept(&in->channel);
+        const char *reason = roce_channel_accept(&in->channel);
 
-        if (objection) {
-            roce_inbound_refuse(in, objection);
+        if (reason) {
+            roce_inbound_refuse(in, reason);
             return;
         }
         roce_inbound_show_gids(in);

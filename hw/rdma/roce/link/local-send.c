@@ -25,7 +25,7 @@ struct RoceOutbound {
 };
 
 /* A head that makes no sense leaves no room, and so stalls this link alone. */
-static bool roce_outbound_fits(RoceOutbound *out, uint32_t bytes)
+static bool roce_outbound_find_room(RoceOutbound *out, uint32_t bytes)
 {
     RoceChannel *channel = &out->channel;
 
@@ -38,12 +38,12 @@ static bool roce_outbound_fits(RoceOutbound *out, uint32_t bytes)
 
 static void roce_outbound_update_full(RoceOutbound *out)
 {
-    bool full = !roce_outbound_fits(out, ROOM);
+    bool full = !roce_outbound_find_room(out, ROOM);
 
     if (full && !roce_dev(out->link.roce)->guest_spins) {
         qatomic_set(&out->channel.indices->wants_room, true);
         smp_mb();   /* pairs with roce_inbound_offer_room() */
-        full = !roce_outbound_fits(out, ROOM);
+        full = !roce_outbound_find_room(out, ROOM);
     }
     if (full != out->link.full) {
         roce_link_set_full(&out->link, full);
@@ -74,7 +74,7 @@ static void roce_outbound_send(RoceLink *link, const RoceBurst *burst,
     uint32_t size = roce_local_record_size(burst->length);
     RoceLocalRecord *record = (RoceLocalRecord *)at;
 
-    if (!roce_outbound_fits(out, size)) {
+    if (!roce_outbound_find_room(out, size)) {
         roce_drop(link->roce, RDMA_DROP_LINK, burst);
         return;
     }

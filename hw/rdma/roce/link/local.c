@@ -78,7 +78,7 @@ bool roce_local_publish(RoceLocal *local, Error **errp)
 {
     RdmaDevice *dev = roce_dev(local->roce);
     struct sockaddr_un address;
-    RdmaNic nic;
+    RoceNic nic;
     int fd;
 
     if (local->listener >= 0 || !dev->frontend->get_nic(dev, &nic)) {
