@@ -7,6 +7,31 @@
 #include "qemu/osdep.h"
 #include "internal.h"
 
+/* Halting a QP takes about as long as completing this many requests. */
+#define STEPS_TO_HALT 8
+
+static const char *rdma_status_name(RdmaStatus status)
+{
+    static const char *const names[RDMA_GENERAL_ERR] = {
+        [RDMA_LOC_LEN_ERR] = "local length error",
+        [RDMA_LOC_QP_OP_ERR] = "local QP operation error",
+        [RDMA_LOC_PROT_ERR] = "local protection error",
+        [RDMA_MW_BIND_ERR] = "registration error",
+        [RDMA_BAD_RESP_ERR] = "bad response",
+        [RDMA_LOC_ACCESS_ERR] = "local access error",
+        [RDMA_REM_INV_REQ_ERR] = "invalid request",
+        [RDMA_REM_ACCESS_ERR] = "remote access error",
+        [RDMA_REM_OP_ERR] = "remote operation error",
+        [RDMA_RETRY_EXC_ERR] = "the peer never answered",
+        [RDMA_RNR_RETRY_EXC_ERR] = "the peer never posted a receive",
+    };
+
+    if (status < ARRAY_SIZE(names) && names[status]) {
+        return names[status];
+    }
+    return "general error";
+}
+
 static void rdma_note_outcome(RdmaQp *qp, const char *kind, const RdmaWc *wc)
 {
     if (wc->status != RDMA_SUCCESS && wc->status != RDMA_WR_FLUSH_ERR) {
@@ -52,6 +77,7 @@ static void rdma_finish_recv(RdmaQp *qp, RdmaWr *wr, RdmaWc *wc)
 
 void rdma_qp_complete_send(RdmaQp *qp, RdmaStatus status)
 {
+    assert(qp->sq.num_fetched);
     rdma_finish_send(qp, rdma_qp_oldest_send(qp), status);
     if (rdma_qp_flushes_sends(qp)) {
         rdma_qp_flush(qp);
@@ -160,5 +186,58 @@ void rdma_device_continue_flushing(RdmaDevice *dev)
         rdma_qp_stop_flushing(qp);
         rdma_slice_count(dev, 1);
         rdma_qp_flush(qp);
+    }
+}
+
+void rdma_qp_enter_error(RdmaQp *qp)
+{
+    bool entering = qp->attr.state != RDMA_QPS_ERR;
+
+    if (entering) {
+        rdma_qp_set_state(qp, RDMA_QPS_ERR);
+        qp->ops->halt(qp);
+        rdma_slice_count(qp->dev, STEPS_TO_HALT);
+    }
+    rdma_qp_flush(qp);
+    if (entering && qp->srq && !qp->ops->reports_last_wqe) {
+        rdma_qp_last_wqe_reached(qp);
+    }
+}
+
+void rdma_qp_raise_fatal(RdmaQp *qp, RdmaEvent event, const char *cause)
+{
+    if (cause) {
+        rdma_qp_note_error(qp, "%s", cause);
+    }
+    rdma_device_event(qp->dev, event, qp->handle);
+    rdma_qp_enter_error(qp);
+}
+
+void rdma_qp_fail(RdmaQp *qp, RdmaEvent event, const char *cause)
+{
+    if (qp->attr.state != RDMA_QPS_ERR && qp->attr.state != RDMA_QPS_RESET) {
+        rdma_qp_raise_fatal(qp, event, cause);
+    } else if (cause) {
+        rdma_qp_note_error(qp, "%s", cause);
+    }
+}
+
+/* If the slice ends first, cq_overran stays set for the next turn. */
+void rdma_cq_fail_users_of_overrun(RdmaDevice *dev)
+{
+    RdmaQp *qp;
+
+    dev->cq_overran = false;
+    RDMA_TABLE_FOREACH(qp, &dev->qps) {
+        if (qp->attr.state == RDMA_QPS_RESET ||
+            qp->attr.state == RDMA_QPS_ERR ||
+            (!qp->send_cq->overrun && !qp->recv_cq->overrun)) {
+            continue;
+        }
+        if (rdma_slice_is_over(dev)) {
+            dev->cq_overran = true;
+            return;
+        }
+        rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL, "its CQ has overrun");
     }
 }

@@ -7,6 +7,16 @@
 #include "qemu/osdep.h"
 #include "internal.h"
 
+bool rdma_cq_check_depth(RdmaDevice *dev, uint32_t depth, Error **errp)
+{
+    if (depth > dev->limits.max_cqe) {
+        error_setg(errp, "%u entries is above the limit of %u", depth,
+                   dev->limits.max_cqe);
+        return false;
+    }
+    return true;
+}
+
 RdmaCq *rdma_cq_create(RdmaDevice *dev, uint32_t owner, uint32_t depth,
                        RdmaRing *ring, Error **errp)
 {
@@ -86,26 +96,5 @@ void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
         trace_rdma_cq_notify(cq->handle);
         cq->arm = RDMA_ARM_NONE;
         dev->frontend->notify(cq);
-    }
-}
-
-/* If the slice ends first, cq_overran stays set for the next turn. */
-void rdma_cq_fail_users_of_overrun(RdmaDevice *dev)
-{
-    RdmaQp *qp;
-
-    dev->cq_overran = false;
-    RDMA_TABLE_FOREACH(qp, &dev->qps) {
-        if (qp->attr.state == RDMA_QPS_RESET ||
-            qp->attr.state == RDMA_QPS_ERR ||
-            (!qp->send_cq->overrun && !qp->recv_cq->overrun)) {
-            continue;
-        }
-        if (rdma_slice_is_over(dev)) {
-            dev->cq_overran = true;
-            return;
-        }
-        rdma_qp_note_error(qp, "its CQ has overrun");
-        rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
     }
 }

@@ -134,8 +134,8 @@ static void rdma_store_iov(uint8_t *to, const struct iovec *iov, size_t skip,
     }
 }
 
-static bool rdma_dma_write_iov(RdmaDevice *dev, dma_addr_t addr,
-                               const struct iovec *iov, size_t skip, size_t len)
+bool rdma_dma_write_iov(RdmaDevice *dev, dma_addr_t addr,
+                        const struct iovec *iov, size_t skip, size_t len)
 {
     RdmaRam ram;
 
@@ -206,106 +206,13 @@ void *rdma_dma_map(RdmaDevice *dev, dma_addr_t addr, uint64_t *len,
     return ram.host;
 }
 
-const char *rdma_buffer_access_error(const RdmaBuffer *buffer)
+bool rdma_dma_atomic(RdmaDevice *dev, dma_addr_t addr, RdmaOpcode opcode,
+                     uint64_t compare, uint64_t swap_add, uint64_t *original)
 {
-    const char *reason = NULL;
-
-    for (uint32_t i = 0; i < buffer->num_sge && !reason; i++) {
-        if (buffer->sge[i].length) {
-            reason = rdma_mr_access_error(buffer->pd, &buffer->sge[i],
-                                          buffer->access);
-        }
-    }
-    return reason;
-}
-
-/*
- * Find the bytes at an offset, shortening *len to what is contiguous. The key
- * is looked up every time, since an MR can go in the middle of a message.
- */
-static bool rdma_buffer_locate(const RdmaBuffer *buffer, uint32_t offset,
-                               dma_addr_t *addr, uint64_t *len)
-{
-    for (uint32_t i = 0; i < buffer->num_sge; i++) {
-        const RdmaSge *sge = &buffer->sge[i];
-
-        if (offset < sge->length) {
-            RdmaMr *mr = rdma_mr_for_access(buffer->pd, sge, buffer->access);
-
-            if (!mr) {
-                return false;
-            }
-            *len = MIN(*len, sge->length - offset);
-            *addr = rdma_mr_translate(mr, sge->addr + offset, len);
-            return true;
-        }
-        offset -= sge->length;
-    }
-    return false;
-}
-
-int rdma_buffer_map(const RdmaBuffer *buffer, uint32_t offset, uint32_t len,
-                    struct iovec *iov, int max_iov)
-{
-    int count = 0;
-
-    while (len) {
-        uint64_t run = len;
-        dma_addr_t addr;
-        void *host;
-
-        if (count == max_iov ||
-            !rdma_buffer_locate(buffer, offset, &addr, &run)) {
-            return -1;
-        }
-        host = rdma_dma_map(buffer->pd->dev, addr, &run, false);
-        if (!host) {
-            return -1;
-        }
-        iov[count++] = (struct iovec) { host, run };
-        offset += run;
-        len -= run;
-    }
-    return count;
-}
-
-bool rdma_buffer_write_iov(const RdmaBuffer *buffer, uint32_t offset,
-                           const struct iovec *iov, size_t skip, uint32_t len)
-{
-    while (len) {
-        uint64_t run = len;
-        dma_addr_t addr;
-
-        if (!rdma_buffer_locate(buffer, offset, &addr, &run) ||
-            !rdma_dma_write_iov(buffer->pd->dev, addr, iov, skip, run)) {
-            return false;
-        }
-        skip += run;
-        offset += run;
-        len -= run;
-    }
-    return true;
-}
-
-bool rdma_buffer_write(const RdmaBuffer *buffer, uint32_t offset,
-                       const void *data, uint32_t len)
-{
-    const struct iovec iov = { (void *)data, len };
-
-    return rdma_buffer_write_iov(buffer, offset, &iov, 0, len);
-}
-
-bool rdma_buffer_atomic(const RdmaBuffer *buffer, RdmaOpcode opcode,
-                        uint64_t compare, uint64_t swap_add, uint64_t *original)
-{
-    RdmaDevice *dev = buffer->pd->dev;
-    uint64_t len = RDMA_ATOMIC_BYTES;
     uint64_t *word, seen, wanted;
-    dma_addr_t addr;
     RdmaRam ram;
 
-    if (!rdma_buffer_locate(buffer, 0, &addr, &len) ||
-        !rdma_ram_find(dev, addr, len, true, &ram) ||
+    if (!rdma_ram_find(dev, addr, RDMA_ATOMIC_BYTES, true, &ram) ||
         !rdma_ram_is_word(&ram, RDMA_ATOMIC_BYTES)) {
         return false;
     }

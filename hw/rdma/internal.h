@@ -1,6 +1,8 @@
 /*
  * What the files of the resource manager share
  *
+ * The files are listed from the bottom up. Each calls only those before it.
+ *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
@@ -8,6 +10,7 @@
 #define HW_RDMA_INTERNAL_H
 
 #include "hw/rdma/backend.h"
+#include "hw/rdma/frontend.h"
 #include "hw/rdma/trace.h"
 #include "qapi/error.h"
 
@@ -36,6 +39,24 @@ static inline size_t rdma_wr_size(const RdmaQueue *queue)
     return sizeof(RdmaWr) + queue->max_sge * sizeof(RdmaSge);
 }
 
+static inline RdmaQueue *rdma_qp_recv_queue(RdmaQp *qp)
+{
+    return qp->srq ? &qp->srq->rq : &qp->rq;
+}
+
+static inline bool rdma_qp_flushes_sends(const RdmaQp *qp)
+{
+    return qp->attr.state == RDMA_QPS_ERR || qp->attr.state == RDMA_QPS_SQE;
+}
+
+static inline void rdma_device_update_running(RdmaDevice *dev)
+{
+    dev->running = dev->vm_running && !dev->resetting && dev->as;
+}
+
+/* report.c */
+bool rdma_quota_take(RdmaQuota *quota, uint32_t per_period);
+
 /* table.c */
 void rdma_table_init(RdmaTable *table, const char *kind, uint32_t size);
 void rdma_table_finalize(RdmaTable *table);
@@ -44,28 +65,19 @@ bool rdma_table_find_free(RdmaTable *table, uint32_t lowest, uint32_t *handle,
 void rdma_table_insert(RdmaTable *table, uint32_t handle, void *object);
 void rdma_table_remove(RdmaTable *table, uint32_t handle);
 
-/* device.c */
-bool rdma_quota_take(RdmaQuota *quota, uint32_t per_period);
-
 /* gid.c */
 void rdma_gids_init(RdmaDevice *dev);
 void rdma_gids_finalize(RdmaDevice *dev);
 void rdma_gids_changed(RdmaDevice *dev);
 
-/* teardown.c */
-void rdma_device_continue_reset(RdmaDevice *dev);
+/* dma.c. The vectors hold at least len bytes after the first `skip`. */
+bool rdma_dma_write_iov(RdmaDevice *dev, dma_addr_t addr,
+                        const struct iovec *iov, size_t skip, size_t len);
+bool rdma_dma_atomic(RdmaDevice *dev, dma_addr_t addr, RdmaOpcode opcode,
+                     uint64_t compare, uint64_t swap_add, uint64_t *original);
 
-/* turn.c */
-void rdma_device_update_running(RdmaDevice *dev);
-void rdma_turns_init(RdmaDevice *dev);
-void rdma_turns_finalize(RdmaDevice *dev);
-void rdma_wake_note_empty_poll(RdmaDevice *dev);
-void rdma_wake_note_arm(RdmaDevice *dev);
-
-/* These free an object that nothing uses. */
+/* pd.c. Here and below, to free an object, nothing may be using it. */
 void rdma_pd_free(RdmaPd *pd);
-void rdma_cq_free(RdmaCq *cq);
-void rdma_srq_free(RdmaSrq *srq);
 
 /* mr.c */
 void rdma_keys_init(RdmaDevice *dev);
@@ -74,12 +86,9 @@ bool rdma_mr_restore(const RdmaMr *saved, Error **errp);
 const char *rdma_mr_access_error(RdmaPd *pd, const RdmaSge *sge,
                                  unsigned access);
 
-/* describe.c */
-const char *rdma_status_name(RdmaStatus status);
-
 /* cq.c */
 void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
-void rdma_cq_fail_users_of_overrun(RdmaDevice *dev);
+void rdma_cq_free(RdmaCq *cq);
 
 /* queue.c */
 void rdma_queue_init(RdmaQueue *queue, RdmaRingKind kind);
@@ -97,17 +106,8 @@ RdmaWr *rdma_queue_fetch_recv(RdmaDevice *dev, RdmaQueue *rq);
 void rdma_queue_put_back(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr);
 void rdma_queue_retire(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr);
 
-/* inline.c */
-bool rdma_wr_can_be_inline(const RdmaWr *wr);
-void rdma_inline_take(RdmaQp *qp, RdmaWr *wr);
-void rdma_inline_take_posted(RdmaQp *qp);
-
-/* work.c */
-void rdma_qp_resume_sends(RdmaQp *qp);
-
-/* qp.c */
-void rdma_qp_set_state(RdmaQp *qp, RdmaQpState state);
-void rdma_qp_check_drained(RdmaQp *qp);
+/* srq.c */
+void rdma_srq_free(RdmaSrq *srq);
 
 /* qp-attr.c */
 const char *rdma_qp_state_name(RdmaQpState state);
@@ -117,16 +117,33 @@ bool rdma_qp_attr_check_loaded(const RdmaQp *qp, Error **errp);
 bool rdma_address_check(RdmaDevice *dev, const RdmaAddress *address,
                         Error **errp);
 
+/* qp-state.c */
+void rdma_qp_set_state(RdmaQp *qp, RdmaQpState state);
+void rdma_qp_check_drained(RdmaQp *qp);
+
 /* complete.c */
 void rdma_qp_flush(RdmaQp *qp);
 void rdma_qp_flush_later(RdmaQp *qp);
 void rdma_qp_stop_flushing(RdmaQp *qp);
 void rdma_qp_finish_flushing(RdmaQp *qp);
 void rdma_device_continue_flushing(RdmaDevice *dev);
+void rdma_cq_fail_users_of_overrun(RdmaDevice *dev);
 
-static inline bool rdma_qp_flushes_sends(const RdmaQp *qp)
-{
-    return qp->attr.state == RDMA_QPS_ERR || qp->attr.state == RDMA_QPS_SQE;
-}
+/* inline.c */
+bool rdma_wr_can_be_inline(const RdmaWr *wr);
+void rdma_inline_take(RdmaQp *qp, RdmaWr *wr);
+void rdma_inline_take_posted(RdmaQp *qp);
+
+/* work.c */
+void rdma_qp_resume_sends(RdmaQp *qp);
+RdmaStatus rdma_send_check_form(const RdmaQp *qp, const RdmaWr *wr,
+                                Error **errp);
+
+/* teardown.c */
+void rdma_device_continue_reset(RdmaDevice *dev);
+
+/* turn.c */
+void rdma_turns_init(RdmaDevice *dev);
+void rdma_turns_finalize(RdmaDevice *dev);
 
 #endif

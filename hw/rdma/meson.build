@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 
 # QAPI needs the monitor's commands even in a build that has no RDMA device.
-system_ss.add(pvrdma_include, files('inspect/monitor.c'))
+system_ss.add(pvrdma_include, files('inspect/monitor.c', 'inspect/print.c'))
 
 pvrdma_ss.add(files(
+  'buffer.c',
   'complete.c',
   'cq.c',
   'device.c',
@@ -12,17 +13,22 @@ pvrdma_ss.add(files(
   'inline.c',
   'mr.c',
   'pd.c',
+  'port.c',
   'qp-attr.c',
+  'qp-state.c',
   'qp.c',
   'queue.c',
+  'report.c',
   'slice.c',
   'srq.c',
   'table.c',
   'teardown.c',
   'turn.c',
+  'wake.c',
   'work.c',
   'inspect/describe.c',
   'migration/device.c',
+  'migration/parts.c',
   'migration/qp.c',
   'migration/stream.c',
 ))
@@ -31,19 +37,27 @@ pvrdma_ss.add(pvrdma_isal, files(
   'roce/backend.c',
   'roce/completer.c',
   'roce/datagram.c',
+  'roce/fault-properties.c',
   'roce/fault.c',
   'roce/migration.c',
   'roce/payload.c',
+  'roce/receive.c',
   'roce/requester.c',
   'roce/responder.c',
   'roce/response.c',
+  'roce/run.c',
   'roce/schedule.c',
   'roce/transmit.c',
   'roce/link/ether.c',
+  'roce/link/links.c',
   'roce/link/local-channel.c',
+  'roce/link/local-dir.c',
   'roce/link/local-receive.c',
   'roce/link/local-send.c',
   'roce/link/local.c',
+  'roce/link/loopback.c',
+  'roce/link/port.c',
+  'roce/link/tx-queue.c',
   'roce/wire/frame.c',
   'roce/wire/packet.c',
 ))
@@ -63,6 +77,9 @@ pvrdma_verbs = files(
   'verbs/ram.c',
   'verbs/receive.c',
   'verbs/region.c',
+  'verbs/run.c',
+  'verbs/schedule.c',
+  'verbs/srq.c',
   'verbs/window.c',
 )
 if not pvrdma_ibverbs.found()

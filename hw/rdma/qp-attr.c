@@ -7,6 +7,10 @@
 #include "qemu/osdep.h"
 #include "internal.h"
 
+/* The specification has 5 bits for a timer, and 3 for a count of retries. */
+#define MAX_TIMER_CODE  31
+#define MAX_RETRIES     7
+
 typedef struct AttrRule {
     uint32_t required;
     uint32_t optional;
@@ -141,75 +145,118 @@ bool rdma_address_check(RdmaDevice *dev, const RdmaAddress *address,
     return true;
 }
 
-static bool rdma_attr_in_range(const char *name, uint32_t value, uint32_t min,
-                               uint32_t max, Error **errp)
+/* The mask's bit for each attribute, and where RdmaQpAttr has it */
+typedef struct AttrField {
+    uint32_t bit;
+    size_t offset;
+    size_t size;
+} AttrField;
+
+#define ATTR_FIELD(bit, field) \
+    { A(bit), offsetof(RdmaQpAttr, field), sizeof_field(RdmaQpAttr, field) }
+
+static const AttrField fields[] = {
+    ATTR_FIELD(STATE, state),
+    ATTR_FIELD(ADDRESS, address),
+    ATTR_FIELD(QKEY, qkey),
+    ATTR_FIELD(SQD_NOTIFY, sqd_notify),
+    ATTR_FIELD(ACCESS, access),
+    ATTR_FIELD(RQ_PSN, rq_psn),
+    ATTR_FIELD(SQ_PSN, sq_psn),
+    ATTR_FIELD(PORT, port),
+    ATTR_FIELD(PKEY_INDEX, pkey_index),
+    ATTR_FIELD(MTU, mtu_bytes),
+    ATTR_FIELD(DEST_QPN, dest_qpn),
+    ATTR_FIELD(TIMEOUT, timeout),
+    ATTR_FIELD(RETRY_CNT, retry_cnt),
+    ATTR_FIELD(RNR_RETRY, rnr_retry),
+    ATTR_FIELD(MIN_RNR_TIMER, min_rnr_timer),
+    ATTR_FIELD(MAX_RD_ATOMIC, max_rd_atomic),
+    ATTR_FIELD(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic),
+};
+
+/* Check those attributes that are in the mask. */
+static bool rdma_attr_check_ranges(const RdmaLimits *limits,
+                                   const RdmaQpAttr *attr, uint32_t mask,
+                                   Error **errp)
 {
-    if (value < min || value > max) {
-        error_setg(errp, "%s is %u, outside %u to %u", name, value, min, max);
+    const struct {
+        uint32_t bit;
+        const char *name;
+        uint32_t value, min, max;
+    } ranges[] = {
+        { A(STATE), "state", attr->state, RDMA_QPS_RESET, RDMA_QPS_ERR },
+        { A(PORT), "port", attr->port, RDMA_PORT, RDMA_PORT },
+        { A(PKEY_INDEX), "pkey_index", attr->pkey_index, 0, 0 },
+        { A(MTU), "mtu_bytes", attr->mtu_bytes, RDMA_MTU_MIN, RDMA_MTU_MAX },
+        { A(DEST_QPN), "dest_qpn", attr->dest_qpn, 0, RDMA_24_BITS },
+        { A(TIMEOUT), "timeout", attr->timeout, 0, MAX_TIMER_CODE },
+        { A(RETRY_CNT), "retry_cnt", attr->retry_cnt, 0, MAX_RETRIES },
+        { A(RNR_RETRY), "rnr_retry", attr->rnr_retry, 0, MAX_RETRIES },
+        { A(MIN_RNR_TIMER), "min_rnr_timer", attr->min_rnr_timer,
+          0, MAX_TIMER_CODE },
+        { A(MAX_RD_ATOMIC), "max_rd_atomic", attr->max_rd_atomic,
+          0, limits->max_qp_init_rd_atom },
+        { A(MAX_DEST_RD_ATOMIC), "max_dest_rd_atomic", attr->max_dest_rd_atomic,
+          0, limits->max_qp_rd_atom },
+        { A(ADDRESS), "sgid_index", attr->address.sgid_index,
+          0, RDMA_MAX_GIDS - 1 },
+    };
+
+    for (int i = 0; i < ARRAY_SIZE(ranges); i++) {
+        uint32_t value = ranges[i].value;
+
+        if (mask & ranges[i].bit &&
+            (value < ranges[i].min || value > ranges[i].max)) {
+            error_setg(errp, "%s is %u, outside %u to %u", ranges[i].name,
+                       value, ranges[i].min, ranges[i].max);
+            return false;
+        }
+    }
+    if (mask & A(MTU) && !is_power_of_2(attr->mtu_bytes)) {
+        error_setg(errp, "there is no MTU of %u", attr->mtu_bytes);
         return false;
     }
     return true;
 }
 
+/* Work out, and check, the attributes that the QP would have after a change. */
 bool rdma_qp_attr_merge(const RdmaQp *qp, const RdmaQpAttr *wanted,
                         uint32_t mask, RdmaQpAttr *merged, Error **errp)
 {
-    const RdmaLimits *limits = &qp->dev->limits;
-
-#define TAKE(bit, field) \
-    (merged->field = mask & A(bit) ? wanted->field : qp->attr.field)
-#define TAKE_WITHIN(bit, field, min, max)                           \
-    (TAKE(bit, field), !(mask & A(bit)) ||                          \
-     rdma_attr_in_range(#field, wanted->field, min, max, errp))
-
-    TAKE(STATE, state);
-    TAKE(ADDRESS, address);
-    TAKE(QKEY, qkey);
-    TAKE(SQD_NOTIFY, sqd_notify);
-    TAKE(ACCESS, access);
-    TAKE(RQ_PSN, rq_psn);
-    TAKE(SQ_PSN, sq_psn);
+    *merged = qp->attr;
+    for (int i = 0; i < ARRAY_SIZE(fields); i++) {
+        if (mask & fields[i].bit) {
+            memcpy((void *)merged + fields[i].offset,
+                   (const void *)wanted + fields[i].offset, fields[i].size);
+        }
+    }
     /* Programs commonly pass a random 32-bit PSN. */
     merged->rq_psn &= RDMA_24_BITS;
     merged->sq_psn &= RDMA_24_BITS;
     merged->access &= RDMA_ACCESS_ALL;
 
-    return rdma_transition_check(qp, merged->state, mask, errp) &&
-        TAKE_WITHIN(PORT, port, RDMA_PORT, RDMA_PORT) &&
-        TAKE_WITHIN(PKEY_INDEX, pkey_index, 0, 0) &&
-        TAKE_WITHIN(MTU, mtu_bytes, RDMA_MTU_MIN, RDMA_MTU_MAX) &&
-        TAKE_WITHIN(DEST_QPN, dest_qpn, 0, RDMA_24_BITS) &&
-        TAKE_WITHIN(TIMEOUT, timeout, 0, 31) &&
-        TAKE_WITHIN(RETRY_CNT, retry_cnt, 0, 7) &&
-        TAKE_WITHIN(RNR_RETRY, rnr_retry, 0, 7) &&
-        TAKE_WITHIN(MIN_RNR_TIMER, min_rnr_timer, 0, 31) &&
-        TAKE_WITHIN(MAX_RD_ATOMIC, max_rd_atomic, 0,
-                    limits->max_qp_init_rd_atom) &&
-        TAKE_WITHIN(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, 0,
-                    limits->max_qp_rd_atom) &&
-        (!(mask & A(ADDRESS)) ||
-         rdma_address_check(qp->dev, &wanted->address, errp));
-}
-
-/* Only what could lead the device astray. A GID may since have been unbound. */
-bool rdma_qp_attr_check_loaded(const RdmaQp *qp, Error **errp)
-{
-    const RdmaQpAttr *attr = &qp->attr;
-    const RdmaLimits *limits = &qp->dev->limits;
-    bool connected = qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp);
-
-#define AT_MOST(field, max) \
-    rdma_attr_in_range(#field, attr->field, 0, max, errp)
-
-    if ((connected || attr->mtu_bytes) && !rdma_mtu_is_valid(attr->mtu_bytes)) {
-        error_setg(errp, "there is no MTU of %u", attr->mtu_bytes);
+    if (!rdma_transition_check(qp, merged->state, mask, errp) ||
+        !rdma_attr_check_ranges(&qp->dev->limits, merged, mask, errp)) {
         return false;
     }
-    return AT_MOST(state, RDMA_QPS_ERR) &&
-           AT_MOST(address.sgid_index, RDMA_MAX_GIDS - 1) &&
-           AT_MOST(dest_qpn, RDMA_24_BITS) && AT_MOST(timeout, 31) &&
-           AT_MOST(retry_cnt, 7) && AT_MOST(rnr_retry, 7) &&
-           AT_MOST(min_rnr_timer, 31) &&
-           AT_MOST(max_rd_atomic, limits->max_qp_init_rd_atom) &&
-           AT_MOST(max_dest_rd_atomic, limits->max_qp_rd_atom);
+    if (mask & A(ADDRESS)) {
+        return rdma_address_check(qp->dev, &merged->address, errp);
+    }
+    return true;
+}
+
+/*
+ * The address is not checked further, as its GID may since have been unbound.
+ */
+bool rdma_qp_attr_check_loaded(const RdmaQp *qp, Error **errp)
+{
+    bool connected = qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp);
+    /* These two are 0 until the guest sets them, and nothing uses the port. */
+    uint32_t mask = ~(A(PORT) | A(MTU));
+
+    if (connected || qp->attr.mtu_bytes) {
+        mask |= A(MTU);
+    }
+    return rdma_attr_check_ranges(&qp->dev->limits, &qp->attr, mask, errp);
 }

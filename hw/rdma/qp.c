@@ -1,13 +1,11 @@
 /*
- * Queue pairs: their life cycle, and what each change of state does
+ * Queue pairs: creating, modifying and destroying them
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "qemu/osdep.h"
 #include "internal.h"
-
-#define STEPS_TO_HALT 8
 
 static bool rdma_qp_check(const RdmaQp *qp, Error **errp)
 {
@@ -39,7 +37,7 @@ static bool rdma_qp_choose_handle(RdmaQp *qp, Error **errp)
     if (qp->type != RDMA_QP_GSI) {
         return rdma_table_find_free(qps, gsi + 1, &qp->handle, errp);
     }
-    if (rdma_table_get(qps, gsi, NULL)) {
+    if (rdma_table_find(qps, gsi)) {
         error_setg(errp, "the GSI QP exists already");
         return false;
     }
@@ -99,67 +97,11 @@ void rdma_qp_destroy(RdmaQp *qp)
     rdma_table_remove(&qp->dev->qps, qp->handle);
     qp->ops->destroy(qp);
     rdma_qp_discard_work(qp);
+    assert(!qp->sq.num_inline);
     rdma_queue_finalize(qp->dev, &qp->sq);
     rdma_queue_finalize(qp->dev, &qp->rq);
     rdma_qp_count_as_user(qp, -1);
     g_free(qp);
-}
-
-void rdma_qp_set_state(RdmaQp *qp, RdmaQpState state)
-{
-    trace_rdma_qp_state(qp->qpn, rdma_qp_state_name(qp->attr.state),
-                        rdma_qp_state_name(state));
-    qp->draining = state == RDMA_QPS_SQD &&
-                   (qp->draining || qp->attr.state == RDMA_QPS_RTS);
-    qp->attr.state = state;
-}
-
-void rdma_qp_check_drained(RdmaQp *qp)
-{
-    if (qp->draining && !qp->sq.num_fetched) {
-        qp->draining = false;
-        if (qp->attr.sqd_notify) {
-            rdma_device_event(qp->dev, RDMA_EVENT_SQ_DRAINED, qp->handle);
-        }
-    }
-}
-
-void rdma_qp_last_wqe_reached(RdmaQp *qp)
-{
-    rdma_device_event(qp->dev, RDMA_EVENT_QP_LAST_WQE_REACHED, qp->handle);
-}
-
-void rdma_qp_enter_error(RdmaQp *qp)
-{
-    bool entering = qp->attr.state != RDMA_QPS_ERR;
-
-    if (entering) {
-        rdma_qp_set_state(qp, RDMA_QPS_ERR);
-        qp->ops->halt(qp);
-        rdma_slice_count(qp->dev, STEPS_TO_HALT);
-    }
-    rdma_qp_flush(qp);
-    if (entering && qp->srq && !qp->ops->reports_last_wqe) {
-        rdma_qp_last_wqe_reached(qp);
-    }
-}
-
-void rdma_qp_note_error(RdmaQp *qp, const char *format, ...)
-{
-    va_list args;
-
-    va_start(args, format);
-    vsnprintf(qp->last_error, sizeof(qp->last_error), format, args);
-    va_end(args);
-    trace_rdma_qp_error(qp->qpn, qp->last_error);
-}
-
-void rdma_qp_fail(RdmaQp *qp, RdmaEvent event)
-{
-    if (qp->attr.state != RDMA_QPS_ERR && qp->attr.state != RDMA_QPS_RESET) {
-        rdma_device_event(qp->dev, event, qp->handle);
-        rdma_qp_enter_error(qp);
-    }
 }
 
 /* To a state in which the QP works, or prepares to. */
@@ -228,8 +170,8 @@ bool rdma_device_fail_qp(RdmaDevice *dev, uint32_t qpn, Error **errp)
     }
     RDMA_TABLE_FOREACH(qp, &dev->qps) {
         if (qp->qpn == qpn && qp->attr.state != RDMA_QPS_RESET) {
-            rdma_qp_note_error(qp, "forced into error from the monitor");
-            rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
+            rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL,
+                         "forced into error from the monitor");
             return true;
         }
     }

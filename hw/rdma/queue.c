@@ -78,6 +78,7 @@ void rdma_queue_add(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr)
 
 static void rdma_queue_forget(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr)
 {
+    assert(queue->num_fetched);
     QTAILQ_REMOVE(&queue->fetched, wr, next);
     queue->num_fetched--;
     if (queue->sends) {

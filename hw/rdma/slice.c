@@ -70,8 +70,8 @@ bool rdma_unlock(RdmaDevice *dev)
     dev->may_unlock = false;
     dev->unlocked = true;
     /* Whatever was waiting for the end of our turn gets a turn of its own. */
-    dev->in_turn = false;
-    qemu_bh_schedule(dev->bh);
+    rdma_wake_leave_turn(dev);
+    rdma_device_wake(dev);
     rdma_leave_device(dev);
     return true;
 }
@@ -84,7 +84,7 @@ void rdma_relock(RdmaDevice *dev, bool unlocked)
         return;
     }
     rdma_enter_device(dev);
-    dev->in_turn = true;
+    rdma_wake_enter_turn(dev);
     dev->unlocked = false;
     dev->may_unlock = true;
     rdma_slice_begin(dev);

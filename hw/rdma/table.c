@@ -44,6 +44,7 @@ bool rdma_table_find_free(RdmaTable *table, uint32_t lowest, uint32_t *handle,
 
 void rdma_table_insert(RdmaTable *table, uint32_t handle, void *object)
 {
+    assert(!table->objects[handle]);
     trace_rdma_create(table->kind, handle);
     table->objects[handle] = object;
     table->count++;
@@ -52,19 +53,26 @@ void rdma_table_insert(RdmaTable *table, uint32_t handle, void *object)
 
 void rdma_table_remove(RdmaTable *table, uint32_t handle)
 {
+    assert(table->objects[handle]);
     trace_rdma_destroy(table->kind, handle);
     table->objects[handle] = NULL;
     table->count--;
     clear_bit(handle, table->used);
 }
 
+void *rdma_table_find(const RdmaTable *table, uint32_t handle)
+{
+    return handle < table->size ? table->objects[handle] : NULL;
+}
+
 void *rdma_table_get(const RdmaTable *table, uint32_t handle, Error **errp)
 {
-    if (handle >= table->size || !table->objects[handle]) {
+    void *object = rdma_table_find(table, handle);
+
+    if (!object) {
         error_setg(errp, "there is no %s %u", table->kind, handle);
-        return NULL;
     }
-    return table->objects[handle];
+    return object;
 }
 
 void *rdma_table_next(const RdmaTable *table, uint32_t *handle)

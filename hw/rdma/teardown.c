@@ -156,6 +156,7 @@ static void rdma_reset_sweep(RdmaDevice *dev, bool may_stop)
         rdma_device_wake(dev);
         return;
     }
+    assert(!dev->registered_pages && !dev->fetched_sends && !dev->inline_bytes);
     if (dev->backend->ops->reset) {
         dev->backend->ops->reset(dev->backend);
     }

@@ -7,6 +7,7 @@
 #include "qemu/osdep.h"
 #include "internal.h"
 
+/* By the specification, a Q_Key with this bit stands for the QP's own. */
 #define QKEY_USE_QPS_OWN 0x80000000
 
 void rdma_qp_resume_sends(RdmaQp *qp)
@@ -34,14 +35,48 @@ void rdma_qp_recv_posted(RdmaQp *qp)
     }
 }
 
+/*
+ * The rules that a send must meet whatever has become of its QP since. A loaded
+ * request meets these too.
+ */
+RdmaStatus rdma_send_check_form(const RdmaQp *qp, const RdmaWr *wr,
+                                Error **errp)
+{
+    uint32_t min_length = 0;
+    uint32_t max_length = qp->dev->limits.max_message;
+
+    if (qp->type != RDMA_QP_RC) {
+        if (wr->opcode != RDMA_OP_SEND && wr->opcode != RDMA_OP_SEND_IMM) {
+            error_setg(errp, "a datagram QP can only SEND");
+            return RDMA_LOC_QP_OP_ERR;
+        }
+        if (wr->ud.address.sgid_index >= RDMA_MAX_GIDS) {
+            error_setg(errp, "there is no source GID %u",
+                       wr->ud.address.sgid_index);
+            return RDMA_LOC_QP_OP_ERR;
+        }
+        max_length = RDMA_MTU_MAX;
+    } else if (rdma_op_is_atomic(wr->opcode)) {
+        min_length = RDMA_ATOMIC_BYTES;
+        max_length = RDMA_ATOMIC_BYTES;
+    }
+    if (wr->length < min_length || wr->length > max_length) {
+        error_setg(errp, "it cannot be %u bytes long", wr->length);
+        return RDMA_LOC_LEN_ERR;
+    }
+    return RDMA_SUCCESS;
+}
+
 static RdmaStatus rdma_check_datagram(RdmaQp *qp, RdmaWr *wr, Error **errp)
 {
-    if (wr->opcode != RDMA_OP_SEND && wr->opcode != RDMA_OP_SEND_IMM) {
-        error_setg(errp, "a datagram QP can only SEND");
-        return RDMA_LOC_QP_OP_ERR;
-    }
+    RdmaStatus status;
+
     if (!rdma_address_check(qp->dev, &wr->ud.address, errp)) {
         return RDMA_LOC_QP_OP_ERR;
+    }
+    status = rdma_send_check_form(qp, wr, errp);
+    if (status != RDMA_SUCCESS) {
+        return status;
     }
     if (wr->length > rdma_device_port(qp->dev).mtu_bytes) {
         error_setg(errp, "%u bytes is above the port's MTU", wr->length);
@@ -55,9 +90,7 @@ static RdmaStatus rdma_check_datagram(RdmaQp *qp, RdmaWr *wr, Error **errp)
 
 static RdmaStatus rdma_check_connected(RdmaQp *qp, RdmaWr *wr, Error **errp)
 {
-    bool atomic = rdma_op_is_atomic(wr->opcode);
-
-    if (atomic && !qp->dev->limits.atomics) {
+    if (rdma_op_is_atomic(wr->opcode) && !qp->dev->limits.atomics) {
         error_setg(errp, "the device has no atomics");
         return RDMA_LOC_QP_OP_ERR;
     }
@@ -65,28 +98,38 @@ static RdmaStatus rdma_check_connected(RdmaQp *qp, RdmaWr *wr, Error **errp)
         error_setg(errp, "max_rd_atomic is 0");
         return RDMA_LOC_QP_OP_ERR;
     }
-    if (atomic ? wr->length != RDMA_ATOMIC_BYTES
-               : wr->length > qp->dev->limits.max_message) {
-        error_setg(errp, "it cannot be %u bytes long", wr->length);
-        return RDMA_LOC_LEN_ERR;
+    return rdma_send_check_form(qp, wr, errp);
+}
+
+static RdmaStatus rdma_check_lkeys(RdmaQp *qp, RdmaWr *wr, Error **errp)
+{
+    RdmaBuffer buffer = rdma_wr_buffer(qp->pd, wr, RDMA_ACCESS_LOCAL_READ);
+    const char *reason;
+
+    if (rdma_op_is_rd_atomic(wr->opcode)) {
+        buffer.access = RDMA_ACCESS_LOCAL_WRITE;
+    }
+    reason = rdma_buffer_access_error(&buffer);
+    if (reason) {
+        error_setg(errp, "bad lkey: %s", reason);
+        return RDMA_LOC_PROT_ERR;
     }
     return RDMA_SUCCESS;
 }
 
 static RdmaStatus rdma_check_send(RdmaQp *qp, RdmaWr *wr)
 {
-    RdmaBuffer buffer = rdma_wr_buffer(qp->pd, wr,
-                                       rdma_op_is_rd_atomic(wr->opcode)
-                                           ? RDMA_ACCESS_LOCAL_WRITE
-                                           : RDMA_ACCESS_LOCAL_READ);
     Error *err = NULL;
-    RdmaStatus status = qp->type == RDMA_QP_RC
-                        ? rdma_check_connected(qp, wr, &err)
-                        : rdma_check_datagram(qp, wr, &err);
+    RdmaStatus status;
 
-    if (!err && !wr->payload && rdma_buffer_access_error(&buffer)) {
-        error_setg(&err, "bad lkey: %s", rdma_buffer_access_error(&buffer));
-        status = RDMA_LOC_PROT_ERR;
+    if (qp->type == RDMA_QP_RC) {
+        status = rdma_check_connected(qp, wr, &err);
+    } else {
+        status = rdma_check_datagram(qp, wr, &err);
+    }
+    /* Once its payload has been taken, an inline request needs no keys. */
+    if (status == RDMA_SUCCESS && !wr->payload) {
+        status = rdma_check_lkeys(qp, wr, &err);
     }
     if (err) {
         rdma_guest_report(qp->dev, err, "QP 0x%x request 0x%" PRIx64, qp->qpn,
@@ -105,8 +148,7 @@ RdmaWr *rdma_qp_fetch_send(RdmaQp *qp)
     }
     wr = rdma_queue_fetch_send(qp);
     if (qp->sq.broken) {
-        rdma_qp_note_error(qp, "the send ring is corrupt");
-        rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
+        rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL, "the send ring is corrupt");
         return NULL;
     }
     if (wr && wr->is_inline && !wr->payload) {
@@ -147,17 +189,20 @@ RdmaStatus rdma_wr_apply_local(RdmaQp *qp, RdmaWr *wr)
 
 RdmaWr *rdma_qp_fetch_recv(RdmaQp *qp)
 {
-    RdmaWr *wr = qp->srq ? rdma_srq_fetch(qp->srq)
-                         : rdma_queue_fetch_recv(qp->dev, &qp->rq);
+    RdmaWr *wr;
 
-    if (qp->srq ? qp->srq->rq.broken : qp->rq.broken) {
-        rdma_qp_note_error(qp, "the receive ring is corrupt");
-        rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
+    if (qp->srq) {
+        wr = rdma_srq_fetch(qp->srq);
+    } else {
+        wr = rdma_queue_fetch_recv(qp->dev, &qp->rq);
+    }
+    if (rdma_qp_recv_queue(qp)->broken) {
+        rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL, "the receive ring is corrupt");
     }
     return wr;
 }
 
 void rdma_qp_return_recv(RdmaQp *qp, RdmaWr *wr)
 {
-    rdma_queue_put_back(qp->dev, qp->srq ? &qp->srq->rq : &qp->rq, wr);
+    rdma_queue_put_back(qp->dev, rdma_qp_recv_queue(qp), wr);
 }

@@ -10,33 +10,6 @@
 #define NEW(type, ...) \
     ((type *)g_memdup2((&(type) { __VA_ARGS__ }), sizeof(type)))
 
-const char *rdma_status_name(RdmaStatus status)
-{
-    static const char *const names[RDMA_GENERAL_ERR] = {
-        [RDMA_LOC_LEN_ERR] = "local length error",
-        [RDMA_LOC_QP_OP_ERR] = "local QP operation error",
-        [RDMA_LOC_PROT_ERR] = "local protection error",
-        [RDMA_MW_BIND_ERR] = "registration error",
-        [RDMA_BAD_RESP_ERR] = "bad response",
-        [RDMA_LOC_ACCESS_ERR] = "local access error",
-        [RDMA_REM_INV_REQ_ERR] = "invalid request",
-        [RDMA_REM_ACCESS_ERR] = "remote access error",
-        [RDMA_REM_OP_ERR] = "remote operation error",
-        [RDMA_RETRY_EXC_ERR] = "the peer never answered",
-        [RDMA_RNR_RETRY_EXC_ERR] = "the peer never posted a receive",
-    };
-
-    return status < ARRAY_SIZE(names) && names[status] ? names[status]
-                                                       : "general error";
-}
-
-void rdma_link_describe(RdmaLinkInfoList **list, const char *kind,
-                        const char *peer, bool up)
-{
-    QAPI_LIST_PREPEND(*list, NEW(RdmaLinkInfo, .kind = g_strdup(kind),
-                                 .peer = g_strdup(peer), .up = up));
-}
-
 static RdmaMrInfo *rdma_mr_describe(const RdmaMr *mr)
 {
     static const char *const types[] = { "user", "dma", "fast" };

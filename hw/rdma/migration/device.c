@@ -10,15 +10,6 @@
 #include "qemu/osdep.h"
 #include "parts.h"
 
-#define MIN_PAGE_SHIFT 12
-
-static const VMStateDescription vmstate_region = RDMA_VMSTATE("region",
-    VMSTATE_UINT64(iova, RdmaRegion),
-    VMSTATE_UINT64(length, RdmaRegion),
-    VMSTATE_UINT32(num_pages, RdmaRegion),
-    VMSTATE_UINT8(page_shift, RdmaRegion),
-    VMSTATE_UINT8(access, RdmaRegion));
-
 static const VMStateDescription vmstate_mr = RDMA_VMSTATE("mr",
     VMSTATE_UINT32(key, RdmaMr),
     VMSTATE_UINT32(max_pages, RdmaMr),
@@ -31,11 +22,6 @@ static const VMStateDescription vmstate_cq = RDMA_VMSTATE("cq",
     VMSTATE_UINT32(arm, RdmaCq),
     VMSTATE_BOOL(overrun, RdmaCq));
 
-static const VMStateDescription vmstate_queue = RDMA_VMSTATE("queue",
-    VMSTATE_UINT32(depth, RdmaQueue),
-    VMSTATE_UINT32(max_sge, RdmaQueue),
-    VMSTATE_BOOL(broken, RdmaQueue));
-
 static const VMStateDescription vmstate_device = RDMA_VMSTATE("device",
     VMSTATE_BUFFER_UNSAFE(gids, RdmaDevice, 0, RDMA_MAX_GIDS * sizeof(RdmaGid)),
     VMSTATE_UINT32(pds.cursor, RdmaDevice),
@@ -44,58 +30,6 @@ static const VMStateDescription vmstate_device = RDMA_VMSTATE("device",
     VMSTATE_UINT32(srqs.cursor, RdmaDevice),
     VMSTATE_UINT32(qps.cursor, RdmaDevice),
     VMSTATE_BOOL(cq_overran, RdmaDevice));
-
-void *rdma_load_reference(RdmaStream *f, const RdmaTable *table, Error **errp)
-{
-    uint32_t handle;
-
-    return rdma_stream_get_number(f, table->kind, UINT32_MAX, &handle, errp)
-           ? rdma_table_get(table, handle, errp) : NULL;
-}
-
-void rdma_region_save(RdmaStream *f, RdmaRegion *region)
-{
-    RdmaRegion held = *region;
-
-    /* A request that has been applied has given its pages to the MR. */
-    held.num_pages = held.pages ? held.num_pages : 0;
-    rdma_stream_put(f, &vmstate_region, &held);
-    rdma_stream_put_pages(f, held.pages, held.num_pages);
-}
-
-bool rdma_region_load(RdmaStream *f, RdmaRegion *region, uint32_t max_pages,
-                      Error **errp)
-{
-    if (!rdma_stream_get(f, &vmstate_region, region, errp)) {
-        return false;
-    }
-    if (region->num_pages > max_pages ||
-        region->page_shift > RDMA_MAX_PAGE_SHIFT ||
-        (region->length && region->page_shift < MIN_PAGE_SHIFT)) {
-        error_setg(errp, "a region cannot have %u pages of 2^%u bytes",
-                   region->num_pages, region->page_shift);
-        return false;
-    }
-    return rdma_stream_get_pages(f, &region->pages, region->num_pages, errp);
-}
-
-void rdma_queue_save(RdmaStream *f, RdmaDevice *dev, RdmaQueue *queue)
-{
-    rdma_stream_put(f, &vmstate_queue, queue);
-    dev->frontend->save_ring(f, queue->ring);
-}
-
-bool rdma_queue_load(RdmaStream *f, RdmaDevice *dev, RdmaRingKind kind,
-                     uint32_t max_depth, RdmaQueue *queue, Error **errp)
-{
-    if (!rdma_stream_get(f, &vmstate_queue, queue, errp) ||
-        !rdma_queue_check(dev, queue, max_depth, errp)) {
-        return false;
-    }
-    queue->ring = dev->frontend->load_ring(f, dev, kind, queue->depth,
-                                           queue->max_sge, errp);
-    return queue->ring;
-}
 
 static void rdma_pd_save(RdmaStream *f, void *object)
 {
@@ -147,17 +81,19 @@ static bool rdma_cq_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
     RdmaCq saved = {}, *cq;
     RdmaRing *ring;
 
-    if (!rdma_stream_get(f, &vmstate_cq, &saved, errp)) {
+    if (!rdma_stream_get(f, &vmstate_cq, &saved, errp) ||
+        !rdma_cq_check_depth(dev, saved.depth, errp)) {
         return false;
     }
-    if (saved.depth > dev->limits.max_cqe || saved.arm > RDMA_ARM_ANY ||
-        saved.owner >= RDMA_MAX_OWNERS) {
-        error_setg(errp, "its depth, arming or owner is impossible");
+    if (saved.arm > RDMA_ARM_ANY || saved.owner >= RDMA_MAX_OWNERS) {
+        error_setg(errp, "its arming or owner is impossible");
         return false;
     }
     ring = dev->frontend->load_ring(f, dev, RDMA_RING_CQ, saved.depth, 0, errp);
-    cq = ring ? rdma_cq_create(dev, saved.owner, saved.depth, ring, errp)
-              : NULL;
+    if (!ring) {
+        return false;
+    }
+    cq = rdma_cq_create(dev, saved.owner, saved.depth, ring, errp);
     if (!cq) {
         dev->frontend->free_ring(ring);
         return false;

@@ -10,7 +10,9 @@
 #include "hw/rdma/stream.h"
 #include "../internal.h"
 
-/* migration.c */
+#define MIN_PAGE_SHIFT 12
+
+/* parts.c */
 void *rdma_load_reference(RdmaStream *f, const RdmaTable *table, Error **errp);
 void rdma_region_save(RdmaStream *f, RdmaRegion *region);
 bool rdma_region_load(RdmaStream *f, RdmaRegion *region, uint32_t max_pages,
@@ -19,7 +21,7 @@ void rdma_queue_save(RdmaStream *f, RdmaDevice *dev, RdmaQueue *queue);
 bool rdma_queue_load(RdmaStream *f, RdmaDevice *dev, RdmaRingKind kind,
                      uint32_t max_depth, RdmaQueue *queue, Error **errp);
 
-/* migration-qp.c */
+/* qp.c */
 void rdma_qp_save(RdmaStream *f, void *object);
 bool rdma_qp_load(RdmaStream *f, RdmaDevice *dev, Error **errp);
 

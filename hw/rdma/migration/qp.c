@@ -5,6 +5,7 @@
  */
 
 #include "qemu/osdep.h"
+#include "qemu/cutils.h"
 #include "parts.h"
 
 static const VMStateDescription vmstate_address = RDMA_VMSTATE("address",
@@ -46,8 +47,7 @@ static const VMStateDescription vmstate_wr = RDMA_VMSTATE("request",
     VMSTATE_BOOL(solicited, RdmaWr),
     VMSTATE_BOOL(fence, RdmaWr),
     VMSTATE_BOOL(applied, RdmaWr),
-    VMSTATE_UINT32(psn, RdmaWr),
-    VMSTATE_UINT32(psns, RdmaWr),
+    VMSTATE_UINT32_ARRAY(backend, RdmaWr, RDMA_WR_BACKEND_WORDS),
     VMSTATE_UINT32(num_sge, RdmaWr),
     VMSTATE_SINGLE(is_inline, RdmaWr, 2, vmstate_info_bool, bool));
 
@@ -61,11 +61,6 @@ static const VMStateDescription vmstate_datagram = RDMA_VMSTATE("datagram",
     VMSTATE_STRUCT(ud.address, RdmaWr, 1, vmstate_address, RdmaAddress),
     VMSTATE_UINT32(ud.qpn, RdmaWr),
     VMSTATE_UINT32(ud.qkey, RdmaWr));
-
-const VMStateDescription rdma_vmstate_sge = RDMA_VMSTATE("sge",
-    VMSTATE_UINT64(addr, RdmaSge),
-    VMSTATE_UINT32(length, RdmaSge),
-    VMSTATE_UINT32(key, RdmaSge));
 
 static const VMStateDescription *rdma_wr_operands(const RdmaQp *qp)
 {
@@ -86,21 +81,6 @@ static void rdma_wr_save(RdmaStream *f, RdmaQp *qp, RdmaWr *wr)
     if (wr->is_inline) {
         rdma_stream_put_bytes(f, wr->payload, wr->length);
     }
-}
-
-/* Whether rdma_qp_fetch_send() could have let it pass. */
-static bool rdma_send_is_possible(const RdmaQp *qp, const RdmaWr *wr)
-{
-    if (wr->status != RDMA_SUCCESS) {
-        return true;
-    }
-    if (qp->type != RDMA_QP_RC) {
-        return (wr->opcode == RDMA_OP_SEND || wr->opcode == RDMA_OP_SEND_IMM) &&
-               wr->length <= RDMA_MTU_MAX &&
-               wr->ud.address.sgid_index < RDMA_MAX_GIDS;
-    }
-    return rdma_op_is_atomic(wr->opcode) ? wr->length == RDMA_ATOMIC_BYTES
-                                         : wr->length <= RDMA_MAX_MESSAGE;
 }
 
 /* Whether the frontend could have read it from that queue's ring. */
@@ -216,7 +196,8 @@ static bool rdma_early_load(RdmaStream *f, RdmaQp *qp, Error **errp)
         /* Only the last can be without a payload, and only if it has failed. */
         ends_list = !count && wr->status != RDMA_SUCCESS;
         if (ahead < sq->num_examined || (!wr->payload && !ends_list) ||
-            wr->psns || wr->applied) {
+            wr->applied ||
+            !buffer_is_zero(wr->backend, sizeof(wr->backend))) {
             return rdma_wr_refuse(wr, errp);
         }
         wr->place = sq->num_read + ahead;
@@ -254,20 +235,37 @@ void rdma_qp_save(RdmaStream *f, void *object)
     qp->ops->save(f, qp);
 }
 
-static bool rdma_qp_load_parts(RdmaStream *f, RdmaQp *qp, Error **errp)
+static bool rdma_qp_load_references(RdmaStream *f, RdmaQp *qp, Error **errp)
+{
+    RdmaDevice *dev = qp->dev;
+
+    qp->pd = rdma_load_reference(f, &dev->pds, errp);
+    if (!qp->pd) {
+        return false;
+    }
+    qp->send_cq = rdma_load_reference(f, &dev->cqs, errp);
+    if (!qp->send_cq) {
+        return false;
+    }
+    qp->recv_cq = rdma_load_reference(f, &dev->cqs, errp);
+    return qp->recv_cq;
+}
+
+static bool rdma_qp_load_queues(RdmaStream *f, RdmaQp *qp, Error **errp)
 {
     RdmaDevice *dev = qp->dev;
     uint32_t max_depth = dev->limits.max_qp_wr;
     uint32_t has_srq;
 
-#define LOAD(field, table) \
-    (qp->field = rdma_load_reference(f, &dev->table, errp))
-
-    return LOAD(pd, pds) && LOAD(send_cq, cqs) && LOAD(recv_cq, cqs) &&
-        rdma_queue_load(f, dev, RDMA_RING_SEND, max_depth, &qp->sq, errp) &&
-        rdma_stream_get_number(f, "its SRQ count", 1, &has_srq, errp) &&
-        (has_srq ? !!LOAD(srq, srqs) :
-         rdma_queue_load(f, dev, RDMA_RING_RECV, max_depth, &qp->rq, errp));
+    if (!rdma_queue_load(f, dev, RDMA_RING_SEND, max_depth, &qp->sq, errp) ||
+        !rdma_stream_get_number(f, "its SRQ count", 1, &has_srq, errp)) {
+        return false;
+    }
+    if (has_srq) {
+        qp->srq = rdma_load_reference(f, &dev->srqs, errp);
+        return qp->srq;
+    }
+    return rdma_queue_load(f, dev, RDMA_RING_RECV, max_depth, &qp->rq, errp);
 }
 
 static bool rdma_sends_load(RdmaStream *f, RdmaQp *qp, Error **errp)
@@ -293,7 +291,8 @@ static bool rdma_sends_load(RdmaStream *f, RdmaQp *qp, Error **errp)
         if (!rdma_wr_load(f, qp, &qp->sq, wr, errp)) {
             return false;
         }
-        if (!rdma_send_is_possible(qp, wr)) {
+        if (wr->status == RDMA_SUCCESS &&
+            rdma_send_check_form(qp, wr, NULL) != RDMA_SUCCESS) {
             return rdma_wr_refuse(wr, errp);
         }
     }
@@ -302,12 +301,12 @@ static bool rdma_sends_load(RdmaStream *f, RdmaQp *qp, Error **errp)
 
 static bool rdma_current_recv_load(RdmaStream *f, RdmaQp *qp, Error **errp)
 {
-    RdmaQueue *rq = qp->srq ? &qp->srq->rq : &qp->rq;
-    bool fills = qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp);
+    RdmaQueue *rq = rdma_qp_recv_queue(qp);
+    bool can_have_one = qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp);
     uint32_t count;
 
-    if (!rdma_stream_get_number(f, "its count of open receives", fills, &count,
-                                errp)) {
+    if (!rdma_stream_get_number(f, "its count of open receives", can_have_one,
+                                &count, errp)) {
         return false;
     }
     if (!count) {
@@ -325,7 +324,8 @@ bool rdma_qp_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
 
     if (rdma_stream_get(f, &vmstate_qp, &template, errp) &&
         rdma_qp_attr_check_loaded(&template, errp) &&
-        rdma_qp_load_parts(f, &template, errp)) {
+        rdma_qp_load_references(f, &template, errp) &&
+        rdma_qp_load_queues(f, &template, errp)) {
         qp = rdma_qp_create(&template, errp);
     }
     if (!qp) {

@@ -6,24 +6,21 @@
 
 #include "qemu/osdep.h"
 #include "qapi/error.h"
-#include "qemu/error-report.h"
 #include "transport.h"
 
 /* The last 24-bit number means multicast. */
 #define LAST_QPN (RDMA_24_BITS - 1)
 
-static Roce *roce_of(RdmaBackend *backend)
-{
-    return container_of(backend, Roce, backend);
-}
-
-/* It is no error, since other links and small messages do not mind. */
+/*
+ * This only warns, since small messages still pass, and the other links have no
+ * MTU.
+ */
 static void roce_check_path_mtu(RoceQp *q, const RdmaQpAttr *attr)
 {
     RdmaQp *qp = q->qp;
     uint32_t port_mtu = rdma_device_port(qp->dev).mtu_bytes;
 
-    if (attr->mtu_bytes > port_mtu && !q->roce->local &&
+    if (attr->mtu_bytes > port_mtu && !q->roce->config->local_dir &&
         !rdma_gid_is_bound(qp->dev, &attr->address.dgid)) {
         rdma_qp_note_error(qp, "path MTU %u is above the port's %u, so full "
                            "packets will be lost", attr->mtu_bytes, port_mtu);
@@ -42,11 +39,17 @@ static bool roce_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
             return false;
         }
         g_clear_pointer(&q->resp.resources, g_free);
-        q->resp.num_resources = q->resp.resources_taken = q->resp.first_due = 0;
+        q->resp.num_resources = 0;
+        q->resp.resources_taken = 0;
+        q->resp.first_due = 0;
     }
     if (mask & RDMA_ATTR_ADDRESS) {
-        /* So that a local peer has answered by the time of the first packet */
-        roce_link_to(q->roce, &attr->address.dgid, attr->address.dmac);
+        /*
+         * Connect to a local peer now, so that it has answered by the first
+         * packet.
+         */
+        roce_links_route(&q->roce->links, &attr->address.dgid,
+                         attr->address.dmac);
     }
     if (mask & RDMA_ATTR_MTU) {
         roce_check_path_mtu(q, attr);
@@ -110,7 +113,7 @@ static char *roce_qp_waiting(RdmaQp *qp)
     if (q->req.rnr_wait || q->req.not_ready) {
         return g_strdup("for the peer to post a receive");
     }
-    if (q->queued_on && q->queued_on != &q->roce->ready) {
+    if (q->sender.list && q->sender.list != &q->roce->ready) {
         return g_strdup("for room on the link");
     }
     return g_strdup_printf("for an answer to PSN 0x%x, %" PRId64 " ms after "
@@ -156,7 +159,10 @@ static bool roce_create_qp(RdmaBackend *backend, RdmaQp *qp, Error **errp)
     Roce *roce = roce_of(backend);
     RoceQp *q;
 
-    qp->qpn = qp->qpn ?: roce_choose_qpn(roce, qp);
+    /* A QP that is being loaded has its number already, which is unchecked. */
+    if (!qp->qpn) {
+        qp->qpn = roce_choose_qpn(roce, qp);
+    }
     if (qp->qpn > LAST_QPN ||
         (qp->qpn == RDMA_GSI_QPN) != (qp->type == RDMA_QP_GSI) ||
         g_hash_table_contains(roce->qps, GUINT_TO_POINTER(qp->qpn))) {
@@ -171,6 +177,7 @@ static bool roce_create_qp(RdmaBackend *backend, RdmaQp *qp, Error **errp)
     return true;
 }
 
+/* Keys go round as QPNs do. The low byte is left for a fast MR's guest. */
 static bool roce_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp)
 {
     Roce *roce = roce_of(backend);
@@ -187,67 +194,35 @@ static bool roce_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp)
 
 static RdmaPort roce_port(RdmaBackend *backend)
 {
-    RoceNic nic;
-
-    if (!backend->dev->frontend->get_nic(backend->dev, &nic)) {
-        return (RdmaPort) { .mtu_bytes = RDMA_MTU_MIN };
-    }
-    return (RdmaPort) {
-        .active = nic.up,
-        .mtu_bytes = MIN(pow2floor(MAX(nic.mtu, ROCE_OVERHEAD + RDMA_MTU_MIN) -
-                                   ROCE_OVERHEAD), RDMA_MTU_MAX),
-    };
+    return roce_port_state(&roce_of(backend)->links.port);
 }
 
 static void roce_describe_links(RdmaBackend *backend, RdmaLinkInfoList **list)
 {
-    Roce *roce = roce_of(backend);
-
-    if (roce->local) {
-        roce_local_describe(roce->local, list);
-    }
-    roce_ether_describe(roce->ether, list);
+    roce_links_describe(&roce_of(backend)->links, list);
 }
 
 static void roce_running_changed(RdmaBackend *backend)
 {
-    RoceLocal *local = roce_of(backend)->local;
-    Error *err = NULL;
-
-    if (!local) {
-        return;
-    }
-    if (!backend->dev->vm_running) {
-        roce_local_withdraw(local);
-    } else if (!roce_local_publish(local, &err)) {
-        /* Once, since a guest can bring us here. */
-        warn_report_once("using Ethernet alone: %s", error_get_pretty(err));
-        error_free(err);
-    }
+    roce_links_running_changed(&roce_of(backend)->links);
 }
 
 static void roce_gids_changed(RdmaBackend *backend)
 {
-    if (roce_of(backend)->local) {
-        roce_local_show_gids(roce_of(backend)->local);
-    }
+    roce_links_gids_changed(&roce_of(backend)->links);
 }
 
-/* A hot-plugged device only now has a netdev and a MAC. */
 static bool roce_start(RdmaBackend *backend, Error **errp)
 {
-    roce_running_changed(backend);
-    return roce_ether_attach(roce_of(backend)->ether, errp);
+    return roce_links_start(&roce_of(backend)->links, errp);
 }
 
 static void roce_free(RdmaBackend *backend)
 {
     Roce *roce = roce_of(backend);
 
-    g_clear_pointer(&roce->local, roce_local_free);
     roce_faults_free(roce->faults);
-    roce_ether_free(roce->ether);
-    roce_link_finalize(&roce->loopback);
+    roce_links_close(&roce->links);
     roce_schedule_finalize(roce);
     g_hash_table_unref(roce->qps);
     g_free(roce);
@@ -267,17 +242,9 @@ static const RdmaBackendOps roce_ops = {
     .vmstate = &roce_vmstate,
 };
 
-/* Now too, so that what cannot work fails the command line. */
-static bool roce_open_links(Roce *roce, Error **errp)
+static void roce_release_sender(RoceSender *sender)
 {
-    if (roce->config->local_dir) {
-        roce->local = roce_local_new(roce, errp);
-        if (!roce->local || (!runstate_check(RUN_STATE_INMIGRATE) &&
-                             !roce_local_publish(roce->local, errp))) {
-            return false;
-        }
-    }
-    return roce_ether_attach(roce->ether, errp);
+    roce_qp_mark_ready(container_of(sender, RoceQp, sender));
 }
 
 RdmaBackend *roce_backend_new(RdmaDevice *dev, RoceConfig *config,
@@ -288,14 +255,18 @@ RdmaBackend *roce_backend_new(RdmaDevice *dev, RoceConfig *config,
     *roce = (Roce) {
         .backend = { &roce_ops, dev },
         .config = config,
+        .links = {
+            .dev = dev,
+            .config = config,
+            .receive = roce_receive,
+            .release = roce_release_sender,
+        },
         .qps = g_hash_table_new(NULL, NULL),
         .first_qpn = first_qpn,
     };
     roce_schedule_init(roce);
-    roce_loopback_init(roce);
     roce->faults = roce_faults_new(roce);
-    roce->ether = roce_ether_new(roce);
-    if (!roce_open_links(roce, errp)) {
+    if (!roce_links_open(&roce->links, errp)) {
         roce_free(&roce->backend);
         return NULL;
     }

@@ -12,12 +12,16 @@
 #define TIMEOUT_UNIT_NS     4096
 #define RNR_RETRY_FOR_EVER  7
 
-/* About 17 ms. A host's scheduler can keep a healthy peer waiting for less. */
+/*
+ * The shortest timeout code that we use, for about 17 ms. A host's scheduler
+ * can keep a healthy peer waiting for nearly that long.
+ */
 #define MIN_TIMEOUT         12
 
 /*
- * About 67 ms. rdma_cm asks for seconds, which every lost last packet would
- * cost. So a patient device tries sooner, and backs off to the QP's own timer.
+ * The timeout code of the first retry, for about 67 ms. rdma_cm asks for
+ * seconds, which every lost last packet would cost. So with patience-ms we try
+ * sooner, and back off to the QP's own timeout.
  */
 #define FIRST_TIMEOUT       14
 
@@ -26,15 +30,11 @@ uint32_t roce_max_unacked(uint32_t mtu)
     return MAX_UNACKED_BYTES / mtu;
 }
 
+/* Whether that PSN has been sent, and not yet acknowledged */
 static bool roce_is_awaited(const RoceRequester *req, uint32_t psn)
 {
     return psn_diff(psn, req->unacked_psn) >= 0 &&
            psn_diff(psn, req->unsent_psn) < 0;
-}
-
-static uint32_t roce_end_psn(const RdmaWr *wr)
-{
-    return psn_add(wr->psn, wr->psns);
 }
 
 static int64_t roce_timeout_ns(unsigned timeout)
@@ -42,16 +42,31 @@ static int64_t roce_timeout_ns(unsigned timeout)
     return (int64_t)TIMEOUT_UNIT_NS << MAX(timeout, MIN_TIMEOUT);
 }
 
-/* Start the wait for an answer anew, if one is owed. */
+/* Start the retry timer anew, or stop it if the peer owes no answer. */
 void roce_completer_restart_timer(RoceQp *q)
 {
     unsigned timeout = q->qp->attr.timeout;
-    bool owed = timeout && q->req.unacked_psn != q->req.send_psn;
 
+    /* By the specification, a timeout of 0 turns the timer off. */
+    if (!timeout || q->req.unacked_psn == q->req.send_psn) {
+        roce_qp_set_deadline(q, 0);
+        return;
+    }
     if (q->roce->config->patience_ms) {
         timeout = MIN(timeout, FIRST_TIMEOUT + q->req.retries);
     }
-    roce_qp_set_deadline(q, owed ? roce_now() + roce_timeout_ns(timeout) : 0);
+    roce_qp_set_deadline(q, roce_now() + roce_timeout_ns(timeout));
+}
+
+static bool roce_request_is_over(const RoceRequester *req, const RdmaWr *wr)
+{
+    if (wr->status != RDMA_SUCCESS) {
+        return true;
+    }
+    if (rdma_op_is_local(wr->opcode)) {
+        return wr->applied;
+    }
+    return psn_diff(roce_wr_end_psn(wr), req->unacked_psn) <= 0;
 }
 
 /* Complete the requests that are over. An error ends the QP. */
@@ -60,13 +75,7 @@ void roce_completer_retire(RoceQp *q)
     RoceRequester *req = &q->req;
     RdmaWr *wr;
 
-    while ((wr = rdma_qp_oldest_send(q->qp))) {
-        if (wr->status == RDMA_SUCCESS &&
-            (rdma_op_is_local(wr->opcode)
-             ? !wr->applied
-             : psn_diff(roce_end_psn(wr), req->unacked_psn) > 0)) {
-            break;
-        }
+    while ((wr = rdma_qp_oldest_send(q->qp)) && roce_request_is_over(req, wr)) {
         if (req->sending == wr) {
             req->sending = QTAILQ_NEXT(wr, next);
         }
@@ -80,14 +89,19 @@ static void roce_completer_advance(RoceQp *q, uint32_t psn)
     RoceRequester *req = &q->req;
     uint32_t packets = psn_diff(psn, req->unacked_psn);
 
+    /* Each eight packets that arrive let one more be under way. */
     req->max_unacked = MIN(req->max_unacked + DIV_ROUND_UP(packets, 8),
                            roce_max_unacked(q->qp->attr.mtu_bytes));
     req->unacked_psn = psn;
     if (psn_diff(psn, req->send_psn) > 0) {
         req->send_psn = psn;
     }
-    req->retries = req->rnr_retries = 0;
-    req->rewound = req->rnr_wait = req->not_ready = false;
+    roce_assert_psn_order(req);
+    req->retries = 0;
+    req->rnr_retries = 0;
+    req->rewound = false;
+    req->rnr_wait = false;
+    req->not_ready = false;
     req->heard_ns = roce_now();
     roce_completer_restart_timer(q);
     roce_qp_mark_ready(q);
@@ -102,7 +116,7 @@ static bool roce_completer_reach(RoceQp *q, uint32_t psn)
 {
     while (q->qp->attr.state != RDMA_QPS_ERR && q->req.unacked_psn != psn) {
         RdmaWr *wr = rdma_qp_oldest_send(q->qp);
-        uint32_t end = roce_end_psn(wr);
+        uint32_t end = roce_wr_end_psn(wr);
 
         if (rdma_op_is_rd_atomic(wr->opcode)) {
             return false;
@@ -112,7 +126,10 @@ static bool roce_completer_reach(RoceQp *q, uint32_t psn)
     return q->qp->attr.state != RDMA_QPS_ERR;
 }
 
-/* What follows a loss is sent in vain, so send less ahead for a while. */
+/*
+ * Go back to the oldest unacknowledged packet. Whatever follows a lost packet
+ * is sent in vain, so fewer may be under way for a while.
+ */
 static void roce_completer_rewind(RoceQp *q, const char *cause)
 {
     RoceRequester *req = &q->req;
@@ -132,9 +149,13 @@ static bool roce_is_time_to_give_up(RoceQp *q)
     int64_t patience_ns = (int64_t)q->roce->config->patience_ms * SCALE_MS;
     int64_t budget_ns = (attr->retry_cnt + 1) * roce_timeout_ns(attr->timeout);
 
-    return q->req.retries >= attr->retry_cnt &&
-           (!patience_ns ||
-            roce_now() - q->req.heard_ns >= MAX(patience_ns, budget_ns));
+    if (q->req.retries < attr->retry_cnt) {
+        return false;
+    }
+    if (!patience_ns) {
+        return true;
+    }
+    return roce_now() - q->req.heard_ns >= MAX(patience_ns, budget_ns);
 }
 
 static void roce_completer_retry(RoceQp *q, const char *cause)
@@ -148,13 +169,20 @@ static void roce_completer_retry(RoceQp *q, const char *cause)
         rdma_qp_complete_send(q->qp, RDMA_RETRY_EXC_ERR);
         return;
     }
-    req->retries += req->retries < UINT8_MAX;
+    if (req->retries < UINT8_MAX) {
+        req->retries++;
+    }
     req->not_ready = false;
     roce_completer_rewind(q, cause);
     roce_qp_mark_ready(q);
 }
 
-/* One retry answers a whole run of them. A step back begins another run. */
+/*
+ * An answer has come that skips the response to a READ or atomic. The
+ * specification takes that for a NAK. Every later answer that was already on
+ * its way skips it too, so we retry only for the first. A PSN below the last
+ * such one shows that the retry has lost a response as well.
+ */
 static void roce_completer_missed_response(RoceQp *q, uint32_t psn)
 {
     bool same_run = q->req.rewound && psn_diff(psn, q->req.stray_psn) >= 0;
@@ -175,11 +203,17 @@ void roce_completer_deadline(RoceQp *q)
     }
 }
 
-/* 0.01, 0.02, 0.03, 0.04, 0.06, 0.08, 0.12 ms and so on; 0 stands for 32. */
+/* The specification's delays for the timer code of an RNR NAK */
 static int64_t roce_rnr_delay_ns(unsigned code)
 {
-    code = code ?: 32;
-    return (code == 1 ? 10 : (code & 1 ? 15 : 10) << code / 2) * SCALE_US;
+    static const uint32_t delays_us[ROCE_SYNDROME_VALUE + 1] = {
+        655360, 10, 20, 30, 40, 60, 80, 120,
+        160, 240, 320, 480, 640, 960, 1280, 1920,
+        2560, 3840, 5120, 7680, 10240, 15360, 20480, 30720,
+        40960, 61440, 81920, 122880, 163840, 245760, 327680, 491520,
+    };
+
+    return (int64_t)delays_us[code] * SCALE_US;
 }
 
 static void roce_completer_not_ready(RoceQp *q, unsigned delay_code)
@@ -190,14 +224,18 @@ static void roce_completer_not_ready(RoceQp *q, unsigned delay_code)
     if (req->rnr_wait) {
         return;
     }
-    if (allowed != RNR_RETRY_FOR_EVER && req->rnr_retries++ >= allowed) {
-        rdma_qp_complete_send(q->qp, RDMA_RNR_RETRY_EXC_ERR);
-        return;
+    if (allowed != RNR_RETRY_FOR_EVER) {
+        if (req->rnr_retries >= allowed) {
+            rdma_qp_complete_send(q->qp, RDMA_RNR_RETRY_EXC_ERR);
+            return;
+        }
+        req->rnr_retries++;
     }
     roce_completer_rewind(q, "receiver not ready");
     req->max_unacked = MIN_UNACKED;
     req->retries = 0;
-    req->rnr_wait = req->not_ready = true;
+    req->rnr_wait = true;
+    req->not_ready = true;
     req->heard_ns = roce_now();
     roce_qp_set_deadline(q, req->heard_ns + roce_rnr_delay_ns(delay_code));
 }
@@ -216,6 +254,7 @@ static RdmaStatus roce_nak_status(uint8_t syndrome)
     }
 }
 
+/* A NAK also acknowledges every packet before its PSN. */
 static void roce_completer_nak(RoceQp *q, const RoceBurst *nak)
 {
     bool reached = roce_completer_reach(q, nak->psn);
@@ -226,8 +265,9 @@ static void roce_completer_nak(RoceQp *q, const RoceBurst *nak)
     if (!wr) {
         return;
     }
+    /* A NAK for a later request shows that a response to this one was lost. */
     if (nak->syndrome == ROCE_SYNDROME_SEQUENCE ||
-        psn_diff(nak->psn, roce_end_psn(wr)) >= 0) {
+        psn_diff(nak->psn, roce_wr_end_psn(wr)) >= 0) {
         roce_completer_retry(q, "NAK");
     } else if (reached &&
                (nak->syndrome & ROCE_SYNDROME_CLASS) == ROCE_SYNDROME_RNR) {
@@ -242,7 +282,7 @@ static RdmaStatus roce_completer_store(RoceQp *q, const RdmaWr *wr,
 {
     RdmaBuffer sink = rdma_wr_buffer(q->qp->pd, wr, RDMA_ACCESS_LOCAL_WRITE);
     uint32_t mtu = q->qp->attr.mtu_bytes;
-    uint32_t done = psn_diff(burst->psn, wr->psn);
+    uint32_t done = psn_diff(burst->psn, roce_wr_psns(wr)->first);
     uint64_t original = cpu_to_le64(burst->original);
     bool stored;
 
@@ -267,18 +307,33 @@ static void roce_completer_response(RoceQp *q, const RoceBurst *burst)
     RdmaWr *wr = rdma_qp_oldest_send(q->qp);
     RdmaStatus status = roce_completer_store(q, wr, burst);
     uint32_t end = psn_add(burst->psn, burst->packets);
-    uint32_t done = psn_diff(end, wr->psn);
+    uint32_t done = psn_diff(end, roce_wr_psns(wr)->first);
+    bool ends_piece, was_counted;
 
     if (status != RDMA_SUCCESS) {
         rdma_qp_complete_send(q->qp, status);
         return;
     }
-    /* A late answer can finish what has not been asked for again. */
-    if ((done == wr->psns || done % ROCE_READ_PACKETS == 0) &&
-        psn_diff(req->send_psn, end) >= 0 && req->rd_atomics_out) {
+    /*
+     * The end of a piece makes room for another READ or atomic. After a rewind,
+     * a late response can end a piece that has not been sent and counted again.
+     */
+    ends_piece = done == roce_wr_psns(wr)->count ||
+                 done % ROCE_READ_PACKETS == 0;
+    was_counted = psn_diff(req->send_psn, end) >= 0 && req->rd_atomics_out;
+    if (ends_piece && was_counted) {
         req->rd_atomics_out--;
     }
     roce_completer_advance(q, end);
+}
+
+static void roce_completer_ack(RoceQp *q, const RoceBurst *ack)
+{
+    if (ack->syndrome & ROCE_SYNDROME_CLASS) {
+        roce_completer_nak(q, ack);
+    } else if (!roce_completer_reach(q, psn_add(ack->psn, 1))) {
+        roce_completer_missed_response(q, ack->psn);
+    }
 }
 
 void roce_completer_receive(RoceQp *q, const RoceBurst *burst)
@@ -294,21 +349,21 @@ void roce_completer_receive(RoceQp *q, const RoceBurst *burst)
     }
     if (!roce_burst_is_cut_at(burst, mtu) ||
         (burst->kind != ROCE_READ_RESPONSE && burst->length)) {
-        roce_drop(q->roce, RDMA_DROP_MALFORMED, burst);
+        roce_drop(q->qp->dev, RDMA_DROP_MALFORMED, burst);
         return;
     }
+    /* Another link may have brought the first packets of this burst already. */
     if (old > 0) {
         rest = roce_burst_slice(burst, old, burst->packets - old, mtu);
         burst = &rest;
     }
 
-    if (burst->kind == ROCE_ACK && burst->syndrome & ROCE_SYNDROME_CLASS) {
-        roce_completer_nak(q, burst);
-    } else if (!roce_completer_reach(q, burst->kind == ROCE_ACK
-                                        ? psn_add(burst->psn, 1)
-                                        : burst->psn)) {
-        roce_completer_missed_response(q, burst->psn);
-    } else if (burst->kind != ROCE_ACK) {
+    /* A response also acknowledges every request before its own. */
+    if (burst->kind == ROCE_ACK) {
+        roce_completer_ack(q, burst);
+    } else if (roce_completer_reach(q, burst->psn)) {
         roce_completer_response(q, burst);
+    } else {
+        roce_completer_missed_response(q, burst->psn);
     }
 }

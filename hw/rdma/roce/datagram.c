@@ -10,7 +10,7 @@
 #define MAD_BYTES 256
 
 static RdmaStatus roce_datagram_send(RoceQp *q, const RdmaWr *wr,
-                                     RoceLink *link)
+                                     RoceTxQueue *queue)
 {
     RoceBurst packet = roce_burst_to(q, &wr->ud.address, wr->ud.qpn);
     struct iovec iov[ROCE_MAX_IOV];
@@ -27,7 +27,7 @@ static RdmaStatus roce_datagram_send(RoceQp *q, const RdmaWr *wr,
         return RDMA_LOC_PROT_ERR;
     }
     q->req.next_psn = psn_add(packet.psn, 1);
-    roce_transmit(link, &packet, RDMA_MTU_MAX);
+    roce_transmit(q->roce, queue, &packet, RDMA_MTU_MAX);
     return RDMA_SUCCESS;
 }
 
@@ -42,12 +42,12 @@ bool roce_datagram_step(RoceQp *q)
     }
     status = wr->status;
     if (status == RDMA_SUCCESS) {
-        RoceLink *link = roce_route_or_wait(q, &wr->ud.address);
+        RoceTxQueue *queue = roce_route_or_wait(q, &wr->ud.address);
 
-        if (!link) {
+        if (!queue) {
             return false;
         }
-        status = roce_datagram_send(q, wr, link);
+        status = roce_datagram_send(q, wr, queue);
     }
     /* A datagram to itself can have ended the QP. */
     if (qp->attr.state != RDMA_QPS_ERR) {
@@ -85,22 +85,25 @@ void roce_datagram_receive(RoceQp *q, const RoceBurst *packet)
     RdmaWc wc = {};
     RdmaWr *wr;
 
-    /* The guest never reposts a receive of QP1 that ends in error. */
+    /*
+     * QP1 takes only whole MADs, since Linux never posts again a receive of QP1
+     * that has failed.
+     */
     if (!roce_burst_is_cut_at(packet, RDMA_MTU_MAX) || packet->packets != 1 ||
         (qp->type == RDMA_QP_GSI && packet->length != MAD_BYTES)) {
-        roce_drop(q->roce, RDMA_DROP_MALFORMED, packet);
+        roce_drop(q->qp->dev, RDMA_DROP_MALFORMED, packet);
         return;
     }
     if (packet->qkey != qp->attr.qkey) {
         rdma_qp_note_error(qp, "dropped a datagram with Q_Key 0x%x",
                            packet->qkey);
-        roce_drop(q->roce, RDMA_DROP_QKEY, packet);
+        roce_drop(q->qp->dev, RDMA_DROP_QKEY, packet);
         return;
     }
     wr = rdma_qp_fetch_recv(qp);
     if (!wr) {
         rdma_qp_note_error(qp, "a datagram found no receive posted");
-        roce_drop(q->roce, RDMA_DROP_NO_RECEIVE, packet);
+        roce_drop(q->qp->dev, RDMA_DROP_NO_RECEIVE, packet);
         return;
     }
     /* Anybody can send one, so it must not cost the QP anything. */
@@ -108,10 +111,13 @@ void roce_datagram_receive(RoceQp *q, const RoceBurst *packet)
         RDMA_GRH_BYTES + packet->length > wr->length) {
         rdma_qp_note_error(qp, "dropped a datagram of %u bytes, too long for "
                            "its receive", packet->length);
-        roce_drop(q->roce, RDMA_DROP_TOO_LONG, packet);
+        roce_drop(q->qp->dev, RDMA_DROP_TOO_LONG, packet);
         rdma_qp_return_recv(qp, wr);
         return;
     }
-    wc.status = wr->status ?: roce_datagram_store(qp, wr, packet, &wc);
+    wc.status = wr->status;
+    if (wc.status == RDMA_SUCCESS) {
+        wc.status = roce_datagram_store(qp, wr, packet, &wc);
+    }
     rdma_qp_complete_recv(qp, wr, &wc);
 }

@@ -5,23 +5,14 @@
  */
 
 #include "qemu/osdep.h"
-#include "qapi/error.h"
-#include "qapi/visitor.h"
 #include "qemu/iov.h"
 #include "qemu/xxhash.h"
 #include "transport.h"
 
 #define MAX_HELD            1024
-#define MAX_DELAY_US        10000000
-#define DEFAULT_DELAY_US    1000
 
 /* How long a reordered packet waits for another to pass it */
 #define REORDER_NS          SCALE_MS
-
-static const char *const rate_names[ROCE_FAULTS] = {
-    "fault-drop", "fault-duplicate", "fault-reorder", "fault-corrupt",
-    "fault-delay",
-};
 
 typedef struct RoceHeld {
     int64_t due_ns;
@@ -37,13 +28,17 @@ struct RoceFaults {
     QEMUTimer *timer;
 };
 
-/* A function of the seed and the packet's number, so runs can be repeated. */
+/*
+ * This depends only on the seed and the packet's number, so that runs can be
+ * repeated.
+ */
 static uint32_t roce_fault_dice(const RoceFaultConfig *config, unsigned which)
 {
     return qemu_xxhash4(config->packets,
                         deposit64(config->seed, 32, 32, which));
 }
 
+/* Decide whether the packet meets that fault, and count it if it does. */
 static bool roce_fault_roll(Roce *roce, RoceFault fault,
                             const RoceBurst *packet)
 {
@@ -52,23 +47,24 @@ static bool roce_fault_roll(Roce *roce, RoceFault fault,
     if (roce_fault_dice(config, fault) >= config->rates[fault] * 0x1p32) {
         return false;
     }
-    trace_roce_fault(rate_names[fault], packet->dest_qpn, packet->psn);
+    trace_roce_fault(roce_fault_names[fault], packet->dest_qpn, packet->psn);
     roce_count(roce, RDMA_INJECTED_DROP + fault, 1);
     return true;
 }
 
 static void roce_fault_deliver(Roce *roce, const RoceBurst *packet)
 {
-    RoceLink *link = roce_link_to(roce, &packet->route.dgid, packet->dmac);
+    RoceTxQueue *queue = roce_links_route(&roce->links, &packet->route.dgid,
+                                          packet->dmac);
 
     /* The port may have gone down while the packet was held. */
-    if (!roce_port_is_up(roce)) {
-        roce_drop(roce, RDMA_DROP_LINK, packet);
+    if (!roce_port_is_up(&roce->links.port)) {
+        roce_drop(roce_dev(roce), RDMA_DROP_LINK, packet);
         return;
     }
-    /* The other links have no ICRC, so lose what it would have caught. */
-    if (!packet->corruption || link == roce_ether_link(roce->ether)) {
-        link->send(link, packet, RDMA_MTU_MAX);
+    /* On a link without an ICRC, lose the packet that one would have caught. */
+    if (!packet->corruption || queue->has_icrc) {
+        queue->send(queue, packet, RDMA_MTU_MAX);
     }
 }
 
@@ -134,23 +130,32 @@ void roce_faults_send(RoceFaults *faults, const RoceBurst *burst, uint32_t mtu)
     }
 }
 
-static bool roce_fault_is_due(RoceFaults *faults, const RoceHeld *held)
+static bool roce_fault_is_due(const RoceHeld *held)
 {
-    if (held && held->due_ns > roce_now()) {
-        timer_mod_anticipate(faults->timer, held->due_ns);
-        return false;
-    }
-    return held;
+    return held && held->due_ns <= roce_now();
 }
 
+static void roce_fault_set_timer(RoceFaults *faults, const RoceHeld *held)
+{
+    if (held) {
+        timer_mod_anticipate(faults->timer, held->due_ns);
+    }
+}
+
+/* Send the held packets whose time has come. */
 void roce_faults_release(RoceFaults *faults)
 {
-    if (roce_fault_is_due(faults, faults->reordered)) {
+    if (!faults->reordered && !faults->delayed.length) {
+        return;
+    }
+    if (roce_fault_is_due(faults->reordered)) {
         roce_fault_let_go(faults->roce, g_steal_pointer(&faults->reordered));
     }
-    while (roce_fault_is_due(faults, g_queue_peek_head(&faults->delayed))) {
+    while (roce_fault_is_due(g_queue_peek_head(&faults->delayed))) {
         roce_fault_let_go(faults->roce, g_queue_pop_head(&faults->delayed));
     }
+    roce_fault_set_timer(faults, faults->reordered);
+    roce_fault_set_timer(faults, g_queue_peek_head(&faults->delayed));
 }
 
 static void roce_faults_timer(void *opaque)
@@ -174,91 +179,4 @@ void roce_faults_free(RoceFaults *faults)
     g_free(faults->reordered);
     timer_free(faults->timer);
     g_free(faults);
-}
-
-static double *roce_rate_named(RoceFaultConfig *config, const char *name)
-{
-    RoceFault fault = 0;
-
-    while (strcmp(rate_names[fault], name)) {
-        fault++;
-    }
-    return &config->rates[fault];
-}
-
-static void roce_rate_get(Object *obj, Visitor *v, const char *name,
-                          void *opaque, Error **errp)
-{
-    visit_type_number(v, name, roce_rate_named(opaque, name), errp);
-}
-
-static void roce_rate_set(Object *obj, Visitor *v, const char *name,
-                          void *opaque, Error **errp)
-{
-    RoceFaultConfig *config = opaque;
-    double rate;
-
-    if (!visit_type_number(v, name, &rate, errp)) {
-        return;
-    }
-    if (!(rate >= 0 && rate <= 1)) {
-        error_setg(errp, "%s is a share of all packets, from 0 to 1, not %g",
-                   name, rate);
-        return;
-    }
-    *roce_rate_named(config, name) = rate;
-    config->any = false;
-    for (int fault = 0; fault < ROCE_FAULTS; fault++) {
-        config->any |= config->rates[fault] > 0;
-    }
-}
-
-static void roce_delay_get(Object *obj, Visitor *v, const char *name,
-                           void *opaque, Error **errp)
-{
-    visit_type_uint32(v, name, &((RoceFaultConfig *)opaque)->delay_us, errp);
-}
-
-static void roce_delay_set(Object *obj, Visitor *v, const char *name,
-                           void *opaque, Error **errp)
-{
-    uint32_t delay_us;
-
-    if (!visit_type_uint32(v, name, &delay_us, errp)) {
-        return;
-    }
-    if (delay_us > MAX_DELAY_US) {
-        error_setg(errp, "%s must be at most %u", name, MAX_DELAY_US);
-        return;
-    }
-    ((RoceFaultConfig *)opaque)->delay_us = delay_us;
-}
-
-static void roce_seed_get(Object *obj, Visitor *v, const char *name,
-                          void *opaque, Error **errp)
-{
-    visit_type_uint32(v, name, &((RoceFaultConfig *)opaque)->seed, errp);
-}
-
-static void roce_seed_set(Object *obj, Visitor *v, const char *name,
-                          void *opaque, Error **errp)
-{
-    RoceFaultConfig *config = opaque;
-
-    if (visit_type_uint32(v, name, &config->seed, errp)) {
-        config->packets = 0;
-    }
-}
-
-void roce_fault_properties_add(Object *obj, RoceFaultConfig *config)
-{
-    config->delay_us = DEFAULT_DELAY_US;
-    for (int fault = 0; fault < ROCE_FAULTS; fault++) {
-        object_property_add(obj, rate_names[fault], "number", roce_rate_get,
-                            roce_rate_set, NULL, config);
-    }
-    object_property_add(obj, "fault-delay-us", "uint32", roce_delay_get,
-                        roce_delay_set, NULL, config);
-    object_property_add(obj, "fault-seed", "uint32", roce_seed_get,
-                        roce_seed_set, NULL, config);
 }

@@ -12,14 +12,17 @@
 #include "qapi/error.h"
 #include "transport.h"
 
-/* Longer than any RNR delay, and than any patience */
+/*
+ * A loaded time is cut to these, which are above any RNR delay and any
+ * patience.
+ */
 #define MAX_RNR_WAIT_NS NANOSECONDS_PER_SECOND
 #define MAX_SILENCE_NS  ((int64_t)UINT32_MAX * SCALE_MS)
 
 #define SGE_FIELD(field, type) \
     VMSTATE_STRUCT(field, type, 1, rdma_vmstate_sge, RdmaSge)
 
-/* Its times are relative to now. */
+/* In the stream, its two times are relative to the moment of saving. */
 static const VMStateDescription vmstate_requester = RDMA_VMSTATE("requester",
     VMSTATE_UINT32(unacked_psn, RoceRequester),
     VMSTATE_UINT32(unsent_psn, RoceRequester),
@@ -83,45 +86,85 @@ void roce_qp_save(RdmaStream *f, RdmaQp *qp)
     }
 }
 
+/* Whether the requester could have given the request those PSNs. */
 static bool roce_request_is_sound(RoceQp *q, const RdmaWr *wr, uint32_t psn)
 {
-    bool local = rdma_op_is_local(wr->opcode);
-    bool halts_queue = local ? !wr->applied || wr->status : !wr->psns;
+    const RocePsnRange *psns = roce_wr_psns(wr);
+    bool is_last = !QTAILQ_NEXT(wr, next);
 
-    return wr->psn == psn && !(halts_queue && QTAILQ_NEXT(wr, next)) &&
-           (wr->psns ? !local && wr->opcode != RDMA_OP_INVALID &&
-                       wr->length <= RDMA_MAX_MESSAGE &&
-                       wr->psns == roce_packets_for(wr->length,
-                                                    q->qp->attr.mtu_bytes)
-                     : local || wr->status);
+    if (psns->first != psn) {
+        return false;
+    }
+    /*
+     * Nothing is fetched behind a request that waits or could not be started.
+     */
+    if (rdma_op_is_local(wr->opcode)) {
+        bool done = wr->applied && wr->status == RDMA_SUCCESS;
+
+        return !psns->count && (done || is_last);
+    }
+    if (!psns->count) {
+        return wr->status != RDMA_SUCCESS && is_last;
+    }
+    return wr->opcode != RDMA_OP_INVALID && wr->length <= RDMA_MAX_MESSAGE &&
+           psns->count == roce_packets_for(wr->length, q->qp->attr.mtu_bytes);
 }
 
-/* The requests tile the PSNs up to next_psn, and the oldest is not over. */
 static bool roce_requester_is_sound(RoceQp *q)
 {
     const RoceRequester *req = &q->req;
+    const uint32_t most_unacked = roce_max_unacked(RDMA_MTU_MIN);
     RdmaWr *oldest = rdma_qp_oldest_send(q->qp), *wr;
-    uint32_t psn = oldest ? oldest->psn : req->next_psn;
+    uint32_t psn = oldest ? roce_wr_psns(oldest)->first : req->next_psn;
+    /* These count PSNs from the first of the oldest request. */
     uint32_t acked = (req->unacked_psn - psn) & RDMA_24_BITS;
     uint64_t sent = (req->unsent_psn - psn) & RDMA_24_BITS;
     uint64_t total = 0, before_last = 0;
 
+    /* The requests' PSNs follow one another, and end at next_psn. */
     QTAILQ_FOREACH(wr, &q->qp->sq.fetched, next) {
         if (!roce_request_is_sound(q, wr, psn)) {
             return false;
         }
         before_last = total;
-        total += wr->psns;
-        psn = psn_add(psn, wr->psns);
+        total += roce_wr_psns(wr)->count;
+        psn = roce_wr_end_psn(wr);
     }
-    if (oldest && (oldest->status || oldest->applied)) {
+    if (psn != req->next_psn) {
         return false;
     }
-    return psn == req->next_psn && acked < MAX(oldest ? oldest->psns : 0, 1) &&
-           acked <= sent && before_last <= sent && sent <= total &&
-           sent - acked <= roce_max_unacked(RDMA_MTU_MIN) + ROCE_READ_PACKETS &&
-           req->max_unacked &&
-           req->max_unacked <= roce_max_unacked(RDMA_MTU_MIN);
+    /* A request that was over would have completed. */
+    if (oldest && (oldest->status != RDMA_SUCCESS || oldest->applied)) {
+        return false;
+    }
+    if (acked && (!oldest || acked >= roce_wr_psns(oldest)->count)) {
+        return false;
+    }
+    /* A request is fetched only when all before it have been sent. */
+    if (sent < acked || sent < before_last || sent > total) {
+        return false;
+    }
+    return sent - acked <= most_unacked + ROCE_READ_PACKETS &&
+           req->max_unacked >= 1 && req->max_unacked <= most_unacked;
+}
+
+static bool roce_psns_are_sound(RoceQp *q, bool started)
+{
+    const RoceRequester *req = &q->req;
+
+    if (req->unacked_psn > RDMA_24_BITS || req->unsent_psn > RDMA_24_BITS ||
+        req->next_psn > RDMA_24_BITS) {
+        return false;
+    }
+    if (started) {
+        return roce_requester_is_sound(q);
+    }
+    return req->unacked_psn == req->unsent_psn;
+}
+
+static int64_t roce_clamp(int64_t value, int64_t min, int64_t max)
+{
+    return MIN(MAX(value, min), max);
 }
 
 static bool roce_requester_load(RdmaStream *f, RoceQp *q, Error **errp)
@@ -130,28 +173,27 @@ static bool roce_requester_load(RdmaStream *f, RoceQp *q, Error **errp)
     RdmaQpState state = q->qp->attr.state;
     bool started = q->qp->type == RDMA_QP_RC && state >= RDMA_QPS_RTS &&
                    state != RDMA_QPS_ERR;
+    int64_t wait_ns;
 
     if (!rdma_stream_get(f, &vmstate_requester, req, errp)) {
         return false;
     }
-    if ((req->unacked_psn | req->unsent_psn | req->next_psn) > RDMA_24_BITS ||
-        (started ? !roce_requester_is_sound(q)
-                 : req->unacked_psn != req->unsent_psn)) {
+    if (!roce_psns_are_sound(q, started)) {
         error_setg(errp, "its PSNs do not match its requests");
         return false;
     }
     req->send_psn = req->unacked_psn;
     req->sending = started ? rdma_qp_oldest_send(q->qp) : NULL;
-    req->heard_ns = roce_now() - MIN(MAX(req->heard_ns, 0), MAX_SILENCE_NS);
-    roce_qp_set_deadline(q, !req->rnr_wait ? 0 : roce_now() +
-                         MIN(MAX(req->deadline_ns, 1), MAX_RNR_WAIT_NS));
+    req->heard_ns = roce_now() - roce_clamp(req->heard_ns, 0, MAX_SILENCE_NS);
+    wait_ns = roce_clamp(req->deadline_ns, 1, MAX_RNR_WAIT_NS);
+    roce_qp_set_deadline(q, req->rnr_wait ? roce_now() + wait_ns : 0);
     return true;
 }
 
 static bool roce_message_is_sound(const RoceResponder *resp,
                                   const RdmaWr *current_recv)
 {
-    bool ending = resp->nak_due > ROCE_SYNDROME_SEQUENCE;
+    bool ending = roce_nak_is_fatal(resp->nak_due);
 
     switch (resp->message) {
     case ROCE_SEND:
@@ -166,22 +208,33 @@ static bool roce_message_is_sound(const RoceResponder *resp,
     }
 }
 
+static bool roce_responder_is_sound(const RdmaQp *qp, const RoceResponder *resp)
+{
+    bool connected = qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp);
+
+    if (resp->expected_psn > RDMA_24_BITS || resp->ack_psn > RDMA_24_BITS ||
+        resp->nak_psn > RDMA_24_BITS || resp->recv_status > RDMA_GENERAL_ERR) {
+        return false;
+    }
+    if (!connected && (resp->num_resources || resp->ack_due || resp->nak_due)) {
+        return false;
+    }
+    if (resp->num_resources &&
+        resp->num_resources != pow2ceil(qp->attr.max_dest_rd_atomic)) {
+        return false;
+    }
+    return resp->resources_taken - resp->first_due <= resp->num_resources &&
+           roce_message_is_sound(resp, qp->current_recv);
+}
+
 static bool roce_responder_load(RdmaStream *f, RoceQp *q, Error **errp)
 {
-    const RdmaQp *qp = q->qp;
-    bool connected = qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp);
     RoceResponder resp = {};
 
     if (!rdma_stream_get(f, &vmstate_responder, &resp, errp)) {
         return false;
     }
-    if ((resp.expected_psn | resp.ack_psn | resp.nak_psn) > RDMA_24_BITS ||
-        resp.recv_status > RDMA_GENERAL_ERR ||
-        !roce_message_is_sound(&resp, qp->current_recv) ||
-        resp.resources_taken - resp.first_due > resp.num_resources ||
-        (resp.num_resources &&
-         resp.num_resources != pow2ceil(qp->attr.max_dest_rd_atomic)) ||
-        (!connected && (resp.num_resources || resp.ack_due || resp.nak_due))) {
+    if (!roce_responder_is_sound(q->qp, &resp)) {
         error_setg(errp, "its responder is in an impossible state");
         return false;
     }

@@ -7,7 +7,10 @@
 #include "qemu/osdep.h"
 #include "transport.h"
 
-/* The burst has its length already. */
+/*
+ * Point the burst at its payload in guest memory. The caller has set its
+ * length.
+ */
 bool roce_payload_map(RoceBurst *burst, const RdmaBuffer *from, uint32_t offset,
                       struct iovec iov[ROCE_MAX_IOV])
 {

@@ -32,18 +32,22 @@ void roce_requester_start(RoceQp *q, uint32_t psn, uint32_t mtu)
     };
 }
 
+/* Fetch the next request, and give it its PSNs. */
 static RdmaWr *roce_requester_fetch(RoceQp *q)
 {
     RdmaWr *wr = rdma_qp_fetch_send(q->qp);
+    RocePsnRange *psns;
 
-    if (wr) {
-        wr->psn = q->req.next_psn;
-        if (wr->status == RDMA_SUCCESS && !rdma_op_is_local(wr->opcode)) {
-            wr->psns = roce_packets_for(wr->length, q->qp->attr.mtu_bytes);
-        }
-        q->req.next_psn = psn_add(wr->psn, wr->psns);
-        q->req.sending = wr;
+    if (!wr) {
+        return NULL;
     }
+    psns = roce_wr_psns(wr);
+    psns->first = q->req.next_psn;
+    if (wr->status == RDMA_SUCCESS && !rdma_op_is_local(wr->opcode)) {
+        psns->count = roce_packets_for(wr->length, q->qp->attr.mtu_bytes);
+    }
+    q->req.next_psn = roce_wr_end_psn(wr);
+    q->req.sending = wr;
     return wr;
 }
 
@@ -60,7 +64,10 @@ static bool roce_requester_do_local(RoceQp *q, RdmaWr *wr)
     if (!wr->applied) {
         RdmaStatus status;
 
-        /* An earlier request may yet be sent again, from that memory. */
+        /*
+         * A key stays valid while an earlier request may be sent again from its
+         * memory.
+         */
         if (wr->opcode == RDMA_OP_LOCAL_INV && rdma_wr_key_is_busy(q->qp, wr)) {
             return false;
         }
@@ -69,31 +76,41 @@ static bool roce_requester_do_local(RoceQp *q, RdmaWr *wr)
             return roce_requester_fail(q, wr, status);
         }
     }
-    roce_spend(q->roce, 0);
+    roce_budget_spend(&q->roce->links, 0);
     q->req.sending = QTAILQ_NEXT(wr, next);
     roce_completer_retire(q);
     return true;
 }
 
-/* These return how many PSNs the burst takes, starting `done` into wr's. */
+/*
+ * These two build the burst that follows the first `done` PSNs of the request.
+ * They return how many PSNs the burst takes.
+ */
 
 static uint32_t roce_build_rd_atomic(RoceQp *q, const RdmaWr *wr, uint32_t done,
                                      RoceBurst *burst)
 {
     uint32_t mtu = q->qp->attr.mtu_bytes;
-    /* Pieces keep their ends, since a duplicate must lie within the first. */
-    uint32_t psns = MIN(wr->psns - done,
-                        ROCE_READ_PACKETS - done % ROCE_READ_PACKETS);
+    uint32_t left = roce_wr_psns(wr)->count - done;
+    /*
+     * The specification lets a READ that is sent again ask only for part of
+     * what it first asked for. So a retry that begins within a piece ends where
+     * that piece did.
+     */
+    uint32_t left_in_piece = ROCE_READ_PACKETS - done % ROCE_READ_PACKETS;
+    uint32_t psns = MIN(left, left_in_piece);
 
     burst->remote = (RdmaSge) {
         .addr = wr->remote.addr + done * mtu,
         .length = MIN(wr->length - done * mtu, psns * mtu),
         .key = wr->remote.key,
     };
-    burst->compare = wr->opcode == RDMA_OP_CMP_SWAP ? wr->remote.compare_add
-                                                    : 0;
-    burst->swap_add = wr->opcode == RDMA_OP_CMP_SWAP ? wr->remote.swap
-                                                     : wr->remote.compare_add;
+    if (wr->opcode == RDMA_OP_CMP_SWAP) {
+        burst->compare = wr->remote.compare_add;
+        burst->swap_add = wr->remote.swap;
+    } else {
+        burst->swap_add = wr->remote.compare_add;
+    }
     q->req.rd_atomics_out++;
     return psns;
 }
@@ -102,11 +119,14 @@ static uint32_t roce_build_data(RoceQp *q, const RdmaWr *wr, uint32_t done,
                                 uint32_t room, RoceBurst *burst)
 {
     uint32_t mtu = q->qp->attr.mtu_bytes;
-    uint32_t psns = MIN(MIN(wr->psns - done, room), ROCE_MAX_BURST / mtu);
+    uint32_t left = roce_wr_psns(wr)->count - done;
+    uint32_t psns = MIN(left, room);
 
+    psns = MIN(psns, ROCE_MAX_BURST / mtu);
     burst->flags = done ? ROCE_MIDDLE : ROCE_FIRST;
-    if (done + psns == wr->psns) {
+    if (psns == left) {
         burst->flags |= ROCE_LAST | requests[wr->opcode].last_flags;
+        /* Only a message that takes a receive can be solicited. */
         burst->solicited = wr->solicited && wr->opcode != RDMA_OP_WRITE;
         burst->imm = wr->opcode == RDMA_OP_SEND_INV ? wr->key : wr->imm;
     }
@@ -120,6 +140,7 @@ static void roce_requester_advance(RoceQp *q, RdmaWr *wr, uint32_t psns)
 {
     RoceRequester *req = &q->req;
 
+    /* A peer's silence counts only from when it first owes an answer. */
     if (req->unacked_psn == req->unsent_psn) {
         req->heard_ns = roce_now();
     }
@@ -130,9 +151,10 @@ static void roce_requester_advance(RoceQp *q, RdmaWr *wr, uint32_t psns)
     if (psn_diff(req->send_psn, req->unsent_psn) > 0) {
         req->unsent_psn = req->send_psn;
     }
-    if (req->send_psn == psn_add(wr->psn, wr->psns)) {
+    if (req->send_psn == roce_wr_end_psn(wr)) {
         req->sending = QTAILQ_NEXT(wr, next);
     }
+    roce_assert_psn_order(req);
     if (!req->deadline_ns) {
         roce_completer_restart_timer(q);
     }
@@ -143,52 +165,68 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     RdmaQp *qp = q->qp;
     RoceRequester *req = &q->req;
     int32_t room = req->max_unacked - psn_diff(req->send_psn, req->unacked_psn);
-    uint32_t done = psn_diff(req->send_psn, wr->psn);
+    uint32_t done = psn_diff(req->send_psn, roce_wr_psns(wr)->first);
     uint32_t mtu = qp->attr.mtu_bytes;
     bool rd_atomic = rdma_op_is_rd_atomic(wr->opcode);
     struct iovec iov[ROCE_MAX_IOV];
     RoceBurst burst;
-    RoceLink *link;
+    RoceTxQueue *queue;
     uint32_t psns;
 
     if (room <= 0 ||
         (rd_atomic && req->rd_atomics_out >= qp->attr.max_rd_atomic)) {
         return false;
     }
-    link = roce_route_or_wait(q, &qp->attr.address);
-    if (!link) {
+    queue = roce_route_or_wait(q, &qp->attr.address);
+    if (!queue) {
         return false;
     }
 
     burst = roce_burst_to_peer(q);
     burst.kind = requests[wr->opcode].kind;
     burst.psn = req->send_psn;
-    /* Our next turn may be far off, and the timer runs from now. */
+    /*
+     * Each burst asks for an ACK, since the retry timer runs from now and our
+     * next burst may be far off.
+     */
     burst.ack_request = true;
-    psns = rd_atomic ? roce_build_rd_atomic(q, wr, done, &burst)
-                     : roce_build_data(q, wr, done, room, &burst);
+    if (rd_atomic) {
+        psns = roce_build_rd_atomic(q, wr, done, &burst);
+    } else {
+        psns = roce_build_data(q, wr, done, room, &burst);
+    }
     if (!roce_payload_of_send(q, &burst, wr, done * mtu, iov)) {
         return roce_requester_fail(q, wr, RDMA_LOC_PROT_ERR);
     }
     roce_requester_advance(q, wr, psns);
-    roce_transmit(link, &burst, mtu);
+    roce_transmit(q->roce, queue, &burst, mtu);
     return true;
 }
 
 bool roce_requester_step(RoceQp *q)
 {
     RoceRequester *req = &q->req;
-    RdmaWr *wr = req->rnr_wait ? NULL : req->sending ?: roce_requester_fetch(q);
+    RdmaWr *wr = req->sending;
 
+    if (req->rnr_wait) {
+        return false;
+    }
+    if (!wr) {
+        wr = roce_requester_fetch(q);
+    }
     if (!wr) {
         return false;
     }
     if (wr->status != RDMA_SUCCESS) {
         return roce_requester_fail(q, wr, wr->status);
     }
-    if (wr->fence && req->rd_atomics_out && req->send_psn == wr->psn) {
+    /* A fenced request does not begin until earlier READs and atomics end. */
+    if (wr->fence && req->rd_atomics_out &&
+        req->send_psn == roce_wr_psns(wr)->first) {
         return false;
     }
-    return rdma_op_is_local(wr->opcode) ? roce_requester_do_local(q, wr)
-                                        : roce_requester_send(q, wr);
+    if (rdma_op_is_local(wr->opcode)) {
+        return roce_requester_do_local(q, wr);
+    }
+    return roce_requester_send(q, wr);
 }

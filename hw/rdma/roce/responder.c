@@ -7,7 +7,7 @@
 #include "qemu/osdep.h"
 #include "transport.h"
 
-/* Each kind of request gives this, or the syndrome of its NAK. */
+/* The functions that take a request return this, or the syndrome of its NAK. */
 #define TAKEN 0
 
 static uint8_t roce_fail_receive(RoceQp *q, RdmaStatus status, uint8_t syndrome)
@@ -43,8 +43,10 @@ static uint8_t roce_open_receive(RoceQp *q)
         return ROCE_SYNDROME_RNR | qp->attr.min_rnr_timer;
     }
     qp->current_recv = wr;
-    return wr->status == RDMA_SUCCESS
-           ? TAKEN : roce_fail_receive(q, wr->status, ROCE_SYNDROME_OPERATION);
+    if (wr->status != RDMA_SUCCESS) {
+        return roce_fail_receive(q, wr->status, ROCE_SYNDROME_OPERATION);
+    }
+    return TAKEN;
 }
 
 static void roce_close_receive(RoceQp *q, const RoceBurst *burst)
@@ -66,11 +68,14 @@ static void roce_close_receive(RoceQp *q, const RoceBurst *burst)
 static uint8_t roce_take_send(RoceQp *q, const RoceBurst *burst)
 {
     RdmaQp *qp = q->qp;
-    uint8_t nak = burst->flags & ROCE_FIRST ? roce_open_receive(q) : TAKEN;
     RdmaBuffer sink;
 
-    if (nak) {
-        return nak;
+    if (burst->flags & ROCE_FIRST) {
+        uint8_t nak = roce_open_receive(q);
+
+        if (nak) {
+            return nak;
+        }
     }
     if (burst->length > qp->current_recv->length - q->resp.received) {
         return roce_fail_receive(q, RDMA_LOC_LEN_ERR,
@@ -87,7 +92,10 @@ static uint8_t roce_take_send(RoceQp *q, const RoceBurst *burst)
     return TAKEN;
 }
 
-/* No key is needed for no bytes. */
+/*
+ * Check the access that a request asks for. By the specification, a request of
+ * no bytes needs no valid rkey.
+ */
 static uint8_t roce_check_remote(RoceQp *q, const RdmaSge *range,
                                  unsigned access)
 {
@@ -113,6 +121,7 @@ static uint8_t roce_check_write(RoceQp *q, const RoceBurst *burst)
 {
     RoceResponder *resp = &q->resp;
     uint32_t left;
+    bool adds_up;
 
     if (burst->flags & ROCE_FIRST) {
         uint8_t nak = roce_check_remote(q, &burst->remote,
@@ -124,8 +133,12 @@ static uint8_t roce_check_write(RoceQp *q, const RoceBurst *burst)
         resp->target = burst->remote;
     }
     left = resp->target.length - resp->received;
-    if (burst->flags & ROCE_LAST ? burst->length != left
-                                 : burst->length >= left) {
+    if (burst->flags & ROCE_LAST) {
+        adds_up = burst->length == left;
+    } else {
+        adds_up = burst->length < left;
+    }
+    if (!adds_up) {
         return roce_invalid_operand(q, "its packets do not add up to its "
                                     "length");
     }
@@ -229,6 +242,9 @@ static bool roce_carries_data(RoceKind kind)
 
 static uint8_t roce_take(RoceQp *q, const RoceBurst *burst, uint32_t psns)
 {
+    /*
+     * A first packet needs no message to be under way, and any other its own.
+     */
     RoceKind continues = burst->flags & ROCE_FIRST ? ROCE_UNKNOWN : burst->kind;
 
     if (burst->kind == ROCE_UNSUPPORTED) {
@@ -273,11 +289,15 @@ static void roce_responder_ack_if_asked(RoceQp *q, const RoceBurst *burst)
 static void roce_responder_execute(RoceQp *q, const RoceBurst *burst)
 {
     RoceResponder *resp = &q->resp;
-    uint32_t psns = burst->kind == ROCE_READ
-        ? roce_packets_for(burst->remote.length, q->qp->attr.mtu_bytes)
-        : burst->packets;
-    uint8_t nak = roce_take(q, burst, psns);
+    uint32_t psns = burst->packets;
+    uint8_t nak;
 
+    /* A READ takes one PSN for each packet of its response. */
+    if (burst->kind == ROCE_READ) {
+        psns = roce_packets_for(burst->remote.length, q->qp->attr.mtu_bytes);
+    }
+    nak = roce_take(q, burst, psns);
+    /* A receive ring that is corrupt has ended the QP. */
     if (q->qp->attr.state == RDMA_QPS_ERR) {
         return;
     }
@@ -308,14 +328,20 @@ static void roce_responder_execute(RoceQp *q, const RoceBurst *burst)
     }
 }
 
-/* One NAK answers a whole run of them. A step back begins another run. */
+/*
+ * A request has come after a gap. The specification allows one NAK for that,
+ * and the packets behind it are dropped in silence. But a PSN below the last
+ * such one shows that the peer has gone back and lost a packet again, so it
+ * gets a new NAK.
+ */
 static void roce_responder_too_early(RoceQp *q, const RoceBurst *burst)
 {
     RoceResponder *resp = &q->resp;
+    bool already_told = resp->out_of_sequence &&
+                        psn_diff(burst->psn, resp->stray_psn) >= 0;
 
-    roce_drop(q->roce, RDMA_DROP_SEQUENCE, burst);
-    if (!resp->nak_due && (!resp->out_of_sequence ||
-                           psn_diff(burst->psn, resp->stray_psn) < 0)) {
+    roce_drop(q->qp->dev, RDMA_DROP_SEQUENCE, burst);
+    if (!resp->nak_due && !already_told) {
         roce_responder_nak(q, ROCE_SYNDROME_SEQUENCE);
     }
     resp->stray_psn = burst->psn;
@@ -335,6 +361,7 @@ void roce_responder_receive(RoceQp *q, const RoceBurst *burst)
 {
     RoceResponder *resp = &q->resp;
     uint32_t mtu = q->qp->attr.mtu_bytes;
+    /* How many of its packets we have had before; below 0 after a gap */
     int32_t old = psn_diff(resp->expected_psn, burst->psn);
 
     if (!resp->established && q->qp->attr.state == RDMA_QPS_RTR) {
@@ -342,8 +369,8 @@ void roce_responder_receive(RoceQp *q, const RoceBurst *burst)
     }
     resp->established = true;
 
-    if (resp->nak_due > ROCE_SYNDROME_SEQUENCE) {
-        roce_drop(q->roce, RDMA_DROP_NO_QP, burst);
+    if (roce_nak_is_fatal(resp->nak_due)) {
+        roce_drop(q->qp->dev, RDMA_DROP_NO_QP, burst);
     } else if (old == 0) {
         roce_responder_execute(q, burst);
     } else if (old < 0) {
@@ -352,11 +379,12 @@ void roce_responder_receive(RoceQp *q, const RoceBurst *burst)
         roce_responder_duplicate(q, burst);
     } else if (roce_carries_data(burst->kind) &&
                roce_burst_is_cut_at(burst, mtu)) {
+        /* Another link has brought the first packets already. */
         RoceBurst rest = roce_burst_slice(burst, old, burst->packets - old,
                                           mtu);
 
         roce_responder_execute(q, &rest);
     } else {
-        roce_drop(q->roce, RDMA_DROP_MALFORMED, burst);
+        roce_drop(q->qp->dev, RDMA_DROP_MALFORMED, burst);
     }
 }

@@ -14,6 +14,7 @@ static RoceResource *roce_resource_at(RoceResponder *resp, uint32_t index)
     return &resp->resources[index & (resp->num_resources - 1)];
 }
 
+/* Move first_due on to a resource that is due. Returns whether there is one. */
 bool roce_response_find_due(RoceResponder *resp)
 {
     while (resp->first_due != resp->resources_taken &&
@@ -40,9 +41,11 @@ RoceResource *roce_resource_new(RoceQp *q, uint32_t psn, uint32_t packets)
     if (resource->due && !resource->answered) {
         return NULL;
     }
-    if (resp->resources_taken++ - resp->first_due == resp->num_resources) {
+    /* When all have been used, the new one takes the place of the oldest. */
+    if (resp->resources_taken - resp->first_due == resp->num_resources) {
         resp->first_due++;
     }
+    resp->resources_taken++;
     *resource = (RoceResource) {
         .first_psn = psn,
         .packets = packets,
@@ -56,14 +59,18 @@ static bool roce_resource_covers(RoceQp *q, const RoceResource *resource,
                                  const RoceBurst *request)
 {
     int32_t skipped = psn_diff(request->psn, resource->first_psn);
+    uint32_t packets = roce_packets_for(request->remote.length,
+                                        q->qp->attr.mtu_bytes);
+    bool atomic = request->kind != ROCE_READ;
 
-    return skipped >= 0 && resource->atomic == (request->kind != ROCE_READ) &&
-           skipped + roce_packets_for(request->remote.length,
-                                      q->qp->attr.mtu_bytes) <=
-               resource->packets;
+    return resource->atomic == atomic && skipped >= 0 &&
+           skipped + packets <= resource->packets;
 }
 
-/* A READ is done again, perhaps in part. An atomic never is. */
+/*
+ * Answer a duplicate request. By the specification a READ is carried out again,
+ * perhaps in part, and an atomic gets the result that was saved.
+ */
 void roce_response_repeat(RoceQp *q, const RoceBurst *request)
 {
     RoceResponder *resp = &q->resp;
@@ -84,7 +91,7 @@ void roce_response_repeat(RoceQp *q, const RoceBurst *request)
             return;
         }
     }
-    roce_drop(q->roce, RDMA_DROP_SEQUENCE, request);
+    roce_drop(q->qp->dev, RDMA_DROP_SEQUENCE, request);
 }
 
 static bool roce_response_read(RoceQp *q, RoceResource *resource,
@@ -97,8 +104,10 @@ static bool roce_response_read(RoceQp *q, RoceResource *resource,
     burst->kind = ROCE_READ_RESPONSE;
     burst->length = MIN(resource->unsent.length, ROCE_MAX_BURST);
     burst->packets = roce_packets_for(burst->length, q->qp->attr.mtu_bytes);
-    burst->flags = (resource->begun ? 0 : ROCE_FIRST) |
-                   (burst->length == resource->unsent.length ? ROCE_LAST : 0);
+    burst->flags = resource->begun ? ROCE_MIDDLE : ROCE_FIRST;
+    if (burst->length == resource->unsent.length) {
+        burst->flags |= ROCE_LAST;
+    }
     if (!roce_payload_map(burst, &source, 0, iov)) {
         return false;
     }
@@ -109,7 +118,7 @@ static bool roce_response_read(RoceQp *q, RoceResource *resource,
     return true;
 }
 
-/* The key went after the request was taken. */
+/* The rkey of a READ has become invalid since the request was taken. */
 static void roce_response_refuse(RoceQp *q, RoceResource *resource)
 {
     RoceResponder *resp = &q->resp;
@@ -129,7 +138,7 @@ bool roce_response_step(RoceQp *q)
     struct iovec iov[ROCE_MAX_IOV];
     RoceResource *resource;
     RoceBurst burst;
-    RoceLink *link;
+    RoceTxQueue *queue;
 
     if (!roce_response_find_due(resp)) {
         if (resp->ack_due || resp->nak_due) {
@@ -137,8 +146,8 @@ bool roce_response_step(RoceQp *q)
         }
         return false;
     }
-    link = roce_route_or_wait(q, &q->qp->attr.address);
-    if (!link) {
+    queue = roce_route_or_wait(q, &q->qp->attr.address);
+    if (!queue) {
         return false;
     }
 
@@ -158,11 +167,14 @@ bool roce_response_step(RoceQp *q)
         resource->due = false;
         resource->answered = true;
     }
-    roce_transmit(link, &burst, q->qp->attr.mtu_bytes);
+    roce_transmit(q->roce, queue, &burst, q->qp->attr.mtu_bytes);
     return true;
 }
 
-/* A NAK also acknowledges all that came before its PSN. */
+/*
+ * Build the ACK or NAK that is due, unless responses must go first. A NAK
+ * replaces an ACK, since it acknowledges all that came before its PSN.
+ */
 static bool roce_take_ack(RoceQp *q, RoceBurst *ack)
 {
     RoceResponder *resp = &q->resp;
@@ -173,9 +185,11 @@ static bool roce_take_ack(RoceQp *q, RoceBurst *ack)
     *ack = roce_burst_to_peer(q);
     ack->kind = ROCE_ACK;
     ack->msn = resp->msn;
-    ack->syndrome = resp->nak_due ?: ROCE_SYNDROME_ACK;
-    ack->psn = resp->nak_due ? resp->nak_psn : resp->ack_psn;
+    ack->syndrome = ROCE_SYNDROME_ACK;
+    ack->psn = resp->ack_psn;
     if (resp->nak_due) {
+        ack->syndrome = resp->nak_due;
+        ack->psn = resp->nak_psn;
         trace_roce_nak_sent(q->qp->qpn, ack->psn, ack->syndrome);
         roce_count(q->roce, RDMA_COUNT_TX_NAKS, 1);
     }
@@ -193,9 +207,9 @@ static void roce_responder_fail(RoceQp *q, uint8_t syndrome)
     if (qp->current_recv) {
         rdma_qp_complete_recv(qp, qp->current_recv, &wc);
     } else if (syndrome == ROCE_SYNDROME_ACCESS || q->resp.access_violation) {
-        rdma_qp_fail(qp, RDMA_EVENT_QP_ACCESS_ERR);
+        rdma_qp_fail(qp, RDMA_EVENT_QP_ACCESS_ERR, NULL);
     } else {
-        rdma_qp_fail(qp, RDMA_EVENT_QP_REQ_ERR);
+        rdma_qp_fail(qp, RDMA_EVENT_QP_REQ_ERR, NULL);
     }
 }
 
@@ -206,14 +220,16 @@ void roce_response_acknowledge(RoceQp *q)
     if (!roce_take_ack(q, &ack)) {
         return;
     }
-    if (ack.syndrome > ROCE_SYNDROME_SEQUENCE) {
+    if (roce_nak_is_fatal(ack.syndrome)) {
         roce_responder_fail(q, ack.syndrome);
     }
-    roce_transmit(roce_link_to(q->roce, &ack.route.dgid, ack.dmac), &ack,
-                  RDMA_MTU_MAX);
+    roce_transmit_ack(q->roce, &ack);
 }
 
-/* A guest can see a message and destroy the QP before our next turn. */
+/*
+ * A guest can see a message and destroy the QP before our next turn. Its peer
+ * must still get the ACK.
+ */
 void roce_response_save_final_ack(RoceQp *q)
 {
     RoceBurst ack;

@@ -5,137 +5,160 @@
  * roce_run(). So a link may deliver a burst from inside our own send. A sender
  * therefore settles its state first, and trusts no request pointer afterwards.
  *
+ * The files are listed from the bottom up. Each calls only those before it.
+ *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #ifndef HW_RDMA_ROCE_TRANSPORT_H
 #define HW_RDMA_ROCE_TRANSPORT_H
 
-#include "hw/rdma/backend.h"
-#include "hw/rdma/roce.h"
-#include "hw/rdma/trace.h"
-#include "qemu/timer.h"
-#include "wire/packet.h"
+#include "link/link.h"
 
-/* A burst's pages, and a seam at each end of each SGE */
+/* A burst has a vector for each page, and one more at each end of each SGE. */
 #define ROCE_MAX_IOV (ROCE_MAX_BURST / (4 * KiB) + 2 * RDMA_MAX_SGE)
 
-/* Responses have no flow control, so a long READ is asked for in pieces. */
+/*
+ * READ responses have no flow control, so a long READ is asked for in pieces of
+ * this many packets.
+ */
 #define ROCE_READ_PACKETS 128
 
 typedef struct Roce Roce;
-typedef struct RoceEther RoceEther;
 typedef struct RoceFaults RoceFaults;
-typedef struct RoceLink RoceLink;
-typedef struct RoceLocal RoceLocal;
 typedef struct RoceQp RoceQp;
 typedef QTAILQ_HEAD(RoceQpList, RoceQp) RoceQpList;
 
-/* unacked_psn <= send_psn <= unsent_psn <= next_psn */
+/* The PSNs of a send request, which it is given when it is fetched */
+typedef struct RocePsnRange {
+    uint32_t first;
+    uint32_t count;         /* 0 for a local or a malformed request */
+} RocePsnRange;
+
+QEMU_BUILD_BUG_ON(sizeof(RocePsnRange) != sizeof_field(RdmaWr, backend));
+
+static inline RocePsnRange *roce_wr_psns(const RdmaWr *wr)
+{
+    return (RocePsnRange *)wr->backend;
+}
+
+/* The PSN after the request's last */
+static inline uint32_t roce_wr_end_psn(const RdmaWr *wr)
+{
+    return psn_add(roce_wr_psns(wr)->first, roce_wr_psns(wr)->count);
+}
+
 typedef struct RoceRequester {
-    RdmaWr *sending;        /* holds send_psn; NULL when all are sent */
-    uint32_t unacked_psn;
-    uint32_t send_psn;
+    /* These four are always in this order, as PSNs go round. */
+    uint32_t unacked_psn;   /* the oldest that the peer has not acknowledged */
+    uint32_t send_psn;      /* the next to send, perhaps once again */
     uint32_t unsent_psn;    /* the first that has never been sent */
-    uint32_t next_psn;      /* for the next request that is fetched */
-    uint32_t stray_psn;     /* of the last response that came too early */
-    uint32_t max_unacked;        /* in packets */
-    uint32_t rd_atomics_out;   /* READs and atomics, since the last rewind */
+    uint32_t next_psn;      /* the first of the next request that is fetched */
+
+    RdmaWr *sending;        /* it holds send_psn; NULL when all are sent */
+    uint32_t max_unacked;   /* packets, which loss lowers and ACKs raise */
+    uint32_t rd_atomics_out;    /* READs and atomics that await a response */
+    uint32_t stray_psn;     /* of the last response that came after a gap */
     uint8_t retries;
     uint8_t rnr_retries;
-    bool rewound;           /* and nothing acknowledged since */
-    bool rnr_wait;
+    bool rewound;           /* it has gone back, and has had no ACK since */
+    bool rnr_wait;          /* it is waiting out the delay of an RNR NAK */
     bool not_ready;         /* the peer's last answer was an RNR NAK */
     int64_t heard_ns;       /* when the peer last showed that it is there */
-    int64_t deadline_ns;
+    int64_t deadline_ns;    /* of the retry timer or the RNR delay, or 0 */
 } RoceRequester;
 
-/* A READ or atomic, kept so that a duplicate gets the same answer. */
+static inline void roce_assert_psn_order(const RoceRequester *req)
+{
+    assert(psn_diff(req->send_psn, req->unacked_psn) >= 0);
+    assert(psn_diff(req->unsent_psn, req->send_psn) >= 0);
+    assert(psn_diff(req->next_psn, req->unsent_psn) >= 0);
+}
+
+/*
+ * One of the specification's responder resources. It keeps a READ or an atomic,
+ * so that a duplicate of the request gets the same response.
+ */
 typedef struct RoceResource {
     uint32_t first_psn;
     uint32_t packets;
     uint32_t psn;           /* of the next packet to send */
     uint32_t msn;
-    RdmaSge unsent;
-    uint64_t original;
+    RdmaSge unsent;         /* the part of a READ that has yet to be sent */
+    uint64_t original;      /* the result of an atomic */
     bool atomic;
-    bool due;
+    bool due;               /* a response has to be sent */
     bool begun;             /* since it was last asked for */
-    bool answered;          /* whole, at least once */
+    bool answered;          /* the whole response has been sent at least once */
 } RoceResource;
 
 typedef struct RoceResponder {
     uint32_t expected_psn;
     uint32_t msn;
-    uint32_t message;       /* the RoceKind that is part-way here, if any */
-    uint32_t received;      /* of its bytes */
-    RdmaSge target;         /* of a WRITE */
-    bool established;
+    uint32_t message;       /* the RoceKind that has partly arrived, if any */
+    uint32_t received;      /* how many of its bytes have */
+    RdmaSge target;         /* where they go, if it is a WRITE */
+    bool established;       /* a first packet has arrived */
 
     bool ack_due;
     uint32_t ack_psn;
-    uint8_t nak_due;        /* a syndrome */
+    uint8_t nak_due;        /* a syndrome, or 0 */
     uint32_t nak_psn;
-    uint32_t recv_status;   /* what a fatal NAK makes of the open receive */
-    bool access_violation;  /* or, with none open, which event it raises */
+    uint32_t recv_status;   /* what a fatal NAK makes of the current receive */
+    bool access_violation;  /* with no receive, it raises QP_ACCESS_ERR */
     bool out_of_sequence;   /* a NAK has asked for expected_psn */
-    uint32_t stray_psn;
+    uint32_t stray_psn;     /* of the last request that was not taken */
 
-    RoceResource *resources;     /* a ring, made at first need */
+    /* A circular array, made at first need. The two indices never wrap. */
+    RoceResource *resources;
     uint32_t num_resources;
     uint32_t resources_taken;
-    uint32_t first_due;      /* nothing before it is due */
+    uint32_t first_due;     /* no resource before this one is due */
 } RoceResponder;
+
+/* These NAKs end the connection, where the others only ask for a retry. */
+static inline bool roce_nak_is_fatal(uint8_t syndrome)
+{
+    return syndrome > ROCE_SYNDROME_SEQUENCE;
+}
 
 struct RoceQp {
     Roce *roce;
     RdmaQp *qp;
     RoceRequester req;
     RoceResponder resp;
-    RoceQpList *queued_on;  /* the ready list, or a link's waiting list */
-    QTAILQ_ENTRY(RoceQp) queued;
+    RoceSender sender;      /* on the ready list, or in line for a link */
     QTAILQ_ENTRY(RoceQp) acking;
     QTAILQ_ENTRY(RoceQp) timed;
-};
-
-struct RoceLink {
-    /* Takes the whole burst, or loses it as a wire might. */
-    void (*send)(RoceLink *link, const RoceBurst *burst, uint32_t mtu);
-    Roce *roce;
-    RoceQpList waiting;
-    QTAILQ_ENTRY(RoceLink) reopened;
-    QEMUTimer *stall_timer;
-    int64_t stalls_at_ns;   /* 0 while no QP waits */
-    bool full;
-    bool stalled;
 };
 
 struct Roce {
     RdmaBackend backend;
     RoceConfig *config;
+    RoceLinks links;
+    RoceFaults *faults;
+
     GHashTable *qps;        /* by QPN */
     uint32_t first_qpn;
     uint32_t next_qpn;
     uint32_t next_key;
 
-    RoceQpList ready;
-    QTAILQ_HEAD(, RoceLink) reopened;   /* which QPs were waiting for */
-    RoceQpList acking;
-    GArray *final_acks;     /* ACKs and NAKs of QPs that have stopped */
-    int64_t budget;         /* bytes, in this turn */
+    RoceSenderList ready;   /* QPs that may have something to send */
+    RoceQpList acking;      /* QPs that owe an ACK or a NAK */
+    GArray *final_acks;     /* what QPs that have stopped still owed */
 
-    RoceQpList timed;
+    RoceQpList timed;       /* QPs that have a deadline */
     uint32_t num_timed;
-    uint32_t unchecked;     /* of those, since the timer fired */
+    uint32_t unchecked;     /* how many of those, since the timer fired */
     QEMUTimer *timer;
 
     uint8_t inline_payload[RDMA_MAX_INLINE];    /* of the burst being sent */
-
-    RoceLink loopback;
-    RoceEther *ether;
-    RoceLocal *local;       /* if there is a local-dir */
-    RoceFaults *faults;
 };
+
+static inline Roce *roce_of(RdmaBackend *backend)
+{
+    return container_of(backend, Roce, backend);
+}
 
 static inline RdmaDevice *roce_dev(Roce *roce)
 {
@@ -147,43 +170,6 @@ static inline void roce_count(Roce *roce, RdmaCounter counter, uint64_t amount)
     roce_dev(roce)->counters[counter] += amount;
 }
 
-static inline int64_t roce_now(void)
-{
-    return qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL);
-}
-
-/* schedule.c */
-void roce_schedule_init(Roce *roce);
-void roce_schedule_finalize(Roce *roce);
-bool roce_run(RdmaBackend *backend);
-void roce_spend(Roce *roce, uint32_t bytes);
-bool roce_has_budget(Roce *roce);
-void roce_qp_mark_ready(RoceQp *q);
-void roce_qp_wait_on(RoceQp *q, RoceQpList *list);
-void roce_qp_schedule_ack(RoceQp *q);
-void roce_qp_set_deadline(RoceQp *q, int64_t deadline_ns);
-void roce_qp_unschedule(RoceQp *q);
-
-/* link.c */
-void roce_link_init(RoceLink *link, Roce *roce,
-                    void (*send)(RoceLink *, const RoceBurst *, uint32_t));
-void roce_link_finalize(RoceLink *link);
-void roce_link_set_full(RoceLink *link, bool full);
-RoceQp *roce_link_next_waiter(Roce *roce);
-bool roce_port_is_up(Roce *roce);
-void roce_loopback_init(Roce *roce);
-RoceLink *roce_link_to(Roce *roce, const RdmaGid *dgid, MACAddr dmac);
-RoceLink *roce_route_or_wait(RoceQp *q, const RdmaAddress *address);
-RoceBurst roce_burst_to(RoceQp *q, const RdmaAddress *address, uint32_t qpn);
-void roce_transmit(RoceLink *link, const RoceBurst *burst, uint32_t mtu);
-void roce_receive(Roce *roce, const RoceBurst *burst);
-void roce_drop(Roce *roce, RdmaCounter cause, const RoceBurst *burst);
-
-static inline RoceBurst roce_burst_to_peer(RoceQp *q)
-{
-    return roce_burst_to(q, &q->qp->attr.address, q->qp->attr.dest_qpn);
-}
-
 /* payload.c */
 bool roce_payload_map(RoceBurst *burst, const RdmaBuffer *from, uint32_t offset,
                       struct iovec iov[ROCE_MAX_IOV]);
@@ -192,11 +178,38 @@ bool roce_payload_of_send(RoceQp *q, RoceBurst *burst, const RdmaWr *wr,
 bool roce_payload_store(const RoceBurst *burst, const RdmaBuffer *to,
                         uint32_t offset);
 
-/* Each step sends at most one burst, and says whether to try for another. */
+/* schedule.c */
+void roce_schedule_init(Roce *roce);
+void roce_schedule_finalize(Roce *roce);
+void roce_qp_mark_ready(RoceQp *q);
+void roce_qp_schedule_ack(RoceQp *q);
+void roce_qp_set_deadline(RoceQp *q, int64_t deadline_ns);
+void roce_qp_unschedule(RoceQp *q);
 
-/* requester.c */
-void roce_requester_start(RoceQp *q, uint32_t psn, uint32_t mtu);
-bool roce_requester_step(RoceQp *q);
+/* fault-properties.c */
+extern const char *const roce_fault_names[ROCE_FAULTS];
+
+/* fault.c */
+RoceFaults *roce_faults_new(Roce *roce);
+void roce_faults_free(RoceFaults *faults);
+void roce_faults_send(RoceFaults *faults, const RoceBurst *burst, uint32_t mtu);
+void roce_faults_release(RoceFaults *faults);
+
+/* transmit.c */
+RoceBurst roce_burst_to(RoceQp *q, const RdmaAddress *address, uint32_t qpn);
+RoceTxQueue *roce_route_or_wait(RoceQp *q, const RdmaAddress *address);
+void roce_transmit(Roce *roce, RoceTxQueue *queue, const RoceBurst *burst,
+                   uint32_t mtu);
+void roce_transmit_ack(Roce *roce, const RoceBurst *ack);
+
+static inline RoceBurst roce_burst_to_peer(RoceQp *q)
+{
+    return roce_burst_to(q, &q->qp->attr.address, q->qp->attr.dest_qpn);
+}
+
+/*
+ * Each "step" below sends at most one burst, and returns whether to try again.
+ */
 
 /* completer.c */
 uint32_t roce_max_unacked(uint32_t mtu);
@@ -205,43 +218,30 @@ void roce_completer_retire(RoceQp *q);
 void roce_completer_receive(RoceQp *q, const RoceBurst *burst);
 void roce_completer_deadline(RoceQp *q);
 
-/* responder.c */
-void roce_responder_receive(RoceQp *q, const RoceBurst *burst);
+/* requester.c */
+void roce_requester_start(RoceQp *q, uint32_t psn, uint32_t mtu);
+bool roce_requester_step(RoceQp *q);
 
-/* reply.c */
-bool roce_response_find_due(RoceResponder *resp);
+/* response.c */
 RoceResource *roce_resource_new(RoceQp *q, uint32_t psn, uint32_t packets);
+bool roce_response_find_due(RoceResponder *resp);
 void roce_response_repeat(RoceQp *q, const RoceBurst *request);
 bool roce_response_step(RoceQp *q);
 void roce_response_acknowledge(RoceQp *q);
 void roce_response_save_final_ack(RoceQp *q);
 
+/* responder.c */
+void roce_responder_receive(RoceQp *q, const RoceBurst *burst);
+
 /* datagram.c */
 bool roce_datagram_step(RoceQp *q);
 void roce_datagram_receive(RoceQp *q, const RoceBurst *burst);
 
-/* ether.c */
-RoceEther *roce_ether_new(Roce *roce);
-void roce_ether_free(RoceEther *ether);
-bool roce_ether_attach(RoceEther *ether, Error **errp);
-RoceLink *roce_ether_link(RoceEther *ether);
-void roce_ether_describe(RoceEther *ether, RdmaLinkInfoList **list);
+/* receive.c */
+void roce_receive(RoceLinks *links, const RoceBurst *burst);
 
-/* local*.c */
-RoceLocal *roce_local_new(Roce *roce, Error **errp);
-void roce_local_free(RoceLocal *local);
-bool roce_local_publish(RoceLocal *local, Error **errp);
-void roce_local_withdraw(RoceLocal *local);
-void roce_local_show_gids(RoceLocal *local);
-RoceLink *roce_local_link(RoceLocal *local, const RdmaGid *dgid, MACAddr dmac);
-bool roce_local_run(RoceLocal *local);
-void roce_local_describe(RoceLocal *local, RdmaLinkInfoList **list);
-
-/* fault.c */
-RoceFaults *roce_faults_new(Roce *roce);
-void roce_faults_free(RoceFaults *faults);
-void roce_faults_send(RoceFaults *faults, const RoceBurst *burst, uint32_t mtu);
-void roce_faults_release(RoceFaults *faults);
+/* run.c */
+bool roce_run(RdmaBackend *backend);
 
 /* migration.c */
 extern const VMStateDescription roce_vmstate;

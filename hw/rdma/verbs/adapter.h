@@ -5,6 +5,8 @@
  * Every host request is signalled and carries its RdmaWr. Host events only mark
  * things; posting and polling happen in verbs_run(), while the VM runs.
  *
+ * The files are listed from the bottom up. Each calls only those before it.
+ *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
@@ -25,6 +27,12 @@
 #define VERBS_MAX_SGE   (RDMA_MAX_SGE + 2)
 
 #define VERBS_PAGE_BYTES (4 * KiB)
+#define VERBS_NODES     "/dev/infiniband"
+
+/*
+ * Requests or completions in one call to the host, which can be a system call
+ */
+#define VERBS_BATCH     32
 
 /* How many inline requests of one QP the host can have at once */
 #define VERBS_INLINE_SLOTS 32
@@ -49,7 +57,7 @@ typedef struct VerbsRegion {
 typedef struct Verbs {
     RdmaBackend backend;
     const VerbsConfig *config;
-    RdmaBackend *builtin;
+    RdmaBackend *builtin;       /* for what the host cannot carry */
     Error *migration_blocker;
     bool discard_disabled;
 
@@ -61,23 +69,24 @@ typedef struct Verbs {
     uint32_t max_sge;
     uint32_t max_gids;      /* of all ports */
     RdmaPort port;
-    bool dead;
-    bool death_told;
+    bool dead;                  /* the adapter has failed or been removed */
+    bool death_told;            /* to the guest */
     bool forbids_invalidation;  /* see verbs_probe_windows() */
     bool reset_is_final;        /* see verbs_probe_reset() */
 
     /* See port.c. */
     bool nic_up;
-    bool down_reported;
-    bool cut_off;
+    bool down_reported;         /* the guest has seen the port down */
+    bool cut_off;               /* so its connections have been ended */
 
     struct ibv_pd *kernel_pd;   /* one for all, so that RAM is pinned once */
     VerbsRegion *no_access;        /* for receives that must fail */
     GPtrArray *all_ram;         /* of VerbsRegion, for the DMA MR */
     DeviceListener ram_listener;
-    GHashTable *warned;
+    GHashTable *warned;         /* the topics of verbs_warn() so far */
     VerbsLookup *lookup;        /* the one that is under way */
 
+    QTAILQ_HEAD(, VerbsQp) qps;     /* all that are on the host */
     QTAILQ_HEAD(, VerbsQp) ready;
     QTAILQ_HEAD(, VerbsQp) held;    /* for the NIC, or for the lookup */
     VerbsQp *hot[VERBS_HOT_QPS];
@@ -90,7 +99,7 @@ struct VerbsQp {
     struct ibv_qp *host;
     struct ibv_cq *cq;
     RdmaWr *unposted;       /* fetched, and held up */
-    bool sends_posted;
+    bool sends_posted;      /* the guest's ring may have more to post */
     bool must_arm;          /* its CQ has fired */
     bool started;           /* the host's QP has left RESET */
     bool ended;             /* the host's QP will never be used again */
@@ -109,6 +118,7 @@ struct VerbsQp {
     bool host_has_flushed;
     QEMUTimer *flush_timer;
 
+    QTAILQ_ENTRY(VerbsQp) next;
     QTAILQ_ENTRY(VerbsQp) ready;
     QTAILQ_ENTRY(VerbsQp) held;
 };
@@ -118,6 +128,18 @@ typedef struct VerbsSrq {
     struct ibv_mr *overflow;    /* if its first QP took datagrams */
     bool serves_connections;    /* whose peers must learn of an overflow */
 } VerbsSrq;
+
+/* What we keep in a request */
+typedef struct VerbsWr {
+    VerbsRegion *invalidated;   /* by this LOCAL_INV, and to go when it ends */
+} VerbsWr;
+
+QEMU_BUILD_BUG_ON(sizeof(VerbsWr) > sizeof_field(RdmaWr, backend));
+
+static inline VerbsWr *verbs_wr(RdmaWr *wr)
+{
+    return (VerbsWr *)wr->backend;
+}
 
 static inline Verbs *verbs_of(RdmaDevice *dev)
 {
@@ -141,6 +163,16 @@ RdmaPort verbs_host_port(Verbs *v);
 void verbs_refused(Verbs *v, int error, const char *what, Error **errp);
 void verbs_warn(Verbs *v, const char *topic, const char *format, ...)
     G_GNUC_PRINTF(3, 4);
+void verbs_qp_set_state(VerbsQp *q, enum ibv_qp_state state);
+
+/* schedule.c */
+void verbs_qp_mark_ready(VerbsQp *q);
+void verbs_qp_mark_hot(VerbsQp *q);
+void verbs_qp_hold(VerbsQp *q);
+bool verbs_can_release(Verbs *v);
+void verbs_release_held(Verbs *v);
+void verbs_qp_unschedule(VerbsQp *q);
+void verbs_poll_cq(RdmaCq *cq);
 
 /* probe.c */
 bool verbs_probe(Verbs *v, Error **errp);
@@ -156,7 +188,7 @@ bool verbs_addresses_check(Verbs *v, Error **errp);
 bool verbs_address(Verbs *v, const RdmaAddress *address,
                    struct ibv_ah_attr *host, Error **errp);
 
-/* handle.c */
+/* ah.c */
 struct ibv_ah *verbs_ah_get(VerbsQp *q, RdmaWr *wr);
 void verbs_ah_cache_free(VerbsQp *q);
 
@@ -178,13 +210,6 @@ void verbs_ram_unpin(RdmaBackend *backend);
 VerbsRegion *verbs_ram_at(Verbs *v, dma_addr_t addr, uint64_t *len,
                           uint64_t *iova);
 
-/* mr.c */
-struct ibv_pd *verbs_pd(RdmaPd *pd, Error **errp);
-void verbs_destroy_pd(RdmaPd *pd);
-bool verbs_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp);
-void verbs_destroy_mr(RdmaMr *mr);
-int verbs_translate(const RdmaBuffer *buffer, struct ibv_sge *sge, int max_sge);
-
 /* window.c */
 VerbsWindow *verbs_window_new(RdmaMr *mr, Error **errp);
 void verbs_window_free(VerbsWindow *window);
@@ -195,15 +220,12 @@ void verbs_window_done(VerbsQp *q, RdmaWr *wr, RdmaStatus status);
 void verbs_window_invalidated(VerbsQp *q, uint32_t key);
 void verbs_windows_unbind(VerbsQp *q);
 
-/* qp.c */
-bool verbs_create_qp(Verbs *v, RdmaQp *qp, Error **errp);
-void verbs_destroy_srq(RdmaSrq *srq);
-VerbsQp *verbs_qp_of(RdmaQp *qp);
-void verbs_qp_set_state(VerbsQp *q, enum ibv_qp_state state);
-
-/* post.c */
-bool verbs_post_sends(VerbsQp *q);
-void verbs_inline_slots_free(VerbsQp *q);
+/* mr.c */
+struct ibv_pd *verbs_pd(RdmaPd *pd, Error **errp);
+void verbs_destroy_pd(RdmaPd *pd);
+bool verbs_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp);
+void verbs_destroy_mr(RdmaMr *mr);
+int verbs_translate(const RdmaBuffer *buffer, struct ibv_sge *sge, int max_sge);
 
 /* receive.c */
 struct ibv_mr *verbs_overflow_new(Verbs *v, struct ibv_pd *pd, Error **errp);
@@ -211,24 +233,32 @@ bool verbs_post_recv(VerbsQp *q, RdmaWr *wr);
 void verbs_post_recvs(VerbsQp *q);
 void verbs_srq_posted(RdmaSrq *srq);
 
-/* poll.c */
-void verbs_qp_mark_ready(VerbsQp *q);
-void verbs_qp_hold(VerbsQp *q);
-void verbs_release_held(Verbs *v);
-void verbs_qp_unschedule(VerbsQp *q);
-void verbs_qp_discard_completions(VerbsQp *q);
+/* complete.c */
 bool verbs_retire_own(VerbsQp *q);
-void verbs_poll_cq(RdmaCq *cq);
-bool verbs_run(RdmaBackend *backend);
-void verbs_channel_ready(void *opaque);
+int verbs_qp_poll(VerbsQp *q);
+void verbs_qp_discard_completions(VerbsQp *q);
+
+/* post.c */
+bool verbs_post_sends(VerbsQp *q);
+void verbs_inline_slots_free(VerbsQp *q);
 
 /* events.c */
+void verbs_events_start(Verbs *v);
+void verbs_events_stop(Verbs *v);
 void verbs_qp_tell_events(VerbsQp *q);
 void verbs_qp_await_flush(VerbsQp *q);
 void verbs_qp_forget_events(VerbsQp *q);
 void verbs_qp_abandon(VerbsQp *q);
 void verbs_tell_death(Verbs *v);
-void verbs_die(Verbs *v);
-void verbs_event_ready(void *opaque);
+
+/* run.c */
+bool verbs_run(RdmaBackend *backend);
+
+/* srq.c */
+bool verbs_srq_attach(Verbs *v, RdmaSrq *srq, bool datagrams, Error **errp);
+void verbs_destroy_srq(RdmaSrq *srq);
+
+/* qp.c */
+bool verbs_create_qp(Verbs *v, RdmaQp *qp, Error **errp);
 
 #endif

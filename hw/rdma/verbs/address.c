@@ -14,7 +14,10 @@
 
 QEMU_BUILD_BUG_ON(sizeof(union ibv_gid) != sizeof(RdmaGid));
 
-/* Higher is better, and 0 will not do. */
+/*
+ * How well a GID of the host suits as the source. Higher is better, and 0 will
+ * not do.
+ */
 static int verbs_gid_merit(Verbs *v, const struct ibv_gid_entry *entry,
                            const RdmaGid *guest)
 {
@@ -30,10 +33,13 @@ static int verbs_gid_merit(Verbs *v, const struct ibv_gid_entry *entry,
     if (v->config->gid_index >= 0) {
         return entry->gid_index == v->config->gid_index;
     }
-    return IN6_IS_ADDR_V4MAPPED(gid) ? 3 : IN6_IS_ADDR_LINKLOCAL(gid) ? 1 : 2;
+    if (IN6_IS_ADDR_V4MAPPED(gid)) {
+        return 3;
+    }
+    return IN6_IS_ADDR_LINKLOCAL(gid) ? 1 : 2;
 }
 
-/* Looked up each time, as the host's addresses come and go. */
+/* The table is read each time, as the host's addresses come and go. */
 static bool verbs_source_gid(Verbs *v, const RdmaGid *guest,
                              struct ibv_gid_entry *best)
 {

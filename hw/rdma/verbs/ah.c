@@ -27,7 +27,10 @@ struct VerbsLookup {
     int error;
 };
 
-/* The source GID too, since the guest can bind another at the same index. */
+/*
+ * The key has the source GID itself, since the guest can bind another at the
+ * same index.
+ */
 static GBytes *verbs_ah_key(VerbsQp *q, const RdmaAddress *address)
 {
     const struct {

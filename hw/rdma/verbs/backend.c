@@ -12,8 +12,19 @@
 #include "migration/blocker.h"
 #include "adapter.h"
 
-/* Far above the numbers that adapters give out */
+/*
+ * The built-in transport's QPNs begin far above those that adapters give out.
+ */
 #define FIRST_BUILTIN_QPN 0xff0000
+
+/* An SRQ's first QP decides whether the host has it. */
+static bool verbs_srq_suits(const RdmaSrq *srq, bool on_host)
+{
+    if (srq->backend) {
+        return on_host;
+    }
+    return !on_host || !srq->users;
+}
 
 static bool verbs_choose_and_create_qp(RdmaBackend *backend, RdmaQp *qp,
                                        Error **errp)
@@ -22,14 +33,15 @@ static bool verbs_choose_and_create_qp(RdmaBackend *backend, RdmaQp *qp,
     bool on_host = qp->type == RDMA_QP_RC ||
                    (qp->type == RDMA_QP_UD && v->config->native);
 
-    if (qp->srq && (on_host ? qp->srq->users && !qp->srq->backend
-                            : !!qp->srq->backend)) {
+    if (qp->srq && !verbs_srq_suits(qp->srq, on_host)) {
         error_setg(errp, "an SRQ cannot serve both the host adapter and the "
                    "built-in transport");
         return false;
     }
-    return on_host ? verbs_create_qp(v, qp, errp)
-                   : v->builtin->ops->create_qp(v->builtin, qp, errp);
+    if (on_host) {
+        return verbs_create_qp(v, qp, errp);
+    }
+    return v->builtin->ops->create_qp(v->builtin, qp, errp);
 }
 
 static bool verbs_start(RdmaBackend *backend, Error **errp)
@@ -68,6 +80,7 @@ static void verbs_free(RdmaBackend *backend)
     if (v->kernel_pd) {
         ibv_dealloc_pd(v->kernel_pd);
     }
+    verbs_events_stop(v);
     verbs_host_close(v);
     if (v->discard_disabled) {
         ram_block_discard_disable(false);
@@ -112,8 +125,11 @@ static bool verbs_claim_ram(Verbs *v, Error **errp)
 
 static bool verbs_open(Verbs *v, RoceConfig *roce_config, Error **errp)
 {
-    if (!verbs_host_open(v, errp) || !verbs_addresses_check(v, errp) ||
-        !verbs_claim_ram(v, errp)) {
+    if (!verbs_host_open(v, errp)) {
+        return false;
+    }
+    verbs_events_start(v);
+    if (!verbs_addresses_check(v, errp) || !verbs_claim_ram(v, errp)) {
         return false;
     }
     v->kernel_pd = ibv_alloc_pd(v->context);
@@ -137,7 +153,10 @@ RdmaBackend *verbs_backend_new(RdmaDevice *dev, const VerbsConfig *config,
 {
     Verbs *v = g_new(Verbs, 1);
 
-    /* Or libibverbs keeps the memory of a device that has been removed. */
+    /*
+     * Without this, libibverbs keeps the memory of a device that has been
+     * removed.
+     */
     g_setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", false);
     /*
      * Our SGEs hold the guest's addresses. mlx5's provider would take them for
@@ -150,6 +169,7 @@ RdmaBackend *verbs_backend_new(RdmaDevice *dev, const VerbsConfig *config,
         .all_ram = g_ptr_array_new_with_free_func(verbs_region_free),
         .warned = g_hash_table_new(g_str_hash, g_str_equal),
     };
+    QTAILQ_INIT(&v->qps);
     QTAILQ_INIT(&v->ready);
     QTAILQ_INIT(&v->held);
     if (!verbs_open(v, roce_config, errp)) {

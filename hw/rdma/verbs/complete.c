@@ -1,5 +1,5 @@
 /*
- * From the host's completions to the guest's, a turn at a time
+ * From the host's completions to the guest's
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -7,88 +7,13 @@
 #include "qemu/osdep.h"
 #include "adapter.h"
 
-/* A turn holds the BQL, so it ends after this many QPs. */
-#define TURN_QPS    16
-#define BATCH       32
-
-/* rxe passes on the kernel's bit, which libibverbs never sets on an RC QP. */
+/*
+ * rxe marks an invalidation with the kernel's bit, which libibverbs calls
+ * IP_CSUM_OK and never sets on an RC QP.
+ */
 #define INVALIDATED (IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK)
 
 QEMU_BUILD_BUG_ON((int)RDMA_GENERAL_ERR != (int)IBV_WC_GENERAL_ERR);
-
-void verbs_qp_mark_ready(VerbsQp *q)
-{
-    if (!QTAILQ_IN_USE(q, ready)) {
-        QTAILQ_INSERT_TAIL(&q->verbs->ready, q, ready);
-        rdma_device_wake(q->qp->dev);
-    }
-}
-
-/* Its sends wait for the NIC to come up, or for another QP's lookup to end. */
-void verbs_qp_hold(VerbsQp *q)
-{
-    if (!QTAILQ_IN_USE(q, held)) {
-        QTAILQ_INSERT_TAIL(&q->verbs->held, q, held);
-    }
-}
-
-static bool verbs_can_release(Verbs *v)
-{
-    return !QTAILQ_EMPTY(&v->held) && v->nic_up && !v->lookup;
-}
-
-/* Only the first QP goes, since it may start the next lookup. */
-void verbs_release_held(Verbs *v)
-{
-    VerbsQp *q = QTAILQ_FIRST(&v->held);
-
-    if (verbs_can_release(v)) {
-        QTAILQ_REMOVE(&v->held, q, held);
-        q->sends_posted = true;
-        verbs_qp_mark_ready(q);
-    }
-}
-
-void verbs_qp_unschedule(VerbsQp *q)
-{
-    Verbs *v = q->verbs;
-
-    if (QTAILQ_IN_USE(q, ready)) {
-        QTAILQ_REMOVE(&v->ready, q, ready);
-    }
-    if (QTAILQ_IN_USE(q, held)) {
-        QTAILQ_REMOVE(&v->held, q, held);
-    }
-    for (int i = 0; i < VERBS_HOT_QPS; i++) {
-        v->hot[i] = v->hot[i] == q ? NULL : v->hot[i];
-    }
-}
-
-static void verbs_qp_mark_hot(VerbsQp *q)
-{
-    Verbs *v = q->verbs;
-
-    for (int i = 0; i < VERBS_HOT_QPS; i++) {
-        if (v->hot[i] == q) {
-            return;
-        }
-    }
-    v->hot[v->next_hot++ % VERBS_HOT_QPS] = q;
-}
-
-/* The completion channel covers the rest, a little later. */
-void verbs_poll_cq(RdmaCq *cq)
-{
-    Verbs *v = verbs_of(cq->dev);
-
-    for (int i = 0; i < VERBS_HOT_QPS; i++) {
-        VerbsQp *q = v->hot[i];
-
-        if (q && (q->qp->send_cq == cq || q->qp->recv_cq == cq)) {
-            verbs_qp_mark_ready(q);
-        }
-    }
-}
 
 /*
  * Complete the oldest requests, for as long as they are not the host's. Returns
@@ -101,8 +26,13 @@ bool verbs_retire_own(VerbsQp *q)
 
     while ((wr = rdma_qp_oldest_send(q->qp)) && !wr->held_by_host &&
            (wr->applied || wr->status != RDMA_SUCCESS)) {
-        /* A datagram QP can be revived, and must then start afresh. */
-        q->unposted = wr->status == RDMA_SUCCESS ? q->unposted : NULL;
+        /*
+         * An error flushes the request that is held up. A UD QP that returns
+         * from SQE must not find it.
+         */
+        if (wr->status != RDMA_SUCCESS) {
+            q->unposted = NULL;
+        }
         rdma_qp_complete_send(q->qp, wr->status);
         any = true;
     }
@@ -123,7 +53,9 @@ static void verbs_complete_send(VerbsQp *q, RdmaStatus status)
         q->num_inline--;
     }
     /* An error flushes whatever is held up behind this. */
-    q->unposted = status == RDMA_SUCCESS ? q->unposted : NULL;
+    if (status != RDMA_SUCCESS) {
+        q->unposted = NULL;
+    }
     q->sends_posted = true;
     rdma_qp_complete_send(q->qp, status);
     verbs_retire_own(q);
@@ -147,8 +79,11 @@ static void verbs_complete_recv(VerbsQp *q, RdmaWr *wr,
     RdmaWc wc = { .status = (int)host->status };
 
     if (host->status != IBV_WC_SUCCESS) {
-        if (host->status != IBV_WC_WR_FLUSH_ERR) {
-            wc.status = wr->status ?: wc.status;
+        /*
+         * We gave the host a receive that must fail, and know the real cause.
+         */
+        if (host->status != IBV_WC_WR_FLUSH_ERR && wr->status != RDMA_SUCCESS) {
+            wc.status = wr->status;
         }
         rdma_qp_complete_recv(q->qp, wr, &wc);
         return;
@@ -171,7 +106,10 @@ static void verbs_complete_recv(VerbsQp *q, RdmaWr *wr,
         .has_imm = host->wc_flags & IBV_WC_WITH_IMM,
         .invalidated = q->qp->type == RDMA_QP_RC &&
                        host->wc_flags & INVALIDATED,
-        /* The host does not say, and a needless interrupt does no harm. */
+        /*
+         * The host does not say whether it was solicited, and a needless
+         * interrupt does no harm.
+         */
         .solicited = true,
     };
     if (q->qp->type != RDMA_QP_RC) {
@@ -188,10 +126,11 @@ static void verbs_complete_recv(VerbsQp *q, RdmaWr *wr,
     rdma_qp_complete_recv(q->qp, wr, &wc);
 }
 
-static int verbs_qp_poll(VerbsQp *q)
+/* Take up to VERBS_BATCH completions, and return how many there were. */
+int verbs_qp_poll(VerbsQp *q)
 {
-    struct ibv_wc wc[BATCH];
-    int count = ibv_poll_cq(q->cq, BATCH, wc);
+    struct ibv_wc wc[VERBS_BATCH];
+    int count = ibv_poll_cq(q->cq, VERBS_BATCH, wc);
 
     for (int i = 0; i < count; i++) {
         RdmaWr *wr = (RdmaWr *)(uintptr_t)wc[i].wr_id;
@@ -217,84 +156,5 @@ void verbs_qp_discard_completions(VerbsQp *q)
         if (q->qp->srq && wr->opcode == RDMA_OP_RECV) {
             rdma_srq_retire(q->qp->srq, wr);
         }
-    }
-}
-
-/* Polling first shows which windows a peer has invalidated. */
-static bool verbs_qp_step(VerbsQp *q)
-{
-    int completions;
-
-    if (q->verbs->dead && !q->ended) {
-        verbs_qp_abandon(q);
-    }
-    /* A reset lets other turns run before it has discarded the requests. */
-    if (q->ended || q->qp->attr.state == RDMA_QPS_RESET) {
-        return false;
-    }
-    if (q->must_cut_off) {
-        verbs_qp_cut_off(q);
-    }
-    completions = verbs_qp_poll(q);
-    if (completions == BATCH) {
-        return true;
-    }
-    verbs_qp_tell_events(q);
-    if (completions || q->sends_posted) {
-        verbs_qp_mark_hot(q);
-    }
-    q->sends_posted = q->sends_posted && verbs_post_sends(q);
-    if (q->must_arm) {
-        /*
-         * Only when it is empty, or an adapter fires again at once. Another
-         * step finds what slipped in before the arming.
-         */
-        q->must_arm = false;
-        ibv_req_notify_cq(q->cq, false);
-        return true;
-    }
-    return q->sends_posted;
-}
-
-bool verbs_run(RdmaBackend *backend)
-{
-    Verbs *v = verbs_of(backend->dev);
-    bool more = v->builtin->ops->run(v->builtin);
-    VerbsQp *q;
-
-    if (v->dead && !v->death_told) {
-        verbs_tell_death(v);
-    }
-    verbs_follow_nic(v);
-    verbs_release_held(v);
-    /* The built-in transport must not use up the adapter's time. */
-    rdma_slice_begin(backend->dev);
-    for (int i = 0; i < TURN_QPS && (q = QTAILQ_FIRST(&v->ready)); i++) {
-        QTAILQ_REMOVE(&v->ready, q, ready);
-        if (verbs_qp_step(q)) {
-            verbs_qp_mark_ready(q);
-        }
-        rdma_slice_count(backend->dev, RDMA_HOST_CALL_STEPS);
-        if (rdma_slice_is_over(backend->dev)) {
-            break;
-        }
-    }
-    return more || !QTAILQ_EMPTY(&v->ready) || verbs_can_release(v);
-}
-
-void verbs_channel_ready(void *opaque)
-{
-    Verbs *v = opaque;
-    struct ibv_cq *cq;
-    void *context;
-
-    if (!ibv_get_cq_event(v->channel, &cq, &context)) {
-        VerbsQp *q = context;
-
-        ibv_ack_cq_events(cq, 1);
-        q->must_arm = true;
-        verbs_qp_mark_ready(q);
-    } else if (errno != EAGAIN && errno != EINTR) {
-        verbs_die(v);
     }
 }

@@ -5,6 +5,7 @@
  */
 
 #include "qemu/osdep.h"
+#include <glib-unix.h>
 #include "qemu/main-loop.h"
 #include "adapter.h"
 
@@ -32,18 +33,28 @@ void verbs_qp_await_flush(VerbsQp *q)
               qemu_clock_get_ms(QEMU_CLOCK_REALTIME) + FLUSH_PATIENCE_MS);
 }
 
-/* The QP's CQ has just been emptied. */
+static void verbs_qp_tell_event(RdmaQp *qp, RdmaEvent event)
+{
+    g_autofree char *cause = NULL;
+
+    if (event == RDMA_EVENT_COMM_EST) {
+        rdma_device_event(qp->dev, event, qp->handle);
+        return;
+    }
+    /* A flushed completion may have put the QP in ERR already. */
+    cause = g_strconcat("the host reports: ", ibv_event_type_str((int)event),
+                        NULL);
+    rdma_qp_raise_fatal(qp, event, cause);
+}
+
+/* Events follow completions, so call this when the QP's CQ has been emptied. */
 void verbs_qp_tell_events(VerbsQp *q)
 {
-    for (; q->events; q->events &= q->events - 1) {
+    while (q->events) {
         RdmaEvent event = ctz32(q->events);
 
-        rdma_device_event(q->qp->dev, event, q->qp->handle);
-        if (event != RDMA_EVENT_COMM_EST) {
-            rdma_qp_note_error(q->qp, "the host reports: %s",
-                               ibv_event_type_str((int)event));
-            rdma_qp_enter_error(q->qp);
-        }
+        q->events &= ~BIT(event);
+        verbs_qp_tell_event(q->qp, event);
     }
     if (q->last_wqe_due && q->host_has_flushed) {
         q->last_wqe_due = false;
@@ -61,7 +72,7 @@ void verbs_qp_abandon(VerbsQp *q)
     verbs_qp_set_state(q, IBV_QPS_RESET);
     q->ended = true;
     QTAILQ_FOREACH(wr, &q->qp->sq.fetched, next) {
-        verbs_region_free(g_steal_pointer(&wr->backend));
+        g_clear_pointer(&verbs_wr(wr)->invalidated, verbs_region_free);
         wr->held_by_host = false;
     }
     QTAILQ_FOREACH(wr, &q->qp->rq.fetched, next) {
@@ -78,19 +89,17 @@ void verbs_qp_abandon(VerbsQp *q)
 void verbs_tell_death(Verbs *v)
 {
     RdmaDevice *dev = v->backend.dev;
-    RdmaQp *qp;
+    VerbsQp *q;
 
     v->death_told = true;
     rdma_device_event(dev, RDMA_EVENT_PORT_ERR, RDMA_PORT);
     rdma_device_event(dev, RDMA_EVENT_DEVICE_FATAL, RDMA_PORT);
-    RDMA_TABLE_FOREACH(qp, &dev->qps) {
-        if (verbs_qp_of(qp)) {
-            verbs_qp_mark_ready(qp->backend);
-        }
+    QTAILQ_FOREACH(q, &v->qps, next) {
+        verbs_qp_mark_ready(q);
     }
 }
 
-void verbs_die(Verbs *v)
+static void verbs_die(Verbs *v)
 {
     verbs_warn(v, "death", "the device has failed or been removed");
     qemu_set_fd_handler(v->channel->fd, NULL, NULL, NULL);
@@ -167,7 +176,7 @@ static void verbs_take_event(Verbs *v, const struct ibv_async_event *event)
     }
 }
 
-void verbs_event_ready(void *opaque)
+static void verbs_event_ready(void *opaque)
 {
     Verbs *v = opaque;
     struct ibv_async_event event;
@@ -188,4 +197,66 @@ void verbs_qp_forget_events(VerbsQp *q)
     q->last_wqe_due = false;
     q->host_has_flushed = false;
     g_clear_pointer(&q->flush_timer, timer_free);
+}
+
+static void verbs_channel_ready(void *opaque)
+{
+    Verbs *v = opaque;
+    struct ibv_cq *cq;
+    void *context;
+
+    if (!ibv_get_cq_event(v->channel, &cq, &context)) {
+        VerbsQp *q = context;
+
+        ibv_ack_cq_events(cq, 1);
+        q->must_arm = true;
+        verbs_qp_mark_ready(q);
+    } else if (errno != EAGAIN && errno != EINTR) {
+        verbs_die(v);
+    }
+}
+
+static void verbs_watch(Verbs *v, int fd, IOHandler *handler)
+{
+    g_unix_set_fd_nonblocking(fd, true, NULL);
+    qemu_set_fd_handler(fd, handler, NULL, v);
+}
+
+static void verbs_node_changed(int64_t watch, QFileMonitorEvent event,
+                               const char *name, void *opaque)
+{
+    if (event == QFILE_MONITOR_EVENT_DELETED) {
+        verbs_die(opaque);
+    }
+}
+
+/* rxe has no event for its removal, which shows only as its node going. */
+static void verbs_watch_node(Verbs *v)
+{
+    v->node_monitor = qemu_file_monitor_new(NULL);
+    if (v->node_monitor) {
+        v->node_watch = qemu_file_monitor_add_watch(
+            v->node_monitor, VERBS_NODES, v->context->device->dev_name,
+            verbs_node_changed, v, NULL);
+    }
+}
+
+void verbs_events_start(Verbs *v)
+{
+    verbs_watch(v, v->channel->fd, verbs_channel_ready);
+    verbs_watch(v, v->context->async_fd, verbs_event_ready);
+    verbs_watch_node(v);
+}
+
+void verbs_events_stop(Verbs *v)
+{
+    if (v->node_monitor) {
+        qemu_file_monitor_remove_watch(v->node_monitor, VERBS_NODES,
+                                       v->node_watch);
+        qemu_file_monitor_free(v->node_monitor);
+    }
+    if (v->channel) {
+        qemu_set_fd_handler(v->channel->fd, NULL, NULL, NULL);
+        qemu_set_fd_handler(v->context->async_fd, NULL, NULL, NULL);
+    }
 }

@@ -73,11 +73,18 @@ void rdma_gid_map_clear(RdmaGidMap *map)
 
 static bool rdma_gid_route_covers(const RdmaGidRoute *route, const RdmaGid *gid)
 {
-    unsigned whole = route->bits / 8, rest = route->bits % 8;
+    unsigned whole_bytes = route->bits / 8;
+    unsigned more_bits = route->bits % 8;
+    uint8_t difference;
 
-    return !memcmp(&route->guest, gid, whole) &&
-           (!rest || !((route->guest.s6_addr[whole] ^ gid->s6_addr[whole]) >>
-                       (8 - rest)));
+    if (memcmp(&route->guest, gid, whole_bytes)) {
+        return false;
+    }
+    if (!more_bits) {
+        return true;
+    }
+    difference = route->guest.s6_addr[whole_bytes] ^ gid->s6_addr[whole_bytes];
+    return difference >> (8 - more_bits) == 0;
 }
 
 const RdmaGid *rdma_gid_map_find(const RdmaGidMap *map, const RdmaGid *guest)

@@ -5,23 +5,26 @@
  */
 
 #include "qemu/osdep.h"
-#include <glib-unix.h>
 #include <sys/resource.h>
 #include "qemu/error-report.h"
-#include "qemu/main-loop.h"
 #include "adapter.h"
 
-#define NODES "/dev/infiniband"
-/* mlx5 reports its 32768 blocks as requests, but one can take eight. */
+/*
+ * mlx5 reports the 32768 blocks of a send queue as that many requests, but a
+ * request can take eight blocks.
+ */
 #define MAX_DEPTH 4096
 
-/* It copies small messages itself, and cannot be told not to. */
+/*
+ * This vendor's provider copies small messages to an SGE's address, and cannot
+ * be told not to.
+ */
 #define VENDOR_HNS 0x19e5
 
 #define WINDOW_CAPS \
     (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
 
-/* Once for each topic, since a guest can repeat the cause at will. */
+/* Warn only once for each topic, since a guest can repeat the cause at will. */
 void verbs_warn(Verbs *v, const char *topic, const char *format, ...)
 {
     g_autofree char *text = NULL;
@@ -59,7 +62,9 @@ static bool verbs_open_device(Verbs *v, Error **errp)
     for (struct ibv_device **device = list; list && *device; device++) {
         const char *name = ibv_get_device_name(*device);
 
-        chosen = strcmp(name, v->config->ibdev) ? chosen : *device;
+        if (!strcmp(name, v->config->ibdev)) {
+            chosen = *device;
+        }
         g_string_append_printf(found, "%s%s", found->len ? ", " : "", name);
     }
     v->context = chosen ? ibv_open_device(chosen) : NULL;
@@ -70,7 +75,7 @@ static bool verbs_open_device(Verbs *v, Error **errp)
                                                              : "none");
     } else if (!v->context) {
         error_setg_errno(errp, errno, "cannot open '%s'; QEMU needs read and "
-                         "write access to " NODES "/%s", v->config->ibdev,
+                         "write access to " VERBS_NODES "/%s", v->config->ibdev,
                          chosen->dev_name);
     }
     if (list) {
@@ -154,31 +159,6 @@ static void verbs_lower_limits(Verbs *v, const struct ibv_device_attr *host)
     }
 }
 
-static void verbs_watch(Verbs *v, int fd, IOHandler *handler)
-{
-    g_unix_set_fd_nonblocking(fd, true, NULL);
-    qemu_set_fd_handler(fd, handler, NULL, v);
-}
-
-static void verbs_node_changed(int64_t watch, QFileMonitorEvent event,
-                               const char *name, void *opaque)
-{
-    if (event == QFILE_MONITOR_EVENT_DELETED) {
-        verbs_die(opaque);
-    }
-}
-
-/* rxe has no event for its removal, which shows only as its node going. */
-static void verbs_watch_node(Verbs *v)
-{
-    v->node_monitor = qemu_file_monitor_new(NULL);
-    if (v->node_monitor) {
-        v->node_watch = qemu_file_monitor_add_watch(
-            v->node_monitor, NODES, v->context->device->dev_name,
-            verbs_node_changed, v, NULL);
-    }
-}
-
 bool verbs_host_open(Verbs *v, Error **errp)
 {
     struct ibv_device_attr device;
@@ -196,24 +176,22 @@ bool verbs_host_open(Verbs *v, Error **errp)
     }
     v->vendor = device.vendor_id;
     verbs_lower_limits(v, &device);
-    verbs_watch(v, v->channel->fd, verbs_channel_ready);
-    verbs_watch(v, v->context->async_fd, verbs_event_ready);
-    verbs_watch_node(v);
     return verbs_check_port(v, &device, errp);
 }
 
 void verbs_host_close(Verbs *v)
 {
-    if (v->node_monitor) {
-        qemu_file_monitor_remove_watch(v->node_monitor, NODES, v->node_watch);
-        qemu_file_monitor_free(v->node_monitor);
-    }
     if (v->channel) {
-        qemu_set_fd_handler(v->channel->fd, NULL, NULL, NULL);
-        qemu_set_fd_handler(v->context->async_fd, NULL, NULL, NULL);
         ibv_destroy_comp_channel(v->channel);
     }
     if (v->context) {
         ibv_close_device(v->context);
     }
+}
+
+void verbs_qp_set_state(VerbsQp *q, enum ibv_qp_state state)
+{
+    struct ibv_qp_attr attr = { .qp_state = state };
+
+    ibv_modify_qp(q->host, &attr, IBV_QP_STATE);
 }

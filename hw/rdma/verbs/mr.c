@@ -61,9 +61,11 @@ static bool verbs_mr_acquire(Verbs *v, RdmaMr *mr, Error **errp)
         error_setg(errp, "the kernel grants remote rights by fast MRs only");
         return false;
     }
-    region = mr->region.length
-             ? verbs_region_new(v, pd, &mr->region, mr->region.access, errp)
-             : verbs_region_without_access(v, errp);
+    if (mr->region.length) {
+        region = verbs_region_new(v, pd, &mr->region, mr->region.access, errp);
+    } else {
+        region = verbs_region_without_access(v, errp);
+    }
     if (region) {
         mr->key = region->mr->rkey ?: region->mr->lkey;
     }
@@ -76,7 +78,10 @@ bool verbs_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp)
     if (!verbs_mr_acquire(verbs_of(backend->dev), mr, errp)) {
         return false;
     }
-    /* An MR that has lost its window still has the key, and the host not. */
+    /*
+     * A fast MR that has lost its window keeps a key that the host is free to
+     * give out again.
+     */
     if (rdma_mr_by_key(backend->dev, mr->key)) {
         error_setg(errp, "the host's key 0x%x is still in use", mr->key);
         verbs_destroy_mr(mr);
@@ -111,9 +116,13 @@ int verbs_translate(const RdmaBuffer *buffer, struct ibv_sge *host, int max_sge)
             if (!mr || count == max_sge) {
                 return -1;
             }
-            region = mr->type == RDMA_MR_USER ? mr->backend :
-                     mr->type == RDMA_MR_FAST ? verbs_window_region(mr->backend)
-                     : verbs_ram_at(v, rest.addr, &len, &iova);
+            if (mr->type == RDMA_MR_USER) {
+                region = mr->backend;
+            } else if (mr->type == RDMA_MR_FAST) {
+                region = verbs_window_region(mr->backend);
+            } else {
+                region = verbs_ram_at(v, rest.addr, &len, &iova);
+            }
             if (!region) {
                 return -1;
             }

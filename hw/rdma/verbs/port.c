@@ -19,6 +19,7 @@ RdmaPort verbs_port(RdmaBackend *backend)
 
     return (RdmaPort) {
         .active = v->port.active && nic.active,
+        .unplugged = nic.unplugged,
         .mtu_bytes = MIN(v->port.mtu_bytes, nic.mtu_bytes),
     };
 }
@@ -30,13 +31,11 @@ void verbs_port_reported_down(RdmaBackend *backend)
 
 static void verbs_cut_off(Verbs *v)
 {
-    RdmaQp *qp;
+    VerbsQp *q;
 
     v->cut_off = true;
-    RDMA_TABLE_FOREACH(qp, &v->backend.dev->qps) {
-        VerbsQp *q = verbs_qp_of(qp);
-
-        if (q && qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp)) {
+    QTAILQ_FOREACH(q, &v->qps, next) {
+        if (q->qp->type == RDMA_QP_RC && rdma_qp_can_receive(q->qp)) {
             q->must_cut_off = true;
             verbs_qp_mark_ready(q);
         }
@@ -47,22 +46,19 @@ void verbs_qp_cut_off(VerbsQp *q)
 {
     q->must_cut_off = false;
     if (rdma_qp_can_receive(q->qp)) {
-        rdma_qp_note_error(q->qp, "the port went down");
-        rdma_qp_fail(q->qp, RDMA_EVENT_QP_FATAL);
+        rdma_qp_fail(q->qp, RDMA_EVENT_QP_FATAL, "the port went down");
     }
 }
 
 void verbs_follow_nic(Verbs *v)
 {
-    RdmaDevice *dev = v->backend.dev;
-    RoceNic nic;
-    bool unplugged = !dev->frontend->get_nic(dev, &nic) || nic.nc->link_down;
+    RdmaPort nic = v->builtin->ops->port(v->builtin);
 
-    v->nic_up = !unplugged && nic.up;
+    v->nic_up = nic.active;
     if (v->nic_up) {
         v->down_reported = false;
         v->cut_off = false;
-    } else if (!v->cut_off && (unplugged || v->down_reported)) {
+    } else if (!v->cut_off && (nic.unplugged || v->down_reported)) {
         verbs_cut_off(v);
     }
 }

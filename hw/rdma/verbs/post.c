@@ -7,9 +7,6 @@
 #include "qemu/osdep.h"
 #include "adapter.h"
 
-/* Requests in one call to the host, which on some is a system call */
-#define BATCH 32
-
 static const enum ibv_wr_opcode opcodes[RDMA_OP__MAX] = {
     [RDMA_OP_WRITE] = IBV_WR_RDMA_WRITE,
     [RDMA_OP_WRITE_IMM] = IBV_WR_RDMA_WRITE_WITH_IMM,
@@ -191,12 +188,12 @@ static void verbs_send_batch(VerbsQp *q, struct ibv_send_wr *batch, int count)
 /* Whether the guest may have posted more. */
 bool verbs_post_sends(VerbsQp *q)
 {
-    struct ibv_sge sge[BATCH][VERBS_MAX_SGE];
-    struct ibv_send_wr batch[BATCH];
+    struct ibv_sge sge[VERBS_BATCH][VERBS_MAX_SGE];
+    struct ibv_send_wr batch[VERBS_BATCH];
     bool more = true;
     int count = 0;
 
-    for (int i = 0; i < BATCH && !rdma_slice_is_over(q->qp->dev); i++) {
+    for (int i = 0; i < VERBS_BATCH && !rdma_slice_is_over(q->qp->dev); i++) {
         RdmaWr *wr = q->unposted ?: rdma_qp_fetch_send(q->qp);
         struct ibv_ah *ah = NULL;
 

@@ -1,5 +1,5 @@
 /*
- * QPs and SRQs on the host
+ * QPs on the host
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -27,7 +27,7 @@ static void verbs_qp_send_posted(RdmaQp *qp)
     verbs_qp_mark_ready(q);
 }
 
-/* At once, as the guest may next tell its peer to send. */
+/* Receives are posted at once, as the guest may next tell its peer to send. */
 static void verbs_qp_recv_posted(RdmaQp *qp)
 {
     verbs_post_recvs(qp->backend);
@@ -94,7 +94,10 @@ static bool verbs_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
     if (qp->attr.state == RDMA_QPS_RESET) {
         mask |= RDMA_ATTR_PORT;
     } else if (qp->attr.state == RDMA_QPS_SQD) {
-        /* Each has only one value, and RTS takes neither. */
+        /*
+         * The host's QP is in RTS, which takes neither of these. Each has only
+         * one value anyway.
+         */
         mask &= ~(RDMA_ATTR_PORT | RDMA_ATTR_PKEY_INDEX);
     }
     if (mask & RDMA_ATTR_ADDRESS &&
@@ -128,15 +131,10 @@ static void verbs_qp_query(RdmaQp *qp, RdmaQpAttr *attr)
         attr->sq_psn = host.sq_psn;
         attr->rq_psn = host.rq_psn;
         /* Not every adapter has an event for every error. */
-        attr->state = host.qp_state == IBV_QPS_ERR ? RDMA_QPS_ERR : attr->state;
+        if (host.qp_state == IBV_QPS_ERR) {
+            attr->state = RDMA_QPS_ERR;
+        }
     }
-}
-
-void verbs_qp_set_state(VerbsQp *q, enum ibv_qp_state state)
-{
-    struct ibv_qp_attr attr = { .qp_state = state };
-
-    ibv_modify_qp(q->host, &attr, IBV_QP_STATE);
 }
 
 static void verbs_qp_halt(RdmaQp *qp)
@@ -165,7 +163,10 @@ static void verbs_qp_reset(RdmaQp *qp)
     if (qp->srq) {
         verbs_qp_set_state(q, IBV_QPS_ERR);
     }
-    /* Twice, since some providers empty the CQ on a reset and some do not. */
+    /*
+     * Some providers empty the CQ on a reset and some do not, so look before
+     * and after.
+     */
     verbs_qp_discard_completions(q);
     verbs_qp_set_state(q, IBV_QPS_RESET);
     verbs_qp_discard_completions(q);
@@ -204,8 +205,11 @@ static void verbs_qp_free(VerbsQp *q)
 
 static void verbs_qp_destroy(RdmaQp *qp)
 {
+    VerbsQp *q = qp->backend;
+
+    QTAILQ_REMOVE(&q->verbs->qps, q, next);
     verbs_qp_reset(qp);
-    verbs_qp_free(qp->backend);
+    verbs_qp_free(q);
 }
 
 static char *verbs_qp_waiting(RdmaQp *qp)
@@ -227,59 +231,6 @@ static const RdmaQpOps verbs_qp_ops = {
     .recv_posted = verbs_qp_recv_posted,
     .waiting = verbs_qp_waiting,
 };
-
-/* NULL for a QP of the built-in transport */
-VerbsQp *verbs_qp_of(RdmaQp *qp)
-{
-    return qp->ops == &verbs_qp_ops ? qp->backend : NULL;
-}
-
-static void verbs_srq_free(VerbsSrq *s)
-{
-    if (s->host) {
-        ibv_destroy_srq(s->host);
-    }
-    if (s->overflow) {
-        ibv_dereg_mr(s->overflow);
-    }
-    g_free(s);
-}
-
-/* At its first QP, since it might instead serve the built-in transport. */
-static bool verbs_srq_attach(Verbs *v, RdmaSrq *srq, bool datagrams,
-                             Error **errp)
-{
-    struct ibv_srq_init_attr init = {
-        .srq_context = srq,
-        .attr = { srq->rq.depth, verbs_sges_for(srq->pd, &srq->rq, datagrams) },
-    };
-    struct ibv_pd *pd = verbs_pd(srq->pd, errp);
-    VerbsSrq *s;
-
-    if (!pd || srq->backend) {
-        return pd;
-    }
-    s = g_new0(VerbsSrq, 1);
-    s->host = ibv_create_srq(pd, &init);
-    if (!s->host) {
-        verbs_refused(v, errno, "create an SRQ", errp);
-    } else if (datagrams) {
-        s->overflow = verbs_overflow_new(v, pd, errp);
-    }
-    if (!s->host || (datagrams && !s->overflow)) {
-        verbs_srq_free(s);
-        return false;
-    }
-    srq->backend = s;
-    verbs_srq_posted(srq);
-    return true;
-}
-
-void verbs_destroy_srq(RdmaSrq *srq)
-{
-    verbs_srq_free(srq->backend);
-    rdma_slice_count(srq->pd->dev, RDMA_HOST_CALL_STEPS);
-}
 
 static bool verbs_qp_create_on_host(VerbsQp *q, struct ibv_pd *pd, Error **errp)
 {
@@ -339,6 +290,7 @@ bool verbs_create_qp(Verbs *v, RdmaQp *qp, Error **errp)
         verbs_qp_free(q);
         return false;
     }
+    QTAILQ_INSERT_TAIL(&v->qps, q, next);
     qp->qpn = q->host->qp_num;
     qp->ops = &verbs_qp_ops;
     qp->backend = q;

@@ -88,8 +88,7 @@ void verbs_post_recvs(VerbsQp *q)
     for (uint32_t i = 0; i < qp->rq.depth && (wr = rdma_qp_fetch_recv(qp));
          i++) {
         if (q->ended || !verbs_post_recv(q, wr)) {
-            rdma_qp_note_error(qp, "the host refused a receive");
-            rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
+            rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL, "the host refused a receive");
             return;
         }
     }

@@ -144,12 +144,18 @@ bool verbs_window_request(VerbsQp *q, RdmaWr *wr, struct ibv_send_wr *host)
         return window->mr->region.length &&
                verbs_window_bind(q, window, wr, host);
     }
-    /* Earlier requests may still be using the MR, so this one keeps it. */
-    wr->backend = verbs_window_take_region(window);
+    /*
+     * Earlier requests may still be using the host's MR, so it lasts until this
+     * one completes.
+     */
+    verbs_wr(wr)->invalidated = verbs_window_take_region(window);
     host->opcode = IBV_WR_LOCAL_INV;
     host->invalidate_rkey = wr->key;
-    /* Never for a free window: rxe 6.1 would dereference NULL. */
-    return wr->backend;
+    /*
+     * The host is never asked to invalidate a free window, at which rxe 6.1
+     * would dereference NULL.
+     */
+    return verbs_wr(wr)->invalidated;
 }
 
 /* The provider names the window by its last key in the next bind. */
@@ -168,7 +174,7 @@ void verbs_window_done(VerbsQp *q, RdmaWr *wr, RdmaStatus status)
     if (window && status != RDMA_SUCCESS) {
         verbs_window_replace(window);
     }
-    verbs_region_free(g_steal_pointer(&wr->backend));
+    g_clear_pointer(&verbs_wr(wr)->invalidated, verbs_region_free);
 }
 
 void verbs_window_invalidated(VerbsQp *q, uint32_t key)

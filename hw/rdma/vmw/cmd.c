@@ -176,20 +176,18 @@ static bool pvrdma_create_cq(PvrdmaState *s, const PvrdmaCommand *cmd,
     RdmaRing *ring;
     RdmaCq *cq;
 
-    if (layout.depth > s->rdma.limits.max_cqe) {
-        error_setg(errp, "%u entries is above the limit of %u", layout.depth,
-                   s->rdma.limits.max_cqe);
-        return false;
-    }
-    if (!pvrdma_context_check(s, context, errp) ||
+    if (!rdma_cq_check_depth(&s->rdma, layout.depth, errp) ||
+        !pvrdma_context_check(s, context, errp) ||
         !pvrdma_pages_read(&s->rdma, le64_to_cpu(cmd->create_cq.directory),
                            le32_to_cpu(cmd->create_cq.num_pages), &pages,
                            errp)) {
         return false;
     }
     ring = pvrdma_ring_new(&s->rdma, &pages, &layout, errp);
-    cq = ring ? rdma_cq_create(&s->rdma, context, layout.depth, ring, errp)
-              : NULL;
+    if (!ring) {
+        return false;
+    }
+    cq = rdma_cq_create(&s->rdma, context, layout.depth, ring, errp);
     if (!cq) {
         pvrdma_ring_free(ring);
         return false;

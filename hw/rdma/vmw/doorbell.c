@@ -17,8 +17,7 @@
 static bool pvrdma_doorbell_qp(RdmaDevice *dev, uint32_t context,
                                uint32_t value)
 {
-    RdmaQp *qp = rdma_table_get(&dev->qps, value & PVRDMA_UAR_HANDLE_MASK,
-                                NULL);
+    RdmaQp *qp = rdma_table_find(&dev->qps, value & PVRDMA_UAR_HANDLE_MASK);
 
     if (!qp || qp->pd->owner != context) {
         return false;
@@ -35,8 +34,7 @@ static bool pvrdma_doorbell_qp(RdmaDevice *dev, uint32_t context,
 static bool pvrdma_doorbell_cq(RdmaDevice *dev, uint32_t context,
                                uint32_t value)
 {
-    RdmaCq *cq = rdma_table_get(&dev->cqs, value & PVRDMA_UAR_HANDLE_MASK,
-                                NULL);
+    RdmaCq *cq = rdma_table_find(&dev->cqs, value & PVRDMA_UAR_HANDLE_MASK);
 
     if (!cq || cq->owner != context) {
         return false;
@@ -55,8 +53,7 @@ static bool pvrdma_doorbell_cq(RdmaDevice *dev, uint32_t context,
 static bool pvrdma_doorbell_srq(RdmaDevice *dev, uint32_t context,
                                 uint32_t value)
 {
-    RdmaSrq *srq = rdma_table_get(&dev->srqs, value & PVRDMA_UAR_HANDLE_MASK,
-                                  NULL);
+    RdmaSrq *srq = rdma_table_find(&dev->srqs, value & PVRDMA_UAR_HANDLE_MASK);
 
     if (!srq || srq->pd->owner != context) {
         return false;

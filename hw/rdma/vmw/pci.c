@@ -27,7 +27,6 @@ static const RdmaFrontendOps pvrdma_frontend = {
     .notify = pvrdma_notify_cq,
     .event = pvrdma_post_event,
     .end_turn = pvrdma_interrupt,
-    .get_nic = pvrdma_sibling_nic,
 };
 
 /* What comes after us on the command line is there only now. */
@@ -48,6 +47,7 @@ static void pvrdma_realize(PCIDevice *pci, Error **errp)
     dev->qdev = DEVICE(s);
     dev->as = pci_get_address_space(pci);
     dev->frontend = &pvrdma_frontend;
+    s->roce.get_nic = pvrdma_sibling_nic;
     pvrdma_sibling_init(s);
     if ((!sibling_may_follow && !pvrdma_sibling_check(s, errp)) ||
         !pvrdma_limits_check(&dev->limits, errp) ||

@@ -9,9 +9,10 @@
 
 #include "hw/core/cpu.h"
 #include "hw/pci/pci_device.h"
-#include "hw/rdma/rdma.h"
+#include "hw/rdma/frontend.h"
 #include "hw/rdma/trace.h"
 #include "hw/rdma/verbs.h"
+#include "hw/rdma/wake.h"
 #include "qapi/error.h"
 #include "abi.h"
 

@@ -12,12 +12,16 @@
 #define HW_RDMA_BACKEND_H
 
 #include "hw/rdma/rdma.h"
+#include "hw/rdma/wake.h"
 
 struct RdmaQpOps {
-    /* attr is the whole of the checked outcome. Not called for RESET or ERR. */
+    /*
+     * attr has every attribute as it will be, and has been checked. This is not
+     * called for a change to RESET or ERR.
+     */
     bool (*modify)(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
                    Error **errp);
-    /* Bring the PSNs up to date. */
+    /* Put the current PSNs in attr. */
     void (*query)(RdmaQp *qp, RdmaQpAttr *attr);
     /* The QP is in ERR: forget every request that is not held_by_host. */
     void (*halt)(RdmaQp *qp);
@@ -25,14 +29,17 @@ struct RdmaQpOps {
     void (*reset)(RdmaQp *qp);
     void (*destroy)(RdmaQp *qp);
     void (*send_posted)(RdmaQp *qp);
-    /* What holds the oldest send up, for people to read. */
+    /* Returns what the oldest send is waiting for, as text for people. */
     char *(*waiting)(RdmaQp *qp);
 
     /* Optional */
     /* The backend itself calls rdma_qp_last_wqe_reached(), after a halt. */
     bool reports_last_wqe;
     void (*recv_posted)(RdmaQp *qp);
-    /* After the QP's requests. The loaded PSNs in those are unchecked. */
+    /*
+     * The backend's part of a QP follows the QP's requests in the stream. The
+     * load must check the backend's words of those requests.
+     */
     void (*save)(RdmaStream *f, RdmaQp *qp);
     bool (*load)(RdmaStream *f, RdmaQp *qp, Error **errp);
 };
@@ -40,7 +47,8 @@ struct RdmaQpOps {
 typedef struct RdmaBackendOps {
     const char *name;
     /*
-     * An adapter moves data for as long as its QPs exist, in no turn of ours.
+     * An adapter writes guest memory by itself, so a reset must destroy its QPs
+     * at once.
      */
     bool has_adapter;
     void (*free)(RdmaBackend *backend);
@@ -66,7 +74,10 @@ typedef struct RdmaBackendOps {
     void (*destroy_srq)(RdmaSrq *srq);
     void (*poll_cq)(RdmaCq *cq);
     void (*srq_posted)(RdmaSrq *srq);
-    /* Of the RdmaBackend. Without one, the backend cannot migrate. */
+    /*
+     * This describes the RdmaBackend's own state. A backend without it cannot
+     * migrate.
+     */
     const VMStateDescription *vmstate;
 } RdmaBackendOps;
 
@@ -74,9 +85,6 @@ struct RdmaBackend {
     const RdmaBackendOps *ops;
     RdmaDevice *dev;
 };
-
-/* device.c */
-void rdma_device_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
 
 /*
  * slice.c. A step is about the work of completing one request. Work that a
@@ -105,25 +113,14 @@ const RdmaGid *rdma_gid_get(RdmaDevice *dev, uint32_t index);
 bool rdma_gid_is_bound(RdmaDevice *dev, const RdmaGid *gid);
 
 /*
- * turn.c. Bracket what the main loop has already put in guest memory: a guest
- * that spins will see it, and give us the turn in which to answer.
- */
-void rdma_wake_delivery_begin(RdmaDevice *dev);
-void rdma_wake_delivery_end(RdmaDevice *dev);
-/* More is on its way, so keep taking turns for a moment. */
-void rdma_wake_linger(RdmaDevice *dev);
-
-/*
  * work.c. Fetch a send only when those before it have been started, since its
- * keys are checked here. Sends complete in order. Any of these calls can put
- * the QP in ERR, which frees its requests.
+ * keys are checked here. A fetch can put the QP in ERR, which frees its
+ * requests.
  */
 RdmaWr *rdma_qp_fetch_send(RdmaQp *qp);
-void rdma_qp_complete_send(RdmaQp *qp, RdmaStatus status);
 RdmaWr *rdma_qp_fetch_recv(RdmaQp *qp);
 /* Leave the receive that has just been fetched for the next message. */
 void rdma_qp_return_recv(RdmaQp *qp, RdmaWr *wr);
-void rdma_qp_complete_recv(RdmaQp *qp, RdmaWr *wr, RdmaWc *wc);
 
 static inline RdmaWr *rdma_qp_oldest_send(RdmaQp *qp)
 {
@@ -145,16 +142,27 @@ RdmaWr *rdma_srq_fetch(RdmaSrq *srq);
 void rdma_srq_retire(RdmaSrq *srq, RdmaWr *wr);
 void rdma_srq_break(RdmaSrq *srq);
 
-/* qp.c: move to ERR for a cause that no completion reports. */
-void rdma_qp_fail(RdmaQp *qp, RdmaEvent event);
+/* complete.c. Sends complete in order. An error frees the QP's requests. */
+void rdma_qp_complete_send(RdmaQp *qp, RdmaStatus status);
+void rdma_qp_complete_recv(RdmaQp *qp, RdmaWr *wr, RdmaWc *wc);
+/* Move to ERR, and flush. */
 void rdma_qp_enter_error(RdmaQp *qp);
+/*
+ * The same with an event, for a cause that no completion reports. The cause is
+ * NULL if it has been noted already.
+ */
+void rdma_qp_raise_fatal(RdmaQp *qp, RdmaEvent event, const char *cause);
+/* The same, unless the QP is in ERR or RESET and so has nothing to lose */
+void rdma_qp_fail(RdmaQp *qp, RdmaEvent event, const char *cause);
+
+/* qp-state.c */
 /* The QP is in ERR, and will complete no more of its SRQ's receives. */
 void rdma_qp_last_wqe_reached(RdmaQp *qp);
 /* Keep the cause of a refusal, for the operator who asks. */
 void rdma_qp_note_error(RdmaQp *qp, const char *format, ...)
     G_GNUC_PRINTF(2, 3);
 
-/* describe.c */
+/* port.c */
 void rdma_link_describe(RdmaLinkInfoList **list, const char *kind,
                         const char *peer, bool up);
 
@@ -170,13 +178,17 @@ dma_addr_t rdma_mr_translate(const RdmaMr *mr, uint64_t addr, uint64_t *len);
 RdmaStatus rdma_mr_fast_register(RdmaPd *pd, RdmaWr *wr);
 bool rdma_mr_invalidate(RdmaPd *pd, uint32_t key);
 
-/* dma.c */
-
-/* Shortens *len to what is contiguous. Good while the BQL is held. */
+/*
+ * dma.c. This shortens *len to what is contiguous. The pointer is good while
+ * the BQL is held.
+ */
 void *rdma_dma_map(RdmaDevice *dev, dma_addr_t addr, uint64_t *len,
                    bool is_write);
 
-/* Guest memory named by keys, and the rights that those must grant. */
+/*
+ * buffer.c. A buffer is guest memory that SGEs name, with the rights that their
+ * keys must grant.
+ */
 typedef struct RdmaBuffer {
     RdmaPd *pd;
     const RdmaSge *sge;
@@ -190,9 +202,9 @@ static inline RdmaBuffer rdma_wr_buffer(RdmaPd *pd, const RdmaWr *wr,
     return (RdmaBuffer) { pd, wr->sge, wr->num_sge, access };
 }
 
-/* Why the keys do not grant it, or NULL. */
+/* Returns why the keys do not grant the access, or NULL if they do. */
 const char *rdma_buffer_access_error(const RdmaBuffer *buffer);
-/* For reading. Returns the number of vectors, or -1. */
+/* Map part of it for reading. Returns the number of vectors, or -1. */
 int rdma_buffer_map(const RdmaBuffer *buffer, uint32_t offset, uint32_t len,
                     struct iovec *iov, int max_iov);
 bool rdma_buffer_write(const RdmaBuffer *buffer, uint32_t offset,

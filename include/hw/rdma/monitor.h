@@ -23,4 +23,6 @@ typedef struct RdmaProviderClass {
 
 DECLARE_CLASS_CHECKERS(RdmaProviderClass, RDMA_PROVIDER, TYPE_RDMA_PROVIDER)
 
+void rdma_print_device(GString *out, const RdmaDeviceInfo *info);
+
 #endif

@@ -1,7 +1,8 @@
 /*
- * The resource manager, as a guest interface (a frontend) sees it
+ * The device and its objects, and the services that every layer uses
  *
- * Everything runs under the BQL. A refused call changes nothing.
+ * frontend.h adds what a guest interface may call, and backend.h what a backend
+ * may call. Everything runs under the BQL.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -18,7 +19,9 @@
 
 typedef struct RdmaBackend RdmaBackend;
 typedef struct RdmaDevice RdmaDevice;
+typedef struct RdmaFrontendOps RdmaFrontendOps;
 typedef struct RdmaQpOps RdmaQpOps;
+typedef struct RdmaWake RdmaWake;
 
 /* A queue in guest memory. The frontend defines it. */
 typedef struct RdmaRing RdmaRing;
@@ -27,16 +30,21 @@ typedef struct RdmaRing RdmaRing;
 #define RDMA_OWNER_KERNEL   0
 #define RDMA_MAX_OWNERS     512
 
+/* How many of each an owner has. Its other objects hang on its PDs. */
 typedef struct RdmaOwner {
     uint32_t pds;
     uint32_t cqs;
 } RdmaOwner;
 
+/*
+ * In each object, `backend` is the backend's own state for it, if it has any.
+ */
+
 typedef struct RdmaPd {
     RdmaDevice *dev;
     uint32_t handle;
     uint32_t owner;
-    uint32_t users;
+    uint32_t users;     /* its MRs, SRQs and QPs */
     void *backend;
 } RdmaPd;
 
@@ -50,9 +58,9 @@ typedef struct RdmaMr {
     RdmaPd *pd;
     uint32_t handle;
     uint32_t key;       /* both lkey and rkey */
-    uint32_t max_pages;
+    uint32_t max_pages; /* what it counts for against max_registered */
     RdmaMrType type;
-    bool valid;
+    bool valid;         /* false for a fast MR that is not registered */
     RdmaRegion region;
     QSLIST_ENTRY(RdmaMr) same_bucket;
     void *backend;
@@ -71,33 +79,37 @@ typedef struct RdmaCq {
     RdmaRing *ring;
     uint32_t handle;
     uint32_t owner;
-    uint32_t users;
+    uint32_t users;     /* the work queues that complete to it */
     uint32_t depth;
     RdmaArm arm;
-    bool overrun;
+    bool overrun;       /* it was full, and takes no completion any more */
 } RdmaCq;
 
-/* A request keeps its slot in the ring until it completes. */
+/*
+ * A work queue. To fetch a request is to copy it out of the guest's ring. It
+ * keeps its slot in that ring until it completes.
+ */
 typedef struct RdmaQueue {
     RdmaRing *ring;
     uint32_t depth;
     uint32_t max_sge;
     uint32_t num_fetched;
-    QTAILQ_HEAD(, RdmaWr) fetched;
-    bool broken;
+    QTAILQ_HEAD(, RdmaWr) fetched;  /* and not complete, the oldest first */
+    bool broken;                    /* the guest has corrupted the ring */
+    bool sends;                     /* it is a send queue */
 
-    /* For a send queue. See inline.c. */
-    bool sends;
+    /* These are for a send queue's inline requests. See inline.c. */
     uint32_t num_read;      /* how many have ever been fetched; it wraps */
     uint32_t num_examined;  /* of those that are unread */
-    uint32_t num_inline;
-    QTAILQ_HEAD(, RdmaWr) early;
+    uint32_t num_inline;    /* how many have their payload with us */
+    QTAILQ_HEAD(, RdmaWr) early;    /* copied before their turn to be fetched */
 } RdmaQueue;
 
 typedef struct RdmaSrq {
     RdmaPd *pd;
     uint32_t handle;
     uint32_t users;
+    /* fewer receives than this raise an event; 0 for none */
     uint32_t limit;
     RdmaQueue rq;
     void *backend;
@@ -117,22 +129,13 @@ typedef struct RdmaQp {
     uint32_t handle;
     uint32_t qpn;
     RdmaQpAttr attr;
-    RdmaWr *current_recv;    /* the receive that a message is arriving in */
-    bool draining;
+    RdmaWr *current_recv;   /* the receive that a message is arriving in */
+    bool draining;          /* it is in SQD, and has sends to complete */
     QTAILQ_ENTRY(RdmaQp) flushing;
-    char last_error[96];
+    char last_error[96];    /* for the operator who asks */
     const RdmaQpOps *ops;
     void *backend;
 } RdmaQp;
-
-/* The Ethernet function whose addresses and netdev the device shares. */
-typedef struct RoceNic {
-    NetClientState *nc;
-    MACAddr mac;
-    MACAddr configured_mac;     /* whatever the guest has made of it since */
-    uint32_t mtu;
-    bool up;    /* its link is up, and the guest has started it */
-} RoceNic;
 
 typedef enum RdmaRingKind {
     RDMA_RING_SEND,
@@ -140,34 +143,7 @@ typedef enum RdmaRingKind {
     RDMA_RING_CQ,
 } RdmaRingKind;
 
-typedef struct RdmaFrontendOps {
-    /* How many requests are posted and unread, or -1 if the ring is corrupt. */
-    int (*unread)(RdmaRing *ring);
-    /*
-     * Copy the first unread request, or the one that is `ahead` places behind
-     * it. A malformed one gets its error in wr->status.
-     */
-    void (*read_send)(RdmaQp *qp, uint32_t ahead, RdmaWr *wr);
-    void (*read_recv)(RdmaQueue *rq, RdmaWr *wr);
-    bool (*is_inline)(RdmaRing *sq, uint32_t ahead);
-    /* Count that many more requests as read, or fewer if it is negative. */
-    void (*advance)(RdmaRing *ring, int count);
-    void (*release_slot)(RdmaRing *ring);
-    void (*rewind)(RdmaRing *ring);
-    void (*free_ring)(RdmaRing *ring);
-    RdmaRingInfo *(*describe_ring)(RdmaRing *ring, RdmaRingKind kind);
-    void (*save_ring)(RdmaStream *f, RdmaRing *ring);
-    RdmaRing *(*load_ring)(RdmaStream *f, RdmaDevice *dev, RdmaRingKind kind,
-                           uint32_t depth, uint32_t max_sge, Error **errp);
-    /* False if the CQ has no room. */
-    bool (*write_completion)(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
-    void (*notify)(RdmaCq *cq);
-    void (*event)(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
-    /* The last step of a turn, and the only one that may interrupt. */
-    void (*end_turn)(RdmaDevice *dev);
-    bool (*get_nic)(RdmaDevice *dev, RoceNic *nic);
-} RdmaFrontendOps;
-
+/* The objects of one kind, by their handles */
 typedef struct RdmaTable {
     const char *kind;
     void **objects;
@@ -239,147 +215,61 @@ struct RdmaDevice {
 
     RdmaTable pds, mrs, cqs, srqs, qps;
     RdmaOwner owners[RDMA_MAX_OWNERS];
-    RdmaKeyBucket *key_buckets;
+    RdmaKeyBucket *key_buckets; /* a hash table of the MRs, by key */
     uint32_t num_key_buckets;
+
+    /* How much the guest has of what takes host memory */
     uint64_t registered_pages;
     uint32_t fetched_sends;
     uint64_t inline_bytes;
+
     RdmaGid gids[RDMA_MAX_GIDS];
     uint32_t gids_in_use;       /* none is bound from this index on */
-    RdmaGid announced_gids[RDMA_MAX_GIDS];
+    RdmaGid announced_gids[RDMA_MAX_GIDS];  /* as QMP events have told them */
     RdmaQuota announcements;
     QEMUTimer *announce_timer;
+
     uint64_t counters[RDMA_COUNT__MAX];
     RdmaQuota log_lines;
 
-    QEMUBH *bh;
     VMChangeStateEntry *vm_state;
     bool vm_running;
     bool resetting;             /* the last driver's objects have yet to go */
     bool running;               /* whether guest memory may be written */
-    bool in_turn;
-    bool cq_overran;
-    RdmaQp *doorbell_qp;               /* whose send doorbell began this turn */
+    RdmaWake *wake;             /* see wake.h */
+
+    /* Work for the end of a turn */
+    bool cq_overran;            /* the QPs of an overrun CQ have yet to fail */
+    RdmaQp *doorbell_qp;        /* whose send doorbell began this turn */
     bool inline_unfinished;     /* see rdma_inline_take_posted() */
     QTAILQ_HEAD(, RdmaQp) flushing;
 
     RdmaSlice slice;
     bool may_unlock;            /* a vCPU is running a command */
     bool unlocked;              /* and has let go of the BQL in its midst */
-
-    /* A guest that spins on a CQ gives us turns, so nobody need wake us. */
-    bool guest_spins;
-    bool in_delivery;
-    int64_t lingers_until_ns;   /* 0 if it does not */
-    uint32_t polls;
-    uint32_t main_loop_credit;
-    QEMUTimer *spin_timer;
 };
 
-/* device.c */
-void rdma_device_init(RdmaDevice *dev);
-void rdma_device_finalize(RdmaDevice *dev);
-bool rdma_device_start(RdmaDevice *dev, Error **errp);
-/* Cut the device off from the guest, ahead of rdma_device_finalize(). */
-void rdma_device_remove(RdmaDevice *dev);
-RdmaPort rdma_device_port(RdmaDevice *dev);
-/* The same, for an answer to the guest */
-RdmaPort rdma_device_report_port(RdmaDevice *dev);
+/* report.c */
 void rdma_guest_error(RdmaDevice *dev, const char *format, ...)
     G_GNUC_PRINTF(2, 3);
 /* The same for an Error, which it frees. */
 void rdma_guest_report(RdmaDevice *dev, Error *err, const char *subject, ...)
     G_GNUC_PRINTF(3, 4);
+void rdma_device_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
 
 /*
- * turn.c. A frontend brackets each guest access with a turn, at whose end the
- * backend does a bounded amount of work. Outside one, waking asks for a turn.
+ * table.c. The first gives NULL for a free handle, and the second refuses it.
  */
-void rdma_turn_begin(RdmaDevice *dev);
-void rdma_turn_end(RdmaDevice *dev);
-void rdma_device_wake(RdmaDevice *dev);
-
-/* slice.c. Between two turns, a vCPU lets others have the BQL for a moment. */
-void rdma_pause(RdmaDevice *dev);
-
-/* gid.c */
-bool rdma_gid_bind(RdmaDevice *dev, uint32_t index, const RdmaGid *gid,
-                   Error **errp);
-bool rdma_gid_unbind(RdmaDevice *dev, uint32_t index, Error **errp);
-
-/* table.c */
+void *rdma_table_find(const RdmaTable *table, uint32_t handle);
 void *rdma_table_get(const RdmaTable *table, uint32_t handle, Error **errp);
+/* The object with the lowest handle from *handle on, to which that is set */
 void *rdma_table_next(const RdmaTable *table, uint32_t *handle);
 
 /* The body may destroy the object. */
 #define RDMA_TABLE_FOREACH(object, table) \
     for (uint32_t at_ = 0; ((object) = rdma_table_next(table, &at_)); at_++)
 
-/* dma.c: to RAM only */
-bool rdma_dma_read(RdmaDevice *dev, dma_addr_t addr, void *buf, size_t len);
-/* An aligned little-endian word, which the guest may be changing */
-bool rdma_dma_read_index(RdmaDevice *dev, dma_addr_t addr, uint32_t *index);
-bool rdma_dma_write(RdmaDevice *dev, dma_addr_t addr, const void *buf,
-                    size_t len);
-
-/*
- * teardown.c. A guest can abandon an object that it asked for, so destroying a
- * PD, CQ or SRQ destroys whatever still uses it.
- */
-void rdma_pd_destroy(RdmaPd *pd);
-void rdma_cq_destroy(RdmaCq *cq);
-void rdma_srq_destroy(RdmaSrq *srq);
-void rdma_device_release_owner(RdmaDevice *dev, uint32_t owner);
-/* All DMA stops at once, but the objects may go in later turns. */
-void rdma_device_reset(RdmaDevice *dev);
-/* Call this before making an object for the next driver. */
-void rdma_device_finish_reset(RdmaDevice *dev);
-
-/* A create takes over the rings or pages that it is given if it succeeds. */
-
-/* pd.c */
-RdmaPd *rdma_pd_create(RdmaDevice *dev, uint32_t owner, Error **errp);
-
-/* mr.c. A fast MR's region gives only num_pages, its capacity. */
-RdmaMr *rdma_mr_create(RdmaPd *pd, RdmaMrType type, const RdmaRegion *region,
-                       Error **errp);
-void rdma_mr_destroy(RdmaMr *mr);
-uint64_t rdma_region_pages_needed(const RdmaRegion *region);
-
-/* cq.c */
-RdmaCq *rdma_cq_create(RdmaDevice *dev, uint32_t owner, uint32_t depth,
-                       RdmaRing *ring, Error **errp);
-void rdma_cq_arm(RdmaCq *cq, RdmaArm arm);
-void rdma_cq_poll(RdmaCq *cq);
-
-/* queue.c */
-bool rdma_queue_check(RdmaDevice *dev, const RdmaQueue *queue,
-                      uint32_t max_depth, Error **errp);
-
-/* srq.c */
-RdmaSrq *rdma_srq_create(RdmaPd *pd, const RdmaQueue *rq, Error **errp);
-bool rdma_srq_set_limit(RdmaSrq *srq, uint32_t limit, Error **errp);
-void rdma_srq_posted(RdmaSrq *srq);
-
-/* qp.c. The template fills the fields up to rq. */
-RdmaQp *rdma_qp_create(const RdmaQp *template, Error **errp);
-void rdma_qp_destroy(RdmaQp *qp);
-bool rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
-                    Error **errp);
-RdmaQpAttr rdma_qp_query(RdmaQp *qp);
-bool rdma_device_fail_qp(RdmaDevice *dev, uint32_t qpn, Error **errp);
-
-/* work.c */
-void rdma_qp_send_posted(RdmaQp *qp);
-void rdma_qp_recv_posted(RdmaQp *qp);
-
-/* describe.c. Without a page, every object is listed. */
-RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev);
-RdmaObjectsInfo *rdma_objects_describe(RdmaDevice *dev, const RdmaPage *page);
-
-/* migration.c. Loading takes a device that has been reset. */
-void rdma_device_save(RdmaStream *f, RdmaDevice *dev);
-bool rdma_device_can_migrate(RdmaDevice *dev);
-bool rdma_device_load(RdmaStream *f, RdmaDevice *dev, Error **errp);
+/* port.c */
+RdmaPort rdma_device_port(RdmaDevice *dev);
 
 #endif

@@ -28,7 +28,18 @@ typedef struct RoceFaultConfig {
     uint64_t packets;       /* since the seed was set */
 } RoceFaultConfig;
 
+/* The Ethernet function whose addresses and netdev the device shares */
+typedef struct RoceNic {
+    NetClientState *nc;
+    MACAddr mac;
+    MACAddr configured_mac;     /* whatever the guest has made of it since */
+    uint32_t mtu;
+    bool up;    /* its link is up, and the guest has started it */
+} RoceNic;
+
 typedef struct RoceConfig {
+    /* The NIC can come and go, so it is asked for at each use. */
+    bool (*get_nic)(RdmaDevice *dev, RoceNic *nic);
     uint32_t patience_ms;
     char *local_dir;
     RoceFaultConfig faults;

@@ -178,6 +178,8 @@ typedef struct RdmaRegion {
     uint8_t access;
 } RdmaRegion;
 
+#define RDMA_WR_BACKEND_WORDS 2
+
 /* The device's own copy of a send or receive work request. */
 typedef struct RdmaWr {
     QTAILQ_ENTRY(RdmaWr) next;
@@ -209,12 +211,10 @@ typedef struct RdmaWr {
         RdmaRegion region;
     };
 
-    /* For the backend */
-    bool applied;           /* a local operation has taken effect */
-    bool held_by_host;        /* only the host's completion can end it */
-    uint32_t psn;
-    uint32_t psns;
-    void *backend;
+    bool applied;           /* it needs no packet, and has taken effect */
+    bool held_by_host;      /* only the host's completion can end it */
+    /* The backend's own. They begin as zeroes, and are migrated. */
+    uint32_t backend[RDMA_WR_BACKEND_WORDS] QEMU_ALIGNED(8);
 
     uint32_t num_sge;
     RdmaSge sge[];
@@ -263,14 +263,9 @@ typedef struct RdmaLimits {
 
 typedef struct RdmaPort {
     bool active;
+    bool unplugged;     /* it is down by set_link, whatever the guest does */
     uint32_t mtu_bytes;
 } RdmaPort;
-
-static inline bool rdma_mtu_is_valid(uint32_t bytes)
-{
-    return is_power_of_2(bytes) && bytes >= RDMA_MTU_MIN &&
-           bytes <= RDMA_MTU_MAX;
-}
 
 typedef struct RdmaText {
     char text[INET6_ADDRSTRLEN];

@@ -14,31 +14,26 @@
 
 #include "../wire/packet.h"
 
-/* Sent with the memfd. A new protocol takes a new greeting. */
+/* This is sent with the memfd. A new protocol takes a new greeting. */
 #define ROCE_LOCAL_GREETING "pvrdma local link 1"
 
 #define ROCE_LOCAL_LINE     64
 #define ROCE_LOCAL_INDICES  (64 * KiB)  /* a whole page on any host */
 #define ROCE_LOCAL_RING     (1 * MiB)
 
-/* What the receiver needs, to notice a record */
-enum {
-    ROCE_LOCAL_ASLEEP,
-    ROCE_LOCAL_POLLING,     /* a byte, if its guest will see no completion */
-    ROCE_LOCAL_AWAKE,
-};
-
 /* Indices count bytes, and are never reduced to the ring's size. */
 typedef struct RoceLocalIndices {
     uint32_t tail QEMU_ALIGNED(ROCE_LOCAL_LINE);
     uint32_t head QEMU_ALIGNED(ROCE_LOCAL_LINE);
+    /* The receiver's RdmaWakeState, from which the sender knows to signal */
     uint32_t receiver QEMU_ALIGNED(ROCE_LOCAL_LINE);
+    /* the sender asks for a signal when there is some */
     uint32_t wants_room;
-    /* The receiver's. Traffic for any other address goes by Ethernet. */
+    /* The receiver's GIDs. Traffic for any other address goes by Ethernet. */
     RdmaGid gids[RDMA_MAX_GIDS] QEMU_ALIGNED(ROCE_LOCAL_LINE);
 } RoceLocalIndices;
 
-/* The payload follows. */
+/* One burst in the ring. Its payload follows it. */
 typedef struct RoceLocalRecord {
     uint32_t packets;
     uint32_t length;

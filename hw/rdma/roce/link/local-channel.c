@@ -120,7 +120,7 @@ const char *roce_channel_accept(RoceChannel *channel)
     return reason;
 }
 
-/* If the socket is full, the peer has signals enough. */
+/* A full socket is no error: the peer has unread signals already. */
 void roce_channel_signal(RoceChannel *channel)
 {
     if (channel->socket >= 0) {

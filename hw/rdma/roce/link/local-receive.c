@@ -25,7 +25,7 @@ static void roce_inbound_free(RoceInbound *in)
 static void roce_inbound_refuse(RoceInbound *in, const char *why)
 {
     trace_roce_local_refuse(why);
-    roce_count(in->local->roce, RDMA_DROP_MALFORMED, 1);
+    in->local->links->dev->counters[RDMA_DROP_MALFORMED]++;
     roce_inbound_free(in);
 }
 
@@ -34,12 +34,12 @@ static void roce_inbound_show_gids(RoceInbound *in)
     RoceLocalIndices *indices = in->channel.indices;
 
     if (indices) {
-        memcpy(indices->gids, roce_dev(in->local->roce)->gids,
+        memcpy(indices->gids, in->local->links->dev->gids,
                sizeof(indices->gids));
     }
 }
 
-void roce_local_show_gids(RoceLocal *local)
+void roce_inbound_show_gids_to_all(RoceLocal *local)
 {
     RoceInbound *in;
 
@@ -61,10 +61,13 @@ static void roce_inbound_signalled(void *opaque)
         }
         roce_inbound_show_gids(in);
     } else if (!roce_channel_take_signals(&in->channel)) {
-        /* Its last records still count. */
+        /*
+         * The peer has gone, but the records that it has written are still
+         * read.
+         */
         roce_channel_hang_up(&in->channel);
     }
-    rdma_device_wake(roce_dev(in->local->roce));
+    rdma_device_wake(in->local->links->dev);
 }
 
 void roce_inbound_add(RoceLocal *local, int socket)
@@ -96,13 +99,26 @@ static uint32_t roce_inbound_unread(RoceChannel *channel)
     return qatomic_load_acquire(&channel->indices->tail) - channel->own;
 }
 
-/* False if the record is rubbish. */
+static bool roce_record_is_sound(const RoceLocalRecord *record, uint32_t unread)
+{
+    if (unread > ROCE_LOCAL_RING || record->length > ROCE_MAX_BURST ||
+        roce_local_record_size(record->length) > unread) {
+        return false;
+    }
+    return record->packets >= 1 &&
+           record->packets <= roce_packets_for(record->length, RDMA_MTU_MIN);
+}
+
+/* Deliver the next record. Returns false if it is rubbish. */
 static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
 {
-    Roce *roce = in->local->roce;
+    RoceLinks *links = in->local->links;
     RoceChannel *channel = &in->channel;
     uint8_t *at = channel->ring + channel->own % ROCE_LOCAL_RING;
-    /* volatile, so that it is read once: the peer can change it. */
+    /*
+     * The peer can change the record, so volatile makes sure that it is read
+     * once.
+     */
     RoceLocalRecord record = *(volatile RoceLocalRecord *)at;
     struct iovec payload = { at + sizeof(record), record.length };
     RoceBurst burst = {
@@ -114,25 +130,26 @@ static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
     };
     uint32_t padding;
 
-    if (unread > ROCE_LOCAL_RING || record.length > ROCE_MAX_BURST ||
-        roce_local_record_size(record.length) > unread || !record.packets ||
-        record.packets > roce_packets_for(record.length, RDMA_MTU_MIN) ||
+    if (!roce_record_is_sound(&record, unread) ||
         !roce_headers_read(&burst, record.headers, sizeof(record.headers),
                            &padding)) {
         return false;
     }
-    roce_spend(roce, burst.length);
-    if (!rdma_gid_is_bound(roce_dev(roce), &burst.route.dgid)) {
-        roce_drop(roce, RDMA_DROP_LINK, &burst);
+    roce_budget_spend(links, burst.length);
+    if (!rdma_gid_is_bound(links->dev, &burst.route.dgid)) {
+        roce_drop(links->dev, RDMA_DROP_LINK, &burst);
     } else {
-        roce_receive(roce, &burst);
+        roce_links_deliver(links, &burst);
     }
     channel->own += roce_local_record_size(record.length);
     qatomic_store_release(&channel->indices->head, channel->own);
     return true;
 }
 
-/* Half a ring at a time, so that the sender is seldom woken. */
+/*
+ * A sender that waits for room is signalled only when half the ring is free, so
+ * that it is seldom woken.
+ */
 static void roce_inbound_offer_room(RoceChannel *channel)
 {
     smp_mb();   /* pairs with roce_outbound_update_full() */
@@ -147,10 +164,7 @@ static void roce_inbound_offer_room(RoceChannel *channel)
 static bool roce_inbound_rest(RoceInbound *in)
 {
     RoceChannel *channel = &in->channel;
-    RdmaDevice *dev = roce_dev(in->local->roce);
-    uint32_t state = dev->guest_spins ? ROCE_LOCAL_POLLING :
-                     dev->lingers_until_ns ? ROCE_LOCAL_AWAKE
-                                           : ROCE_LOCAL_ASLEEP;
+    uint32_t state = rdma_wake_state(in->local->links->dev);
 
     if (qatomic_read(&channel->indices->receiver) != state) {
         qatomic_set(&channel->indices->receiver, state);
@@ -159,7 +173,7 @@ static bool roce_inbound_rest(RoceInbound *in)
     return !roce_inbound_unread(channel);
 }
 
-/* Whether it has more. */
+/* Returns whether the channel has more to read. */
 static bool roce_inbound_run(RoceInbound *in)
 {
     RoceChannel *channel = &in->channel;
@@ -167,7 +181,7 @@ static bool roce_inbound_run(RoceInbound *in)
     uint32_t unread;
 
     while ((unread = roce_inbound_unread(channel)) &&
-           roce_has_budget(in->local->roce)) {
+           roce_budget_is_left(in->local->links)) {
         if (!roce_inbound_take(in, unread)) {
             roce_inbound_refuse(in, "rubbish in the ring");
             return false;
@@ -183,20 +197,24 @@ static bool roce_inbound_run(RoceInbound *in)
     return unread || !roce_inbound_rest(in);
 }
 
-bool roce_local_run(RoceLocal *local)
+bool roce_inbound_run_all(RoceLocal *local)
 {
     RoceInbound *in, *next;
     bool more = false;
 
     QTAILQ_FOREACH_SAFE(in, &local->inbound, next, next) {
-        more |= in->channel.indices && roce_inbound_run(in);
+        if (in->channel.indices) {
+            more |= roce_inbound_run(in);
+        }
     }
-    /* The first may have had the whole budget, so let another lead. */
+    /*
+     * The first channel may have used the whole budget, so another leads next
+     * time.
+     */
     if (more && local->num_inbound > 1) {
         in = QTAILQ_FIRST(&local->inbound);
         QTAILQ_REMOVE(&local->inbound, in, next);
         QTAILQ_INSERT_TAIL(&local->inbound, in, next);
     }
-    roce_outbound_check_room(local);
     return more;
 }

@@ -16,11 +16,11 @@
 #define ROOM (ROCE_MAX_BURST + 16 * KiB)
 
 struct RoceOutbound {
-    RoceLink link;
+    RoceTxQueue queue;
     RoceChannel channel;
     MACAddr mac;
-    uint32_t head;      /* as last seen */
-    int64_t retry_ns;
+    uint32_t head;      /* the receiver's index, as last seen */
+    int64_t retry_ns;   /* when to try again to connect */
     QLIST_ENTRY(RoceOutbound) next;
 };
 
@@ -40,42 +40,43 @@ static void roce_outbound_update_full(RoceOutbound *out)
 {
     bool full = !roce_outbound_find_room(out, ROOM);
 
-    if (full && !roce_dev(out->link.roce)->guest_spins) {
+    /* While our guest polls, each of its turns looks for room anyway. */
+    if (full && rdma_wake_state(out->queue.links->dev) != RDMA_WAKE_POLLING) {
         qatomic_set(&out->channel.indices->wants_room, true);
         smp_mb();   /* pairs with roce_inbound_offer_room() */
         full = !roce_outbound_find_room(out, ROOM);
     }
-    if (full != out->link.full) {
-        roce_link_set_full(&out->link, full);
+    if (full != out->queue.full) {
+        roce_tx_queue_set_full(&out->queue, full);
     }
 }
 
 static void roce_outbound_wake_peer(RoceChannel *channel, RoceKind kind)
 {
-    bool unseen = kind != ROCE_SEND && kind != ROCE_DATAGRAM &&
-                  !roce_is_response(kind);
-    uint32_t receiver;
+    bool ends_in_completion = kind == ROCE_SEND || kind == ROCE_DATAGRAM ||
+                              roce_is_response(kind);
+    uint32_t state;
 
     smp_mb();   /* pairs with roce_inbound_rest() */
-    receiver = qatomic_read(&channel->indices->receiver);
-    if (receiver == ROCE_LOCAL_ASLEEP ||
-        (receiver == ROCE_LOCAL_POLLING && unseen)) {
-        qatomic_set(&channel->indices->receiver, ROCE_LOCAL_AWAKE);
+    state = qatomic_read(&channel->indices->receiver);
+    if (rdma_wake_needs_signal(state, ends_in_completion)) {
+        /* One signal is enough, until the peer shows its state again. */
+        qatomic_set(&channel->indices->receiver, RDMA_WAKE_LINGERING);
         roce_channel_signal(channel);
     }
 }
 
-static void roce_outbound_send(RoceLink *link, const RoceBurst *burst,
+static void roce_outbound_send(RoceTxQueue *queue, const RoceBurst *burst,
                                uint32_t mtu)
 {
-    RoceOutbound *out = container_of(link, RoceOutbound, link);
+    RoceOutbound *out = container_of(queue, RoceOutbound, queue);
     RoceChannel *channel = &out->channel;
     uint8_t *at = channel->ring + channel->own % ROCE_LOCAL_RING;
     uint32_t size = roce_local_record_size(burst->length);
     RoceLocalRecord *record = (RoceLocalRecord *)at;
 
     if (!roce_outbound_find_room(out, size)) {
-        roce_drop(link->roce, RDMA_DROP_LINK, burst);
+        roce_drop(queue->links->dev, RDMA_DROP_LINK, burst);
         return;
     }
     record->packets = burst->packets;
@@ -94,7 +95,7 @@ static void roce_outbound_disconnect(RoceOutbound *out)
 {
     trace_roce_local_peer(rdma_mac_text(out->mac).text, false);
     roce_channel_close(&out->channel);
-    roce_link_set_full(&out->link, false);
+    roce_tx_queue_set_full(&out->queue, false);
     out->retry_ns = roce_now() + RETRY_NS;
 }
 
@@ -123,7 +124,10 @@ static void roce_outbound_connect(RoceLocal *local, RoceOutbound *out)
     qemu_set_fd_handler(channel->socket, roce_outbound_signalled, NULL, out);
 }
 
-/* At the limit, take the place of a peer that was not there. */
+/*
+ * Find or make the entry for a MAC. At the limit of peers, it takes the place
+ * of one that is not connected.
+ */
 static RoceOutbound *roce_outbound_for(RoceLocal *local, MACAddr mac)
 {
     RoceOutbound *out, *spare = NULL;
@@ -132,12 +136,14 @@ static RoceOutbound *roce_outbound_for(RoceLocal *local, MACAddr mac)
         if (!memcmp(&out->mac, &mac, sizeof(mac))) {
             return out;
         }
-        spare = out->channel.indices ? spare : out;
+        if (!out->channel.indices) {
+            spare = out;
+        }
     }
     if (local->num_outbound < ROCE_LOCAL_MAX_PEERS) {
         spare = g_new0(RoceOutbound, 1);
         spare->channel.socket = -1;
-        roce_link_init(&spare->link, local->roce, roce_outbound_send);
+        roce_tx_queue_init(&spare->queue, local->links, roce_outbound_send);
         QLIST_INSERT_HEAD(&local->outbound, spare, next);
         local->num_outbound++;
     }
@@ -148,17 +154,23 @@ static RoceOutbound *roce_outbound_for(RoceLocal *local, MACAddr mac)
     return spare;
 }
 
-RoceLink *roce_local_link(RoceLocal *local, const RdmaGid *dgid, MACAddr dmac)
+RoceTxQueue *roce_outbound_route(RoceLocal *local, const RdmaGid *dgid,
+                                 MACAddr dmac)
 {
-    RoceOutbound *out = local->listener < 0 ? NULL
-                                            : roce_outbound_for(local, dmac);
+    RoceOutbound *out = roce_outbound_for(local, dmac);
 
-    if (out && !out->channel.indices && roce_now() >= out->retry_ns) {
+    if (!out) {
+        return NULL;
+    }
+    if (!out->channel.indices && roce_now() >= out->retry_ns) {
         roce_outbound_connect(local, out);
     }
-    for (int i = 0; out && out->channel.indices && i < RDMA_MAX_GIDS; i++) {
+    if (!out->channel.indices) {
+        return NULL;
+    }
+    for (int i = 0; i < RDMA_MAX_GIDS; i++) {
         if (IN6_ARE_ADDR_EQUAL(&out->channel.indices->gids[i], dgid)) {
-            return &out->link;
+            return &out->queue;
         }
     }
     return NULL;
@@ -169,21 +181,21 @@ void roce_outbound_check_room(RoceLocal *local)
     RoceOutbound *out;
 
     QLIST_FOREACH(out, &local->outbound, next) {
-        if (out->link.full) {
+        if (out->queue.full) {
             roce_outbound_update_full(out);
         }
     }
 }
 
-void roce_local_describe(RoceLocal *local, RdmaLinkInfoList **list)
+void roce_outbound_describe(RoceLocal *local, RdmaLinkInfoList **list)
 {
     RoceOutbound *out;
 
     QLIST_FOREACH(out, &local->outbound, next) {
         if (out->channel.indices) {
             rdma_link_describe(list, "local", rdma_mac_text(out->mac).text,
-                               !out->link.stalled &&
-                               roce_port_is_up(local->roce));
+                               !out->queue.stalled &&
+                               roce_port_is_up(&local->links->port));
         }
     }
 }
@@ -195,7 +207,7 @@ void roce_outbound_close_all(RoceLocal *local)
     while ((out = QLIST_FIRST(&local->outbound))) {
         QLIST_REMOVE(out, next);
         roce_channel_close(&out->channel);
-        roce_link_finalize(&out->link);
+        roce_tx_queue_finalize(&out->queue);
         g_free(out);
     }
     local->num_outbound = 0;

@@ -48,7 +48,10 @@ static void roce_ip_write(const RoceRoute *route, size_t udp_bytes, uint8_t *ip)
     stw_be_p(ip + 10, net_raw_checksum(ip, IP4_BYTES));
 }
 
-/* Ones stand for InfiniBand's LRH, and for the fields that routers change. */
+/*
+ * RoCEv2's ICRC covers the packet from its IP header on. Ones take the place of
+ * InfiniBand's LRH, and of each field that a router may change.
+ */
 static uint32_t roce_icrc(const uint8_t *ip, size_t ip_bytes, size_t size)
 {
     uint8_t masked[LRH_BYTES + IP6_BYTES + UDP_BYTES + BTH_BYTES];
@@ -58,11 +61,14 @@ static uint32_t roce_icrc(const uint8_t *ip, size_t ip_bytes, size_t size)
     memset(masked, 0xff, LRH_BYTES);
     memcpy(copy, ip, headers);
     if (ip_bytes == IP4_BYTES) {
+        /* The type of service, the time to live and the checksum */
         copy[1] = copy[8] = copy[10] = copy[11] = 0xff;
     } else {
+        /* The traffic class, the flow label and the hop limit */
         copy[0] |= 0x0f;
         copy[1] = copy[2] = copy[3] = copy[7] = 0xff;
     }
+    /* UDP's checksum, and the BTH's byte with the congestion bits */
     stw_be_p(copy + ip_bytes + 6, 0xffff);
     copy[ip_bytes + UDP_BYTES + 4] = 0xff;
     return crc32_gzip_refl(crc32_gzip_refl(0, masked, LRH_BYTES + headers),
@@ -138,7 +144,9 @@ static bool roce_ip6_route(const uint8_t *ip, RoceRoute *route)
            !IN6_IS_ADDR_V4MAPPED(&route->sgid);
 }
 
-/* Whether the frame is for RoCE's UDP port at all. */
+/*
+ * Read the frame's addresses. Returns false if it is not for RoCE's UDP port.
+ */
 bool roce_frame_route(const uint8_t *frame, size_t size, RoceRoute *route)
 {
     const uint8_t *ip = frame + ETH_HLEN;
@@ -154,7 +162,7 @@ bool roce_frame_route(const uint8_t *frame, size_t size, RoceRoute *route)
                             : roce_ip6_route(ip, route);
 }
 
-/* The packet has its route already. */
+/* Check the frame and read its packet. The caller has read the route. */
 RoceFrameVerdict roce_frame_read(const uint8_t *frame, size_t size,
                                  RoceBurst *packet, struct iovec *payload)
 {
@@ -186,7 +194,10 @@ RoceFrameVerdict roce_frame_read(const uint8_t *frame, size_t size,
     return ROCE_FRAME_GOOD;
 }
 
-/* What precedes a datagram in its receive buffer: the IP header, at the end. */
+/*
+ * Write the 40 bytes that precede a datagram in its receive. In RoCEv2 they end
+ * with the IP header.
+ */
 RdmaNetwork roce_grh_write(const RoceBurst *packet, uint8_t *grh)
 {
     size_t ip_bytes = roce_ip_bytes(&packet->route);

@@ -61,7 +61,10 @@ const char *roce_opcode_name(const RoceBurst *burst)
     return opcodes[burst->kind][burst->flags].name;
 }
 
-/* Moves fields one way or the other, so that the layout is written once. */
+/*
+ * A codec reads or writes fields, so that one function describes the layout for
+ * both.
+ */
 typedef struct Codec {
     uint8_t *at;
     bool writing;
@@ -159,13 +162,17 @@ size_t roce_headers_read(RoceBurst *burst, const uint8_t *headers, size_t size,
     return codec.at - copy;
 }
 
-/* Whether every packet is full, but for the last of its message. */
+/*
+ * Whether the burst fits that path MTU. By the specification, every packet but
+ * the last of a message is full.
+ */
 bool roce_burst_is_cut_at(const RoceBurst *burst, uint32_t mtu)
 {
     return burst->packets == roce_packets_for(burst->length, mtu) &&
            (burst->flags & ROCE_LAST || burst->length == burst->packets * mtu);
 }
 
+/* Make a burst of `count` of that one's packets, from packet `first` on. */
 RoceBurst roce_burst_slice(const RoceBurst *burst, uint32_t first,
                            uint32_t count, uint32_t mtu)
 {

@@ -33,7 +33,7 @@ typedef enum RoceKind {
     ROCE_KINDS,
 } RoceKind;
 
-/* With the kind, these make the opcode. */
+/* A RoceKind and these flags together stand for one opcode. */
 enum {
     ROCE_MIDDLE = 0,
     ROCE_FIRST = 1,

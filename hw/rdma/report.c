@@ -1,0 +1,105 @@
+/*
+ * Telling the operator of a guest's mistakes, and the guest of events
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qemu/log.h"
+#include "qemu/timer.h"
+#include "internal.h"
+
+#define QUOTA_PERIOD_MS     10000
+#define LINES_PER_PERIOD    100
+
+const char *const rdma_counter_names[RDMA_COUNT__MAX] = {
+    [RDMA_COUNT_TX_PACKETS] = "tx-packets",
+    [RDMA_COUNT_TX_BYTES] = "tx-bytes",
+    [RDMA_COUNT_RX_PACKETS] = "rx-packets",
+    [RDMA_COUNT_RX_BYTES] = "rx-bytes",
+    [RDMA_COUNT_RETRANSMISSIONS] = "retransmissions",
+    [RDMA_COUNT_TX_NAKS] = "tx-naks",
+    [RDMA_COUNT_RX_NAKS] = "rx-naks",
+    [RDMA_COUNT_DUPLICATES] = "duplicates",
+    [RDMA_COUNT_GUEST_ERRORS] = "guest-errors",
+    [RDMA_DROP_MALFORMED] = "drop-malformed",
+    [RDMA_DROP_ICRC] = "drop-icrc",
+    [RDMA_DROP_NO_QP] = "drop-no-qp",
+    [RDMA_DROP_WRONG_PEER] = "drop-wrong-peer",
+    [RDMA_DROP_PKEY] = "drop-pkey",
+    [RDMA_DROP_QKEY] = "drop-qkey",
+    [RDMA_DROP_NO_RECEIVE] = "drop-no-receive",
+    [RDMA_DROP_TOO_LONG] = "drop-too-long",
+    [RDMA_DROP_SEQUENCE] = "drop-sequence",
+    [RDMA_DROP_STOPPED] = "drop-stopped",
+    [RDMA_DROP_LINK] = "drop-link",
+    [RDMA_DROP_EVENT] = "drop-event",
+    [RDMA_INJECTED_DROP] = "injected-drop",
+    [RDMA_INJECTED_DUPLICATE] = "injected-duplicate",
+    [RDMA_INJECTED_REORDER] = "injected-reorder",
+    [RDMA_INJECTED_CORRUPT] = "injected-corrupt",
+    [RDMA_INJECTED_DELAY] = "injected-delay",
+};
+
+static const char *rdma_device_name(RdmaDevice *dev)
+{
+    return dev->qdev->id ?: object_get_typename(OBJECT(dev->qdev));
+}
+
+/* Returns false once per_period have been taken in the current period. */
+bool rdma_quota_take(RdmaQuota *quota, uint32_t per_period)
+{
+    int64_t now = qemu_clock_get_ms(QEMU_CLOCK_VIRTUAL);
+    int64_t ends_ms = QEMU_ALIGN_UP(now + 1, QUOTA_PERIOD_MS);
+
+    if (ends_ms != quota->ends_ms) {
+        *quota = (RdmaQuota) { ends_ms, per_period };
+    }
+    if (!quota->left) {
+        return false;
+    }
+    quota->left--;
+    return true;
+}
+
+/* A guest must not be able to fill the host's disk. */
+static void rdma_log(RdmaDevice *dev, const char *text)
+{
+    if (rdma_quota_take(&dev->log_lines, LINES_PER_PERIOD)) {
+        qemu_log_mask(LOG_GUEST_ERROR, "%s: %s%s\n", rdma_device_name(dev),
+                      text, dev->log_lines.left
+                            ? "" : " (for a while, more are only counted)");
+    }
+}
+
+void rdma_guest_error(RdmaDevice *dev, const char *format, ...)
+{
+    g_autofree char *text = NULL;
+    va_list args;
+
+    va_start(args, format);
+    text = g_strdup_vprintf(format, args);
+    va_end(args);
+
+    dev->counters[RDMA_COUNT_GUEST_ERRORS]++;
+    trace_rdma_guest_error(text);
+    rdma_log(dev, text);
+}
+
+void rdma_guest_report(RdmaDevice *dev, Error *err, const char *subject, ...)
+{
+    g_autofree char *text = NULL;
+    va_list args;
+
+    va_start(args, subject);
+    text = g_strdup_vprintf(subject, args);
+    va_end(args);
+    rdma_guest_error(dev, "%s: %s", text, error_get_pretty(err));
+    error_free(err);
+}
+
+void rdma_device_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle)
+{
+    trace_rdma_event(event, handle);
+    dev->frontend->event(dev, event, handle);
+}

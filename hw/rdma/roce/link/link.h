@@ -1,0 +1,160 @@
+/*
+ * Links: what carries the transport's bursts to a peer
+ *
+ * A link knows nothing of QPs or of retransmission. It may lose, repeat or
+ * reorder bursts, as a wire might. For each peer that it reaches, it has a
+ * transmit queue, which sends and says whether it has room. What arrives, it
+ * gives to roce_links_deliver().
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_ROCE_LINK_LINK_H
+#define HW_RDMA_ROCE_LINK_LINK_H
+
+#include "hw/rdma/backend.h"
+#include "hw/rdma/trace.h"
+#include "qemu/module.h"
+#include "qemu/timer.h"
+#include "../wire/packet.h"
+#include "port.h"
+
+typedef struct RoceLink RoceLink;
+typedef struct RoceLinks RoceLinks;
+typedef struct RoceTxQueue RoceTxQueue;
+
+/* Something that has bursts to send, as a member of at most one list */
+typedef struct RoceSender RoceSender;
+typedef QTAILQ_HEAD(RoceSenderList, RoceSender) RoceSenderList;
+struct RoceSender {
+    RoceSenderList *list;
+    QTAILQ_ENTRY(RoceSender) next;
+};
+
+struct RoceTxQueue {
+    /* It takes the whole burst, or loses it. */
+    void (*send)(RoceTxQueue *queue, const RoceBurst *burst, uint32_t mtu);
+    RoceLinks *links;
+    bool has_icrc;          /* the peer notices a burst that is corrupted */
+    bool full;
+    bool stalled;           /* it has been full for so long that it drops */
+    RoceSenderList waiting; /* for room */
+    QTAILQ_ENTRY(RoceTxQueue) reopened;
+    QEMUTimer *stall_timer;
+    int64_t stalls_at_ns;   /* 0 while nobody waits */
+};
+
+/* Of the links that reach a peer, the one with the lowest rank is used. */
+enum {
+    ROCE_RANK_LOOPBACK = 0,
+    ROCE_RANK_LOCAL = 10,
+    ROCE_RANK_ETHERNET = 100,
+};
+
+typedef struct RoceLinkOps {
+    int rank;
+    /* Returns NULL with no error if the device is not to have this link. */
+    RoceLink *(*open)(RoceLinks *links, Error **errp);
+    void (*close)(RoceLink *link);
+    /* Returns the queue to that peer, or NULL if the link does not reach it. */
+    RoceTxQueue *(*route)(RoceLink *link, const RdmaGid *dgid, MACAddr dmac);
+
+    /* The rest are optional. */
+    void (*describe)(RoceLink *link, RdmaLinkInfoList **list);
+    /* In each turn, deliver what has come. Returns whether more is waiting. */
+    bool (*run)(RoceLink *link);
+    /* The VM has started or stopped, or a driver has taken the device. */
+    void (*running_changed)(RoceLink *link);
+    void (*gids_changed)(RoceLink *link);
+} RoceLinkOps;
+
+/* Each link's own state begins with this. */
+struct RoceLink {
+    const RoceLinkOps *ops;
+    QSIMPLEQ_ENTRY(RoceLink) next;
+};
+
+/* All of one device's links */
+struct RoceLinks {
+    /* The transport sets these four before roce_links_open(). */
+    RdmaDevice *dev;
+    const RoceConfig *config;
+    /* A burst has come for one of our GIDs, and the VM is running. */
+    void (*receive)(RoceLinks *links, const RoceBurst *burst);
+    /* The sender need wait no longer, as its queue has stalled or gone. */
+    void (*release)(RoceSender *sender);
+
+    RocePort port;
+    QSIMPLEQ_HEAD(, RoceLink) all;
+    /* Queues that have room again, and senders that were waiting for it */
+    QTAILQ_HEAD(, RoceTxQueue) reopened;
+    int64_t budget;         /* the bytes that this turn may still move */
+};
+
+static inline void roce_links_deliver(RoceLinks *links, const RoceBurst *burst)
+{
+    links->receive(links, burst);
+}
+
+static inline int64_t roce_now(void)
+{
+    return qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL);
+}
+
+static inline void roce_drop(RdmaDevice *dev, RdmaCounter cause,
+                             const RoceBurst *burst)
+{
+    trace_roce_drop(rdma_counter_names[cause], burst->dest_qpn, burst->psn);
+    dev->counters[cause] += MAX(burst->packets, 1);
+}
+
+/* A turn holds the BQL, so it moves at most this much, or 64 bursts. */
+#define ROCE_TURN_BYTES     MiB
+#define ROCE_MIN_BURST_COST (ROCE_TURN_BYTES / 64)
+
+static inline void roce_budget_renew(RoceLinks *links)
+{
+    links->budget = ROCE_TURN_BYTES;
+}
+
+static inline void roce_budget_spend(RoceLinks *links, uint32_t bytes)
+{
+    links->budget -= MAX(bytes, ROCE_MIN_BURST_COST);
+}
+
+static inline bool roce_budget_is_left(RoceLinks *links)
+{
+    return links->budget > 0 && !rdma_slice_is_over(links->dev);
+}
+
+/* tx-queue.c. For a link: */
+void roce_tx_queue_init(RoceTxQueue *queue, RoceLinks *links,
+                        void (*send)(RoceTxQueue *, const RoceBurst *,
+                                     uint32_t));
+void roce_tx_queue_finalize(RoceTxQueue *queue);
+void roce_tx_queue_set_full(RoceTxQueue *queue, bool full);
+
+/* For the transport: */
+
+/* Take the sender off its list, and put it at the end of that one, if any. */
+void roce_sender_move(RoceSender *sender, RoceSenderList *list);
+/* If the queue is full, this puts the sender in line and returns false. */
+bool roce_tx_queue_admit(RoceTxQueue *queue, RoceSender *sender);
+/* Returns the first in line at a queue that has room again, or NULL. */
+RoceSender *roce_links_next_waiting(RoceLinks *links);
+
+/* links.c. A link calls this from its type_init(). */
+void roce_link_register(const RoceLinkOps *ops);
+
+/* Each of these goes through all links. Close after a failed open. */
+bool roce_links_open(RoceLinks *links, Error **errp);
+void roce_links_close(RoceLinks *links);
+bool roce_links_start(RoceLinks *links, Error **errp);
+RoceTxQueue *roce_links_route(RoceLinks *links, const RdmaGid *dgid,
+                              MACAddr dmac);
+bool roce_links_run(RoceLinks *links);
+void roce_links_describe(RoceLinks *links, RdmaLinkInfoList **list);
+void roce_links_running_changed(RoceLinks *links);
+void roce_links_gids_changed(RoceLinks *links);
+
+#endif

@@ -1,0 +1,125 @@
+/*
+ * A device's links as a whole, and the choice among them
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qapi/error.h"
+#include "link.h"
+
+/* The RoceLinkOps of every kind of link, by rank */
+static GSList *kinds;
+
+static int roce_link_compare(const void *a, const void *b)
+{
+    return ((const RoceLinkOps *)a)->rank - ((const RoceLinkOps *)b)->rank;
+}
+
+void roce_link_register(const RoceLinkOps *ops)
+{
+    kinds = g_slist_insert_sorted(kinds, (void *)ops, roce_link_compare);
+}
+
+bool roce_links_open(RoceLinks *links, Error **errp)
+{
+    ERRP_GUARD();
+
+    links->port = (RocePort) { .dev = links->dev, .config = links->config };
+    QSIMPLEQ_INIT(&links->all);
+    QTAILQ_INIT(&links->reopened);
+    for (GSList *kind = kinds; kind; kind = kind->next) {
+        const RoceLinkOps *ops = kind->data;
+        RoceLink *link = ops->open(links, errp);
+
+        if (*errp) {
+            return false;
+        }
+        if (link) {
+            link->ops = ops;
+            QSIMPLEQ_INSERT_TAIL(&links->all, link, next);
+        }
+    }
+    /* A netdev that cannot be used should fail the command line. */
+    return roce_port_attach(&links->port, errp);
+}
+
+void roce_links_close(RoceLinks *links)
+{
+    RoceLink *link;
+
+    roce_port_detach(&links->port);
+    while ((link = QSIMPLEQ_FIRST(&links->all))) {
+        QSIMPLEQ_REMOVE_HEAD(&links->all, next);
+        link->ops->close(link);
+    }
+}
+
+/* A hot-plugged device has a netdev and a MAC only when its driver starts. */
+bool roce_links_start(RoceLinks *links, Error **errp)
+{
+    roce_links_running_changed(links);
+    return roce_port_attach(&links->port, errp);
+}
+
+RoceTxQueue *roce_links_route(RoceLinks *links, const RdmaGid *dgid,
+                              MACAddr dmac)
+{
+    RoceLink *link;
+
+    QSIMPLEQ_FOREACH(link, &links->all, next) {
+        RoceTxQueue *queue = link->ops->route(link, dgid, dmac);
+
+        if (queue) {
+            return queue;
+        }
+    }
+    /* Ethernet is the last link, and takes any address. */
+    g_assert_not_reached();
+}
+
+bool roce_links_run(RoceLinks *links)
+{
+    bool more = false;
+    RoceLink *link;
+
+    QSIMPLEQ_FOREACH(link, &links->all, next) {
+        if (link->ops->run) {
+            more |= link->ops->run(link);
+        }
+    }
+    return more;
+}
+
+void roce_links_describe(RoceLinks *links, RdmaLinkInfoList **list)
+{
+    RoceLink *link;
+
+    QSIMPLEQ_FOREACH(link, &links->all, next) {
+        if (link->ops->describe) {
+            link->ops->describe(link, list);
+        }
+    }
+}
+
+void roce_links_running_changed(RoceLinks *links)
+{
+    RoceLink *link;
+
+    QSIMPLEQ_FOREACH(link, &links->all, next) {
+        if (link->ops->running_changed) {
+            link->ops->running_changed(link);
+        }
+    }
+}
+
+void roce_links_gids_changed(RoceLinks *links)
+{
+    RoceLink *link;
+
+    QSIMPLEQ_FOREACH(link, &links->all, next) {
+        if (link->ops->gids_changed) {
+            link->ops->gids_changed(link);
+        }
+    }
+}

@@ -1,0 +1,71 @@
+/*
+ * The way in: from a link's burst to the part of a QP that takes it
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "transport.h"
+
+#define PKEY_FULL_MEMBER 0x8000
+
+static bool roce_is_from_peer(const RdmaQp *qp, const RoceRoute *route)
+{
+    const RdmaAddress *address = &qp->attr.address;
+
+    return IN6_ARE_ADDR_EQUAL(&route->sgid, &address->dgid) &&
+           IN6_ARE_ADDR_EQUAL(&route->dgid,
+                              &qp->dev->gids[address->sgid_index]);
+}
+
+/* Returns the QP that the burst is for, if that can take such a burst. */
+static RoceQp *roce_find_receiver(Roce *roce, const RoceBurst *burst)
+{
+    RoceQp *q = g_hash_table_lookup(roce->qps,
+                                    GUINT_TO_POINTER(burst->dest_qpn));
+    bool is_datagram = burst->kind == ROCE_DATAGRAM;
+
+    if (!q || !rdma_qp_can_receive(q->qp)) {
+        return NULL;
+    }
+    if (q->qp->type == RDMA_QP_RC) {
+        return is_datagram ? NULL : q;
+    }
+    return is_datagram ? q : NULL;
+}
+
+void roce_receive(RoceLinks *links, const RoceBurst *burst)
+{
+    Roce *roce = container_of(links, Roce, links);
+    RoceQp *q = roce_find_receiver(roce, burst);
+    RdmaDevice *dev = links->dev;
+
+    if (!roce_port_is_up(&links->port)) {
+        roce_drop(dev, RDMA_DROP_LINK, burst);
+        return;
+    }
+    trace_roce_receive(roce_opcode_name(burst), burst->dest_qpn, burst->psn,
+                       burst->packets, burst->length);
+    roce_count(roce, RDMA_COUNT_RX_PACKETS, burst->packets);
+    roce_count(roce, RDMA_COUNT_RX_BYTES, burst->length);
+    if (!(burst->flags & ROCE_LAST)) {
+        rdma_wake_linger(dev);
+    }
+
+    /* We are a full member of the default partition, so any member may send. */
+    if ((burst->pkey | PKEY_FULL_MEMBER) != RDMA_DEFAULT_PKEY) {
+        roce_drop(dev, RDMA_DROP_PKEY, burst);
+    } else if (!q) {
+        roce_drop(dev, RDMA_DROP_NO_QP, burst);
+    } else if (burst->kind == ROCE_DATAGRAM) {
+        roce_datagram_receive(q, burst);
+    } else if (!roce_is_from_peer(q->qp, &burst->route)) {
+        rdma_qp_note_error(q->qp, "dropped a packet from %s, not its peer",
+                           rdma_gid_text(&burst->route.sgid).text);
+        roce_drop(dev, RDMA_DROP_WRONG_PEER, burst);
+    } else if (roce_is_response(burst->kind)) {
+        roce_completer_receive(q, burst);
+    } else {
+        roce_responder_receive(q, burst);
+    }
+}

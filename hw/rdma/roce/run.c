@@ -1,0 +1,108 @@
+/*
+ * The transport's turn: receive, look at deadlines, and let ready QPs send
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "transport.h"
+
+/* A QP whose time has not come goes to the back, and sets the timer again. */
+static void roce_check_deadlines(Roce *roce)
+{
+    while (roce->unchecked) {
+        RoceQp *q = QTAILQ_FIRST(&roce->timed);
+        int64_t deadline_ns;
+
+        if (!q) {
+            roce->unchecked = 0;
+            return;
+        }
+        deadline_ns = q->req.deadline_ns;
+        roce->unchecked--;
+        roce_qp_set_deadline(q, 0);
+        if (deadline_ns <= roce_now()) {
+            roce_completer_deadline(q);
+        } else {
+            roce_qp_set_deadline(q, deadline_ns);
+        }
+        rdma_slice_count(roce_dev(roce), 1);
+        if (rdma_slice_is_over(roce_dev(roce))) {
+            return;
+        }
+    }
+}
+
+static void roce_send_acks(Roce *roce)
+{
+    GArray *final_acks = roce->final_acks;
+    RoceQp *q;
+
+    while ((q = QTAILQ_FIRST(&roce->acking))) {
+        QTAILQ_REMOVE(&roce->acking, q, acking);
+        roce_response_acknowledge(q);
+    }
+    if (!final_acks->len) {
+        return;
+    }
+    /* A NAK that is looped back can stop another QP, and add to the array. */
+    for (unsigned i = 0; i < final_acks->len; i++) {
+        RoceBurst ack = g_array_index(final_acks, RoceBurst, i);
+
+        roce_transmit_ack(roce, &ack);
+    }
+    g_array_set_size(final_acks, 0);
+}
+
+static bool roce_qp_step(RoceQp *q)
+{
+    bool more;
+
+    if (q->qp->type != RDMA_QP_RC) {
+        return roce_datagram_step(q);
+    }
+    more = roce_response_step(q);
+    more |= roce_requester_step(q);
+    return more;
+}
+
+/* QPs that have waited for a link go before those that have not. */
+static RoceQp *roce_next_qp(Roce *roce)
+{
+    RoceSender *sender = roce_links_next_waiting(&roce->links);
+
+    if (!sender) {
+        sender = QTAILQ_FIRST(&roce->ready);
+    }
+    return sender ? container_of(sender, RoceQp, sender) : NULL;
+}
+
+bool roce_run(RdmaBackend *backend)
+{
+    Roce *roce = roce_of(backend);
+    bool more_to_receive;
+    RoceQp *q;
+
+    roce_budget_renew(&roce->links);
+    more_to_receive = roce_links_run(&roce->links);
+
+    /* Sending has a budget of its own, or a busy peer would keep us from it. */
+    roce_budget_renew(&roce->links);
+    roce_faults_release(roce->faults);
+    roce_check_deadlines(roce);
+    roce_send_acks(roce);
+    /* One step is always taken, however long the work above has been. */
+    while ((q = roce_next_qp(roce))) {
+        rdma_slice_count(roce_dev(roce), 1);
+        roce_sender_move(&q->sender, NULL);
+        if (roce_qp_step(q)) {
+            roce_qp_mark_ready(q);
+        }
+        roce_send_acks(roce);
+        if (!roce_budget_is_left(&roce->links)) {
+            break;
+        }
+    }
+    return more_to_receive || roce->unchecked || roce_next_qp(roce) ||
+           !QTAILQ_EMPTY(&roce->acking);
+}

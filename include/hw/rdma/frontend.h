@@ -1,0 +1,137 @@
+/*
+ * The resource manager, as a guest interface (a frontend) sees it
+ *
+ * A call that is refused changes nothing.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_FRONTEND_H
+#define HW_RDMA_FRONTEND_H
+
+#include "hw/rdma/rdma.h"
+
+/* What the resource manager asks of the frontend, which knows the layouts */
+struct RdmaFrontendOps {
+    /* How many requests are posted and unread, or -1 if the ring is corrupt. */
+    int (*unread)(RdmaRing *ring);
+    /*
+     * Copy the first unread request, or the one that is `ahead` places behind
+     * it. A malformed one gets its error in wr->status.
+     */
+    void (*read_send)(RdmaQp *qp, uint32_t ahead, RdmaWr *wr);
+    void (*read_recv)(RdmaQueue *rq, RdmaWr *wr);
+    bool (*is_inline)(RdmaRing *sq, uint32_t ahead);
+    /* Count that many more requests as read, or fewer if it is negative. */
+    void (*advance)(RdmaRing *ring, int count);
+    void (*release_slot)(RdmaRing *ring);
+    void (*rewind)(RdmaRing *ring);
+    void (*free_ring)(RdmaRing *ring);
+    RdmaRingInfo *(*describe_ring)(RdmaRing *ring, RdmaRingKind kind);
+    void (*save_ring)(RdmaStream *f, RdmaRing *ring);
+    RdmaRing *(*load_ring)(RdmaStream *f, RdmaDevice *dev, RdmaRingKind kind,
+                           uint32_t depth, uint32_t max_sge, Error **errp);
+    /* False if the CQ has no room. */
+    bool (*write_completion)(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
+    void (*notify)(RdmaCq *cq);
+    void (*event)(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
+    /* The last step of a turn, and the only one that may interrupt. */
+    void (*end_turn)(RdmaDevice *dev);
+};
+
+/* device.c */
+void rdma_device_init(RdmaDevice *dev);
+void rdma_device_finalize(RdmaDevice *dev);
+/* A driver has taken the device. */
+bool rdma_device_start(RdmaDevice *dev, Error **errp);
+/* Cut the device off from the guest, ahead of rdma_device_finalize(). */
+void rdma_device_remove(RdmaDevice *dev);
+
+/* port.c. This is rdma_device_port() for an answer to the guest. */
+RdmaPort rdma_device_report_port(RdmaDevice *dev);
+
+/*
+ * turn.c. A frontend brackets each access by the guest with these two. At the
+ * end of such a turn, the backend does a bounded amount of work.
+ */
+void rdma_turn_begin(RdmaDevice *dev);
+void rdma_turn_end(RdmaDevice *dev);
+
+/* slice.c. Between two turns, a vCPU lets others have the BQL for a moment. */
+void rdma_pause(RdmaDevice *dev);
+
+/* gid.c */
+bool rdma_gid_bind(RdmaDevice *dev, uint32_t index, const RdmaGid *gid,
+                   Error **errp);
+bool rdma_gid_unbind(RdmaDevice *dev, uint32_t index, Error **errp);
+
+/* dma.c. These fail for any address that is not RAM. */
+bool rdma_dma_read(RdmaDevice *dev, dma_addr_t addr, void *buf, size_t len);
+/* Read an aligned little-endian word, which the guest may be changing. */
+bool rdma_dma_read_index(RdmaDevice *dev, dma_addr_t addr, uint32_t *index);
+bool rdma_dma_write(RdmaDevice *dev, dma_addr_t addr, const void *buf,
+                    size_t len);
+
+/*
+ * teardown.c. A guest can abandon an object that it asked for, so destroying a
+ * PD, CQ or SRQ destroys whatever still uses it.
+ */
+void rdma_pd_destroy(RdmaPd *pd);
+void rdma_cq_destroy(RdmaCq *cq);
+void rdma_srq_destroy(RdmaSrq *srq);
+void rdma_device_release_owner(RdmaDevice *dev, uint32_t owner);
+/* All DMA stops at once, but the objects may go in later turns. */
+void rdma_device_reset(RdmaDevice *dev);
+/* Call this before making an object for the next driver. */
+void rdma_device_finish_reset(RdmaDevice *dev);
+
+/* A create takes over the rings or pages that it is given if it succeeds. */
+
+/* pd.c */
+RdmaPd *rdma_pd_create(RdmaDevice *dev, uint32_t owner, Error **errp);
+
+/* mr.c. A fast MR's region gives only num_pages, which is its capacity. */
+RdmaMr *rdma_mr_create(RdmaPd *pd, RdmaMrType type, const RdmaRegion *region,
+                       Error **errp);
+void rdma_mr_destroy(RdmaMr *mr);
+uint64_t rdma_region_pages_needed(const RdmaRegion *region);
+
+/* cq.c. Check the depth before making a ring of that size. */
+bool rdma_cq_check_depth(RdmaDevice *dev, uint32_t depth, Error **errp);
+RdmaCq *rdma_cq_create(RdmaDevice *dev, uint32_t owner, uint32_t depth,
+                       RdmaRing *ring, Error **errp);
+void rdma_cq_arm(RdmaCq *cq, RdmaArm arm);
+/* The guest has found the CQ empty. */
+void rdma_cq_poll(RdmaCq *cq);
+
+/* queue.c. Check a queue's sizes before making a ring for it. */
+bool rdma_queue_check(RdmaDevice *dev, const RdmaQueue *queue,
+                      uint32_t max_depth, Error **errp);
+
+/* srq.c */
+RdmaSrq *rdma_srq_create(RdmaPd *pd, const RdmaQueue *rq, Error **errp);
+bool rdma_srq_set_limit(RdmaSrq *srq, uint32_t limit, Error **errp);
+void rdma_srq_posted(RdmaSrq *srq);
+
+/* qp.c. The template has the fields of an RdmaQp up to rq. */
+RdmaQp *rdma_qp_create(const RdmaQp *template, Error **errp);
+void rdma_qp_destroy(RdmaQp *qp);
+bool rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
+                    Error **errp);
+RdmaQpAttr rdma_qp_query(RdmaQp *qp);
+bool rdma_device_fail_qp(RdmaDevice *dev, uint32_t qpn, Error **errp);
+
+/* work.c */
+void rdma_qp_send_posted(RdmaQp *qp);
+void rdma_qp_recv_posted(RdmaQp *qp);
+
+/* inspect/describe.c. Without a page, every object is listed. */
+RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev);
+RdmaObjectsInfo *rdma_objects_describe(RdmaDevice *dev, const RdmaPage *page);
+
+/* migration/device.c. Loading needs a device that has been reset. */
+void rdma_device_save(RdmaStream *f, RdmaDevice *dev);
+bool rdma_device_can_migrate(RdmaDevice *dev);
+bool rdma_device_load(RdmaStream *f, RdmaDevice *dev, Error **errp);
+
+#endif
