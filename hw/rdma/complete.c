@@ -86,7 +86,10 @@ void rdma_qp_complete_send(RdmaQp *qp, RdmaStatus status)
     } else if (qp->type == RDMA_QP_RC || status == RDMA_WR_FLUSH_ERR) {
         rdma_qp_enter_error(qp);
     } else {
-        /* A datagram QP goes on receiving. */
+        /*
+         * By the specification, a datagram QP goes to SQE, where it still
+         * receives.
+         */
         rdma_qp_set_state(qp, RDMA_QPS_SQE);
         rdma_qp_flush(qp);
     }
@@ -100,12 +103,15 @@ void rdma_qp_complete_recv(RdmaQp *qp, RdmaWr *wr, RdmaWc *wc)
     }
 }
 
-/* These two flush the oldest request, and say whether there was one. */
+/* These two flush the oldest request, and return whether there was one. */
 
 static bool rdma_flush_send(RdmaQp *qp)
 {
-    RdmaWr *wr = rdma_qp_oldest_send(qp) ?: rdma_queue_fetch_send(qp);
+    RdmaWr *wr = rdma_qp_oldest_send(qp);
 
+    if (!wr) {
+        wr = rdma_queue_fetch_send(qp);
+    }
     if (!wr || wr->held_by_host) {
         return false;
     }
@@ -118,9 +124,12 @@ static bool rdma_flush_recv(RdmaQp *qp)
     RdmaWc wc = { .status = RDMA_WR_FLUSH_ERR };
     RdmaWr *wr = qp->current_recv;
 
+    /* An SRQ's other receives are not this QP's to flush. */
     if (!wr && !qp->srq) {
-        wr = QTAILQ_FIRST(&qp->rq.fetched) ?:
-             rdma_queue_fetch_recv(qp->dev, &qp->rq);
+        wr = QTAILQ_FIRST(&qp->rq.fetched);
+    }
+    if (!wr && !qp->srq) {
+        wr = rdma_queue_fetch_recv(qp->dev, &qp->rq);
     }
     if (!wr || wr->held_by_host) {
         return false;

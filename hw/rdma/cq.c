@@ -63,7 +63,10 @@ void rdma_cq_poll(RdmaCq *cq)
     }
 }
 
-/* Its QPs fail later, since our callers are in the middle of using them. */
+/*
+ * The CQ's QPs fail at the end of the turn, since our callers are in the middle
+ * of using them.
+ */
 static void rdma_cq_note_overrun(RdmaCq *cq)
 {
     cq->overrun = true;

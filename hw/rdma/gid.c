@@ -64,7 +64,10 @@ void rdma_gids_init(RdmaDevice *dev)
                                        dev);
 }
 
-/* The last word is not held back, as there will be no later chance. */
+/*
+ * The last changes are announced whatever the quota, as there will be no later
+ * chance.
+ */
 void rdma_gids_finalize(RdmaDevice *dev)
 {
     dev->announcements = (RdmaQuota) {};

@@ -86,7 +86,7 @@ static void rdma_inline_take_early(RdmaQp *qp, uint32_t ahead)
 
 /*
  * Look once at each request that the backend has left in the ring. If the slice
- * ends first, inline_unfinished tells the frontend to ring the doorbell again.
+ * ends first, inline_unfinished tells the frontend to repeat the doorbell.
  */
 void rdma_inline_take_posted(RdmaQp *qp)
 {

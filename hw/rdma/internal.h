@@ -14,7 +14,9 @@
 #include "hw/rdma/trace.h"
 #include "qapi/error.h"
 
-/* What a page counts for against max_registered, whatever its size */
+/*
+ * A page counts as this many bytes against max_registered, whatever its size.
+ */
 #define RDMA_PAGE_COST (4 * KiB)
 
 /*

@@ -158,7 +158,9 @@ void rdma_mr_destroy(RdmaMr *mr)
     g_free(mr);
 }
 
-/* Whatever the low byte, and whether or not the MR is valid. */
+/*
+ * Find the MR whatever the low byte of the key, and whether or not it is valid.
+ */
 RdmaMr *rdma_mr_by_key(RdmaDevice *dev, uint32_t key)
 {
     RdmaMr *mr;
@@ -171,8 +173,8 @@ RdmaMr *rdma_mr_by_key(RdmaDevice *dev, uint32_t key)
     return NULL;
 }
 
-static const char *rdma_mr_check_access(const RdmaMr *mr, const RdmaPd *pd,
-                                        const RdmaSge *sge, unsigned access)
+static const char *rdma_mr_why_denied(const RdmaMr *mr, const RdmaPd *pd,
+                                      const RdmaSge *sge, unsigned access)
 {
     uint64_t offset;
 
@@ -196,28 +198,36 @@ static const char *rdma_mr_check_access(const RdmaMr *mr, const RdmaPd *pd,
     return NULL;
 }
 
-RdmaMr *rdma_mr_for_access(RdmaPd *pd, const RdmaSge *sge, unsigned access)
+/* Returns why the access is denied, or NULL if it is granted. */
+static const char *rdma_mr_check_access(const RdmaMr *mr, const RdmaPd *pd,
+                                        const RdmaSge *sge, unsigned access)
 {
-    RdmaMr *mr = rdma_mr_by_key(pd->dev, sge->key);
-    const char *reason = rdma_mr_check_access(mr, pd, sge, access);
+    const char *reason = rdma_mr_why_denied(mr, pd, sge, access);
 
     if (reason) {
         trace_rdma_mr_deny(sge->key, sge->addr, sge->length, access, reason);
-        return NULL;
     }
-    return mr;
+    return reason;
+}
+
+RdmaMr *rdma_mr_for_access(RdmaPd *pd, const RdmaSge *sge, unsigned access)
+{
+    RdmaMr *mr = rdma_mr_by_key(pd->dev, sge->key);
+
+    return rdma_mr_check_access(mr, pd, sge, access) ? NULL : mr;
 }
 
 const char *rdma_mr_access_error(RdmaPd *pd, const RdmaSge *sge,
                                  unsigned access)
 {
-    return rdma_mr_for_access(pd, sge, access)
-               ? NULL
-               : rdma_mr_check_access(rdma_mr_by_key(pd->dev, sge->key), pd,
-                                      sge, access);
+    return rdma_mr_check_access(rdma_mr_by_key(pd->dev, sge->key), pd, sge,
+                                access);
 }
 
-/* The range lies within the MR. Shortens *len to what is contiguous. */
+/*
+ * Returns the DMA address of a range, which must lie within the MR. Shortens
+ * *len to what is contiguous.
+ */
 dma_addr_t rdma_mr_translate(const RdmaMr *mr, uint64_t addr, uint64_t *len)
 {
     const RdmaRegion *region = &mr->region;
@@ -246,7 +256,7 @@ static RdmaMr *rdma_mr_fast_by_key(RdmaPd *pd, uint32_t key)
     return mr && mr->pd == pd && mr->type == RDMA_MR_FAST ? mr : NULL;
 }
 
-/* Takes over the request's pages. */
+/* The MR takes over the request's pages. */
 RdmaStatus rdma_mr_fast_register(RdmaPd *pd, RdmaWr *wr)
 {
     RdmaMr *mr = rdma_mr_fast_by_key(pd, wr->key);
@@ -277,7 +287,7 @@ RdmaStatus rdma_mr_fast_register(RdmaPd *pd, RdmaWr *wr)
     return RDMA_SUCCESS;
 }
 
-/* Invalidating an MR that is already free is allowed. */
+/* By the specification, an MR that is free already may be invalidated again. */
 bool rdma_mr_invalidate(RdmaPd *pd, uint32_t key)
 {
     RdmaMr *mr = rdma_mr_fast_by_key(pd, key);

@@ -84,7 +84,10 @@ static void rdma_qp_discard_work(RdmaQp *qp)
     rdma_queue_reset(qp->dev, &qp->rq);
 }
 
-/* In RESET the QP is left alone, should the backend let other turns run. */
+/*
+ * The state changes first. The backend may let other turns run while it stops
+ * the QP, and those leave a QP in RESET alone.
+ */
 static void rdma_qp_stop(RdmaQp *qp)
 {
     rdma_qp_set_state(qp, RDMA_QPS_RESET);
@@ -104,7 +107,7 @@ void rdma_qp_destroy(RdmaQp *qp)
     g_free(qp);
 }
 
-/* To a state in which the QP works, or prepares to. */
+/* Change to any state but RESET and ERR. */
 static bool rdma_qp_move_on(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
                             Error **errp)
 {

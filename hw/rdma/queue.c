@@ -111,7 +111,10 @@ void rdma_queue_finalize(RdmaDevice *dev, RdmaQueue *queue)
     dev->frontend->free_ring(queue->ring);
 }
 
-/* A ring that has once been corrupt has nothing more to read. */
+/*
+ * Returns how many requests can be fetched. A ring that has once been corrupt
+ * has none.
+ */
 int rdma_queue_unread(RdmaDevice *dev, RdmaQueue *queue)
 {
     int unread = queue->broken ? 0 : dev->frontend->unread(queue->ring);

@@ -81,6 +81,7 @@ void rdma_srq_retire(RdmaSrq *srq, RdmaWr *wr)
     if (!srq->limit || !dev->running) {
         return;
     }
+    /* The limit raises its event once, and the guest must then set it again. */
     unread = dev->frontend->unread(srq->rq.ring);
     if (unread >= 0 && unread + srq->rq.num_fetched < srq->limit) {
         srq->limit = 0;

@@ -24,7 +24,10 @@ void rdma_table_finalize(RdmaTable *table)
     g_free(table->used);
 }
 
-/* Handles go round, as a guest may still be forgetting one that it freed. */
+/*
+ * A handle is reused as late as possible, since the guest may still have a
+ * completion or an event that names its last object.
+ */
 bool rdma_table_find_free(RdmaTable *table, uint32_t lowest, uint32_t *handle,
                           Error **errp)
 {

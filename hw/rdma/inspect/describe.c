@@ -67,20 +67,31 @@ static RdmaQpInfo *rdma_qp_describe(RdmaQp *qp)
     };
     const RdmaFrontendOps *frontend = qp->dev->frontend;
     RdmaQpAttr attr = rdma_qp_query(qp);
+    RdmaQpInfo *info = NEW(RdmaQpInfo, .handle = qp->handle, .qpn = qp->qpn,
+                           .type = g_strdup(types[qp->type]),
+                           .state = g_strdup(rdma_qp_state_name(attr.state)),
+                           .pd = qp->pd->handle, .send_cq = qp->send_cq->handle,
+                           .recv_cq = qp->recv_cq->handle,
+                           .sq_psn = attr.sq_psn, .rq_psn = attr.rq_psn);
 
-    return NEW(RdmaQpInfo, .handle = qp->handle, .qpn = qp->qpn,
-               .type = g_strdup(types[qp->type]),
-               .state = g_strdup(rdma_qp_state_name(attr.state)),
-               .pd = qp->pd->handle, .send_cq = qp->send_cq->handle,
-               .recv_cq = qp->recv_cq->handle, .has_srq = qp->srq,
-               .srq = qp->srq ? qp->srq->handle : 0,
-               .peer = attr.mtu_bytes ? rdma_peer_describe(qp) : NULL,
-               .sq_psn = attr.sq_psn, .rq_psn = attr.rq_psn,
-               .sq = frontend->describe_ring(qp->sq.ring, RDMA_RING_SEND),
-               .rq = qp->srq ? NULL : frontend->describe_ring(qp->rq.ring,
-                                                              RDMA_RING_RECV),
-               .waiting = qp->sq.num_fetched ? qp->ops->waiting(qp) : NULL,
-               .last_error = *qp->last_error ? g_strdup(qp->last_error) : NULL);
+    info->sq = frontend->describe_ring(qp->sq.ring, RDMA_RING_SEND);
+    if (qp->srq) {
+        info->has_srq = true;
+        info->srq = qp->srq->handle;
+    } else {
+        info->rq = frontend->describe_ring(qp->rq.ring, RDMA_RING_RECV);
+    }
+    /* A QP is given its path MTU together with its peer. */
+    if (attr.mtu_bytes) {
+        info->peer = rdma_peer_describe(qp);
+    }
+    if (qp->sq.num_fetched) {
+        info->waiting = qp->ops->waiting(qp);
+    }
+    if (qp->last_error[0]) {
+        info->last_error = g_strdup(qp->last_error);
+    }
+    return info;
 }
 
 static RdmaPdInfo *rdma_pd_describe(const RdmaPd *pd)

@@ -103,7 +103,7 @@ static bool rdma_cq_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
     return true;
 }
 
-/* The receives that it has handed out are saved with their QPs. */
+/* The receives that QPs have taken from an SRQ are saved with those QPs. */
 static void rdma_srq_save(RdmaStream *f, void *object)
 {
     RdmaSrq *srq = object;
@@ -131,7 +131,10 @@ static bool rdma_srq_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
     return rdma_stream_get_number(f, "its limit", rq.depth, &srq->limit, errp);
 }
 
-/* Each kind refers only to those before it. */
+/*
+ * Objects are saved in this order, in which each kind refers only to those
+ * before it.
+ */
 static const struct {
     size_t table;
     void (*save)(RdmaStream *f, void *object);

@@ -3,8 +3,8 @@
  *
  * Firmware gives an empty hot-plug bridge 2 MiB of ordinary address space and 2
  * MiB of prefetchable. The doorbells alone are that large, so a device that is
- * plugged in behind a bridge has them in a prefetchable BAR. Linux uses that
- * window only for a 64-bit BAR. Everywhere else the BAR is an ordinary one,
+ * plugged in behind a bridge has them in a prefetchable BAR. Linux puts a BAR
+ * there only if it has 64 bits. Everywhere else the BAR is an ordinary one,
  * which firmware keeps within the reach of a 32-bit guest.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later

@@ -7,14 +7,17 @@
 #include "qemu/osdep.h"
 #include "pvrdma.h"
 
-/* 4.096 us times two to this. Connection managers add it to their timeouts. */
+/*
+ * Our ACK delay is 4.096 us times two to this power. Connection managers add it
+ * to their timeouts.
+ */
 #define ACK_DELAY 15
 
 #define LIMIT(property, field, min, max) \
     { property, offsetof(RdmaLimits, field), \
       sizeof_field(RdmaLimits, field), min, max }
 
-/* The least is what a stock guest needs to bring up its port. */
+/* Each minimum is what a stock guest needs to bring up its port. */
 static const struct {
     const char *property;
     size_t offset, size;
@@ -81,7 +84,10 @@ bool pvrdma_limits_check(RdmaLimits *limits, Error **errp)
     limits->max_srq_wr = PVRDMA_MAX_QUEUE_DEPTH;
     limits->max_cqe = 262144;
     limits->max_sge = pow2floor(limits->max_sge);
-    /* Kernel users ask for what is offered, and the driver refuses more. */
+    /*
+     * Kernel users ask for as many pages as are offered, and the driver refuses
+     * more than 128.
+     */
     limits->max_fast_reg_pages = 128;
     limits->max_message = RDMA_MAX_MESSAGE;
     limits->atomics = true;

@@ -100,11 +100,23 @@ bool pvrdma_query_srq(PvrdmaState *s, const PvrdmaCommand *cmd,
 static bool pvrdma_qp_find_parts(RdmaDevice *dev, const PvrdmaCreateQp *cmd,
                                  RdmaQp *qp, Error **errp)
 {
-#define FIND(field, table) \
-    (qp->field = rdma_table_get(&dev->table, le32_to_cpu(cmd->field), errp))
-
-    return FIND(pd, pds) && FIND(send_cq, cqs) && FIND(recv_cq, cqs) &&
-           (!cmd->has_srq || FIND(srq, srqs));
+    qp->pd = rdma_table_get(&dev->pds, le32_to_cpu(cmd->pd), errp);
+    if (!qp->pd) {
+        return false;
+    }
+    qp->send_cq = rdma_table_get(&dev->cqs, le32_to_cpu(cmd->send_cq), errp);
+    if (!qp->send_cq) {
+        return false;
+    }
+    qp->recv_cq = rdma_table_get(&dev->cqs, le32_to_cpu(cmd->recv_cq), errp);
+    if (!qp->recv_cq) {
+        return false;
+    }
+    if (cmd->has_srq) {
+        qp->srq = rdma_table_get(&dev->srqs, le32_to_cpu(cmd->srq), errp);
+        return qp->srq;
+    }
+    return true;
 }
 
 static bool pvrdma_qp_map_queues(RdmaDevice *dev, const PvrdmaCreateQp *cmd,
@@ -236,7 +248,10 @@ static void pvrdma_attr_to_guest(const RdmaQpAttr *attr, PvrdmaQpAttr *guest)
     memcpy(guest->path.dmac, &address->dmac, sizeof(guest->path.dmac));
 }
 
-/* The one command whose refusal the driver looks for in the reply. */
+/*
+ * For this command alone, the driver looks for a refusal in the reply and not
+ * in the ERR register.
+ */
 bool pvrdma_modify_qp(PvrdmaState *s, const PvrdmaCommand *cmd,
                       PvrdmaReply *reply, Error **errp)
 {

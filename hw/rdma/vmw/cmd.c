@@ -72,7 +72,10 @@ static bool pvrdma_create_uc(PvrdmaState *s, const PvrdmaCommand *cmd,
         error_setg(errp, "the frame is not a doorbell page for a process");
         return false;
     }
-    /* If it is taken, a signal made the guest abandon that context. */
+    /*
+     * The driver offers a page again if a signal made it abandon that context,
+     * so destroy what is left there.
+     */
     if (s->contexts[page]) {
         rdma_device_release_owner(&s->rdma, page);
     }
@@ -242,7 +245,10 @@ DESTROY_HANDLER(cq)
 DESTROY_HANDLER(srq)
 DESTROY_HANDLER(qp)
 
-/* An interrupt that the driver does not wait for would end its next wait. */
+/*
+ * The driver waits for no reply to some commands. An interrupt for one of those
+ * would end its wait for the next reply too soon.
+ */
 enum { SILENT, REPLIES };
 
 #define COMMAND(code, handler, kind) \

@@ -1,5 +1,5 @@
 /*
- * Doorbells: one page for each context, which may ring only its own queues
+ * Doorbells: one page for each context, which reaches only its own queues
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

@@ -9,7 +9,10 @@
 #include "qemu/timer.h"
 #include "pvrdma.h"
 
-/* The guest never says that it has made room. */
+/*
+ * The guest never says that it has made room in an event ring, so we look again
+ * after this long.
+ */
 #define BACKLOG_RETRY_NS    (2 * SCALE_MS)
 
 #define EVENTS_PER_TURN     4096
@@ -133,8 +136,8 @@ static void pvrdma_event_queue_flush(PvrdmaState *s, PvrdmaEventQueue *queue)
 }
 
 /*
- * The guest chooses where a message goes, so this can run another device's
- * code. That is why it comes last in a turn.
+ * The guest chooses where an MSI-X message goes, so this can run another
+ * device's code. That is why it comes last in a turn.
  */
 void pvrdma_interrupt(RdmaDevice *dev)
 {
@@ -154,7 +157,10 @@ void pvrdma_interrupt(RdmaDevice *dev)
         if (msix_enabled(pci)) {
             msix_notify(pci, vector);
         } else if (vector == PVRDMA_VECTOR_RESPONSE) {
-            /* On a pin the driver ignores an ICR with any other cause in it. */
+            /*
+             * Without MSI-X, the driver ignores an ICR that has any cause but
+             * this one.
+             */
             s->icr = BIT(vector);
             pci_irq_assert(pci);
         }

@@ -125,6 +125,17 @@ void pvrdma_save(RdmaStream *f, PvrdmaState *s)
     }
 }
 
+static bool pvrdma_registers_are_sound(PvrdmaState *s)
+{
+    if (s->pending_vectors >= BIT(PVRDMA_VECTORS)) {
+        return false;
+    }
+    if (!s->version) {
+        return !s->active;
+    }
+    return s->version >= PVRDMA_VERSION_ROCE_V2 && s->version <= PVRDMA_VERSION;
+}
+
 static bool pvrdma_load_parts(RdmaStream *f, PvrdmaState *s, Error **errp)
 {
     PvrdmaLimitValues limits;
@@ -139,9 +150,7 @@ static bool pvrdma_load_parts(RdmaStream *f, PvrdmaState *s, Error **errp)
         !rdma_stream_get(f, &vmstate_registers, s, errp)) {
         return false;
     }
-    if (s->pending_vectors >= BIT(PVRDMA_VECTORS) ||
-        (s->version ? s->version < PVRDMA_VERSION_ROCE_V2 ||
-                      s->version > PVRDMA_VERSION : s->active)) {
+    if (!pvrdma_registers_are_sound(s)) {
         error_setg(errp, "the registers are in an impossible state");
         return false;
     }
@@ -149,11 +158,14 @@ static bool pvrdma_load_parts(RdmaStream *f, PvrdmaState *s, Error **errp)
         pvrdma_sibling_set_mac(s, s->nic_mac);
     }
     s->rdma.qpn_is_handle = s->version < PVRDMA_VERSION_QP_HANDLES;
-    return !s->version ||
-           (pvrdma_event_queue_load(f, s, &s->async_events, errp) &&
-            pvrdma_event_queue_load(f, s, &s->cq_events, errp) &&
-            rdma_device_load(f, &s->rdma, errp) &&
-            rdma_device_start(&s->rdma, errp));
+    /* Without a driver there is nothing more. */
+    if (!s->version) {
+        return true;
+    }
+    return pvrdma_event_queue_load(f, s, &s->async_events, errp) &&
+           pvrdma_event_queue_load(f, s, &s->cq_events, errp) &&
+           rdma_device_load(f, &s->rdma, errp) &&
+           rdma_device_start(&s->rdma, errp);
 }
 
 bool pvrdma_load(RdmaStream *f, PvrdmaState *s, Error **errp)

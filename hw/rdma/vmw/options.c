@@ -76,7 +76,9 @@ void pvrdma_options_finalize(Object *obj)
     rdma_gid_map_clear(&PVRDMA(obj)->verbs.map);
 }
 
-/* One of the options that were given and need ibdev, or NULL. */
+/*
+ * Returns one of the given options that need ibdev, or NULL if there is none.
+ */
 static const char *pvrdma_adapter_option(PvrdmaState *s)
 {
     if (s->host_interface) {
@@ -138,7 +140,10 @@ RdmaBackend *pvrdma_backend_new(PvrdmaState *s, Error **errp)
         return roce_backend_new(&s->rdma, &s->roce, RDMA_GSI_QPN + 1, errp);
     }
     s->rdma.port_name = s->host_interface;
-    s->verbs.native = s->native_gids == ON_OFF_AUTO_AUTO
-                      ? !!s->host_interface : s->native_gids == ON_OFF_AUTO_ON;
+    if (s->native_gids == ON_OFF_AUTO_AUTO) {
+        s->verbs.native = s->host_interface != NULL;
+    } else {
+        s->verbs.native = s->native_gids == ON_OFF_AUTO_ON;
+    }
     return verbs_backend_new(&s->rdma, &s->verbs, &s->roce, errp);
 }

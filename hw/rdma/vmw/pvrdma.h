@@ -26,10 +26,13 @@ OBJECT_DECLARE_SIMPLE_TYPE(PvrdmaState, PVRDMA)
 #define PVRDMA_MAX_EVENT_PAGES  64
 #define PVRDMA_MAX_BACKLOG      65536
 
-/* The index that we own lives here, and is only ever published. */
+/*
+ * The guest can write to both indices. So the one that we own lives here, and
+ * is written to the guest but never read back.
+ */
 struct RdmaRing {
     RdmaDevice *dev;
-    dma_addr_t indices;
+    dma_addr_t indices; /* where the tail and the head are */
     uint64_t *pages;
     uint32_t num_pages;
     uint32_t depth;
@@ -65,7 +68,7 @@ struct PvrdmaState {
     RoceConfig roce;
     VerbsConfig verbs;
     OnOffAuto native_gids;
-    char *host_interface;
+    char *host_interface;   /* the netdev property of QEMU's former device */
     char *mad_chardev;
 
     ObjectClass *sibling_class;
@@ -79,17 +82,17 @@ struct PvrdmaState {
     MemoryRegion regs;
     MemoryRegion uar;
 
-    uint32_t dsr_low;
-    uint32_t err;
-    uint32_t icr;
-    uint32_t imr;
+    uint32_t dsr_low;   /* the low half of the shared region's address */
+    uint32_t err;       /* the outcome of the last command */
+    uint32_t icr;       /* the interrupt's cause, without MSI-X */
+    uint32_t imr;       /* the vectors that are masked */
     uint32_t pending_vectors;
 
     uint32_t version;   /* agreed with the driver; 0 without one */
     bool active;
     dma_addr_t command_slot;
     dma_addr_t reply_slot;
-    uint64_t uar_frame;
+    uint64_t uar_frame; /* the guest's number for the first doorbell page */
     bool contexts[PVRDMA_CONTEXTS];
     PvrdmaEventQueue async_events;
     PvrdmaEventQueue cq_events;

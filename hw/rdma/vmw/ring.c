@@ -43,11 +43,16 @@ bool pvrdma_pages_read(RdmaDevice *dev, dma_addr_t directory, uint32_t count,
 
 uint32_t pvrdma_stride(RdmaRingKind kind, uint32_t max_sge)
 {
-    size_t header = kind == RDMA_RING_SEND ? sizeof(PvrdmaSendHeader)
-                                           : sizeof(PvrdmaRecvHeader);
+    size_t sges = max_sge * sizeof(PvrdmaSge);
 
-    return kind == RDMA_RING_CQ
-           ? sizeof(PvrdmaCqe) : pow2ceil(header + max_sge * sizeof(PvrdmaSge));
+    switch (kind) {
+    case RDMA_RING_SEND:
+        return pow2ceil(sizeof(PvrdmaSendHeader) + sges);
+    case RDMA_RING_RECV:
+        return pow2ceil(sizeof(PvrdmaRecvHeader) + sges);
+    default:
+        return sizeof(PvrdmaCqe);
+    }
 }
 
 /* A ring that has yet to be given its pages */
@@ -131,7 +136,9 @@ static bool pvrdma_ring_index(RdmaRing *ring, int which, uint32_t *index)
 static bool pvrdma_ring_publish(RdmaRing *ring, int which, uint32_t index)
 {
     cpu_to_le32s(&index);
-    /* The entry before the index, for the guest that loads it. */
+    /*
+     * The guest must see the entry before it sees the index that announces it.
+     */
     smp_mb_release();
     return rdma_dma_write(ring->dev, ring->indices + which, &index,
                           sizeof(index));
@@ -184,6 +191,7 @@ void pvrdma_ring_release(RdmaRing *ring)
     pvrdma_ring_publish(ring, PVRDMA_RING_HEAD, ring->head);
 }
 
+/* The guest's index is read again only when the ring seems to be full. */
 static bool pvrdma_ring_find_room(RdmaRing *ring)
 {
     uint32_t head;

@@ -24,7 +24,7 @@ static VMXNET3State *pvrdma_sibling(PvrdmaState *s)
         return NULL;
     }
     first = pci_get_bus(pci)->devices[PCI_DEVFN(PCI_SLOT(pci->devfn), 0)];
-    /* Not a dynamic cast, which would cost every packet a search. */
+    /* A dynamic cast would cost every packet a search, so compare the class. */
     return first && OBJECT(first)->class == s->sibling_class &&
            first->qdev.realized ? (VMXNET3State *)first : NULL;
 }

@@ -119,7 +119,10 @@ static bool pvrdma_take_operands(RdmaQp *qp, const PvrdmaSendHeader *wqe,
                                  RdmaWr *wr, Error **errp)
 {
     uint32_t opcode = le32_to_cpu(wqe->opcode);
-    /* Beyond the atomics, the provider's numbers mean something else. */
+    /*
+     * A program's opcodes are libibverbs' numbers, which agree with the
+     * interface's only up to the atomics.
+     */
     bool all = qp->pd->owner == RDMA_OWNER_KERNEL && qp->type == RDMA_QP_RC;
     uint32_t known = all ? ARRAY_SIZE(wr_opcodes)
                          : PVRDMA_WR_ATOMIC_FETCH_AND_ADD + 1;
@@ -221,7 +224,10 @@ bool pvrdma_write_completion(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
         .port_num = RDMA_PORT,
     };
 
-    /* The provider passes flags on, and the rest differ in libibverbs. */
+    /*
+     * The provider gives a program these flags as they are, and the kernel's
+     * other flags mean something else in libibverbs.
+     */
     if (cq->owner == RDMA_OWNER_KERNEL) {
         flags |= wc->invalidated ? PVRDMA_WC_WITH_INVALIDATE : 0;
         if (wc->grh && wc->grh != RDMA_NETWORK_UNKNOWN) {

@@ -14,10 +14,12 @@ typedef struct RdmaGidMap {
     GArray *routes;
 } RdmaGidMap;
 
-/* "GUEST[/BITS]=HOST", separated by spaces or semicolons. */
+/*
+ * The text has entries "GUEST[/BITS]=HOST", separated by spaces or semicolons.
+ */
 bool rdma_gid_map_set(RdmaGidMap *map, const char *text, Error **errp);
 void rdma_gid_map_clear(RdmaGidMap *map);
-/* By the longest prefix that matches, or NULL. */
+/* Returns the host's GID for the longest prefix that matches, or NULL. */
 const RdmaGid *rdma_gid_map_find(const RdmaGidMap *map, const RdmaGid *guest);
 
 #endif

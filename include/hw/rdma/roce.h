@@ -9,7 +9,7 @@
 
 #include "hw/rdma/rdma.h"
 
-/* In the order of their counters */
+/* These are in the same order as their counters. */
 typedef enum RoceFault {
     ROCE_FAULT_DROP,
     ROCE_FAULT_DUPLICATE,

@@ -168,7 +168,10 @@ typedef struct RdmaSge {
     uint32_t key;
 } RdmaSge;
 
-/* What a key opens. The first byte lies at iova modulo the page size. */
+/*
+ * The memory that a key gives access to. Its first byte lies in the first page,
+ * at iova modulo the page size.
+ */
 typedef struct RdmaRegion {
     uint64_t iova;
     uint64_t length;
@@ -293,12 +296,16 @@ static inline bool rdma_op_is_atomic(RdmaOpcode opcode)
     return opcode == RDMA_OP_CMP_SWAP || opcode == RDMA_OP_FETCH_ADD;
 }
 
-/* Whether the peer answers with data, which lands in the request's SGEs. */
+/*
+ * READs and atomics are answered with data, which lands in the request's SGEs.
+ * max_rd_atomic limits how many are under way.
+ */
 static inline bool rdma_op_is_rd_atomic(RdmaOpcode opcode)
 {
     return opcode == RDMA_OP_READ || rdma_op_is_atomic(opcode);
 }
 
+/* These change a key, and send nothing to the peer. */
 static inline bool rdma_op_is_local(RdmaOpcode opcode)
 {
     return opcode == RDMA_OP_LOCAL_INV || opcode == RDMA_OP_FAST_REG;
