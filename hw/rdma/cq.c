@@ -10,6 +10,7 @@
 bool rdma_cq_check_depth(RdmaDevice *dev, uint32_t depth, Error **errp)
 {
     if (depth > dev->limits.max_cqe) {
+        trace_rdma_err_cq_depth();
         error_setg(errp, "%u entries is above the limit of %u", depth,
                    dev->limits.max_cqe);
         return false;
@@ -85,6 +86,7 @@ void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
         return;
     }
     if (!dev->frontend->write_completion(cq, qp, wc)) {
+        trace_rdma_err_cq_overrun();
         rdma_guest_error(dev, "CQ %u is full or corrupt", cq->handle);
         rdma_device_event(dev, RDMA_EVENT_CQ_ERR, cq->handle);
         rdma_cq_note_overrun(cq);

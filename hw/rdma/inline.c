@@ -27,17 +27,20 @@ static RdmaStatus rdma_inline_copy(RdmaQp *qp, RdmaWr *wr, Error **errp)
     int count;
 
     if (reason) {
+        trace_rdma_err_inline_lkey();
         error_setg(errp, "inline data must be in registered memory, under its "
                    "lkey: %s", reason);
         return RDMA_LOC_PROT_ERR;
     }
     count = rdma_buffer_map(&source, 0, wr->length, iov, ARRAY_SIZE(iov));
     if (count < 0) {
+        trace_rdma_err_inline_not_ram();
         error_setg(errp, "the inline data is not in RAM");
         return RDMA_LOC_PROT_ERR;
     }
     if (qp->sq.num_inline >= RDMA_INLINE_PER_QUEUE &&
         qp->dev->inline_bytes >= RDMA_INLINE_SHARED) {
+        trace_rdma_err_inline_limit();
         error_setg(errp, "%" PRId64 " MiB of inline data is waiting already",
                    RDMA_INLINE_SHARED / MiB);
         return RDMA_LOC_QP_OP_ERR;

@@ -109,6 +109,7 @@ static bool rdma_transition_check(const RdmaQp *qp, RdmaQpState to,
     uint32_t missing, excess;
 
     if (!rule) {
+        trace_rdma_err_transition();
         error_setg(errp, "%s does not lead to %s",
                    rdma_qp_state_name(qp->attr.state), rdma_qp_state_name(to));
         return false;
@@ -116,12 +117,14 @@ static bool rdma_transition_check(const RdmaQp *qp, RdmaQpState to,
     missing = rule->required & ~mask;
     excess = mask & ~(rule->required | rule->optional | A(STATE));
     if (missing || excess) {
+        trace_rdma_err_attr_mask();
         error_setg(errp, "%s to %s lacks attributes 0x%x and cannot take 0x%x",
                    rdma_qp_state_name(qp->attr.state), rdma_qp_state_name(to),
                    missing, excess);
         return false;
     }
     if (qp->draining && to == RDMA_QPS_SQD) {
+        trace_rdma_err_draining();
         error_setg(errp, "the send queue is still draining");
         return false;
     }
@@ -134,10 +137,12 @@ bool rdma_address_check(RdmaDevice *dev, const RdmaAddress *address,
     const RdmaGid *sgid = rdma_gid_get(dev, address->sgid_index);
 
     if (!sgid) {
+        trace_rdma_err_sgid_unbound();
         error_setg(errp, "source GID %u is not bound", address->sgid_index);
         return false;
     }
     if (IN6_IS_ADDR_V4MAPPED(sgid) != IN6_IS_ADDR_V4MAPPED(&address->dgid)) {
+        trace_rdma_err_ip_version();
         error_setg(errp, "source GID %u and the destination differ in IP "
                    "version", address->sgid_index);
         return false;
@@ -208,12 +213,14 @@ static bool rdma_attr_check_ranges(const RdmaLimits *limits,
 
         if (mask & ranges[i].bit &&
             (value < ranges[i].min || value > ranges[i].max)) {
+            trace_rdma_err_attr_range();
             error_setg(errp, "%s is %u, outside %u to %u", ranges[i].name,
                        value, ranges[i].min, ranges[i].max);
             return false;
         }
     }
     if (mask & A(MTU) && !is_power_of_2(attr->mtu_bytes)) {
+        trace_rdma_err_path_mtu();
         error_setg(errp, "there is no MTU of %u", attr->mtu_bytes);
         return false;
     }

@@ -13,15 +13,18 @@ static bool rdma_qp_check(const RdmaQp *qp, Error **errp)
 
     if (qp->type != RDMA_QP_RC && qp->type != RDMA_QP_UD &&
         qp->type != RDMA_QP_GSI) {
+        trace_rdma_err_qp_type();
         error_setg(errp, "QP type %u is not RC, UD or GSI", qp->type);
         return false;
     }
     if (qp->type == RDMA_QP_GSI && owner != RDMA_OWNER_KERNEL) {
+        trace_rdma_err_gsi_owner();
         error_setg(errp, "only the kernel may have the GSI QP");
         return false;
     }
     if (qp->send_cq->owner != owner || qp->recv_cq->owner != owner ||
         (qp->srq && qp->srq->pd->owner != owner)) {
+        trace_rdma_err_foreign_queue();
         error_setg(errp, "a queue belongs to another context than the PD");
         return false;
     }
@@ -38,6 +41,7 @@ static bool rdma_qp_choose_handle(RdmaQp *qp, Error **errp)
         return rdma_table_find_free(qps, gsi + 1, &qp->handle, errp);
     }
     if (rdma_table_find(qps, gsi)) {
+        trace_rdma_err_gsi_exists();
         error_setg(errp, "the GSI QP exists already");
         return false;
     }

@@ -47,10 +47,12 @@ RdmaStatus rdma_send_check_form(const RdmaQp *qp, const RdmaWr *wr,
 
     if (qp->type != RDMA_QP_RC) {
         if (wr->opcode != RDMA_OP_SEND && wr->opcode != RDMA_OP_SEND_IMM) {
+            trace_rdma_err_datagram_opcode();
             error_setg(errp, "a datagram QP can only SEND");
             return RDMA_LOC_QP_OP_ERR;
         }
         if (wr->ud.address.sgid_index >= RDMA_MAX_GIDS) {
+            trace_rdma_err_sgid_index();
             error_setg(errp, "there is no source GID %u",
                        wr->ud.address.sgid_index);
             return RDMA_LOC_QP_OP_ERR;
@@ -61,6 +63,7 @@ RdmaStatus rdma_send_check_form(const RdmaQp *qp, const RdmaWr *wr,
         max_length = RDMA_ATOMIC_BYTES;
     }
     if (wr->length < min_length || wr->length > max_length) {
+        trace_rdma_err_send_length();
         error_setg(errp, "it cannot be %u bytes long", wr->length);
         return RDMA_LOC_LEN_ERR;
     }
@@ -79,6 +82,7 @@ static RdmaStatus rdma_check_datagram(RdmaQp *qp, RdmaWr *wr, Error **errp)
         return status;
     }
     if (wr->length > rdma_device_port(qp->dev).mtu_bytes) {
+        trace_rdma_err_datagram_length();
         error_setg(errp, "%u bytes is above the port's MTU", wr->length);
         return RDMA_LOC_LEN_ERR;
     }
@@ -91,10 +95,12 @@ static RdmaStatus rdma_check_datagram(RdmaQp *qp, RdmaWr *wr, Error **errp)
 static RdmaStatus rdma_check_connected(RdmaQp *qp, RdmaWr *wr, Error **errp)
 {
     if (rdma_op_is_atomic(wr->opcode) && !qp->dev->limits.atomics) {
+        trace_rdma_err_no_atomics();
         error_setg(errp, "the device has no atomics");
         return RDMA_LOC_QP_OP_ERR;
     }
     if (rdma_op_is_rd_atomic(wr->opcode) && !qp->attr.max_rd_atomic) {
+        trace_rdma_err_no_rd_atomic();
         error_setg(errp, "max_rd_atomic is 0");
         return RDMA_LOC_QP_OP_ERR;
     }
@@ -111,6 +117,7 @@ static RdmaStatus rdma_check_lkeys(RdmaQp *qp, RdmaWr *wr, Error **errp)
     }
     reason = rdma_buffer_access_error(&buffer);
     if (reason) {
+        trace_rdma_err_lkey();
         error_setg(errp, "bad lkey: %s", reason);
         return RDMA_LOC_PROT_ERR;
     }
@@ -181,6 +188,7 @@ RdmaStatus rdma_wr_apply_local(RdmaQp *qp, RdmaWr *wr)
         return rdma_mr_fast_register(qp->pd, wr);
     }
     if (!rdma_mr_invalidate(qp->pd, wr->key)) {
+        trace_rdma_err_invalidate();
         rdma_guest_error(qp->dev, "key 0x%x cannot be invalidated", wr->key);
         return RDMA_LOC_PROT_ERR;
     }

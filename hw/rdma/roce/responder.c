@@ -39,11 +39,13 @@ static uint8_t roce_open_receive(RoceQp *q)
     RdmaWr *wr = rdma_qp_fetch_recv(qp);
 
     if (!wr) {
+        trace_roce_err_no_receive(q->qp->qpn);
         rdma_qp_note_error(qp, "a message found no receive posted");
         return ROCE_SYNDROME_RNR | qp->attr.min_rnr_timer;
     }
     qp->current_recv = wr;
     if (wr->status != RDMA_SUCCESS) {
+        trace_roce_err_bad_receive(q->qp->qpn);
         return roce_fail_receive(q, wr->status, ROCE_SYNDROME_OPERATION);
     }
     return TAKEN;
@@ -78,15 +80,18 @@ static uint8_t roce_take_send(RoceQp *q, const RoceBurst *burst)
         }
     }
     if (burst->length > qp->current_recv->length - q->resp.received) {
+        trace_roce_err_receive_length(q->qp->qpn);
         return roce_fail_receive(q, RDMA_LOC_LEN_ERR,
                                  ROCE_SYNDROME_INVALID_REQUEST);
     }
     sink = rdma_wr_buffer(rdma_qp_recv_pd(qp), qp->current_recv,
                           RDMA_ACCESS_LOCAL_WRITE);
     if (!roce_payload_store(burst, &sink, q->resp.received)) {
+        trace_roce_err_receive_lkey(q->qp->qpn);
         return roce_fail_receive(q, RDMA_LOC_PROT_ERR, ROCE_SYNDROME_OPERATION);
     }
     if (burst->flags & ROCE_INV && !rdma_mr_invalidate(qp->pd, burst->imm)) {
+        trace_roce_err_invalidate(q->qp->qpn);
         return roce_fail_receive(q, RDMA_LOC_ACCESS_ERR, ROCE_SYNDROME_ACCESS);
     }
     return TAKEN;
@@ -103,13 +108,16 @@ static uint8_t roce_check_remote(RoceQp *q, const RdmaSge *range,
     const char *reason;
 
     if (!(q->qp->attr.access & access)) {
+        trace_roce_err_qp_access(q->qp->qpn);
         return roce_invalid_request(q, "the QP's access flags do not allow it");
     }
     if (range->length > RDMA_MAX_MESSAGE) {
+        trace_roce_err_message_length(q->qp->qpn);
         return roce_invalid_operand(q, "it is longer than any message");
     }
     reason = rdma_buffer_access_error(&buffer);
     if (reason) {
+        trace_roce_err_rkey(q->qp->qpn);
         rdma_qp_note_error(q->qp, "refused rkey 0x%x: %s", range->key,
                            reason);
         return ROCE_SYNDROME_ACCESS;
@@ -139,6 +147,7 @@ static uint8_t roce_check_write(RoceQp *q, const RoceBurst *burst)
         adds_up = burst->length < left;
     }
     if (!adds_up) {
+        trace_roce_err_write_length(q->qp->qpn);
         return roce_invalid_operand(q, "its packets do not add up to its "
                                     "length");
     }
@@ -173,6 +182,7 @@ static uint8_t roce_take_write(RoceQp *q, const RoceBurst *burst)
         nak = roce_open_receive(q);
     }
     if (!nak && !roce_payload_store(burst, &sink, resp->received)) {
+        trace_roce_err_write_target(q->qp->qpn);
         nak = roce_fail_receive(q, RDMA_LOC_ACCESS_ERR, ROCE_SYNDROME_ACCESS);
     }
     return nak;
@@ -180,6 +190,7 @@ static uint8_t roce_take_write(RoceQp *q, const RoceBurst *burst)
 
 static uint8_t roce_too_many_replies(RoceQp *q)
 {
+    trace_roce_err_no_resource(q->qp->qpn);
     return roce_invalid_operand(q, "more READs and atomics than "
                                 "max_dest_rd_atomic");
 }
@@ -220,6 +231,7 @@ static uint8_t roce_take_atomic(RoceQp *q, const RoceBurst *burst)
     uint8_t nak;
 
     if (burst->remote.addr % RDMA_ATOMIC_BYTES) {
+        trace_roce_err_atomic_alignment(q->qp->qpn);
         return roce_invalid_operand(q, "the atomic is not aligned");
     }
     nak = roce_check_remote(q, &burst->remote, RDMA_ACCESS_REMOTE_ATOMIC);
@@ -232,7 +244,11 @@ static uint8_t roce_take_atomic(RoceQp *q, const RoceBurst *burst)
     }
     resource->atomic = true;
     resource->due = roce_apply_atomic(q, burst, &resource->original);
-    return resource->due ? TAKEN : ROCE_SYNDROME_ACCESS;
+    if (!resource->due) {
+        trace_roce_err_atomic_target(q->qp->qpn);
+        return ROCE_SYNDROME_ACCESS;
+    }
+    return TAKEN;
 }
 
 static bool roce_carries_data(RoceKind kind)
@@ -248,13 +264,16 @@ static uint8_t roce_take(RoceQp *q, const RoceBurst *burst, uint32_t psns)
     RoceKind continues = burst->flags & ROCE_FIRST ? ROCE_UNKNOWN : burst->kind;
 
     if (burst->kind == ROCE_UNSUPPORTED) {
+        trace_roce_err_opcode(q->qp->qpn);
         return roce_invalid_request(q, "its opcode is not supported");
     }
     if (q->resp.message != continues) {
+        trace_roce_err_opcode_sequence(q->qp->qpn);
         return roce_invalid_request(q, "its opcode is out of sequence");
     }
     if (!roce_burst_is_cut_at(burst, q->qp->attr.mtu_bytes) ||
         (burst->length && !roce_carries_data(burst->kind))) {
+        trace_roce_err_packet_length(q->qp->qpn);
         return roce_invalid_operand(q, "a packet's length is wrong; do the "
                                     "path MTUs agree?");
     }

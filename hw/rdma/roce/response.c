@@ -126,6 +126,7 @@ static void roce_response_refuse(RoceQp *q, RoceResource *resource)
     resource->due = false;
     /* A stale duplicate must not end a connection that has moved on. */
     if (!resource->answered) {
+        trace_roce_err_read_source(q->qp->qpn);
         resp->first_due = resp->resources_taken;
         resp->nak_due = ROCE_SYNDROME_ACCESS;
         resp->nak_psn = resource->psn;

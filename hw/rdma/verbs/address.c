@@ -81,6 +81,7 @@ bool verbs_address(Verbs *v, const RdmaAddress *address,
     struct ibv_gid_entry source;
 
     if (!verbs_source_gid(v, guest, &source)) {
+        trace_rdma_err_host_gid();
         error_setg(errp, "the host port has no GID for %s",
                    rdma_gid_text(guest).text);
         verbs_warn(v, "gid", "the port has no GID for the guest's %s: add the "

@@ -34,6 +34,7 @@ static bool verbs_choose_and_create_qp(RdmaBackend *backend, RdmaQp *qp,
                    (qp->type == RDMA_QP_UD && v->config->native);
 
     if (qp->srq && !verbs_srq_suits(qp->srq, on_host)) {
+        trace_rdma_err_host_shared_srq();
         error_setg(errp, "an SRQ cannot serve both the host adapter and the "
                    "built-in transport");
         return false;
@@ -49,6 +50,7 @@ static bool verbs_start(RdmaBackend *backend, Error **errp)
     Verbs *v = verbs_of(backend->dev);
 
     if (backend->dev->qpn_is_handle) {
+        trace_rdma_err_host_old_driver();
         error_setg(errp, "the driver is too old to take the host's QP numbers");
         verbs_warn(v, "driver", "the guest needs Linux 5.5 or later");
         return false;

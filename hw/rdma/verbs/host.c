@@ -42,6 +42,7 @@ void verbs_refused(Verbs *v, int error, const char *what, Error **errp)
 {
     struct rlimit memlock = { RLIM_INFINITY };
 
+    trace_rdma_err_host_call(what, error);
     error_setg_errno(errp, error, "the host cannot %s", what);
     getrlimit(RLIMIT_MEMLOCK, &memlock);
     if (error == ENOMEM && memlock.rlim_cur != RLIM_INFINITY) {

@@ -24,6 +24,7 @@ struct ibv_pd *verbs_pd(RdmaPd *pd, Error **errp)
     Verbs *v = verbs_of(pd->dev);
 
     if (v->dead) {
+        trace_rdma_err_host_gone();
         error_setg(errp, "the host device has gone");
         return NULL;
     }
@@ -58,6 +59,7 @@ static bool verbs_mr_acquire(Verbs *v, RdmaMr *mr, Error **errp)
     }
     /* The kernel's PDs are one on the host, which could not tell them apart. */
     if (pd == v->kernel_pd && mr->region.access & RDMA_ACCESS_REMOTE) {
+        trace_rdma_err_host_kernel_rkey();
         error_setg(errp, "the kernel grants remote rights by fast MRs only");
         return false;
     }
@@ -83,6 +85,7 @@ bool verbs_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp)
      * give out again.
      */
     if (rdma_mr_by_key(backend->dev, mr->key)) {
+        trace_rdma_err_host_key_taken();
         error_setg(errp, "the host's key 0x%x is still in use", mr->key);
         verbs_destroy_mr(mr);
         return false;

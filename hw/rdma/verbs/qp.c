@@ -41,6 +41,7 @@ static bool verbs_qp_check_modify(VerbsQp *q, const RdmaQpAttr *attr,
     uint32_t port_mtu;
 
     if (q->ended) {
+        trace_rdma_err_host_qp_ended();
         error_setg(errp, "the host cannot use this QP again");
         return false;
     }
@@ -50,11 +51,13 @@ static bool verbs_qp_check_modify(VerbsQp *q, const RdmaQpAttr *attr,
     }
     verbs_follow_nic(v);
     if (v->cut_off) {
+        trace_rdma_err_host_port_down();
         error_setg(errp, "the port is down");
         return false;
     }
     port_mtu = verbs_host_port(v).mtu_bytes;
     if (attr->mtu_bytes > port_mtu) {
+        trace_rdma_err_host_mtu();
         error_setg(errp, "path MTU %u is above the host port's %u",
                    attr->mtu_bytes, port_mtu);
         verbs_warn(v, "mtu", "the guest asks for path MTU %u, but the port has "

@@ -165,6 +165,7 @@ static bool verbs_region_check_alias(Verbs *v, VerbsRegion *region,
     unsigned limit = verbs_mapping_limit();
 
     if (alias_mappings + mappings > limit - limit / MAPPINGS_RESERVE) {
+        trace_rdma_err_host_mappings();
         error_setg(errp, "the host's limit of mappings is reached");
         verbs_warn(v, "mappings", "the guest's scattered pages need %u "
                    "mappings: raise sysctl vm.max_map_count above its %u",
@@ -175,6 +176,7 @@ static bool verbs_region_check_alias(Verbs *v, VerbsRegion *region,
         const char *reason = verbs_ram_defect(region->ram->pdata[i]);
 
         if (reason) {
+            trace_rdma_err_host_unfit_ram();
             error_setg(errp, "a page is in RAM that %s", reason);
             verbs_warn(v, "ram", "some guest RAM %s", reason);
             return false;
@@ -239,6 +241,7 @@ VerbsRegion *verbs_region_new(Verbs *v, struct ibv_pd *pd,
 
     region->iova = guest->iova;
     if (!runs) {
+        trace_rdma_err_host_not_ram();
         error_setg(errp, "a page is not in RAM");
     } else if (runs->len == 1) {
         host = g_array_index(runs, struct iovec, 0).iov_base;

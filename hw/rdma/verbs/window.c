@@ -102,6 +102,7 @@ static bool verbs_window_bind(VerbsQp *q, VerbsWindow *window, RdmaWr *wr,
     Error *err = NULL;
 
     if (mr->region.length > MAX_WINDOW_BYTES) {
+        trace_rdma_err_host_window_size();
         error_setg(&err, "it is above the limit of %" PRId64 " MiB",
                    MAX_WINDOW_BYTES / MiB);
     } else if (window->host) {
@@ -109,6 +110,7 @@ static bool verbs_window_bind(VerbsQp *q, VerbsWindow *window, RdmaWr *wr,
             q->verbs, q->verbs->kernel_pd, &mr->region,
             IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND, &err);
     } else {
+        trace_rdma_err_host_window_lost();
         error_setg(&err, "the MR was valid when its QP ended");
     }
     if (err) {

@@ -73,6 +73,7 @@ bool pvrdma_modify_srq(PvrdmaState *s, const PvrdmaCommand *cmd,
         return false;
     }
     if (le32_to_cpu(cmd->modify_srq.mask) != PVRDMA_SRQ_ATTR_LIMIT) {
+        trace_rdma_err_srq_mask();
         error_setg(errp, "only the limit can be changed");
         return false;
     }

@@ -40,6 +40,7 @@ static bool pvrdma_read_wqe(RdmaQueue *queue, uint32_t ahead, void *wqe,
 {
     if (!pvrdma_ring_read(queue->ring, ahead, wqe,
                           header_size + queue->max_sge * sizeof(PvrdmaSge))) {
+        trace_rdma_err_ring_not_ram();
         error_setg(errp, "the ring is not in RAM");
         return false;
     }
@@ -50,6 +51,7 @@ static bool pvrdma_take_sges(RdmaQueue *queue, const PvrdmaSge *sge,
                              uint32_t count, RdmaWr *wr, Error **errp)
 {
     if (count > queue->max_sge) {
+        trace_rdma_err_sge_count();
         error_setg(errp, "%u SGEs on a queue made for %u", count,
                    queue->max_sge);
         return false;
@@ -91,6 +93,7 @@ static bool pvrdma_take_fast_reg(RdmaDevice *dev, const PvrdmaSendHeader *wqe,
     PvrdmaPages pages;
 
     if (count > dev->limits.max_fast_reg_pages) {
+        trace_rdma_err_fast_reg_list();
         error_setg(errp, "a fast MR cannot have %u pages", count);
         return false;
     }
@@ -128,6 +131,7 @@ static bool pvrdma_take_operands(RdmaQp *qp, const PvrdmaSendHeader *wqe,
                          : PVRDMA_WR_ATOMIC_FETCH_AND_ADD + 1;
 
     if (opcode >= known || !wr_opcodes[opcode]) {
+        trace_rdma_err_opcode();
         error_setg(errp, "this QP has no opcode %u", opcode);
         return false;
     }
