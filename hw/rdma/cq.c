@@ -99,7 +99,7 @@ void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
         (cq->arm == RDMA_ARM_SOLICITED &&
          (wc->solicited || wc->status != RDMA_SUCCESS))) {
         trace_rdma_cq_notify(cq->handle);
-        cq->arm = RDMA_ARM_NONE;
+        cq->arm = RDMA_ARM_NO;
         dev->frontend->notify(cq);
     }
 }

@@ -22,12 +22,12 @@ RdmaPort rdma_device_report_port(RdmaDevice *dev)
     return port;
 }
 
-void rdma_link_describe(RdmaLinkInfoList **list, const char *kind,
+void rdma_link_describe(RdmaLinkInfoList **list, RdmaLinkKind kind,
                         const char *peer, bool up)
 {
     RdmaLinkInfo *info = g_new0(RdmaLinkInfo, 1);
 
-    info->kind = g_strdup(kind);
+    info->kind = kind;
     info->peer = g_strdup(peer);
     info->up = up;
     QAPI_LIST_PREPEND(*list, info);

@@ -76,11 +76,7 @@ static const Transition transitions[] = {
 
 const char *rdma_qp_state_name(RdmaQpState state)
 {
-    static const char *const names[RDMA_QPS__MAX] = {
-        "RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR",
-    };
-
-    return state < RDMA_QPS__MAX ? names[state] : "an unknown state";
+    return state < RDMA_QPS__MAX ? RdmaQpState_str(state) : "an unknown state";
 }
 
 static const AttrRule *rdma_transition_rule(const RdmaQp *qp, RdmaQpState to)

@@ -12,35 +12,6 @@
 #define QUOTA_PERIOD_MS     10000
 #define LINES_PER_PERIOD    100
 
-const char *const rdma_counter_names[RDMA_COUNT__MAX] = {
-    [RDMA_COUNT_TX_PACKETS] = "tx-packets",
-    [RDMA_COUNT_TX_BYTES] = "tx-bytes",
-    [RDMA_COUNT_RX_PACKETS] = "rx-packets",
-    [RDMA_COUNT_RX_BYTES] = "rx-bytes",
-    [RDMA_COUNT_RETRANSMISSIONS] = "retransmissions",
-    [RDMA_COUNT_TX_NAKS] = "tx-naks",
-    [RDMA_COUNT_RX_NAKS] = "rx-naks",
-    [RDMA_COUNT_DUPLICATES] = "duplicates",
-    [RDMA_COUNT_GUEST_ERRORS] = "guest-errors",
-    [RDMA_DROP_MALFORMED] = "drop-malformed",
-    [RDMA_DROP_ICRC] = "drop-icrc",
-    [RDMA_DROP_NO_QP] = "drop-no-qp",
-    [RDMA_DROP_WRONG_PEER] = "drop-wrong-peer",
-    [RDMA_DROP_PKEY] = "drop-pkey",
-    [RDMA_DROP_QKEY] = "drop-qkey",
-    [RDMA_DROP_NO_RECEIVE] = "drop-no-receive",
-    [RDMA_DROP_TOO_LONG] = "drop-too-long",
-    [RDMA_DROP_SEQUENCE] = "drop-sequence",
-    [RDMA_DROP_STOPPED] = "drop-stopped",
-    [RDMA_DROP_LINK] = "drop-link",
-    [RDMA_DROP_EVENT] = "drop-event",
-    [RDMA_INJECTED_DROP] = "injected-drop",
-    [RDMA_INJECTED_DUPLICATE] = "injected-duplicate",
-    [RDMA_INJECTED_REORDER] = "injected-reorder",
-    [RDMA_INJECTED_CORRUPT] = "injected-corrupt",
-    [RDMA_INJECTED_DELAY] = "injected-delay",
-};
-
 static const char *rdma_device_name(RdmaDevice *dev)
 {
     return dev->qdev->id ?: object_get_typename(OBJECT(dev->qdev));

@@ -30,6 +30,10 @@ REGISTRATION = (
     ("qapi/meson.build", "    'rocker',", "    'rdma',"),
     ("qapi/qapi-schema.json", "{ 'include': 'rocker.json' }",
      "{ 'include': 'rdma.json' }"),
+    ("qapi/pragma.json", "        'UuidInfo',                 # query-uuid",
+     """\
+        'RdmaQpService',            # query-rdma
+        'RdmaQpState',              # query-rdma"""),
     ("hmp-commands-info.hx", "    {", """\
     {
         .name       = "rdma",

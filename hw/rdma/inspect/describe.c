@@ -12,29 +12,29 @@
 
 static RdmaMrInfo *rdma_mr_describe(const RdmaMr *mr)
 {
-    static const char *const types[] = { "user", "dma", "fast" };
-    static const char *const rights[] = {
-        "local-write", "remote-write", "remote-read", "remote-atomic",
+    static const unsigned bits[RDMA_RIGHT__MAX] = {
+        [RDMA_RIGHT_LOCAL_WRITE] = RDMA_ACCESS_LOCAL_WRITE,
+        [RDMA_RIGHT_REMOTE_WRITE] = RDMA_ACCESS_REMOTE_WRITE,
+        [RDMA_RIGHT_REMOTE_READ] = RDMA_ACCESS_REMOTE_READ,
+        [RDMA_RIGHT_REMOTE_ATOMIC] = RDMA_ACCESS_REMOTE_ATOMIC,
     };
-    strList *access = NULL, **tail = &access;
+    RdmaRightList *access = NULL, **tail = &access;
 
-    for (int i = 0; i < ARRAY_SIZE(rights); i++) {
-        if (mr->region.access & BIT(i)) {
-            QAPI_LIST_APPEND(tail, g_strdup(rights[i]));
+    for (RdmaRight right = 0; right < RDMA_RIGHT__MAX; right++) {
+        if (mr->region.access & bits[right]) {
+            QAPI_LIST_APPEND(tail, right);
         }
     }
     return NEW(RdmaMrInfo, .handle = mr->handle, .pd = mr->pd->handle,
-               .type = g_strdup(types[mr->type]), .key = mr->key,
+               .type = mr->type, .key = mr->key,
                .valid = mr->valid, .iova = mr->region.iova,
                .length = mr->region.length, .access = access);
 }
 
 static RdmaCqInfo *rdma_cq_describe(const RdmaCq *cq)
 {
-    static const char *const arms[] = { "no", "solicited", "any" };
-
     return NEW(RdmaCqInfo, .handle = cq->handle, .context = cq->owner,
-               .users = cq->users, .armed = g_strdup(arms[cq->arm]),
+               .users = cq->users, .armed = cq->arm,
                .overrun = cq->overrun,
                .ring = cq->dev->frontend->describe_ring(cq->ring,
                                                         RDMA_RING_CQ));
@@ -62,14 +62,16 @@ static RdmaPeerInfo *rdma_peer_describe(const RdmaQp *qp)
 
 static RdmaQpInfo *rdma_qp_describe(RdmaQp *qp)
 {
-    static const char *const types[] = {
-        [RDMA_QP_GSI] = "GSI", [RDMA_QP_RC] = "RC", [RDMA_QP_UD] = "UD",
+    static const RdmaQpService services[] = {
+        [RDMA_QP_GSI] = RDMA_QP_SERVICE_GSI,
+        [RDMA_QP_RC] = RDMA_QP_SERVICE_RC,
+        [RDMA_QP_UD] = RDMA_QP_SERVICE_UD,
     };
     const RdmaFrontendOps *frontend = qp->dev->frontend;
     RdmaQpAttr attr = rdma_qp_query(qp);
     RdmaQpInfo *info = NEW(RdmaQpInfo, .handle = qp->handle, .qpn = qp->qpn,
-                           .type = g_strdup(types[qp->type]),
-                           .state = g_strdup(rdma_qp_state_name(attr.state)),
+                           .type = services[qp->type],
+                           .state = attr.state,
                            .pd = qp->pd->handle, .send_cq = qp->send_cq->handle,
                            .recv_cq = qp->recv_cq->handle,
                            .sq_psn = attr.sq_psn, .rq_psn = attr.rq_psn);
@@ -151,18 +153,22 @@ RdmaObjectsInfo *rdma_objects_describe(RdmaDevice *dev, const RdmaPage *page)
 static RdmaUsageInfoList *rdma_usage_describe(RdmaDevice *dev)
 {
     const RdmaTable *tables[] = {
-        &dev->pds, &dev->mrs, &dev->cqs, &dev->srqs, &dev->qps,
+        [RDMA_RESOURCE_PD] = &dev->pds,
+        [RDMA_RESOURCE_MR] = &dev->mrs,
+        [RDMA_RESOURCE_CQ] = &dev->cqs,
+        [RDMA_RESOURCE_SRQ] = &dev->srqs,
+        [RDMA_RESOURCE_QP] = &dev->qps,
     };
     RdmaUsageInfoList *list = NULL, **tail = &list;
 
     for (int i = 0; i < ARRAY_SIZE(tables); i++) {
         QAPI_LIST_APPEND(tail, NEW(RdmaUsageInfo,
-                                   .name = g_ascii_strdown(tables[i]->kind, -1),
+                                   .name = i,
                                    .used = tables[i]->count,
                                    .limit = tables[i]->size));
     }
     QAPI_LIST_APPEND(tail, NEW(RdmaUsageInfo,
-                               .name = g_strdup("registered-bytes"),
+                               .name = RDMA_RESOURCE_REGISTERED_BYTES,
                                .used = dev->registered_pages * RDMA_PAGE_COST,
                                .limit = dev->limits.max_registered));
     return list;
@@ -174,7 +180,7 @@ RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev)
     RdmaCounterInfoList **counters = &info->counters;
     RdmaGidInfoList **gids = &info->gids;
 
-    info->backend = g_strdup(dev->backend->ops->name);
+    info->backend = dev->backend->ops->kind;
     info->usage = rdma_usage_describe(dev);
     dev->backend->ops->describe_links(dev->backend, &info->links);
     for (int i = 0; i < RDMA_MAX_GIDS; i++) {
@@ -186,7 +192,7 @@ RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev)
     }
     for (int i = 0; i < RDMA_COUNT__MAX; i++) {
         QAPI_LIST_APPEND(counters, NEW(RdmaCounterInfo,
-                                       .name = g_strdup(rdma_counter_names[i]),
+                                       .name = i,
                                        .value = dev->counters[i]));
     }
     return info;

@@ -19,23 +19,25 @@ static void rdma_print_ring(GString *out, const char *name,
 
 static void rdma_print_mr(GString *out, const RdmaMrInfo *mr)
 {
-    const char *right;
-
-    g_string_append_printf(out, "  mr %u: pd %u %s key 0x%x%s iova 0x%" PRIx64
-                           " length %" PRIu64, mr->handle, mr->pd, mr->type,
+    g_string_append_printf(out,
+                           "  mr %u: pd %u %s key 0x%x%s iova 0x%" PRIx64
+                           " length %" PRIu64,
+                           mr->handle, mr->pd, RdmaMrType_str(mr->type),
                            mr->key, mr->valid ? "" : " (invalid)", mr->iova,
                            mr->length);
-    FOR_EACH(right, mr->access) {
-        g_string_append_printf(out, " %s", right);
+    for (RdmaRightList *right = mr->access; right; right = right->next) {
+        g_string_append_printf(out, " %s", RdmaRight_str(right->value));
     }
     g_string_append_c(out, '\n');
 }
 
 static void rdma_print_qp(GString *out, const RdmaQpInfo *qp)
 {
-    g_string_append_printf(out, "  qp %u: qpn 0x%x %s %s pd %u send-cq %u "
-                           "recv-cq %u sq-psn 0x%x rq-psn 0x%x\n", qp->handle,
-                           qp->qpn, qp->type, qp->state, qp->pd, qp->send_cq,
+    g_string_append_printf(out,
+                           "  qp %u: qpn 0x%x %s %s pd %u send-cq %u "
+                           "recv-cq %u sq-psn 0x%x rq-psn 0x%x\n",
+                           qp->handle, qp->qpn, RdmaQpService_str(qp->type),
+                           RdmaQpState_str(qp->state), qp->pd, qp->send_cq,
                            qp->recv_cq, qp->sq_psn, qp->rq_psn);
     if (qp->peer) {
         g_string_append_printf(out, "    peer: qpn 0x%x at %s by %s from %s "
@@ -79,7 +81,8 @@ static void rdma_print_objects(GString *out, const RdmaObjectsInfo *objects)
     }
     FOR_EACH(cq, objects->cqs) {
         g_string_append_printf(out, "  cq %u: context %u users %u armed %s%s\n",
-                               cq->handle, cq->context, cq->users, cq->armed,
+                               cq->handle, cq->context, cq->users,
+                               RdmaArm_str(cq->armed),
                                cq->overrun ? " overrun" : "");
         rdma_print_ring(out, "ring", cq->ring);
     }
@@ -100,21 +103,25 @@ void rdma_print_device(GString *out, const RdmaDeviceInfo *info)
     RdmaLinkInfo *link;
     RdmaGidInfo *gid;
 
-    g_string_append_printf(out, "%s: backend %s\n", info->id, info->backend);
+    g_string_append_printf(out, "%s: backend %s\n", info->id,
+                           RdmaBackendKind_str(info->backend));
     FOR_EACH(usage, info->usage) {
         g_string_append_printf(out, "  %s: %" PRIu64 " of %" PRIu64 "\n",
-                               usage->name, usage->used, usage->limit);
+                               RdmaResource_str(usage->name), usage->used,
+                               usage->limit);
     }
     FOR_EACH(gid, info->gids) {
         g_string_append_printf(out, "  gid %u: %s\n", gid->index, gid->gid);
     }
     FOR_EACH(link, info->links) {
-        g_string_append_printf(out, "  link: %s %s %s\n", link->kind,
-                               link->peer, link->up ? "up" : "down");
+        g_string_append_printf(out, "  link: %s %s %s\n",
+                               RdmaLinkKind_str(link->kind), link->peer,
+                               link->up ? "up" : "down");
     }
     FOR_EACH(counter, info->counters) {
         if (counter->value) {
-            g_string_append_printf(out, "  %s: %" PRIu64 "\n", counter->name,
+            g_string_append_printf(out, "  %s: %" PRIu64 "\n",
+                                   RdmaCounter_str(counter->name),
                                    counter->value);
         }
     }

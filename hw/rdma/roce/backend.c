@@ -230,7 +230,7 @@ static void roce_free(RdmaBackend *backend)
 }
 
 static const RdmaBackendOps roce_ops = {
-    .name = "roce",
+    .kind = RDMA_BACKEND_ROCE,
     .free = roce_free,
     .start = roce_start,
     .run = roce_run,

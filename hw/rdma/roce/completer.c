@@ -349,7 +349,7 @@ void roce_completer_receive(RoceQp *q, const RoceBurst *burst)
     }
     if (!roce_burst_is_cut_at(burst, mtu) ||
         (burst->kind != ROCE_READ_RESPONSE && burst->length)) {
-        roce_drop(q->qp->dev, RDMA_DROP_MALFORMED, burst);
+        roce_drop(q->qp->dev, RDMA_COUNT_DROP_MALFORMED, burst);
         return;
     }
     /* Another link may have brought the first packets of this burst already. */

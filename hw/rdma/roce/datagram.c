@@ -91,19 +91,19 @@ void roce_datagram_receive(RoceQp *q, const RoceBurst *packet)
      */
     if (!roce_burst_is_cut_at(packet, RDMA_MTU_MAX) || packet->packets != 1 ||
         (qp->type == RDMA_QP_GSI && packet->length != MAD_BYTES)) {
-        roce_drop(q->qp->dev, RDMA_DROP_MALFORMED, packet);
+        roce_drop(q->qp->dev, RDMA_COUNT_DROP_MALFORMED, packet);
         return;
     }
     if (packet->qkey != qp->attr.qkey) {
         rdma_qp_note_error(qp, "dropped a datagram with Q_Key 0x%x",
                            packet->qkey);
-        roce_drop(q->qp->dev, RDMA_DROP_QKEY, packet);
+        roce_drop(q->qp->dev, RDMA_COUNT_DROP_QKEY, packet);
         return;
     }
     wr = rdma_qp_fetch_recv(qp);
     if (!wr) {
         rdma_qp_note_error(qp, "a datagram found no receive posted");
-        roce_drop(q->qp->dev, RDMA_DROP_NO_RECEIVE, packet);
+        roce_drop(q->qp->dev, RDMA_COUNT_DROP_NO_RECEIVE, packet);
         return;
     }
     /* Anybody can send one, so it must not cost the QP anything. */
@@ -111,7 +111,7 @@ void roce_datagram_receive(RoceQp *q, const RoceBurst *packet)
         RDMA_GRH_BYTES + packet->length > wr->length) {
         rdma_qp_note_error(qp, "dropped a datagram of %u bytes, too long for "
                            "its receive", packet->length);
-        roce_drop(q->qp->dev, RDMA_DROP_TOO_LONG, packet);
+        roce_drop(q->qp->dev, RDMA_COUNT_DROP_TOO_LONG, packet);
         rdma_qp_return_recv(qp, wr);
         return;
     }

@@ -48,7 +48,7 @@ static bool roce_fault_roll(Roce *roce, RoceFault fault,
         return false;
     }
     trace_roce_fault(roce_fault_names[fault], packet->dest_qpn, packet->psn);
-    roce_count(roce, RDMA_INJECTED_DROP + fault, 1);
+    roce_count(roce, RDMA_COUNT_INJECTED_DROP + fault, 1);
     return true;
 }
 
@@ -59,7 +59,7 @@ static void roce_fault_deliver(Roce *roce, const RoceBurst *packet)
 
     /* The port may have gone down while the packet was held. */
     if (!roce_port_is_up(&roce->links.port)) {
-        roce_drop(roce_dev(roce), RDMA_DROP_LINK, packet);
+        roce_drop(roce_dev(roce), RDMA_COUNT_DROP_LINK, packet);
         return;
     }
     /* On a link without an ICRC, lose the packet that one would have caught. */

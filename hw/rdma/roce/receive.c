@@ -41,7 +41,7 @@ void roce_receive(RoceLinks *links, const RoceBurst *burst)
     RdmaDevice *dev = links->dev;
 
     if (!roce_port_is_up(&links->port)) {
-        roce_drop(dev, RDMA_DROP_LINK, burst);
+        roce_drop(dev, RDMA_COUNT_DROP_LINK, burst);
         return;
     }
     trace_roce_receive(roce_opcode_name(burst), burst->dest_qpn, burst->psn,
@@ -54,15 +54,15 @@ void roce_receive(RoceLinks *links, const RoceBurst *burst)
 
     /* We are a full member of the default partition, so any member may send. */
     if ((burst->pkey | PKEY_FULL_MEMBER) != RDMA_DEFAULT_PKEY) {
-        roce_drop(dev, RDMA_DROP_PKEY, burst);
+        roce_drop(dev, RDMA_COUNT_DROP_PKEY, burst);
     } else if (!q) {
-        roce_drop(dev, RDMA_DROP_NO_QP, burst);
+        roce_drop(dev, RDMA_COUNT_DROP_NO_QP, burst);
     } else if (burst->kind == ROCE_DATAGRAM) {
         roce_datagram_receive(q, burst);
     } else if (!roce_is_from_peer(q->qp, &burst->route)) {
         rdma_qp_note_error(q->qp, "dropped a packet from %s, not its peer",
                            rdma_gid_text(&burst->route.sgid).text);
-        roce_drop(dev, RDMA_DROP_WRONG_PEER, burst);
+        roce_drop(dev, RDMA_COUNT_DROP_WRONG_PEER, burst);
     } else if (roce_is_response(burst->kind)) {
         roce_completer_receive(q, burst);
     } else {

@@ -359,7 +359,7 @@ static void roce_responder_too_early(RoceQp *q, const RoceBurst *burst)
     bool already_told = resp->out_of_sequence &&
                         psn_diff(burst->psn, resp->stray_psn) >= 0;
 
-    roce_drop(q->qp->dev, RDMA_DROP_SEQUENCE, burst);
+    roce_drop(q->qp->dev, RDMA_COUNT_DROP_SEQUENCE, burst);
     if (!resp->nak_due && !already_told) {
         roce_responder_nak(q, ROCE_SYNDROME_SEQUENCE);
     }
@@ -389,7 +389,7 @@ void roce_responder_receive(RoceQp *q, const RoceBurst *burst)
     resp->established = true;
 
     if (roce_nak_is_fatal(resp->nak_due)) {
-        roce_drop(q->qp->dev, RDMA_DROP_NO_QP, burst);
+        roce_drop(q->qp->dev, RDMA_COUNT_DROP_NO_QP, burst);
     } else if (old == 0) {
         roce_responder_execute(q, burst);
     } else if (old < 0) {
@@ -404,6 +404,6 @@ void roce_responder_receive(RoceQp *q, const RoceBurst *burst)
 
         roce_responder_execute(q, &rest);
     } else {
-        roce_drop(q->qp->dev, RDMA_DROP_MALFORMED, burst);
+        roce_drop(q->qp->dev, RDMA_COUNT_DROP_MALFORMED, burst);
     }
 }

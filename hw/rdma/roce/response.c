@@ -91,7 +91,7 @@ void roce_response_repeat(RoceQp *q, const RoceBurst *request)
             return;
         }
     }
-    roce_drop(q->qp->dev, RDMA_DROP_SEQUENCE, request);
+    roce_drop(q->qp->dev, RDMA_COUNT_DROP_SEQUENCE, request);
 }
 
 static bool roce_response_read(RoceQp *q, RoceResource *resource,

@@ -50,7 +50,7 @@ void roce_transmit(Roce *roce, RoceTxQueue *queue, const RoceBurst *burst,
 
     roce_budget_spend(&roce->links, burst->length);
     if (queue->stalled || !roce_port_is_up(&roce->links.port) || !has_source) {
-        roce_drop(roce_dev(roce), RDMA_DROP_LINK, burst);
+        roce_drop(roce_dev(roce), RDMA_COUNT_DROP_LINK, burst);
         return;
     }
     trace_roce_transmit(roce_opcode_name(burst), burst->dest_qpn, burst->psn,

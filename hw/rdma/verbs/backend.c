@@ -66,7 +66,7 @@ static void verbs_describe_links(RdmaBackend *backend, RdmaLinkInfoList **list)
                                             v->config->ibport);
 
     v->builtin->ops->describe_links(v->builtin, list);
-    rdma_link_describe(list, "adapter", port, v->port.active);
+    rdma_link_describe(list, RDMA_LINK_ADAPTER, port, v->port.active);
 }
 
 static void verbs_free(RdmaBackend *backend)
@@ -93,7 +93,7 @@ static void verbs_free(RdmaBackend *backend)
 }
 
 static const RdmaBackendOps verbs_ops = {
-    .name = "ibverbs",
+    .kind = RDMA_BACKEND_IBVERBS,
     .has_adapter = true,
     .free = verbs_free,
     .start = verbs_start,

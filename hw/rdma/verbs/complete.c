@@ -69,7 +69,8 @@ static bool verbs_drop_datagram(VerbsQp *q, RdmaWr *wr, uint32_t length)
     if ((q->verbs->nic_up && !too_long) || !verbs_post_recv(q, wr)) {
         return false;
     }
-    q->qp->dev->counters[too_long ? RDMA_DROP_TOO_LONG : RDMA_DROP_LINK]++;
+    q->qp->dev->counters[too_long ? RDMA_COUNT_DROP_TOO_LONG
+                                  : RDMA_COUNT_DROP_LINK]++;
     return true;
 }
 

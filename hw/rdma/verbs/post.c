@@ -138,7 +138,7 @@ static bool verbs_send_build(VerbsQp *q, RdmaWr *wr, struct ibv_ah *ah,
     }
     if (!q->verbs->nic_up) {
         /* Only a datagram comes this far, and its sender never learns. */
-        dev->counters[RDMA_DROP_LINK]++;
+        dev->counters[RDMA_COUNT_DROP_LINK]++;
         wr->applied = true;
         return false;
     }

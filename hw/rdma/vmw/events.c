@@ -95,7 +95,7 @@ void pvrdma_event_queue_add(PvrdmaState *s, PvrdmaEventQueue *queue,
         return;
     }
     if (queue->backlog->len == PVRDMA_MAX_BACKLOG) {
-        s->rdma.counters[RDMA_DROP_EVENT]++;
+        s->rdma.counters[RDMA_COUNT_DROP_EVENT]++;
         return;
     }
     g_array_append_val(queue->backlog, event);

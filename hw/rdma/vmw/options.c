@@ -65,7 +65,7 @@ void pvrdma_options_init(Object *obj)
                             pvrdma_set_gid_map);
     roce_fault_properties_add(obj, &s->roce.faults);
     for (int i = 0; i < RDMA_COUNT__MAX; i++) {
-        object_property_add_uint64_ptr(obj, rdma_counter_names[i],
+        object_property_add_uint64_ptr(obj, RdmaCounter_str(i),
                                        &s->rdma.counters[i],
                                        OBJ_PROP_FLAG_READ);
     }

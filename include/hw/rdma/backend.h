@@ -45,7 +45,7 @@ struct RdmaQpOps {
 };
 
 typedef struct RdmaBackendOps {
-    const char *name;
+    RdmaBackendKind kind;
     /*
      * An adapter writes guest memory by itself, so a reset must destroy its QPs
      * at once.
@@ -163,7 +163,7 @@ void rdma_qp_note_error(RdmaQp *qp, const char *format, ...)
     G_GNUC_PRINTF(2, 3);
 
 /* port.c */
-void rdma_link_describe(RdmaLinkInfoList **list, const char *kind,
+void rdma_link_describe(RdmaLinkInfoList **list, RdmaLinkKind kind,
                         const char *peer, bool up);
 
 static inline bool rdma_qp_can_receive(const RdmaQp *qp)

@@ -13,7 +13,6 @@
 #include "hw/rdma/compat.h"
 #include "hw/rdma/stream.h"
 #include "hw/rdma/types.h"
-#include "qapi/qapi-types-rdma.h"
 #include "system/dma.h"
 #include "system/runstate.h"
 
@@ -22,6 +21,10 @@ typedef struct RdmaDevice RdmaDevice;
 typedef struct RdmaFrontendOps RdmaFrontendOps;
 typedef struct RdmaQpOps RdmaQpOps;
 typedef struct RdmaWake RdmaWake;
+
+/* These come from QAPI, and a migration stream has their numbers. */
+QEMU_BUILD_BUG_ON(RDMA_MR_DMA != 1 || RDMA_MR_FAST != 2);
+QEMU_BUILD_BUG_ON(RDMA_ARM_SOLICITED != 1 || RDMA_ARM_ANY != 2);
 
 /* A queue in guest memory. The frontend defines it. */
 typedef struct RdmaRing RdmaRing;
@@ -48,12 +51,6 @@ typedef struct RdmaPd {
     void *backend;
 } RdmaPd;
 
-typedef enum RdmaMrType {
-    RDMA_MR_USER,
-    RDMA_MR_DMA,        /* all of guest memory, by DMA address */
-    RDMA_MR_FAST,       /* given its region by a work request */
-} RdmaMrType;
-
 typedef struct RdmaMr {
     RdmaPd *pd;
     uint32_t handle;
@@ -67,12 +64,6 @@ typedef struct RdmaMr {
 } RdmaMr;
 
 typedef QSLIST_HEAD(, RdmaMr) RdmaKeyBucket;
-
-typedef enum RdmaArm {
-    RDMA_ARM_NONE,
-    RDMA_ARM_SOLICITED,
-    RDMA_ARM_ANY,
-} RdmaArm;
 
 typedef struct RdmaCq {
     RdmaDevice *dev;
@@ -152,38 +143,6 @@ typedef struct RdmaTable {
     uint32_t count;
     uint32_t cursor;
 } RdmaTable;
-
-typedef enum RdmaCounter {
-    RDMA_COUNT_TX_PACKETS,
-    RDMA_COUNT_TX_BYTES,
-    RDMA_COUNT_RX_PACKETS,
-    RDMA_COUNT_RX_BYTES,
-    RDMA_COUNT_RETRANSMISSIONS,
-    RDMA_COUNT_TX_NAKS,
-    RDMA_COUNT_RX_NAKS,
-    RDMA_COUNT_DUPLICATES,
-    RDMA_COUNT_GUEST_ERRORS,
-    RDMA_DROP_MALFORMED,
-    RDMA_DROP_ICRC,
-    RDMA_DROP_NO_QP,
-    RDMA_DROP_WRONG_PEER,
-    RDMA_DROP_PKEY,
-    RDMA_DROP_QKEY,
-    RDMA_DROP_NO_RECEIVE,
-    RDMA_DROP_TOO_LONG,
-    RDMA_DROP_SEQUENCE,
-    RDMA_DROP_STOPPED,
-    RDMA_DROP_LINK,
-    RDMA_DROP_EVENT,
-    RDMA_INJECTED_DROP,
-    RDMA_INJECTED_DUPLICATE,
-    RDMA_INJECTED_REORDER,
-    RDMA_INJECTED_CORRUPT,
-    RDMA_INJECTED_DELAY,
-    RDMA_COUNT__MAX,
-} RdmaCounter;
-
-extern const char *const rdma_counter_names[RDMA_COUNT__MAX];
 
 /* How often a guest may still make the host say something, in this period */
 typedef struct RdmaQuota {

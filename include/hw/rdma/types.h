@@ -11,6 +11,7 @@
 #define HW_RDMA_TYPES_H
 
 #include <arpa/inet.h>
+#include "qapi/qapi-types-rdma.h"
 #include "qemu/host-utils.h"
 #include "qemu/queue.h"
 #include "qemu/units.h"
@@ -96,16 +97,8 @@ typedef enum RdmaQpType {
     RDMA_QP_UD = 4,
 } RdmaQpType;
 
-typedef enum RdmaQpState {
-    RDMA_QPS_RESET,
-    RDMA_QPS_INIT,
-    RDMA_QPS_RTR,
-    RDMA_QPS_RTS,
-    RDMA_QPS_SQD,
-    RDMA_QPS_SQE,
-    RDMA_QPS_ERR,
-    RDMA_QPS__MAX,
-} RdmaQpState;
+/* RdmaQpState comes from QAPI, which must keep the order of verbs. */
+QEMU_BUILD_BUG_ON(RDMA_QPS_RTS != 3 || RDMA_QPS_ERR != 6);
 
 enum {
     RDMA_ATTR_STATE = 1 << 0,

@@ -28,7 +28,7 @@ static void roce_ether_send(RoceTxQueue *queue, const RoceBurst *burst,
     RoceNic nic;
 
     if (!roce_port_netdev(&links->port, &nic)) {
-        roce_drop(links->dev, RDMA_DROP_LINK, burst);
+        roce_drop(links->dev, RDMA_COUNT_DROP_LINK, burst);
         return;
     }
     for (uint32_t i = 0; i < burst->packets; i++) {
@@ -58,7 +58,7 @@ static bool roce_ether_receive(RocePortUser *user, const uint8_t *frame,
     }
     /* Filters run while the VM is stopped, when its memory must not change. */
     if (!dev->running) {
-        roce_drop(dev, RDMA_DROP_STOPPED, &packet);
+        roce_drop(dev, RDMA_COUNT_DROP_STOPPED, &packet);
         return true;
     }
     switch (roce_frame_read(frame, size, &packet, &payload)) {
@@ -68,10 +68,10 @@ static bool roce_ether_receive(RocePortUser *user, const uint8_t *frame,
         rdma_wake_delivery_end(dev);
         break;
     case ROCE_FRAME_MALFORMED:
-        roce_drop(dev, RDMA_DROP_MALFORMED, &packet);
+        roce_drop(dev, RDMA_COUNT_DROP_MALFORMED, &packet);
         break;
     case ROCE_FRAME_BAD_ICRC:
-        roce_drop(dev, RDMA_DROP_ICRC, &packet);
+        roce_drop(dev, RDMA_COUNT_DROP_ICRC, &packet);
         break;
     }
     return true;
@@ -94,7 +94,7 @@ static void roce_ether_describe(RoceLink *link, RdmaLinkInfoList **list)
     RoceNic nic;
 
     if (roce_port_netdev(&queue->links->port, &nic)) {
-        rdma_link_describe(list, "ethernet", nic.nc->peer->name,
+        rdma_link_describe(list, RDMA_LINK_ETHERNET, nic.nc->peer->name,
                            !nic.nc->link_down && !queue->stalled);
     }
 }

@@ -104,7 +104,7 @@ static inline int64_t roce_now(void)
 static inline void roce_drop(RdmaDevice *dev, RdmaCounter cause,
                              const RoceBurst *burst)
 {
-    trace_roce_drop(rdma_counter_names[cause], burst->dest_qpn, burst->psn);
+    trace_roce_drop(RdmaCounter_str(cause), burst->dest_qpn, burst->psn);
     dev->counters[cause] += MAX(burst->packets, 1);
 }
 

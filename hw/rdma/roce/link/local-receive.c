@@ -25,7 +25,7 @@ static void roce_inbound_free(RoceInbound *in)
 static void roce_inbound_refuse(RoceInbound *in, const char *why)
 {
     trace_roce_local_refuse(why);
-    in->local->links->dev->counters[RDMA_DROP_MALFORMED]++;
+    in->local->links->dev->counters[RDMA_COUNT_DROP_MALFORMED]++;
     roce_inbound_free(in);
 }
 
@@ -137,7 +137,7 @@ static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
     }
     roce_budget_spend(links, burst.length);
     if (!rdma_gid_is_bound(links->dev, &burst.route.dgid)) {
-        roce_drop(links->dev, RDMA_DROP_LINK, &burst);
+        roce_drop(links->dev, RDMA_COUNT_DROP_LINK, &burst);
     } else {
         roce_links_deliver(links, &burst);
     }

@@ -76,7 +76,7 @@ static void roce_outbound_send(RoceTxQueue *queue, const RoceBurst *burst,
     RoceLocalRecord *record = (RoceLocalRecord *)at;
 
     if (!roce_outbound_find_room(out, size)) {
-        roce_drop(queue->links->dev, RDMA_DROP_LINK, burst);
+        roce_drop(queue->links->dev, RDMA_COUNT_DROP_LINK, burst);
         return;
     }
     record->packets = burst->packets;
@@ -193,9 +193,10 @@ void roce_outbound_describe(RoceLocal *local, RdmaLinkInfoList **list)
 
     QLIST_FOREACH(out, &local->outbound, next) {
         if (out->channel.indices) {
-            rdma_link_describe(list, "local", rdma_mac_text(out->mac).text,
+            rdma_link_describe(list, RDMA_LINK_LOCAL,
+                               rdma_mac_text(out->mac).text,
                                !out->queue.stalled &&
-                               roce_port_is_up(&local->links->port));
+                                   roce_port_is_up(&local->links->port));
         }
     }
 }

@@ -90,7 +90,7 @@ void roce_port_send(RocePort *port, const RoceNic *nic, uint8_t *frame,
     size_t vnet = qemu_get_vnet_hdr_len(nic->nc->peer);
 
     if (port->queued >= MAX_QUEUED_FRAMES || size > ETH_HLEN + nic->mtu) {
-        port->dev->counters[RDMA_DROP_LINK]++;
+        port->dev->counters[RDMA_COUNT_DROP_LINK]++;
         return;
     }
     memset(frame - vnet, 0, vnet);
