@@ -23,6 +23,7 @@ def _commands() -> dict[str, Command]:
     return {
         "checkpatch": [checkpatch, "--no-tree", "--strict", "--terse", "-q",
                        "--no-summary", "-f", *files((".c", ".h"))],
+        "layers": [sys.executable, "-B", "tools/rig/layers.py"],
         "shellcheck": ["shellcheck", *files((".sh",), b"sh")],
         "flake8": [sys.executable, "-m", "flake8", "--max-line-length=80",
                    *files((".py",), b"python3 -B")],

@@ -1,0 +1,35 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The lint of the device's layers notices each way of breaking them."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("file, addition, complaint", [
+    ("hw/rdma/mr.c", "", ""),
+    ("hw/rdma/roce/link/ether.c", '#include "../transport.h"',
+     "hw/rdma/roce/link may not include ../transport.h"),
+    ("hw/rdma/roce/run.c", '#include "hw/rdma/frontend.h"',
+     "may not include hw/rdma/frontend.h"),
+    ("hw/rdma/qp.c", "#include <infiniband/verbs.h>",
+     "may not include infiniband/verbs.h"),
+    ("hw/rdma/table.c", "static void f(void) { rdma_qp_destroy(NULL); }",
+     "calls go in a circle"),
+    ("hw/rdma/new/file.c", "", "has no rule for its folder"),
+])
+def test_layers(tmp_path, file, addition, complaint):
+    for folder in "hw", "include":
+        shutil.copytree(CHECKOUT / folder, tmp_path / folder)
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    with open(tmp_path / file, "a") as source:
+        print(addition, file=source)
+    done = subprocess.run([sys.executable, CHECKOUT / "tools/rig/layers.py"],
+                          cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == bool(complaint), done
+    assert complaint in done.stdout

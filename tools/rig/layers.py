@@ -1,0 +1,102 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Checks the device's layers: what each may include, and that calls go one way.
+
+docs/architecture.rst describes them.
+"""
+
+import os
+import re
+import sys
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+PUBLIC = "include/hw/rdma"
+FOR_ALL = [f"{PUBLIC}/{name}.h" for name in
+           ("compat", "rdma", "stream", "trace", "types", "wake")]
+BACKEND = f"{PUBLIC}/backend.h"
+FRONTEND = f"{PUBLIC}/frontend.h"
+ROCE = f"{PUBLIC}/roce.h"
+VERBS = [f"{PUBLIC}/verbs.h", f"{PUBLIC}/gid-map.h"]
+MONITOR = f"{PUBLIC}/monitor.h"
+
+# Each folder, and which headers or folders of ours it may use besides its own
+MAY_INCLUDE: dict[str, list[str]] = {
+    "hw/rdma": [*FOR_ALL, BACKEND, FRONTEND],
+    "hw/rdma/inspect": [*FOR_ALL, MONITOR, "hw/rdma"],
+    "hw/rdma/migration": [*FOR_ALL, "hw/rdma"],
+    "hw/rdma/roce": [*FOR_ALL, BACKEND, ROCE, "hw/rdma/roce/link/link.h"],
+    "hw/rdma/roce/link": [*FOR_ALL, BACKEND, ROCE, "hw/rdma/roce/wire"],
+    "hw/rdma/roce/wire": [f"{PUBLIC}/types.h"],
+    "hw/rdma/verbs": [*FOR_ALL, BACKEND, ROCE, *VERBS],
+    "hw/rdma/vmw": [*FOR_ALL, FRONTEND, MONITOR, ROCE, *VERBS],
+    PUBLIC: [],
+}
+# Others' headers that belong to one folder
+ONLY_FOR = {"infiniband/": "hw/rdma/verbs", "hw/pci/": "hw/rdma/vmw"}
+
+# It stands in for the rest of its folder, so it defines the same names.
+STAND_IN = "hw/rdma/verbs/absent.c"
+
+COMMENT_OR_STRING = re.compile(r'/\*.*?\*/|"(?:\\.|[^"\\])*"', re.S)
+# QEMU's style starts a definition at the margin, and a body on the next line.
+FUNCTION = re.compile(r"^(?!static)\w[\w *]*?(\w+)\([^;{]*\)\n\{", re.M)
+TABLE = re.compile(r"^const [\w *]*?(\w+)(?:\[\w*\])? =", re.M)
+
+
+def _header_path(source: Path, name: str) -> str:
+    """Where an included file is, from the top. Others' keep their names."""
+    if name.startswith("hw/rdma/"):
+        return f"include/{name}"
+    beside = os.path.normpath(source.parent / name)
+    return beside if os.path.exists(beside) else name
+
+
+def _may_include(folder: str, header: str) -> bool:
+    for prefix, owner in ONLY_FOR.items():
+        if header.startswith(prefix):
+            return folder == owner
+    if not header.startswith((PUBLIC, "hw/rdma/")):
+        return True
+    allowed = [folder] + MAY_INCLUDE[folder]
+    return header in allowed or os.path.dirname(header) in allowed
+
+
+def check_includes(source: Path) -> list[str]:
+    folder = str(source.parent)
+    if folder not in MAY_INCLUDE:
+        return [f"{source}: {Path(__file__).name} has no rule for its folder"]
+    names = re.findall(r'^#include ["<](.*)[">]', source.read_text(), re.M)
+    return [f"{source}: {folder} may not include {name}" for name in names
+            if not _may_include(folder, _header_path(source, name))]
+
+
+def check_calls(sources: list[Path]) -> list[str]:
+    """Taking a function's address counts as calling it."""
+    code = {str(path): COMMENT_OR_STRING.sub("", path.read_text())
+            for path in sources}
+    home = {name: path for path, text in code.items()
+            for name in FUNCTION.findall(text) + TABLE.findall(text)}
+    uses: dict[str, set[str]] = {}
+    for path, text in code.items():
+        words = set(re.findall(r"\w+", text)) & home.keys()
+        uses[path] = {home[word] for word in words} - {path}
+    try:
+        TopologicalSorter(uses).prepare()
+    except CycleError as error:
+        return ["calls go in a circle: " + " <- ".join(error.args[1])]
+    return []
+
+
+def main() -> int:
+    """Check the checkout that is the current folder."""
+    ours = sorted([*Path("hw/rdma").rglob("*.[ch]"), *Path(PUBLIC).glob("*.h")])
+    complaints = [line for path in ours for line in check_includes(path)]
+    complaints += check_calls([path for path in ours if path.suffix == ".c"
+                               and str(path) != STAND_IN])
+    for line in complaints:
+        print(line)
+    return int(bool(complaints))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
