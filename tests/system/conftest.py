@@ -5,8 +5,8 @@ do those that take `smp_pair`."""
 import contextlib
 
 import pytest
+from pvrdma_lab.lab import lab
 from rig import workloads
-from rig.lab import lab
 from support import IBDEV, WAYS, assert_log_is_clean, nodes_for
 
 

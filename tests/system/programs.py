@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 
 import pytest
-from rig.host import BUILD, run
-from rig.lab import await_listener
-from rig.qemu import wait_until
+from pvrdma_lab.host import BUILD, run
+from pvrdma_lab.lab import await_listener
+from pvrdma_lab.qemu import wait_until
 from support import ports
 
 HERE = Path(__file__).parent

@@ -7,10 +7,11 @@ import os
 import re
 
 import pytest
-from rig import machine, workloads
-from rig.guest import DEVICE_ID, IPV4_GID, Node
-from rig.lab import await_listener, backend
-from rig.qemu import wait_until
+from pvrdma_lab import machine
+from pvrdma_lab.guest import DEVICE_ID, IPV4_GID, Node
+from pvrdma_lab.lab import await_listener, backend
+from pvrdma_lab.qemu import wait_until
+from rig import workloads
 
 IBDEV = os.environ.get("PVRDMA_IBDEV")
 

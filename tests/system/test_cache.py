@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from rig import cache, kit
-from rig.host import CACHE, CHECKOUT, run
+from pvrdma_lab import boot_files, cache
+from pvrdma_lab.host import CACHE, CHECKOUT, run
 
 
 def make(root):
@@ -45,11 +45,11 @@ def test_a_damaged_entry_is_made_again(tmp_path, how):
 
 @pytest.fixture
 def copied():
-    """A cache that holds the usual kit, as hard links to the real one."""
+    """Make a cache whose boot files are hard links to the real cache's."""
     with tempfile.TemporaryDirectory(dir=CACHE) as name:
         folder = Path(name) / "pvrdma"
         folder.mkdir()
-        root = kit.get().root
+        root = boot_files.get().root
         run(["cp", "-al", root, *CACHE.glob(f".{root.name}.sums"), folder])
         yield folder / root.name
 
@@ -75,7 +75,7 @@ def test_doctor_sees_one_wrong_byte(copied):
     assert "vmw_pvrdma.ko is missing or has changed" in done.stdout
 
 
-def test_doctor_judges_a_kit_without_checksums(copied):
+def test_doctor_judges_boot_files_without_checksums(copied):
     (copied.parent / f".{copied.name}.sums").unlink(missing_ok=True)
     assert lab(copied, "doctor").returncode == 0
     spoil(copied / "vmlinux", b"\x7fELF")
@@ -84,7 +84,7 @@ def test_doctor_judges_a_kit_without_checksums(copied):
 
 
 @pytest.mark.long
-def test_a_run_repairs_the_kit(copied):
+def test_a_run_repairs_the_boot_files(copied):
     spoil(copied / "vmlinux", b"")
     shutil.rmtree(copied / "usr/lib/modules")
     done = lab(copied, "run", "-n1", "--", "ibv_devices")

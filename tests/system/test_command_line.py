@@ -4,9 +4,9 @@
 import subprocess
 
 import pytest
+from pvrdma_lab.host import QEMU, LabError, run
+from pvrdma_lab.qemu import Qemu
 from rig import build
-from rig.host import QEMU, RigError, run
-from rig.qemu import Qemu
 from support import IBDEV
 
 NIC = "vmxnet3,addr=10.0,multifunction=on,netdev=n0,romfile="
@@ -76,7 +76,7 @@ def test_mac_in_use_and_stale_entries(tmp_path):
 def test_other_qemu_version(tmp_path):
     (tmp_path / "qapi").mkdir()
     (tmp_path / "VERSION").write_text("9.2.0\n")
-    with pytest.raises(RigError, match="QEMU 9.2.0, but pvrdma builds in 10.0"):
+    with pytest.raises(LabError, match="QEMU 9.2.0, but pvrdma builds in 10.0"):
         build.check_version(tmp_path)
 
 

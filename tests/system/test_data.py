@@ -3,7 +3,7 @@
 
 import pytest
 from programs import finish_ends, mixed_load, start_ends
-from rig.cli import FAULTS
+from pvrdma_lab.cli import FAULTS
 from support import faults, ways
 
 EVERY_FAULT = {fault: 0.01 for fault in FAULTS}

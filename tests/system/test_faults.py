@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Faults on demand, and the monitor's view of a real guest."""
 
-from rig.cli import FAULTS
+from pvrdma_lab.cli import FAULTS
 from storage import nvme_disk, nvme_target, verify_disk
 from support import await_progress, describe, faults, rping, start_rping, ways
 

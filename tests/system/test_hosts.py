@@ -5,10 +5,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from rig.guest import IPV4_GID, Node
-from rig.host import run
-from rig.lab import await_listener, backend
-from rig.qemu import wait_until
+from pvrdma_lab.guest import IPV4_GID, Node
+from pvrdma_lab.host import run
+from pvrdma_lab.lab import await_listener, backend
+from pvrdma_lab.qemu import wait_until
 from support import assert_pingpong_passed, pingpong, ports, rping
 
 pytestmark = pytest.mark.adapter

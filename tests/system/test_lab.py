@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 import pytest
-from rig import kit
-from rig.host import CHECKOUT, run
+from pvrdma_lab import boot_files
+from pvrdma_lab.host import CHECKOUT, run
 
 LAB = CHECKOUT / "tools/pvrdma-lab"
 
@@ -187,6 +187,6 @@ def test_doctor_without_qemu(start):
 
 
 def test_driver(start):
-    release = kit.get().release
+    release = boot_files.get().release
     finish(start("driver", release))
     assert release in run(["modinfo", start.folder / "vmw_pvrdma.ko"])

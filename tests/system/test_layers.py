@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""The lint of the device's layers notices each way of breaking them."""
+"""The lint of the layers notices each of its rules being broken."""
 
 import shutil
 import subprocess
@@ -22,9 +22,15 @@ CHECKOUT = Path(__file__).parents[2]
     ("hw/rdma/table.c", "static void f(void) { rdma_qp_destroy(NULL); }",
      "calls go in a circle"),
     ("hw/rdma/new/file.c", "", "has no rule for its folder"),
+    ("tools/pvrdma_lab/cli.py", "from rig import build",
+     "cli.py: the lab may not import rig.build"),
+    ("tools/pvrdma_lab/host.py", "def late():\n    import rig.suites",
+     "host.py: the lab may not import rig.suites"),
+    ("tools/pvrdma-lab", "import rig", "the lab may not import rig"),
+    ("tools/rig/build.py", "import pvrdma_lab.cli", ""),
 ])
 def test_layers(tmp_path, file, addition, complaint):
-    for folder in "hw", "include":
+    for folder in "hw", "include", "tools":
         shutil.copytree(CHECKOUT / folder, tmp_path / folder)
     (tmp_path / file).parent.mkdir(exist_ok=True)
     with open(tmp_path / file, "a") as source:

@@ -9,10 +9,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from rig import kit, machine
-from rig.guest import Guest, Node
-from rig.host import CHECKOUT, QEMU, RigError, run
-from rig.qemu import wait_until
+from pvrdma_lab import boot_files, machine
+from pvrdma_lab.guest import Guest, Node
+from pvrdma_lab.host import CHECKOUT, QEMU, LabError, run
+from pvrdma_lab.qemu import wait_until
 from support import assert_no_mismatch, rping, start_rping
 
 pytestmark = [pytest.mark.adapter, pytest.mark.libvirt]
@@ -41,9 +41,10 @@ def libvirtd():
     FOLDER.mkdir()
     FOLDER.chmod(0o777)
     shutil.copy(QEMU, FOLDER)
-    shutil.copy(kit.get().kernel, FOLDER / "kernel")
-    shutil.copy(kit.pack(kit.get(), kit.Standalone(("rping",))),
-                FOLDER / "initramfs")
+    files = boot_files.get()
+    initramfs = boot_files.pack(files, boot_files.Standalone(("rping",)))
+    shutil.copy(files.kernel, FOLDER / "kernel")
+    shutil.copy(initramfs, FOLDER / "initramfs")
     # Hide the real host's domains. useradd would have to read its /etc/shadow.
     run(["sh", "-ec", """
         for folder in /etc/libvirt /var/lib/libvirt /var/log/libvirt \
@@ -107,7 +108,7 @@ class Domain(Guest):
                          for name, listener in self.listeners.items()}
 
     def failure(self, what):
-        return RigError(f"{self.name}: {what}\n" + Path(
+        return LabError(f"{self.name}: {what}\n" + Path(
             f"/var/log/libvirt/qemu/{self.name}.log").read_text())
 
 

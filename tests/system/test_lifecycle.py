@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from rig import kit
-from rig.lab import await_listener
-from rig.qemu import wait_until
+from pvrdma_lab import boot_files
+from pvrdma_lab.lab import await_listener
+from pvrdma_lab.qemu import wait_until
 from storage import nvme_disk, nvme_target, verify_disk
 from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
                      finish_rping, nodes_for, pingpong, ports, reboot_by, rping,
@@ -63,7 +63,7 @@ def traffic(pair, client_reboots=False):
 def lean(boot, way, monkeypatch):
     # Otherwise what vCPU threads allocate lies outside heap_kib()'s sight.
     monkeypatch.setenv("MALLOC_ARENA_MAX", "1")
-    contents = kit.Standalone(("rping", "ucmatose"))
+    contents = boot_files.Standalone(("rping", "ucmatose"))
     return boot(nodes_for(way, standalone=contents, memory_mib=512))
 
 
@@ -138,8 +138,9 @@ def test_thousands_of_connections(lean):
 @ways("", long="ethernet local ibverbs")
 def test_kexec(boot, way):
     pair = server, client = boot(nodes_for(way))
-    client.run(f"kexec -l /rig/kit/boot/vmlinuz-{kit.get().release} "
-               f"--initrd /rig/kit/{kit.get().initramfs.name} --reuse-cmdline")
+    files = boot_files.get()
+    client.run(f"kexec -l /rig/kit/boot/vmlinuz-{files.release} "
+               f"--initrd /rig/kit/{files.initramfs.name} --reuse-cmdline")
     idle = usage(client)
     with traffic(pair, client_reboots=True):
         reboot_by(client, lambda: client.start("kexec -e"))

@@ -7,9 +7,9 @@ import subprocess
 import textwrap
 
 import pytest
-from rig import kit, session
-from rig.guest import Node
-from rig.host import CHECKOUT, QEMU, run
+from pvrdma_lab import boot_files, session
+from pvrdma_lab.guest import Node
+from pvrdma_lab.host import CHECKOUT, QEMU, run
 from support import IBDEV, nodes_for, ways
 
 
@@ -76,7 +76,7 @@ def test_installing_the_driver(boot):
     # As Debian has it, and with few modules, since depmod reads each.
     guest.run(f"""
         rmmod vmw_pvrdma vmxnet3 rdma_ucm
-        cd /rig/kit/usr/lib/modules/{kit.get().release}
+        cd /rig/kit/usr/lib/modules/{boot_files.get().release}
         cp updates/vmw_pvrdma.ko /tmp
         mount -t tmpfs modules /usr/lib/modules
         mkdir -p /etc/modprobe.d /usr/lib/modules/$(uname -r)

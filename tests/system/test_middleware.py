@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from rig.lab import await_listener
+from pvrdma_lab.lab import await_listener
 from support import assert_log_is_clean, built_in, ports, ways
 
 HERE = Path(__file__).parent

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import pytest
 from programs import built, command_for
-from rig import kit
-from rig.host import RigError, run
-from rig.lab import await_listener
-from rig.qemu import wait_until
+from pvrdma_lab import boot_files
+from pvrdma_lab.host import LabError, run
+from pvrdma_lab.lab import await_listener
+from pvrdma_lab.qemu import wait_until
 from storage import NVME_MODULES, nvme_disk, nvme_target
 from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
                      nodes_for, rping, start_rping, ways)
@@ -19,8 +19,8 @@ from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
 @pytest.fixture
 def movable(boot, way):
     """Guests with no 9p mount, which would block migration."""
-    contents = kit.Standalone(("rping", "dd", str(built("atomic-counter"))),
-                              NVME_MODULES)
+    programs = ("rping", "dd", str(built("atomic-counter")))
+    contents = boot_files.Standalone(programs, NVME_MODULES)
 
     def boot_movable(**options):
         return boot(nodes_for(way, standalone=contents, memory_mib=384,
@@ -118,7 +118,7 @@ def test_postcopy(movable):
             {"capability": "postcopy-ram", "state": True}])
         counting = start_counting(pair)
         migrate_ours(pair, counting, postcopy=True)
-    except RigError as error:
+    except LabError as error:
         if "Userfaultfd not available" in str(error):
             pytest.skip("this user cannot use userfaultfd on this host")
         raise

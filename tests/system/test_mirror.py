@@ -9,18 +9,19 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from rig.host import CHECKOUT, RigError, install, run
+from pvrdma_lab.host import CHECKOUT, LabError, run
+from rig.prerequisites import install
 
 ALL_SUITES = ("bookworm", "bookworm-backports", "trixie", "trixie-backports")
 DISC = ("deb cdrom:[Debian GNU/Linux 12.5.0 _Bookworm_ - Official amd64 DVD "
         "Binary-1 20240210-11:28]/ bookworm main")
 ASK = """
 import sys
-from rig import debian, host
+from pvrdma_lab import debian, host
 debian.KEYRING = sys.argv[1]
 try:
     print(debian.field(sys.argv[2], "Maintainer"))
-except host.RigError as error:
+except host.LabError as error:
     sys.exit(str(error))
 """
 
@@ -73,7 +74,7 @@ class Host:
         return f"deb {uri} {suites[0]} main"
 
     def ask(self, package, *sources):
-        """The repository that the rig takes it from, or the rig's complaint."""
+        """Return the repository that the lab chooses, or its complaint."""
         (self.folder / "sources.list").write_text("\n".join(sources) + "\n")
         (self.folder / "apt.conf").write_text(f"""
             Dir::Etc::SourceList "{self.folder}/sources.list";
@@ -147,10 +148,10 @@ def test_installing_outlives_a_source_that_fails(monkeypatch):
     def pretend(command, **how):
         commands.append(command)
         if "update" in command:
-            raise RigError("failed with status 100")
+            raise LabError("failed with status 100")
 
-    monkeypatch.setattr("rig.host.run", pretend)
-    monkeypatch.setattr("rig.host.lacking", lambda *groups: ["probe"])
+    monkeypatch.setattr("rig.prerequisites.run", pretend)
+    monkeypatch.setattr("rig.prerequisites.lacking", lambda names: ["probe"])
     monkeypatch.setattr("os.geteuid", lambda: 0)
     install("guest")
     assert "install" in commands[-1] and commands[-1][-1] == "probe"

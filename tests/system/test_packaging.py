@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from rig import build, debian, package
-from rig.host import BUILD, CHECKOUT, QEMU, RigError, run
+from pvrdma_lab.host import BUILD, CHECKOUT, QEMU, LabError, run
+from rig import build, downloads, package
 from rig.suites import qtest_environment
 
 QUICK = ["--enable-werror", "--extra-cflags=-O0"]
@@ -57,7 +57,7 @@ def test_sudo_leaves_the_build_folder_to_its_owner(scratch):
     shutil.chown(scratch, "nobody")
     (scratch / "build").mkdir(0o755)
     (scratch / "build/object").touch()
-    with pytest.raises(RigError, match=r"^\[Errno 13\] Permission denied"):
+    with pytest.raises(LabError, match=r"^\[Errno 13\] Permission denied"):
         as_a_user(scratch, "make", "clean")
 
     run(["make", "help"], cwd=scratch, env={"SUDO_UID": "65534"})
@@ -92,7 +92,7 @@ def test_from_a_clone_that_is_then_gone(scratch):
 def patched_and_built(scratch, suite, flags=()):
     package.patches()
     tree = scratch / "qemu"
-    debian.unpack_source("qemu", suite, tree)
+    downloads.unpack_source("qemu", suite, tree)
     series = BUILD / "patches" / build.check_version(tree)
     for patch in sorted(series.iterdir()):
         run(["git", "apply", "--check", patch], cwd=tree)

@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 import pytest
-from rig import guest, kit
-from rig.guest import Node
-from rig.host import CHECKOUT, RigError, run, which
+from pvrdma_lab import boot_files, guest
+from pvrdma_lab.guest import Node
+from pvrdma_lab.host import CHECKOUT, LabError, run, which
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
 
@@ -19,8 +19,8 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
 def test_standalone_guest_with_a_program_under_tmp(boot):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         program = shutil.copy(which("echo"), folder)
-        contents = kit.Standalone((program,))
-        packed = kit.pack(kit.get(), contents)
+        contents = boot_files.Standalone((program,))
+        packed = boot_files.pack(boot_files.get(), contents)
         try:
             node, = boot([Node(standalone=contents, memory_mib=384)])
         finally:
@@ -31,10 +31,10 @@ def test_standalone_guest_with_a_program_under_tmp(boot):
 
 
 def test_a_panic_during_boot_is_reported_at_once(boot, monkeypatch):
-    monkeypatch.setattr("rig.machine.KERNEL_ARGUMENTS",
+    monkeypatch.setattr("pvrdma_lab.machine.KERNEL_ARGUMENTS",
                         "console=ttyS0 quiet panic=-1 rdinit=/nothing")
     started = time.monotonic()
-    with pytest.raises(RigError, match="Kernel panic") as failure:
+    with pytest.raises(LabError, match="Kernel panic") as failure:
         boot([Node(memory_mib=256)])
     assert "no boot within" not in str(failure.value)
     assert time.monotonic() - started < 60
@@ -100,7 +100,7 @@ def test_make_refuses_a_bad_name(tmp_path, target, checkout, cache, reason):
 def test_make_refuses_a_bad_disk(tmp_path, folder, options, reason):
     try:
         run(["unshare", "--mount", "true"])
-    except RigError:
+    except LabError:
         pytest.skip("this container may not mount")
     assert reason in refusal(tmp_path, "demo", mount=(folder, options))
 

@@ -5,8 +5,8 @@ import contextlib
 import time
 
 from programs import finish_ends, start_ends
-from rig.guest import IPV4_GID, IPV6_GID
-from rig.qemu import wait_until
+from pvrdma_lab.guest import IPV4_GID, IPV6_GID
+from pvrdma_lab.qemu import wait_until
 from support import pingpong, rping, ways
 
 OTHER_MAC = "52:54:00:77:01:99"

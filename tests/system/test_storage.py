@@ -4,8 +4,8 @@
 import contextlib
 
 import pytest
+from pvrdma_lab.lab import await_listener
 from rig import workloads
-from rig.lab import await_listener
 from storage import (RAM_DISK, nvme_disk, nvme_target, verify_disk,
                      verify_files)
 from support import assert_log_is_clean, built_in, every_way, nodes_for, ways

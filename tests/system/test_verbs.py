@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 import pytest
-from rig.guest import IPV4_GID, IPV6_GID, Node
-from rig.host import run
-from rig.lab import await_listener
+from pvrdma_lab.guest import IPV4_GID, IPV6_GID, Node
+from pvrdma_lab.host import run
+from pvrdma_lab.lab import await_listener
 from support import (IBDEV, await_progress, built_in, every_way, exchange,
                      nodes_for, pingpong, ports, rping, ways)
 

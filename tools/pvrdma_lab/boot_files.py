@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""The guest kit: Debian's kernel, its modules, vmw_pvrdma and an initramfs."""
+"""A guest's boot files: Debian's kernel, its modules, and an initramfs.
+
+The modules include vmw_pvrdma, which Debian leaves out and the lab builds.
+"""
 
 import functools
 import hashlib
@@ -12,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import cache, debian, modules, places
-from .host import CACHE, RigError, locked, require, run, which
+from .host import CACHE, GUEST_PACKAGES, LabError, locked, require, run, which
 
 KERNELS = {"6.1": "linux-image-amd64",
            "6.12": "linux-image-amd64/bookworm-backports"}
@@ -24,12 +27,15 @@ BASIC_PROGRAMS = ("sh", "flock", "ip", "modprobe", "rdma")
 BASIC_MODULES = ("vmxnet3", "vmw_pvrdma", "rdma_ucm", "virtio_net",
                  "crc32_generic", "rdma_rxe")
 PROVIDERS = ("vmw_pvrdma", "rxe")
-# This is what making a kit takes of the disk at its peak.
+# Making one kernel's boot files takes this much of the disk at its peak.
 MEGABYTES = 800
+# The cache's folders of boot files, and their lock, are named after this.
+CACHE_NAME = "kit"
 
 
 @dataclass(frozen=True)
-class Kit:
+class BootFiles:
+    """`root` is the folder in the cache that has the kernel and modules."""
     root: Path
     initramfs: Path
 
@@ -73,7 +79,7 @@ def _install_modules(root: Path, sources: Sequence[modules.Source]) -> None:
 
 def add_modules(root: Path, sources: Sequence[modules.Source]) -> None:
     done = root / f"has-modules-{digest(sources)}"
-    with locked("kit"):
+    with locked(CACHE_NAME):
         if not done.exists():
             _install_modules(root, sources)
             done.touch()
@@ -99,7 +105,7 @@ def _decompress_kernel(root: Path) -> None:
 
 
 def check_place(kernel: str) -> None:
-    """Say before any download if the kit could not be made."""
+    """Fail before any download if the boot files could not be made."""
     places.check_for_modules()
     places.check_room({root_of(kernel): MEGABYTES})
 
@@ -153,8 +159,8 @@ def _pack_initramfs(root: Path, archive: Path) -> None:
 
 def root_of(kernel: str) -> Path:
     if kernel not in KERNELS:
-        raise RigError(f"the guest's kernel can be {' or '.join(KERNELS)}")
-    return CACHE / f"kit-{kernel}"
+        raise LabError(f"the guest's kernel can be {' or '.join(KERNELS)}")
+    return CACHE / f"{CACHE_NAME}-{kernel}"
 
 
 def entry(kernel: str) -> cache.Entry:
@@ -162,16 +168,17 @@ def entry(kernel: str) -> cache.Entry:
 
 
 @functools.cache
-def get(kernel: str = USUAL_KERNEL) -> Kit:
-    require("guest")
+def get(kernel: str = USUAL_KERNEL) -> BootFiles:
+    """Return a kernel's boot files, making them if the cache lacks them."""
+    require(GUEST_PACKAGES)
     scripts = b"".join(path.read_bytes() for path in sorted(SCRIPTS.iterdir()))
-    kit = Kit(root_of(kernel),
-              root_of(kernel) / f"initramfs-{digest(scripts, BOOT_MODULES)}")
-    with locked("kit"):
-        entry(kernel).ensure(lambda root: _unpack_root(kernel, root))
-        cache.Entry(kit.initramfs).ensure(
-            lambda archive: _pack_initramfs(kit.root, archive))
-    return kit
+    root = root_of(kernel)
+    initramfs = root / f"initramfs-{digest(scripts, BOOT_MODULES)}"
+    with locked(CACHE_NAME):
+        entry(kernel).ensure(lambda folder: _unpack_root(kernel, folder))
+        cache.Entry(initramfs).ensure(
+            lambda archive: _pack_initramfs(root, archive))
+    return BootFiles(root, initramfs)
 
 
 def _files_for(programs: Sequence[str]) -> set[Path]:
@@ -186,15 +193,15 @@ def _files_for(programs: Sequence[str]) -> set[Path]:
 
 
 @functools.cache
-def pack(kit: Kit, wanted: Standalone) -> Path:
+def pack(boot: BootFiles, wanted: Standalone) -> Path:
     """An initramfs that holds the guest's whole root."""
     files = {path: path.relative_to("/")
              for path in _files_for(BASIC_PROGRAMS + wanted.programs)}
-    for path in (*_load_order(kit.root, BASIC_MODULES + wanted.modules),
-                 *kit.root.glob("lib/modules/*/modules.*")):
-        files[path] = path.relative_to(kit.root)
+    for path in (*_load_order(boot.root, BASIC_MODULES + wanted.modules),
+                 *boot.root.glob("lib/modules/*/modules.*")):
+        files[path] = path.relative_to(boot.root)
     stamps = sorted((str(path), int(path.stat().st_mtime)) for path in files)
-    target = Path(f"{kit.initramfs}-{digest(stamps)}")
+    target = Path(f"{boot.initramfs}-{digest(stamps)}")
 
     def write(archive: Path) -> None:
         root = archive.parent / "tree/standalone"
@@ -202,9 +209,9 @@ def pack(kit: Kit, wanted: Standalone) -> Path:
         for path, place in files.items():
             (root / place).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, root / place)
-        shutil.copy(kit.initramfs, archive)
+        shutil.copy(boot.initramfs, archive)
         _append_cpio(root.parent, archive)
 
-    with locked("kit"):
+    with locked(CACHE_NAME):
         cache.Entry(target).ensure(write)
     return target

@@ -14,7 +14,7 @@ from .host import CACHE, say, staged
 # The guest that plays the host reads files slowly and cannot download, so it
 # relies on the check that the real host has just made.
 TRUSTED = bool(os.environ.get("PVRDMA_TRUST_CACHE"))
-# A kit's folder holds these, but they are entries of their own.
+# An initramfs lies in the folder of its boot files, but is a separate entry.
 INNER = "initramfs-"
 
 

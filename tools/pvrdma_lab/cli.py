@@ -12,9 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
 
-from . import doctor, kit, machine, modules, session
+from . import boot_files, doctor, machine, modules, session
 from .guest import Node
-from .host import RigError, require, say
+from .host import GUEST_PACKAGES, LabError, require, say
 from .lab import backend, lab
 from .qemu import option
 
@@ -88,7 +88,8 @@ def _lab_options() -> argparse.ArgumentParser:
         help="each guest's vCPUs (default: 1)")
     add("--mtu", type=_within(1280, 9000), default=1500, metavar="BYTES",
         help="of the guests' Ethernet; RDMA's follows (default: 1500)")
-    add("--kernel", choices=kit.KERNELS, default=kit.USUAL_KERNEL,
+    add("--kernel", choices=boot_files.KERNELS,
+        default=boot_files.USUAL_KERNEL,
         help="which of Debian 12's kernels (default: %(default)s)")
     add("--backend", choices=("local", "ethernet", "ibverbs", "rxe"),
         help="shared memory (the default), RoCEv2 frames, the host's adapter, "
@@ -181,7 +182,7 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 def _use_lab(args: argparse.Namespace) -> int:
     doctor.qemu()
-    kit.get(args.kernel)
+    boot_files.get(args.kernel)
     machine.accelerator()
     logs = args.logs or (Path.cwd() if args.trace else None)
     if logs:
@@ -197,7 +198,7 @@ def _use_lab(args: argparse.Namespace) -> int:
 
 
 def _build_driver(release: str) -> int:
-    require("guest")
+    require(GUEST_PACKAGES)
     for module in modules.build(release, [modules.DRIVER]):
         print(shutil.copy(module, "."))
     return 0
@@ -223,6 +224,6 @@ def main() -> int:
         if args.action == "driver":
             return _build_driver(args.release)
         return _use_lab(args)
-    except (RigError, OSError) as error:
+    except (LabError, OSError) as error:
         print(f"pvrdma-lab: {error}", file=sys.stderr)
         return LAB_FAILED

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import cache
-from .host import CACHE, RigError, locked, run, say, staged
+from .host import CACHE, LabError, locked, run, say
 
 STATE = CACHE / "apt"
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
@@ -73,7 +73,7 @@ def _fetch(uri: str, wanted: Sequence[Index]) -> tuple[list[Index], str]:
     errors = ""
     try:
         run(["apt-get", *OPTIONS, "-qq", "--error-on=any", "update"])
-    except RigError as error:
+    except LabError as error:
         # apt has still fetched all the others.
         errors = str(error).rpartition("failed with status")[0]
     present = run(["apt-get", *OPTIONS, "indextargets", "--format",
@@ -110,7 +110,7 @@ def _update() -> tuple[dict[Index, str], str]:
                 all_errors += errors
     mirrors = stale | mirrors
     if not mirrors.keys() & MAIN:
-        raise RigError(f"{all_errors}none of apt's sources is a mirror of "
+        raise LabError(f"{all_errors}none of apt's sources is a mirror of "
                        "Debian 12 (bookworm) 'main' that answers, so there is "
                        "nowhere to download from")
     lists.seal()
@@ -125,7 +125,7 @@ def check_mirror() -> None:
         _update()
 
 
-def _apt(tool: str, *words: str, cwd: Path | None = None) -> str:
+def apt(tool: str, *words: str, cwd: Path | None = None) -> str:
     """A word such as "meson/bookworm-backports" needs that suite."""
     kind = "deb-src" if words[0] == "source" else "deb"
     with locked("apt"):
@@ -134,7 +134,7 @@ def _apt(tool: str, *words: str, cwd: Path | None = None) -> str:
             package, _, suite = word.partition("/")
             index = Index(kind, suite)
             if index in MAIN and index not in mirrors:
-                raise RigError(f"{errors}{package} comes from Debian's "
+                raise LabError(f"{errors}{package} comes from Debian's "
                                f"{suite} ({kind}), which none of apt's "
                                "mirrors has")
         _write_sources(mirrors)
@@ -143,68 +143,24 @@ def _apt(tool: str, *words: str, cwd: Path | None = None) -> str:
 
 def field(package: str, name: str) -> str:
     """One field of the version of `package` that apt would choose."""
-    record = _apt("apt-cache", "show", "--no-all-versions", package)
+    record = apt("apt-cache", "show", "--no-all-versions", package)
     found = re.search(rf"^{name}: (.*)", record, re.M)
     if not found:
-        raise RigError(f"Debian's mirror offers no {package}")
+        raise LabError(f"Debian's mirror offers no {package}")
     return found[1]
 
 
 def versions(package: str) -> list[str]:
     return re.findall(r"\| +(\S+) \|.*Packages$",
-                      _apt("apt-cache", "madison", package), re.M)
-
-
-def with_dependencies(packages: list[str]) -> list[str]:
-    """Those of the packages, and of all that they need, that the host lacks."""
-    plan = _apt("apt-get", "-o", "Dir::State::status=/var/lib/dpkg/status",
-                "--simulate", "--no-install-recommends", "install", *packages)
-    return [f"{name}={version}" for name, version in re.findall(
-        r"^Inst (\S+) (?:\[\S+\] )?\((\S+)", plan, re.M)]
+                      apt("apt-cache", "madison", package), re.M)
 
 
 def unpack(packages: list[str], into: Path) -> None:
     """Unpack binary packages without installing them."""
     say("Downloading " + " ".join(name.split("=")[0] for name in packages))
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-        _apt("apt-get", "download", *packages, cwd=Path(scratch))
+        apt("apt-get", "download", *packages, cwd=Path(scratch))
         into.mkdir(parents=True, exist_ok=True)
         for archive in Path(scratch).glob("*.deb"):
             run(["bash", "-o", "pipefail", "-c", 'dpkg-deb --fsys-tarfile "$0" '
                  '| tar -xC "$1" --keep-directory-symlink', archive, into])
-
-
-def _has_every_part(download: Path) -> bool:
-    """A source package's .dsc file gives the size of each of its parts."""
-    sizes = {path.name: str(path.stat().st_size) for path in download.iterdir()}
-    text = "".join(path.read_text(errors="replace")
-                   for path in download.glob("*.dsc"))
-    parts = re.findall(r"^ [0-9a-f]{64} (\d+) (\S+)$", text, re.M)
-    return bool(parts) and all(sizes.get(name) == size for size, name in parts)
-
-
-def unpack_source(package: str, suite: str, into: Path) -> None:
-    """Unpack a source package, with Debian's patches applied."""
-    download = CACHE / f"source-{package}-{suite}"
-
-    def fetch(folder: Path) -> None:
-        say(f"Downloading the source of {package} from {suite}")
-        folder.mkdir()
-        _apt("apt-get", "source", "--download-only", f"{package}/{suite}",
-             cwd=folder)
-
-    with locked(download.name):
-        cache.Entry(download, _has_every_part).ensure(fetch)
-    say(f"Unpacking {package} into {into}")
-    with staged(into) as tree:
-        run(["dpkg-source", "--no-copy", "-x", *download.glob("*.dsc"), tree])
-
-
-def unpack_upstream(package: str, into: Path) -> None:
-    """Unpack the release that Debian 12's package is made from."""
-    say(f"Downloading the source of {package}")
-    into.mkdir()
-    _apt("apt-get", "source", "--download-only", "--tar-only",
-         f"{package}/bookworm", cwd=into)
-    run(["tar", "--strip-components=1", "-xf", *into.glob("*.orig.tar.*z")],
-        cwd=into)

@@ -5,38 +5,39 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from . import cache, debian, kit
-from .host import CACHE, QEMU, RigError, require, run
+from . import boot_files, cache, debian
+from .host import CACHE, GUEST_PACKAGES, QEMU, LabError, require, run
 
 
 def qemu() -> str:
     if not QEMU.exists():
-        raise RigError(f"there is no {QEMU}: run make")
+        raise LabError(f"there is no {QEMU}: run make")
     if '"pvrdma"' not in run([QEMU, "-device", "help"]):
-        raise RigError(f"{QEMU} lacks the device: run make")
+        raise LabError(f"{QEMU} lacks the device: run make")
     return run([QEMU, "--version"]).splitlines()[0]
 
 
 def _packages() -> str:
-    require("guest")
+    require(GUEST_PACKAGES)
     return "installed"
 
 
-def _guest_kit() -> str:
-    if kit.root_of(kit.USUAL_KERNEL).exists():
+def _guest_kernel() -> str:
+    if boot_files.root_of(boot_files.USUAL_KERNEL).exists():
         return f"in {CACHE}"
-    kit.check_place(kit.USUAL_KERNEL)
+    boot_files.check_place(boot_files.USUAL_KERNEL)
     debian.check_mirror()
     return "the first run downloads and builds it, in about two minutes"
 
 
 def _cache() -> str:
-    entries = {entry.path: entry
-               for entry in (*cache.sealed(), *map(kit.entry, kit.KERNELS))
+    # Boot files can be judged even if they have no checksums yet.
+    kernels = [boot_files.entry(kernel) for kernel in boot_files.KERNELS]
+    entries = {entry.path: entry for entry in cache.sealed() + kernels
                if entry.path.exists()}
     for entry in entries.values():
         if damage := entry.damage():
-            raise RigError(f"{damage}: the next run that needs {entry.path} "
+            raise LabError(f"{damage}: the next run that needs {entry.path} "
                            "makes it again, and you may remove it")
     return "undamaged"
 
@@ -54,13 +55,13 @@ def _adapters() -> str:
 
 def report() -> int:
     checks: dict[str, Callable[[], str]] = {
-        "QEMU": qemu, "packages": _packages, "guest kernel": _guest_kit,
+        "QEMU": qemu, "packages": _packages, "guest kernel": _guest_kernel,
         "cache": _cache, "KVM": _kvm, "RDMA adapters": _adapters}
     status = 0
     for name, check in checks.items():
         try:
             print(f"ok       {name}: {check()}")
-        except (RigError, OSError) as error:
+        except (LabError, OSError) as error:
             print(f"MISSING  {name}: {error}")
             status = 1
     return status

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from . import kit, machine
+from . import boot_files, machine
 from .agent import Agent, Job
 from .host import BUILD, CACHE, CHECKOUT, QEMU
 from .qemu import Qemu, option, wait_until
@@ -31,9 +31,9 @@ class Node:
     memory_mib: int = 768
     cpus: int = 1
     mtu: int = 1500
-    kernel: str = kit.USUAL_KERNEL
+    kernel: str = boot_files.USUAL_KERNEL
     arguments: tuple[str, ...] = ()
-    standalone: kit.Standalone | None = None
+    standalone: boot_files.Standalone | None = None
 
 
 class Guest:
@@ -68,7 +68,8 @@ class Guest:
 
     def _launch(self, *extra: str) -> Qemu:
         node = self.node
-        words = machine.arguments(kit.get(node.kernel), machine.accelerator(),
+        boot = boot_files.get(node.kernel)
+        words = machine.arguments(boot, machine.accelerator(),
                                   node.memory_mib, node.standalone)
         words += ["-smp", str(node.cpus), "-d", "guest_errors",
                   "-netdev", f"{next(self._netdevs)},id=net"]
@@ -85,8 +86,8 @@ class Guest:
         if "-no-reboot" not in self.node.arguments:
             self.qemu.qmp("set-action", reboot="reset")
 
-    def uncover_rig(self) -> None:
-        """Let the guest see the rig's own folders, wherever they lie."""
+    def uncover_own_folders(self) -> None:
+        """Let the guest see our folders, even where its mounts cover them."""
         for path in CHECKOUT, BUILD, CACHE, QEMU:
             folder = path.resolve()
             if folder.is_file():

@@ -21,36 +21,18 @@ QEMU = Path(os.environ.get("PVRDMA_QEMU")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME")
              or Path.home() / ".cache").resolve() / "pvrdma"
 
-PACKAGES = {
-    "build": """
-        bzip2 debian-archive-keyring dpkg-dev gcc ipxe-qemu libaio-dev
-        libattr1-dev libc6-dev libglib2.0-dev libgnutls28-dev libibverbs-dev
-        libisal-dev libpixman-1-dev libseccomp-dev libslirp-dev libzstd-dev
-        ninja-build pkgconf python3-pip python3-setuptools python3-venv
-        python3-wheel qemu-system-data seabios xz-utils zlib1g-dev""",
-    "guest": """
-        cpio debian-archive-keyring gcc ibverbs-providers ibverbs-utils
-        iproute2 kmod libc6-dev libelf1 make perftest procps rdmacm-utils
-        xz-utils zstd""",
-    "test": """
-        automake git gpg gpg-agent librdmacm-dev python3-pytest qemu-utils
-        tshark""",
-    "nested": "faketime",
-    "fuzz": "clang libclang-rt-dev",
-    "coverage": "gcovr",
-    "bench": "gnuplot-nox",
-    "libvirt": "libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu",
-    "patches": "git",
-    "manual": "python3-docutils",
-    "lint": "flake8 git mypy perl python3-docutils shellcheck",
-}
+# The Debian packages that the host needs in order to run guests
+GUEST_PACKAGES = """
+    cpio debian-archive-keyring gcc ibverbs-providers ibverbs-utils iproute2
+    kmod libc6-dev libelf1 make perftest procps rdmacm-utils xz-utils
+    zstd""".split()
 
 PATH = os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin"
 
 Command = Sequence[str | Path]
 
 
-class RigError(Exception):
+class LabError(Exception):
     """A failure whose text is all that the user needs."""
 
 
@@ -68,61 +50,35 @@ def run(command: Command, *, cwd: Path | None = None, show: bool = False,
                               env={**os.environ, "PATH": PATH, **(env or {})},
                               text=True, errors="replace")
     except FileNotFoundError:
-        raise RigError(f"{words[0]} is not installed") from None
+        raise LabError(f"{words[0]} is not installed") from None
     if done.returncode:
-        raise RigError(f"{done.stdout or ''}{done.stderr or ''}"
+        raise LabError(f"{done.stdout or ''}{done.stderr or ''}"
                        f"failed with status {done.returncode}: "
                        f"{shlex.join(words)}")
     return done.stdout or ""
 
 
-def chosen(variable: str, choices: Iterable[str]) -> list[str]:
-    """The choices that the variable names, or all of them."""
-    names = os.environ.get(variable, "").split()
-    if set(names) - set(choices):
-        raise RigError(f"{variable} can have: {' '.join(choices)}")
-    return names or list(choices)
-
-
 def which(program: str) -> Path:
     path = shutil.which(program, path=PATH)
     if not path:
-        raise RigError(f"{program} is not installed")
+        raise LabError(f"{program} is not installed")
     return Path(path)
 
 
-def lacking(*groups: str) -> list[str]:
-    listing = run(["dpkg-query", "-Wf",
-                   "${db:Status-Status} ${Package}\n"]).splitlines()
-    return sorted({name for group in groups
-                   for name in PACKAGES[group].split()
-                   if f"installed {name}" not in listing})
+def lacking(packages: Iterable[str]) -> list[str]:
+    """Return those of the Debian packages that are not installed."""
+    listing = run(["dpkg-query", "-Wf", "${db:Status-Status} ${Package}\n"])
+    lines = listing.splitlines()
+    return sorted({name for name in packages
+                   if f"installed {name}" not in lines})
 
 
-def require(*groups: str) -> None:
-    missing = lacking(*groups)
+def require(packages: Iterable[str]) -> None:
+    """Fail, and say what to install, if any of the packages is missing."""
+    missing = lacking(packages)
     if missing:
-        raise RigError("packages are missing; as root, run: apt-get install "
+        raise LabError("packages are missing; as root, run: apt-get install "
                        + " ".join(missing))
-
-
-def install(*groups: str) -> None:
-    """Install what the host lacks. Nothing else in the rig needs root."""
-    missing = lacking(*groups)
-    if not missing:
-        return
-    if os.geteuid() and not shutil.which("sudo"):
-        require(*groups)
-    say("Installing " + " ".join(missing))
-    apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-q"]
-    if os.geteuid():
-        apt.insert(0, "sudo")
-    try:
-        run([*apt, "update"], show=True)
-    except RigError:
-        say("Going on, since the sources that failed may not be needed")
-    run([*apt, "install", "-y", "--no-install-recommends", *missing],
-        show=True)
 
 
 @contextlib.contextmanager

@@ -96,7 +96,7 @@ def _boot(guests: Sequence[Guest]) -> None:
         for guest in guests:
             guest.agent.await_boot()
             if not guest.node.standalone:
-                guest.uncover_rig()
+                guest.uncover_own_folders()
             jobs.append(guest.bring_up())
         for job in jobs:
             job.wait()

@@ -6,9 +6,9 @@ import os
 import tempfile
 from pathlib import Path
 
-from . import kit
+from . import boot_files
 from .agent import BOOT, Agent
-from .host import CACHE, RigError, locked, say
+from .host import CACHE, LabError, locked, say
 from .qemu import Qemu, option
 
 CHANNELS = ("agent", "output")
@@ -31,18 +31,22 @@ def _ram_backend() -> str:
     return "memory-backend-memfd"
 
 
-def arguments(guest_kit: kit.Kit, accel: str, memory_mib: int,
-              standalone: kit.Standalone | None = None) -> list[str]:
-    """A standalone initramfs has no need of 9p, which blocks migration."""
-    initramfs = (kit.pack(guest_kit, standalone) if standalone
-                 else guest_kit.initramfs)
+def arguments(boot: boot_files.BootFiles, accel: str, memory_mib: int,
+              standalone: boot_files.Standalone | None = None) -> list[str]:
+    """Return QEMU's options for a guest, apart from its network and RDMA.
+
+    A standalone guest gets no 9p share, since a mounted one blocks migration.
+    """
+    initramfs = boot.initramfs
+    if standalone:
+        initramfs = boot_files.pack(boot, standalone)
     words = [
         "-accel", accel, "-cpu", "max", "-m", str(memory_mib),
         "-object", f"{_ram_backend()},id=ram,size={memory_mib}M",
         "-machine", "memory-backend=ram,hpet=off",
         # Making up for lost ticks can take all of a nested guest's time.
         "-global", "kvm-pit.lost_tick_policy=discard",
-        "-kernel", str(guest_kit.kernel),
+        "-kernel", str(boot.kernel),
         "-initrd", str(initramfs),
         "-append", KERNEL_ARGUMENTS,
         "-chardev", "stdio,id=console,signal=off",
@@ -51,18 +55,19 @@ def arguments(guest_kit: kit.Kit, accel: str, memory_mib: int,
     for name in CHANNELS:
         words += ["-device", f"virtserialport,chardev={name},name={name}"]
     if not standalone:
-        words += share("root", Path("/")) + share("kit", guest_kit.root)
+        # The guest mounts the host's root and the boot files by these tags.
+        words += share("root", Path("/")) + share("kit", boot.root)
     return words
 
 
 def _boots_on_kvm() -> bool:
-    words = arguments(kit.get(), "kvm", 256)
+    words = arguments(boot_files.get(), "kvm", 256)
     say("Trying whether a guest boots on KVM")
     with tempfile.TemporaryDirectory() as folder:
         qemu = Qemu("probe", Path(folder), words, CHANNELS)
         try:
             return bool(Agent(qemu).result(BOOT, KVM_BOOT_SECONDS))
-        except RigError:
+        except LabError:
             return False
         finally:
             qemu.stop()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import cache, debian, places
-from .host import CACHE, RigError, locked, run, say
+from .host import CACHE, LabError, locked, run, say
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ SOFT_IWARP = Source(("drivers/infiniband/sw/siw",), ("RDMA_SIW=m",))
 def _unpack_tree(release: str, series: str, root: Path) -> None:
     headers = f"linux-headers-{release}"
     if not debian.versions(headers):
-        raise RigError(f"Debian 12 offers no {headers}: name a kernel as "
+        raise LabError(f"Debian 12 offers no {headers}: name a kernel as "
                        "uname -r does, or update that kernel")
     helpers = re.findall(r"linux-(?:headers|kbuild)-[^\s,]+",
                          debian.field(headers, "Depends"))

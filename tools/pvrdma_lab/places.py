@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Whether the checkout and the cache lie where the work can succeed."""
+"""Checks that a folder's name, mount and free space let a build succeed."""
 
 import os
 import re
@@ -8,10 +8,8 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from .host import BUILD, CACHE, CHECKOUT, RigError
+from .host import CACHE, LabError
 
-# QEMU's configure refuses white space and colons.
-BAD_FOR_CONFIGURE = r"[\s:]"
 # Linux's makefiles and QEMU's test library give paths to a shell unquoted.
 BAD_FOR_SHELL = r"""[\s:"'`\\$&;|<>()#]"""
 # These also mean something to make.
@@ -26,43 +24,25 @@ def _nearest(path: Path) -> Path:
     return next(each for each in (path, *path.parents) if each.exists())
 
 
-def _check_name(path: Path, bad: str, victim: str, advice: str) -> None:
+def check_name(path: Path, bad: str, victim: str, advice: str) -> None:
     if found := re.search(bad, str(path.resolve())):
-        raise RigError(f"{victim} cannot work in {path.resolve()}, because "
+        raise LabError(f"{victim} cannot work in {path.resolve()}, because "
                        f"of the {found[0]!r} in that path: {advice}")
 
 
-def _check_folder(path: Path, advice: str) -> None:
+def check_folder(path: Path, advice: str) -> None:
     place = _nearest(path)
     if not place.is_dir() or not os.access(place, os.W_OK):
-        raise RigError(f"{place} is no folder that you may write to: {advice}")
+        raise LabError(f"{place} is no folder that you may write to: {advice}")
     if os.statvfs(place).f_flag & os.ST_NOEXEC:
-        raise RigError(f"{place} is mounted noexec, so a build cannot run its "
+        raise LabError(f"{place} is mounted noexec, so a build cannot run its "
                        f"programs there: {advice}")
-
-
-def check_for_qemu() -> None:
-    """QEMU is built in the checkout, with Python packages from the cache."""
-    _check_name(BUILD, BAD_FOR_CONFIGURE, "QEMU's build", MOVE_CHECKOUT)
-    _check_name(CACHE, ":", "QEMU's build", MOVE_CACHE)
-    if source := os.environ.get("QEMU_SRC"):
-        _check_name(Path(source).expanduser(), BAD_FOR_CONFIGURE,
-                    "QEMU's build", "move QEMU_SRC")
-    _check_folder(BUILD, MOVE_CHECKOUT)
-
-
-def check_for_tests() -> None:
-    if CHECKOUT.is_relative_to("/dev"):
-        raise RigError("a guest has its own /dev, so it cannot run the tests' "
-                       f"programs from {CHECKOUT}: {MOVE_CHECKOUT}")
-    for folder in CHECKOUT, BUILD:
-        _check_name(folder, BAD_FOR_SHELL, "The tests", MOVE_CHECKOUT)
 
 
 def check_for_modules() -> None:
     """The guest's kernel modules are built in the cache."""
-    _check_name(CACHE, BAD_FOR_KBUILD, "Linux's build", MOVE_CACHE)
-    _check_folder(CACHE, MOVE_CACHE)
+    check_name(CACHE, BAD_FOR_KBUILD, "Linux's build", MOVE_CACHE)
+    check_folder(CACHE, MOVE_CACHE)
 
 
 def check_room(megabytes: Mapping[Path, int]) -> None:
@@ -78,5 +58,5 @@ def check_room(megabytes: Mapping[Path, int]) -> None:
         if free < need:
             advice = (MOVE_CACHE if product.is_relative_to(CACHE)
                       else MOVE_CHECKOUT)
-            raise RigError(f"{place} has {free} MB free, but {need} MB are "
+            raise LabError(f"{place} has {free} MB free, but {need} MB are "
                            f"needed: make room, or {advice}")

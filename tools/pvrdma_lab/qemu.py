@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from .host import QEMU, RigError
+from .host import QEMU, LabError
 from .recording import Recording
 
-# A rig that runs inside an emulated guest sets this, to stretch every limit.
+# Every time limit is multiplied by this. It is set inside an emulated guest.
 SLOWNESS = float(os.environ.get("PVRDMA_SLOWNESS") or 1)
 
 
@@ -28,7 +28,7 @@ def wait_until(condition: Callable[[], object], what: str,
     deadline = time.monotonic() + seconds * SLOWNESS
     while not condition():
         if time.monotonic() > deadline:
-            raise RigError(f"waited {seconds:g} s in vain for {what}")
+            raise LabError(f"waited {seconds:g} s in vain for {what}")
         time.sleep(0.05)
 
 
@@ -76,8 +76,8 @@ class Qemu:
         text = data.decode(errors="replace")
         return "\n".join([title, *text.splitlines()[-lines:]])
 
-    def failure(self, what: str) -> RigError:
-        return RigError(f"{self.name}: {what}\n{self.log_tail()}")
+    def failure(self, what: str) -> LabError:
+        return LabError(f"{self.name}: {what}\n{self.log_tail()}")
 
     def qmp(self, command: str, **arguments: Any) -> Any:
         """Underscores in the arguments' names stand for hyphens."""
@@ -93,7 +93,7 @@ class Qemu:
                 if "return" in reply:
                     return reply["return"]
                 if "error" in reply:
-                    raise RigError(f"{command}: {reply['error']['desc']}")
+                    raise LabError(f"{command}: {reply['error']['desc']}")
                 if "event" in reply:
                     self.events.append(reply)
         except OSError as error:

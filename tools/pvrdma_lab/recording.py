@@ -6,7 +6,7 @@ import select
 import threading
 from pathlib import Path
 
-from .host import RigError, say
+from .host import LabError, say
 
 TAIL_BYTES = 1 << 16
 
@@ -66,4 +66,4 @@ class Recording:
 
     def check(self) -> None:
         if self._error:
-            raise RigError(f"{self.target} is incomplete: {self._error}")
+            raise LabError(f"{self.target} is incomplete: {self._error}")

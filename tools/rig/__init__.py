@@ -1,2 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Builds QEMU with the device, and runs stock guests on it."""
+"""The developers' tools behind the Makefile: building, testing and packaging.
+
+They may import pvrdma_lab, and they are never installed.
+"""

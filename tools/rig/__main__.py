@@ -8,8 +8,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from . import bench, build, checks, fuzz, kit, lint, package, places, workloads
-from .host import BUILD, CHECKOUT, RigError, install, run
+from pvrdma_lab import boot_files, places
+from pvrdma_lab.host import BUILD, CHECKOUT, LabError, run
+
+from . import bench, build, checkout, checks, fuzz, lint, package, workloads
+from .prerequisites import install
 from .suites import Tally, summary
 
 
@@ -73,16 +76,18 @@ def _check_places(target: str) -> None:
     guests = tests or target == "demo"
     if not guests and target not in ("all", "install", "deb", "fuzz"):
         return
-    places.check_for_qemu()
+    checkout.check_for_qemu()
     megabytes = {build.QEMU: 600}
     if guests:
         places.check_for_modules()
-        megabytes[kit.root_of(kit.USUAL_KERNEL)] = kit.MEGABYTES
+        usual_root = boot_files.root_of(boot_files.USUAL_KERNEL)
+        megabytes[usual_root] = boot_files.MEGABYTES
     if tests:
-        places.check_for_tests()
+        checkout.check_for_tests()
     if whole_suite:
         megabytes[build.QTEST] = 300
-        megabytes[kit.root_of(workloads.SMB_KERNEL)] = kit.MEGABYTES
+        smb_root = boot_files.root_of(workloads.SMB_KERNEL)
+        megabytes[smb_root] = boot_files.MEGABYTES
     places.check_room(megabytes)
 
 
@@ -92,7 +97,7 @@ def main() -> int:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         _check_places(sys.argv[1])
         result = TARGETS[sys.argv[1]][0]()
-    except (RigError, OSError) as error:
+    except (LabError, OSError) as error:
         print(error, file=sys.stderr)
         return 1
     except KeyboardInterrupt:

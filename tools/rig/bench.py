@@ -10,17 +10,20 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from . import build, figures, kit
-from .guest import IPV4_GID, Guest, Node
-from .host import BUILD, RigError, chosen, install, run, say
-from .lab import await_listener, backend, lab
-from .suites import DILATION, as_host, qtest_environment
+from pvrdma_lab import boot_files
+from pvrdma_lab.guest import IPV4_GID, Guest, Node
+from pvrdma_lab.host import BUILD, LabError, run, say
+from pvrdma_lab.lab import await_listener, backend, lab
+
+from . import build, figures
+from .prerequisites import install
+from .suites import DILATION, as_host, chosen, qtest_environment
 
 FOLDER = BUILD / "bench"
 REPEATS = int(os.environ.get("REPEATS") or 3)
 MIB = 1 << 20
-TOOLS = kit.Standalone(("ib_send_lat", "ib_send_bw", "ib_write_bw",
-                        "ib_read_bw"))
+TOOLS = boot_files.Standalone(("ib_send_lat", "ib_send_bw", "ib_write_bw",
+                               "ib_read_bw"))
 
 samples: figures.Samples = defaultdict(list)
 
@@ -58,7 +61,7 @@ def _perftest(pair: Sequence[Guest], tool: str, size: int, count: int) -> float:
         job.wait()
         if 0 < (reading := _reading(tool, size, output)) < math.inf:
             return reading
-    raise RigError(f"perftest gave no reading:\n{output}")
+    raise LabError(f"perftest gave no reading:\n{output}")
 
 
 def _measure(pair: Sequence[Guest], name: str, tool: str, size: int,
@@ -131,10 +134,10 @@ def adapter() -> None:
 
 
 def _nested() -> None:
-    kit.pack(kit.get(), TOOLS)
+    boot_files.pack(boot_files.get(), TOOLS)
     status, output = as_host(["adapter-bench"])
     if status:
-        raise RigError("the benchmark of the ibverbs backend failed")
+        raise LabError("the benchmark of the ibverbs backend failed")
     for name, values in json.loads(output.rsplit("samples ", 1)[1]).items():
         is_a_time = name.startswith(("whole.", "stall."))
         to_real_time = DILATION if is_a_time else 1 / DILATION

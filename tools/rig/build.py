@@ -8,8 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import cache, debian
-from .host import BUILD, CACHE, CHECKOUT, RigError, install, locked, run, say
+from pvrdma_lab import cache, debian
+from pvrdma_lab.host import BUILD, CACHE, CHECKOUT, LabError, locked, run, say
+
+from . import downloads
+from .prerequisites import install
 
 SERIES = ("10.0", "11.1")
 SUITES = ("trixie", "trixie-backports")     # of Debian, which have those
@@ -65,11 +68,11 @@ CONFIGURE = """
 def check_version(tree: Path) -> str:
     """Return the tree's series, if the device builds there."""
     if not (tree / "VERSION").is_file() or not (tree / "qapi").is_dir():
-        raise RigError(f"{tree} is not a QEMU source tree")
+        raise LabError(f"{tree} is not a QEMU source tree")
     version = (tree / "VERSION").read_text().strip()
     series = ".".join(version.split(".")[:2])
     if series not in SERIES:
-        raise RigError(f"{tree} is QEMU {version}, but pvrdma builds in "
+        raise LabError(f"{tree} is QEMU {version}, but pvrdma builds in "
                        f"{' and '.join(SERIES)} only: point QEMU_SRC at one "
                        "of those, or leave it unset to get 10.0")
     return series
@@ -82,7 +85,7 @@ def register(tree: Path) -> None:
             continue
         lines = text.split("\n")
         if anchor not in lines:
-            raise RigError(f"{tree / name} lacks the line \"{anchor}\", "
+            raise LabError(f"{tree / name} lacks the line \"{anchor}\", "
                            "before which pvrdma is registered")
         lines.insert(lines.index(anchor), addition)
         (tree / name).write_text("\n".join(lines))
@@ -118,7 +121,7 @@ def source_tree(suite: str = "") -> Path:
     tree = BUILD / f"qemu-{suite}"
     if not tree.exists():
         install("build")
-        debian.unpack_source("qemu", suite, tree)
+        downloads.unpack_source("qemu", suite, tree)
     return tree
 
 

@@ -5,9 +5,11 @@ import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from pvrdma_lab.host import BUILD, CHECKOUT, LabError, run, say
+
 from . import build, fuzz, variants, workloads
-from .host import BUILD, CHECKOUT, RigError, chosen, install, run, say
-from .suites import Tally, nested, qtests, summary, system_tests
+from .prerequisites import install
+from .suites import Tally, chosen, nested, qtests, summary, system_tests
 
 SYSTEM = "tests/system"
 SHORT = ("-m", "not long and not libvirt", SYSTEM)
@@ -102,7 +104,7 @@ def coverage() -> Tally:
              "--object-directory", objects.folder,
              "--txt", "-", "--html-details", report,
              f"--fail-under-line={LEAST_COVERAGE}"], cwd=CHECKOUT, show=True)
-    except RigError as error:
-        raise RigError(f"{error}\nunder {LEAST_COVERAGE}% of lines?") from None
+    except LabError as error:
+        raise LabError(f"{error}\nunder {LEAST_COVERAGE}% of lines?") from None
     say(f"Line by line: {report}")
     return tally

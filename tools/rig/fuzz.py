@@ -9,9 +9,11 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from pvrdma_lab.host import BUILD, CHECKOUT, say
+
 from . import build, variants
-from .host import BUILD, CHECKOUT, chosen, install, say
-from .suites import Tally
+from .prerequisites import install
+from .suites import Tally, chosen
 
 TARGETS = ("guest", "wire", "local", "stream")
 KEPT = CHECKOUT / "tests/qtest/fuzz/corpus"

@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Checks the device's layers: what each may include, and that calls go one way.
+"""Checks the layers that docs/architecture.rst describes.
 
-docs/architecture.rst describes them.
+In the device, each folder may include only certain headers, and calls go one
+way. In the tools, the lab may not import the rig.
 """
 
+import ast
 import os
 import re
 import sys
@@ -36,6 +38,9 @@ ONLY_FOR = {"infiniband/": "hw/rdma/verbs", "hw/pci/": "hw/rdma/vmw"}
 
 # It stands in for the rest of its folder, so it defines the same names.
 STAND_IN = "hw/rdma/verbs/absent.c"
+
+LAB = "tools/pvrdma_lab"
+LAB_COMMAND = "tools/pvrdma-lab"
 
 COMMENT_OR_STRING = re.compile(r'/\*.*?\*/|"(?:\\.|[^"\\])*"', re.S)
 # QEMU's style starts a definition at the margin, and a body on the next line.
@@ -87,12 +92,35 @@ def check_calls(sources: list[Path]) -> list[str]:
     return []
 
 
+def _imported_modules(source: Path) -> list[str]:
+    modules = []
+    for node in ast.walk(ast.parse(source.read_text())):
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            prefix = f"{node.module}." if node.module else ""
+            modules += [prefix + alias.name for alias in node.names]
+    return modules
+
+
+def check_lab_imports(source: Path) -> list[str]:
+    """The lab is installed without the rig, so it must work without it."""
+    return [f"{source}: the lab may not import {module}"
+            for module in _imported_modules(source)
+            if "rig" in module.split(".")]
+
+
 def main() -> int:
     """Check the checkout that is the current folder."""
-    ours = sorted([*Path("hw/rdma").rglob("*.[ch]"), *Path(PUBLIC).glob("*.h")])
-    complaints = [line for path in ours for line in check_includes(path)]
-    complaints += check_calls([path for path in ours if path.suffix == ".c"
+    device = [*Path("hw/rdma").rglob("*.[ch]"), *Path(PUBLIC).glob("*.h")]
+    device.sort()
+    complaints = []
+    for path in device:
+        complaints += check_includes(path)
+    complaints += check_calls([path for path in device if path.suffix == ".c"
                                and str(path) != STAND_IN])
+    for path in Path(LAB_COMMAND), *sorted(Path(LAB).rglob("*.py")):
+        complaints += check_lab_imports(path)
     for line in complaints:
         print(line)
     return int(bool(complaints))

@@ -3,8 +3,10 @@
 
 import sys
 
+from pvrdma_lab.host import BUILD, CHECKOUT, Command, LabError, run
+
 from . import build
-from .host import BUILD, CHECKOUT, Command, RigError, install, run
+from .prerequisites import install
 from .suites import Tally
 
 
@@ -28,7 +30,8 @@ def _commands() -> dict[str, Command]:
         "flake8": [sys.executable, "-m", "flake8", "--max-line-length=80",
                    *files((".py",), b"python3 -B")],
         "mypy": [sys.executable, "-m", "mypy", "--strict",
-                 f"--cache-dir={BUILD}/mypy", "tools/rig", "tools/pvrdma-lab"],
+                 f"--cache-dir={BUILD}/mypy", "tools/pvrdma_lab", "tools/rig",
+                 "tools/pvrdma-lab"],
         "docutils": ["rst2html", "--strict", "docs/index.rst", "/dev/null"],
     }
 
@@ -42,7 +45,7 @@ def lint() -> Tally:
             complaints = "".join(
                 line for line in run(command, cwd=CHECKOUT).splitlines(True)
                 if "WARNING" in line)
-        except RigError as error:
+        except LabError as error:
             complaints = str(error).rsplit("failed with status", 1)[0] or "?"
         print(f"{complaints}{'not ok' if complaints else 'ok'} {name}")
         tally["failed" if complaints else "passed"] += 1

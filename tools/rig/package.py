@@ -6,8 +6,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from pvrdma_lab.host import BUILD, CHECKOUT, GUEST_PACKAGES, run, say
+
 from . import build
-from .host import BUILD, CHECKOUT, PACKAGES, install, run, say
+from .prerequisites import install
 
 FIRMWARE = ("/usr/share/seabios/*.bin", "/usr/lib/ipxe/qemu/*.rom",
             "/usr/share/qemu/*.bin", "/usr/share/qemu/keymaps")
@@ -35,7 +37,7 @@ def install_into(destdir: Path, prefix: Path) -> None:
     for pattern in FIRMWARE:
         for path in Path("/").glob(pattern.lstrip("/")):
             _copy(path, home / "share/qemu")
-    for name in "rig", "pvrdma-lab":
+    for name in "pvrdma_lab", "pvrdma-lab":
         _copy(CHECKOUT / "tools" / name, home / "tools")
     (root / "bin").mkdir(exist_ok=True)
     for name, target in (("pvrdma-lab", "tools/pvrdma-lab"),
@@ -63,7 +65,7 @@ def deb() -> Path:
         run(["strip", qemu])
         version = re.findall(r"version ([\d.]+)", run([qemu, "--version"]))[0]
         depends = [*_library_packages(qemu, Path(name)), "python3 (>= 3.11)",
-                   *PACKAGES["guest"].split()]
+                   *GUEST_PACKAGES]
         (root / "DEBIAN").mkdir()
         (root / "DEBIAN/control").write_text(
             f"Package: pvrdma\nVersion: {version}\nArchitecture: amd64\n"

@@ -7,18 +7,28 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
+from pvrdma_lab.host import CACHE, CHECKOUT, PATH, QEMU, Command, LabError, say
+
 from .build import QTEST
-from .host import CACHE, CHECKOUT, PATH, QEMU, Command, install, say
+from .prerequisites import install
 
 Tally = Counter[str]
 
 # How much slower the clock runs in the guest that plays the host. At full
 # speed, emulating its own guests' timer ticks can take all of a slow CPU.
 DILATION = 4
+
+
+def chosen(variable: str, choices: Iterable[str]) -> list[str]:
+    """The choices that the variable names, or all of them."""
+    names = os.environ.get(variable, "").split()
+    if set(names) - set(choices):
+        raise LabError(f"{variable} can have: {' '.join(choices)}")
+    return names or list(choices)
 
 
 def summary(tally: Tally) -> str:

@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from pvrdma_lab.host import BUILD, CHECKOUT, run, say
+
 from .build import QEMU, Objects
-from .host import BUILD, CHECKOUT, run, say
 
 SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all",
               "-fno-omit-frame-pointer", "-g")

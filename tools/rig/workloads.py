@@ -4,8 +4,10 @@
 import functools
 from pathlib import Path
 
-from . import cache, debian, kit, modules
-from .host import CACHE, locked, run, say
+from pvrdma_lab import boot_files, cache, debian, modules
+from pvrdma_lab.host import CACHE, locked, run, say
+
+from . import downloads
 
 # Unpacked and never installed, so that no daemon starts on the host
 PACKAGES = """
@@ -20,7 +22,7 @@ SMB_KERNEL = "6.12"
 def _build_9p_server(root: Path) -> None:
     """Debian's own build of diod leaves the RDMA transport out."""
     tree = root.parent / "diod"
-    debian.unpack_upstream("diod", tree)
+    downloads.unpack_upstream("diod", tree)
     say("Building diod")
     run(["sh", "autogen.sh"], cwd=tree)
     run(["./configure", "--enable-rdmatrans", "--disable-diodmount",
@@ -32,9 +34,9 @@ def _build_9p_server(root: Path) -> None:
 
 
 def _unpack_programs(root: Path) -> None:
-    kit.merged_usr(root)
+    boot_files.merged_usr(root)
     _build_9p_server(root)
-    debian.unpack(debian.with_dependencies(PACKAGES), root)
+    debian.unpack(downloads.with_dependencies(PACKAGES), root)
     # libfabric needs a link that installing would have made.
     for psm in root.glob("usr/lib/libpsm1/*.so.1.*"):
         (root / "usr/lib" / psm.stem).symlink_to(f"libpsm1/{psm.name}")
@@ -43,13 +45,16 @@ def _unpack_programs(root: Path) -> None:
 @functools.cache
 def programs() -> Path:
     """A folder to lay over the host's root."""
-    root = CACHE / f"programs-{kit.digest(PACKAGES)}"
+    root = CACHE / f"programs-{boot_files.digest(PACKAGES)}"
     with locked("workloads"):
         cache.Entry(root).ensure(_unpack_programs)
     return root
 
 
 def prepare() -> None:
+    """Put the programs and kernel modules that the tests need in the cache."""
     programs()
-    kit.add_modules(kit.get().root, [*modules.RTRS, modules.SOFT_IWARP])
-    kit.add_modules(kit.get(SMB_KERNEL).root, [modules.SMB_DIRECT])
+    usual = boot_files.get()
+    boot_files.add_modules(usual.root, [*modules.RTRS, modules.SOFT_IWARP])
+    for_smb = boot_files.get(SMB_KERNEL)
+    boot_files.add_modules(for_smb.root, [modules.SMB_DIRECT])
