@@ -7,12 +7,13 @@ import contextlib
 import pytest
 from pvrdma_lab.lab import lab
 from rig import workloads
-from support import IBDEV, WAYS, assert_log_is_clean, nodes_for
+from support import DATAPATHS, IBDEV, assert_log_is_clean, nodes_for
 
 
 def pytest_addoption(parser):
-    parser.addoption("--way", choices=WAYS, help="take this way alone; rxe "
-                     "shows whether a failure is the device's")
+    parser.addoption("--datapath", "--way", choices=DATAPATHS,
+                     help="take this datapath alone; rxe shows whether a "
+                     "failure is the device's")
 
 
 def pytest_sessionstart():
@@ -21,42 +22,50 @@ def pytest_sessionstart():
 
 
 def pytest_generate_tests(metafunc):
-    if "way" not in metafunc.fixturenames:
+    if "datapath" not in metafunc.fixturenames:
         return
-    mark = metafunc.definition.get_closest_marker("ways")
-    ways = [pytest.param(way) for way in mark.args[0].split()]
-    ways += [pytest.param(way, marks=pytest.mark.long)
-             for way in mark.kwargs.get("long", "").split()]
-    forced = metafunc.config.getoption("way")
-    metafunc.parametrize("way", [forced] if forced else ways)
+    mark = metafunc.definition.get_closest_marker("datapaths")
+    datapaths = [pytest.param(name) for name in mark.args[0].split()]
+    datapaths += [pytest.param(name, marks=pytest.mark.long)
+                  for name in mark.kwargs.get("long", "").split()]
+    forced = metafunc.config.getoption("datapath")
+    metafunc.parametrize("datapath", [forced] if forced else datapaths)
 
 
-def way_of(item):
-    return item.callspec.params.get("way") if hasattr(item, "callspec") else ""
+def datapath_of(item):
+    if not hasattr(item, "callspec"):
+        return ""
+    return item.callspec.params.get("datapath")
 
 
-def turn_of(item):
+def order_of(item):
     """Tests that can share their guests run one after another."""
-    for turn, fixture in enumerate(["pair", "smp_pair"]):
+    for group, fixture in enumerate(["pair", "smp_pair"]):
         if fixture in item.fixturenames:
-            return turn, list(WAYS).index(way_of(item))
+            return group, list(DATAPATHS).index(datapath_of(item))
     return 2, 0
 
 
+def needs_adapter(item):
+    return datapath_of(item) == "ibverbs" or "adapter" in item.keywords
+
+
 def pytest_collection_modifyitems(items):
-    items[:] = [item for item in items if bool(IBDEV) == (
-        way_of(item) == "ibverbs" or "adapter" in item.keywords)]
-    items.sort(key=turn_of)
+    """A host with an adapter runs just the tests that need one."""
+    has_adapter = bool(IBDEV)
+    items[:] = [item for item in items if needs_adapter(item) == has_adapter]
+    items.sort(key=order_of)
 
 
 class SharedLab(contextlib.ExitStack):
     kind = None
 
-    def get(self, way, cpus):
-        if (way, cpus) != self.kind:
+    def get(self, datapath, cpus):
+        if (datapath, cpus) != self.kind:
             self.close()
-            self.guests = self.enter_context(lab(nodes_for(way, cpus=cpus)))
-            self.kind = way, cpus
+            nodes = nodes_for(datapath, cpus=cpus)
+            self.guests = self.enter_context(lab(nodes))
+            self.kind = datapath, cpus
         return self.guests
 
     def close(self):
@@ -70,10 +79,10 @@ def shared():
         yield shared_lab
 
 
-def lend(request, shared, way, cpus):
+def lend(request, shared, datapath, cpus):
     """After a failure, the next test gets new guests."""
     failures = request.session.testsfailed
-    guests = shared.get(way, cpus)
+    guests = shared.get(datapath, cpus)
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(shared.close)
         yield guests
@@ -84,15 +93,15 @@ def lend(request, shared, way, cpus):
 
 
 @pytest.fixture
-def pair(request, shared, way):
+def pair(request, shared, datapath):
     """A server and a client."""
-    yield from lend(request, shared, way, cpus=1)
+    yield from lend(request, shared, datapath, cpus=1)
 
 
 @pytest.fixture
-def smp_pair(request, shared, way):
+def smp_pair(request, shared, datapath):
     """A server and a client with two vCPUs each."""
-    yield from lend(request, shared, way, cpus=2)
+    yield from lend(request, shared, datapath, cpus=2)
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ from rig import workloads
 
 IBDEV = os.environ.get("PVRDMA_IBDEV")
 
-# The server's backend, and the client's
-WAYS = {
+# Each datapath names the server's backend and then the client's.
+DATAPATHS = {
     "ethernet": ("ethernet", "ethernet"),
     "local": ("local", "local"),
     "to-rxe": ("rxe", "ethernet"),
@@ -25,23 +25,23 @@ WAYS = {
     "rxe": ("rxe", "rxe"),
 }
 
-ways = pytest.mark.ways
-every_way = ways("ethernet local to-rxe from-rxe ibverbs")
-built_in = ways("ethernet local")
+datapaths = pytest.mark.datapaths
+every_datapath = datapaths("ethernet local to-rxe from-rxe ibverbs")
+built_in = datapaths("ethernet local")
 
 ports = itertools.count(20000)
 
 
-def nodes_for(way, **options):
+def nodes_for(datapath, **options):
     if "standalone" not in options:
         options["arguments"] = (*options.get("arguments", ()), *machine.share(
             "overlay", workloads.programs()))
-    if way == "ibverbs":
+    if datapath == "ibverbs":
         # On rxe, the kernel's storage has fast registration only on request.
         options["properties"] = {"memory-windows": "on",
                                  **options.get("properties", {})}
     node = Node(**{"memory_mib": 1024, **options})
-    return [backend(name, node, IBDEV) for name in WAYS[way]]
+    return [backend(name, node, IBDEV) for name in DATAPATHS[datapath]]
 
 
 def assert_log_is_clean(guest, refusals=False):

@@ -4,30 +4,30 @@
 import pytest
 from programs import finish_ends, mixed_load, start_ends
 from pvrdma_lab.cli import FAULTS
-from support import faults, ways
+from support import datapaths, faults
 
 EVERY_FAULT = {fault: 0.01 for fault in FAULTS}
 
 
-@ways("ethernet local", long="to-rxe from-rxe")
+@datapaths("ethernet local", long="to-rxe from-rxe")
 def test_mixed_load(smp_pair):
     mixed_load(smp_pair, seed=1, rounds=20, clean=True)
 
 
-@ways("", long="ibverbs")
+@datapaths("", long="ibverbs")
 def test_mixed_load_on_an_adapter(pair):
     """The guest that plays the host has one vCPU, so these have one too."""
     mixed_load(pair, seed=1, rounds=10, clean=True)
 
 
-@ways("ethernet", long="local")
+@datapaths("ethernet", long="local")
 def test_mixed_load_with_faults(smp_pair):
     """Soft-RoCE 6.1 stalls under this load, even between two of its own."""
     with faults(smp_pair, EVERY_FAULT):
         mixed_load(smp_pair, seed=2, rounds=10, clean=False)
 
 
-@ways("", long="ethernet local")
+@datapaths("", long="ethernet local")
 @pytest.mark.parametrize("seed", [3, 4])
 def test_mixed_load_at_length(smp_pair, seed):
     mixed_load(smp_pair, seed=seed, rounds=1000, clean=True, seconds=600)
@@ -40,12 +40,12 @@ def inline_sends(pair, receives):
     assert served == "100 of 100 intact\n"
 
 
-@ways("ethernet local to-rxe", long="ibverbs")
+@datapaths("ethernet local to-rxe", long="ibverbs")
 def test_inline_sends_that_wait_for_receives(pair):
     inline_sends(pair, "late")
 
 
-@ways("ethernet local", long="to-rxe")
+@datapaths("ethernet local", long="to-rxe")
 def test_inline_sends_under_loss(pair):
     with faults(pair[1:], {"drop": 0.1}):
         inline_sends(pair, "early")
@@ -57,11 +57,11 @@ def poll_bytes(pair, count):
     assert served == f"0 of {count} came back\n"
 
 
-@ways("ethernet local")
+@datapaths("ethernet local")
 def test_a_byte_polled_for_the_peer_stays_clear(smp_pair):
     poll_bytes(smp_pair, 4000)
 
 
-@ways("ethernet")
+@datapaths("ethernet")
 def test_a_byte_polled_within_one_guest_stays_clear(smp_pair):
     poll_bytes([smp_pair[0]] * 2, 10000)

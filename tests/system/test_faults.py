@@ -3,10 +3,11 @@
 
 from pvrdma_lab.cli import FAULTS
 from storage import nvme_disk, nvme_target, verify_disk
-from support import await_progress, describe, faults, rping, start_rping, ways
+from support import (await_progress, datapaths, describe, faults, rping,
+                     start_rping)
 
 
-@ways("ethernet local", long="from-rxe")
+@datapaths("ethernet local", long="from-rxe")
 def test_one_percent_of_each(pair):
     with faults(pair, {fault: 0.01 for fault in FAULTS}, at_least=11):
         rping(pair, 50)
@@ -14,7 +15,7 @@ def test_one_percent_of_each(pair):
             verify_disk(pair[1], disk, size="2m")
 
 
-@ways("ethernet local ibverbs")
+@datapaths("ethernet local ibverbs")
 def test_forced_error(pair):
     server, client = pair
     jobs = start_rping(pair)

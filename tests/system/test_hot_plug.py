@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from pvrdma_lab.qemu import option
-from support import assert_log_is_clean, nodes_for, reboot_by, rping, ways
+from support import assert_log_is_clean, datapaths, nodes_for, reboot_by, rping
 
 # The root port is the only bridge, so its slot is on bus 1.
 NIC = "0000:01:00.0"
@@ -67,21 +67,22 @@ def assert_plugged_devices_work(pair):
 
 
 @pytest.fixture
-def plugged(boot, way):
+def plugged(boot, datapath):
     """An option ROM takes room in the port's window, so one NIC has one."""
-    pair = server, client = boot([with_root_port(node, rank)
-                                  for rank, node in enumerate(nodes_for(way))])
+    nodes = [with_root_port(node, rank)
+             for rank, node in enumerate(nodes_for(datapath))]
+    pair = server, client = boot(nodes)
     plug(server, option_rom=True)
     plug(client, option_rom=False)
     return pair
 
 
-@ways("ethernet", long="local")
+@datapaths("ethernet", long="local")
 def test_behind_a_default_root_port(plugged):
     assert_plugged_devices_work(plugged)
 
 
-@ways("", long="ethernet")
+@datapaths("", long="ethernet")
 def test_reboot_after_the_hot_plug(plugged):
     """Now it is the firmware that places the BARs."""
     assert_plugged_devices_work(plugged)

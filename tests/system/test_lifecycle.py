@@ -13,10 +13,10 @@ from pvrdma_lab.lab import await_listener
 from pvrdma_lab.qemu import wait_until
 from storage import nvme_disk, nvme_target, verify_disk
 from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
-                     finish_rping, nodes_for, pingpong, ports, reboot_by, rping,
-                     start_rping, usage, ways)
+                     datapaths, finish_rping, nodes_for, pingpong, ports,
+                     reboot_by, rping, start_rping, usage)
 
-usual_ways = ways("local", long="ethernet ibverbs")
+usual_datapaths = datapaths("local", long="ethernet ibverbs")
 
 
 def footprint(guest):
@@ -60,11 +60,11 @@ def traffic(pair, client_reboots=False):
 
 
 @pytest.fixture
-def lean(boot, way, monkeypatch):
+def lean(boot, datapath, monkeypatch):
     # Otherwise what vCPU threads allocate lies outside heap_kib()'s sight.
     monkeypatch.setenv("MALLOC_ARENA_MAX", "1")
     contents = boot_files.Standalone(("rping", "ucmatose"))
-    return boot(nodes_for(way, standalone=contents, memory_mib=512))
+    return boot(nodes_for(datapath, standalone=contents, memory_mib=512))
 
 
 def unplug_and_plug(guest):
@@ -106,7 +106,7 @@ def upheavals(pair, hot_plugs):
     }
 
 
-@usual_ways
+@usual_datapaths
 def test_upheavals(lean):
     for name, upheaval in upheavals(lean, 2).items():
         print(name)
@@ -115,7 +115,7 @@ def test_upheavals(lean):
             upheaval()
 
 
-@ways("", long="ethernet local ibverbs")
+@datapaths("", long="ethernet local ibverbs")
 def test_twenty_hot_plugs(lean):
     with leaving_no_trace(lean, lean[1]):
         for _ in range(20):
@@ -123,7 +123,7 @@ def test_twenty_hot_plugs(lean):
                 unplug_and_plug(lean[1])
 
 
-@ways("", long="ethernet local ibverbs")
+@datapaths("", long="ethernet local ibverbs")
 def test_thousands_of_connections(lean):
     server, client = lean
     with leaving_no_trace(lean, client), leaving_no_trace(lean, server):
@@ -135,9 +135,9 @@ def test_thousands_of_connections(lean):
             job.wait()
 
 
-@ways("", long="ethernet local ibverbs")
-def test_kexec(boot, way):
-    pair = server, client = boot(nodes_for(way))
+@datapaths("", long="ethernet local ibverbs")
+def test_kexec(boot, datapath):
+    pair = server, client = boot(nodes_for(datapath))
     files = boot_files.get()
     client.run(f"kexec -l /rig/kit/boot/vmlinuz-{files.release} "
                f"--initrd /rig/kit/{files.initramfs.name} --reuse-cmdline")
@@ -149,7 +149,7 @@ def test_kexec(boot, way):
     assert_log_is_clean(client)
 
 
-@ways("ethernet", long="local ibverbs")
+@datapaths("ethernet", long="local ibverbs")
 def test_losing_the_peer_and_the_netdev(lean):
     server, client = lean
     idle = usage(client)
@@ -164,10 +164,10 @@ def test_losing_the_peer_and_the_netdev(lean):
     assert_log_is_clean(client)
 
 
-@ways("local", long="ethernet")
-def test_large_guest_with_an_iommu(boot, way):
+@datapaths("local", long="ethernet")
+def test_large_guest_with_an_iommu(boot, datapath):
     """Also several vCPUs, and RAM above 4 GiB."""
-    plain, _ = nodes_for(way)
+    plain, _ = nodes_for(datapath)
     pair = server, client = boot([plain, replace(
         plain, cpus=3, memory_mib=5120, arguments=(
             "-machine", "q35", "-device", "intel-iommu", *plain.arguments))])
@@ -181,9 +181,9 @@ def test_large_guest_with_an_iommu(boot, way):
     assert_log_is_clean(client)
 
 
-@ways("local", long="ibverbs")
-def test_two_devices_above_4_gib(boot, way):
-    node = nodes_for(way)[0]
+@datapaths("local", long="ibverbs")
+def test_two_devices_above_4_gib(boot, datapath):
+    node = nodes_for(datapath)[0]
     properties = "".join(f",{name}={value}"
                          for name, value in node.properties.items())
     guest, = boot([replace(node, arguments=(

@@ -10,7 +10,7 @@ import pytest
 from pvrdma_lab import boot_files, session
 from pvrdma_lab.guest import Node
 from pvrdma_lab.host import CHECKOUT, QEMU, run
-from support import IBDEV, nodes_for, ways
+from support import IBDEV, datapaths, nodes_for
 
 
 def blocks(page):
@@ -90,10 +90,10 @@ def test_installing_the_driver(boot):
     assert "vmw_pvrdma0" in guest.run("ibv_devinfo -v")
 
 
-@ways("", long="local")
-def test_recipes(boot, way, tmp_path):
-    pair = server, client = boot(nodes_for(way,
-                                           arguments=session.share(tmp_path)))
+@datapaths("", long="local")
+def test_recipes(boot, datapath, tmp_path):
+    nodes = nodes_for(datapath, arguments=session.share(tmp_path))
+    pair = server, client = boot(nodes)
     session.prepare(pair, tmp_path, {})
     nvme_server, nvme_client, nfs_server, nfs_client, mpi = (
         f". /rig/environment\n{block}"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from pvrdma_lab.lab import await_listener
-from support import assert_log_is_clean, built_in, ports, ways
+from support import assert_log_is_clean, built_in, datapaths, ports
 
 HERE = Path(__file__).parent
 
@@ -63,7 +63,7 @@ def test_libfabric(pair, endpoint):
     job.wait()
 
 
-@ways("ethernet", long="local")
+@datapaths("ethernet", long="local")
 def test_rdma_core_suite(pair):
     output = pair[0].run("""
         cp -r /usr/share/doc/rdma-core/tests /tmp

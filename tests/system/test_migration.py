@@ -13,17 +13,17 @@ from pvrdma_lab.lab import await_listener
 from pvrdma_lab.qemu import wait_until
 from storage import NVME_MODULES, nvme_disk, nvme_target
 from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
-                     nodes_for, rping, start_rping, ways)
+                     datapaths, nodes_for, rping, start_rping)
 
 
 @pytest.fixture
-def movable(boot, way):
+def movable(boot, datapath):
     """Guests with no 9p mount, which would block migration."""
     programs = ("rping", "dd", str(built("atomic-counter")))
     contents = boot_files.Standalone(programs, NVME_MODULES)
 
     def boot_movable(**options):
-        return boot(nodes_for(way, standalone=contents, memory_mib=384,
+        return boot(nodes_for(datapath, standalone=contents, memory_mib=384,
                               **options), wiring="hub")
     return boot_movable
 
@@ -64,7 +64,7 @@ def finish_counting(pair, jobs):
     assert served == counted > 0
 
 
-@ways("ethernet local to-rxe", long="from-rxe")
+@datapaths("ethernet local to-rxe", long="from-rxe")
 def test_under_traffic(movable):
     pair = server, client = movable()
     pinging = start_rping(pair)
@@ -87,7 +87,7 @@ def test_under_traffic(movable):
         assert_log_is_clean(guest)
 
 
-@ways("local")
+@datapaths("local")
 def test_leaving_returning_and_both_at_once(movable):
     pair = server, client = movable()
     counting = start_counting(pair)
@@ -110,7 +110,7 @@ def test_leaving_returning_and_both_at_once(movable):
         finish_counting(pair, counting)
 
 
-@ways("ethernet", long="local")
+@datapaths("ethernet", long="local")
 def test_postcopy(movable):
     pair = movable()
     try:
@@ -125,7 +125,7 @@ def test_postcopy(movable):
     finish_counting(pair, counting)
 
 
-@ways("ethernet", long="local")
+@datapaths("ethernet", long="local")
 def test_snapshots(movable, tmp_path):
     disk = tmp_path / "state.qcow2"
     run(["qemu-img", "create", "-f", "qcow2", disk, "1M"])

@@ -7,7 +7,7 @@ import time
 from programs import finish_ends, start_ends
 from pvrdma_lab.guest import IPV4_GID, IPV6_GID
 from pvrdma_lab.qemu import wait_until
-from support import pingpong, rping, ways
+from support import datapaths, pingpong, rping
 
 OTHER_MAC = "52:54:00:77:01:99"
 INBOX = "/dev/shm/steady-writes"
@@ -55,7 +55,7 @@ def assert_no_write_gets_through(server, client):
     assert arrived(client) - at_client == 0
 
 
-@ways("ethernet local", long="to-rxe")
+@datapaths("ethernet local", long="to-rxe")
 def test_link_down_pauses_traffic(pair):
     server, client = pair
     jobs = start_writing(pair)
@@ -69,7 +69,7 @@ def test_link_down_pauses_traffic(pair):
     rping(pair)
 
 
-@ways("", long="ibverbs")
+@datapaths("", long="ibverbs")
 def test_link_down_ends_an_adapters_connections(pair):
     server, client = pair
     jobs = start_writing(pair)
@@ -83,7 +83,7 @@ def test_link_down_ends_an_adapters_connections(pair):
     pingpong(pair)
 
 
-@ways("ethernet local", long="ibverbs")
+@datapaths("ethernet local", long="ibverbs")
 def test_mac_set_while_down(pair):
     server, client = pair
     # The second round gives the next test the guest that it expects.

@@ -8,12 +8,13 @@ from pvrdma_lab.lab import await_listener
 from rig import workloads
 from storage import (RAM_DISK, nvme_disk, nvme_target, verify_disk,
                      verify_files)
-from support import assert_log_is_clean, built_in, every_way, nodes_for, ways
+from support import (assert_log_is_clean, built_in, datapaths, every_datapath,
+                     nodes_for)
 
 TARGET = "/sys/kernel/config/target"
 
 
-@every_way
+@every_datapath
 def test_nvme(pair):
     server, client = pair
     with nvme_target(server):
@@ -31,7 +32,7 @@ def test_nvme(pair):
 
 
 @pytest.mark.long
-@every_way
+@every_datapath
 def test_nvme_at_length(pair):
     with nvme_target(pair[0]), nvme_disk(*pair) as disk:
         verify_disk(pair[1], disk, size="16m", cases=[
@@ -52,7 +53,7 @@ def verify_mount(server, client, mount, option):
     client.run("umount /mnt")
 
 
-@every_way
+@every_datapath
 def test_nfs(pair):
     server, client = pair
     with exported(server):
@@ -72,9 +73,9 @@ def test_nfs(pair):
         server.until("umount /proc/fs/nfsd")
 
 
-@ways("local", long="ethernet")
-def test_smb_direct(boot, way):
-    server, client = boot(nodes_for(way, kernel=workloads.SMB_KERNEL))
+@datapaths("local", long="ethernet")
+def test_smb_direct(boot, datapath):
+    server, client = boot(nodes_for(datapath, kernel=workloads.SMB_KERNEL))
     server.run("""
         mkdir /export
         mount -t tmpfs export /export

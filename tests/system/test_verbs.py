@@ -8,13 +8,13 @@ import pytest
 from pvrdma_lab.guest import IPV4_GID, IPV6_GID, Node
 from pvrdma_lab.host import run
 from pvrdma_lab.lab import await_listener
-from support import (IBDEV, await_progress, built_in, every_way, exchange,
-                     nodes_for, pingpong, ports, rping, ways)
+from support import (IBDEV, await_progress, built_in, datapaths, every_datapath,
+                     exchange, nodes_for, pingpong, ports, rping)
 
 PERFTEST = f"-F -x {IPV4_GID}"
 
 
-@ways("ethernet local ibverbs")
+@datapaths("ethernet local ibverbs")
 def test_devinfo(pair):
     info = pair[0].run("ibv_devinfo -v")
     for line in (r"hca_id:\s+vmw_pvrdma0", r"vendor_id:\s+0x15ad",
@@ -24,7 +24,7 @@ def test_devinfo(pair):
         assert re.search(line, info)
 
 
-@every_way
+@every_datapath
 @pytest.mark.parametrize("kind, flags", [
     ("rc", ""), ("rc", "-e"), ("rc", "-s 70000"), ("ud", "-s 1000"),
     ("srq", "")])
@@ -32,18 +32,18 @@ def test_pingpong(pair, kind, flags):
     pingpong(pair, kind, flags)
 
 
-@ways("ethernet local to-rxe from-rxe", long="ibverbs")
+@datapaths("ethernet local to-rxe from-rxe", long="ibverbs")
 def test_ipv6(pair):
     pingpong(pair, gid=IPV6_GID)
     rping(pair, address=pair[0].ip6)
 
 
-@every_way
+@every_datapath
 def test_rping(pair):
     rping(pair)
 
 
-@every_way
+@every_datapath
 def test_ucmatose(pair):
     server, client = pair
     port = next(ports)
@@ -58,13 +58,13 @@ def perftest(pair, tool, flags=""):
     assert re.search(r"^ *\d+ +200 +\d", output, re.M)
 
 
-@every_way
+@every_datapath
 @pytest.mark.parametrize("operation", ["send", "write", "read", "atomic"])
 def test_perftest_bandwidth(pair, operation):
     perftest(pair, f"{operation}_bw", "" if operation == "atomic" else "-s 16K")
 
 
-@ways("ethernet local", long="to-rxe from-rxe ibverbs")
+@datapaths("ethernet local", long="to-rxe from-rxe ibverbs")
 @pytest.mark.parametrize("tool, flags", [
     ("send_lat", ""), ("write_lat", ""), ("read_lat", ""), ("atomic_lat", ""),
     ("atomic_lat", "-A CMP_AND_SWAP"), ("send_lat", "-c UD"),
@@ -73,7 +73,7 @@ def test_perftest(pair, tool, flags):
     perftest(pair, tool, flags)
 
 
-@ways("ethernet ibverbs")
+@datapaths("ethernet ibverbs")
 def test_within_one_guest(pair):
     pingpong([pair[0]] * 2)
     pingpong([pair[0]] * 2, "ud", "-s 1000")
@@ -85,7 +85,7 @@ def test_ordinary_traffic(pair):
     pair[1].run(f"/rig/busybox ping -c 3 -i 0.1 -s 5000 {pair[0].ip}")
 
 
-@ways("ethernet local", long="ibverbs")
+@datapaths("ethernet local", long="ibverbs")
 def test_gids_follow_addresses(pair):
     table = "/sys/class/infiniband/vmw_pvrdma0/ports/1/gids"
     for net in 1, 2:
@@ -102,9 +102,9 @@ def test_gids_follow_addresses(pair):
             assert "10.9." not in guest.qemu.hmp("info rdma")
 
 
-@ways("local")
+@datapaths("local")
 def test_the_local_link_carries_the_data(pair, tmp_path):
-    """Every other test of this way would also pass over the Ethernet."""
+    """Every other test of this datapath would also pass over the Ethernet."""
     rping(pair)
     capture = tmp_path / "frames.pcap"
     qemu = pair[1].qemu
@@ -116,7 +116,7 @@ def test_the_local_link_carries_the_data(pair, tmp_path):
     assert 0 < capture.stat().st_size < payload / 10
 
 
-@ways("ibverbs")
+@datapaths("ibverbs")
 def test_the_host_carries_the_data(pair):
     sent = Path(f"/sys/class/infiniband/{IBDEV}/ports/1/hw_counters/sent_pkts")
     on_host, own = int(sent.read_text()), pair[1].get("tx-packets")
@@ -127,9 +127,9 @@ def test_the_host_carries_the_data(pair):
     assert pair[1].ip not in run(["ip", "address"])
 
 
-@ways("ethernet", long="local")
-def test_killed_peer(boot, way):
-    server, client = boot(nodes_for(way))
+@datapaths("ethernet", long="local")
+def test_killed_peer(boot, datapath):
+    server, client = boot(nodes_for(datapath))
     command = f"ib_write_bw {PERFTEST} --run_infinitely"
     server.start(command)
     await_listener(server, 18515)
