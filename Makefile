@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-# The front door. "make help" lists the targets, which are in tools/rig.
+# "make help" lists the targets. tools/rig/__main__.py carries them out.
 
 PREFIX ?= /usr/local
 export PREFIX

@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Gives tests their guests. Those that take `pair` share a booted one, and so
-do those that take `smp_pair`."""
+"""Gives tests their guests.
+
+Tests that take `pair` share two booted guests, as do those that take
+`smp_pair`. A test that takes `boot` starts its own.
+"""
 
 import contextlib
 
@@ -80,7 +83,7 @@ def shared():
 
 
 def lend(request, shared, datapath, cpus):
-    """After a failure, the next test gets new guests."""
+    """Lend the shared guests to a test. If it fails, the next gets new ones."""
     failures = request.session.testsfailed
     guests = shared.get(datapath, cpus)
     with contextlib.ExitStack() as on_failure:

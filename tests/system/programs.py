@@ -15,7 +15,7 @@ MORE_SOURCES = {"mixed-load": ["mixed-plan.c"]}
 
 
 def built(name):
-    """The program's path, which is the same in a guest."""
+    """Build the program, and return its path, which is the same in a guest."""
     program = BUILD / name
     sources = [HERE / source for source in
                (f"{name}.c", "common.c", *MORE_SOURCES.get(name, []))]

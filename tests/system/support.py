@@ -34,8 +34,8 @@ ports = itertools.count(20000)
 
 def nodes_for(datapath, **options):
     if "standalone" not in options:
-        options["arguments"] = (*options.get("arguments", ()), *machine.share(
-            "overlay", workloads.programs()))
+        overlay = machine.share("overlay", workloads.programs())
+        options["arguments"] = (*options.get("arguments", ()), *overlay)
     if datapath == "ibverbs":
         # On rxe, the kernel's storage has fast registration only on request.
         options["properties"] = {"memory-windows": "on",
@@ -45,15 +45,16 @@ def nodes_for(datapath, **options):
 
 
 def assert_log_is_clean(guest, refusals=False):
+    """With `refusals`, the driver may log commands that the device refused."""
     log = guest.run("dmesg -c")
-    trouble = re.search("WARNING|BUG|Call Trace|pvrdma 0.*"
-                        + ("timeout" if refusals else "(fail|timeout)"), log)
+    from_driver = "timeout" if refusals else "(fail|timeout)"
+    trouble = re.search(f"WARNING|BUG|Call Trace|pvrdma 0.*{from_driver}", log)
     assert not trouble, log[trouble.start():][:5000]
 
 
 @contextlib.contextmanager
 def faults(guests, rates, at_least=1):
-    """Mistreat packets meanwhile, and check that each fault did strike."""
+    """Inject faults during the block, and check that each kind occurred."""
     ours = [guest for guest in guests if not guest.node.rxe]
     before = {}
     for guest in ours:
@@ -88,11 +89,12 @@ def pingpong(pair, kind="rc", flags="", gid=IPV4_GID):
 
 
 def start_rping(pair, count=0, address=None, size=60000):
-    """With no count it goes on until it is killed."""
+    """Start rping at both ends. With no count, it runs until it is killed."""
     server, client = pair
     port = next(ports)
-    flags = f"-V -S {size} -p {port} -a {address or server.ip}" + (
-        f" -C {count}" if count else "")
+    flags = f"-V -S {size} -p {port} -a {address or server.ip}"
+    if count:
+        flags += f" -C {count}"
     jobs = [server.start(f"rping -s {flags}")]
     await_listener(server, port, rdma_cm=True)
     return [*jobs, client.start(f"rping -c {flags}")]
@@ -138,7 +140,7 @@ def usage(guest):
 
 
 def completions(guest):
-    """A number that changes while the guest's programs make progress."""
+    """Return a value that changes while the guest's programs make progress."""
     if guest.node.rxe:
         return guest.run("cat /sys/class/infiniband/rxe0/ports/1/hw_counters/"
                          "rcvd_pkts")

@@ -47,7 +47,7 @@ def test_gid_map(hosts, boot):
 
 @pytest.mark.long
 def test_path_mtu_above_the_host_ports(hosts, boot):
-    """Otherwise small messages would pass, and large ones time out."""
+    """If it were allowed, small messages would pass and large ones fail."""
     guest, = boot([backend("ibverbs", Node(mtu=9000), "near")])
     port = next(ports)
     command = f"ibv_rc_pingpong -g {IPV4_GID} -m 2048 -s 1 -n 1 -p {port}"

@@ -66,7 +66,7 @@ def libvirtd():
 
 
 class Domain(Guest):
-    """It stands in for its own Qemu, of which the agent needs little."""
+    """A guest that libvirt runs. It also acts as the agent's Qemu object."""
 
     def __init__(self, rank, manual):
         self.xml = ElementTree.parse(CHECKOUT / "docs" / manual).getroot()

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Upheavals under traffic, after which all is as it was."""
+"""Resets, reloads and unplugging under traffic leave nothing behind."""
 
 import contextlib
 import os
@@ -32,7 +32,10 @@ def heap_kib(guest):
 
 @contextlib.contextmanager
 def leaving_no_trace(pair, guest):
-    """For lean guests, whose QEMU holds no files open for 9p."""
+    """Check that the block leaks no objects, files or memory in QEMU.
+
+    This needs `lean` guests, since 9p would keep files open.
+    """
     rping(pair)
     wait_until(lambda: usage(guest)["qp"] == 1, "the last QP to go")
     before, heap = footprint(guest), heap_kib(guest)
@@ -166,7 +169,7 @@ def test_losing_the_peer_and_the_netdev(lean):
 
 @datapaths("local", long="ethernet")
 def test_large_guest_with_an_iommu(boot, datapath):
-    """Also several vCPUs, and RAM above 4 GiB."""
+    """The guest also has several vCPUs, and RAM above 4 GiB."""
     plain, _ = nodes_for(datapath)
     pair = server, client = boot([plain, replace(
         plain, cpus=3, memory_mib=5120, arguments=(

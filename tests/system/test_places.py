@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""The checkout and the cache in awkward places: work, or say why not."""
+"""In an awkward checkout or cache, the tools work or say why not."""
 
 import os
 import shutil
@@ -56,7 +56,7 @@ def test_a_guest_sees_the_cache_under_its_own_mounts(boot, monkeypatch, top):
 
 
 def refusal(tmp_path, target, checkout="checkout", cache="cache", mount=()):
-    """What make says. It has no program to install or download with."""
+    """Return make's complaint. Its PATH is empty, so it can install nothing."""
     checkout, cache = tmp_path / checkout, tmp_path / cache
     shutil.copytree(CHECKOUT / "tools", checkout / "tools")
     shutil.copy(CHECKOUT / "Makefile", checkout)

@@ -28,7 +28,7 @@ def link_down(guest):
 
 
 def arrived(guest):
-    """The number of the peer's last WRITE that has reached this guest."""
+    """Return the number of the peer's last WRITE to reach this guest."""
     return int(guest.run(f"od -An -tu8 {INBOX}"))
 
 
@@ -47,7 +47,7 @@ def start_writing(pair):
 
 
 def assert_no_write_gets_through(server, client):
-    """The client's link is down. The wait can only be too kind, if short."""
+    """Check that no WRITE arrives for a second with the client's link down."""
     at_server, at_client = arrived(server), arrived(client)
     time.sleep(1)
     # The client's last WRITE may have been on the wire already.

@@ -117,7 +117,7 @@ def test_9p(pair):
 
 @contextlib.contextmanager
 def lio(server, fabric):
-    """A RAM disk as the LUN of a target portal group, whose path it yields."""
+    """Export a RAM disk in a target portal group, and yield its path."""
     store = f"{TARGET}/core/iblock_0/disk"
     group = f"{TARGET}/{fabric}/tpgt_1"
     server.run(f"""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from .qemu import SLOWNESS, Qemu
 
+# The guest reports the end of its boot as the result of this job.
 BOOT = 0
 
 
@@ -26,6 +27,7 @@ class Agent:
         self._unread = b""
 
     def submit(self, script: str) -> int:
+        """Start a script in the guest, and return its job's number."""
         number = next(self._numbers)
         encoded = base64.b64encode(script.encode(errors="surrogateescape"))
         try:
@@ -48,11 +50,12 @@ class Agent:
         *lines, self._unread = (self._unread + data).split(b"\n")
         for line in lines:
             number, status, output = line.split(b" ")
-            self._results[int(number)] = Result(
-                int(status), base64.b64decode(output).decode(errors="replace"))
+            text = base64.b64decode(output).decode(errors="replace")
+            self._results[int(number)] = Result(int(status), text)
         return True
 
     def result(self, number: int, seconds: float) -> Result | None:
+        """Wait for a job to end. Return None if it does not end in time."""
         deadline = time.monotonic() + seconds * SLOWNESS
         while number not in self._results:
             if not self.read(deadline - time.monotonic()):
@@ -79,11 +82,11 @@ class Job:
         result = self.agent.result(self.number, seconds)
         if result:
             return result
-        so_far = self.agent.result(
-            self.agent.submit(f"tail -n 40 /rig/{self.number}.out"), 10)
+        tail = self.agent.submit(f"tail -n 40 /rig/{self.number}.out")
+        so_far = self.agent.result(tail, 10)
+        output = so_far.output if so_far else "(the guest does not answer)"
         raise self.agent.qemu.failure(
-            f"still running after {seconds:g} s: {self.script}\n"
-            + (so_far.output if so_far else "(the guest does not answer)"))
+            f"still running after {seconds:g} s: {self.script}\n{output}")
 
     def wait(self, seconds: float = 60) -> str:
         """Return the output of a script that must succeed."""

@@ -50,7 +50,10 @@ class BootFiles:
 
 @dataclass(frozen=True)
 class Standalone:
-    """What a guest that sees no file of the host has, besides the basics."""
+    """The extra contents of a guest that sees none of the host's files.
+
+    Every such guest also has BASIC_PROGRAMS and BASIC_MODULES.
+    """
     programs: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()
 
@@ -60,6 +63,7 @@ def digest(*things: object) -> str:
 
 
 def merged_usr(root: Path) -> None:
+    """Make bin, sbin and lib links into usr, as they are in Debian."""
     for folder in ("bin", "sbin", "lib"):
         (root / "usr" / folder).mkdir(parents=True)
         (root / folder).symlink_to(f"usr/{folder}")
@@ -78,6 +82,7 @@ def _install_modules(root: Path, sources: Sequence[modules.Source]) -> None:
 
 
 def add_modules(root: Path, sources: Sequence[modules.Source]) -> None:
+    """Build more modules into the boot files, unless they are there."""
     done = root / f"has-modules-{digest(sources)}"
     with locked(CACHE_NAME):
         if not done.exists():
@@ -87,9 +92,10 @@ def add_modules(root: Path, sources: Sequence[modules.Source]) -> None:
 
 
 def _payload(root: Path) -> bytes:
-    """The compressed kernel, and then four bytes that give its full size."""
+    """Return the compressed kernel. Its last four bytes give its full size."""
     image = (root / f"boot/vmlinuz-{_release(root)}").read_bytes()
-    # The x86 boot protocol's setup_sects, payload_offset and payload_length
+    # The x86 boot protocol calls these three fields setup_sects,
+    # payload_offset and payload_length.
     sectors, = struct.unpack_from("B", image, 0x1f1)
     offset, length = struct.unpack_from("<II", image, 0x248)
     start = (sectors + 1) * 512 + offset
@@ -97,7 +103,7 @@ def _payload(root: Path) -> bytes:
 
 
 def _decompress_kernel(root: Path) -> None:
-    """An emulated guest would spend a good part of its boot on this."""
+    """Decompress the kernel here, since an emulated guest does it slowly."""
     payload = root / "payload"
     payload.write_bytes(_payload(root)[:-4])
     # zstd also reads xz.
@@ -120,7 +126,7 @@ def _unpack_root(kernel: str, root: Path) -> None:
 
 
 def _looks_whole(root: Path) -> bool:
-    """Whether the kernel is as long as it should be, and no module is gone."""
+    """Check that the kernel has its full size and that no module is gone."""
     try:
         release = _release(root)
         folder = root / "lib/modules" / release
@@ -137,10 +143,12 @@ def _looks_whole(root: Path) -> bool:
 
 
 def _load_order(root: Path, names: Sequence[str]) -> list[Path]:
+    """Return the modules' files, each after those that it depends on."""
     plan = run(["modprobe", "-C", "/dev/null", "-d", root,
                 "-S", _release(root), "--show-depends", "-a", *names])
-    return list(dict.fromkeys(map(Path, re.findall(r"^insmod (.*\.ko\S*)",
-                                                   plan, re.M))))
+    files = re.findall(r"^insmod (.*\.ko\S*)", plan, re.M)
+    without_repeats = dict.fromkeys(files)
+    return [Path(name) for name in without_repeats]
 
 
 def _append_cpio(tree: Path, archive: Path) -> None:
@@ -182,19 +190,23 @@ def get(kernel: str = USUAL_KERNEL) -> BootFiles:
 
 
 def _files_for(programs: Sequence[str]) -> set[Path]:
+    """Return the host's files that the programs need in order to use RDMA."""
     libraries = Path("/usr/lib/x86_64-linux-gnu")
     files = {which(name) for name in programs}
     for name in PROVIDERS:
         files.update(libraries.glob(f"libibverbs/lib{name}-rdmav*.so"))
-    files.update(map(Path, re.findall(r"(/\S+) \(0x", run(["ldd", *files]))))
-    # glibc opens libgcc by name, when a thread is cancelled.
-    return {*files, libraries / "libgcc_s.so.1",
-            *(Path(f"/etc/libibverbs.d/{name}.driver") for name in PROVIDERS)}
+    linked = re.findall(r"(/\S+) \(0x", run(["ldd", *files]))
+    files.update(Path(name) for name in linked)
+    # ldd misses libgcc, which glibc opens when a thread is cancelled.
+    files.add(libraries / "libgcc_s.so.1")
+    for name in PROVIDERS:
+        files.add(Path(f"/etc/libibverbs.d/{name}.driver"))
+    return files
 
 
 @functools.cache
 def pack(boot: BootFiles, wanted: Standalone) -> Path:
-    """An initramfs that holds the guest's whole root."""
+    """Return an initramfs that holds a standalone guest's whole root."""
     files = {path: path.relative_to("/")
              for path in _files_for(BASIC_PROGRAMS + wanted.programs)}
     for path in (*_load_order(boot.root, BASIC_MODULES + wanted.modules),

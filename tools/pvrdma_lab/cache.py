@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .host import CACHE, say, staged
 
-# The guest that plays the host reads files slowly and cannot download, so it
+# A lab that runs inside a guest reads files slowly and cannot download, so it
 # relies on the check that the real host has just made.
 TRUSTED = bool(os.environ.get("PVRDMA_TRUST_CACHE"))
 # An initramfs lies in the folder of its boot files, but is a separate entry.
@@ -53,18 +53,19 @@ class Entry:
 
     def seal(self) -> None:
         """Record what the entry holds now as its right contents."""
+        lines = [f"{_fingerprint(path)} {path.relative_to(self.path)}\n"
+                 for path in self._files()]
         with staged(self.sums) as sums:
-            sums.write_text("".join(
-                f"{_fingerprint(path)} {path.relative_to(self.path)}\n"
-                for path in self._files()), errors="surrogateescape")
+            sums.write_text("".join(lines), errors="surrogateescape")
 
     def damage(self) -> str:
-        """What is wrong with an entry that exists, if anything is."""
+        """Say what is wrong with an existing entry, or return "" if nothing."""
         if TRUSTED:
             return ""
         if not self.sums.exists():
-            return "" if self.looks_whole(self.path) else (
-                f"{self.path} is incomplete")
+            if self.looks_whole(self.path):
+                return ""
+            return f"{self.path} is incomplete"
         lines = self.sums.read_text(errors="surrogateescape").splitlines()
         if not lines or "\0" in "".join(lines):
             return f"{self.sums} is no list of checksums"
@@ -87,7 +88,10 @@ class Entry:
             self.discard()
 
     def ensure(self, make: Callable[[Path], None]) -> None:
-        """Unless it is sound, have `make` write it. Hold a lock for this."""
+        """Have `make` write the entry if it is missing or damaged.
+
+        The caller must hold the entry's lock.
+        """
         self.discard_if_damaged()
         if not self.path.exists():
             self.sums.unlink(missing_ok=True)
@@ -98,7 +102,7 @@ class Entry:
 
 
 def sealed() -> list[Entry]:
-    """Every entry that has checksums."""
+    """Return every entry that has checksums."""
     lists = [*CACHE.glob(".*.sums"), *CACHE.glob("*/.*.sums")]
     paths = [sums.with_name(sums.stem.removeprefix(".")) for sums in lists]
     return [Entry(path) for path in sorted(paths) if path.exists()]

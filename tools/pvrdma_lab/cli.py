@@ -21,6 +21,7 @@ from .qemu import option
 FAULTS = ("drop", "duplicate", "reorder", "corrupt", "delay")
 TIMED_OUT = 124
 LAB_FAILED = 125
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM)
 
 RUN_EPILOG = """\
 Each guest sees the host's files, and can write to the current folder. The
@@ -141,7 +142,8 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _objection(args: argparse.Namespace) -> str | None:
+def _usage_error(args: argparse.Namespace) -> str | None:
+    """Say what is wrong with this combination of options, if anything is."""
     if args.action == "run" and not session.split_command(args.command)[1]:
         return "give a command after --"
     if args.action == "shell" and not sys.stdin.isatty():
@@ -159,28 +161,41 @@ def _objection(args: argparse.Namespace) -> str | None:
     return None
 
 
+def _default_backend(args: argparse.Namespace) -> str:
+    if args.ibdev:
+        return "ibverbs"
+    if args.capture or args.action == "demo":
+        return "ethernet"
+    return "local"
+
+
 def _nodes(args: argparse.Namespace) -> list[Node]:
     words = ["-no-reboot", *session.share(Path.cwd())]
     for pattern in args.trace:
         words += ["-trace", f"enable={option(pattern)}"]
-    return [backend(args.backend, Node(
-        properties={"fault-seed": str(args.seed + rank),
-                    **dict(args.fault + args.property)},
-        memory_mib=args.memory, cpus=args.cpus, mtu=args.mtu,
-        kernel=args.kernel, arguments=tuple(words)), args.ibdev)
-        for rank in range(args.nodes)]
+    nodes = []
+    for rank in range(args.nodes):
+        properties = {"fault-seed": str(args.seed + rank)}
+        properties.update(args.fault + args.property)
+        node = Node(properties=properties, memory_mib=args.memory,
+                    cpus=args.cpus, mtu=args.mtu, kernel=args.kernel,
+                    arguments=tuple(words))
+        nodes.append(backend(args.backend, node, args.ibdev))
+    return nodes
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
-    """Unwind, undisturbed, so that the lab is cleared away."""
-    for each in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM:
+    """Exit, and ignore further signals so that the clean-up can finish."""
+    for each in ENDING_SIGNALS:
         signal.signal(each, signal.SIG_IGN)
     if number == signal.SIGALRM:
         say("The time limit has passed")
-    sys.exit(TIMED_OUT if number == signal.SIGALRM else 128 + number)
+        sys.exit(TIMED_OUT)
+    sys.exit(128 + number)
 
 
 def _use_lab(args: argparse.Namespace) -> int:
+    # These steps can be slow the first time, so the time limit excludes them.
     doctor.qemu()
     boot_files.get(args.kernel)
     machine.accelerator()
@@ -193,8 +208,9 @@ def _use_lab(args: argparse.Namespace) -> int:
         session.prepare(guests, Path.cwd(), {"PATH": path, **dict(args.env)})
         if args.action == "shell":
             return session.shell(guests)
-        return session.run(guests, args.command if args.action == "run"
-                           else [str(Path(__file__).with_name("demo"))])
+        if args.action == "demo":
+            return session.run(guests, [str(Path(__file__).with_name("demo"))])
+        return session.run(guests, args.command)
 
 
 def _build_driver(release: str) -> int:
@@ -205,7 +221,7 @@ def _build_driver(release: str) -> int:
 
 
 def main() -> int:
-    for each in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM:
+    for each in ENDING_SIGNALS:
         signal.signal(each, _interrupt)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     parser = _parser()
@@ -213,11 +229,9 @@ def main() -> int:
     if args.action == "run" and args.command[:1] == ["--"]:
         del args.command[0]
     if "nodes" in args:
-        args.backend = args.backend or (
-            "ibverbs" if args.ibdev else
-            "ethernet" if args.capture or args.action == "demo" else "local")
-        if objection := _objection(args):
-            parser.error(objection)
+        args.backend = args.backend or _default_backend(args)
+        if mistake := _usage_error(args):
+            parser.error(mistake)
     try:
         if args.action == "doctor":
             return doctor.report()

@@ -16,7 +16,7 @@ KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 DEBIAN_12 = ("bookworm", "stable", "oldstable")
 DEBIAN_12_SECURITY = tuple(f"{name}-security" for name in DEBIAN_12)
 
-# The host's hooks, pins and installed versions are not about this state.
+# Our apt must ignore the host's hooks, pins and installed versions.
 CONFIG = """
     #clear APT::Update;
     #clear APT::Default-Release;
@@ -49,7 +49,7 @@ SECURITY = (Index("deb", "bookworm-security"),)
 
 
 def _host_sources(suites: Sequence[str]) -> list[str]:
-    """The addresses at which the host's apt reads one of those suites."""
+    """Return the addresses at which the host's apt reads any of the suites."""
     targets = run(["apt-get", "indextargets", "--no-release-info", "--format",
                    "$(RELEASE) $(REPO_URI)", "Component: main"])
     uris = []
@@ -68,13 +68,13 @@ def _write_sources(mirrors: Mapping[Index, str]) -> None:
 
 
 def _fetch(uri: str, wanted: Sequence[Index]) -> tuple[list[Index], str]:
-    """The indexes that this source has with Debian's key, and apt's errors."""
+    """Return the indexes at `uri` that Debian has signed, and apt's errors."""
     _write_sources(dict.fromkeys(wanted, uri))
     errors = ""
     try:
         run(["apt-get", *OPTIONS, "-qq", "--error-on=any", "update"])
     except LabError as error:
-        # apt has still fetched all the others.
+        # Even if one index fails, apt has fetched the others.
         errors = str(error).rpartition("failed with status")[0]
     present = run(["apt-get", *OPTIONS, "indextargets", "--format",
                    "$(TARGET_OF) $(RELEASE)"]).splitlines()
@@ -86,7 +86,7 @@ def _update() -> tuple[dict[Index, str], str]:
     """Return the mirror of each index that has one, and apt's errors."""
     say("Reading Debian's package lists")
     lists = cache.Entry(STATE / "lists")
-    # apt does not look again at a list that it has once fetched.
+    # apt never checks a list that it has fetched, so drop any that may be bad.
     if not lists.sums.exists():
         lists.discard()
     lists.discard_if_damaged()
@@ -100,14 +100,17 @@ def _update() -> tuple[dict[Index, str], str]:
     # A vendor may call its suite "bookworm" too. Only the key tells them apart.
     for indexes, suites in (MAIN, DEBIAN_12), (SECURITY, DEBIAN_12_SECURITY):
         for uri in _host_sources(suites):
-            if wanted := [index for index in indexes if index not in mirrors]:
-                found, errors = _fetch(uri, wanted)
-                for index in found:
-                    if index.suite in re.split(r"[/\s]", errors):
-                        stale.setdefault(index, uri)
-                    else:
-                        mirrors[index] = uri
-                all_errors += errors
+            wanted = [index for index in indexes if index not in mirrors]
+            if not wanted:
+                continue
+            found, errors = _fetch(uri, wanted)
+            words_in_errors = re.split(r"[/\s]", errors)
+            for index in found:
+                if index.suite in words_in_errors:
+                    stale.setdefault(index, uri)
+                else:
+                    mirrors[index] = uri
+            all_errors += errors
     mirrors = stale | mirrors
     if not mirrors.keys() & MAIN:
         raise LabError(f"{all_errors}none of apt's sources is a mirror of "
@@ -126,7 +129,10 @@ def check_mirror() -> None:
 
 
 def apt(tool: str, *words: str, cwd: Path | None = None) -> str:
-    """A word such as "meson/bookworm-backports" needs that suite."""
+    """Run one of apt's tools on our own state, and return its output.
+
+    A word such as "meson/bookworm-backports" fails if no mirror has the suite.
+    """
     kind = "deb-src" if words[0] == "source" else "deb"
     with locked("apt"):
         mirrors, errors = _update()
@@ -142,7 +148,7 @@ def apt(tool: str, *words: str, cwd: Path | None = None) -> str:
 
 
 def field(package: str, name: str) -> str:
-    """One field of the version of `package` that apt would choose."""
+    """Return one field of the version of `package` that apt would choose."""
     record = apt("apt-cache", "show", "--no-all-versions", package)
     found = re.search(rf"^{name}: (.*)", record, re.M)
     if not found:

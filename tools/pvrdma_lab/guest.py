@@ -17,6 +17,7 @@ from .recording import Recording
 
 SLOT = "10"
 DEVICE_ID = "rdma"
+# bring_up() adds a guest's addresses so that their GIDs get these indices.
 IPV4_GID = 1
 IPV6_GID = 2
 # The guest's init mounts file systems of its own over these.
@@ -25,7 +26,7 @@ COVERED = ("/run", "/dev/shm")
 
 @dataclass(frozen=True)
 class Node:
-    """What a guest is made of."""
+    """The description of a guest, from which a lab starts it."""
     rxe: bool = False           # Soft-RoCE on virtio-net, in place of pvrdma
     properties: Mapping[str, str] = field(default_factory=dict)
     memory_mib: int = 768
@@ -39,7 +40,7 @@ class Node:
 class Guest:
     def __init__(self, rank: int, node: Node, folder: Path,
                  netdevs: Sequence[str], log: Recording | None = None) -> None:
-        """Each migration moves the guest on to the next of its netdevs."""
+        """Start QEMU on the first netdev. Each migration takes the next one."""
         self.rank = rank
         self.node = node
         self.name = f"node{rank}"
@@ -57,14 +58,14 @@ class Guest:
         return self.agent.qemu
 
     def functions(self) -> list[str]:
-        """The -device options of the slot's functions."""
+        """Return the -device option of each PCI function in the slot."""
         nic = f"id=nic,netdev=net,mac={self.mac},romfile=,addr={SLOT}.0"
         if self.node.rxe:
             return [f"virtio-net-pci,{nic}"]
-        return [f"vmxnet3,{nic},multifunction=on",
-                f"pvrdma,id={DEVICE_ID},addr={SLOT}.1" + "".join(
-                    f",{name}={option(value)}"
-                    for name, value in self.node.properties.items())]
+        rdma = f"pvrdma,id={DEVICE_ID},addr={SLOT}.1"
+        for name, value in self.node.properties.items():
+            rdma += f",{name}={option(value)}"
+        return [f"vmxnet3,{nic},multifunction=on", rdma]
 
     def _launch(self, *extra: str) -> Qemu:
         node = self.node
@@ -80,7 +81,7 @@ class Guest:
 
     @contextlib.contextmanager
     def ending_on_panic(self) -> Iterator[None]:
-        """A panic reboots the guest, which would hide it until a time-out."""
+        """Make a panic end QEMU, since a reboot would hide the panic."""
         self.qemu.qmp("set-action", reboot="shutdown")
         yield
         if "-no-reboot" not in self.node.arguments:
@@ -92,7 +93,8 @@ class Guest:
             folder = path.resolve()
             if folder.is_file():
                 folder = folder.parent
-            if folder.exists() and any(map(folder.is_relative_to, COVERED)):
+            covered = any(folder.is_relative_to(top) for top in COVERED)
+            if covered and folder.exists():
                 place = shlex.quote(str(folder))
                 # A bind mount of / leaves out all that is mounted on it.
                 self.run(f"""
@@ -102,7 +104,8 @@ class Guest:
                     umount /rig/bare""")
 
     def bring_up(self) -> Job:
-        """vmw_pvrdma binds only if vmxnet3 has been bound before it."""
+        """Load the drivers, and give the guest its name and addresses."""
+        # vmw_pvrdma binds only if vmxnet3 has been bound before it.
         nic, rdma = "vmxnet3", "modprobe vmw_pvrdma"
         if self.node.rxe:
             nic = "virtio_net crc32_generic rdma_rxe"
@@ -134,7 +137,7 @@ class Guest:
         self.run(f"until {script}; do sleep 0.05; done", seconds)
 
     def get(self, name: str) -> Any:
-        """One of the device's properties or counters."""
+        """Return one of the device's properties or counters."""
         return self.qemu.qmp("qom-get", path=DEVICE_ID, property=name)
 
     def set(self, name: str, value: object) -> None:
@@ -148,6 +151,7 @@ class Guest:
         target = self._launch("-incoming", "defer")
         try:
             statistics = _migrate(source, target, postcopy)
+            # Collect the results that the guest sent before it moved.
             while self.agent.read(0):
                 pass
         except BaseException:
@@ -169,8 +173,11 @@ def _migrate(source: Qemu, target: Qemu, postcopy: bool) -> dict[str, Any]:
     source.qmp("migrate", uri=uri)
     if postcopy:
         source.qmp("migrate-start-postcopy")
-    wait_until(lambda: source.qmp("query-migrate")["status"]
-               in ("completed", "failed"), "the migration", 120)
+
+    def has_ended() -> bool:
+        return source.qmp("query-migrate")["status"] in ("completed", "failed")
+
+    wait_until(has_ended, "the migration", 120)
     statistics: dict[str, Any] = source.qmp("query-migrate")
     if statistics["status"] == "failed":
         raise source.failure(f"migration failed: {statistics}")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""The host: where things are kept, running its programs, its packages."""
+"""Where the lab's files are on the host, and how it runs programs there."""
 
 import contextlib
 import fcntl
@@ -12,14 +12,17 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+# In an installation this is PREFIX/lib/pvrdma, which has no meson.build.
 CHECKOUT = Path(__file__).resolve().parents[2]
 BUILD = CHECKOUT / "build"
 INSTALLED = not (CHECKOUT / "meson.build").exists()
+
+_QEMU_FOLDER = CHECKOUT / "bin" if INSTALLED else BUILD
 QEMU = Path(os.environ.get("PVRDMA_QEMU")
-            or (CHECKOUT / "bin" if INSTALLED else BUILD)
-            / "qemu-system-x86_64").absolute()
-CACHE = Path(os.environ.get("XDG_CACHE_HOME")
-             or Path.home() / ".cache").resolve() / "pvrdma"
+            or _QEMU_FOLDER / "qemu-system-x86_64").absolute()
+
+_CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+CACHE = _CACHE_HOME.resolve() / "pvrdma"
 
 # The Debian packages that the host needs in order to run guests
 GUEST_PACKAGES = """
@@ -33,7 +36,7 @@ Command = Sequence[str | Path]
 
 
 class LabError(Exception):
-    """A failure whose text is all that the user needs."""
+    """A failure that is shown as its message alone, with no traceback."""
 
 
 def say(text: str) -> None:

@@ -11,22 +11,24 @@ from .guest import Guest, Node
 from .qemu import Qemu
 from .recording import Recording
 
-# Where the devices of a lab can meet, as a value for their local-dir.
+# The devices' local-dir is this folder, within the lab's temporary one.
 LOCAL_DIR = "local"
 CAPTURE_PIPE = "capture"
 
 
 def backend(name: str, node: Node = Node(), ibdev: str = "rxe0") -> Node:
-    """The node with its RDMA done by ethernet, local, ibverbs or rxe."""
-    properties = {"local": {"local-dir": LOCAL_DIR},
-                  "ibverbs": {"ibdev": ibdev}}.get(name, {})
-    return replace(node, rxe=name == "rxe",
-                   properties={**node.properties, **properties})
+    """Return the node, set to use ethernet, local, ibverbs or rxe for RDMA."""
+    properties = dict(node.properties)
+    if name == "local":
+        properties["local-dir"] = LOCAL_DIR
+    elif name == "ibverbs":
+        properties["ibdev"] = ibdev
+    return replace(node, rxe=name == "rxe", properties=properties)
 
 
 def _stream(path: str, *, server: bool) -> str:
-    return (f"stream,addr.type=unix,addr.path={path},"
-            + ("server=on" if server else "reconnect-ms=50"))
+    role = "server=on" if server else "reconnect-ms=50"
+    return f"stream,addr.type=unix,addr.path={path},{role}"
 
 
 def _hub(folder: Path, ports: int) -> Qemu:
@@ -38,8 +40,19 @@ def _hub(folder: Path, ports: int) -> Qemu:
     return Qemu("hub", folder, words)
 
 
+def _default_wiring(guests: int) -> str:
+    if guests == 1:
+        return "none"
+    if guests == 2:
+        return "stream"
+    return "hub"
+
+
 def _netdevs(rank: int, wiring: str) -> list[str]:
-    """A hub has two ports for each guest, so that one can migrate live."""
+    """Return the -netdev options that join one guest to the others.
+
+    A hub has two ports for each guest, so that the guest can migrate live.
+    """
     return {
         "none": ["hubport,hubid=0"],
         "stream": [_stream("wire", server=rank == 0)],
@@ -53,9 +66,12 @@ def _netdevs(rank: int, wiring: str) -> list[str]:
 @contextlib.contextmanager
 def lab(nodes: Sequence[Node], *, wiring: str = "", logs: Path | None = None,
         capture: Path | None = None) -> Iterator[list[Guest]]:
-    """Yield guests whose devices are up. Only logs and capture outlive this."""
+    """Boot guests, and yield them once their devices are up.
+
+    Afterwards everything is removed, apart from the logs and the capture.
+    """
     recordings = []
-    wiring = wiring or {1: "none", 2: "stream"}.get(len(nodes), "hub")
+    wiring = wiring or _default_wiring(len(nodes))
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(
             tempfile.TemporaryDirectory(prefix="pvrdma-")))
@@ -103,11 +119,14 @@ def _boot(guests: Sequence[Guest]) -> None:
 
 
 def _stop(guest: Guest) -> None:
+    """Stop the guest's present QEMU, which a migration may have replaced."""
     guest.qemu.stop()
 
 
 def await_listener(guest: Guest, port: int, *, rdma_cm: bool = False) -> None:
-    listing = (f"rdma resource show cm_id | grep -q 'LISTEN.*:{port} '"
-               if rdma_cm else
-               f"cat /proc/net/tcp* | grep -q ':{port:04X} [0:]* 0A'")
-    guest.until(listing)
+    """Wait until a program in the guest listens on a TCP or rdma_cm port."""
+    if rdma_cm:
+        guest.until(f"rdma resource show cm_id | grep -q 'LISTEN.*:{port} '")
+    else:
+        # The kernel gives the port in hex, and 0A is the state LISTEN.
+        guest.until(f"cat /proc/net/tcp* | grep -q ':{port:04X} [0:]* 0A'")

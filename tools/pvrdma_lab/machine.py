@@ -24,7 +24,10 @@ def share(tag: str, folder: Path, *, writable: bool = False) -> list[str]:
 
 
 def _ram_backend() -> str:
-    """QEMU does not align a memfd, so KVM maps one in small pages only."""
+    """Use a memfd for RAM, or a file in PVRDMA_RAM_DIR to get huge pages.
+
+    QEMU does not align a memfd, so KVM maps one in small pages only.
+    """
     if folder := os.environ.get("PVRDMA_RAM_DIR"):
         return (f"memory-backend-file,mem-path={option(folder)},share=on,"
                 "align=2M")
@@ -75,7 +78,11 @@ def _boots_on_kvm() -> bool:
 
 @functools.cache
 def accelerator() -> str:
-    """Some hosts have a /dev/kvm on which no ordinary kernel boots."""
+    """Return "kvm" if a guest boots on it, and otherwise "tcg".
+
+    Some hosts have a /dev/kvm on which no ordinary kernel boots, so this tries
+    it, and remembers the result until the host reboots.
+    """
     if os.environ.get("PVRDMA_ACCEL"):
         return os.environ["PVRDMA_ACCEL"]
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):
@@ -85,5 +92,6 @@ def accelerator() -> str:
     with locked(verdict.name):
         known = verdict.read_text(errors="replace") if verdict.exists() else ""
         if known not in (f"kvm {boot}", f"tcg {boot}"):
-            verdict.write_text(f"{'kvm' if _boots_on_kvm() else 'tcg'} {boot}")
+            accel = "kvm" if _boots_on_kvm() else "tcg"
+            verdict.write_text(f"{accel} {boot}")
         return verdict.read_text().split()[0]

@@ -13,13 +13,19 @@ from .host import CACHE, LabError, locked, run, say
 
 @dataclass(frozen=True)
 class Source:
-    folders: tuple[str, ...]    # the first is built, and includes the others
+    """A part of Linux's source that gives one or more modules."""
+    # The first folder is built. It includes files from the others.
+    folders: tuple[str, ...]
+    # These Kconfig options are set, each without its CONFIG_ prefix.
     options: tuple[str, ...]
-    needs: tuple[str, ...] = ()     # folders that are built before it
+    # It uses the headers and symbols of these folders, which are built first.
+    needs: tuple[str, ...] = ()
 
 
 DRIVER = Source(("drivers/infiniband/hw/vmw_pvrdma",),
                 ("INFINIBAND_VMWARE_PVRDMA=m",))
+# Only the tests build the modules below. They are listed here because the
+# source of all modules is unpacked at once, into one entry of the cache.
 RTRS = (
     Source(("drivers/infiniband/ulp/rtrs",),
            ("INFINIBAND_RTRS=m", "INFINIBAND_RTRS_CLIENT=m",
@@ -47,15 +53,28 @@ def _unpack_tree(release: str, series: str, root: Path) -> None:
     debian.unpack([headers, *helpers, source + exact], root)
     src = root / "usr/src"
     asn1 = f"{source}/scripts/asn1_compiler.c"
-    run(["tar", "-xf", f"{source}.tar.xz", asn1,
-         *(f"{source}/{folder}"
-           for module in (DRIVER, *RTRS, SMB_DIRECT, SOFT_IWARP)
-           for folder in module.folders)], cwd=src)
+    members = [asn1]
+    for module in DRIVER, *RTRS, SMB_DIRECT, SOFT_IWARP:
+        members += [f"{source}/{folder}" for folder in module.folders]
+    run(["tar", "-xf", f"{source}.tar.xz", *members], cwd=src)
     (src / f"{source}.tar.xz").unlink()
     # The SMB modules need this tool, which Debian does not package.
     common = next(src.glob("linux-headers-*-common"))
     run(["gcc", "-idirafter", common / "include", asn1,
          "-o", f"{headers}/scripts/asn1_compiler"], cwd=src)
+
+
+def _make_variables(source: Source, needs: Sequence[Path]) -> list[str]:
+    options = [f"CONFIG_{option}" for option in source.options]
+    # Debian's headers do not define the options that it leaves off.
+    defines = [f"-D{option.removesuffix('=y')}"
+               for option in options if option.endswith("=y")]
+    includes = [f"-I{folder}" for folder in needs]
+    symbols = [str(folder / "Module.symvers") for folder in needs]
+    return [*options,
+            "KCFLAGS=" + " ".join(["-g0", *defines, *includes]),
+            "KBUILD_EXTRA_SYMBOLS=" + " ".join(symbols),
+            "CONFIG_DEBUG_INFO_BTF_MODULES="]
 
 
 def build(release: str, sources: Sequence[Source]) -> list[Path]:
@@ -73,19 +92,12 @@ def build(release: str, sources: Sequence[Source]) -> list[Path]:
             say(f"Building {source.folders[0]} for Linux {release}")
             folder = tree / source.folders[0]
             needs = [tree / name for name in source.needs]
-            defines = [f"-DCONFIG_{option.removesuffix('=y')}"
-                       for option in source.options if option.endswith("=y")]
-            run(["make", f"-j{os.cpu_count()}",
-                 "-C", next(src.glob("linux-headers-*-common")),
+            common = next(src.glob("linux-headers-*-common"))
+            run(["make", f"-j{os.cpu_count()}", "-C", common,
                  f"O={src}/linux-headers-{release}", f"M={folder}",
-                 *(f"CONFIG_{option}" for option in source.options),
-                 " ".join(["KCFLAGS=-g0", *defines,
-                           *(f"-I{other}" for other in needs)]),
-                 "KBUILD_EXTRA_SYMBOLS=" + " ".join(
-                     str(other / "Module.symvers") for other in needs),
-                 "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"],
+                 *_make_variables(source, needs), "modules"],
                 env={"MAKEFLAGS": ""})
             built += folder.rglob("*.ko")
-        # make would take a damaged module for one that is up to date.
+        # Record the new modules too, since make would not notice damage to one.
         entry.seal()
     return built

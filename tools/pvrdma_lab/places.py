@@ -12,7 +12,7 @@ from .host import CACHE, LabError
 
 # Linux's makefiles and QEMU's test library give paths to a shell unquoted.
 BAD_FOR_SHELL = r"""[\s:"'`\\$&;|<>()#]"""
-# These also mean something to make.
+# In Linux's build, make also gives a meaning to % and to commas.
 BAD_FOR_KBUILD = rf"{BAD_FOR_SHELL}|[%,]"
 
 MOVE_CHECKOUT = "move the checkout"
@@ -20,13 +20,14 @@ MOVE_CACHE = "set XDG_CACHE_HOME to another folder"
 
 
 def _nearest(path: Path) -> Path:
-    """The path, or else the folder in which it would be made."""
+    """Return the path if it exists, or else its nearest parent that does."""
     return next(each for each in (path, *path.parents) if each.exists())
 
 
-def check_name(path: Path, bad: str, victim: str, advice: str) -> None:
+def check_name(path: Path, bad: str, work: str, advice: str) -> None:
+    """Fail if the path has a character that matches the pattern `bad`."""
     if found := re.search(bad, str(path.resolve())):
-        raise LabError(f"{victim} cannot work in {path.resolve()}, because "
+        raise LabError(f"{work} cannot work in {path.resolve()}, because "
                        f"of the {found[0]!r} in that path: {advice}")
 
 
@@ -40,13 +41,13 @@ def check_folder(path: Path, advice: str) -> None:
 
 
 def check_for_modules() -> None:
-    """The guest's kernel modules are built in the cache."""
+    """Fail if the guest's kernel modules cannot be built in the cache."""
     check_name(CACHE, BAD_FOR_KBUILD, "Linux's build", MOVE_CACHE)
     check_folder(CACHE, MOVE_CACHE)
 
 
 def check_room(megabytes: Mapping[Path, int]) -> None:
-    """Each product that is not there yet will take that much of its disk."""
+    """Fail if a disk lacks room for the paths that are yet to be made."""
     needed: Counter[int] = Counter()
     for product, size in megabytes.items():
         if not product.exists():

@@ -19,7 +19,7 @@ SLOWNESS = float(os.environ.get("PVRDMA_SLOWNESS") or 1)
 
 
 def option(value: str | Path) -> str:
-    """Keep a user's text whole inside a QEMU option."""
+    """Escape the commas in a value, for use inside a QEMU option."""
     return str(value).replace(",", ",,")
 
 
@@ -33,7 +33,7 @@ def wait_until(condition: Callable[[], object], what: str,
 
 
 class Qemu:
-    """Runs in `folder`, so that socket paths stay short."""
+    """A QEMU process. It runs in `folder`, so that socket paths stay short."""
 
     def __init__(self, name: str, folder: Path, arguments: Sequence[str],
                  channels: Sequence[str] = (),
@@ -80,13 +80,13 @@ class Qemu:
         return LabError(f"{self.name}: {what}\n{self.log_tail()}")
 
     def qmp(self, command: str, **arguments: Any) -> Any:
-        """Underscores in the arguments' names stand for hyphens."""
+        """Run a QMP command. Underscores in argument names become hyphens."""
         if not self._greeted:
             self._greeted = True
             self.qmp("qmp_capabilities")
-        request = {"execute": command, "arguments": {
-            name.replace("_", "-"): value
-            for name, value in arguments.items()}}
+        hyphenated = {name.replace("_", "-"): value
+                      for name, value in arguments.items()}
+        request = {"execute": command, "arguments": hyphenated}
         try:
             self.channels["qmp"].sendall(json.dumps(request).encode())
             for reply in map(json.loads, self._replies):

@@ -1,5 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Files that the user keeps. QEMU would not tell us of a write that failed."""
+"""Writes the logs and captures that the user keeps.
+
+QEMU does not report a write that fails, so it writes to a pipe, and the lab
+copies from the pipe to the file.
+"""
 
 import os
 import select
@@ -18,7 +22,7 @@ class Recording:
         self.target = target
         self._file = target.open("wb")
         os.mkfifo(pipe)
-        # As we count as a writer too, the pipe outlasts each QEMU.
+        # Opening it for writing too keeps the pipe open when a QEMU ends.
         self._pipe = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
         self._tail = b""
         self._error = ""
@@ -50,7 +54,7 @@ class Recording:
                     say(f"Cannot write {self.target}: {self._error}")
 
     def tail(self) -> bytes:
-        """The latest that was written, even if the file could not take it."""
+        """Return the latest output, even if the file could not take it."""
         self._copy()
         return self._tail
 

@@ -23,11 +23,11 @@ from .host import say
 WORK = "work"
 # After one node has failed, its peers may be waiting for it in vain.
 GRACE_SECONDS = 10
-NEXT_NODE_KEY = b"\x1d"
+NEXT_NODE_KEY = b"\x1d"     # Ctrl-]
 
 
 def share(folder: Path) -> list[str]:
-    """QEMU's options for the folder that `prepare` mounts."""
+    """Return QEMU's options that share the folder which `prepare` mounts."""
     if folder != folder.parent:
         return machine.share(WORK, folder, writable=True)
     say("The current folder is /, so nothing that a guest writes is kept")
@@ -81,7 +81,11 @@ def split_command(words: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 class _Command:
-    """Ends with a mark, since what it leaves running may hold its output."""
+    """The user's command in one guest.
+
+    A process that it leaves running may keep its output open. So the guest
+    reports the command's end by printing a random mark and the exit status.
+    """
 
     def __init__(self, guest: Guest, words: Sequence[str]) -> None:
         self.guest = guest
@@ -108,8 +112,9 @@ class _Command:
         sys.stdout.flush()
 
     def relay(self) -> None:
-        *lines, self._partial = (self._partial
-                                 + _receive(self.guest)).split(b"\n")
+        """Show the whole lines that have arrived, and look for the mark."""
+        data = self._partial + _receive(self.guest)
+        *lines, self._partial = data.split(b"\n")
         for line in lines:
             text, mark, status = line.partition(self._mark)
             if text or not mark:
@@ -130,16 +135,18 @@ def run(guests: Sequence[Guest], words: Sequence[str]) -> int:
         while running := [each for each in commands if each.status is None]:
             left = deadline - time.monotonic() if deadline else None
             if left is not None and left <= 0:
-                say("Stopping " + ", ".join(each.guest.name
-                                            for each in running))
+                names = [each.guest.name for each in running]
+                say("Stopping " + ", ".join(names))
                 break
-            for command in select.select(commands, [], [], left)[0]:
+            readable, _, _ = select.select(commands, [], [], left)
+            for command in readable:
                 command.relay()
                 if command.status and command in running:
                     say(f"{command.guest.name} failed with status "
                         f"{command.status}")
-                    status = status or command.status
-                    deadline = deadline or time.monotonic() + GRACE_SECONDS
+                    if not status:
+                        status = command.status
+                        deadline = time.monotonic() + GRACE_SECONDS
     finally:
         for command in commands:
             command.finish()
@@ -157,7 +164,10 @@ def _raw_terminal() -> Iterator[None]:
 
 
 def shell(guests: Sequence[Guest]) -> int:
-    """A shell in each guest, one on show. Leaving that one ends them all."""
+    """Open a shell in each guest, and show one of them at a time.
+
+    Leaving the shell that is shown ends them all.
+    """
     size = shutil.get_terminal_size()
     command = f"stty rows {size.lines} cols {size.columns}; exec bash --norc"
     script = f"""
@@ -182,5 +192,5 @@ def shell(guests: Sequence[Guest]) -> int:
                 typed = os.read(sys.stdin.fileno(), 4096)
                 if typed == NEXT_NODE_KEY:
                     rank = (rank + 1) % len(guests)
-                    typed = b"\x0c"     # readline draws its prompt again
+                    typed = b"\x0c"     # Ctrl-L makes bash draw its prompt.
                 guests[rank].qemu.channels["output"].sendall(typed)

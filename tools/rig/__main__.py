@@ -17,7 +17,7 @@ from .suites import Tally, summary
 
 
 def _hand_back() -> None:
-    """Root's files in build/ would stop its owner's next make."""
+    """After sudo, give build/ back, so that its owner's next make works."""
     if not os.geteuid() and "SUDO_UID" in os.environ and BUILD.exists():
         run(["chown", "-R", f"--reference={CHECKOUT}", BUILD])
 
@@ -60,7 +60,7 @@ TARGETS: dict[str, tuple[Callable[[], object], str]] = {
     "patches": (package.patches, "patch series for QEMU, in build/patches/"),
     "clean": (_clean, "remove build/"),
     "help": (_help, ""),
-    # For the guest that plays the host
+    # suites.as_host() runs these inside a guest, and make help omits them.
     "adapter-check": (checks.adapter_check, ""),
     "adapter-check-long": (checks.adapter_check_long, ""),
     "adapter-qtests": (checks.adapter_qtests, ""),
@@ -95,8 +95,10 @@ def main() -> int:
     try:
         # The Makefile has held Ctrl-C back until now.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-        _check_places(sys.argv[1])
-        result = TARGETS[sys.argv[1]][0]()
+        target = sys.argv[1]
+        _check_places(target)
+        action, _ = TARGETS[target]
+        result = action()
     except (LabError, OSError) as error:
         print(error, file=sys.stderr)
         return 1

@@ -37,36 +37,47 @@ def _without_guests(*names: str) -> None:
 
 def _command(tool: str, size: int, count: int) -> str:
     flags = "" if tool == "read_bw" else "-I 0"
-    # perftest's default depth would hold over 100 MiB.
-    depth = "" if tool == "send_lat" else f"-t {min(max(MIB // size, 8), 128)}"
+    depth = ""
+    if tool != "send_lat":
+        # With perftest's default depth, over 100 MiB could be under way.
+        messages = min(max(MIB // size, 8), 128)
+        depth = f"-t {messages}"
     return f"ib_{tool} -F -x {IPV4_GID} -s {size} -n {count} {flags} {depth}"
 
 
 def _reading(tool: str, size: int, output: str) -> float:
-    """Microseconds, or MB/s from the column that has more digits."""
+    """Return perftest's latency in microseconds, or its bandwidth in MB/s."""
     row = re.findall(rf"^ *{size} +\d+ .*", output, re.M)[-1].split()
     if tool == "send_lat":
         return float(row[4])
-    return float(row[3]) * MIB / 1e6 if size > 16384 else float(row[4]) * size
+    # Of the two columns that give the speed, use the one with more digits.
+    if size > 16384:
+        mib_per_second = float(row[3])
+        return mib_per_second * MIB / 1e6
+    million_messages_per_second = float(row[4])
+    return million_messages_per_second * size
 
 
 def _perftest(pair: Sequence[Guest], tool: str, size: int, count: int) -> float:
     server, client = pair
-    command = _command(tool, size, count) + " -N" * (tool != "send_lat")
+    command = _command(tool, size, count)
+    if tool != "send_lat":
+        command += " -N"
     # perftest gives 0 or inf if it is disturbed while it times the TSC.
     for _ in range(3):
         job = server.start(command)
         await_listener(server, 18515)
         output = client.run(f"{command} {server.ip}", 120)
         job.wait()
-        if 0 < (reading := _reading(tool, size, output)) < math.inf:
+        reading = _reading(tool, size, output)
+        if 0 < reading < math.inf:
             return reading
     raise LabError(f"perftest gave no reading:\n{output}")
 
 
 def _measure(pair: Sequence[Guest], name: str, tool: str, size: int,
              repeats: int = REPEATS) -> None:
-    """A short run finds the count that takes about half a second."""
+    """Take samples of about half a second each, sized by a short first run."""
     first = _perftest(pair, tool, size, 5 if size > 16384 else 200)
     each_us = 2 * first if tool == "send_lat" else size / first
     count = min(max(int(5e5 / each_us), 8), 100000)
@@ -81,7 +92,9 @@ def _path(name: str, kind: str, mtu: int, wiring: str = "stream",
     with lab([node] * 2, wiring=wiring) as pair:
         for tool, size in ("write_bw", MIB), ("send_lat", 2), *more:
             _measure(pair, name, tool, size)
-        for size in figures.SIZES if sweep else ():
+        if not sweep:
+            return
+        for size in figures.SIZES:
             for tool in "write_bw", "send_lat":
                 if f"{name}.{tool}.{size}" not in samples:
                     _measure(pair, name, tool, size, 1)
@@ -118,9 +131,9 @@ def _perftest_on_host(size: int, count: int) -> float:
 
 
 def adapter() -> None:
-    """In the guest that plays the host"""
+    """Measure the ibverbs backend, inside the guest that plays the host."""
     node = replace(backend("ibverbs"), mtu=9000, standalone=TOOLS)
-    # play-host's first address takes the place that a guest's has.
+    # play-host gives the host an IPv4 GID at the same index as a guest's.
     with lab([node] * 2) as pair:
         for _ in range(REPEATS):
             for size in 65536, MIB:

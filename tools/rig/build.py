@@ -15,17 +15,25 @@ from . import downloads
 from .prerequisites import install
 
 SERIES = ("10.0", "11.1")
-SUITES = ("trixie", "trixie-backports")     # of Debian, which have those
+# These suites of Debian have those series of QEMU, in the same order.
+SUITES = ("trixie", "trixie-backports")
 QEMU = BUILD / "qemu-system-x86_64"
 QTEST = BUILD / "pvrdma-test"
 BENCH = BUILD / "pvrdma-bench"
 
-# What of ours goes into which folder of QEMU's tree
-LINKED = {**dict.fromkeys(("Kconfig", "meson.build", "trace-events", "hw",
-                           "include", "tests"), "pvrdma"),
-          "qapi/rdma.json": "."}
+# Each of our files or folders is linked into this folder of QEMU's tree.
+LINKED = {
+    "Kconfig": "pvrdma",
+    "meson.build": "pvrdma",
+    "trace-events": "pvrdma",
+    "hw": "pvrdma",
+    "include": "pvrdma",
+    "tests": "pvrdma",
+    "qapi/rdma.json": ".",
+}
 
-# Every edit to QEMU's own files: the file, a line in it, what goes before it.
+# These are all the edits to QEMU's own files. Each names a file, a line in it,
+# and the text that goes before that line.
 REGISTRATION = (
     ("Kconfig", "source hw/Kconfig", "source pvrdma/Kconfig"),
     ("meson.build", "subdir('trace')", "trace_events_subdirs += ['pvrdma']"),
@@ -103,7 +111,7 @@ def link(tree: Path) -> None:
 
 
 def _python_path(series: str) -> Path:
-    """Python packages that QEMU's build wants and Debian 12 lacks."""
+    """Return a folder of the Python packages that Debian 12 lacks for QEMU."""
     packages = ["meson/bookworm-backports",
                 "python3-pycotap/bookworm-backports"]
     if series != "10.0":
@@ -164,8 +172,8 @@ def build(*, tests: bool = False) -> Objects:
                      for program in (QTEST, BENCH)}
     say(f"Building QEMU {series}")
     objects.ninja("-k0", *products.values())
-    # Hard links: from its object folder, QEMU would not look for the
-    # host's firmware.
+    # These are hard links, since a QEMU that runs from its object folder does
+    # not look for the host's firmware.
     for product, target in products.items():
         product.unlink(missing_ok=True)
         product.hardlink_to(objects.folder / target)

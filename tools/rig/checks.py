@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""What make check and its kin consist of."""
+"""The suites that make check, check-long, check-libvirt and coverage run."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -29,7 +29,7 @@ def _set_up() -> build.Objects:
 def _run(suites: Mapping[str, Callable[[], Tally]]) -> Tally:
     names = chosen("SUITES", suites)
     with ThreadPoolExecutor() as pool:
-        # It is long and has one vCPU, so it runs beside the others.
+        # The adapter suite is long and uses one core, so it runs in parallel.
         beside = {name: pool.submit(suites[name])
                   for name in names if name == "adapter"}
         tallies = {name: suites[name]() for name in names if name not in beside}

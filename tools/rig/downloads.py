@@ -10,15 +10,15 @@ from pvrdma_lab.host import CACHE, locked, run, say, staged
 
 
 def with_dependencies(packages: list[str]) -> list[str]:
-    """Those of the packages, and of all that they need, that the host lacks."""
+    """Return what apt would add to this host to install the packages."""
     plan = apt("apt-get", "-o", "Dir::State::status=/var/lib/dpkg/status",
                "--simulate", "--no-install-recommends", "install", *packages)
-    return [f"{name}={version}" for name, version in re.findall(
-        r"^Inst (\S+) (?:\[\S+\] )?\((\S+)", plan, re.M)]
+    added = re.findall(r"^Inst (\S+) (?:\[\S+\] )?\((\S+)", plan, re.M)
+    return [f"{name}={version}" for name, version in added]
 
 
 def _has_every_part(download: Path) -> bool:
-    """A source package's .dsc file gives the size of each of its parts."""
+    """Check a source package's files against the sizes in its .dsc file."""
     sizes = {path.name: str(path.stat().st_size) for path in download.iterdir()}
     text = "".join(path.read_text(errors="replace")
                    for path in download.glob("*.dsc"))

@@ -2,8 +2,10 @@
 """The benchmark's samples as a table, and as a plot."""
 
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 Samples = dict[str, list[float]]
 
@@ -24,63 +26,103 @@ STALLS = {
     "adapter.pin": "ibverbs, pin 1 GiB of RAM",
     "adapter.lookup": "ibverbs, RTR to nobody",
 }
+MIGRATIONS = {"none": "no device", "few": "10 QPs", "many": "1000 QPs",
+              "gibibyte": "1 GiB"}
 
-# What is shown, its samples, their unit, and the samples that it is set against
-ROWS = [
-    ("memcpy of 1 MiB", "machine.memcpy", "MB/s"),
-    ("bare ring of 64 KiB slots", "machine.ring", "MB/s"),
-    ("bare socket, 4 KiB datagrams", "machine.socket", "MB/s"),
-    *((f"local: 1 MiB {tool.upper()}", f"local.{tool}_bw.1048576", "MB/s",
-       "machine.ring", f"rxe.{tool}_bw.1048576")
-      for tool in ("write", "read", "send")),
-    ("local: 64-byte WRITE", "local.write_bw.64", "MB/s", "rxe.write_bw.64"),
-    ("local: 2-byte SEND", "local.send_lat.2", "us", "rxe.send_lat.2"),
-    *(row for netdev in ("stream", "dgram") for row in (
-        (f"{netdev}: 1 MiB WRITE", f"{netdev}.{LARGE}", "MB/s",
-         "machine.socket", f"rxe.{LARGE}"),
-        (f"{netdev}: 2-byte SEND", f"{netdev}.send_lat.2", "us",
-         "rxe.send_lat.2"))),
-    ("stream, MTU 1500: 1 MiB WRITE", f"stream1500.{LARGE}", "MB/s",
-     f"rxe1500.{LARGE}"),
-    ("stream, MTU 1500: 2-byte SEND", "stream1500.send_lat.2", "us",
-     "rxe1500.send_lat.2"),
-    ("rxe: 1 MiB WRITE", f"rxe.{LARGE}", "MB/s"),
-    ("rxe: 2-byte SEND", "rxe.send_lat.2", "us"),
-    *((f"stream, {rate:.1%} loss: 1 MiB WRITE", f"loss{rate}.{LARGE}", "MB/s",
-       f"loss0.{LARGE}") for rate in (0.001, 0.01)),
-    *(row for size in (65536, 1048576) for row in (
-        (f"ibverbs, nested: {size >> 10} KiB WRITE", f"nested.write_bw.{size}",
-         "MB/s", f"host.write_bw.{size}"),
-        (f"ibverbs, no guest: {size >> 10} KiB WRITE", f"adapter.write.{size}",
-         "MB/s", f"host.write_bw.{size}"))),
-    *(row for link in ("local", "ethernet") for row in (
-        (f"{link}, no guest: 64-byte WRITE", f"costs.{link}.request", "ns"),
-        (f"{link}, no guest: 1 MiB WRITE", f"costs.{link}.bandwidth", "MB/s",
-         "machine.memcpy"),
-        (f"{link}: 1000 busy QPs", f"scale.{link}.many", "MB/s",
-         f"scale.{link}.few"),
-        (f"{link}: the slowest of them", f"scale.{link}.many.slowest", "%"),
-        (f"{link}: 10 busy among 4000", f"scale.{link}.idle", "MB/s",
-         f"scale.{link}.few"))),
-    *((f"stall: {what}", f"stall.{name}", "ms", f"whole.{name}")
-      for name, what in STALLS.items()),
-    *((f"migration, {what}: {measure}", f"migration.{name}.{measure}", unit)
-      for name, what in (("none", "no device"), ("few", "10 QPs"),
-                         ("many", "1000 QPs"), ("gibibyte", "1 GiB"))
-      for measure, unit in (("downtime", "ms"), ("size", "KiB"))),
-]
+
+class Row(NamedTuple):
+    """A line of the table."""
+    title: str
+    name: str
+    unit: str
+    # The row's samples are set against the samples of each of these names.
+    yardsticks: tuple[str, ...]
+
+
+def _row(title: str, name: str, unit: str, *yardsticks: str) -> Row:
+    return Row(title, name, unit, yardsticks)
+
+
+def _machine_rows() -> Iterator[Row]:
+    yield _row("memcpy of 1 MiB", "machine.memcpy", "MB/s")
+    yield _row("bare ring of 64 KiB slots", "machine.ring", "MB/s")
+    yield _row("bare socket, 4 KiB datagrams", "machine.socket", "MB/s")
+
+
+def _guest_rows() -> Iterator[Row]:
+    for tool in "write", "read", "send":
+        large = f"{tool}_bw.1048576"
+        yield _row(f"local: 1 MiB {tool.upper()}", f"local.{large}", "MB/s",
+                   "machine.ring", f"rxe.{large}")
+    yield _row("local: 64-byte WRITE", "local.write_bw.64", "MB/s",
+               "rxe.write_bw.64")
+    yield _row("local: 2-byte SEND", "local.send_lat.2", "us", "rxe.send_lat.2")
+    for netdev in "stream", "dgram":
+        yield _row(f"{netdev}: 1 MiB WRITE", f"{netdev}.{LARGE}", "MB/s",
+                   "machine.socket", f"rxe.{LARGE}")
+        yield _row(f"{netdev}: 2-byte SEND", f"{netdev}.send_lat.2", "us",
+                   "rxe.send_lat.2")
+    yield _row("stream, MTU 1500: 1 MiB WRITE", f"stream1500.{LARGE}", "MB/s",
+               f"rxe1500.{LARGE}")
+    yield _row("stream, MTU 1500: 2-byte SEND", "stream1500.send_lat.2", "us",
+               "rxe1500.send_lat.2")
+    yield _row("rxe: 1 MiB WRITE", f"rxe.{LARGE}", "MB/s")
+    yield _row("rxe: 2-byte SEND", "rxe.send_lat.2", "us")
+    for rate in 0.001, 0.01:
+        yield _row(f"stream, {rate:.1%} loss: 1 MiB WRITE",
+                   f"loss{rate}.{LARGE}", "MB/s", f"loss0.{LARGE}")
+
+
+def _ibverbs_rows() -> Iterator[Row]:
+    for size in 65536, 1048576:
+        what = f"{size >> 10} KiB WRITE"
+        on_host = f"host.write_bw.{size}"
+        yield _row(f"ibverbs, nested: {what}", f"nested.write_bw.{size}",
+                   "MB/s", on_host)
+        yield _row(f"ibverbs, no guest: {what}", f"adapter.write.{size}",
+                   "MB/s", on_host)
+
+
+def _device_rows() -> Iterator[Row]:
+    for link in "local", "ethernet":
+        costs, scale = f"costs.{link}", f"scale.{link}"
+        yield _row(f"{link}, no guest: 64-byte WRITE", f"{costs}.request", "ns")
+        yield _row(f"{link}, no guest: 1 MiB WRITE", f"{costs}.bandwidth",
+                   "MB/s", "machine.memcpy")
+        yield _row(f"{link}: 1000 busy QPs", f"{scale}.many", "MB/s",
+                   f"{scale}.few")
+        yield _row(f"{link}: the slowest of them", f"{scale}.many.slowest", "%")
+        yield _row(f"{link}: 10 busy among 4000", f"{scale}.idle", "MB/s",
+                   f"{scale}.few")
+    for name, what in STALLS.items():
+        yield _row(f"stall: {what}", f"stall.{name}", "ms", f"whole.{name}")
+    for name, what in MIGRATIONS.items():
+        for measure, unit in ("downtime", "ms"), ("size", "KiB"):
+            yield _row(f"migration, {what}: {measure}",
+                       f"migration.{name}.{measure}", unit)
+
+
+ROWS = [*_machine_rows(), *_guest_rows(), *_ibverbs_rows(), *_device_rows()]
 
 
 def _digits(value: float) -> str:
-    return f"{float(f'{value:.3g}'):g}"
+    """Round to three significant digits, and write 1230 for 1.23e+03."""
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:g}"
+
+
+def _label(yardstick: str) -> str:
+    if yardstick.endswith("few"):
+        return "10 QPs"
+    if yardstick.startswith("loss"):
+        return "no loss"
+    first_word = yardstick.removeprefix("machine.").split(".")[0]
+    return first_word.removesuffix("1500")
 
 
 def _ratio(samples: Samples, name: str, yardstick: str) -> str:
     ratio = median(samples[name]) / median(samples[yardstick])
-    label = ("10 QPs" if yardstick.endswith("few") else
-             "no loss" if yardstick.startswith("loss") else
-             yardstick.removeprefix("machine.").split(".")[0]
-             .removesuffix("1500"))
+    label = _label(yardstick)
     if yardstick.startswith("whole."):
         whole = _digits(median(samples[yardstick]))
         return f"1/{_digits(1 / ratio)} of its {whole} ms"
@@ -91,7 +133,7 @@ def _ratio(samples: Samples, name: str, yardstick: str) -> str:
 
 def table(samples: Samples) -> str:
     lines = [f"{'':36}{'median':>7}{'':6}{'least to most':17}ratio"]
-    for title, name, unit, *yardsticks in ROWS:
+    for title, name, unit, yardsticks in ROWS:
         if name in samples:
             values = samples[name]
             spread = f"{_digits(min(values))} to {_digits(max(values))}"
@@ -109,11 +151,14 @@ def plot(samples: Samples, output: Path) -> None:
               "set key top left; set xlabel 'message size'"]
     for tool, title in (("write_bw", "WRITE bandwidth, MB/s"),
                         ("send_lat", "SEND latency, us")):
-        script += [f"set title '{title}'", "plot " + ", ".join(
-            f"'-' with linespoints title '{label}'"
-            for label in CURVES.values())]
+        curves = [f"'-' with linespoints title '{label}'"
+                  for label in CURVES.values()]
+        script += [f"set title '{title}'", "plot " + ", ".join(curves)]
         for name in CURVES:
-            script += [f"{size} {median(samples[f'{name}.{tool}.{size}'])}"
-                       for size in SIZES] + ["e"]
+            for size in SIZES:
+                values = samples[f"{name}.{tool}.{size}"]
+                script.append(f"{size} {median(values)}")
+            # This ends one curve's data.
+            script.append("e")
     output.write_bytes(subprocess.check_output(
         ["gnuplot"], input="\n".join(script).encode()))

@@ -36,8 +36,10 @@ def _run(fuzzer: Path, target: str, *flags: str | Path) -> Tally:
             stdout=output, stderr=output,
             env={**os.environ, **variants.SANITIZER_OPTIONS})
     lines = log.read_text(errors="replace").splitlines()
-    shown = lines[-60:] if status else [line for line in lines
-                                        if "\tDONE" in line]
+    if status:
+        shown = lines[-60:]
+    else:
+        shown = [line for line in lines if "\tDONE" in line]
     print("not ok" if status else "ok", f"fuzzer {target}:", "\n".join(shown),
           flush=True)
     return Tally(["failed" if status else "passed"])
@@ -54,7 +56,7 @@ def replay(objects: build.Objects) -> Tally:
 
 
 def _explore(fuzzer: Path, target: str, seconds: str) -> Tally:
-    """Leaves beside the corpus a small one that reaches the same branches."""
+    """Fuzz one target, then write a small corpus that reaches the same code."""
     corpus, small = WORK / target, WORK / f"{target}.small"
     _unpack_kept(target, corpus)
     tally = _run(fuzzer, target, f"-max_total_time={seconds}", corpus)
@@ -62,8 +64,8 @@ def _explore(fuzzer: Path, target: str, seconds: str) -> Tally:
         small.mkdir(exist_ok=True)
         subprocess.run([fuzzer, f"--target={target}", "-set_cover_merge=1",
                         "-use_counters=0", small, corpus], capture_output=True)
-        (WORK / f"{target}.hex").write_text("".join(sorted(
-            path.read_bytes().hex() + "\n" for path in small.iterdir())))
+        lines = [path.read_bytes().hex() + "\n" for path in small.iterdir()]
+        (WORK / f"{target}.hex").write_text("".join(sorted(lines)))
         shutil.rmtree(small)
     return tally
 
@@ -74,5 +76,6 @@ def fuzz() -> Tally:
     seconds = os.environ.get("FUZZ_SECONDS") or "900"
     say(f"Fuzzing each target for {seconds} s, with logs in {WORK}")
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return sum(pool.map(lambda target: _explore(fuzzer, target, seconds),
-                            chosen("FUZZ_TARGETS", TARGETS)), Tally())
+        tallies = pool.map(lambda target: _explore(fuzzer, target, seconds),
+                           chosen("FUZZ_TARGETS", TARGETS))
+        return sum(tallies, Tally())

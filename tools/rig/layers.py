@@ -21,7 +21,7 @@ ROCE = f"{PUBLIC}/roce.h"
 VERBS = [f"{PUBLIC}/verbs.h", f"{PUBLIC}/gid-map.h"]
 MONITOR = f"{PUBLIC}/monitor.h"
 
-# Each folder, and which headers or folders of ours it may use besides its own
+# Besides its own headers, each folder may include these headers or folders.
 MAY_INCLUDE: dict[str, list[str]] = {
     "hw/rdma": [*FOR_ALL, BACKEND, FRONTEND],
     "hw/rdma/inspect": [*FOR_ALL, MONITOR, "hw/rdma"],
@@ -33,10 +33,10 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "hw/rdma/vmw": [*FOR_ALL, FRONTEND, MONITOR, ROCE, *VERBS],
     PUBLIC: [],
 }
-# Others' headers that belong to one folder
+# These headers from outside the project may be included by one folder only.
 ONLY_FOR = {"infiniband/": "hw/rdma/verbs", "hw/pci/": "hw/rdma/vmw"}
 
-# It stands in for the rest of its folder, so it defines the same names.
+# Without libibverbs this file replaces the others, and repeats their names.
 STAND_IN = "hw/rdma/verbs/absent.c"
 
 LAB = "tools/pvrdma_lab"
@@ -49,7 +49,7 @@ TABLE = re.compile(r"^const [\w *]*?(\w+)(?:\[\w*\])? =", re.M)
 
 
 def _header_path(source: Path, name: str) -> str:
-    """Where an included file is, from the top. Others' keep their names."""
+    """Return our header's path in the checkout, or another's name as it is."""
     if name.startswith("hw/rdma/"):
         return f"include/{name}"
     beside = os.path.normpath(source.parent / name)
@@ -76,7 +76,7 @@ def check_includes(source: Path) -> list[str]:
 
 
 def check_calls(sources: list[Path]) -> list[str]:
-    """Taking a function's address counts as calling it."""
+    """Look for a circle of calls. Taking a function's address is a call."""
     code = {str(path): COMMENT_OR_STRING.sub("", path.read_text())
             for path in sources}
     home = {name: path for path, text in code.items()

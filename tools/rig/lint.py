@@ -17,9 +17,13 @@ def _commands() -> dict[str, Command]:
                    for name in names if (CHECKOUT / name).is_file()}
 
     def files(suffixes: tuple[str, ...], shebang: bytes = b"\0") -> list[str]:
-        return [name for name, line in first_lines.items()
-                if name.endswith(suffixes)
-                or line.startswith(b"#!") and line.endswith(shebang)]
+        """Choose files by their suffix, or by how their #! line ends."""
+        names = []
+        for name, line in first_lines.items():
+            is_script = line.startswith(b"#!") and line.endswith(shebang)
+            if is_script or name.endswith(suffixes):
+                names.append(name)
+        return names
 
     checkpatch = build.source_tree() / "scripts/checkpatch.pl"
     return {
@@ -41,10 +45,9 @@ def lint() -> Tally:
     tally = Tally()
     for name, command in _commands().items():
         try:
+            lines = run(command, cwd=CHECKOUT).splitlines(keepends=True)
             # checkpatch's warnings leave its status at 0.
-            complaints = "".join(
-                line for line in run(command, cwd=CHECKOUT).splitlines(True)
-                if "WARNING" in line)
+            complaints = "".join(line for line in lines if "WARNING" in line)
         except LabError as error:
             complaints = str(error).rsplit("failed with status", 1)[0] or "?"
         print(f"{complaints}{'not ok' if complaints else 'ok'} {name}")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""What leaves the checkout: an installation, a package, a patch series."""
+"""Makes an installation, a Debian package, or patches for QEMU."""
 
 import re
 import shutil
@@ -27,7 +27,10 @@ def _copy(source: Path, folder: Path) -> None:
 
 
 def install_into(destdir: Path, prefix: Path) -> None:
-    """All of it can be moved: QEMU and the lab find their files from theirs."""
+    """Install QEMU, the lab and the manual.
+
+    The result can be moved, since the programs find files by relative paths.
+    """
     install("build", "manual")
     build.build()
     root = destdir / prefix.resolve().relative_to("/")

@@ -24,7 +24,7 @@ DILATION = 4
 
 
 def chosen(variable: str, choices: Iterable[str]) -> list[str]:
-    """The choices that the variable names, or all of them."""
+    """Return the choices that an environment variable names, or else all."""
     names = os.environ.get(variable, "").split()
     if set(names) - set(choices):
         raise LabError(f"{variable} can have: {' '.join(choices)}")
@@ -55,7 +55,7 @@ def qtest_environment(qemu: Path = QEMU) -> dict[str, str]:
 
 def qtests(flags: Sequence[str] = (), qemu: Path = QEMU,
            env: Mapping[str, str] = {}) -> Tally:
-    """A failure ends the program, so start it again with what is left."""
+    """Run the qtests. A failure ends their program, so restart it after one."""
     env = {**qtest_environment(qemu), **env}
     listing = subprocess.check_output([QTEST, "-l", *flags], text=True,
                                       env={**os.environ, **env})
@@ -63,16 +63,25 @@ def qtests(flags: Sequence[str] = (), qemu: Path = QEMU,
     say(f"{len(left)} qtests on {qemu.name}")
     tally = Tally() if left else Tally(failed=1)
     while left:
-        status, output = watch(
-            [QTEST, *flags, *(word for path in left for word in ("-p", path))],
-            env)
+        command: list[str | Path] = [QTEST, *flags]
+        for path in left:
+            command += ["-p", path]
+        status, output = watch(command, env)
         ended = re.findall(r"^ok \d+ \S+( # SKIP)?", output, re.M)
         tally.update("skipped" if skip else "passed" for skip in ended)
         del left[:len(ended)]
         if status or left:
-            print(f"not ok {left.pop(0) if left else 'at exit'}", flush=True)
+            failed = left.pop(0) if left else "at exit"
+            print(f"not ok {failed}", flush=True)
             tally["failed"] += 1
     return tally
+
+
+def _outcome(case: ElementTree.Element) -> str:
+    """In pytest's report, only a test that has passed has no child element."""
+    if case.find("skipped") is not None:
+        return "skipped"
+    return "failed" if len(case) else "passed"
 
 
 def system_tests(flags: Sequence[str], env: Mapping[str, str] = {}) -> Tally:
@@ -84,18 +93,20 @@ def system_tests(flags: Sequence[str], env: Mapping[str, str] = {}) -> Tally:
         if not os.path.getsize(report.name):
             return Tally(failed=1)
         cases = ElementTree.parse(report.name).iter("testcase")
-    tally = Tally("skipped" if case.find("skipped") is not None else
-                  "failed" if len(case) else "passed" for case in cases)
+    tally = Tally(_outcome(case) for case in cases)
     if status and not tally["failed"]:
         tally["failed"] = 1
     return tally
 
 
 def as_host(words: Sequence[str]) -> tuple[int, str]:
-    """Run one of this package's targets in a guest that has rxe and KVM."""
+    """Run a target of the rig in a guest that plays the host.
+
+    That guest has Soft-RoCE as its adapter, and KVM for guests of its own.
+    """
     install("nested")
     say("In a guest that plays the host: " + " ".join(words))
-    # A link to it might lie where the guest cannot see it.
+    # Resolve the path, since the guest might not see a symbolic link to QEMU.
     qemu = Path(os.environ.get("PVRDMA_QEMU") or QEMU).resolve()
     # With a second vCPU, nested guests hang.
     return watch(
@@ -110,7 +121,12 @@ def as_host(words: Sequence[str]) -> tuple[int, str]:
 
 
 def nested(target: str) -> Tally:
+    """Run tests in the guest that plays the host, and read their summary."""
     status, output = as_host([target])
     counts = re.findall(r"\] (\d+) passed, (\d+) failed$", output, re.M)
-    passed, failed = map(int, counts[-1]) if counts else (0, 1)
-    return Tally(passed=passed, failed=failed or int(bool(status)))
+    if not counts:
+        return Tally(passed=0, failed=1)
+    passed, failed = map(int, counts[-1])
+    if status and not failed:
+        failed = 1
+    return Tally(passed=passed, failed=failed)

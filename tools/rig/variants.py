@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""QEMU with our code alone instrumented, which takes a fraction of a build."""
+"""Builds QEMU with only our code instrumented, which is quick to do."""
 
 import json
 import os
@@ -42,12 +42,14 @@ def _commands(objects: Objects) -> dict[str, list[str]]:
 def _compile(objects: Objects, variant: Variant, words: list[str],
              output: Path, newest_header: float) -> None:
     source = (objects.folder / words[-1]).resolve()
-    if output.exists() and output.stat().st_mtime > max(
-            newest_header, source.stat().st_mtime):
+    newest_input = max(newest_header, source.stat().st_mtime)
+    if output.exists() and output.stat().st_mtime > newest_input:
         return
     # Warnings are the ordinary build's concern, and differ between compilers.
-    flags = [word for word in words[:words.index("-MD")] if not word.startswith(
-        ("-W", "-ftrivial-auto-var-init", "-fzero-call-used-regs"))]
+    unwanted = ("-W", "-ftrivial-auto-var-init", "-fzero-call-used-regs")
+    # From -MD on, the command names its input and output files.
+    usual_flags = words[:words.index("-MD")]
+    flags = [word for word in usual_flags if not word.startswith(unwanted)]
     run([variant.compiler, *flags, "-w", *variant.flags, "-c", source,
          "-o", output], cwd=objects.folder)
 
@@ -71,9 +73,13 @@ def build(objects: Objects, variant: Variant) -> Path:
     newest_header = max(path.stat().st_mtime for pattern in
                         ("hw/**/*.h", "include/**/*.h", "qapi/*", "trace-*")
                         for path in CHECKOUT.glob(pattern))
+
+    def compile_object(name: str) -> None:
+        _compile(objects, variant, commands[name], ours[name], newest_header)
+
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(lambda name: _compile(objects, variant, commands[name],
-                                            ours[name], newest_header), ours))
+        # Reading the results raises the error of any compilation that failed.
+        list(pool.map(compile_object, ours))
 
     program = folder / f"qemu-{variant.name}"
     link = [str(ours.get(word, word)) for word in commands[QEMU.name]

@@ -9,7 +9,7 @@ from pvrdma_lab.host import CACHE, locked, run, say
 
 from . import downloads
 
-# Unpacked and never installed, so that no daemon starts on the host
+# These are unpacked and never installed, so that no daemon starts on the host.
 PACKAGES = """
     fio kexec-tools ksmbd-tools libfabric-bin nfs-kernel-server nvme-cli
     open-iscsi openmpi-bin python3-mpi4py python3-pyverbs rdma-core
@@ -44,7 +44,7 @@ def _unpack_programs(root: Path) -> None:
 
 @functools.cache
 def programs() -> Path:
-    """A folder to lay over the host's root."""
+    """Return a folder of programs, which a guest lays over the host's root."""
     root = CACHE / f"programs-{boot_files.digest(PACKAGES)}"
     with locked("workloads"):
         cache.Entry(root).ensure(_unpack_programs)
