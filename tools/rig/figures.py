@@ -13,6 +13,10 @@ SIZES = (64, 1024, 16384, 131072, 1048576)
 CURVES = {"local": "local link", "stream": "Ethernet", "rxe": "Soft-RoCE"}
 LARGE = "write_bw.1048576"
 
+# These yardsticks are the same work in an easier setting, so a row may well
+# equal them. Each label maps to the words that say so.
+BASELINES = {"no loss": "no loss", "10 QPs": "10 QPs", "host": "the host"}
+
 STALLS = {
     "local": "local 1 GiB WRITE",
     "ethernet": "Ethernet 1 GiB WRITE",
@@ -120,9 +124,16 @@ def _label(yardstick: str) -> str:
     return first_word.removesuffix("1500")
 
 
+def _ranges_overlap(first: list[float], second: list[float]) -> bool:
+    return min(first) <= max(second) and min(second) <= max(first)
+
+
 def _ratio(samples: Samples, name: str, yardstick: str) -> str:
     ratio = median(samples[name]) / median(samples[yardstick])
     label = _label(yardstick)
+    overlap = _ranges_overlap(samples[name], samples[yardstick])
+    if overlap and label in BASELINES:
+        return f"same as {BASELINES[label]}, within noise"
     if yardstick.startswith("whole."):
         whole = _digits(median(samples[yardstick]))
         return f"1/{_digits(1 / ratio)} of its {whole} ms"
