@@ -168,12 +168,15 @@ void rdma_qp_flush(RdmaQp *qp)
     if (receives && qp->current_recv) {
         rdma_flush_recv(qp);
     }
-    do {
-        if (rdma_slice_is_over(qp->dev)) {
-            rdma_qp_flush_later(qp);
+    while (!rdma_slice_is_over(qp->dev)) {
+        if (rdma_flush_send(qp)) {
+            continue;
+        }
+        if (!receives || !rdma_flush_recv(qp)) {
             return;
         }
-    } while (rdma_flush_send(qp) || (receives && rdma_flush_recv(qp)));
+    }
+    rdma_qp_flush_later(qp);
 }
 
 /* What was posted in SQE must not be sent when the QP leaves that state. */
@@ -222,9 +225,14 @@ void rdma_qp_raise_fatal(RdmaQp *qp, RdmaEvent event, const char *cause)
     rdma_qp_enter_error(qp);
 }
 
+static bool rdma_qp_can_fail(const RdmaQp *qp)
+{
+    return qp->attr.state != RDMA_QPS_ERR && qp->attr.state != RDMA_QPS_RESET;
+}
+
 void rdma_qp_fail(RdmaQp *qp, RdmaEvent event, const char *cause)
 {
-    if (qp->attr.state != RDMA_QPS_ERR && qp->attr.state != RDMA_QPS_RESET) {
+    if (rdma_qp_can_fail(qp)) {
         rdma_qp_raise_fatal(qp, event, cause);
     } else if (cause) {
         rdma_qp_note_error(qp, "%s", cause);
@@ -238,8 +246,7 @@ void rdma_cq_fail_users_of_overrun(RdmaDevice *dev)
 
     dev->cq_overran = false;
     RDMA_TABLE_FOREACH(qp, &dev->qps) {
-        if (qp->attr.state == RDMA_QPS_RESET ||
-            qp->attr.state == RDMA_QPS_ERR ||
+        if (!rdma_qp_can_fail(qp) ||
             (!qp->send_cq->overrun && !qp->recv_cq->overrun)) {
             continue;
         }

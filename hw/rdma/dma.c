@@ -1,5 +1,5 @@
 /*
- * The one door to guest memory
+ * Every access by the device to guest memory
  *
  * Only RAM is reached, so an access never runs another device's code.
  *

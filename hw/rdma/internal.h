@@ -21,7 +21,7 @@
 
 /*
  * Copies of requests take host memory. A send queue may always have a few, and
- * more while the device as a whole is below its share.
+ * more while the whole device has fewer than RDMA_FETCHED_SHARED.
  */
 #define RDMA_FETCHED_PER_QUEUE  16
 #define RDMA_FETCHED_SHARED     65536
@@ -32,7 +32,7 @@ static inline bool rdma_queue_may_grow(RdmaDevice *dev, const RdmaQueue *sq)
            dev->fetched_sends < RDMA_FETCHED_SHARED;
 }
 
-/* Inline requests are held likewise, with a share that is counted in bytes. */
+/* Inline payloads are limited in the same way, but in bytes for the device. */
 #define RDMA_INLINE_PER_QUEUE   16
 #define RDMA_INLINE_SHARED      (128 * MiB)
 
@@ -78,7 +78,7 @@ bool rdma_dma_write_iov(RdmaDevice *dev, dma_addr_t addr,
 bool rdma_dma_atomic(RdmaDevice *dev, dma_addr_t addr, RdmaOpcode opcode,
                      uint64_t compare, uint64_t swap_add, uint64_t *original);
 
-/* pd.c. Here and below, to free an object, nothing may be using it. */
+/* pd.c. Each *_free() here and below needs an object that has no users. */
 void rdma_pd_free(RdmaPd *pd);
 
 /* mr.c */

@@ -1,5 +1,5 @@
 /*
- * Memory regions, and the keys that open them
+ * Memory regions, and the keys that grant access to them
  *
  * The backend picks the top 24 bits of a key, which find the MR. The guest
  * picks the low 8 of a fast MR's key each time it registers it.
@@ -62,8 +62,9 @@ static bool rdma_region_check(RdmaDevice *dev, const RdmaRegion *region,
                    region->num_pages, region->length);
         return false;
     }
-    if (region->access & (RDMA_ACCESS_REMOTE_WRITE | RDMA_ACCESS_REMOTE_ATOMIC)
-        && !(region->access & RDMA_ACCESS_LOCAL_WRITE)) {
+    if ((region->access &
+         (RDMA_ACCESS_REMOTE_WRITE | RDMA_ACCESS_REMOTE_ATOMIC)) &&
+        !(region->access & RDMA_ACCESS_LOCAL_WRITE)) {
         trace_rdma_err_mr_access();
         error_setg(errp, "remote writes need the right to write locally");
         return false;

@@ -254,8 +254,11 @@ bool rdma_qp_attr_merge(const RdmaQp *qp, const RdmaQpAttr *wanted,
  */
 bool rdma_qp_attr_check_loaded(const RdmaQp *qp, Error **errp)
 {
-    bool connected = qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp);
-    /* These two are 0 until the guest sets them, and nothing uses the port. */
+    bool connected = rdma_qp_is_connected(qp);
+    /*
+     * The port and the MTU are 0 until the guest sets them. Nothing reads the
+     * port, so only the MTU is checked, below.
+     */
     uint32_t mask = ~(A(PORT) | A(MTU));
 
     if (connected || qp->attr.mtu_bytes) {

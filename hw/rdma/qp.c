@@ -31,7 +31,7 @@ static bool rdma_qp_check(const RdmaQp *qp, Error **errp)
     return true;
 }
 
-/* The GSI QP has the lowest handle to itself. */
+/* The lowest handle is reserved for the GSI QP. */
 static bool rdma_qp_choose_handle(RdmaQp *qp, Error **errp)
 {
     RdmaTable *qps = &qp->dev->qps;
@@ -112,8 +112,8 @@ void rdma_qp_destroy(RdmaQp *qp)
 }
 
 /* Change to any state but RESET and ERR. */
-static bool rdma_qp_move_on(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
-                            Error **errp)
+static bool rdma_qp_change_state(RdmaQp *qp, const RdmaQpAttr *attr,
+                                 uint32_t mask, Error **errp)
 {
     if (!qp->ops->modify(qp, attr, mask, errp)) {
         return false;
@@ -155,7 +155,7 @@ bool rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *wanted, uint32_t mask,
         rdma_qp_enter_error(qp);
         return true;
     default:
-        return rdma_qp_move_on(qp, &attr, mask, errp);
+        return rdma_qp_change_state(qp, &attr, mask, errp);
     }
 }
 

@@ -63,7 +63,7 @@ void rdma_wr_measure(RdmaWr *wr)
     for (uint32_t i = 0; i < wr->num_sge; i++) {
         total += wr->sge[i].length;
     }
-    /* A send that is too long is an error, but a receive may have room over. */
+    /* A send that is too long is an error, but a receive may be of any size. */
     wr->length = MIN(total, wr->opcode == RDMA_OP_RECV ? RDMA_MAX_MESSAGE
                                                        : UINT32_MAX);
 }
@@ -102,7 +102,7 @@ void rdma_queue_reset(RdmaDevice *dev, RdmaQueue *queue)
     queue->num_examined = 0;
     queue->broken = false;
     if (queue->ring) {
-        dev->frontend->rewind(queue->ring);
+        dev->frontend->reset_ring(queue->ring);
     }
 }
 

@@ -37,9 +37,11 @@ bool rdma_quota_take(RdmaQuota *quota, uint32_t per_period)
 static void rdma_log(RdmaDevice *dev, const char *text)
 {
     if (rdma_quota_take(&dev->log_lines, LINES_PER_PERIOD)) {
+        const char *note =
+            dev->log_lines.left ? "" : " (for a while, more are only counted)";
+
         qemu_log_mask(LOG_GUEST_ERROR, "%s: %s%s\n", rdma_device_name(dev),
-                      text, dev->log_lines.left
-                            ? "" : " (for a while, more are only counted)");
+                      text, note);
     }
 }
 

@@ -36,8 +36,8 @@ void rdma_qp_recv_posted(RdmaQp *qp)
 }
 
 /*
- * The rules that a send must meet whatever has become of its QP since. A loaded
- * request meets these too.
+ * Check what does not depend on the QP's attributes, its keys or the port. A
+ * request from a migration stream is checked by this too.
  */
 RdmaStatus rdma_send_check_form(const RdmaQp *qp, const RdmaWr *wr,
                                 Error **errp)
@@ -64,7 +64,8 @@ RdmaStatus rdma_send_check_form(const RdmaQp *qp, const RdmaWr *wr,
     }
     if (wr->length < min_length || wr->length > max_length) {
         trace_rdma_err_send_length();
-        error_setg(errp, "it cannot be %u bytes long", wr->length);
+        error_setg(errp, "it is %u bytes long, outside %u to %u", wr->length,
+                   min_length, max_length);
         return RDMA_LOC_LEN_ERR;
     }
     return RDMA_SUCCESS;

@@ -162,8 +162,7 @@ static RdmaUsageInfoList *rdma_usage_describe(RdmaDevice *dev)
     RdmaUsageInfoList *list = NULL, **tail = &list;
 
     for (int i = 0; i < ARRAY_SIZE(tables); i++) {
-        QAPI_LIST_APPEND(tail, NEW(RdmaUsageInfo,
-                                   .name = i,
+        QAPI_LIST_APPEND(tail, NEW(RdmaUsageInfo, .name = i,
                                    .used = tables[i]->count,
                                    .limit = tables[i]->size));
     }
@@ -191,8 +190,7 @@ RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev)
         }
     }
     for (int i = 0; i < RDMA_COUNT__MAX; i++) {
-        QAPI_LIST_APPEND(counters, NEW(RdmaCounterInfo,
-                                       .name = i,
+        QAPI_LIST_APPEND(counters, NEW(RdmaCounterInfo, .name = i,
                                        .value = dev->counters[i]));
     }
     return info;

@@ -31,7 +31,7 @@ static char *rdma_provider_id(Object *obj)
     return g_strdup(DEVICE(obj)->id ?: DEVICE(obj)->canonical_path);
 }
 
-/* All of them, or the one with that ID. */
+/* Returns all RDMA devices, or only the one with that ID. */
 static GPtrArray *rdma_find_providers(const char *id, Error **errp)
 {
     g_autoptr(GPtrArray) all = g_ptr_array_new();

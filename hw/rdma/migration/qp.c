@@ -108,7 +108,7 @@ static bool rdma_payload_load(RdmaStream *f, RdmaQp *qp, RdmaWr *wr,
 {
     RdmaDevice *dev = qp->dev;
     /*
-     * The request that reaches RDMA_INLINE_SHARED may pass it, and so may
+     * The limit of RDMA_INLINE_SHARED can be exceeded by one request, and by
      * RDMA_INLINE_PER_QUEUE requests of each QP.
      */
     uint64_t beyond = (RDMA_INLINE_PER_QUEUE * dev->limits.max_qp + 1) *
@@ -302,7 +302,7 @@ static bool rdma_sends_load(RdmaStream *f, RdmaQp *qp, Error **errp)
 static bool rdma_current_recv_load(RdmaStream *f, RdmaQp *qp, Error **errp)
 {
     RdmaQueue *rq = rdma_qp_recv_queue(qp);
-    bool can_have_one = qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp);
+    bool can_have_one = rdma_qp_is_connected(qp);
     uint32_t count;
 
     if (!rdma_stream_get_number(f, "its count of open receives", can_have_one,

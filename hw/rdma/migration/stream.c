@@ -107,7 +107,10 @@ bool rdma_stream_get_bytes(RdmaStream *f, void *bytes, size_t size,
     return rdma_stream_check(f, got == size, errp);
 }
 
-/* In bulk, since a GiB has 262144 pages and the guest is stopped meanwhile. */
+/*
+ * Pages are written in bulk, since a GiB has 262144 of them and the guest is
+ * stopped meanwhile.
+ */
 void rdma_stream_put_pages(RdmaStream *f, const uint64_t *pages,
                            uint32_t count)
 {

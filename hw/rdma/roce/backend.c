@@ -20,7 +20,8 @@ static void roce_check_path_mtu(RoceQp *q, const RdmaQpAttr *attr)
     RdmaQp *qp = q->qp;
     uint32_t port_mtu = rdma_device_port(qp->dev).mtu_bytes;
 
-    if (attr->mtu_bytes > port_mtu && !q->roce->config->local_dir &&
+    if (attr->mtu_bytes > port_mtu &&
+        roce_links_all_have_mtu(&q->roce->links) &&
         !rdma_gid_is_bound(qp->dev, &attr->address.dgid)) {
         rdma_qp_note_error(qp, "path MTU %u is above the port's %u, so full "
                            "packets will be lost", attr->mtu_bytes, port_mtu);
@@ -49,8 +50,8 @@ static bool roce_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
          * Connect to a local peer now, so that it has answered by the first
          * packet.
          */
-        roce_links_route(&q->roce->links, &attr->address.dgid,
-                         attr->address.dmac);
+        roce_links_queue_to(&q->roce->links, &attr->address.dgid,
+                            attr->address.dmac);
     }
     if (mask & RDMA_ATTR_MTU) {
         roce_check_path_mtu(q, attr);
@@ -111,7 +112,7 @@ static char *roce_qp_waiting(RdmaQp *qp)
 {
     RoceQp *q = qp->backend;
 
-    if (q->req.rnr_wait || q->req.not_ready) {
+    if (q->req.rnr_wait || q->req.last_was_rnr) {
         return g_strdup("for the peer to post a receive");
     }
     if (q->sender.list && q->sender.list != &q->roce->ready) {
@@ -160,7 +161,7 @@ static bool roce_create_qp(RdmaBackend *backend, RdmaQp *qp, Error **errp)
     Roce *roce = roce_of(backend);
     RoceQp *q;
 
-    /* A QP that is being loaded has its number already, which is unchecked. */
+    /* A QP that is being loaded has its number already, so check it below. */
     if (!qp->qpn) {
         qp->qpn = roce_choose_qpn(roce, qp);
     }
@@ -178,7 +179,9 @@ static bool roce_create_qp(RdmaBackend *backend, RdmaQp *qp, Error **errp)
     return true;
 }
 
-/* Keys go round as QPNs do. The low byte is left for a fast MR's guest. */
+/*
+ * Keys go round as QPNs do. The guest chooses the low byte of a fast MR's key.
+ */
 static bool roce_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp)
 {
     Roce *roce = roce_of(backend);

@@ -7,8 +7,8 @@
 #include "qemu/osdep.h"
 #include "transport.h"
 
-#define MAX_UNACKED_BYTES    (1 * MiB)
-#define MIN_UNACKED          8
+#define MAX_UNACKED_BYTES   (1 * MiB)
+#define MIN_UNACKED         8
 #define TIMEOUT_UNIT_NS     4096
 #define RNR_RETRY_FOR_EVER  7
 
@@ -20,8 +20,8 @@
 
 /*
  * The timeout code of the first retry, for about 67 ms. rdma_cm asks for
- * seconds, which every lost last packet would cost. So with patience-ms we try
- * sooner, and back off to the QP's own timeout.
+ * seconds, which every lost last packet would cost. So if patience-ms is set,
+ * we try sooner, and back off to the QP's own timeout.
  */
 #define FIRST_TIMEOUT       14
 
@@ -89,7 +89,7 @@ static void roce_completer_advance(RoceQp *q, uint32_t psn)
     RoceRequester *req = &q->req;
     uint32_t packets = psn_diff(psn, req->unacked_psn);
 
-    /* Each eight packets that arrive let one more be under way. */
+    /* For each eight packets that are acknowledged, one more may be sent. */
     req->max_unacked = MIN(req->max_unacked + DIV_ROUND_UP(packets, 8),
                            roce_max_unacked(q->qp->attr.mtu_bytes));
     req->unacked_psn = psn;
@@ -101,7 +101,7 @@ static void roce_completer_advance(RoceQp *q, uint32_t psn)
     req->rnr_retries = 0;
     req->rewound = false;
     req->rnr_wait = false;
-    req->not_ready = false;
+    req->last_was_rnr = false;
     req->heard_ns = roce_now();
     roce_completer_restart_timer(q);
     roce_qp_mark_ready(q);
@@ -112,7 +112,7 @@ static void roce_completer_advance(RoceQp *q, uint32_t psn)
  * The peer has taken everything before psn. False if that skips a READ or
  * atomic, whose response must then have been lost, or if the QP has ended.
  */
-static bool roce_completer_reach(RoceQp *q, uint32_t psn)
+static bool roce_completer_ack_up_to(RoceQp *q, uint32_t psn)
 {
     while (q->qp->attr.state != RDMA_QPS_ERR && q->req.unacked_psn != psn) {
         RdmaWr *wr = rdma_qp_oldest_send(q->qp);
@@ -147,7 +147,8 @@ static bool roce_is_time_to_give_up(RoceQp *q)
 {
     const RdmaQpAttr *attr = &q->qp->attr;
     int64_t patience_ns = (int64_t)q->roce->config->patience_ms * SCALE_MS;
-    int64_t budget_ns = (attr->retry_cnt + 1) * roce_timeout_ns(attr->timeout);
+    int64_t all_retries_ns = (attr->retry_cnt + 1) *
+                             roce_timeout_ns(attr->timeout);
 
     if (q->req.retries < attr->retry_cnt) {
         return false;
@@ -155,7 +156,7 @@ static bool roce_is_time_to_give_up(RoceQp *q)
     if (!patience_ns) {
         return true;
     }
-    return roce_now() - q->req.heard_ns >= MAX(patience_ns, budget_ns);
+    return roce_now() - q->req.heard_ns >= MAX(patience_ns, all_retries_ns);
 }
 
 static void roce_completer_retry(RoceQp *q, const char *cause)
@@ -172,7 +173,7 @@ static void roce_completer_retry(RoceQp *q, const char *cause)
     if (req->retries < UINT8_MAX) {
         req->retries++;
     }
-    req->not_ready = false;
+    req->last_was_rnr = false;
     roce_completer_rewind(q, cause);
     roce_qp_mark_ready(q);
 }
@@ -185,10 +186,11 @@ static void roce_completer_retry(RoceQp *q, const char *cause)
  */
 static void roce_completer_missed_response(RoceQp *q, uint32_t psn)
 {
-    bool same_run = q->req.rewound && psn_diff(psn, q->req.stray_psn) >= 0;
+    bool already_retried = q->req.rewound &&
+                           psn_diff(psn, q->req.stray_psn) >= 0;
 
     q->req.stray_psn = psn;
-    if (!same_run) {
+    if (!already_retried) {
         roce_completer_retry(q, "lost response");
     }
 }
@@ -235,7 +237,7 @@ static void roce_completer_not_ready(RoceQp *q, unsigned delay_code)
     req->max_unacked = MIN_UNACKED;
     req->retries = 0;
     req->rnr_wait = true;
-    req->not_ready = true;
+    req->last_was_rnr = true;
     req->heard_ns = roce_now();
     roce_qp_set_deadline(q, req->heard_ns + roce_rnr_delay_ns(delay_code));
 }
@@ -257,7 +259,7 @@ static RdmaStatus roce_nak_status(uint8_t syndrome)
 /* A NAK also acknowledges every packet before its PSN. */
 static void roce_completer_nak(RoceQp *q, const RoceBurst *nak)
 {
-    bool reached = roce_completer_reach(q, nak->psn);
+    bool reached = roce_completer_ack_up_to(q, nak->psn);
     RdmaWr *wr = rdma_qp_oldest_send(q->qp);
 
     trace_roce_nak_received(q->qp->qpn, nak->psn, nak->syndrome);
@@ -315,8 +317,9 @@ static void roce_completer_response(RoceQp *q, const RoceBurst *burst)
         return;
     }
     /*
-     * The end of a piece makes room for another READ or atomic. After a rewind,
-     * a late response can end a piece that has not been sent and counted again.
+     * A long READ is asked for in pieces, each of which counts in
+     * rd_atomics_out. Going back zeroes that count, so a late response to a
+     * piece that has not been sent again must not lower it.
      */
     ends_piece = done == roce_wr_psns(wr)->count ||
                  done % ROCE_READ_PACKETS == 0;
@@ -331,7 +334,7 @@ static void roce_completer_ack(RoceQp *q, const RoceBurst *ack)
 {
     if (ack->syndrome & ROCE_SYNDROME_CLASS) {
         roce_completer_nak(q, ack);
-    } else if (!roce_completer_reach(q, psn_add(ack->psn, 1))) {
+    } else if (!roce_completer_ack_up_to(q, psn_add(ack->psn, 1))) {
         roce_completer_missed_response(q, ack->psn);
     }
 }
@@ -340,28 +343,29 @@ void roce_completer_receive(RoceQp *q, const RoceBurst *burst)
 {
     uint32_t mtu = q->qp->attr.mtu_bytes;
     uint32_t last = psn_add(burst->psn, burst->packets - 1);
-    int32_t old = psn_diff(q->req.unacked_psn, burst->psn);
+    int32_t duplicates = psn_diff(q->req.unacked_psn, burst->psn);
     RoceBurst rest;
 
     if (!roce_is_awaited(&q->req, last)) {
         roce_count(q->roce, RDMA_COUNT_DUPLICATES, burst->packets);
         return;
     }
-    if (!roce_burst_is_cut_at(burst, mtu) ||
+    if (!roce_burst_fits_mtu(burst, mtu) ||
         (burst->kind != ROCE_READ_RESPONSE && burst->length)) {
         roce_drop(q->qp->dev, RDMA_COUNT_DROP_MALFORMED, burst);
         return;
     }
     /* Another link may have brought the first packets of this burst already. */
-    if (old > 0) {
-        rest = roce_burst_slice(burst, old, burst->packets - old, mtu);
+    if (duplicates > 0) {
+        rest = roce_burst_part(burst, duplicates, burst->packets - duplicates,
+                               mtu);
         burst = &rest;
     }
 
     /* A response also acknowledges every request before its own. */
     if (burst->kind == ROCE_ACK) {
         roce_completer_ack(q, burst);
-    } else if (roce_completer_reach(q, burst->psn)) {
+    } else if (roce_completer_ack_up_to(q, burst->psn)) {
         roce_completer_response(q, burst);
     } else {
         roce_completer_missed_response(q, burst->psn);

@@ -42,7 +42,7 @@ bool roce_datagram_step(RoceQp *q)
     }
     status = wr->status;
     if (status == RDMA_SUCCESS) {
-        RoceTxQueue *queue = roce_route_or_wait(q, &wr->ud.address);
+        RoceTxQueue *queue = roce_queue_or_wait(q, &wr->ud.address);
 
         if (!queue) {
             return false;
@@ -89,7 +89,7 @@ void roce_datagram_receive(RoceQp *q, const RoceBurst *packet)
      * QP1 takes only whole MADs, since Linux never posts again a receive of QP1
      * that has failed.
      */
-    if (!roce_burst_is_cut_at(packet, RDMA_MTU_MAX) || packet->packets != 1 ||
+    if (!roce_burst_fits_mtu(packet, RDMA_MTU_MAX) || packet->packets != 1 ||
         (qp->type == RDMA_QP_GSI && packet->length != MAD_BYTES)) {
         roce_drop(q->qp->dev, RDMA_COUNT_DROP_MALFORMED, packet);
         return;
@@ -106,7 +106,10 @@ void roce_datagram_receive(RoceQp *q, const RoceBurst *packet)
         roce_drop(q->qp->dev, RDMA_COUNT_DROP_NO_RECEIVE, packet);
         return;
     }
-    /* Anybody can send one, so it must not cost the QP anything. */
+    /*
+     * Anybody can send a datagram that is too long, so it is dropped and the
+     * receive is kept.
+     */
     if (wr->status == RDMA_SUCCESS &&
         RDMA_GRH_BYTES + packet->length > wr->length) {
         rdma_qp_note_error(qp, "dropped a datagram of %u bytes, too long for "

@@ -54,8 +54,8 @@ static bool roce_fault_roll(Roce *roce, RoceFault fault,
 
 static void roce_fault_deliver(Roce *roce, const RoceBurst *packet)
 {
-    RoceTxQueue *queue = roce_links_route(&roce->links, &packet->route.dgid,
-                                          packet->dmac);
+    RoceTxQueue *queue = roce_links_queue_to(&roce->links, &packet->route.dgid,
+                                             packet->dmac);
 
     /* The port may have gone down while the packet was held. */
     if (!roce_port_is_up(&roce->links.port)) {
@@ -110,8 +110,10 @@ static void roce_fault_packet(RoceFaults *faults, RoceBurst *packet)
     }
     if (faults->delayed.length < MAX_HELD &&
         roce_fault_roll(roce, ROCE_FAULT_DELAY, packet)) {
-        g_queue_push_tail(&faults->delayed, roce_fault_hold(
-            faults, packet, (int64_t)config->delay_us * SCALE_US));
+        int64_t delay_ns = (int64_t)config->delay_us * SCALE_US;
+
+        g_queue_push_tail(&faults->delayed,
+                          roce_fault_hold(faults, packet, delay_ns));
     } else if (!faults->reordered &&
                roce_fault_roll(roce, ROCE_FAULT_REORDER, packet)) {
         faults->reordered = roce_fault_hold(faults, packet, REORDER_NS);
@@ -124,7 +126,7 @@ static void roce_fault_packet(RoceFaults *faults, RoceBurst *packet)
 void roce_faults_send(RoceFaults *faults, const RoceBurst *burst, uint32_t mtu)
 {
     for (uint32_t i = 0; i < burst->packets; i++) {
-        RoceBurst packet = roce_burst_slice(burst, i, 1, mtu);
+        RoceBurst packet = roce_burst_part(burst, i, 1, mtu);
 
         roce_fault_packet(faults, &packet);
     }

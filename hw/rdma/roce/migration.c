@@ -37,7 +37,7 @@ static const VMStateDescription vmstate_requester = RDMA_VMSTATE("requester",
 static const VMStateDescription vmstate_responder = RDMA_VMSTATE("responder",
     VMSTATE_UINT32(expected_psn, RoceResponder),
     VMSTATE_UINT32(msn, RoceResponder),
-    VMSTATE_UINT32(message, RoceResponder),
+    VMSTATE_UINT32(message_kind, RoceResponder),
     VMSTATE_UINT32(received, RoceResponder),
     SGE_FIELD(target, RoceResponder),
     VMSTATE_BOOL(established, RoceResponder),
@@ -96,7 +96,8 @@ static bool roce_request_is_sound(RoceQp *q, const RdmaWr *wr, uint32_t psn)
         return false;
     }
     /*
-     * Nothing is fetched behind a request that waits or could not be started.
+     * The requester stops at a request that has failed, or at a local one that
+     * must wait. So only the last can be such a request.
      */
     if (rdma_op_is_local(wr->opcode)) {
         bool done = wr->applied && wr->status == RDMA_SUCCESS;
@@ -106,6 +107,7 @@ static bool roce_request_is_sound(RoceQp *q, const RdmaWr *wr, uint32_t psn)
     if (!psns->count) {
         return wr->status != RDMA_SUCCESS && is_last;
     }
+    /* A request that has failed was not checked when it was loaded. */
     return wr->opcode != RDMA_OP_INVALID && wr->length <= RDMA_MAX_MESSAGE &&
            psns->count == roce_packets_for(wr->length, q->qp->attr.mtu_bytes);
 }
@@ -195,7 +197,7 @@ static bool roce_message_is_sound(const RoceResponder *resp,
 {
     bool ending = roce_nak_is_fatal(resp->nak_due);
 
-    switch (resp->message) {
+    switch (resp->message_kind) {
     case ROCE_SEND:
         return current_recv && resp->received <= current_recv->length;
     case ROCE_WRITE:
@@ -210,7 +212,7 @@ static bool roce_message_is_sound(const RoceResponder *resp,
 
 static bool roce_responder_is_sound(const RdmaQp *qp, const RoceResponder *resp)
 {
-    bool connected = qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp);
+    bool connected = rdma_qp_is_connected(qp);
 
     if (resp->expected_psn > RDMA_24_BITS || resp->ack_psn > RDMA_24_BITS ||
         resp->nak_psn > RDMA_24_BITS || resp->recv_status > RDMA_GENERAL_ERR) {

@@ -177,7 +177,7 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
         (rd_atomic && req->rd_atomics_out >= qp->attr.max_rd_atomic)) {
         return false;
     }
-    queue = roce_route_or_wait(q, &qp->attr.address);
+    queue = roce_queue_or_wait(q, &qp->attr.address);
     if (!queue) {
         return false;
     }

@@ -118,8 +118,7 @@ static uint8_t roce_check_remote(RoceQp *q, const RdmaSge *range,
     reason = rdma_buffer_access_error(&buffer);
     if (reason) {
         trace_roce_err_rkey(q->qp->qpn);
-        rdma_qp_note_error(q->qp, "refused rkey 0x%x: %s", range->key,
-                           reason);
+        rdma_qp_note_error(q->qp, "refused rkey 0x%x: %s", range->key, reason);
         return ROCE_SYNDROME_ACCESS;
     }
     return TAKEN;
@@ -188,7 +187,7 @@ static uint8_t roce_take_write(RoceQp *q, const RoceBurst *burst)
     return nak;
 }
 
-static uint8_t roce_too_many_replies(RoceQp *q)
+static uint8_t roce_no_resource(RoceQp *q)
 {
     trace_roce_err_no_resource(q->qp->qpn);
     return roce_invalid_operand(q, "more READs and atomics than "
@@ -205,7 +204,7 @@ static uint8_t roce_take_read(RoceQp *q, const RoceBurst *burst, uint32_t psns)
     }
     resource = roce_resource_new(q, burst->psn, psns);
     if (!resource) {
-        return roce_too_many_replies(q);
+        return roce_no_resource(q);
     }
     resource->unsent = burst->remote;
     resource->due = true;
@@ -240,7 +239,7 @@ static uint8_t roce_take_atomic(RoceQp *q, const RoceBurst *burst)
     }
     resource = roce_resource_new(q, burst->psn, 1);
     if (!resource) {
-        return roce_too_many_replies(q);
+        return roce_no_resource(q);
     }
     resource->atomic = true;
     resource->due = roce_apply_atomic(q, burst, &resource->original);
@@ -259,7 +258,8 @@ static bool roce_carries_data(RoceKind kind)
 static uint8_t roce_take(RoceQp *q, const RoceBurst *burst, uint32_t psns)
 {
     /*
-     * A first packet needs no message to be under way, and any other its own.
+     * A first packet is legal only between messages. Any other must continue a
+     * message of its own kind.
      */
     RoceKind continues = burst->flags & ROCE_FIRST ? ROCE_UNKNOWN : burst->kind;
 
@@ -267,11 +267,11 @@ static uint8_t roce_take(RoceQp *q, const RoceBurst *burst, uint32_t psns)
         trace_roce_err_opcode(q->qp->qpn);
         return roce_invalid_request(q, "its opcode is not supported");
     }
-    if (q->resp.message != continues) {
+    if (q->resp.message_kind != continues) {
         trace_roce_err_opcode_sequence(q->qp->qpn);
         return roce_invalid_request(q, "its opcode is out of sequence");
     }
-    if (!roce_burst_is_cut_at(burst, q->qp->attr.mtu_bytes) ||
+    if (!roce_burst_fits_mtu(burst, q->qp->attr.mtu_bytes) ||
         (burst->length && !roce_carries_data(burst->kind))) {
         trace_roce_err_packet_length(q->qp->qpn);
         return roce_invalid_operand(q, "a packet's length is wrong; do the "
@@ -329,7 +329,7 @@ static void roce_responder_execute(RoceQp *q, const RoceBurst *burst)
     resp->expected_psn = psn_add(burst->psn, psns);
     resp->out_of_sequence = false;
     resp->nak_due = 0;
-    resp->message = burst->kind;
+    resp->message_kind = burst->kind;
     resp->received += burst->length;
     if (roce_carries_data(burst->kind)) {
         resp->ack_psn = psn_add(resp->expected_psn, -1);
@@ -342,7 +342,7 @@ static void roce_responder_execute(RoceQp *q, const RoceBurst *burst)
             roce_close_receive(q, burst);
         }
         resp->msn = psn_add(resp->msn, 1);
-        resp->message = ROCE_UNKNOWN;
+        resp->message_kind = ROCE_UNKNOWN;
         resp->received = 0;
     }
 }
@@ -381,7 +381,7 @@ void roce_responder_receive(RoceQp *q, const RoceBurst *burst)
     RoceResponder *resp = &q->resp;
     uint32_t mtu = q->qp->attr.mtu_bytes;
     /* How many of its packets we have had before; below 0 after a gap */
-    int32_t old = psn_diff(resp->expected_psn, burst->psn);
+    int32_t duplicates = psn_diff(resp->expected_psn, burst->psn);
 
     if (!resp->established && q->qp->attr.state == RDMA_QPS_RTR) {
         rdma_device_event(q->qp->dev, RDMA_EVENT_COMM_EST, q->qp->handle);
@@ -390,17 +390,17 @@ void roce_responder_receive(RoceQp *q, const RoceBurst *burst)
 
     if (roce_nak_is_fatal(resp->nak_due)) {
         roce_drop(q->qp->dev, RDMA_COUNT_DROP_NO_QP, burst);
-    } else if (old == 0) {
+    } else if (duplicates == 0) {
         roce_responder_execute(q, burst);
-    } else if (old < 0) {
+    } else if (duplicates < 0) {
         roce_responder_too_early(q, burst);
-    } else if (old >= burst->packets) {
+    } else if (duplicates >= burst->packets) {
         roce_responder_duplicate(q, burst);
     } else if (roce_carries_data(burst->kind) &&
-               roce_burst_is_cut_at(burst, mtu)) {
+               roce_burst_fits_mtu(burst, mtu)) {
         /* Another link has brought the first packets already. */
-        RoceBurst rest = roce_burst_slice(burst, old, burst->packets - old,
-                                          mtu);
+        RoceBurst rest = roce_burst_part(burst, duplicates,
+                                         burst->packets - duplicates, mtu);
 
         roce_responder_execute(q, &rest);
     } else {

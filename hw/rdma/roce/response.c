@@ -1,7 +1,8 @@
 /*
  * What the responder sends: READ and atomic responses, then ACKs and NAKs
  *
- * An ACK that overtook a response would tell the peer that it had been lost.
+ * Responses go first, since the peer takes an ACK that overtakes a response to
+ * mean that the response was lost.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -147,7 +148,7 @@ bool roce_response_step(RoceQp *q)
         }
         return false;
     }
-    queue = roce_route_or_wait(q, &q->qp->attr.address);
+    queue = roce_queue_or_wait(q, &q->qp->attr.address);
     if (!queue) {
         return false;
     }
@@ -176,7 +177,7 @@ bool roce_response_step(RoceQp *q)
  * Build the ACK or NAK that is due, unless responses must go first. A NAK
  * replaces an ACK, since it acknowledges all that came before its PSN.
  */
-static bool roce_take_ack(RoceQp *q, RoceBurst *ack)
+static bool roce_build_due_ack(RoceQp *q, RoceBurst *ack)
 {
     RoceResponder *resp = &q->resp;
 
@@ -218,7 +219,7 @@ void roce_response_acknowledge(RoceQp *q)
 {
     RoceBurst ack;
 
-    if (!roce_take_ack(q, &ack)) {
+    if (!roce_build_due_ack(q, &ack)) {
         return;
     }
     if (roce_nak_is_fatal(ack.syndrome)) {
@@ -235,7 +236,7 @@ void roce_response_save_final_ack(RoceQp *q)
 {
     RoceBurst ack;
 
-    if (q->qp->dev->running && roce_take_ack(q, &ack)) {
+    if (q->qp->dev->running && roce_build_due_ack(q, &ack)) {
         g_array_append_val(q->roce->final_acks, ack);
         rdma_device_wake(q->qp->dev);
     }

@@ -7,7 +7,6 @@
 #include "qemu/osdep.h"
 #include "transport.h"
 
-#define DEFAULT_HOP_LIMIT   64
 #define FIRST_UDP_PORT      0xc000
 
 RoceBurst roce_burst_to(RoceQp *q, const RdmaAddress *address, uint32_t qpn)
@@ -22,7 +21,7 @@ RoceBurst roce_burst_to(RoceQp *q, const RdmaAddress *address, uint32_t qpn)
              * keeps one port and stays in order.
              */
             .udp_port = FIRST_UDP_PORT | (q->qp->qpn * 31 + qpn),
-            .hop_limit = address->hop_limit ?: DEFAULT_HOP_LIMIT,
+            .hop_limit = address->hop_limit ?: RDMA_DEFAULT_HOP_LIMIT,
             .traffic_class = address->traffic_class,
         },
         .dmac = address->dmac,
@@ -34,10 +33,10 @@ RoceBurst roce_burst_to(RoceQp *q, const RdmaAddress *address, uint32_t qpn)
 }
 
 /* Returns NULL if the link is full. The QP then waits in line for room. */
-RoceTxQueue *roce_route_or_wait(RoceQp *q, const RdmaAddress *address)
+RoceTxQueue *roce_queue_or_wait(RoceQp *q, const RdmaAddress *address)
 {
-    RoceTxQueue *queue = roce_links_route(&q->roce->links, &address->dgid,
-                                          address->dmac);
+    RoceTxQueue *queue = roce_links_queue_to(&q->roce->links, &address->dgid,
+                                             address->dmac);
 
     return roce_tx_queue_admit(queue, &q->sender) ? queue : NULL;
 }
@@ -67,8 +66,8 @@ void roce_transmit(Roce *roce, RoceTxQueue *queue, const RoceBurst *burst,
 /* An ACK is small and lets the peer go on, so it does not wait for room. */
 void roce_transmit_ack(Roce *roce, const RoceBurst *ack)
 {
-    RoceTxQueue *queue = roce_links_route(&roce->links, &ack->route.dgid,
-                                          ack->dmac);
+    RoceTxQueue *queue = roce_links_queue_to(&roce->links, &ack->route.dgid,
+                                             ack->dmac);
 
     roce_transmit(roce, queue, ack, RDMA_MTU_MAX);
 }

@@ -59,11 +59,11 @@ typedef struct RoceRequester {
     uint32_t max_unacked;   /* packets, which loss lowers and ACKs raise */
     uint32_t rd_atomics_out;    /* READs and atomics that await a response */
     uint32_t stray_psn;     /* of the last response that came after a gap */
-    uint8_t retries;
+    uint8_t retries;        /* since the last ACK */
     uint8_t rnr_retries;
     bool rewound;           /* it has gone back, and has had no ACK since */
     bool rnr_wait;          /* it is waiting out the delay of an RNR NAK */
-    bool not_ready;         /* the peer's last answer was an RNR NAK */
+    bool last_was_rnr;      /* the peer's last answer was an RNR NAK */
     int64_t heard_ns;       /* when the peer last showed that it is there */
     int64_t deadline_ns;    /* of the retry timer or the RNR delay, or 0 */
 } RoceRequester;
@@ -88,15 +88,16 @@ typedef struct RoceResource {
     uint64_t original;      /* the result of an atomic */
     bool atomic;
     bool due;               /* a response has to be sent */
-    bool begun;             /* since it was last asked for */
+    bool begun;             /* part has been sent since the last request */
     bool answered;          /* the whole response has been sent at least once */
 } RoceResource;
 
 typedef struct RoceResponder {
     uint32_t expected_psn;
     uint32_t msn;
-    uint32_t message;       /* the RoceKind that has partly arrived, if any */
-    uint32_t received;      /* how many of its bytes have */
+    /* the RoceKind that has partly arrived, if any */
+    uint32_t message_kind;
+    uint32_t received;      /* the bytes of it that have arrived */
     RdmaSge target;         /* where they go, if it is a WRITE */
     bool established;       /* a first packet has arrived */
 
@@ -104,15 +105,18 @@ typedef struct RoceResponder {
     uint32_t ack_psn;
     uint8_t nak_due;        /* a syndrome, or 0 */
     uint32_t nak_psn;
-    uint32_t recv_status;   /* what a fatal NAK makes of the current receive */
+    uint32_t recv_status;   /* for current_recv, if the NAK is fatal */
     bool access_violation;  /* with no receive, it raises QP_ACCESS_ERR */
     bool out_of_sequence;   /* a NAK has asked for expected_psn */
     uint32_t stray_psn;     /* of the last request that was not taken */
 
-    /* A circular array, made at first need. The two indices never wrap. */
+    /*
+     * A circular array, made at first need. Its two indices run on, and are
+     * masked at each use.
+     */
     RoceResource *resources;
     uint32_t num_resources;
-    uint32_t resources_taken;
+    uint32_t resources_taken;  /* how many have ever been used */
     uint32_t first_due;     /* no resource before this one is due */
 } RoceResponder;
 
@@ -145,11 +149,11 @@ struct Roce {
 
     RoceSenderList ready;   /* QPs that may have something to send */
     RoceQpList acking;      /* QPs that owe an ACK or a NAK */
-    GArray *final_acks;     /* what QPs that have stopped still owed */
+    GArray *final_acks;     /* ACKs of QPs that have since stopped */
 
     RoceQpList timed;       /* QPs that have a deadline */
     uint32_t num_timed;
-    uint32_t unchecked;     /* how many of those, since the timer fired */
+    uint32_t unchecked;     /* deadlines left to check since the timer fired */
     QEMUTimer *timer;
 
     uint8_t inline_payload[RDMA_MAX_INLINE];    /* of the burst being sent */
@@ -197,7 +201,7 @@ void roce_faults_release(RoceFaults *faults);
 
 /* transmit.c */
 RoceBurst roce_burst_to(RoceQp *q, const RdmaAddress *address, uint32_t qpn);
-RoceTxQueue *roce_route_or_wait(RoceQp *q, const RdmaAddress *address);
+RoceTxQueue *roce_queue_or_wait(RoceQp *q, const RdmaAddress *address);
 void roce_transmit(Roce *roce, RoceTxQueue *queue, const RoceBurst *burst,
                    uint32_t mtu);
 void roce_transmit_ack(Roce *roce, const RoceBurst *ack);

@@ -27,7 +27,7 @@
 #define VERBS_MAX_SGE   (RDMA_MAX_SGE + 2)
 
 #define VERBS_PAGE_BYTES (4 * KiB)
-#define VERBS_NODES     "/dev/infiniband"
+#define VERBS_NODES      "/dev/infiniband"
 
 /*
  * Requests or completions in one call to the host, which can be a system call
@@ -50,7 +50,7 @@ typedef struct VerbsRegion {
     uint64_t iova;
     void *alias;            /* a mapping of our own, if they are scattered */
     size_t alias_bytes;
-    unsigned mappings;
+    unsigned mappings;      /* how many the alias is made of */
     GPtrArray *ram;         /* the MemoryRegions that must not go meanwhile */
 } VerbsRegion;
 
@@ -70,14 +70,14 @@ typedef struct Verbs {
     uint32_t max_gids;      /* of all ports */
     RdmaPort port;
     bool dead;                  /* the adapter has failed or been removed */
-    bool death_told;            /* to the guest */
+    bool death_told;            /* the guest has been told of that */
     bool forbids_invalidation;  /* see verbs_probe_windows() */
     bool reset_is_final;        /* see verbs_probe_reset() */
 
     /* See port.c. */
     bool nic_up;
     bool down_reported;         /* the guest has seen the port down */
-    bool cut_off;               /* so its connections have been ended */
+    bool cut_off;               /* its connections have been ended */
 
     struct ibv_pd *kernel_pd;   /* one for all, so that RAM is pinned once */
     VerbsRegion *no_access;        /* for receives that must fail */
@@ -98,7 +98,7 @@ struct VerbsQp {
     RdmaQp *qp;
     struct ibv_qp *host;
     struct ibv_cq *cq;
-    RdmaWr *unposted;       /* fetched, and held up */
+    RdmaWr *unposted;       /* fetched, but not yet given to the host */
     bool sends_posted;      /* the guest's ring may have more to post */
     bool must_arm;          /* its CQ has fired */
     bool started;           /* the host's QP has left RESET */
@@ -126,12 +126,13 @@ struct VerbsQp {
 typedef struct VerbsSrq {
     struct ibv_srq *host;
     struct ibv_mr *overflow;    /* if its first QP took datagrams */
-    bool serves_connections;    /* whose peers must learn of an overflow */
+    /* an RC QP uses it, so it has no overflow SGE */
+    bool serves_connections;
 } VerbsSrq;
 
 /* What we keep in a request */
 typedef struct VerbsWr {
-    VerbsRegion *invalidated;   /* by this LOCAL_INV, and to go when it ends */
+    VerbsRegion *invalidated;   /* freed when this LOCAL_INV completes */
 } VerbsWr;
 
 QEMU_BUILD_BUG_ON(sizeof(VerbsWr) > sizeof_field(RdmaWr, backend));
@@ -193,7 +194,7 @@ struct ibv_ah *verbs_ah_get(VerbsQp *q, RdmaWr *wr);
 void verbs_ah_cache_free(VerbsQp *q);
 
 /* region.c */
-const char *verbs_ram_defect(MemoryRegion *ram);
+const char *verbs_ram_why_unusable(MemoryRegion *ram);
 VerbsRegion *verbs_region_new(Verbs *v, struct ibv_pd *pd,
                               const RdmaRegion *region, unsigned access,
                               Error **errp);
@@ -234,7 +235,7 @@ void verbs_post_recvs(VerbsQp *q);
 void verbs_srq_posted(RdmaSrq *srq);
 
 /* complete.c */
-bool verbs_retire_own(VerbsQp *q);
+bool verbs_complete_unposted(VerbsQp *q);
 int verbs_qp_poll(VerbsQp *q);
 void verbs_qp_discard_completions(VerbsQp *q);
 

@@ -10,8 +10,6 @@
 #include "qemu/osdep.h"
 #include "adapter.h"
 
-#define DEFAULT_HOP_LIMIT   64
-
 QEMU_BUILD_BUG_ON(sizeof(union ibv_gid) != sizeof(RdmaGid));
 
 /*
@@ -95,7 +93,7 @@ bool verbs_address(Verbs *v, const RdmaAddress *address,
         .grh = {
             .flow_label = address->flow_label,
             .sgid_index = source.gid_index,
-            .hop_limit = address->hop_limit ?: DEFAULT_HOP_LIMIT,
+            .hop_limit = address->hop_limit ?: RDMA_DEFAULT_HOP_LIMIT,
             .traffic_class = address->traffic_class,
         },
         .sl = address->service_level,

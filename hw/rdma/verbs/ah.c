@@ -12,7 +12,7 @@
 #include "qemu/main-loop.h"
 #include "adapter.h"
 
-#define MAX_CACHED_AHS 256     /* for each QP */
+#define MAX_CACHED_AHS 256  /* for each QP */
 
 struct VerbsLookup {
     VerbsQp *q;             /* NULL once nobody wants the outcome */

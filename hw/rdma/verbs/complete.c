@@ -19,7 +19,7 @@ QEMU_BUILD_BUG_ON((int)RDMA_GENERAL_ERR != (int)IBV_WC_GENERAL_ERR);
  * Complete the oldest requests, for as long as they are not the host's. Returns
  * whether there were any.
  */
-bool verbs_retire_own(VerbsQp *q)
+bool verbs_complete_unposted(VerbsQp *q)
 {
     bool any = false;
     RdmaWr *wr;
@@ -58,15 +58,19 @@ static void verbs_complete_send(VerbsQp *q, RdmaStatus status)
     }
     q->sends_posted = true;
     rdma_qp_complete_send(q->qp, status);
-    verbs_retire_own(q);
+    verbs_complete_unposted(q);
 }
 
-/* True if its receive is with the host again, for the next datagram. */
+/*
+ * Drop a datagram that is too long, or that came while the NIC was down, by
+ * posting its receive again. Returns whether it did.
+ */
 static bool verbs_drop_datagram(VerbsQp *q, RdmaWr *wr, uint32_t length)
 {
     bool too_long = length > wr->length;
+    bool must_drop = too_long || !q->verbs->nic_up;
 
-    if ((q->verbs->nic_up && !too_long) || !verbs_post_recv(q, wr)) {
+    if (!must_drop || !verbs_post_recv(q, wr)) {
         return false;
     }
     q->qp->dev->counters[too_long ? RDMA_COUNT_DROP_TOO_LONG
@@ -93,7 +97,10 @@ static void verbs_complete_recv(VerbsQp *q, RdmaWr *wr,
         verbs_drop_datagram(q, wr, host->byte_len)) {
         return;
     }
-    /* An SRQ can have such receives from before it served a connection. */
+    /*
+     * A receive that an SRQ posted before its first RC QP has an overflow SGE,
+     * so the host does not notice a message that is too long.
+     */
     if (host->opcode == IBV_WC_RECV && host->byte_len > wr->length) {
         wc.status = RDMA_LOC_LEN_ERR;
         rdma_qp_complete_recv(q->qp, wr, &wc);

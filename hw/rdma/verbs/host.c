@@ -72,8 +72,8 @@ static bool verbs_open_device(Verbs *v, Error **errp)
     if (!chosen) {
         error_setg(errp, "the host has no RDMA device '%s' (it has: %s): name "
                    "one of those, or leave ibdev out to use the built-in "
-                   "transport", v->config->ibdev, found->len ? found->str
-                                                             : "none");
+                   "transport", v->config->ibdev,
+                   found->len ? found->str : "none");
     } else if (!v->context) {
         error_setg_errno(errp, errno, "cannot open '%s'; QEMU needs read and "
                          "write access to " VERBS_NODES "/%s", v->config->ibdev,

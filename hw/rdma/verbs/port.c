@@ -35,7 +35,7 @@ static void verbs_cut_off(Verbs *v)
 
     v->cut_off = true;
     QTAILQ_FOREACH(q, &v->qps, next) {
-        if (q->qp->type == RDMA_QP_RC && rdma_qp_can_receive(q->qp)) {
+        if (rdma_qp_is_connected(q->qp)) {
             q->must_cut_off = true;
             verbs_qp_mark_ready(q);
         }

@@ -102,7 +102,10 @@ static RdmaStatus verbs_send_payload(VerbsQp *q, const RdmaWr *wr,
     return host->num_sge < 0 ? RDMA_LOC_PROT_ERR : RDMA_SUCCESS;
 }
 
-/* Whatever ends the wait also makes the QP ready. */
+/*
+ * Returns whether the request must wait. Whatever ends the wait marks the QP
+ * ready.
+ */
 static bool verbs_send_defer(VerbsQp *q, RdmaWr *wr, struct ibv_ah **ah)
 {
     if (wr->payload && q->num_inline == VERBS_INLINE_SLOTS) {
@@ -164,7 +167,9 @@ static void verbs_send_batch(VerbsQp *q, struct ibv_send_wr *batch, int count)
     }
     /* Providers may write to `bad` even when they take everything. */
     if (count && ibv_post_send(q->host, batch, &bad)) {
-        refused = bad >= batch && bad < batch + count ? bad : batch;
+        bool bad_is_ours = bad >= batch && bad < batch + count;
+
+        refused = bad_is_ours ? bad : batch;
     }
     for (struct ibv_send_wr *host = batch; host < batch + count; host++) {
         RdmaWr *wr = (RdmaWr *)(uintptr_t)host->wr_id;
@@ -208,7 +213,9 @@ bool verbs_post_sends(VerbsQp *q)
         /* It is marked at once, or a flush at the next fetch would free it. */
         wr->held_by_host = verbs_send_build(q, wr, ah, &batch[count],
                                             sge[count]);
-        count += wr->held_by_host;
+        if (wr->held_by_host) {
+            count++;
+        }
         if (wr->status != RDMA_SUCCESS) {
             more = false;
             break;
@@ -221,6 +228,9 @@ bool verbs_post_sends(VerbsQp *q)
         }
     }
     verbs_send_batch(q, batch, count);
-    /* No completion of the host's will follow those that we retire. */
-    return verbs_retire_own(q) || more;
+    /*
+     * The host will not wake us for requests that we complete ourselves, so ask
+     * for another step.
+     */
+    return verbs_complete_unposted(q) || more;
 }

@@ -33,7 +33,7 @@ static void verbs_qp_recv_posted(RdmaQp *qp)
     verbs_post_recvs(qp->backend);
 }
 
-/* The host would accept each of these, and then not honour it. */
+/* Refuse the changes that the host would accept and then not honour. */
 static bool verbs_qp_check_modify(VerbsQp *q, const RdmaQpAttr *attr,
                                   uint32_t mask, Error **errp)
 {

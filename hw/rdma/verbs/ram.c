@@ -51,7 +51,10 @@ static bool verbs_host_can_pin(Verbs *v, MemoryRegion *ram)
     return true;
 }
 
-/* A guest can do without the rest, such as a file that it has as pmem. */
+/*
+ * Only main memory must be pinnable. A guest can do without DMA to the rest,
+ * such as pmem.
+ */
 static bool verbs_is_main_memory(MemoryRegion *ram)
 {
     return ram == current_machine->ram ||
@@ -64,7 +67,7 @@ static bool verbs_ram_check(Verbs *v, Error **errp)
 
     for (unsigned i = 0; i < all->len; i++) {
         MemoryRegion *ram = all->pdata[i];
-        const char *reason = verbs_ram_defect(ram);
+        const char *reason = verbs_ram_why_unusable(ram);
 
         if (!reason && verbs_is_main_memory(ram) &&
             !verbs_host_can_pin(v, ram)) {
@@ -181,8 +184,8 @@ VerbsRegion *verbs_ram_at(Verbs *v, dma_addr_t addr, uint64_t *len,
     *iova = (uintptr_t)host;
     region = verbs_pinned_ram_at(v, host);
     /*
-     * What is left is small, such as a display's memory. Our caller is in the
-     * middle of a queue, so no other turn may run meanwhile.
+     * RAM that is not pinned yet is small, such as a display's memory. Our
+     * caller is in the middle of a queue, so no other turn may run meanwhile.
      */
     if (!region) {
         bool may_unlock = dev->may_unlock;

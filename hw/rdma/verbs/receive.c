@@ -32,9 +32,11 @@ static struct ibv_recv_wr verbs_recv_build(RdmaPd *pd, const RdmaQueue *rq,
 {
     RdmaBuffer buffer = rdma_wr_buffer(pd, wr, RDMA_ACCESS_LOCAL_WRITE);
     int max_sge = verbs_sges_for(pd, rq, overflow != NULL);
-    int count = wr->status == RDMA_SUCCESS
-                ? verbs_translate(&buffer, sge, max_sge) : -1;
+    int count = -1;
 
+    if (wr->status == RDMA_SUCCESS) {
+        count = verbs_translate(&buffer, sge, max_sge);
+    }
     if (count < 0) {
         /*
          * A bad receive fails when a message comes, so the host must have it.
@@ -79,7 +81,10 @@ bool verbs_post_recv(VerbsQp *q, RdmaWr *wr)
     return wr->held_by_host;
 }
 
-/* A ring's worth: whatever the guest adds meanwhile has its own doorbell. */
+/*
+ * Post at most one ring of receives. Any that the guest adds meanwhile come
+ * with a doorbell of their own.
+ */
 void verbs_post_recvs(VerbsQp *q)
 {
     RdmaQp *qp = q->qp;

@@ -11,13 +11,13 @@
 #include "qemu/iov.h"
 #include "adapter.h"
 
-/* Leave the rest of QEMU this share of the process's mappings. */
+/* One in this many of the process's mappings is left for the rest of QEMU. */
 #define MAPPINGS_RESERVE 8
 
-/* Of all devices, since the limit is the process's */
+/* This counts for all devices, since the limit is the process's. */
 static unsigned alias_mappings;
 
-const char *verbs_ram_defect(MemoryRegion *ram)
+const char *verbs_ram_why_unusable(MemoryRegion *ram)
 {
     if (!qemu_ram_is_shared(ram->ram_block)) {
         return "is not shared";
@@ -119,8 +119,11 @@ static unsigned verbs_mapping_limit(void)
     g_autofree char *text = NULL;
 
     if (!limit) {
-        limit = g_file_get_contents("/proc/sys/vm/max_map_count", &text, NULL,
-                                    NULL) ? atoi(text) : UINT16_MAX;
+        limit = UINT16_MAX;
+        if (g_file_get_contents("/proc/sys/vm/max_map_count", &text, NULL,
+                                NULL)) {
+            limit = atoi(text);
+        }
     }
     return limit;
 }
@@ -144,8 +147,9 @@ static GArray *verbs_find_runs(RdmaDevice *dev, VerbsRegion *region,
         struct iovec run = { rdma_dma_map(dev, dma, &len, true), 0 };
         ram_addr_t offset;
 
-        if (!run.iov_base || ((uintptr_t)run.iov_base | len) %
-                             VERBS_PAGE_BYTES) {
+        if (!run.iov_base ||
+            !QEMU_PTR_IS_ALIGNED(run.iov_base, VERBS_PAGE_BYTES) ||
+            !QEMU_IS_ALIGNED(len, VERBS_PAGE_BYTES)) {
             return NULL;
         }
         verbs_region_hold(region, memory_region_from_host(run.iov_base,
@@ -173,7 +177,7 @@ static bool verbs_region_check_alias(Verbs *v, VerbsRegion *region,
         return false;
     }
     for (unsigned i = 0; i < region->ram->len; i++) {
-        const char *reason = verbs_ram_defect(region->ram->pdata[i]);
+        const char *reason = verbs_ram_why_unusable(region->ram->pdata[i]);
 
         if (reason) {
             trace_rdma_err_host_unfit_ram();

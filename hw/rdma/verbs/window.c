@@ -1,9 +1,10 @@
 /*
  * Fast registration, by type 2 memory windows
  *
- * A process cannot make fast MRs, but a window's key is as much the guest's
- * own in its low byte. The MR under the window grants no remote rights, and is
- * no larger than the window, since rxe checks only the MR's bounds.
+ * A process cannot make fast MRs, but it can choose the low byte of a window's
+ * key, as the guest does for a fast MR. The MR under the window grants no
+ * remote rights, and is no larger than the window, since rxe checks only the
+ * MR's bounds.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -160,7 +161,10 @@ bool verbs_window_request(VerbsQp *q, RdmaWr *wr, struct ibv_send_wr *host)
     return verbs_wr(wr)->invalidated;
 }
 
-/* The provider names the window by its last key in the next bind. */
+/*
+ * Record the new key, since the provider names the window by it at the next
+ * bind.
+ */
 void verbs_window_posted(const struct ibv_send_wr *host)
 {
     if (host->opcode == IBV_WR_BIND_MW) {

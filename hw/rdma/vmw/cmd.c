@@ -69,7 +69,7 @@ static bool pvrdma_context_check(PvrdmaState *s, uint32_t context, Error **errp)
 static bool pvrdma_create_uc(PvrdmaState *s, const PvrdmaCommand *cmd,
                              PvrdmaReply *reply, Error **errp)
 {
-    uint64_t page = pvrdma_frame(s, cmd->uar_frame) - s->uar_frame;
+    uint64_t page = pvrdma_page_frame(s, cmd->uar_frame) - s->uar_frame;
 
     if (page == RDMA_OWNER_KERNEL || page >= PVRDMA_CONTEXTS) {
         trace_rdma_err_context_page();

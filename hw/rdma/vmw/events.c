@@ -49,8 +49,9 @@ static bool pvrdma_event_queue_start(PvrdmaState *s, PvrdmaEventQueue *queue,
     uint32_t room = (num_pages - 1) * (PVRDMA_PAGE_SIZE / stride);
     g_auto(PvrdmaPages) pages = {};
     /*
-     * The driver masks its index as though the room were a power of two, so
-     * the slots that it visits number only the room's lowest set bit.
+     * The driver masks its index as though the room were a power of two, so it
+     * uses only as many slots as the largest power of two that divides the
+     * room.
      */
     PvrdmaRingLayout layout = { PVRDMA_RING_RX, 1, room & -room, stride };
 
@@ -151,9 +152,10 @@ void pvrdma_interrupt(RdmaDevice *dev)
     due = s->pending_vectors & ~s->imr;
     s->pending_vectors &= ~due;
 
-    for (; due; due &= due - 1) {
+    while (due) {
         unsigned vector = ctz32(due);
 
+        due &= ~BIT(vector);
         trace_pvrdma_interrupt(vector);
         if (msix_enabled(pci)) {
             msix_notify(pci, vector);

@@ -77,7 +77,7 @@ void pvrdma_options_finalize(Object *obj)
 }
 
 /*
- * Returns one of the given options that need ibdev, or NULL if there is none.
+ * Returns an option that is set and needs ibdev, or NULL.
  */
 static const char *pvrdma_adapter_option(PvrdmaState *s)
 {

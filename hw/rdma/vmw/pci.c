@@ -18,7 +18,7 @@ static const RdmaFrontendOps pvrdma_frontend = {
     .is_inline = pvrdma_is_inline,
     .advance = pvrdma_ring_advance,
     .release_slot = pvrdma_ring_release,
-    .rewind = pvrdma_ring_rewind,
+    .reset_ring = pvrdma_ring_reset,
     .free_ring = pvrdma_ring_free,
     .describe_ring = pvrdma_ring_describe,
     .save_ring = pvrdma_ring_save,
@@ -29,7 +29,7 @@ static const RdmaFrontendOps pvrdma_frontend = {
     .end_turn = pvrdma_interrupt,
 };
 
-/* What comes after us on the command line is there only now. */
+/* Check again, since an IOMMU may come after us on the command line. */
 static void pvrdma_machine_done(Notifier *notifier, void *unused)
 {
     PvrdmaState *s = container_of(notifier, PvrdmaState, machine_done);

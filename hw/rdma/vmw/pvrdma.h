@@ -86,7 +86,7 @@ struct PvrdmaState {
     uint32_t err;       /* the outcome of the last command */
     uint32_t icr;       /* the interrupt's cause, without MSI-X */
     uint32_t imr;       /* the vectors that are masked */
-    uint32_t pending_vectors;
+    uint32_t pending_vectors;  /* raised, but not yet sent */
 
     uint32_t version;   /* agreed with the driver; 0 without one */
     bool active;
@@ -113,7 +113,7 @@ static inline PvrdmaState *pvrdma_of(RdmaDevice *dev)
 }
 
 /* Before version 19 a frame number has only its low half. */
-static inline uint64_t pvrdma_frame(PvrdmaState *s, uint64_t field)
+static inline uint64_t pvrdma_page_frame(PvrdmaState *s, uint64_t field)
 {
     uint64_t frame = le64_to_cpu(field);
 
@@ -154,7 +154,10 @@ bool pvrdma_limits_match(const RdmaLimits *limits,
 bool pvrdma_limits_check(RdmaLimits *limits, Error **errp);
 void pvrdma_caps_fill(PvrdmaState *s, PvrdmaCaps *caps);
 
-/* Another device's DMA or interrupt can write to us, and counts on the BQL. */
+/*
+ * Only a vCPU's write may drop the BQL. Another device's DMA or interrupt can
+ * write to us too, and relies on keeping it.
+ */
 static inline bool pvrdma_write_is_from_vcpu(MemTxAttrs attrs)
 {
     return current_cpu && !attrs.unspecified && !attrs.requester_id;
@@ -190,7 +193,7 @@ RdmaRing *pvrdma_ring_alloc(RdmaDevice *dev, uint32_t depth, uint32_t stride,
 RdmaRing *pvrdma_ring_new(RdmaDevice *dev, const PvrdmaPages *pages,
                           const PvrdmaRingLayout *layout, Error **errp);
 void pvrdma_ring_free(RdmaRing *ring);
-void pvrdma_ring_rewind(RdmaRing *ring);
+void pvrdma_ring_reset(RdmaRing *ring);
 RdmaRingInfo *pvrdma_ring_describe(RdmaRing *ring, RdmaRingKind kind);
 int pvrdma_ring_unread(RdmaRing *ring);
 bool pvrdma_ring_read(RdmaRing *ring, uint32_t ahead, void *entry, size_t size);

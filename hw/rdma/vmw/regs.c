@@ -43,7 +43,7 @@ static bool pvrdma_take_shared_region(PvrdmaState *s, dma_addr_t addr,
     }
     s->command_slot = le64_to_cpu(dsr.command_slot);
     s->reply_slot = le64_to_cpu(dsr.reply_slot);
-    s->uar_frame = pvrdma_frame(s, dsr.uar_frame);
+    s->uar_frame = pvrdma_page_frame(s, dsr.uar_frame);
     s->rdma.qpn_is_handle = s->version < PVRDMA_VERSION_QP_HANDLES;
     s->contexts[RDMA_OWNER_KERNEL] = true;
     if (!pvrdma_sibling_check(s, errp) || !pvrdma_events_start(s, &dsr, errp) ||

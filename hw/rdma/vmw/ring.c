@@ -108,7 +108,7 @@ void pvrdma_ring_free(RdmaRing *ring)
     }
 }
 
-void pvrdma_ring_rewind(RdmaRing *ring)
+void pvrdma_ring_reset(RdmaRing *ring)
 {
     ring->cursor = 0;
     ring->head = 0;

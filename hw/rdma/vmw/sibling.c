@@ -25,8 +25,11 @@ static VMXNET3State *pvrdma_sibling(PvrdmaState *s)
     }
     first = pci_get_bus(pci)->devices[PCI_DEVFN(PCI_SLOT(pci->devfn), 0)];
     /* A dynamic cast would cost every packet a search, so compare the class. */
-    return first && OBJECT(first)->class == s->sibling_class &&
-           first->qdev.realized ? (VMXNET3State *)first : NULL;
+    if (!first || OBJECT(first)->class != s->sibling_class ||
+        !first->qdev.realized) {
+        return NULL;
+    }
+    return (VMXNET3State *)first;
 }
 
 void pvrdma_sibling_init(PvrdmaState *s)

@@ -126,9 +126,10 @@ static bool pvrdma_take_operands(RdmaQp *qp, const PvrdmaSendHeader *wqe,
      * A program's opcodes are libibverbs' numbers, which agree with the
      * interface's only up to the atomics.
      */
-    bool all = qp->pd->owner == RDMA_OWNER_KERNEL && qp->type == RDMA_QP_RC;
-    uint32_t known = all ? ARRAY_SIZE(wr_opcodes)
-                         : PVRDMA_WR_ATOMIC_FETCH_AND_ADD + 1;
+    bool has_kernel_opcodes = qp->pd->owner == RDMA_OWNER_KERNEL &&
+                              qp->type == RDMA_QP_RC;
+    uint32_t known = has_kernel_opcodes ? ARRAY_SIZE(wr_opcodes)
+                                        : PVRDMA_WR_ATOMIC_FETCH_AND_ADD + 1;
 
     if (opcode >= known || !wr_opcodes[opcode]) {
         trace_rdma_err_opcode();

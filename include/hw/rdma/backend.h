@@ -25,7 +25,9 @@ struct RdmaQpOps {
     void (*query)(RdmaQp *qp, RdmaQpAttr *attr);
     /* The QP is in ERR: forget every request that is not held_by_host. */
     void (*halt)(RdmaQp *qp);
-    /* Forget every request. The QP's state is RESET already, in these two. */
+    /*
+     * These two forget every request. The QP is in RESET when they are called.
+     */
     void (*reset)(RdmaQp *qp);
     void (*destroy)(RdmaQp *qp);
     void (*send_posted)(RdmaQp *qp);
@@ -38,7 +40,7 @@ struct RdmaQpOps {
     void (*recv_posted)(RdmaQp *qp);
     /*
      * The backend's part of a QP follows the QP's requests in the stream. The
-     * load must check the backend's words of those requests.
+     * load must check RdmaWr.backend in each of those requests.
      */
     void (*save)(RdmaStream *f, RdmaQp *qp);
     bool (*load)(RdmaStream *f, RdmaQp *qp, Error **errp);
@@ -127,7 +129,7 @@ static inline RdmaWr *rdma_qp_oldest_send(RdmaQp *qp)
     return QTAILQ_FIRST(&qp->sq.fetched);
 }
 
-/* Whether a request before this one names the key that it invalidates. */
+/* Whether an earlier request still uses the key that this one invalidates */
 bool rdma_wr_key_is_busy(RdmaQp *qp, const RdmaWr *wr);
 RdmaStatus rdma_wr_apply_local(RdmaQp *qp, RdmaWr *wr);
 
@@ -169,6 +171,11 @@ void rdma_link_describe(RdmaLinkInfoList **list, RdmaLinkKind kind,
 static inline bool rdma_qp_can_receive(const RdmaQp *qp)
 {
     return qp->attr.state >= RDMA_QPS_RTR && qp->attr.state != RDMA_QPS_ERR;
+}
+
+static inline bool rdma_qp_is_connected(const RdmaQp *qp)
+{
+    return qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp);
 }
 
 /* mr.c */

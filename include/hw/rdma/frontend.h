@@ -16,7 +16,7 @@ struct RdmaFrontendOps {
     /* How many requests are posted and unread, or -1 if the ring is corrupt. */
     int (*unread)(RdmaRing *ring);
     /*
-     * Copy the first unread request, or the one that is `ahead` places behind
+     * Copy the first unread request, or the one that is `ahead` places after
      * it. A malformed one gets its error in wr->status.
      */
     void (*read_send)(RdmaQp *qp, uint32_t ahead, RdmaWr *wr);
@@ -25,7 +25,7 @@ struct RdmaFrontendOps {
     /* Count that many more requests as read, or fewer if it is negative. */
     void (*advance)(RdmaRing *ring, int count);
     void (*release_slot)(RdmaRing *ring);
-    void (*rewind)(RdmaRing *ring);
+    void (*reset_ring)(RdmaRing *ring);
     void (*free_ring)(RdmaRing *ring);
     RdmaRingInfo *(*describe_ring)(RdmaRing *ring, RdmaRingKind kind);
     void (*save_ring)(RdmaStream *f, RdmaRing *ring);
@@ -85,7 +85,9 @@ void rdma_device_reset(RdmaDevice *dev);
 /* Call this before making an object for the next driver. */
 void rdma_device_finish_reset(RdmaDevice *dev);
 
-/* A create takes over the rings or pages that it is given if it succeeds. */
+/*
+ * A create that succeeds becomes the owner of the rings or pages it is given.
+ */
 
 /* pd.c */
 RdmaPd *rdma_pd_create(RdmaDevice *dev, uint32_t owner, Error **errp);
@@ -113,7 +115,7 @@ RdmaSrq *rdma_srq_create(RdmaPd *pd, const RdmaQueue *rq, Error **errp);
 bool rdma_srq_set_limit(RdmaSrq *srq, uint32_t limit, Error **errp);
 void rdma_srq_posted(RdmaSrq *srq);
 
-/* qp.c. The template has the fields of an RdmaQp up to rq. */
+/* qp.c. In the template, the caller sets the fields from pd to rq. */
 RdmaQp *rdma_qp_create(const RdmaQp *template, Error **errp);
 void rdma_qp_destroy(RdmaQp *qp);
 bool rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,

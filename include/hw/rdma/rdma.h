@@ -29,11 +29,14 @@ QEMU_BUILD_BUG_ON(RDMA_ARM_SOLICITED != 1 || RDMA_ARM_ANY != 2);
 /* A queue in guest memory. The frontend defines it. */
 typedef struct RdmaRing RdmaRing;
 
-/* Objects belong to the guest's kernel, or to a process with another number. */
+/*
+ * Each object has an owner, which the frontend calls a context. Owner 0 is the
+ * guest's kernel, and any other is a process.
+ */
 #define RDMA_OWNER_KERNEL   0
 #define RDMA_MAX_OWNERS     512
 
-/* How many of each an owner has. Its other objects hang on its PDs. */
+/* How many PDs and CQs an owner has. Its other objects belong to its PDs. */
 typedef struct RdmaOwner {
     uint32_t pds;
     uint32_t cqs;
@@ -55,7 +58,7 @@ typedef struct RdmaMr {
     RdmaPd *pd;
     uint32_t handle;
     uint32_t key;       /* both lkey and rkey */
-    uint32_t max_pages; /* what it counts for against max_registered */
+    uint32_t max_pages; /* the pages that count against max_registered */
     RdmaMrType type;
     bool valid;         /* false for a fast MR that is not registered */
     RdmaRegion region;
@@ -85,13 +88,13 @@ typedef struct RdmaQueue {
     uint32_t depth;
     uint32_t max_sge;
     uint32_t num_fetched;
-    QTAILQ_HEAD(, RdmaWr) fetched;  /* and not complete, the oldest first */
+    QTAILQ_HEAD(, RdmaWr) fetched;  /* not yet complete, the oldest first */
     bool broken;                    /* the guest has corrupted the ring */
     bool sends;                     /* it is a send queue */
 
     /* These are for a send queue's inline requests. See inline.c. */
     uint32_t num_read;      /* how many have ever been fetched; it wraps */
-    uint32_t num_examined;  /* of those that are unread */
+    uint32_t num_examined;  /* unread ones that inline.c has looked at */
     uint32_t num_inline;    /* how many have their payload with us */
     QTAILQ_HEAD(, RdmaWr) early;    /* copied before their turn to be fetched */
 } RdmaQueue;
@@ -100,7 +103,7 @@ typedef struct RdmaSrq {
     RdmaPd *pd;
     uint32_t handle;
     uint32_t users;
-    /* fewer receives than this raise an event; 0 for none */
+    /* An event is raised when fewer receives than this are left. 0 is never. */
     uint32_t limit;
     RdmaQueue rq;
     void *backend;
@@ -122,7 +125,7 @@ typedef struct RdmaQp {
     RdmaQpAttr attr;
     RdmaWr *current_recv;   /* the receive that a message is arriving in */
     bool draining;          /* it is in SQD, and has sends to complete */
-    QTAILQ_ENTRY(RdmaQp) flushing;
+    QTAILQ_ENTRY(RdmaQp) flushing;  /* while its rings have more to flush */
     char last_error[96];    /* for the operator who asks */
     const RdmaQpOps *ops;
     void *backend;
@@ -141,10 +144,10 @@ typedef struct RdmaTable {
     unsigned long *used;
     uint32_t size;
     uint32_t count;
-    uint32_t cursor;
+    uint32_t cursor;        /* where the search for a free handle begins */
 } RdmaTable;
 
-/* How often a guest may still make the host say something, in this period */
+/* How many more log lines or QMP events a guest may cause in this period */
 typedef struct RdmaQuota {
     int64_t ends_ms;
     uint32_t left;
@@ -177,7 +180,7 @@ struct RdmaDevice {
     RdmaKeyBucket *key_buckets; /* a hash table of the MRs, by key */
     uint32_t num_key_buckets;
 
-    /* How much the guest has of what takes host memory */
+    /* These take host memory, so each has a limit. */
     uint64_t registered_pages;
     uint32_t fetched_sends;
     uint64_t inline_bytes;
@@ -205,7 +208,7 @@ struct RdmaDevice {
 
     RdmaSlice slice;
     bool may_unlock;            /* a vCPU is running a command */
-    bool unlocked;              /* and has let go of the BQL in its midst */
+    bool unlocked;              /* that command has dropped the BQL */
 };
 
 /* report.c */
@@ -217,11 +220,11 @@ void rdma_guest_report(RdmaDevice *dev, Error *err, const char *subject, ...)
 void rdma_device_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
 
 /*
- * table.c. The first gives NULL for a free handle, and the second refuses it.
+ * table.c. Both return NULL for a free handle, and the second sets an error.
  */
 void *rdma_table_find(const RdmaTable *table, uint32_t handle);
 void *rdma_table_get(const RdmaTable *table, uint32_t handle, Error **errp);
-/* The object with the lowest handle from *handle on, to which that is set */
+/* Find the first object at or after *handle, and set *handle to its own. */
 void *rdma_table_next(const RdmaTable *table, uint32_t *handle);
 
 /* The body may destroy the object. */

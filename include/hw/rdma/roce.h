@@ -22,7 +22,7 @@ typedef enum RoceFault {
 /* These may change at any time. */
 typedef struct RoceFaultConfig {
     double rates[ROCE_FAULTS];
-    bool any;
+    bool any;               /* some rate is above 0 */
     uint32_t delay_us;
     uint32_t seed;
     uint64_t packets;       /* since the seed was set */
@@ -32,7 +32,7 @@ typedef struct RoceFaultConfig {
 typedef struct RoceNic {
     NetClientState *nc;
     MACAddr mac;
-    MACAddr configured_mac;     /* whatever the guest has made of it since */
+    MACAddr configured_mac;     /* from mac=, which the guest cannot change */
     uint32_t mtu;
     bool up;    /* its link is up, and the guest has started it */
 } RoceNic;

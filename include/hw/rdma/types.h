@@ -30,6 +30,7 @@
 #define RDMA_MAX_PAGE_SHIFT 30
 #define RDMA_MTU_MIN        256
 #define RDMA_MTU_MAX        4096
+#define RDMA_DEFAULT_HOP_LIMIT 64
 
 typedef enum RdmaOpcode {
     RDMA_OP_INVALID,
@@ -181,7 +182,7 @@ typedef struct RdmaWr {
     QTAILQ_ENTRY(RdmaWr) next;
     uint64_t id;
     RdmaOpcode opcode;
-    RdmaStatus status;      /* an error is reported once this is the oldest */
+    RdmaStatus status;      /* an error is reported when its turn comes */
     uint32_t length;
     uint32_t imm;
     uint32_t key;           /* to invalidate or register */
@@ -190,7 +191,7 @@ typedef struct RdmaWr {
     bool fence;
     bool is_inline;
     uint8_t *payload;       /* of an inline request, once it has been taken */
-    /* of an early one, as its queue's num_read counts */
+    /* An early request is fetched when its queue's num_read reaches this. */
     uint32_t place;
     union {
         struct {
@@ -259,7 +260,7 @@ typedef struct RdmaLimits {
 
 typedef struct RdmaPort {
     bool active;
-    bool unplugged;     /* it is down by set_link, whatever the guest does */
+    bool unplugged;     /* the NIC is gone, or set_link has cut it */
     uint32_t mtu_bytes;
 } RdmaPort;
 

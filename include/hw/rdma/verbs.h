@@ -16,7 +16,7 @@ typedef struct VerbsConfig {
     uint8_t ibport;
     int32_t gid_index;      /* below 0: choose one */
     bool native;            /* the host port has the guest's GIDs */
-    OnOffAuto windows;      /* and so fast registration */
+    OnOffAuto windows;      /* which fast registration needs */
     RdmaGidMap map;         /* may change at any time */
 } VerbsConfig;
 

@@ -1,8 +1,8 @@
 /*
  * Who wakes whom
  *
- * The device has no thread. It works in turns, each of which is either an
- * access by the guest or a bottom half in QEMU's main loop. Waking the main
+ * No thread does the device's work. It works in turns, each of which is either
+ * an access by the guest or a bottom half in QEMU's main loop. Waking the main
  * loop costs system calls, so it is avoided whenever a turn is about to come
  * anyway. The device is in one of three states:
  *
@@ -17,7 +17,7 @@
  *        v    |                                                 |
  *      +---------+          the guest finds 16 CQs empty        |
  *      | POLLING |  <-------------------------------------------+
- *      +---------+          (from ASLEEP too)
+ *      +---------+          (which leads down from ASLEEP too)
  *
  * ASLEEP: no turn is expected. Whoever has work schedules the bottom half, and
  * a local peer that has sent something signals its socket.
@@ -63,7 +63,7 @@ void rdma_device_wake(RdmaDevice *dev);
 void rdma_wake_linger(RdmaDevice *dev);
 
 /*
- * Bracket the main loop's delivery of a packet. It is in guest memory
+ * Bracket the main loop's delivery of a packet. Its data is in guest memory
  * afterwards, so a guest that polls will see it, and give us the turn in which
  * to answer.
  */

@@ -32,7 +32,7 @@ static void roce_ether_send(RoceTxQueue *queue, const RoceBurst *burst,
         return;
     }
     for (uint32_t i = 0; i < burst->packets; i++) {
-        RoceBurst packet = roce_burst_slice(burst, i, 1, mtu);
+        RoceBurst packet = roce_burst_part(burst, i, 1, mtu);
         size_t size = roce_frame_write(&packet, nic.mac, frame);
 
         /* Each further frame is a system call, and so counts as a burst. */
@@ -82,8 +82,8 @@ static void roce_ether_set_full(RocePortUser *user, bool full)
     roce_tx_queue_set_full(&container_of(user, RoceEther, user)->queue, full);
 }
 
-static RoceTxQueue *roce_ether_route(RoceLink *link, const RdmaGid *dgid,
-                                     MACAddr dmac)
+static RoceTxQueue *roce_ether_queue_to(RoceLink *link, const RdmaGid *dgid,
+                                        MACAddr dmac)
 {
     return &roce_ether_of(link)->queue;
 }
@@ -122,7 +122,7 @@ static const RoceLinkOps roce_ether_ops = {
     .rank = ROCE_RANK_ETHERNET,
     .open = roce_ether_open,
     .close = roce_ether_close,
-    .route = roce_ether_route,
+    .queue_to = roce_ether_queue_to,
     .describe = roce_ether_describe,
 };
 

@@ -48,6 +48,7 @@ struct RoceTxQueue {
 enum {
     ROCE_RANK_LOOPBACK = 0,
     ROCE_RANK_LOCAL = 10,
+    /* It reaches every peer, so any other link must rank below it. */
     ROCE_RANK_ETHERNET = 100,
 };
 
@@ -57,7 +58,7 @@ typedef struct RoceLinkOps {
     RoceLink *(*open)(RoceLinks *links, Error **errp);
     void (*close)(RoceLink *link);
     /* Returns the queue to that peer, or NULL if the link does not reach it. */
-    RoceTxQueue *(*route)(RoceLink *link, const RdmaGid *dgid, MACAddr dmac);
+    RoceTxQueue *(*queue_to)(RoceLink *link, const RdmaGid *dgid, MACAddr dmac);
 
     /* The rest are optional. */
     void (*describe)(RoceLink *link, RdmaLinkInfoList **list);
@@ -86,7 +87,7 @@ struct RoceLinks {
 
     RocePort port;
     QSIMPLEQ_HEAD(, RoceLink) all;
-    /* Queues that have room again, and senders that were waiting for it */
+    /* Queues that have room again, at which senders are waiting */
     QTAILQ_HEAD(, RoceTxQueue) reopened;
     int64_t budget;         /* the bytes that this turn may still move */
 };
@@ -146,15 +147,21 @@ RoceSender *roce_links_next_waiting(RoceLinks *links);
 /* links.c. A link calls this from its type_init(). */
 void roce_link_register(const RoceLinkOps *ops);
 
-/* Each of these goes through all links. Close after a failed open. */
+/* Each of these goes through all links. Call close even if open has failed. */
 bool roce_links_open(RoceLinks *links, Error **errp);
 void roce_links_close(RoceLinks *links);
 bool roce_links_start(RoceLinks *links, Error **errp);
-RoceTxQueue *roce_links_route(RoceLinks *links, const RdmaGid *dgid,
-                              MACAddr dmac);
+RoceTxQueue *roce_links_queue_to(RoceLinks *links, const RdmaGid *dgid,
+                                 MACAddr dmac);
 bool roce_links_run(RoceLinks *links);
 void roce_links_describe(RoceLinks *links, RdmaLinkInfoList **list);
 void roce_links_running_changed(RoceLinks *links);
 void roce_links_gids_changed(RoceLinks *links);
+
+/* Whether every link that reaches another device is bound by the port's MTU */
+static inline bool roce_links_all_have_mtu(const RoceLinks *links)
+{
+    return !links->config->local_dir;
+}
 
 #endif

@@ -62,13 +62,13 @@ bool roce_links_start(RoceLinks *links, Error **errp)
     return roce_port_attach(&links->port, errp);
 }
 
-RoceTxQueue *roce_links_route(RoceLinks *links, const RdmaGid *dgid,
-                              MACAddr dmac)
+RoceTxQueue *roce_links_queue_to(RoceLinks *links, const RdmaGid *dgid,
+                                 MACAddr dmac)
 {
     RoceLink *link;
 
     QSIMPLEQ_FOREACH(link, &links->all, next) {
-        RoceTxQueue *queue = link->ops->route(link, dgid, dmac);
+        RoceTxQueue *queue = link->ops->queue_to(link, dgid, dmac);
 
         if (queue) {
             return queue;

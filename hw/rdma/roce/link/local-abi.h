@@ -27,7 +27,7 @@ typedef struct RoceLocalIndices {
     uint32_t head QEMU_ALIGNED(ROCE_LOCAL_LINE);
     /* The receiver's RdmaWakeState, from which the sender knows to signal */
     uint32_t receiver QEMU_ALIGNED(ROCE_LOCAL_LINE);
-    /* the sender asks for a signal when there is some */
+    /* The sender sets this to be signalled when the ring has room again. */
     uint32_t wants_room;
     /* The receiver's GIDs. Traffic for any other address goes by Ethernet. */
     RdmaGid gids[RDMA_MAX_GIDS] QEMU_ALIGNED(ROCE_LOCAL_LINE);

@@ -53,7 +53,7 @@ static bool roce_channel_map(RoceChannel *channel, int fd)
     }
     channel->indices = (RoceLocalIndices *)base;
     channel->ring = base + ROCE_LOCAL_INDICES;
-    channel->own = 0;
+    channel->own_index = 0;
     return true;
 }
 

@@ -1,8 +1,8 @@
 /*
  * The local link: how devices on one host find each other in a directory
  *
- * Each listens on a socket that is named after its MAC. A lock file, which no
- * dead process can hold, says which device has that MAC.
+ * Each listens on a socket that is named after its MAC. A device holds its MAC
+ * by locking a file, so the lock goes if the process dies.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

@@ -96,7 +96,7 @@ void roce_inbound_close_all(RoceLocal *local)
 /* Pairs with the sender's release, after it has written a record. */
 static uint32_t roce_inbound_unread(RoceChannel *channel)
 {
-    return qatomic_load_acquire(&channel->indices->tail) - channel->own;
+    return qatomic_load_acquire(&channel->indices->tail) - channel->own_index;
 }
 
 static bool roce_record_is_sound(const RoceLocalRecord *record, uint32_t unread)
@@ -114,7 +114,7 @@ static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
 {
     RoceLinks *links = in->local->links;
     RoceChannel *channel = &in->channel;
-    uint8_t *at = channel->ring + channel->own % ROCE_LOCAL_RING;
+    uint8_t *at = channel->ring + channel->own_index % ROCE_LOCAL_RING;
     /*
      * The peer can change the record, so volatile makes sure that it is read
      * once.
@@ -141,8 +141,8 @@ static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
     } else {
         roce_links_deliver(links, &burst);
     }
-    channel->own += roce_local_record_size(record.length);
-    qatomic_store_release(&channel->indices->head, channel->own);
+    channel->own_index += roce_local_record_size(record.length);
+    qatomic_store_release(&channel->indices->head, channel->own_index);
     return true;
 }
 
@@ -161,7 +161,7 @@ static void roce_inbound_offer_room(RoceChannel *channel)
 }
 
 /* Tell the sender when to wake us. False if there is more to read after all. */
-static bool roce_inbound_rest(RoceInbound *in)
+static bool roce_inbound_publish_state(RoceInbound *in)
 {
     RoceChannel *channel = &in->channel;
     uint32_t state = rdma_wake_state(in->local->links->dev);
@@ -177,7 +177,7 @@ static bool roce_inbound_rest(RoceInbound *in)
 static bool roce_inbound_run(RoceInbound *in)
 {
     RoceChannel *channel = &in->channel;
-    uint32_t start = channel->own;
+    uint32_t start = channel->own_index;
     uint32_t unread;
 
     while ((unread = roce_inbound_unread(channel)) &&
@@ -187,14 +187,14 @@ static bool roce_inbound_run(RoceInbound *in)
             return false;
         }
     }
-    if (channel->own != start) {
+    if (channel->own_index != start) {
         roce_inbound_offer_room(channel);
     }
     if (!unread && channel->socket < 0) {
         roce_inbound_free(in);
         return false;
     }
-    return unread || !roce_inbound_rest(in);
+    return unread || !roce_inbound_publish_state(in);
 }
 
 bool roce_inbound_run_all(RoceLocal *local)

@@ -12,7 +12,9 @@
 /* How soon to look again for a peer that was not there */
 #define RETRY_NS (100 * SCALE_MS)
 
-/* A link has room while it can take the largest burst, and then some ACKs. */
+/*
+ * A link has room while it can take the largest burst, and some ACKs besides.
+ */
 #define ROOM (ROCE_MAX_BURST + 16 * KiB)
 
 struct RoceOutbound {
@@ -29,11 +31,11 @@ static bool roce_outbound_find_room(RoceOutbound *out, uint32_t bytes)
 {
     RoceChannel *channel = &out->channel;
 
-    if (channel->own - out->head > ROCE_LOCAL_RING - bytes) {
+    if (channel->own_index - out->head > ROCE_LOCAL_RING - bytes) {
         /* Pairs with the receiver's release, after it has read a record. */
         out->head = qatomic_load_acquire(&channel->indices->head);
     }
-    return channel->own - out->head <= ROCE_LOCAL_RING - bytes;
+    return channel->own_index - out->head <= ROCE_LOCAL_RING - bytes;
 }
 
 static void roce_outbound_update_full(RoceOutbound *out)
@@ -57,10 +59,13 @@ static void roce_outbound_wake_peer(RoceChannel *channel, RoceKind kind)
                               roce_is_response(kind);
     uint32_t state;
 
-    smp_mb();   /* pairs with roce_inbound_rest() */
+    smp_mb();   /* pairs with roce_inbound_publish_state() */
     state = qatomic_read(&channel->indices->receiver);
     if (rdma_wake_needs_signal(state, ends_in_completion)) {
-        /* One signal is enough, until the peer shows its state again. */
+        /*
+         * Mark the peer as needing no more signals, until it writes its real
+         * state again.
+         */
         qatomic_set(&channel->indices->receiver, RDMA_WAKE_LINGERING);
         roce_channel_signal(channel);
     }
@@ -71,7 +76,7 @@ static void roce_outbound_send(RoceTxQueue *queue, const RoceBurst *burst,
 {
     RoceOutbound *out = container_of(queue, RoceOutbound, queue);
     RoceChannel *channel = &out->channel;
-    uint8_t *at = channel->ring + channel->own % ROCE_LOCAL_RING;
+    uint8_t *at = channel->ring + channel->own_index % ROCE_LOCAL_RING;
     uint32_t size = roce_local_record_size(burst->length);
     RoceLocalRecord *record = (RoceLocalRecord *)at;
 
@@ -85,8 +90,8 @@ static void roce_outbound_send(RoceTxQueue *queue, const RoceBurst *burst,
     roce_headers_write(burst, record->headers);
     iov_to_buf(burst->iov, burst->iov_count, burst->iov_offset, record + 1,
                burst->length);
-    channel->own += size;
-    qatomic_store_release(&channel->indices->tail, channel->own);
+    channel->own_index += size;
+    qatomic_store_release(&channel->indices->tail, channel->own_index);
     roce_outbound_wake_peer(channel, burst->kind);
     roce_outbound_update_full(out);
 }
@@ -196,7 +201,7 @@ void roce_outbound_describe(RoceLocal *local, RdmaLinkInfoList **list)
             rdma_link_describe(list, RDMA_LINK_LOCAL,
                                rdma_mac_text(out->mac).text,
                                !out->queue.stalled &&
-                                   roce_port_is_up(&local->links->port));
+                               roce_port_is_up(&local->links->port));
         }
     }
 }

@@ -73,8 +73,8 @@ static void roce_local_running_changed(RoceLink *link)
     }
 }
 
-static RoceTxQueue *roce_local_route(RoceLink *link, const RdmaGid *dgid,
-                                     MACAddr dmac)
+static RoceTxQueue *roce_local_queue_to(RoceLink *link, const RdmaGid *dgid,
+                                        MACAddr dmac)
 {
     RoceLocal *local = roce_local_of(link);
 
@@ -144,7 +144,7 @@ static const RoceLinkOps roce_local_ops = {
     .rank = ROCE_RANK_LOCAL,
     .open = roce_local_open,
     .close = roce_local_close,
-    .route = roce_local_route,
+    .queue_to = roce_local_queue_to,
     .describe = roce_local_describe,
     .run = roce_local_run,
     .running_changed = roce_local_running_changed,

@@ -19,7 +19,7 @@ typedef struct RoceChannel {
     int socket;
     RoceLocalIndices *indices;  /* NULL until there is a ring */
     uint8_t *ring;              /* mapped twice over, so that no record wraps */
-    uint32_t own;               /* the index that we publish */
+    uint32_t own_index;         /* the index that we publish */
 } RoceChannel;
 
 typedef struct RoceInbound RoceInbound;

@@ -18,8 +18,8 @@ static void roce_loopback_send(RoceTxQueue *queue, const RoceBurst *burst,
     roce_links_deliver(queue->links, burst);
 }
 
-static RoceTxQueue *roce_loopback_route(RoceLink *link, const RdmaGid *dgid,
-                                        MACAddr dmac)
+static RoceTxQueue *roce_loopback_queue_to(RoceLink *link, const RdmaGid *dgid,
+                                           MACAddr dmac)
 {
     RoceTxQueue *queue = &container_of(link, RoceLoopback, link)->queue;
 
@@ -46,7 +46,7 @@ static const RoceLinkOps roce_loopback_ops = {
     .rank = ROCE_RANK_LOOPBACK,
     .open = roce_loopback_open,
     .close = roce_loopback_close,
-    .route = roce_loopback_route,
+    .queue_to = roce_loopback_queue_to,
 };
 
 static void roce_loopback_register(void)

@@ -78,7 +78,10 @@ static void roce_port_frame_sent(NetClientState *nic, ssize_t size)
         if (object_dynamic_cast(OBJECT(nf), TYPE_ROCE_FILTER)) {
             RocePort *port = ROCE_FILTER(nf)->port;
 
-            /* The frame may be from before this filter was attached. */
+            /*
+             * Count one frame fewer, but never go below 0, since the frame may
+             * be from before this filter was attached.
+             */
             roce_port_set_queued(port, MAX(port->queued, 1) - 1);
         }
     }

@@ -32,7 +32,7 @@ typedef struct RocePort {
     unsigned queued;        /* frames that the netdev has yet to send */
 } RocePort;
 
-/* This and roce_port_netdev() are false if there is no such thing now. */
+/* Get the NIC. Returns false if function 0 is missing. */
 static inline bool roce_port_nic(RocePort *port, RoceNic *nic)
 {
     return port->config->get_nic(port->dev, nic);

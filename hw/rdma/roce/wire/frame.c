@@ -14,7 +14,6 @@
 #define IP4_BYTES       20
 #define IP6_BYTES       40
 #define UDP_BYTES       8
-#define BTH_BYTES       12
 #define ICRC_BYTES      4
 #define LRH_BYTES       8
 #define IP4_PLAIN       0x45    /* version 4, with no options */
@@ -54,8 +53,8 @@ static void roce_ip_write(const RoceRoute *route, size_t udp_bytes, uint8_t *ip)
  */
 static uint32_t roce_icrc(const uint8_t *ip, size_t ip_bytes, size_t size)
 {
-    uint8_t masked[LRH_BYTES + IP6_BYTES + UDP_BYTES + BTH_BYTES];
-    size_t headers = ip_bytes + UDP_BYTES + BTH_BYTES;
+    uint8_t masked[LRH_BYTES + IP6_BYTES + UDP_BYTES + ROCE_BTH_BYTES];
+    size_t headers = ip_bytes + UDP_BYTES + ROCE_BTH_BYTES;
     uint8_t *copy = masked + LRH_BYTES;
 
     memset(masked, 0xff, LRH_BYTES);
@@ -99,10 +98,11 @@ size_t roce_frame_write(const RoceBurst *packet, MACAddr smac, uint8_t *frame)
     stw_be_p(udp + 6, 0);
     stl_le_p(end, roce_icrc(ip, ip_bytes, end - ip));
     if (packet->corruption) {
-        uint8_t *covered = udp + UDP_BYTES + BTH_BYTES;
+        uint8_t *covered = udp + UDP_BYTES + ROCE_BTH_BYTES;
+        size_t covered_bytes = end + ICRC_BYTES - covered;
+        size_t byte = packet->corruption / 8 % covered_bytes;
 
-        covered[packet->corruption / 8 % (end + ICRC_BYTES - covered)] ^=
-            BIT(packet->corruption % 8);
+        covered[byte] ^= BIT(packet->corruption % 8);
     }
     return end + ICRC_BYTES - frame;
 }
@@ -175,7 +175,7 @@ RoceFrameVerdict roce_frame_read(const uint8_t *frame, size_t size,
     uint32_t padding;
     size_t headers;
 
-    if (udp_bytes < UDP_BYTES + BTH_BYTES + ICRC_BYTES ||
+    if (udp_bytes < UDP_BYTES + ROCE_BTH_BYTES + ICRC_BYTES ||
         ETH_HLEN + ip_bytes + udp_bytes > size) {
         return ROCE_FRAME_MALFORMED;
     }

@@ -8,7 +8,6 @@
 #include "qemu/bswap.h"
 #include "packet.h"
 
-#define BTH_BYTES       12
 #define BTH_SOLICITED   0x80
 #define BTH_PAD_SHIFT   4
 #define BTH_VERSION     0x0f
@@ -119,7 +118,7 @@ static inline void roce_extended_headers(Codec *codec, RoceBurst *b)
 
 size_t roce_headers_write(const RoceBurst *burst, uint8_t *headers)
 {
-    Codec codec = { headers + BTH_BYTES, true };
+    Codec codec = { headers + ROCE_BTH_BYTES, true };
     RoceBurst fields = *burst;
 
     headers[0] = opcodes[burst->kind][burst->flags].number;
@@ -138,7 +137,7 @@ size_t roce_headers_read(RoceBurst *burst, const uint8_t *headers, size_t size,
                          uint32_t *padding)
 {
     uint8_t copy[ROCE_MAX_HEADERS] = {};
-    Codec codec = { copy + BTH_BYTES, false };
+    Codec codec = { copy + ROCE_BTH_BYTES, false };
 
     memcpy(copy, headers, MIN(size, sizeof(copy)));
     burst->kind = meanings[copy[0]].kind;
@@ -166,30 +165,31 @@ size_t roce_headers_read(RoceBurst *burst, const uint8_t *headers, size_t size,
  * Whether the burst fits that path MTU. By the specification, every packet but
  * the last of a message is full.
  */
-bool roce_burst_is_cut_at(const RoceBurst *burst, uint32_t mtu)
+bool roce_burst_fits_mtu(const RoceBurst *burst, uint32_t mtu)
 {
     return burst->packets == roce_packets_for(burst->length, mtu) &&
            (burst->flags & ROCE_LAST || burst->length == burst->packets * mtu);
 }
 
 /* Make a burst of `count` of that one's packets, from packet `first` on. */
-RoceBurst roce_burst_slice(const RoceBurst *burst, uint32_t first,
-                           uint32_t count, uint32_t mtu)
+RoceBurst roce_burst_part(const RoceBurst *burst, uint32_t first,
+                          uint32_t count, uint32_t mtu)
 {
-    RoceBurst slice = *burst;
+    RoceBurst part = *burst;
 
-    slice.psn = psn_add(burst->psn, first);
-    slice.packets = count;
-    slice.iov_offset += first * mtu;
-    slice.length -= first * mtu;
+    part.psn = psn_add(burst->psn, first);
+    part.packets = count;
+    part.iov_offset += first * mtu;
+    part.length -= first * mtu;
     if (first) {
-        slice.flags &= ~ROCE_FIRST;
+        part.flags &= ~ROCE_FIRST;
     }
     if (first + count < burst->packets) {
-        slice.flags &= ROCE_FIRST;
-        slice.solicited = false;
-        slice.ack_request = false;
-        slice.length = count * mtu;
+        /* LAST, IMM and INV belong only to the burst's last packet. */
+        part.flags &= ROCE_FIRST;
+        part.solicited = false;
+        part.ack_request = false;
+        part.length = count * mtu;
     }
-    return slice;
+    return part;
 }

@@ -10,6 +10,8 @@
 #include "hw/rdma/types.h"
 #include "qemu/bitops.h"
 
+#define ROCE_BTH_BYTES 12
+
 #define ROCE_UDP_PORT       4791
 #define ROCE_MAX_HEADERS    40      /* the BTH and an AtomicETH */
 #define ROCE_MAX_BURST      (64 * KiB)
@@ -83,7 +85,7 @@ typedef struct RoceBurst {
     RdmaSge remote;         /* RETH or AtomicETH */
     uint64_t swap_add;
     uint64_t compare;
-    uint64_t original;
+    uint64_t original;      /* an atomic's result */
     uint8_t syndrome;
     uint32_t msn;
     uint32_t imm;           /* or the key to invalidate */
@@ -129,9 +131,9 @@ size_t roce_headers_write(const RoceBurst *burst, uint8_t *headers);
 size_t roce_headers_read(RoceBurst *burst, const uint8_t *headers, size_t size,
                          uint32_t *padding);
 const char *roce_opcode_name(const RoceBurst *burst);
-bool roce_burst_is_cut_at(const RoceBurst *burst, uint32_t mtu);
-RoceBurst roce_burst_slice(const RoceBurst *burst, uint32_t first,
-                           uint32_t count, uint32_t mtu);
+bool roce_burst_fits_mtu(const RoceBurst *burst, uint32_t mtu);
+RoceBurst roce_burst_part(const RoceBurst *burst, uint32_t first,
+                          uint32_t count, uint32_t mtu);
 
 /* frame.c */
 typedef enum RoceFrameVerdict {
