@@ -32,12 +32,16 @@ static bool rdma_buffer_locate(const RdmaBuffer *buffer, uint32_t offset,
 
         if (offset < sge->length) {
             RdmaMr *mr = rdma_mr_for_access(buffer->pd, sge, buffer->access);
+            uint64_t iova = sge->addr + offset;
 
+            *len = MIN(*len, sge->length - offset);
+            while (mr && rdma_mr_is_derived(mr)) {
+                mr = rdma_mr_follow(mr, &iova, len, buffer->access);
+            }
             if (!mr) {
                 return false;
             }
-            *len = MIN(*len, sge->length - offset);
-            *addr = rdma_mr_translate(mr, sge->addr + offset, len);
+            *addr = rdma_mr_translate(mr, iova, len);
             return true;
         }
         offset -= sge->length;

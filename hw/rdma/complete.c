@@ -87,7 +87,7 @@ void rdma_qp_complete_send(RdmaQp *qp, RdmaStatus status)
         rdma_qp_enter_error(qp);
     } else {
         /*
-         * By the specification, a datagram QP goes to SQE, where it still
+         * By the specification, a UD or UC QP goes to SQE, where it still
          * receives.
          */
         rdma_qp_set_state(qp, RDMA_QPS_SQE);

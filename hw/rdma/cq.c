@@ -41,11 +41,103 @@ void rdma_cq_free(RdmaCq *cq)
 {
     RdmaDevice *dev = cq->dev;
 
-    assert(!cq->users);
+    assert(!cq->users && !cq->waiting.length);
+    dev->extra_cq_depth -= cq->extra_depth;
     dev->owners[cq->owner].cqs--;
     rdma_table_remove(&dev->cqs, cq->handle);
     dev->frontend->free_ring(cq->ring);
     g_free(cq);
+}
+
+int rdma_cq_set_extra_depth(RdmaCq *cq, uint32_t extra, Error **errp)
+{
+    uint32_t of_others = cq->dev->extra_cq_depth - cq->extra_depth;
+
+    if (extra > RDMA_EXTRA_CQ_DEPTH - of_others) {
+        trace_rdma_err_cq_growth();
+        error_setg(errp, "all CQs together can grow by %u entries",
+                   RDMA_EXTRA_CQ_DEPTH);
+        return ENOMEM;
+    }
+    cq->extra_depth = extra;
+    cq->dev->extra_cq_depth = of_others + extra;
+    return 0;
+}
+
+/* Move completions that have waited into the ring, as far as it has room. */
+static void rdma_cq_refill(RdmaCq *cq)
+{
+    RdmaWaitingWc *oldest;
+
+    while ((oldest = g_queue_peek_head(&cq->waiting)) &&
+           cq->dev->frontend->write_completion(cq, oldest->qp, &oldest->wc)) {
+        g_free(g_queue_pop_head(&cq->waiting));
+        /* The guest comes again when it has emptied the ring. */
+        rdma_slice_count(cq->dev, 1);
+        if (rdma_slice_is_over(cq->dev)) {
+            return;
+        }
+    }
+}
+
+int rdma_cq_resize(RdmaCq *cq, uint32_t depth, Error **errp)
+{
+    uint32_t held = cq->dev->frontend->unpolled(cq->ring) + cq->waiting.length;
+    uint32_t extra = depth > cq->depth ? depth - cq->depth : 0;
+
+    if (!rdma_cq_check_depth(cq->dev, depth, errp)) {
+        return EINVAL;
+    }
+    if (depth < held) {
+        trace_rdma_err_cq_shrink();
+        error_setg(errp, "the CQ holds %u completions", held);
+        return EINVAL;
+    }
+    return rdma_cq_set_extra_depth(cq, MAX(extra, cq->waiting.length), errp);
+}
+
+/* Keep a completion for which the ring has no room, if the CQ has. */
+bool rdma_cq_keep(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
+{
+    RdmaWaitingWc entry = { qp, *wc };
+
+    if (cq->waiting.length >= cq->extra_depth) {
+        return false;
+    }
+    g_queue_push_tail(&cq->waiting, g_memdup2(&entry, sizeof(entry)));
+    return true;
+}
+
+/*
+ * The guest takes a QP's completions out of the ring, and we take the others.
+ */
+void rdma_cq_forget_qp(RdmaCq *cq, RdmaQp *qp)
+{
+    GList *next;
+
+    rdma_slice_count(cq->dev, cq->waiting.length);
+    for (GList *item = cq->waiting.head; item; item = next) {
+        RdmaWaitingWc *entry = item->data;
+
+        next = item->next;
+        if (entry->qp == qp) {
+            g_free(entry);
+            g_queue_delete_link(&cq->waiting, item);
+        }
+    }
+}
+
+/* False if the CQ has no room. Nothing may pass the completions that wait. */
+static bool rdma_cq_store(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
+{
+    if (unlikely(cq->waiting.length)) {
+        rdma_cq_refill(cq);
+    }
+    if (!cq->waiting.length &&
+        cq->dev->frontend->write_completion(cq, qp, wc)) {
+        return true;
+    }
+    return rdma_cq_keep(cq, qp, wc);
 }
 
 void rdma_cq_arm(RdmaCq *cq, RdmaArm arm)
@@ -59,6 +151,9 @@ void rdma_cq_arm(RdmaCq *cq, RdmaArm arm)
 void rdma_cq_poll(RdmaCq *cq)
 {
     rdma_wake_note_empty_poll(cq->dev);
+    if (unlikely(cq->waiting.length)) {
+        rdma_cq_refill(cq);
+    }
     if (cq->dev->backend->ops->poll_cq) {
         cq->dev->backend->ops->poll_cq(cq);
     }
@@ -85,7 +180,7 @@ void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
         }
         return;
     }
-    if (!dev->frontend->write_completion(cq, qp, wc)) {
+    if (!rdma_cq_store(cq, qp, wc)) {
         trace_rdma_err_cq_overrun();
         rdma_guest_error(dev, "CQ %u is full or corrupt", cq->handle);
         rdma_device_event(dev, RDMA_EVENT_CQ_ERR, cq->handle);

@@ -15,6 +15,7 @@ void rdma_device_init(RdmaDevice *dev)
     rdma_table_init(&dev->srqs, "SRQ", dev->limits.max_srq);
     rdma_table_init(&dev->qps, "QP", dev->limits.max_qp);
     QTAILQ_INIT(&dev->flushing);
+    dev->memberships = g_array_new(false, false, sizeof(RdmaMembership));
     rdma_keys_init(dev);
     rdma_gids_init(dev);
     rdma_turns_init(dev);
@@ -28,11 +29,17 @@ void rdma_device_finalize(RdmaDevice *dev)
     rdma_turns_finalize(dev);
     rdma_gids_finalize(dev);
     rdma_keys_finalize(dev);
+    g_array_unref(dev->memberships);
     rdma_table_finalize(&dev->pds);
     rdma_table_finalize(&dev->mrs);
     rdma_table_finalize(&dev->cqs);
     rdma_table_finalize(&dev->srqs);
     rdma_table_finalize(&dev->qps);
+}
+
+bool rdma_device_is_extended(RdmaDevice *dev)
+{
+    return dev->backend->ops->is_extended;
 }
 
 bool rdma_device_start(RdmaDevice *dev, Error **errp)

@@ -36,6 +36,9 @@ static inline bool rdma_queue_may_grow(RdmaDevice *dev, const RdmaQueue *sq)
 #define RDMA_INLINE_PER_QUEUE   16
 #define RDMA_INLINE_SHARED      (128 * MiB)
 
+/* How many completions all resized CQs together may keep beyond their rings */
+#define RDMA_EXTRA_CQ_DEPTH     (512 * 1024)
+
 static inline size_t rdma_wr_size(const RdmaQueue *queue)
 {
     return sizeof(RdmaWr) + queue->max_sge * sizeof(RdmaSge);
@@ -84,11 +87,30 @@ void rdma_pd_free(RdmaPd *pd);
 /* mr.c */
 void rdma_keys_init(RdmaDevice *dev);
 void rdma_keys_finalize(RdmaDevice *dev);
+RdmaMr *rdma_mr_add(const RdmaMr *template, Error **errp);
+void rdma_window_unbind(RdmaMr *window);
 bool rdma_mr_restore(const RdmaMr *saved, Error **errp);
 const char *rdma_mr_access_error(RdmaPd *pd, const RdmaSge *sge,
                                  unsigned access);
 
+/* derived.c */
+RdmaStatus rdma_window_bind(RdmaQp *qp, const RdmaWr *wr);
+RdmaMr *rdma_mr_follow(const RdmaMr *mr, uint64_t *addr, uint64_t *len,
+                       unsigned access);
+bool rdma_derived_check(const RdmaMr *mr, Error **errp);
+
+/* multicast.c */
+void rdma_multicast_leave_all(RdmaQp *qp);
+
 /* cq.c */
+typedef struct RdmaWaitingWc {
+    RdmaQp *qp;
+    RdmaWc wc;
+} RdmaWaitingWc;
+
+int rdma_cq_set_extra_depth(RdmaCq *cq, uint32_t extra, Error **errp);
+bool rdma_cq_keep(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
+void rdma_cq_forget_qp(RdmaCq *cq, RdmaQp *qp);
 void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
 void rdma_cq_free(RdmaCq *cq);
 

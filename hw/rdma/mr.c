@@ -79,7 +79,8 @@ static bool rdma_mr_check(const RdmaMr *mr, Error **errp)
     RdmaPd *pd = mr->pd;
     const RdmaLimits *limits = &pd->dev->limits;
 
-    if (type != RDMA_MR_USER && pd->owner != RDMA_OWNER_KERNEL) {
+    if ((type == RDMA_MR_DMA || type == RDMA_MR_FAST) &&
+        pd->owner != RDMA_OWNER_KERNEL) {
         trace_rdma_err_mr_owner();
         error_setg(errp, "only the kernel may name memory by DMA address");
         return false;
@@ -103,10 +104,11 @@ static bool rdma_mr_check(const RdmaMr *mr, Error **errp)
                    limits->max_registered);
         return false;
     }
-    return rdma_region_check(pd->dev, region, errp);
+    /* A derived MR has no pages, and its caller has checked its range. */
+    return rdma_mr_is_derived(mr) || rdma_region_check(pd->dev, region, errp);
 }
 
-static RdmaMr *rdma_mr_add(const RdmaMr *template, Error **errp)
+RdmaMr *rdma_mr_add(const RdmaMr *template, Error **errp)
 {
     g_autofree RdmaMr *mr = g_memdup2(template, sizeof(*template));
     RdmaDevice *dev = mr->pd->dev;
@@ -142,7 +144,7 @@ RdmaMr *rdma_mr_create(RdmaPd *pd, RdmaMrType type, const RdmaRegion *region,
 bool rdma_mr_restore(const RdmaMr *saved, Error **errp)
 {
     if (!KEY_INDEX(saved->key) || rdma_mr_by_key(saved->pd->dev, saved->key) ||
-        saved->type > RDMA_MR_FAST ||
+        saved->type >= RDMA_MR__MAX ||
         saved->region.num_pages > saved->max_pages) {
         error_setg(errp, "key 0x%x is taken, or its MR is impossible",
                    saved->key);
@@ -151,10 +153,25 @@ bool rdma_mr_restore(const RdmaMr *saved, Error **errp)
     return rdma_mr_add(saved, errp);
 }
 
+void rdma_window_unbind(RdmaMr *window)
+{
+    RdmaMr *mr = rdma_mr_by_key(window->pd->dev, window->bound_key);
+
+    /* The MR may have gone, and its key to another. */
+    if (window->valid && mr && mr->pd == window->pd && mr->num_windows) {
+        mr->num_windows--;
+    }
+    window->valid = false;
+    window->bound_key = 0;
+}
+
 void rdma_mr_destroy(RdmaMr *mr)
 {
     RdmaDevice *dev = mr->pd->dev;
 
+    if (rdma_mr_is_window(mr)) {
+        rdma_window_unbind(mr);
+    }
     /* The key goes first, since the backend may let other turns run. */
     QSLIST_REMOVE(rdma_key_bucket(dev, mr->key), mr, RdmaMr, same_bucket);
     rdma_table_remove(&dev->mrs, mr->handle);
@@ -195,6 +212,9 @@ static const char *rdma_mr_why_denied(const RdmaMr *mr, const RdmaPd *pd,
     }
     if (access & ~mr->region.access) {
         return "right not granted";
+    }
+    if (rdma_mr_is_window(mr) && !(access & RDMA_ACCESS_REMOTE)) {
+        return "a window has no lkey";
     }
     if (mr->type == RDMA_MR_DMA) {
         return sge->addr + sge->length < sge->addr ? "range wraps" : NULL;
@@ -302,12 +322,26 @@ RdmaStatus rdma_mr_fast_register(RdmaPd *pd, RdmaWr *wr)
 /* By the specification, an MR that is free already may be invalidated again. */
 bool rdma_mr_invalidate(RdmaPd *pd, uint32_t key)
 {
-    RdmaMr *mr = rdma_mr_fast_by_key(pd, key);
-    bool allowed = mr && (!mr->valid || mr->key == key);
+    RdmaMr *mr = rdma_mr_by_key(pd->dev, key);
+    bool allowed = mr && mr->pd == pd &&
+                   (mr->type == RDMA_MR_FAST || mr->type == RDMA_MR_WINDOW_2) &&
+                   (!mr->valid || mr->key == key);
 
     trace_rdma_mr_invalidate(key, allowed);
-    if (allowed) {
+    if (allowed && rdma_mr_is_window(mr)) {
+        rdma_window_unbind(mr);
+    } else if (allowed) {
         mr->valid = false;
     }
     return allowed;
+}
+
+bool rdma_key_serves_qp(const RdmaQp *qp, uint32_t key)
+{
+    RdmaMr *mr = rdma_mr_by_key(qp->dev, key);
+
+    if (!mr || mr->type != RDMA_MR_WINDOW_2 || !mr->valid) {
+        return true;
+    }
+    return mr->bound_qpn == qp->qpn;
 }

@@ -92,7 +92,7 @@ static const AttrRule *rdma_transition_rule(const RdmaQp *qp, RdmaQpState to)
         const Transition *t = &transitions[i];
 
         if (t->from == from && t->to == to) {
-            return qp->type == RDMA_QP_RC ? &t->connected : &t->datagram;
+            return rdma_qp_has_one_peer(qp) ? &t->connected : &t->datagram;
         }
     }
     return NULL;

@@ -11,7 +11,7 @@ static bool rdma_qp_check(const RdmaQp *qp, Error **errp)
 {
     uint32_t owner = qp->pd->owner;
 
-    if (qp->type != RDMA_QP_RC && qp->type != RDMA_QP_UD &&
+    if (!rdma_qp_has_one_peer(qp) && qp->type != RDMA_QP_UD &&
         qp->type != RDMA_QP_GSI) {
         trace_rdma_err_qp_type();
         error_setg(errp, "QP type %u is not RC, UD or GSI", qp->type);
@@ -86,6 +86,8 @@ static void rdma_qp_discard_work(RdmaQp *qp)
     qp->current_recv = NULL;
     rdma_queue_reset(qp->dev, &qp->sq);
     rdma_queue_reset(qp->dev, &qp->rq);
+    rdma_cq_forget_qp(qp->send_cq, qp);
+    rdma_cq_forget_qp(qp->recv_cq, qp);
 }
 
 /*
@@ -102,6 +104,7 @@ void rdma_qp_destroy(RdmaQp *qp)
 {
     rdma_qp_stop(qp);
     rdma_table_remove(&qp->dev->qps, qp->handle);
+    rdma_multicast_leave_all(qp);
     qp->ops->destroy(qp);
     rdma_qp_discard_work(qp);
     assert(!qp->sq.num_inline);
@@ -159,6 +162,30 @@ bool rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *wanted, uint32_t mask,
     }
 }
 
+/* The guest's kernel creates no UC QPs, so each begins life as an RC QP. */
+int rdma_qp_make_uc(RdmaQp *qp, Error **errp)
+{
+    if (qp->type != RDMA_QP_RC || qp->attr.state != RDMA_QPS_RESET) {
+        trace_rdma_err_make_uc();
+        error_setg(errp, "only an RC QP in RESET can become UC");
+        return EINVAL;
+    }
+    qp->type = RDMA_QP_UC;
+    return 0;
+}
+
+RdmaQp *rdma_qp_by_qpn(RdmaDevice *dev, uint32_t qpn)
+{
+    RdmaQp *qp;
+
+    RDMA_TABLE_FOREACH(qp, &dev->qps) {
+        if (qp->qpn == qpn) {
+            return qp;
+        }
+    }
+    return NULL;
+}
+
 RdmaQpAttr rdma_qp_query(RdmaQp *qp)
 {
     RdmaQpAttr attr = qp->attr;
@@ -169,19 +196,16 @@ RdmaQpAttr rdma_qp_query(RdmaQp *qp)
 
 bool rdma_device_fail_qp(RdmaDevice *dev, uint32_t qpn, Error **errp)
 {
-    RdmaQp *qp;
+    RdmaQp *qp = rdma_qp_by_qpn(dev, qpn);
 
     if (!dev->running) {
         error_setg(errp, "the VM is stopped, so its requests cannot complete");
         return false;
     }
-    RDMA_TABLE_FOREACH(qp, &dev->qps) {
-        if (qp->qpn == qpn && qp->attr.state != RDMA_QPS_RESET) {
-            rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL,
-                         "forced into error from the monitor");
-            return true;
-        }
+    if (!qp || qp->attr.state == RDMA_QPS_RESET) {
+        error_setg(errp, "there is no QP %u, or it is in RESET", qpn);
+        return false;
     }
-    error_setg(errp, "there is no QP %u, or it is in RESET", qpn);
-    return false;
+    rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL, "forced into error from the monitor");
+    return true;
 }

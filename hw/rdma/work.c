@@ -45,7 +45,7 @@ RdmaStatus rdma_send_check_form(const RdmaQp *qp, const RdmaWr *wr,
     uint32_t min_length = 0;
     uint32_t max_length = qp->dev->limits.max_message;
 
-    if (qp->type != RDMA_QP_RC) {
+    if (!rdma_qp_has_one_peer(qp)) {
         if (wr->opcode != RDMA_OP_SEND && wr->opcode != RDMA_OP_SEND_IMM) {
             trace_rdma_err_datagram_opcode();
             error_setg(errp, "a datagram QP can only SEND");
@@ -58,6 +58,11 @@ RdmaStatus rdma_send_check_form(const RdmaQp *qp, const RdmaWr *wr,
             return RDMA_LOC_QP_OP_ERR;
         }
         max_length = RDMA_MTU_MAX;
+    } else if (qp->type == RDMA_QP_UC && (rdma_op_is_rd_atomic(wr->opcode) ||
+                                          wr->opcode == RDMA_OP_SEND_INV)) {
+        trace_rdma_err_uc_opcode();
+        error_setg(errp, "a UC QP has no READ, atomics or SEND_WITH_INV");
+        return RDMA_LOC_QP_OP_ERR;
     } else if (rdma_op_is_atomic(wr->opcode)) {
         min_length = RDMA_ATOMIC_BYTES;
         max_length = RDMA_ATOMIC_BYTES;
@@ -130,7 +135,7 @@ static RdmaStatus rdma_check_send(RdmaQp *qp, RdmaWr *wr)
     Error *err = NULL;
     RdmaStatus status;
 
-    if (qp->type == RDMA_QP_RC) {
+    if (rdma_qp_has_one_peer(qp)) {
         status = rdma_check_connected(qp, wr, &err);
     } else {
         status = rdma_check_datagram(qp, wr, &err);
@@ -187,6 +192,9 @@ RdmaStatus rdma_wr_apply_local(RdmaQp *qp, RdmaWr *wr)
     wr->applied = true;
     if (wr->opcode == RDMA_OP_FAST_REG) {
         return rdma_mr_fast_register(qp->pd, wr);
+    }
+    if (wr->opcode == RDMA_OP_BIND_MW) {
+        return rdma_window_bind(qp, wr);
     }
     if (!rdma_mr_invalidate(qp->pd, wr->key)) {
         trace_rdma_err_invalidate();

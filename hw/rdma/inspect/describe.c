@@ -36,6 +36,8 @@ static RdmaCqInfo *rdma_cq_describe(const RdmaCq *cq)
     return NEW(RdmaCqInfo, .handle = cq->handle, .context = cq->owner,
                .users = cq->users, .armed = cq->arm,
                .overrun = cq->overrun,
+               .has_extra_size = cq->extra_depth, .extra_size = cq->extra_depth,
+               .has_waiting = cq->extra_depth, .waiting = cq->waiting.length,
                .ring = cq->dev->frontend->describe_ring(cq->ring,
                                                         RDMA_RING_CQ));
 }
@@ -60,11 +62,28 @@ static RdmaPeerInfo *rdma_peer_describe(const RdmaQp *qp)
                .source_gid = g_strdup(rdma_gid_text(sgid).text));
 }
 
+static strList *rdma_groups_describe(const RdmaQp *qp)
+{
+    GArray *memberships = qp->dev->memberships;
+    strList *groups = NULL, **tail = &groups;
+
+    for (unsigned i = 0; i < memberships->len; i++) {
+        RdmaMembership *member = &g_array_index(memberships, RdmaMembership, i);
+
+        if (member->qp == qp) {
+            QAPI_LIST_APPEND(tail,
+                             g_strdup(rdma_gid_text(&member->group).text));
+        }
+    }
+    return groups;
+}
+
 static RdmaQpInfo *rdma_qp_describe(RdmaQp *qp)
 {
     static const RdmaQpService services[] = {
         [RDMA_QP_GSI] = RDMA_QP_SERVICE_GSI,
         [RDMA_QP_RC] = RDMA_QP_SERVICE_RC,
+        [RDMA_QP_UC] = RDMA_QP_SERVICE_UC,
         [RDMA_QP_UD] = RDMA_QP_SERVICE_UD,
     };
     const RdmaFrontendOps *frontend = qp->dev->frontend;
@@ -90,6 +109,8 @@ static RdmaQpInfo *rdma_qp_describe(RdmaQp *qp)
     if (qp->sq.num_fetched) {
         info->waiting = qp->ops->waiting(qp);
     }
+    info->groups = rdma_groups_describe(qp);
+    info->has_groups = info->groups != NULL;
     if (qp->last_error[0]) {
         info->last_error = g_strdup(qp->last_error);
     }

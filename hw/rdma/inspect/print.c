@@ -51,6 +51,9 @@ static void rdma_print_qp(GString *out, const RdmaQpInfo *qp)
     } else {
         g_string_append_printf(out, "    srq: %u\n", qp->srq);
     }
+    for (strList *group = qp->groups; group; group = group->next) {
+        g_string_append_printf(out, "    group: %s\n", group->value);
+    }
     if (qp->waiting) {
         g_string_append_printf(out, "    waiting: %s\n", qp->waiting);
     }
@@ -85,6 +88,10 @@ static void rdma_print_objects(GString *out, const RdmaObjectsInfo *objects)
                                RdmaArm_str(cq->armed),
                                cq->overrun ? " overrun" : "");
         rdma_print_ring(out, "ring", cq->ring);
+        if (cq->has_extra_size) {
+            g_string_append_printf(out, "    beyond it: size %u waiting %u\n",
+                                   cq->extra_size, cq->waiting);
+        }
     }
     FOR_EACH(srq, objects->srqs) {
         g_string_append_printf(out, "  srq %u: pd %u users %u limit %u\n",

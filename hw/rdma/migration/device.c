@@ -14,13 +14,19 @@ static const VMStateDescription vmstate_mr = RDMA_VMSTATE("mr",
     VMSTATE_UINT32(key, RdmaMr),
     VMSTATE_UINT32(max_pages, RdmaMr),
     VMSTATE_UINT32(type, RdmaMr),
-    VMSTATE_BOOL(valid, RdmaMr));
+    VMSTATE_BOOL(valid, RdmaMr),
+    VMSTATE_SINGLE(bindable, RdmaMr, 3, vmstate_info_bool, bool),
+    VMSTATE_UINT32_V(num_windows, RdmaMr, 3),
+    VMSTATE_UINT64_V(base, RdmaMr, 3),
+    VMSTATE_UINT32_V(bound_key, RdmaMr, 3),
+    VMSTATE_UINT32_V(bound_qpn, RdmaMr, 3));
 
 static const VMStateDescription vmstate_cq = RDMA_VMSTATE("cq",
     VMSTATE_UINT32(owner, RdmaCq),
     VMSTATE_UINT32(depth, RdmaCq),
     VMSTATE_UINT32(arm, RdmaCq),
-    VMSTATE_BOOL(overrun, RdmaCq));
+    VMSTATE_BOOL(overrun, RdmaCq),
+    VMSTATE_UINT32_V(extra_depth, RdmaCq, 3));
 
 static const VMStateDescription vmstate_device = RDMA_VMSTATE("device",
     VMSTATE_BUFFER_UNSAFE(gids, RdmaDevice, 0, RDMA_MAX_GIDS * sizeof(RdmaGid)),
@@ -61,6 +67,7 @@ static bool rdma_mr_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
     if (!mr.pd || !rdma_stream_get(f, &vmstate_mr, &mr, errp) ||
         !rdma_region_load(f, &mr.region, RDMA_MAX_MESSAGE >> MIN_PAGE_SHIFT,
                           errp) ||
+        (rdma_mr_is_derived(&mr) && !rdma_derived_check(&mr, errp)) ||
         !rdma_mr_restore(&mr, errp)) {
         g_free(mr.region.pages);
         return false;
@@ -100,7 +107,7 @@ static bool rdma_cq_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
     }
     cq->arm = saved.arm;
     cq->overrun = saved.overrun;
-    return true;
+    return !rdma_cq_set_extra_depth(cq, saved.extra_depth, errp);
 }
 
 /* The receives that QPs have taken from an SRQ are saved with those QPs. */
@@ -165,6 +172,7 @@ void rdma_device_save(RdmaStream *f, RdmaDevice *dev)
             kinds[kind].save(f, object);
         }
     }
+    rdma_relations_save(f, dev);
     rdma_stream_put(f, &vmstate_device, dev);
     rdma_stream_put(f, dev->backend->ops->vmstate, dev->backend);
 }
@@ -208,7 +216,8 @@ bool rdma_device_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
             return false;
         }
     }
-    if (!rdma_stream_get(f, &vmstate_device, dev, errp)) {
+    if (!rdma_relations_load(f, dev, errp) ||
+        !rdma_stream_get(f, &vmstate_device, dev, errp)) {
         return false;
     }
     rdma_gids_changed(dev);

@@ -21,6 +21,10 @@ void rdma_queue_save(RdmaStream *f, RdmaDevice *dev, RdmaQueue *queue);
 bool rdma_queue_load(RdmaStream *f, RdmaDevice *dev, RdmaRingKind kind,
                      uint32_t max_depth, RdmaQueue *queue, Error **errp);
 
+/* relations.c */
+void rdma_relations_save(RdmaStream *f, RdmaDevice *dev);
+bool rdma_relations_load(RdmaStream *f, RdmaDevice *dev, Error **errp);
+
 /* qp.c */
 void rdma_qp_save(RdmaStream *f, void *object);
 bool rdma_qp_load(RdmaStream *f, RdmaDevice *dev, Error **errp);

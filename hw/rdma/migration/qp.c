@@ -62,9 +62,19 @@ static const VMStateDescription vmstate_datagram = RDMA_VMSTATE("datagram",
     VMSTATE_UINT32(ud.qpn, RdmaWr),
     VMSTATE_UINT32(ud.qkey, RdmaWr));
 
-static const VMStateDescription *rdma_wr_operands(const RdmaQp *qp)
+static const VMStateDescription vmstate_bind = RDMA_VMSTATE("bind",
+    VMSTATE_UINT64(bind.addr, RdmaWr),
+    VMSTATE_UINT64(bind.length, RdmaWr),
+    VMSTATE_UINT32(bind.mr_key, RdmaWr),
+    VMSTATE_UINT32(bind.access, RdmaWr));
+
+static const VMStateDescription *rdma_wr_operands(const RdmaQp *qp,
+                                                  const RdmaWr *wr)
 {
-    return qp->type == RDMA_QP_RC ? &vmstate_remote : &vmstate_datagram;
+    if (wr->opcode == RDMA_OP_BIND_MW) {
+        return &vmstate_bind;
+    }
+    return rdma_qp_has_one_peer(qp) ? &vmstate_remote : &vmstate_datagram;
 }
 
 static void rdma_wr_save(RdmaStream *f, RdmaQp *qp, RdmaWr *wr)
@@ -76,7 +86,7 @@ static void rdma_wr_save(RdmaStream *f, RdmaQp *qp, RdmaWr *wr)
     if (wr->opcode == RDMA_OP_FAST_REG) {
         rdma_region_save(f, &wr->region);
     } else {
-        rdma_stream_put(f, rdma_wr_operands(qp), wr);
+        rdma_stream_put(f, rdma_wr_operands(qp, wr), wr);
     }
     if (wr->is_inline) {
         rdma_stream_put_bytes(f, wr->payload, wr->length);
@@ -92,8 +102,10 @@ static bool rdma_wr_is_possible(const RdmaQueue *queue, const RdmaWr *wr)
     if (wr->opcode == RDMA_OP_INVALID && wr->status == RDMA_SUCCESS) {
         return false;
     }
-    return wr->opcode < RDMA_OP_RECV &&
-           (!wr->is_inline || rdma_wr_can_be_inline(wr));
+    if (wr->opcode >= RDMA_OP_RECV && wr->opcode != RDMA_OP_BIND_MW) {
+        return false;
+    }
+    return !wr->is_inline || rdma_wr_can_be_inline(wr);
 }
 
 static bool rdma_wr_refuse(const RdmaWr *wr, Error **errp)
@@ -145,7 +157,7 @@ static bool rdma_wr_load(RdmaStream *f, RdmaQp *qp, RdmaQueue *queue,
         if (!rdma_region_load(f, &wr->region, max_pages, errp)) {
             return false;
         }
-    } else if (!rdma_stream_get(f, rdma_wr_operands(qp), wr, errp)) {
+    } else if (!rdma_stream_get(f, rdma_wr_operands(qp, wr), wr, errp)) {
         return false;
     }
     rdma_wr_measure(wr);

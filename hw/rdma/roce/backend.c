@@ -234,6 +234,7 @@ static void roce_free(RdmaBackend *backend)
 
 static const RdmaBackendOps roce_ops = {
     .kind = RDMA_BACKEND_ROCE,
+    .is_extended = true,
     .free = roce_free,
     .start = roce_start,
     .run = roce_run,

@@ -27,7 +27,16 @@ static RdmaStatus roce_datagram_send(RoceQp *q, const RdmaWr *wr,
         return RDMA_LOC_PROT_ERR;
     }
     q->req.next_psn = psn_add(packet.psn, 1);
+    if (!rdma_gid_is_multicast(&packet.route.dgid)) {
+        roce_transmit(q->roce, queue, &packet, RDMA_MTU_MAX);
+        return RDMA_SUCCESS;
+    }
+    packet.dmac = roce_multicast_mac(&packet.route.dgid);
     roce_transmit(q->roce, queue, &packet, RDMA_MTU_MAX);
+    /* The wire does not bring it back to the members that we have ourselves. */
+    if (roce_port_is_up(&q->roce->links.port)) {
+        roce_multicast_receive(q->roce, &packet);
+    }
     return RDMA_SUCCESS;
 }
 
@@ -123,4 +132,24 @@ void roce_datagram_receive(RoceQp *q, const RoceBurst *packet)
         wc.status = roce_datagram_store(qp, wr, packet, &wc);
     }
     rdma_qp_complete_recv(qp, wr, &wc);
+}
+
+/* Each QP that is attached to the group gets a copy. */
+void roce_multicast_receive(Roce *roce, const RoceBurst *packet)
+{
+    GArray *memberships = roce_dev(roce)->memberships;
+
+    if (packet->kind != ROCE_DATAGRAM ||
+        packet->dest_qpn != RDMA_MULTICAST_QPN) {
+        roce_drop(roce_dev(roce), RDMA_COUNT_DROP_NO_QP, packet);
+        return;
+    }
+    for (unsigned i = 0; i < memberships->len; i++) {
+        RdmaMembership *member = &g_array_index(memberships, RdmaMembership, i);
+
+        if (IN6_ARE_ADDR_EQUAL(&member->group, &packet->route.dgid) &&
+            rdma_qp_can_receive(member->qp)) {
+            roce_datagram_receive(member->qp->backend, packet);
+        }
+    }
 }

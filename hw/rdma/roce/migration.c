@@ -192,19 +192,22 @@ static bool roce_requester_load(RdmaStream *f, RoceQp *q, Error **errp)
     return true;
 }
 
-static bool roce_message_is_sound(const RoceResponder *resp,
-                                  const RdmaWr *current_recv)
+static bool roce_message_is_sound(const RdmaQp *qp, const RoceResponder *resp)
 {
-    bool ending = roce_nak_is_fatal(resp->nak_due);
+    const RdmaWr *recv = qp->current_recv;
+    /*
+     * Outside a SEND, a receive waits for its error, or for UC's next message.
+     */
+    bool recv_is_sound = !recv || roce_nak_is_fatal(resp->nak_due) ||
+                         qp->type == RDMA_QP_UC;
 
     switch (resp->message_kind) {
     case ROCE_SEND:
-        return current_recv && resp->received <= current_recv->length;
+        return recv && resp->received <= recv->length;
     case ROCE_WRITE:
-        return resp->received <= resp->target.length &&
-               (!current_recv || ending);
+        return resp->received <= resp->target.length && recv_is_sound;
     case ROCE_UNKNOWN:
-        return !resp->received && (!current_recv || ending);
+        return !resp->received && recv_is_sound;
     default:
         return false;
     }
@@ -226,7 +229,7 @@ static bool roce_responder_is_sound(const RdmaQp *qp, const RoceResponder *resp)
         return false;
     }
     return resp->resources_taken - resp->first_due <= resp->num_resources &&
-           roce_message_is_sound(resp, qp->current_recv);
+           roce_message_is_sound(qp, resp);
 }
 
 static bool roce_responder_load(RdmaStream *f, RoceQp *q, Error **errp)

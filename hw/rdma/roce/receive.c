@@ -28,10 +28,13 @@ static RoceQp *roce_find_receiver(Roce *roce, const RoceBurst *burst)
     if (!q || !rdma_qp_can_receive(q->qp)) {
         return NULL;
     }
-    if (q->qp->type == RDMA_QP_RC) {
-        return is_datagram ? NULL : q;
+    if (is_datagram) {
+        return rdma_qp_has_one_peer(q->qp) ? NULL : q;
     }
-    return is_datagram ? q : NULL;
+    if (burst->unreliable) {
+        return q->qp->type == RDMA_QP_UC ? q : NULL;
+    }
+    return q->qp->type == RDMA_QP_RC ? q : NULL;
 }
 
 void roce_receive(RoceLinks *links, const RoceBurst *burst)
@@ -55,6 +58,8 @@ void roce_receive(RoceLinks *links, const RoceBurst *burst)
     /* We are a full member of the default partition, so any member may send. */
     if ((burst->pkey | PKEY_FULL_MEMBER) != RDMA_DEFAULT_PKEY) {
         roce_drop(dev, RDMA_COUNT_DROP_PKEY, burst);
+    } else if (rdma_gid_is_multicast(&burst->route.dgid)) {
+        roce_multicast_receive(roce, burst);
     } else if (!q) {
         roce_drop(dev, RDMA_COUNT_DROP_NO_QP, burst);
     } else if (burst->kind == ROCE_DATAGRAM) {
@@ -63,6 +68,8 @@ void roce_receive(RoceLinks *links, const RoceBurst *burst)
         rdma_qp_note_error(q->qp, "dropped a packet from %s, not its peer",
                            rdma_gid_text(&burst->route.sgid).text);
         roce_drop(dev, RDMA_COUNT_DROP_WRONG_PEER, burst);
+    } else if (burst->unreliable) {
+        roce_unreliable_receive(q, burst);
     } else if (roce_is_response(burst->kind)) {
         roce_completer_receive(q, burst);
     } else {

@@ -100,6 +100,7 @@ static uint32_t roce_build_rd_atomic(RoceQp *q, const RdmaWr *wr, uint32_t done,
     uint32_t left_in_piece = ROCE_READ_PACKETS - done % ROCE_READ_PACKETS;
     uint32_t psns = MIN(left, left_in_piece);
 
+    burst->kind = requests[wr->opcode].kind;
     burst->remote = (RdmaSge) {
         .addr = wr->remote.addr + done * mtu,
         .length = MIN(wr->length - done * mtu, psns * mtu),
@@ -115,14 +116,15 @@ static uint32_t roce_build_rd_atomic(RoceQp *q, const RdmaWr *wr, uint32_t done,
     return psns;
 }
 
-static uint32_t roce_build_data(RoceQp *q, const RdmaWr *wr, uint32_t done,
-                                uint32_t room, RoceBurst *burst)
+uint32_t roce_build_data(RoceQp *q, const RdmaWr *wr, uint32_t done,
+                         uint32_t room, RoceBurst *burst)
 {
     uint32_t mtu = q->qp->attr.mtu_bytes;
     uint32_t left = roce_wr_psns(wr)->count - done;
     uint32_t psns = MIN(left, room);
 
     psns = MIN(psns, ROCE_MAX_BURST / mtu);
+    burst->kind = requests[wr->opcode].kind;
     burst->flags = done ? ROCE_MIDDLE : ROCE_FIRST;
     if (psns == left) {
         burst->flags |= ROCE_LAST | requests[wr->opcode].last_flags;
@@ -183,7 +185,6 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     }
 
     burst = roce_burst_to_peer(q);
-    burst.kind = requests[wr->opcode].kind;
     burst.psn = req->send_psn;
     /*
      * Each burst asks for an ACK, since the retry timer runs from now and our

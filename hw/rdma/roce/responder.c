@@ -36,7 +36,8 @@ static uint8_t roce_invalid_operand(RoceQp *q, const char *why)
 static uint8_t roce_open_receive(RoceQp *q)
 {
     RdmaQp *qp = q->qp;
-    RdmaWr *wr = rdma_qp_fetch_recv(qp);
+    /* On UC, a message that was given up leaves its receive to the next. */
+    RdmaWr *wr = qp->current_recv ?: rdma_qp_fetch_recv(qp);
 
     if (!wr) {
         trace_roce_err_no_receive(q->qp->qpn);
@@ -90,7 +91,8 @@ static uint8_t roce_take_send(RoceQp *q, const RoceBurst *burst)
         trace_roce_err_receive_lkey(q->qp->qpn);
         return roce_fail_receive(q, RDMA_LOC_PROT_ERR, ROCE_SYNDROME_OPERATION);
     }
-    if (burst->flags & ROCE_INV && !rdma_mr_invalidate(qp->pd, burst->imm)) {
+    if (burst->flags & ROCE_INV && (!rdma_key_serves_qp(qp, burst->imm) ||
+                                    !rdma_mr_invalidate(qp->pd, burst->imm))) {
         trace_roce_err_invalidate(q->qp->qpn);
         return roce_fail_receive(q, RDMA_LOC_ACCESS_ERR, ROCE_SYNDROME_ACCESS);
     }
@@ -119,6 +121,12 @@ static uint8_t roce_check_remote(RoceQp *q, const RdmaSge *range,
     if (reason) {
         trace_roce_err_rkey(q->qp->qpn);
         rdma_qp_note_error(q->qp, "refused rkey 0x%x: %s", range->key, reason);
+        return ROCE_SYNDROME_ACCESS;
+    }
+    if (range->length && !rdma_key_serves_qp(q->qp, range->key)) {
+        trace_roce_err_window_qp(q->qp->qpn);
+        rdma_qp_note_error(q->qp, "refused rkey 0x%x: the window is bound to "
+                           "another QP", range->key);
         return ROCE_SYNDROME_ACCESS;
     }
     return TAKEN;
@@ -161,6 +169,10 @@ static uint8_t roce_refuse_write(RoceQp *q, const RoceBurst *burst, uint8_t nak)
     bool bad_key = nak == ROCE_SYNDROME_ACCESS;
 
     if (!(burst->flags & ROCE_IMM) || (!bad_key && !q->resp.access_violation)) {
+        return nak;
+    }
+    /* UC drops it in silence. */
+    if (burst->unreliable) {
         return nak;
     }
     q->qp->current_recv = rdma_qp_fetch_recv(q->qp);
@@ -255,7 +267,7 @@ static bool roce_carries_data(RoceKind kind)
     return kind == ROCE_SEND || kind == ROCE_WRITE;
 }
 
-static uint8_t roce_take(RoceQp *q, const RoceBurst *burst, uint32_t psns)
+uint8_t roce_responder_take(RoceQp *q, const RoceBurst *burst, uint32_t psns)
 {
     /*
      * A first packet is legal only between messages. Any other must continue a
@@ -305,6 +317,25 @@ static void roce_responder_ack_if_asked(RoceQp *q, const RoceBurst *burst)
     }
 }
 
+/* The request has been carried out. If it ends a message, complete that. */
+void roce_responder_advance(RoceQp *q, const RoceBurst *burst, uint32_t psns)
+{
+    RoceResponder *resp = &q->resp;
+
+    resp->expected_psn = psn_add(burst->psn, psns);
+    resp->message_kind = burst->kind;
+    resp->received += burst->length;
+    if (!(burst->flags & ROCE_LAST)) {
+        return;
+    }
+    if (burst->kind == ROCE_SEND || burst->flags & ROCE_IMM) {
+        roce_close_receive(q, burst);
+    }
+    resp->msn = psn_add(resp->msn, 1);
+    resp->message_kind = ROCE_UNKNOWN;
+    resp->received = 0;
+}
+
 static void roce_responder_execute(RoceQp *q, const RoceBurst *burst)
 {
     RoceResponder *resp = &q->resp;
@@ -315,7 +346,7 @@ static void roce_responder_execute(RoceQp *q, const RoceBurst *burst)
     if (burst->kind == ROCE_READ) {
         psns = roce_packets_for(burst->remote.length, q->qp->attr.mtu_bytes);
     }
-    nak = roce_take(q, burst, psns);
+    nak = roce_responder_take(q, burst, psns);
     /* A receive ring that is corrupt has ended the QP. */
     if (q->qp->attr.state == RDMA_QPS_ERR) {
         return;
@@ -326,25 +357,15 @@ static void roce_responder_execute(RoceQp *q, const RoceBurst *burst)
         return;
     }
 
-    resp->expected_psn = psn_add(burst->psn, psns);
     resp->out_of_sequence = false;
     resp->nak_due = 0;
-    resp->message_kind = burst->kind;
-    resp->received += burst->length;
     if (roce_carries_data(burst->kind)) {
-        resp->ack_psn = psn_add(resp->expected_psn, -1);
+        resp->ack_psn = psn_add(burst->psn, psns - 1);
         roce_responder_ack_if_asked(q, burst);
     } else {
         roce_qp_mark_ready(q);
     }
-    if (burst->flags & ROCE_LAST) {
-        if (q->qp->current_recv) {
-            roce_close_receive(q, burst);
-        }
-        resp->msn = psn_add(resp->msn, 1);
-        resp->message_kind = ROCE_UNKNOWN;
-        resp->received = 0;
-    }
+    roce_responder_advance(q, burst, psns);
 }
 
 /*
@@ -376,6 +397,17 @@ static void roce_responder_duplicate(RoceQp *q, const RoceBurst *burst)
     }
 }
 
+/* A first packet in RTR tells the guest that its peer has connected. */
+void roce_responder_establish(RoceQp *q)
+{
+    RoceResponder *resp = &q->resp;
+
+    if (!resp->established && q->qp->attr.state == RDMA_QPS_RTR) {
+        rdma_device_event(q->qp->dev, RDMA_EVENT_COMM_EST, q->qp->handle);
+    }
+    resp->established = true;
+}
+
 void roce_responder_receive(RoceQp *q, const RoceBurst *burst)
 {
     RoceResponder *resp = &q->resp;
@@ -383,11 +415,7 @@ void roce_responder_receive(RoceQp *q, const RoceBurst *burst)
     /* How many of its packets we have had before; below 0 after a gap */
     int32_t duplicates = psn_diff(resp->expected_psn, burst->psn);
 
-    if (!resp->established && q->qp->attr.state == RDMA_QPS_RTR) {
-        rdma_device_event(q->qp->dev, RDMA_EVENT_COMM_EST, q->qp->handle);
-    }
-    resp->established = true;
-
+    roce_responder_establish(q);
     if (roce_nak_is_fatal(resp->nak_due)) {
         roce_drop(q->qp->dev, RDMA_COUNT_DROP_NO_QP, burst);
     } else if (duplicates == 0) {

@@ -109,7 +109,9 @@ static bool roce_response_read(RoceQp *q, RoceResource *resource,
     if (burst->length == resource->unsent.length) {
         burst->flags |= ROCE_LAST;
     }
-    if (!roce_payload_map(burst, &source, 0, iov)) {
+    /* A duplicate of the READ can have brought another rkey. */
+    if ((burst->length && !rdma_key_serves_qp(q->qp, resource->unsent.key)) ||
+        !roce_payload_map(burst, &source, 0, iov)) {
         return false;
     }
     resource->unsent.addr += burst->length;

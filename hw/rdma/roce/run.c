@@ -58,6 +58,9 @@ static bool roce_qp_step(RoceQp *q)
 {
     bool more;
 
+    if (q->qp->type == RDMA_QP_UC) {
+        return roce_unreliable_step(q);
+    }
     if (q->qp->type != RDMA_QP_RC) {
         return roce_datagram_step(q);
     }

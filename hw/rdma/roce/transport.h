@@ -224,6 +224,8 @@ void roce_completer_deadline(RoceQp *q);
 
 /* requester.c */
 void roce_requester_start(RoceQp *q, uint32_t psn, uint32_t mtu);
+uint32_t roce_build_data(RoceQp *q, const RdmaWr *wr, uint32_t done,
+                         uint32_t room, RoceBurst *burst);
 bool roce_requester_step(RoceQp *q);
 
 /* response.c */
@@ -235,11 +237,23 @@ void roce_response_acknowledge(RoceQp *q);
 void roce_response_save_final_ack(RoceQp *q);
 
 /* responder.c */
+/*
+ * Carry out a request that has the expected PSN. Returns 0, or a NAK's
+ * syndrome.
+ */
+uint8_t roce_responder_take(RoceQp *q, const RoceBurst *burst, uint32_t psns);
+void roce_responder_advance(RoceQp *q, const RoceBurst *burst, uint32_t psns);
+void roce_responder_establish(RoceQp *q);
 void roce_responder_receive(RoceQp *q, const RoceBurst *burst);
+
+/* unreliable.c */
+bool roce_unreliable_step(RoceQp *q);
+void roce_unreliable_receive(RoceQp *q, const RoceBurst *burst);
 
 /* datagram.c */
 bool roce_datagram_step(RoceQp *q);
 void roce_datagram_receive(RoceQp *q, const RoceBurst *burst);
+void roce_multicast_receive(Roce *roce, const RoceBurst *packet);
 
 /* receive.c */
 void roce_receive(RoceLinks *links, const RoceBurst *burst);

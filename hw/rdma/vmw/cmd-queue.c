@@ -160,6 +160,12 @@ bool pvrdma_create_qp(PvrdmaState *s, const PvrdmaCommand *cmd,
     };
     RdmaQp *qp = NULL;
 
+    if (template.type == RDMA_QP_UC) {
+        trace_rdma_err_create_uc();
+        error_setg(errp, "the interface has no UC QPs, but the guest library "
+                   "has");
+        return false;
+    }
     if (pvrdma_qp_find_parts(&s->rdma, &cmd->create_qp, &template, errp) &&
         pvrdma_qp_map_queues(&s->rdma, &cmd->create_qp, &template, errp)) {
         qp = rdma_qp_create(&template, errp);

@@ -84,6 +84,7 @@ static bool pvrdma_create_uc(PvrdmaState *s, const PvrdmaCommand *cmd,
         rdma_device_release_owner(&s->rdma, page);
     }
     s->contexts[page] = true;
+    s->uses_extension[page] = false;
     reply->handle = cpu_to_le32(page);
     return true;
 }
@@ -129,8 +130,9 @@ static bool pvrdma_create_mr(PvrdmaState *s, const PvrdmaCommand *cmd,
     RdmaPd *pd = rdma_table_get(&s->rdma.pds, le32_to_cpu(cmd->create_mr.pd),
                                 errp);
     uint32_t num_pages = le32_to_cpu(cmd->create_mr.num_pages);
+    uint32_t access = le32_to_cpu(cmd->create_mr.access);
     RdmaRegion region = {
-        .access = le32_to_cpu(cmd->create_mr.access) & RDMA_ACCESS_ALL,
+        .access = access & RDMA_ACCESS_ALL,
         .page_shift = PVRDMA_PAGE_SHIFT,
     };
     PvrdmaPages pages;
@@ -151,6 +153,7 @@ static bool pvrdma_create_mr(PvrdmaState *s, const PvrdmaCommand *cmd,
         region.length = le64_to_cpu(cmd->create_mr.length);
         region.pages = pages.addr;
         region.num_pages = pages.count;
+        pvrdma_extension_serve(s, pd, &region, access);
         break;
     case PVRDMA_MR_DMA:
         type = RDMA_MR_DMA;
@@ -169,6 +172,7 @@ static bool pvrdma_create_mr(PvrdmaState *s, const PvrdmaCommand *cmd,
         g_free(region.pages);
         return false;
     }
+    mr->bindable = type == RDMA_MR_USER && access & RDMA_ACCESS_MW_BIND;
     reply->mr.handle = cpu_to_le32(mr->handle);
     reply->mr.lkey = reply->mr.rkey = cpu_to_le32(mr->key);
     return true;

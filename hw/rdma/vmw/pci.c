@@ -24,6 +24,7 @@ static const RdmaFrontendOps pvrdma_frontend = {
     .save_ring = pvrdma_ring_save,
     .load_ring = pvrdma_ring_load,
     .write_completion = pvrdma_write_completion,
+    .unpolled = pvrdma_ring_unpolled,
     .notify = pvrdma_notify_cq,
     .event = pvrdma_post_event,
     .end_turn = pvrdma_interrupt,

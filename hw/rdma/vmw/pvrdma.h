@@ -94,6 +94,7 @@ struct PvrdmaState {
     dma_addr_t reply_slot;
     uint64_t uar_frame; /* the guest's number for the first doorbell page */
     bool contexts[PVRDMA_CONTEXTS];
+    bool uses_extension[PVRDMA_CONTEXTS];   /* its library has said hello */
     PvrdmaEventQueue async_events;
     PvrdmaEventQueue cq_events;
     QEMUTimer *backlog_timer;
@@ -195,6 +196,7 @@ RdmaRing *pvrdma_ring_new(RdmaDevice *dev, const PvrdmaPages *pages,
 void pvrdma_ring_free(RdmaRing *ring);
 void pvrdma_ring_reset(RdmaRing *ring);
 RdmaRingInfo *pvrdma_ring_describe(RdmaRing *ring, RdmaRingKind kind);
+uint32_t pvrdma_ring_unpolled(RdmaRing *ring);
 int pvrdma_ring_unread(RdmaRing *ring);
 bool pvrdma_ring_read(RdmaRing *ring, uint32_t ahead, void *entry, size_t size);
 void pvrdma_ring_advance(RdmaRing *ring, int count);
@@ -222,6 +224,10 @@ bool pvrdma_load(RdmaStream *f, PvrdmaState *s, Error **errp);
 void pvrdma_ring_save(RdmaStream *f, RdmaRing *ring);
 RdmaRing *pvrdma_ring_load(RdmaStream *f, RdmaDevice *dev, RdmaRingKind kind,
                            uint32_t depth, uint32_t max_sge, Error **errp);
+
+/* extension.c */
+void pvrdma_extension_serve(PvrdmaState *s, RdmaPd *pd,
+                            const RdmaRegion *region, uint32_t access);
 
 /* cmd.c */
 bool pvrdma_command(PvrdmaState *s, Error **errp);

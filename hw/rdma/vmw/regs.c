@@ -10,6 +10,7 @@
 void pvrdma_reset(PvrdmaState *s)
 {
     memset(s->contexts, 0, sizeof(s->contexts));
+    memset(s->uses_extension, 0, sizeof(s->uses_extension));
     s->version = 0;
     s->active = false;
     rdma_device_reset(&s->rdma);

@@ -162,6 +162,16 @@ RdmaRingInfo *pvrdma_ring_describe(RdmaRing *ring, RdmaRingKind kind)
     return info;
 }
 
+uint32_t pvrdma_ring_unpolled(RdmaRing *ring)
+{
+    uint32_t head;
+
+    if (!pvrdma_ring_index(ring, PVRDMA_RING_HEAD, &head)) {
+        return ring->depth;
+    }
+    return MIN(pvrdma_ring_wrap(ring, ring->cursor - head), ring->depth);
+}
+
 int pvrdma_ring_unread(RdmaRing *ring)
 {
     uint32_t read = pvrdma_ring_past_head(ring, ring->cursor);

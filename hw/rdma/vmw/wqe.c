@@ -6,6 +6,11 @@
 
 #include "qemu/osdep.h"
 #include "pvrdma.h"
+#include "extension-abi.h"
+
+/* A program is given these as they are, so they have libibverbs' numbers. */
+enum { USER_WC_BIND_MW = 5, USER_WC_LOCAL_INV = 6 };
+enum { USER_WC_WITH_INV = 8 };
 
 static const RdmaOpcode wr_opcodes[] = {
     [PVRDMA_WR_RDMA_WRITE] = RDMA_OP_WRITE,
@@ -31,6 +36,7 @@ static const uint8_t wc_opcodes[RDMA_OP__MAX] = {
     [RDMA_OP_FETCH_ADD] = PVRDMA_WC_FETCH_ADD,
     [RDMA_OP_LOCAL_INV] = PVRDMA_WC_LOCAL_INV,
     [RDMA_OP_FAST_REG] = PVRDMA_WC_FAST_REG_MR,
+    [RDMA_OP_BIND_MW] = USER_WC_BIND_MW,
     [RDMA_OP_RECV] = PVRDMA_WC_RECV,
     [RDMA_OP_RECV_WRITE_IMM] = PVRDMA_WC_RECV_RDMA_WITH_IMM,
 };
@@ -139,7 +145,7 @@ static bool pvrdma_take_operands(RdmaQp *qp, const PvrdmaSendHeader *wqe,
     wr->opcode = wr_opcodes[opcode];
     wr->imm = be32_to_cpu(wqe->ex.imm_data);
     wr->key = le32_to_cpu(wqe->ex.invalidate_rkey);
-    if (qp->type != RDMA_QP_RC) {
+    if (!rdma_qp_has_one_peer(qp)) {
         pvrdma_take_datagram(wqe, wr);
     } else if (wr->opcode == RDMA_OP_FAST_REG) {
         return pvrdma_take_fast_reg(qp->dev, wqe, wr, errp);
@@ -151,6 +157,47 @@ static bool pvrdma_take_operands(RdmaQp *qp, const PvrdmaSendHeader *wqe,
     } else {
         wr->remote.addr = le64_to_cpu(wqe->wr.rdma.remote_addr);
         wr->remote.key = le32_to_cpu(wqe->wr.rdma.rkey);
+    }
+    return true;
+}
+
+/*
+ * Turn a request that has one of the guest library's flags into what it means.
+ */
+static bool pvrdma_take_extended(RdmaQp *qp, uint32_t flags,
+                                 const PvrdmaSge *sge, RdmaWr *wr, Error **errp)
+{
+    uint32_t meaning = flags & (PVRDMA_EXT_SEND_BIND |
+                                PVRDMA_EXT_SEND_LOCAL_INV |
+                                PVRDMA_EXT_SEND_WITH_INV);
+    bool is_send = rdma_qp_has_one_peer(qp) && wr->opcode == RDMA_OP_SEND_IMM;
+    bool is_write = rdma_qp_has_one_peer(qp) && wr->opcode == RDMA_OP_WRITE_IMM;
+
+    /*
+     * A stock program may have any rubbish in the flags that it does not use.
+     */
+    if (!meaning || !pvrdma_of(qp->dev)->uses_extension[qp->pd->owner]) {
+        return true;
+    }
+    if (meaning == PVRDMA_EXT_SEND_LOCAL_INV && is_send) {
+        wr->opcode = RDMA_OP_LOCAL_INV;
+        wr->key = wr->imm;
+    } else if (meaning == PVRDMA_EXT_SEND_WITH_INV && is_send) {
+        wr->opcode = RDMA_OP_SEND_INV;
+        wr->key = wr->imm;
+    } else if (meaning == PVRDMA_EXT_SEND_BIND && is_write && qp->sq.max_sge) {
+        uint64_t length = wr->remote.addr;
+
+        wr->opcode = RDMA_OP_BIND_MW;
+        wr->key = wr->remote.key;
+        wr->bind.addr = le64_to_cpu(sge->addr);
+        wr->bind.length = length;
+        wr->bind.mr_key = le32_to_cpu(sge->lkey);
+        wr->bind.access = wr->imm;
+    } else {
+        trace_rdma_err_extended_flags();
+        error_setg(errp, "it cannot have the flags 0x%x", flags);
+        return false;
     }
     return true;
 }
@@ -185,6 +232,7 @@ void pvrdma_read_send(RdmaQp *qp, uint32_t ahead, RdmaWr *wr)
         wr->signaled = flags & PVRDMA_SEND_SIGNALED;
         wr->solicited = flags & PVRDMA_SEND_SOLICITED;
         if (pvrdma_take_operands(qp, &wqe.header, wr, &err) &&
+            pvrdma_take_extended(qp, flags, wqe.sge, wr, &err) &&
             !rdma_op_is_local(wr->opcode)) {
             wr->is_inline = flags & PVRDMA_SEND_INLINE;
             pvrdma_take_sges(&qp->sq, wqe.sge, le32_to_cpu(wqe.header.num_sge),
@@ -241,6 +289,10 @@ bool pvrdma_write_completion(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
         }
     } else {
         cqe.sl = wc->service_level;
+        flags |= wc->invalidated ? USER_WC_WITH_INV : 0;
+        if (wc->opcode == RDMA_OP_LOCAL_INV) {
+            cqe.opcode = cpu_to_le32(USER_WC_LOCAL_INV);
+        }
     }
     cqe.wc_flags = cpu_to_le32(flags);
     return pvrdma_ring_write(cq->ring, &cqe);

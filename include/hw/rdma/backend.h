@@ -53,6 +53,8 @@ typedef struct RdmaBackendOps {
      * at once.
      */
     bool has_adapter;
+    /* It has indirect MRs, windows, multicast and UC. */
+    bool is_extended;
     void (*free)(RdmaBackend *backend);
     /* A driver has taken the device. */
     bool (*start)(RdmaBackend *backend, Error **errp);
@@ -175,7 +177,7 @@ static inline bool rdma_qp_can_receive(const RdmaQp *qp)
 
 static inline bool rdma_qp_is_connected(const RdmaQp *qp)
 {
-    return qp->type == RDMA_QP_RC && rdma_qp_can_receive(qp);
+    return rdma_qp_has_one_peer(qp) && rdma_qp_can_receive(qp);
 }
 
 /* mr.c */
@@ -184,6 +186,11 @@ RdmaMr *rdma_mr_for_access(RdmaPd *pd, const RdmaSge *sge, unsigned access);
 dma_addr_t rdma_mr_translate(const RdmaMr *mr, uint64_t addr, uint64_t *len);
 RdmaStatus rdma_mr_fast_register(RdmaPd *pd, RdmaWr *wr);
 bool rdma_mr_invalidate(RdmaPd *pd, uint32_t key);
+/* False for the key of a type 2 window that is bound to another QP */
+bool rdma_key_serves_qp(const RdmaQp *qp, uint32_t key);
+
+/* multicast.c */
+bool rdma_multicast_has_members(RdmaDevice *dev, const RdmaGid *group);
 
 /*
  * dma.c. This shortens *len to what is contiguous. The pointer is good while

@@ -33,6 +33,8 @@ struct RdmaFrontendOps {
                            uint32_t depth, uint32_t max_sge, Error **errp);
     /* False if the CQ has no room. */
     bool (*write_completion)(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
+    /* How many completions in the ring the guest has yet to take */
+    uint32_t (*unpolled)(RdmaRing *cq);
     void (*notify)(RdmaCq *cq);
     void (*event)(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
     /* The last step of a turn, and the only one that may interrupt. */
@@ -42,6 +44,8 @@ struct RdmaFrontendOps {
 /* device.c */
 void rdma_device_init(RdmaDevice *dev);
 void rdma_device_finalize(RdmaDevice *dev);
+/* Whether the backend has indirect MRs, windows, multicast and UC */
+bool rdma_device_is_extended(RdmaDevice *dev);
 /* A driver has taken the device. */
 bool rdma_device_start(RdmaDevice *dev, Error **errp);
 /* Cut the device off from the guest, ahead of rdma_device_finalize(). */
@@ -98,10 +102,29 @@ RdmaMr *rdma_mr_create(RdmaPd *pd, RdmaMrType type, const RdmaRegion *region,
 void rdma_mr_destroy(RdmaMr *mr);
 uint64_t rdma_region_pages_needed(const RdmaRegion *region);
 
+/*
+ * Functions that return an int return 0 or an errno, since the guest's program
+ * is told which.
+ */
+
+/* derived.c */
+uint64_t rdma_indirect_max_length(RdmaDevice *dev);
+/* The region's pages are the keys of its pieces. */
+int rdma_indirect_create(RdmaPd *pd, const RdmaRegion *region, uint64_t base,
+                         bool bindable, RdmaMr **mr, Error **errp);
+int rdma_window_create(RdmaPd *pd, RdmaMrType type, RdmaMr **mr, Error **errp);
+/* Find an MR or a window of that PD, whatever the key's low byte. */
+RdmaMr *rdma_pd_find_key(RdmaPd *pd, uint32_t key, Error **errp);
+
+/* multicast.c */
+int rdma_multicast_attach(RdmaQp *qp, const RdmaGid *group, Error **errp);
+int rdma_multicast_detach(RdmaQp *qp, const RdmaGid *group, Error **errp);
+
 /* cq.c. Check the depth before making a ring of that size. */
 bool rdma_cq_check_depth(RdmaDevice *dev, uint32_t depth, Error **errp);
 RdmaCq *rdma_cq_create(RdmaDevice *dev, uint32_t owner, uint32_t depth,
                        RdmaRing *ring, Error **errp);
+int rdma_cq_resize(RdmaCq *cq, uint32_t depth, Error **errp);
 void rdma_cq_arm(RdmaCq *cq, RdmaArm arm);
 /* The guest has found the CQ empty. */
 void rdma_cq_poll(RdmaCq *cq);
@@ -120,6 +143,8 @@ RdmaQp *rdma_qp_create(const RdmaQp *template, Error **errp);
 void rdma_qp_destroy(RdmaQp *qp);
 bool rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
                     Error **errp);
+int rdma_qp_make_uc(RdmaQp *qp, Error **errp);
+RdmaQp *rdma_qp_by_qpn(RdmaDevice *dev, uint32_t qpn);
 RdmaQpAttr rdma_qp_query(RdmaQp *qp);
 bool rdma_device_fail_qp(RdmaDevice *dev, uint32_t qpn, Error **errp);
 

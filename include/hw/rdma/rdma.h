@@ -24,6 +24,7 @@ typedef struct RdmaWake RdmaWake;
 
 /* These come from QAPI, and a migration stream has their numbers. */
 QEMU_BUILD_BUG_ON(RDMA_MR_DMA != 1 || RDMA_MR_FAST != 2);
+QEMU_BUILD_BUG_ON(RDMA_MR_INDIRECT != 3 || RDMA_MR_WINDOW_2 != 5);
 QEMU_BUILD_BUG_ON(RDMA_ARM_SOLICITED != 1 || RDMA_ARM_ANY != 2);
 
 /* A queue in guest memory. The frontend defines it. */
@@ -61,10 +62,29 @@ typedef struct RdmaMr {
     uint32_t max_pages; /* the pages that count against max_registered */
     RdmaMrType type;
     bool valid;         /* false for a fast MR that is not registered */
-    RdmaRegion region;
+    RdmaRegion region;  /* an indirect MR's "pages" are its pieces' keys */
+
+    bool bindable;          /* windows may be bound to it */
+    uint32_t num_windows;   /* and this many are */
+    /* For an indirect MR or a window: where iova lies in what is behind it */
+    uint64_t base;
+    uint32_t bound_key;     /* of a window's MR */
+    uint32_t bound_qpn;     /* the only QP that a window of type 2 serves */
+
     QSLIST_ENTRY(RdmaMr) same_bucket;
     void *backend;
 } RdmaMr;
+
+static inline bool rdma_mr_is_window(const RdmaMr *mr)
+{
+    return mr->type == RDMA_MR_WINDOW_1 || mr->type == RDMA_MR_WINDOW_2;
+}
+
+/* These have no pages of their own, but lead to other MRs. */
+static inline bool rdma_mr_is_derived(const RdmaMr *mr)
+{
+    return mr->type == RDMA_MR_INDIRECT || rdma_mr_is_window(mr);
+}
 
 typedef QSLIST_HEAD(, RdmaMr) RdmaKeyBucket;
 
@@ -77,6 +97,10 @@ typedef struct RdmaCq {
     uint32_t depth;
     RdmaArm arm;
     bool overrun;       /* it was full, and takes no completion any more */
+
+    /* A ring cannot grow, so a CQ that has been resized keeps the rest here. */
+    uint32_t extra_depth;
+    GQueue waiting;     /* of RdmaWaitingWc, the oldest first */
 } RdmaCq;
 
 /*
@@ -131,6 +155,18 @@ typedef struct RdmaQp {
     void *backend;
 } RdmaQp;
 
+/* RC and UC are the connected services. The others send datagrams. */
+static inline bool rdma_qp_has_one_peer(const RdmaQp *qp)
+{
+    return qp->type == RDMA_QP_RC || qp->type == RDMA_QP_UC;
+}
+
+/* A UD QP's place in a multicast group */
+typedef struct RdmaMembership {
+    RdmaQp *qp;
+    RdmaGid group;
+} RdmaMembership;
+
 typedef enum RdmaRingKind {
     RDMA_RING_SEND,
     RDMA_RING_RECV,
@@ -184,6 +220,8 @@ struct RdmaDevice {
     uint64_t registered_pages;
     uint32_t fetched_sends;
     uint64_t inline_bytes;
+    uint32_t extra_cq_depth;
+    GArray *memberships;        /* of RdmaMembership */
 
     RdmaGid gids[RDMA_MAX_GIDS];
     uint32_t gids_in_use;       /* none is bound from this index on */

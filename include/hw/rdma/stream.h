@@ -13,7 +13,7 @@
  * The whole state has one version, which is also that of every description.
  * To add a field, raise this and declare the field with a VMSTATE_*_V macro.
  */
-#define RDMA_STREAM_VERSION 2
+#define RDMA_STREAM_VERSION 3
 
 typedef struct RdmaStream {
     QEMUFile *file;

@@ -20,6 +20,8 @@
 #define RDMA_PORT           1
 #define RDMA_GSI_QPN        1
 #define RDMA_DEFAULT_PKEY   0xffff
+#define RDMA_MULTICAST_QPN  0xffffff
+#define RDMA_MAX_MEMBERSHIPS 1024
 #define RDMA_MAX_GIDS       64
 #define RDMA_MAX_SGE        16
 #define RDMA_MAX_MESSAGE    (1 * GiB)
@@ -46,6 +48,7 @@ typedef enum RdmaOpcode {
     RDMA_OP_FAST_REG,
     RDMA_OP_RECV,
     RDMA_OP_RECV_WRITE_IMM,
+    RDMA_OP_BIND_MW,
     RDMA_OP__MAX,
 } RdmaOpcode;
 
@@ -90,11 +93,15 @@ enum {
     RDMA_ACCESS_REMOTE = RDMA_ACCESS_REMOTE_WRITE | RDMA_ACCESS_REMOTE_READ |
                          RDMA_ACCESS_REMOTE_ATOMIC,
     RDMA_ACCESS_ALL = RDMA_ACCESS_LOCAL_WRITE | RDMA_ACCESS_REMOTE,
+    /* These two are asked for beside rights, and are never kept among them. */
+    RDMA_ACCESS_MW_BIND = 1 << 4,
+    RDMA_ACCESS_ZERO_BASED = 1 << 5,
 };
 
 typedef enum RdmaQpType {
     RDMA_QP_GSI = 1,
     RDMA_QP_RC = 2,
+    RDMA_QP_UC = 3,
     RDMA_QP_UD = 4,
 } RdmaQpType;
 
@@ -125,6 +132,14 @@ enum {
 
 /* An IPv6 address, or an IPv4 one mapped into IPv6. All zeroes is none. */
 typedef struct in6_addr RdmaGid;
+
+static inline bool rdma_gid_is_multicast(const RdmaGid *gid)
+{
+    if (IN6_IS_ADDR_V4MAPPED(gid)) {
+        return IN_MULTICAST(ntohl(gid->s6_addr32[3]));
+    }
+    return IN6_IS_ADDR_MULTICAST(gid);
+}
 
 typedef struct RdmaAddress {
     RdmaGid dgid;
@@ -205,6 +220,12 @@ typedef struct RdmaWr {
             uint32_t qpn;
             uint32_t qkey;
         } ud;
+        struct {
+            uint64_t addr;
+            uint64_t length;
+            uint32_t mr_key;
+            uint32_t access;
+        } bind;
         RdmaRegion region;
     };
 
@@ -302,7 +323,8 @@ static inline bool rdma_op_is_rd_atomic(RdmaOpcode opcode)
 /* These change a key, and send nothing to the peer. */
 static inline bool rdma_op_is_local(RdmaOpcode opcode)
 {
-    return opcode == RDMA_OP_LOCAL_INV || opcode == RDMA_OP_FAST_REG;
+    return opcode == RDMA_OP_LOCAL_INV || opcode == RDMA_OP_FAST_REG ||
+           opcode == RDMA_OP_BIND_MW;
 }
 
 /* Verbs interfaces number the five path MTUs from 1. */

@@ -5,6 +5,7 @@
  */
 
 #include "qemu/osdep.h"
+#include "net/eth.h"
 #include "link.h"
 
 typedef struct RoceEther {
@@ -43,7 +44,16 @@ static void roce_ether_send(RoceTxQueue *queue, const RoceBurst *burst,
     }
 }
 
-/* We take the frames that are for RoCE's UDP port at one of our GIDs. */
+static bool roce_ether_is_for_us(RdmaDevice *dev, const uint8_t *frame,
+                                 const RdmaGid *dgid)
+{
+    if (is_multicast_ether_addr(frame)) {
+        return rdma_multicast_has_members(dev, dgid);
+    }
+    return rdma_gid_is_bound(dev, dgid);
+}
+
+/* We take the frames for RoCE's UDP port at one of our GIDs or groups. */
 static bool roce_ether_receive(RocePortUser *user, const uint8_t *frame,
                                size_t size)
 {
@@ -53,7 +63,7 @@ static bool roce_ether_receive(RocePortUser *user, const uint8_t *frame,
     struct iovec payload;
 
     if (!roce_frame_route(frame, size, &packet.route) ||
-        !rdma_gid_is_bound(dev, &packet.route.dgid)) {
+        !roce_ether_is_for_us(dev, frame, &packet.route.dgid)) {
         return false;
     }
     /* Filters run while the VM is stopped, when its memory must not change. */

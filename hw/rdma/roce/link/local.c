@@ -78,7 +78,9 @@ static RoceTxQueue *roce_local_queue_to(RoceLink *link, const RdmaGid *dgid,
 {
     RoceLocal *local = roce_local_of(link);
 
-    if (local->listener < 0 || !roce_port_is_up(&local->links->port)) {
+    /* Local peers share the Ethernet too, by which a group is reached. */
+    if (local->listener < 0 || rdma_gid_is_multicast(dgid) ||
+        !roce_port_is_up(&local->links->port)) {
         return NULL;
     }
     return roce_outbound_route(local, dgid, dmac);

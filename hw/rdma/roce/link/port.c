@@ -1,8 +1,8 @@
 /*
  * The port: function 0's netdev, which we share through a netfilter
  *
- * The filter offers us each frame for the NIC's MAC, and leaves the guest those
- * that we do not take. We send as function 0 does.
+ * The filter offers us each frame for the NIC's MAC or a multicast one, and
+ * leaves the guest those that we do not take. We send as function 0 does.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -125,11 +125,10 @@ static ssize_t roce_filter_receive(NetFilterState *nf, NetClientState *sender,
     } else {
         frame = iov->iov_base + vnet;
     }
-    if (memcmp(frame, nic.mac.a, ETH_ALEN) ||
-        !port->user->receive(port->user, frame, size - vnet)) {
+    if (!is_multicast_ether_addr(frame) && memcmp(frame, nic.mac.a, ETH_ALEN)) {
         return 0;
     }
-    return size;
+    return port->user->receive(port->user, frame, size - vnet) ? size : 0;
 }
 
 /* QEMU calls this when we detach, and also at netdev_del. */

@@ -210,3 +210,14 @@ RdmaNetwork roce_grh_write(const RoceBurst *packet, uint8_t *grh)
                   grh + RDMA_GRH_BYTES - ip_bytes);
     return ip_bytes == IP4_BYTES ? RDMA_NETWORK_IPV4 : RDMA_NETWORK_IPV6;
 }
+
+/* A group's MAC is a fixed prefix, and the low bits of its IP address. */
+MACAddr roce_multicast_mac(const RdmaGid *group)
+{
+    const uint8_t *low = group->s6_addr + IP4_IN_GID;
+
+    if (IN6_IS_ADDR_V4MAPPED(group)) {
+        return (MACAddr){ { 0x01, 0x00, 0x5e, low[1] & 0x7f, low[2], low[3] } };
+    }
+    return (MACAddr) { { 0x33, 0x33, low[0], low[1], low[2], low[3] } };
+}

@@ -14,6 +14,10 @@
 #define BTH_ACK_REQUEST 0x80000000
 #define LAST_RC_OPCODE  0x1f
 
+/* UC has the SENDs and WRITEs of RC, in the same order. */
+#define FIRST_UC_OPCODE 0x20
+#define LAST_UC_OPCODE  0x2b
+
 #define ROCE_OPCODES(X)                                                   \
     X(0x00, "SEND_FIRST", ROCE_SEND, ROCE_FIRST)                          \
     X(0x01, "SEND_MIDDLE", ROCE_SEND, ROCE_MIDDLE)                        \
@@ -122,6 +126,9 @@ size_t roce_headers_write(const RoceBurst *burst, uint8_t *headers)
     RoceBurst fields = *burst;
 
     headers[0] = opcodes[burst->kind][burst->flags].number;
+    if (burst->unreliable) {
+        headers[0] += FIRST_UC_OPCODE;
+    }
     headers[1] = (burst->solicited ? BTH_SOLICITED : 0) |
                  roce_padding(burst->length) << BTH_PAD_SHIFT;
     stw_be_p(headers + 2, burst->pkey);
@@ -140,6 +147,10 @@ size_t roce_headers_read(RoceBurst *burst, const uint8_t *headers, size_t size,
     Codec codec = { copy + ROCE_BTH_BYTES, false };
 
     memcpy(copy, headers, MIN(size, sizeof(copy)));
+    burst->unreliable = copy[0] >= FIRST_UC_OPCODE && copy[0] <= LAST_UC_OPCODE;
+    if (burst->unreliable) {
+        copy[0] -= FIRST_UC_OPCODE;
+    }
     burst->kind = meanings[copy[0]].kind;
     burst->flags = meanings[copy[0]].flags;
     if (burst->kind == ROCE_UNKNOWN && copy[0] <= LAST_RC_OPCODE) {

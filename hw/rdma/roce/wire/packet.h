@@ -75,6 +75,7 @@ typedef struct RoceBurst {
     MACAddr dmac;
     RoceKind kind;
     uint8_t flags;
+    bool unreliable;        /* it is of the UC service, and not of RC */
     bool solicited;
     bool ack_request;
     uint16_t pkey;
@@ -146,6 +147,7 @@ size_t roce_frame_write(const RoceBurst *packet, MACAddr smac, uint8_t *frame);
 bool roce_frame_route(const uint8_t *frame, size_t size, RoceRoute *route);
 RoceFrameVerdict roce_frame_read(const uint8_t *frame, size_t size,
                                  RoceBurst *packet, struct iovec *payload);
+MACAddr roce_multicast_mac(const RdmaGid *group);
 RdmaNetwork roce_grh_write(const RoceBurst *packet, uint8_t *grh);
 
 #endif

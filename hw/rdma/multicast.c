@@ -1,0 +1,81 @@
+/*
+ * Multicast groups: which UD QPs are attached to which GIDs
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "internal.h"
+
+static RdmaMembership *rdma_membership_at(RdmaDevice *dev, unsigned index)
+{
+    return &g_array_index(dev->memberships, RdmaMembership, index);
+}
+
+/* Returns the index of that QP's membership, or of any QP's if it is NULL. */
+static int rdma_membership_find(RdmaDevice *dev, const RdmaQp *qp,
+                                const RdmaGid *group)
+{
+    for (unsigned i = 0; i < dev->memberships->len; i++) {
+        RdmaMembership *member = rdma_membership_at(dev, i);
+
+        if ((!qp || member->qp == qp) &&
+            IN6_ARE_ADDR_EQUAL(&member->group, group)) {
+            return i;
+        }
+    }
+    return -1;
+}
+
+bool rdma_multicast_has_members(RdmaDevice *dev, const RdmaGid *group)
+{
+    return rdma_membership_find(dev, NULL, group) >= 0;
+}
+
+int rdma_multicast_attach(RdmaQp *qp, const RdmaGid *group, Error **errp)
+{
+    RdmaDevice *dev = qp->dev;
+    RdmaMembership member = { qp, *group };
+
+    if (qp->type != RDMA_QP_UD || !rdma_gid_is_multicast(group)) {
+        trace_rdma_err_multicast_attach();
+        error_setg(errp, "only a UD QP can be attached, and only to a "
+                   "multicast GID");
+        return EINVAL;
+    }
+    /* By the specification, attaching twice gives one copy of each datagram. */
+    if (rdma_membership_find(dev, qp, group) >= 0) {
+        return 0;
+    }
+    if (dev->memberships->len == RDMA_MAX_MEMBERSHIPS) {
+        trace_rdma_err_multicast_limit();
+        error_setg(errp, "the limit of %u attachments is reached",
+                   RDMA_MAX_MEMBERSHIPS);
+        return ENOMEM;
+    }
+    g_array_append_val(dev->memberships, member);
+    return 0;
+}
+
+int rdma_multicast_detach(RdmaQp *qp, const RdmaGid *group, Error **errp)
+{
+    int index = rdma_membership_find(qp->dev, qp, group);
+
+    if (index < 0) {
+        trace_rdma_err_multicast_detach();
+        error_setg(errp, "the QP is not attached to %s",
+                   rdma_gid_text(group).text);
+        return EINVAL;
+    }
+    g_array_remove_index(qp->dev->memberships, index);
+    return 0;
+}
+
+void rdma_multicast_leave_all(RdmaQp *qp)
+{
+    for (int i = qp->dev->memberships->len - 1; i >= 0; i--) {
+        if (rdma_membership_at(qp->dev, i)->qp == qp) {
+            g_array_remove_index(qp->dev->memberships, i);
+        }
+    }
+}
