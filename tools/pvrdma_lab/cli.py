@@ -97,6 +97,9 @@ def _lab_options() -> argparse.ArgumentParser:
         "or Soft-RoCE in the guest for comparison")
     add("--ibdev", metavar="NAME",
         help="the host's adapter; implies --backend ibverbs")
+    add("--stock", action="store_true",
+        help="do not preload the guest library, which adds inline data, UC, "
+        "multicast, memory windows and more to the stock driver's verbs")
     add("--fault", type=_fault, action="append", default=[],
         metavar="KIND=RATE",
         help=f"{', '.join(FAULTS)}: do that to this share of all packets")
@@ -205,7 +208,10 @@ def _use_lab(args: argparse.Namespace) -> int:
     signal.alarm(args.timeout or 0)
     path = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin:/rig/bin"
     with lab(_nodes(args), logs=logs, capture=args.capture) as guests:
-        session.prepare(guests, Path.cwd(), {"PATH": path, **dict(args.env)})
+        environment = {"PATH": path, **dict(args.env)}
+        if not (args.stock or args.action == "demo" or args.backend == "rxe"):
+            session.preload_library(guests, environment)
+        session.prepare(guests, Path.cwd(), environment)
         if args.action == "shell":
             return session.shell(guests)
         if args.action == "demo":

@@ -39,8 +39,11 @@ class Index(NamedTuple):
     suite: str
 
 
+# Its packages are newer than Debian 12's, so apt sees it only when it is named.
+DEBIAN_13 = Index("deb", "trixie")
 MAIN = (Index("deb", "bookworm"),
         Index("deb", "bookworm-backports"),
+        DEBIAN_13,
         Index("deb", "trixie-backports"),
         Index("deb-src", "bookworm"),
         Index("deb-src", "trixie"),
@@ -136,14 +139,17 @@ def apt(tool: str, *words: str, cwd: Path | None = None) -> str:
     kind = "deb-src" if words[0] == "source" else "deb"
     with locked("apt"):
         mirrors, errors = _update()
+        hidden = {DEBIAN_13}
         for word in words:
             package, _, suite = word.partition("/")
             index = Index(kind, suite)
+            hidden.discard(index)
             if index in MAIN and index not in mirrors:
                 raise LabError(f"{errors}{package} comes from Debian's "
                                f"{suite} ({kind}), which none of apt's "
                                "mirrors has")
-        _write_sources(mirrors)
+        _write_sources({index: uri for index, uri in mirrors.items()
+                        if index not in hidden})
         return run([tool, *OPTIONS, *words], cwd=cwd)
 
 

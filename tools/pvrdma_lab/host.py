@@ -21,6 +21,9 @@ _QEMU_FOLDER = CHECKOUT / "bin" if INSTALLED else BUILD
 QEMU = Path(os.environ.get("PVRDMA_QEMU")
             or _QEMU_FOLDER / "qemu-system-x86_64").absolute()
 
+_LIBRARY_FOLDER = CHECKOUT / "guest" if INSTALLED else BUILD
+GUEST_LIBRARY = _LIBRARY_FOLDER / "libpvrdma-guest.so"
+
 _CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = _CACHE_HOME.resolve() / "pvrdma"
 

@@ -17,10 +17,12 @@ from pathlib import Path
 
 from . import machine
 from .guest import IPV4_GID, Guest
-from .host import say
+from .host import GUEST_LIBRARY, say
 
 # The tag of the 9p share that holds the user's folder
 WORK = "work"
+# LD_PRELOAD cannot name a path with a space in it, so a guest has a copy here.
+LIBRARY_COPY = f"/rig/{GUEST_LIBRARY.name}"
 # After one node has failed, its peers may be waiting for it in vain.
 GRACE_SECONDS = 10
 NEXT_NODE_KEY = b"\x1d"     # Ctrl-]
@@ -32,6 +34,19 @@ def share(folder: Path) -> list[str]:
         return machine.share(WORK, folder, writable=True)
     say("The current folder is /, so nothing that a guest writes is kept")
     return []
+
+
+def preload_library(guests: Sequence[Guest],
+                    environment: dict[str, str]) -> None:
+    """Add the guest library to the environment, after the user's own."""
+    if not GUEST_LIBRARY.exists():
+        say(f"Going on as with --stock, since there is no {GUEST_LIBRARY}: "
+            "run make")
+        return
+    for guest in guests:
+        guest.run(f"cp {shlex.quote(str(GUEST_LIBRARY))} {LIBRARY_COPY}")
+    users_own = environment.get("LD_PRELOAD", "")
+    environment["LD_PRELOAD"] = f"{users_own} {LIBRARY_COPY}".lstrip()
 
 
 def prepare(guests: Sequence[Guest], folder: Path,

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from pvrdma_lab import boot_files
 from pvrdma_lab.guest import IPV4_GID, Guest, Node
-from pvrdma_lab.host import BUILD, LabError, run, say
+from pvrdma_lab.host import BUILD, GUEST_LIBRARY, LabError, run, say
 from pvrdma_lab.lab import await_listener, backend, lab
 
 from . import build, figures
@@ -58,9 +58,10 @@ def _reading(tool: str, size: int, output: str) -> float:
     return million_messages_per_second * size
 
 
-def _perftest(pair: Sequence[Guest], tool: str, size: int, count: int) -> float:
+def _perftest(pair: Sequence[Guest], tool: str, size: int, count: int,
+              preload: str = "") -> float:
     server, client = pair
-    command = _command(tool, size, count)
+    command = f"LD_PRELOAD={preload} {_command(tool, size, count)}"
     if tool != "send_lat":
         command += " -N"
     # perftest gives 0 or inf if it is disturbed while it times the TSC.
@@ -119,6 +120,18 @@ def _loss() -> None:
             _measure(pair, f"loss{rate}", "write_bw", MIB)
 
 
+def _library() -> None:
+    """Runs with and without it alternate, since the difference is small."""
+    say("Measuring what the guest library costs")
+    tools = boot_files.Standalone(("ib_send_lat", str(GUEST_LIBRARY)))
+    node = backend("local", Node(mtu=9000, standalone=tools))
+    with lab([node] * 2) as pair:
+        for _ in range(3 * REPEATS):
+            for name, preload in ("stock", ""), ("library", str(GUEST_LIBRARY)):
+                samples[f"{name}.send_lat.2"].append(
+                    _perftest(pair, "send_lat", 2, 50000, preload))
+
+
 def _perftest_on_host(size: int, count: int) -> float:
     command = (_command("write_bw", size, count) + " -N").split()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
@@ -161,6 +174,7 @@ PARTS: dict[str, Callable[[], None]] = {
     "device": lambda: _without_guests("costs", "scale", "stall", "migration"),
     "guests": _guests,
     "loss": _loss,
+    "library": _library,
     "ibverbs": _nested,
 }
 

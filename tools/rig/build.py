@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pvrdma_lab import cache, debian
-from pvrdma_lab.host import BUILD, CACHE, CHECKOUT, LabError, locked, run, say
+from pvrdma_lab.host import (BUILD, CACHE, CHECKOUT, GUEST_LIBRARY, LabError,
+                             locked, run, say, staged)
 
 from . import downloads
 from .prerequisites import install
@@ -161,6 +162,21 @@ def configure(tree: Path, flags: Sequence[str] = (),
     return objects
 
 
+def guest_library() -> None:
+    """Build guest/. It is for guests, so QEMU's build has no part in it."""
+    sources = sorted((CHECKOUT / "guest").glob("*.c"))
+    inputs = [*sources, CHECKOUT / "guest/library.h",
+              CHECKOUT / "hw/rdma/vmw/extension-abi.h"]
+    newest = max(path.stat().st_mtime for path in inputs)
+    if GUEST_LIBRARY.exists() and GUEST_LIBRARY.stat().st_mtime >= newest:
+        return
+    say("Building the guest library")
+    with staged(GUEST_LIBRARY) as library:
+        run(["gcc", "-O2", "-Wall", "-Werror", "-D_GNU_SOURCE", "-fPIC",
+             "-fvisibility=hidden", "-shared", "-Wl,-z,defs", *sources,
+             "-o", library])
+
+
 def build(*, tests: bool = False) -> Objects:
     tree = source_tree()
     series = check_version(tree)
@@ -177,4 +193,5 @@ def build(*, tests: bool = False) -> Objects:
     for product, target in products.items():
         product.unlink(missing_ok=True)
         product.hardlink_to(objects.folder / target)
+    guest_library()
     return objects

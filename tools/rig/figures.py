@@ -15,7 +15,8 @@ LARGE = "write_bw.1048576"
 
 # These yardsticks are the same work in an easier setting, so a row may well
 # equal them. Each label maps to the words that say so.
-BASELINES = {"no loss": "no loss", "10 QPs": "10 QPs", "host": "the host"}
+BASELINES = {"no loss": "no loss", "10 QPs": "10 QPs", "host": "the host",
+             "stock": "stock"}
 
 STALLS = {
     "local": "local 1 GiB WRITE",
@@ -61,6 +62,8 @@ def _guest_rows() -> Iterator[Row]:
     yield _row("local: 64-byte WRITE", "local.write_bw.64", "MB/s",
                "rxe.write_bw.64")
     yield _row("local: 2-byte SEND", "local.send_lat.2", "us", "rxe.send_lat.2")
+    yield _row("local, with library: 2-byte SEND", "library.send_lat.2", "us",
+               "stock.send_lat.2")
     for netdev in "stream", "dgram":
         yield _row(f"{netdev}: 1 MiB WRITE", f"{netdev}.{LARGE}", "MB/s",
                    "machine.socket", f"rxe.{LARGE}")
@@ -137,7 +140,7 @@ def _ratio(samples: Samples, name: str, yardstick: str) -> str:
     if yardstick.startswith("whole."):
         whole = _digits(median(samples[yardstick]))
         return f"1/{_digits(1 / ratio)} of its {whole} ms"
-    if "_lat" in name:
+    if "_lat" in name and label not in BASELINES:
         return f"1/{_digits(1 / ratio)} of {label}"
     return f"{_digits(ratio)} x {label}"
 

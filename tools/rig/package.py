@@ -6,7 +6,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from pvrdma_lab.host import BUILD, CHECKOUT, GUEST_PACKAGES, run, say
+from pvrdma_lab.host import (BUILD, CHECKOUT, GUEST_LIBRARY, GUEST_PACKAGES,
+                             run, say)
 
 from . import build
 from .prerequisites import install
@@ -27,7 +28,7 @@ def _copy(source: Path, folder: Path) -> None:
 
 
 def install_into(destdir: Path, prefix: Path) -> None:
-    """Install QEMU, the lab and the manual.
+    """Install QEMU, the guest library, the lab and the manual.
 
     The result can be moved, since the programs find files by relative paths.
     """
@@ -37,6 +38,7 @@ def install_into(destdir: Path, prefix: Path) -> None:
     home, manual = root / "lib/pvrdma", root / "share/doc/pvrdma"
     say(f"Installing into {root}")
     _copy(build.QEMU, home / "bin")
+    _copy(GUEST_LIBRARY, home / "guest")
     for pattern in FIRMWARE:
         for path in Path("/").glob(pattern.lstrip("/")):
             _copy(path, home / "share/qemu")

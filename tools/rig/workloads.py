@@ -15,6 +15,14 @@ PACKAGES = """
     open-iscsi openmpi-bin python3-mpi4py python3-pyverbs rdma-core
     ucx-utils""".split()
 
+# These are Debian 13's, which has rdma-core 56. Each list has all that it needs.
+NEWER_RDMA_CORE = """
+    ibverbs-providers ibverbs-utils libc6 libibverbs1 libnl-3-200
+    libnl-route-3-200 librdmacm1t64 rdmacm-utils""".split()
+VALKEY = NEWER_RDMA_CORE + """
+    libatomic1 libcap2 libgcc-s1 libjemalloc2 liblzf1 libssl3t64 libstdc++6
+    libsystemd0 valkey-server valkey-tools""".split()
+
 # ksmbd in Debian's 6.1 crashes when a folder is opened, whatever the transport.
 SMB_KERNEL = "6.12"
 
@@ -48,6 +56,18 @@ def programs() -> Path:
     root = CACHE / f"programs-{boot_files.digest(PACKAGES)}"
     with locked("workloads"):
         cache.Entry(root).ensure(_unpack_programs)
+    return root
+
+
+def newer_programs(packages: list[str]) -> Path:
+    """Return a folder like that of programs(), with packages of Debian 13."""
+    def unpack(root: Path) -> None:
+        boot_files.merged_usr(root)
+        debian.unpack([f"{name}/trixie" for name in packages], root)
+
+    root = CACHE / f"programs-{boot_files.digest(packages)}"
+    with locked("workloads"):
+        cache.Entry(root).ensure(unpack)
     return root
 
 
