@@ -57,7 +57,7 @@ int rdma_cq_set_extra_depth(RdmaCq *cq, uint32_t extra, Error **errp)
         trace_rdma_err_cq_growth();
         error_setg(errp, "all CQs together can grow by %u entries",
                    RDMA_EXTRA_CQ_DEPTH);
-        return ENOMEM;
+        return -ENOMEM;
     }
     cq->extra_depth = extra;
     cq->dev->extra_cq_depth = of_others + extra;
@@ -71,6 +71,7 @@ static void rdma_cq_refill(RdmaCq *cq)
 
     while ((oldest = g_queue_peek_head(&cq->waiting)) &&
            cq->dev->frontend->write_completion(cq, oldest->qp, &oldest->wc)) {
+        oldest->qp->num_waiting--;
         g_free(g_queue_pop_head(&cq->waiting));
         /* The guest comes again when it has emptied the ring. */
         rdma_slice_count(cq->dev, 1);
@@ -86,12 +87,12 @@ int rdma_cq_resize(RdmaCq *cq, uint32_t depth, Error **errp)
     uint32_t extra = depth > cq->depth ? depth - cq->depth : 0;
 
     if (!rdma_cq_check_depth(cq->dev, depth, errp)) {
-        return EINVAL;
+        return -EINVAL;
     }
     if (depth < held) {
         trace_rdma_err_cq_shrink();
         error_setg(errp, "the CQ holds %u completions", held);
-        return EINVAL;
+        return -EINVAL;
     }
     return rdma_cq_set_extra_depth(cq, MAX(extra, cq->waiting.length), errp);
 }
@@ -104,23 +105,26 @@ bool rdma_cq_keep(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
     if (cq->waiting.length >= cq->extra_depth) {
         return false;
     }
+    qp->num_waiting++;
     g_queue_push_tail(&cq->waiting, g_memdup2(&entry, sizeof(entry)));
     return true;
 }
 
 /*
- * The guest takes a QP's completions out of the ring, and we take the others.
+ * When a QP is reset or destroyed, the guest removes its completions from the
+ * ring. We remove those that wait outside it.
  */
 void rdma_cq_forget_qp(RdmaCq *cq, RdmaQp *qp)
 {
     GList *next;
 
-    rdma_slice_count(cq->dev, cq->waiting.length);
-    for (GList *item = cq->waiting.head; item; item = next) {
+    for (GList *item = cq->waiting.head; item && qp->num_waiting; item = next) {
         RdmaWaitingWc *entry = item->data;
 
         next = item->next;
+        rdma_slice_count(cq->dev, 1);
         if (entry->qp == qp) {
+            qp->num_waiting--;
             g_free(entry);
             g_queue_delete_link(&cq->waiting, item);
         }

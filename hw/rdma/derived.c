@@ -108,10 +108,10 @@ int rdma_indirect_create(RdmaPd *pd, const RdmaRegion *region, uint64_t base,
     };
 
     if (!rdma_derived_check(&template, errp)) {
-        return EINVAL;
+        return -EINVAL;
     }
     *mr = rdma_mr_add(&template, errp);
-    return *mr ? 0 : ENOMEM;
+    return *mr ? 0 : -ENOMEM;
 }
 
 int rdma_window_create(RdmaPd *pd, RdmaMrType type, RdmaMr **mr, Error **errp)
@@ -123,7 +123,7 @@ int rdma_window_create(RdmaPd *pd, RdmaMrType type, RdmaMr **mr, Error **errp)
     };
 
     *mr = rdma_mr_add(&template, errp);
-    return *mr ? 0 : ENOMEM;
+    return *mr ? 0 : -ENOMEM;
 }
 
 RdmaMr *rdma_pd_find_key(RdmaPd *pd, uint32_t key, Error **errp)

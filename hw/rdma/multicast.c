@@ -41,7 +41,7 @@ int rdma_multicast_attach(RdmaQp *qp, const RdmaGid *group, Error **errp)
         trace_rdma_err_multicast_attach();
         error_setg(errp, "only a UD QP can be attached, and only to a "
                    "multicast GID");
-        return EINVAL;
+        return -EINVAL;
     }
     /* By the specification, attaching twice gives one copy of each datagram. */
     if (rdma_membership_find(dev, qp, group) >= 0) {
@@ -51,7 +51,7 @@ int rdma_multicast_attach(RdmaQp *qp, const RdmaGid *group, Error **errp)
         trace_rdma_err_multicast_limit();
         error_setg(errp, "the limit of %u attachments is reached",
                    RDMA_MAX_MEMBERSHIPS);
-        return ENOMEM;
+        return -ENOMEM;
     }
     g_array_append_val(dev->memberships, member);
     return 0;
@@ -65,7 +65,7 @@ int rdma_multicast_detach(RdmaQp *qp, const RdmaGid *group, Error **errp)
         trace_rdma_err_multicast_detach();
         error_setg(errp, "the QP is not attached to %s",
                    rdma_gid_text(group).text);
-        return EINVAL;
+        return -EINVAL;
     }
     g_array_remove_index(qp->dev->memberships, index);
     return 0;

@@ -70,6 +70,7 @@ static const Transition transitions[] = {
         .datagram = { 0, UD_WHILE_SENDING },
     }, {
         RDMA_QPS_SQE, RDMA_QPS_RTS,
+        .connected = { 0, A(CUR_STATE) | A(ACCESS) },
         .datagram = { 0, UD_WHILE_SENDING },
     },
 };

@@ -14,7 +14,7 @@ static bool rdma_qp_check(const RdmaQp *qp, Error **errp)
     if (!rdma_qp_has_one_peer(qp) && qp->type != RDMA_QP_UD &&
         qp->type != RDMA_QP_GSI) {
         trace_rdma_err_qp_type();
-        error_setg(errp, "QP type %u is not RC, UD or GSI", qp->type);
+        error_setg(errp, "QP type %u is not RC, UC, UD or GSI", qp->type);
         return false;
     }
     if (qp->type == RDMA_QP_GSI && owner != RDMA_OWNER_KERNEL) {
@@ -168,7 +168,7 @@ int rdma_qp_make_uc(RdmaQp *qp, Error **errp)
     if (qp->type != RDMA_QP_RC || qp->attr.state != RDMA_QPS_RESET) {
         trace_rdma_err_make_uc();
         error_setg(errp, "only an RC QP in RESET can become UC");
-        return EINVAL;
+        return -EINVAL;
     }
     qp->type = RDMA_QP_UC;
     return 0;

@@ -118,6 +118,9 @@ static char *roce_qp_waiting(RdmaQp *qp)
     if (q->sender.list && q->sender.list != &q->roce->ready) {
         return g_strdup("for room on the link");
     }
+    if (qp->type != RDMA_QP_RC) {
+        return g_strdup("for its turn to send");
+    }
     return g_strdup_printf("for an answer to PSN 0x%x, %" PRId64 " ms after "
                            "the last", q->req.unacked_psn,
                            (roce_now() - q->req.heard_ns) / SCALE_MS);

@@ -180,10 +180,20 @@ static uint8_t roce_refuse_write(RoceQp *q, const RoceBurst *burst, uint8_t nak)
                                         : RDMA_REM_INV_REQ_ERR, nak);
 }
 
-static uint8_t roce_take_write(RoceQp *q, const RoceBurst *burst)
+static bool roce_store_write(RoceQp *q, const RoceBurst *burst)
 {
     RoceResponder *resp = &q->resp;
     RdmaBuffer sink = { q->qp->pd, &resp->target, 1, RDMA_ACCESS_REMOTE_WRITE };
+
+    /* Since the first packet, a window may have been bound to another QP. */
+    if (resp->received && !rdma_key_serves_qp(q->qp, resp->target.key)) {
+        return false;
+    }
+    return roce_payload_store(burst, &sink, resp->received);
+}
+
+static uint8_t roce_take_write(RoceQp *q, const RoceBurst *burst)
+{
     uint8_t nak = roce_check_write(q, burst);
 
     if (nak) {
@@ -192,7 +202,7 @@ static uint8_t roce_take_write(RoceQp *q, const RoceBurst *burst)
     if (burst->flags & ROCE_IMM) {
         nak = roce_open_receive(q);
     }
-    if (!nak && !roce_payload_store(burst, &sink, resp->received)) {
+    if (!nak && !roce_store_write(q, burst)) {
         trace_roce_err_write_target(q->qp->qpn);
         nak = roce_fail_receive(q, RDMA_LOC_ACCESS_ERR, ROCE_SYNDROME_ACCESS);
     }

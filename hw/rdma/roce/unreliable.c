@@ -98,10 +98,14 @@ static void roce_unreliable_refuse(RoceQp *q, const RoceBurst *burst,
     RdmaQp *qp = q->qp;
     RdmaWc wc = { .status = q->resp.recv_status };
     bool no_receive = (syndrome & ROCE_SYNDROME_CLASS) == ROCE_SYNDROME_RNR;
+    /* LOC_ACCESS_ERR means that a WRITE's target was bad, not the receive. */
+    bool receive_is_bad =
+        wc.status != RDMA_SUCCESS && wc.status != RDMA_LOC_ACCESS_ERR;
 
     roce_unreliable_give_up(&q->resp);
-    if (qp->current_recv && wc.status != RDMA_SUCCESS &&
-        wc.status != RDMA_LOC_ACCESS_ERR) {
+    if (wc.status == RDMA_LOC_LEN_ERR) {
+        roce_drop(qp->dev, RDMA_COUNT_DROP_TOO_LONG, burst);
+    } else if (qp->current_recv && receive_is_bad) {
         rdma_qp_complete_recv(qp, qp->current_recv, &wc);
     } else if (no_receive) {
         roce_drop(qp->dev, RDMA_COUNT_DROP_NO_RECEIVE, burst);

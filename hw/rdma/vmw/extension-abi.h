@@ -4,7 +4,7 @@
  * The stock kernel driver and provider carry it without knowing. A program
  * makes a request by registering the page that holds it, with a flag that any
  * other device ignores. The device answers in that page before the registration
- * returns, and acts only on objects of the program's own context.
+ * returns, and acts only on objects of the PD in which the page is registered.
  *
  * What must happen in order with other requests goes through the send queue, as
  * an ordinary opcode with one of our flags.
@@ -29,9 +29,9 @@ enum {
     PVRDMA_EXT_HELLO = 1,
     /*
      * Make one MR of others: iova, base, length, access, piece_shift and count.
-     * The pieces' keys follow from the next page on, 32 bits each. Piece n has
-     * the nth block of 2^piece_shift addresses that the range at base touches.
-     * The answer has the key.
+     * The pieces' keys follow from the next page on, 32 bits each. Cut the
+     * range at base at each multiple of 2^piece_shift: key n is the MR that
+     * covers part n. The answer has the key.
      */
     PVRDMA_EXT_CREATE_INDIRECT_MR,
     /* count is the window's type, and the answer has its key. */
@@ -47,6 +47,8 @@ enum {
     /* These two use qpn and gid. */
     PVRDMA_EXT_ATTACH_MCAST,
     PVRDMA_EXT_DETACH_MCAST,
+    /* The answer's count is the free slots in the send queue of QP qpn. */
+    PVRDMA_EXT_SEND_ROOM,
 };
 
 typedef struct PvrdmaExtRequest {

@@ -77,7 +77,7 @@ static int pvrdma_ext_create_indirect_mr(Call *call, Error **errp)
 
     region.pages = pvrdma_ext_read_keys(call, region.num_pages, errp);
     if (!region.pages) {
-        return EINVAL;
+        return -EINVAL;
     }
     error = rdma_indirect_create(call->pd, &region, le64_to_cpu(request->base),
                                  access & RDMA_ACCESS_MW_BIND, &mr, errp);
@@ -98,7 +98,7 @@ static int pvrdma_ext_create_window(Call *call, Error **errp)
     if (type != 1 && type != 2) {
         trace_rdma_err_window_type();
         error_setg(errp, "there is no window of type %u", type);
-        return EINVAL;
+        return -EINVAL;
     }
     error = rdma_window_create(call->pd,
                                type == 1 ? RDMA_MR_WINDOW_1 : RDMA_MR_WINDOW_2,
@@ -115,13 +115,16 @@ static int pvrdma_ext_destroy_key(Call *call, Error **errp)
                                   errp);
 
     if (!mr) {
-        return EINVAL;
+        return -EINVAL;
     }
-    /* The kernel would later destroy its handle, which could be another's. */
+    /*
+     * The guest's kernel still holds this MR's handle. If we freed it, the
+     * kernel's own destroy could hit another MR that had reused the handle.
+     */
     if (!rdma_mr_is_derived(mr)) {
         trace_rdma_err_destroy_kernels_mr();
         error_setg(errp, "that MR is the kernel's to destroy");
-        return EINVAL;
+        return -EINVAL;
     }
     rdma_mr_destroy(mr);
     return 0;
@@ -133,9 +136,9 @@ static int pvrdma_ext_check_unbound(Call *call, Error **errp)
                                   errp);
 
     if (!mr) {
-        return EINVAL;
+        return -EINVAL;
     }
-    return mr->num_windows ? EBUSY : 0;
+    return mr->num_windows ? -EBUSY : 0;
 }
 
 /* The requests that name a QP, which must be of the caller's PD */
@@ -148,12 +151,15 @@ static int pvrdma_ext_on_qp(Call *call, Error **errp)
     if (!qp || qp->pd != call->pd) {
         trace_rdma_err_foreign_qp();
         error_setg(errp, "this PD has no QP 0x%x", le32_to_cpu(request->qpn));
-        return EINVAL;
+        return -EINVAL;
     }
     memcpy(&group, request->gid, sizeof(group));
     switch (le32_to_cpu(request->op)) {
     case PVRDMA_EXT_RESIZE_CQ:
         return rdma_cq_resize(qp->send_cq, le32_to_cpu(request->count), errp);
+    case PVRDMA_EXT_SEND_ROOM:
+        request->count = cpu_to_le32(pvrdma_ring_free_slots(qp->sq.ring));
+        return 0;
     case PVRDMA_EXT_MAKE_UC:
         return rdma_qp_make_uc(qp, errp);
     case PVRDMA_EXT_ATTACH_MCAST:
@@ -173,6 +179,7 @@ static int (*const handlers[])(Call *call, Error **errp) = {
     [PVRDMA_EXT_MAKE_UC] = pvrdma_ext_on_qp,
     [PVRDMA_EXT_ATTACH_MCAST] = pvrdma_ext_on_qp,
     [PVRDMA_EXT_DETACH_MCAST] = pvrdma_ext_on_qp,
+    [PVRDMA_EXT_SEND_ROOM] = pvrdma_ext_on_qp,
 };
 
 static uint32_t pvrdma_ext_error(int error)
@@ -180,11 +187,11 @@ static uint32_t pvrdma_ext_error(int error)
     switch (error) {
     case 0:
         return 0;
-    case ENOMEM:
+    case -ENOMEM:
         return PVRDMA_EXT_ENOMEM;
-    case EBUSY:
+    case -EBUSY:
         return PVRDMA_EXT_EBUSY;
-    case EOPNOTSUPP:
+    case -EOPNOTSUPP:
         return PVRDMA_EXT_EOPNOTSUPP;
     default:
         return PVRDMA_EXT_EINVAL;
@@ -205,7 +212,7 @@ void pvrdma_extension_serve(PvrdmaState *s, RdmaPd *pd,
 {
     Call call = { s, pd, region };
     PvrdmaExtRequest *request = &call.request;
-    int error = EOPNOTSUPP;
+    int error = -EOPNOTSUPP;
     Error *err = NULL;
     uint32_t op;
 
@@ -220,7 +227,7 @@ void pvrdma_extension_serve(PvrdmaState *s, RdmaPd *pd,
     if (op < ARRAY_SIZE(handlers) && handlers[op]) {
         error = handlers[op](&call, &err);
     }
-    trace_pvrdma_extension(op, error);
+    trace_pvrdma_extension(op, -error);
     if (err) {
         rdma_guest_report(&s->rdma, err, "request %u of the guest library", op);
     }

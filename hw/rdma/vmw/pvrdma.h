@@ -197,6 +197,7 @@ void pvrdma_ring_free(RdmaRing *ring);
 void pvrdma_ring_reset(RdmaRing *ring);
 RdmaRingInfo *pvrdma_ring_describe(RdmaRing *ring, RdmaRingKind kind);
 uint32_t pvrdma_ring_unpolled(RdmaRing *ring);
+uint32_t pvrdma_ring_free_slots(RdmaRing *ring);
 int pvrdma_ring_unread(RdmaRing *ring);
 bool pvrdma_ring_read(RdmaRing *ring, uint32_t ahead, void *entry, size_t size);
 void pvrdma_ring_advance(RdmaRing *ring, int count);

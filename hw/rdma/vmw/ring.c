@@ -172,6 +172,19 @@ uint32_t pvrdma_ring_unpolled(RdmaRing *ring)
     return MIN(pvrdma_ring_wrap(ring, ring->cursor - head), ring->depth);
 }
 
+/* This is what the guest's provider would work out before it posts. */
+uint32_t pvrdma_ring_free_slots(RdmaRing *ring)
+{
+    uint32_t head_index, tail_index, used;
+
+    if (!pvrdma_ring_index(ring, PVRDMA_RING_HEAD, &head_index) ||
+        !pvrdma_ring_index(ring, PVRDMA_RING_TAIL, &tail_index)) {
+        return 0;
+    }
+    used = pvrdma_ring_wrap(ring, tail_index - head_index);
+    return used < ring->depth ? ring->depth - used : 0;
+}
+
 int pvrdma_ring_unread(RdmaRing *ring)
 {
     uint32_t read = pvrdma_ring_past_head(ring, ring->cursor);

@@ -103,8 +103,8 @@ void rdma_mr_destroy(RdmaMr *mr);
 uint64_t rdma_region_pages_needed(const RdmaRegion *region);
 
 /*
- * Functions that return an int return 0 or an errno, since the guest's program
- * is told which.
+ * Functions that return an int return 0 or a negative errno, since the guest's
+ * program is told which.
  */
 
 /* derived.c */

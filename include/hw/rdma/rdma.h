@@ -66,7 +66,10 @@ typedef struct RdmaMr {
 
     bool bindable;          /* windows may be bound to it */
     uint32_t num_windows;   /* and this many are */
-    /* For an indirect MR or a window: where iova lies in what is behind it */
+    /*
+     * For an indirect MR or a window: the address, in the MRs behind it, that
+     * region.iova stands for
+     */
     uint64_t base;
     uint32_t bound_key;     /* of a window's MR */
     uint32_t bound_qpn;     /* the only QP that a window of type 2 serves */
@@ -153,6 +156,7 @@ typedef struct RdmaQp {
     char last_error[96];    /* for the operator who asks */
     const RdmaQpOps *ops;
     void *backend;
+    uint32_t num_waiting;   /* of its completions, beyond their CQs' rings */
 } RdmaQp;
 
 /* RC and UC are the connected services. The others send datagrams. */

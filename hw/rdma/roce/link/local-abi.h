@@ -31,6 +31,8 @@ typedef struct RoceLocalIndices {
     uint32_t wants_room;
     /* The receiver's GIDs. Traffic for any other address goes by Ethernet. */
     RdmaGid gids[RDMA_MAX_GIDS] QEMU_ALIGNED(ROCE_LOCAL_LINE);
+    /* A receiver that leaves this 0 would close the channel at a UC packet. */
+    uint32_t knows_uc;
 } RoceLocalIndices;
 
 /* One burst in the ring. Its payload follows it. */

@@ -59,6 +59,8 @@ static void roce_inbound_signalled(void *opaque)
             roce_inbound_refuse(in, reason);
             return;
         }
+        qatomic_set(&in->channel.indices->knows_uc, true);
+        smp_wmb();  /* a sender uses the channel once it sees our GIDs */
         roce_inbound_show_gids(in);
     } else if (!roce_channel_take_signals(&in->channel)) {
         /*

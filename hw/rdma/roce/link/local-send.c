@@ -79,8 +79,10 @@ static void roce_outbound_send(RoceTxQueue *queue, const RoceBurst *burst,
     uint8_t *at = channel->ring + channel->own_index % ROCE_LOCAL_RING;
     uint32_t size = roce_local_record_size(burst->length);
     RoceLocalRecord *record = (RoceLocalRecord *)at;
+    bool peer_can_read =
+        !burst->unreliable || qatomic_read(&channel->indices->knows_uc);
 
-    if (!roce_outbound_find_room(out, size)) {
+    if (!peer_can_read || !roce_outbound_find_room(out, size)) {
         roce_drop(queue->links->dev, RDMA_COUNT_DROP_LINK, burst);
         return;
     }

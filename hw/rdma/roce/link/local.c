@@ -78,7 +78,7 @@ static RoceTxQueue *roce_local_queue_to(RoceLink *link, const RdmaGid *dgid,
 {
     RoceLocal *local = roce_local_of(link);
 
-    /* Local peers share the Ethernet too, by which a group is reached. */
+    /* Multicast always goes by Ethernet, which also reaches local peers. */
     if (local->listener < 0 || rdma_gid_is_multicast(dgid) ||
         !roce_port_is_up(&local->links->port)) {
         return NULL;

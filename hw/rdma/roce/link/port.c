@@ -103,6 +103,17 @@ void roce_port_send(RocePort *port, const RoceNic *nic, uint8_t *frame,
     }
 }
 
+static bool roce_frame_is_for(const uint8_t *frame, MACAddr mac)
+{
+    const uint8_t *source = frame + ETH_ALEN;
+
+    /* Some netdevs echo our own multicast, which we have delivered already. */
+    if (is_multicast_ether_addr(frame)) {
+        return memcmp(source, mac.a, ETH_ALEN) != 0;
+    }
+    return memcmp(frame, mac.a, ETH_ALEN) == 0;
+}
+
 /* A filter returns the frame's size to take it, and 0 to pass it on. */
 static ssize_t roce_filter_receive(NetFilterState *nf, NetClientState *sender,
                                    unsigned flags, const struct iovec *iov,
@@ -125,7 +136,7 @@ static ssize_t roce_filter_receive(NetFilterState *nf, NetClientState *sender,
     } else {
         frame = iov->iov_base + vnet;
     }
-    if (!is_multicast_ether_addr(frame) && memcmp(frame, nic.mac.a, ETH_ALEN)) {
+    if (!roce_frame_is_for(frame, nic.mac)) {
         return 0;
     }
     return port->user->receive(port->user, frame, size - vnet) ? size : 0;
