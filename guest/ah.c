@@ -12,7 +12,10 @@
 #include <malloc.h>
 #include <netinet/in.h>
 
-/* While this is set, it is the answer to the provider's search for a MAC. */
+/*
+ * The provider calls the function below to find a MAC. While it makes a
+ * stand-in handle, we answer with this, the real destination's.
+ */
 static __thread const uint8_t *known_mac;
 
 EXPORT int ibv_resolve_eth_l2_from_gid(struct ibv_context *verbs,

@@ -232,6 +232,7 @@ static void wr_set_sge_list(struct ibv_qp_ex *proxy, size_t count,
             entry->sge[i] = list[i];
         }
         entry->wr.num_sge = count;
+        entry->wr.send_flags &= ~IBV_SEND_INLINE;
     }
 }
 
@@ -248,7 +249,8 @@ static void wr_set_inline_data_list(struct ibv_qp_ex *proxy, size_t count,
     Entry *entry = batch_last(proxy);
     size_t length = 0;
 
-    if (!entry) {
+    if (!entry || !is_send_or_write(entry->wr.opcode)) {
+        batch_fail(qp->batch, EINVAL);
         return;
     }
     for (size_t i = 0; i < count; i++) {
@@ -290,7 +292,6 @@ static int wr_complete(struct ibv_qp_ex *proxy)
 {
     Qp *qp = qp_of_proxy(proxy);
     Batch *batch = qp->batch;
-    struct ibv_send_wr *refused;
     int error;
 
     for (uint32_t i = 0; i < batch->count; i++) {
@@ -300,7 +301,7 @@ static int wr_complete(struct ibv_qp_ex *proxy)
     }
     error = batch->error;
     if (!error && batch->count) {
-        error = qp_post_send(qp->real, &batch->entries[0]->wr, &refused);
+        error = qp_post_all_or_none(qp, &batch->entries[0]->wr, batch->count);
     }
     pthread_mutex_unlock(&batch->lock);
     return with_errno(error);
@@ -318,18 +319,18 @@ int batch_new(Qp *qp, uint64_t wanted)
         }
     }
     if (wanted) {
-        return EOPNOTSUPP;
+        return with_errno(EOPNOTSUPP);
     }
     batch = calloc(1, sizeof(*batch));
     if (!batch) {
-        return ENOMEM;
+        return with_errno(ENOMEM);
     }
     qp->batch = batch;
     pthread_mutex_init(&batch->lock, NULL);
     /* The last pointer stays NULL, and ends the array. */
     batch->entries = calloc(qp->cap.max_send_wr + 1, sizeof(Entry *));
     if (!batch->entries) {
-        return ENOMEM;
+        return with_errno(ENOMEM);
     }
     proxy->wr_start = wr_start;
     proxy->wr_complete = wr_complete;

@@ -50,7 +50,7 @@ Context *context_add(struct ibv_context *verbs)
         return NULL;
     }
     context->verbs = verbs;
-    pthread_mutex_init(&context->table_lock, NULL);
+    pthread_mutex_init(&context->lock, NULL);
     context->next = __atomic_load_n(&contexts, __ATOMIC_RELAXED);
     while (!__atomic_compare_exchange_n(&contexts, &context->next, context,
                                         false, __ATOMIC_RELEASE,
@@ -66,18 +66,21 @@ void context_remove(Context *context)
         free(context->table[i]);
         context->table[i] = NULL;
     }
-    context->has_windows = false;
+    LIST_INIT(&context->windows);
+    /* In the child of a fork, a thread that is gone may have held it. */
+    pthread_mutex_init(&context->lock, NULL);
     __atomic_store_n(&context->verbs, NULL, __ATOMIC_RELEASE);
 }
 
-bool object_add(Context *context, uint32_t handle, void *object)
+bool object_add(Context *context, uint32_t handle, const void *real,
+                void *object)
 {
-    void **block;
+    Slot *block;
 
     if (handle >= TABLE_BLOCK * TABLE_BLOCKS) {
         return false;
     }
-    pthread_mutex_lock(&context->table_lock);
+    pthread_mutex_lock(&context->lock);
     block = context->table[handle / TABLE_BLOCK];
     if (!block) {
         block = calloc(TABLE_BLOCK, sizeof(*block));
@@ -85,9 +88,9 @@ bool object_add(Context *context, uint32_t handle, void *object)
                          __ATOMIC_RELEASE);
     }
     if (block) {
-        block[handle % TABLE_BLOCK] = object;
+        block[handle % TABLE_BLOCK] = (Slot) { object, real };
     }
-    pthread_mutex_unlock(&context->table_lock);
+    pthread_mutex_unlock(&context->lock);
     return block;
 }
 
@@ -97,5 +100,27 @@ bool object_add(Context *context, uint32_t handle, void *object)
  */
 void object_remove(Context *context, uint32_t handle)
 {
-    context->table[handle / TABLE_BLOCK][handle % TABLE_BLOCK] = NULL;
+    object_add(context, handle, NULL, NULL);
+}
+
+/*
+ * An event's object may be in the middle of its destruction, and another may
+ * have its handle already. Then this returns NULL.
+ */
+void *object_of_event(Context *context, uint32_t handle, const void *real)
+{
+    void *object;
+
+    if (!context) {
+        return NULL;
+    }
+    pthread_mutex_lock(&context->lock);
+    object = object_at(context, handle);
+    if (object &&
+        context->table[handle / TABLE_BLOCK][handle % TABLE_BLOCK].real !=
+            real) {
+        object = NULL;
+    }
+    pthread_mutex_unlock(&context->lock);
+    return object;
 }

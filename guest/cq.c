@@ -20,7 +20,7 @@ struct ibv_cq *cq_real(struct ibv_cq *cq)
 
 struct ibv_cq *cq_visible(struct ibv_cq *cq)
 {
-    Cq *ours = object_at(context_of(cq->context), cq->handle);
+    Cq *ours = object_of_event(context_of(cq->context), cq->handle, cq);
 
     return ours ? ibv_cq_ex_to_cq(&ours->proxy) : cq;
 }
@@ -63,7 +63,7 @@ static int cq_start_poll(struct ibv_cq_ex *proxy, struct ibv_poll_cq_attr *attr)
     int error;
 
     if (attr && attr->comp_mask) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     pthread_mutex_lock(&((Cq *)proxy)->lock);
     error = cq_next_poll(proxy);
@@ -118,7 +118,7 @@ struct ibv_cq_ex *cq_create_ex(struct ibv_context *verbs,
         return NULL;
     }
     cq = calloc(1, sizeof(*cq));
-    if (!cq || !object_add(context, real->handle, cq)) {
+    if (!cq || !object_add(context, real->handle, real, cq)) {
         free(cq);
         REAL(ibv_destroy_cq)(real);
         return fail_with(ENOMEM);
@@ -162,7 +162,7 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *visible)
     object_remove(context, handle);
     error = REAL(ibv_destroy_cq)(cq->real);
     if (error) {
-        object_add(context, handle, cq);
+        object_add(context, handle, cq->real, cq);
         return error;
     }
     free(cq);
@@ -170,8 +170,8 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *visible)
 }
 
 /*
- * The provider does not tell us the device's handle of a CQ, but a QP leads
- * there.
+ * The request must name the CQ, but the provider hides its handle on the
+ * device. So we make a temporary QP on it, and name that.
  */
 static int cq_resize_on_device(struct ibv_cq *real, int size)
 {

@@ -46,7 +46,10 @@ static int query_device_ex(struct ibv_context *verbs,
 
     if (!error) {
         advertise(context, &attr->orig_attr);
-        /* The extended flags repeat the ordinary ones. */
+        /*
+         * The extended flags repeat the ordinary ones. tso_caps follows them,
+         * so this asks whether the caller's structure has them.
+         */
         if (size >= offsetof(struct ibv_device_attr_ex, tso_caps)) {
             attr->device_cap_flags_ex |= attr->orig_attr.device_cap_flags;
         }
@@ -54,7 +57,10 @@ static int query_device_ex(struct ibv_context *verbs,
     return error;
 }
 
-/* Any other device takes this for the registration of a page, and no more. */
+/*
+ * Ask whether the device has the extension. One without it just registers the
+ * page, and leaves it unanswered.
+ */
 static void say_hello(Context *context)
 {
     struct ibv_pd *pd = REAL(ibv_alloc_pd)(context->verbs);
@@ -149,7 +155,8 @@ EXPORT int ibv_get_async_event(struct ibv_context *verbs,
     if (event->event_type == IBV_EVENT_CQ_ERR) {
         event->element.cq = cq_visible(event->element.cq);
     } else if (is_about_qp(event->event_type)) {
-        Qp *qp = qp_of(event->element.qp);
+        struct ibv_qp *real = event->element.qp;
+        Qp *qp = object_of_event(context_of(verbs), real->handle, real);
 
         if (qp) {
             event->element.qp = qp->visible;

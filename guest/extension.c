@@ -37,7 +37,7 @@ int extension_call_with_keys(struct ibv_pd *pd, PvrdmaExtRequest *request,
     int error;
 
     if (!pages) {
-        return ENOMEM;
+        return with_errno(ENOMEM);
     }
     request->magic = PVRDMA_EXT_MAGIC;
     memcpy(pages, request, sizeof(*request));
@@ -47,6 +47,7 @@ int extension_call_with_keys(struct ibv_pd *pd, PvrdmaExtRequest *request,
     mr = REAL(ibv_reg_mr_iova2)(pd, pages, size, (uintptr_t)pages,
                                 IBV_ACCESS_LOCAL_WRITE |
                                 PVRDMA_EXT_ACCESS_REQUEST);
+    /* A device that registers the page in silence lacks the extension. */
     error = mr ? EOPNOTSUPP : errno;
 
     /* The device answers even if it then has no room for the MR itself. */

@@ -23,6 +23,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/queue.h>
 #include <infiniband/verbs.h>
 #include "../hw/rdma/vmw/extension-abi.h"
 
@@ -31,9 +32,7 @@
 #undef ibv_reg_mr_iova
 
 /* The extension's requests are written as they lie in memory. */
-#if __BYTE_ORDER != __LITTLE_ENDIAN
-#error "the guest must be little-endian"
-#endif
+_Static_assert(BYTE_ORDER == LITTLE_ENDIAN, "the guest must be little-endian");
 
 #define EXPORT __attribute__((visibility("default")))
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
@@ -41,15 +40,27 @@
 #define MAX_INLINE  1024
 #define MAX_SGE     16
 
-/* libibverbs' own function of that name, which is looked up at its first use */
-#define REAL(name) ((typeof(&name))real_function(#name, REAL_SLOT))
-#define REAL_SLOT ({ static void *slot; &slot; })
+/*
+ * This is libibverbs' own function of that name. Each use of REAL() has a
+ * static variable, which keeps the address.
+ */
+#define REAL(name)                                      \
+    ({                                                  \
+        static void *slot;                              \
+        (typeof(&name))real_function(#name, &slot);     \
+    })
 
 /*
- * Our objects by the kernel's handles, which are small and one for each object
+ * A table has our Qp, Cq and IndirectMr objects by the kernel's handles, which
+ * are small, and unique across all kinds of object in a context.
  */
 #define TABLE_BLOCK 4096
 #define TABLE_BLOCKS 4096
+
+typedef struct Slot {
+    void *object;
+    const void *real;   /* the provider's object, which has that handle */
+} Slot;
 
 typedef struct Context {
     struct ibv_context *verbs;  /* NULL once it has been closed */
@@ -61,16 +72,16 @@ typedef struct Context {
     struct ibv_device_attr stock;   /* the limits without us */
     bool extended;                  /* the device has answered our hello */
     PvrdmaExtRequest hello;
-    bool has_windows;               /* one has ever been allocated */
-    pthread_mutex_t table_lock;
-    void **table[TABLE_BLOCKS];
+    /* for the windows and changes to the table */
+    pthread_mutex_t lock;
+    LIST_HEAD(, Window) windows;
+    Slot *table[TABLE_BLOCKS];
 } Context;
 
 /*
- * A proxy has this as its count of acknowledged events, which it has no other
- * use for. An object that is being destroyed is in no table, but its events
- * must still be acknowledged, and by this we know to pass on the provider's
- * object.
+ * A proxy is our stand-in for the provider's QP or CQ. We mark it by storing
+ * this in its unused event counter. The table cannot tell us, since an object
+ * leaves it while its destruction still waits for acknowledgements.
  */
 #define PROXY_MARK 0x70726f78
 
@@ -93,6 +104,8 @@ typedef struct Qp {
     struct ibv_mr *slots;
     uint32_t num_slots;
     uint32_t next_slot;
+    /* The send queue has at least this many free slots, if it has a batch. */
+    uint32_t room;
 
     Batch *batch;               /* for ibv_wr_*(), if the program asked */
 
@@ -133,19 +146,21 @@ Context *context_add(struct ibv_context *verbs);
 void context_remove(Context *context);
 /* NULL for a device that is not ours */
 Context *context_of(struct ibv_context *verbs);
-bool object_add(Context *context, uint32_t handle, void *object);
+bool object_add(Context *context, uint32_t handle, const void *real,
+                void *object);
 void object_remove(Context *context, uint32_t handle);
+void *object_of_event(Context *context, uint32_t handle, const void *real);
 
 static inline void *object_at(Context *context, uint32_t handle)
 {
-    void **block;
+    Slot *block;
 
     if (!context || handle >= TABLE_BLOCK * TABLE_BLOCKS) {
         return NULL;
     }
     block = __atomic_load_n(&context->table[handle / TABLE_BLOCK],
                             __ATOMIC_ACQUIRE);
-    return block ? block[handle % TABLE_BLOCK] : NULL;
+    return block ? block[handle % TABLE_BLOCK].object : NULL;
 }
 
 static inline Qp *qp_of(struct ibv_qp *qp)
@@ -163,6 +178,7 @@ int extension_call(struct ibv_pd *pd, PvrdmaExtRequest *request);
 /* mw.c */
 struct ibv_mw *mw_alloc(struct ibv_pd *pd, enum ibv_mw_type type);
 int mw_dealloc(struct ibv_mw *mw);
+bool pd_has_windows(struct ibv_pd *pd);
 
 /* cq.c */
 struct ibv_cq *cq_real(struct ibv_cq *cq);
@@ -174,10 +190,12 @@ int cq_req_notify(struct ibv_cq *cq, int solicited_only);
 
 /* post.c */
 bool qp_has_opcode(const Qp *qp, enum ibv_wr_opcode opcode);
+bool is_send_or_write(enum ibv_wr_opcode opcode);
 int inline_slots_alloc(Qp *qp);
 void inline_slots_free(Qp *qp);
 int qp_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr,
                  struct ibv_send_wr **bad_wr);
+int qp_post_all_or_none(Qp *qp, struct ibv_send_wr *wr, uint32_t count);
 int qp_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr,
                  struct ibv_recv_wr **bad_wr);
 int qp_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);

@@ -67,7 +67,7 @@ static int indirect_join(IndirectMr *indirect, uint64_t iova, unsigned access)
     int error;
 
     if (!keys) {
-        return ENOMEM;
+        return with_errno(ENOMEM);
     }
     for (size_t i = 0; i < indirect->num_pieces; i++) {
         keys[i] = indirect->pieces[i]->lkey;
@@ -93,11 +93,14 @@ static struct ibv_mr *indirect_new(Context *context, struct ibv_pd *pd,
                                    unsigned access)
 {
     size_t most_pieces = length / PIECE_BYTES + 2;
+    /* A word that is aligned for the peer must be aligned in memory too. */
+    bool shifts_words = (iova - (uintptr_t)addr) % sizeof(uint64_t);
     IndirectMr *indirect;
     int error;
 
     if (length > context->hello.max_mr_size ||
         (uintptr_t)addr + length < (uintptr_t)addr ||
+        (access & IBV_ACCESS_REMOTE_ATOMIC && shifts_words) ||
         (access & REMOTE_WRITING && !(access & IBV_ACCESS_LOCAL_WRITE))) {
         return fail_with(EINVAL);
     }
@@ -110,7 +113,7 @@ static struct ibv_mr *indirect_new(Context *context, struct ibv_pd *pd,
     if (!error) {
         error = indirect_join(indirect, iova, access);
     }
-    if (!error && !object_add(context, indirect->mr.handle, indirect)) {
+    if (!error && !object_add(context, indirect->mr.handle, NULL, indirect)) {
         indirect_destroy_key(pd, indirect->mr.lkey);
         error = ENOMEM;
     }
@@ -164,14 +167,13 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr,
     return mr_register(pd, addr, length, iova, access);
 }
 
-static bool mr_has_windows(Context *context, struct ibv_mr *mr)
+static bool mr_has_windows(struct ibv_mr *mr)
 {
     PvrdmaExtRequest request = {
         .op = PVRDMA_EXT_CHECK_UNBOUND, .key = mr->lkey,
     };
 
-    return __atomic_load_n(&context->has_windows, __ATOMIC_RELAXED) &&
-           extension_call(mr->pd, &request) == EBUSY;
+    return pd_has_windows(mr->pd) && extension_call(mr->pd, &request) == EBUSY;
 }
 
 EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
@@ -181,13 +183,16 @@ EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
     struct ibv_pd *pd = mr->pd;
     uint32_t key = mr->lkey;
 
-    if (context && mr_has_windows(context, mr)) {
+    if (context && mr_has_windows(mr)) {
         return with_errno(EBUSY);
     }
     if (!indirect) {
         return REAL(ibv_dereg_mr)(mr);
     }
-    /* The pieces go first, which leaves room to pin the request. */
+    /*
+     * The request must pin a page. So the pieces go first, in case they have
+     * used up RLIMIT_MEMLOCK.
+     */
     object_remove(context, mr->handle);
     indirect_free(indirect);
     indirect_destroy_key(pd, key);

@@ -23,7 +23,7 @@ static int group_tell_device(Qp *qp, uint32_t op, const union ibv_gid *gid)
     PvrdmaExtRequest request = { .op = op, .qpn = qp->real->qp_num };
 
     if (!qp->context->extended) {
-        return EOPNOTSUPP;
+        return with_errno(EOPNOTSUPP);
     }
     memcpy(request.gid, gid, sizeof(request.gid));
     return extension_call(qp->real->pd, &request);
@@ -36,7 +36,7 @@ static int group_attach(Qp *qp, const union ibv_gid *gid)
     int error;
 
     if (!groups) {
-        return ENOMEM;
+        return with_errno(ENOMEM);
     }
     qp->groups = groups;
     error = group_tell_device(qp, PVRDMA_EXT_ATTACH_MCAST, gid);

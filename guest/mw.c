@@ -6,24 +6,28 @@
 
 #include "library.h"
 
+typedef struct Window {
+    struct ibv_mw mw;
+    LIST_ENTRY(Window) link;
+} Window;
+
 struct ibv_mw *mw_alloc(struct ibv_pd *pd, enum ibv_mw_type type)
 {
+    Context *context = context_of(pd->context);
     PvrdmaExtRequest request = { .op = PVRDMA_EXT_CREATE_WINDOW,
                                  .count = type };
-    struct ibv_mw *mw = malloc(sizeof(*mw));
+    Window *window = malloc(sizeof(*window));
     int error;
 
-    if (!mw) {
+    if (!window) {
         return NULL;
     }
     error = extension_call(pd, &request);
     if (error) {
-        free(mw);
+        free(window);
         return fail_with(error);
     }
-    __atomic_store_n(&context_of(pd->context)->has_windows, true,
-                     __ATOMIC_RELAXED);
-    *mw = (struct ibv_mw) {
+    window->mw = (struct ibv_mw) {
         .context = pd->context,
         .pd = pd,
         .rkey = request.key,
@@ -31,17 +35,50 @@ struct ibv_mw *mw_alloc(struct ibv_pd *pd, enum ibv_mw_type type)
         .handle = request.key,
         .type = type,
     };
-    return mw;
+    pthread_mutex_lock(&context->lock);
+    LIST_INSERT_HEAD(&context->windows, window, link);
+    pthread_mutex_unlock(&context->lock);
+    return &window->mw;
 }
 
 int mw_dealloc(struct ibv_mw *mw)
 {
+    Context *context = context_of(mw->context);
+    Window *window = (Window *)mw;
     int error = extension_call(mw->pd, &(PvrdmaExtRequest) {
         .op = PVRDMA_EXT_DESTROY_KEY, .key = mw->handle,
     });
 
-    if (!error) {
-        free(mw);
+    if (error) {
+        return with_errno(error);
     }
-    return with_errno(error);
+    pthread_mutex_lock(&context->lock);
+    LIST_REMOVE(window, link);
+    pthread_mutex_unlock(&context->lock);
+    free(window);
+    return 0;
+}
+
+bool pd_has_windows(struct ibv_pd *pd)
+{
+    Context *context = context_of(pd->context);
+    Window *window;
+
+    pthread_mutex_lock(&context->lock);
+    LIST_FOREACH(window, &context->windows, link) {
+        if (window->mw.pd == pd) {
+            break;
+        }
+    }
+    pthread_mutex_unlock(&context->lock);
+    return window != NULL;
+}
+
+/* The kernel would allow it, since it does not know of the PD's windows. */
+EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
+{
+    if (context_of(pd->context) && pd_has_windows(pd)) {
+        return with_errno(EBUSY);
+    }
+    return REAL(ibv_dealloc_pd)(pd);
 }

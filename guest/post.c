@@ -56,14 +56,14 @@ int inline_slots_alloc(Qp *qp)
     void *pages = pages_alloc(size);
 
     if (!pages) {
-        return ENOMEM;
+        return with_errno(ENOMEM);
     }
     qp->slots = REAL(ibv_reg_mr_iova2)(qp->real->pd, pages, size,
                                        (uintptr_t)pages,
                                        IBV_ACCESS_LOCAL_WRITE);
     if (!qp->slots) {
         pages_free(pages, size);
-        return ENOMEM;
+        return with_errno(ENOMEM);
     }
     qp->num_slots = num_slots;
     return 0;
@@ -79,7 +79,7 @@ void inline_slots_free(Qp *qp)
     }
 }
 
-static bool is_send_or_write(enum ibv_wr_opcode opcode)
+bool is_send_or_write(enum ibv_wr_opcode opcode)
 {
     return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM ||
            opcode == IBV_WR_SEND_WITH_INV || opcode == IBV_WR_RDMA_WRITE ||
@@ -97,10 +97,10 @@ static int rewrite_inline(Qp *qp, Rewritten *out)
         length += wr->sg_list[i].length;
     }
     if (length > qp->cap.max_inline_data) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     if (!qp->slots && inline_slots_alloc(qp)) {
-        return ENOMEM;
+        return with_errno(ENOMEM);
     }
     slot = qp->slots->addr + (size_t)qp->next_slot * qp->cap.max_inline_data;
     out->sge = (struct ibv_sge) { (uintptr_t)slot, length, qp->slots->lkey };
@@ -125,7 +125,7 @@ static int rewrite_bind(Rewritten *out, enum ibv_mw_type type)
     const uint32_t own_byte = 0xff;
 
     if (!mw || mw->type != type || (info->length && !info->mr)) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     out->sge = (struct ibv_sge) {
         .addr = info->addr,
@@ -157,7 +157,7 @@ static int rewrite(Qp *qp, struct ibv_send_wr *wr, enum ibv_mw_type mw_type,
     out->wr.next = NULL;
     out->wr.send_flags &= PLAIN_FLAGS;
     if (!qp_has_opcode(qp, wr->opcode)) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     if (wr->opcode == IBV_WR_BIND_MW) {
         return rewrite_bind(out, mw_type);
@@ -189,11 +189,13 @@ static int post_chunk(Qp *qp, Rewritten *chunk, int count,
     for (int i = 1; i < count; i++) {
         chunk[i - 1].wr.next = &chunk[i].wr;
     }
+    qp->room -= MIN(qp->room, count);
     error = qp->context->provider.post_send(qp->real, &chunk[0].wr, &refused);
     if (!error) {
         return 0;
     }
     *bad_wr = ((Rewritten *)refused)->original;
+    /* Give back the slots of those not posted. They were the last taken. */
     for (Rewritten *at = (Rewritten *)refused; at < chunk + count; at++) {
         if (at->has_slot) {
             qp->next_slot = (qp->next_slot + qp->num_slots - 1) % qp->num_slots;
@@ -202,13 +204,12 @@ static int post_chunk(Qp *qp, Rewritten *chunk, int count,
     return error;
 }
 
-static int post_rewritten(Qp *qp, struct ibv_send_wr *wr,
-                          enum ibv_mw_type mw_type, struct ibv_send_wr **bad_wr)
+static int post_locked(Qp *qp, struct ibv_send_wr *wr,
+                       enum ibv_mw_type mw_type, struct ibv_send_wr **bad_wr)
 {
     Rewritten chunk[CHUNK];
     int error = 0;
 
-    pthread_mutex_lock(&qp->slots_lock);
     while (wr && !error) {
         int count = 0;
 
@@ -226,8 +227,47 @@ static int post_rewritten(Qp *qp, struct ibv_send_wr *wr,
             error = post_chunk(qp, chunk, count, bad_wr) ?: error;
         }
     }
+    return error;
+}
+
+static int post_rewritten(Qp *qp, struct ibv_send_wr *wr,
+                          enum ibv_mw_type mw_type, struct ibv_send_wr **bad_wr)
+{
+    int error;
+
+    pthread_mutex_lock(&qp->slots_lock);
+    error = post_locked(qp, wr, mw_type, bad_wr);
     pthread_mutex_unlock(&qp->slots_lock);
     return with_errno(error);
+}
+
+/* The provider does not say how full its queue is, but our device does. */
+static bool lacks_room(Qp *qp, uint32_t count)
+{
+    PvrdmaExtRequest request = {
+        .op = PVRDMA_EXT_SEND_ROOM, .qpn = qp->real->qp_num,
+    };
+
+    if (count <= qp->room || !qp->context->extended ||
+        extension_call(qp->real->pd, &request)) {
+        return false;
+    }
+    qp->room = request.count;
+    return count > qp->room;
+}
+
+/* The provider would post as many as fit, and cannot take them back. */
+int qp_post_all_or_none(Qp *qp, struct ibv_send_wr *wr, uint32_t count)
+{
+    struct ibv_send_wr *refused;
+    int error = ENOMEM;
+
+    pthread_mutex_lock(&qp->slots_lock);
+    if (count == 1 || !lacks_room(qp, count)) {
+        error = post_locked(qp, wr, IBV_MW_TYPE_2, &refused);
+    }
+    pthread_mutex_unlock(&qp->slots_lock);
+    return error;
 }
 
 static bool is_plain(const Qp *qp, const struct ibv_send_wr *wr)
@@ -251,7 +291,8 @@ int qp_post_send(struct ibv_qp *visible, struct ibv_send_wr *wr,
     if (!qp) {
         return context->provider.post_send(visible, wr, bad_wr);
     }
-    if (is_plain(qp, wr)) {
+    /* A QP that has a batch must count what it posts, and so takes the lock. */
+    if (!qp->batch && is_plain(qp, wr)) {
         return context->provider.post_send(qp->real, wr, bad_wr);
     }
     return post_rewritten(qp, wr, IBV_MW_TYPE_2, bad_wr);

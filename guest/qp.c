@@ -41,20 +41,20 @@ static int qp_check_attr(Context *context,
     /* The provider would round some of these to something small, and go on. */
     if (cap->max_send_wr > max_wr || cap->max_send_sge > max_sge ||
         cap->max_inline_data > MAX_INLINE) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     if (!attr->srq &&
         (cap->max_recv_wr > max_wr || cap->max_recv_sge > max_sge)) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     if (!has_type || attr->comp_mask & ~known ||
         (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS &&
          attr->create_flags)) {
-        return EOPNOTSUPP;
+        return with_errno(EOPNOTSUPP);
     }
     if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->send_cq ||
         !attr->recv_cq) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     return 0;
 }
@@ -135,7 +135,7 @@ static int qp_set_up(Qp *qp, const struct ibv_qp_init_attr_ex *attr)
         return error;
     }
     qp_choose_visible(qp, attr);
-    return object_add(qp->context, qp->real->handle, qp) ? 0 : ENOMEM;
+    return object_add(qp->context, qp->real->handle, qp->real, qp) ? 0 : ENOMEM;
 }
 
 struct ibv_qp *qp_create_ex(struct ibv_context *verbs,
@@ -217,11 +217,20 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *visible)
     object_remove(qp->context, handle);
     error = REAL(ibv_destroy_qp)(qp->real);
     if (error) {
-        object_add(qp->context, handle, qp);
+        object_add(qp->context, handle, qp->real, qp);
         return error;
     }
     qp_free(qp);
     return 0;
+}
+
+static bool qp_is_in_sqe(Qp *qp)
+{
+    struct ibv_qp_init_attr init;
+    struct ibv_qp_attr attr;
+
+    return !REAL(ibv_query_qp)(qp->real, &attr, IBV_QP_STATE, &init) &&
+           attr.qp_state == IBV_QPS_SQE;
 }
 
 /* The kernel takes it for an RC QP, and demands attributes that UC lacks. */
@@ -231,6 +240,16 @@ static int qp_modify_uc(Qp *qp, const struct ibv_qp_attr *wanted, int mask)
 
     if (mask & (RC_RESPONDER | RC_REQUESTER)) {
         return with_errno(EINVAL);
+    }
+    /* RC has no SQE, so the kernel allows no attribute on the way out of it. */
+    if (mask & IBV_QP_STATE && attr.qp_state == IBV_QPS_RTS &&
+        qp_is_in_sqe(qp)) {
+        int error = REAL(ibv_modify_qp)(qp->real, &attr, IBV_QP_STATE);
+
+        if (error) {
+            return error;
+        }
+        mask &= ~IBV_QP_CUR_STATE;
     }
     if (mask & IBV_QP_STATE && attr.qp_state == IBV_QPS_RTR) {
         mask |= RC_RESPONDER;

@@ -10,8 +10,8 @@
 
 /*
  * We are not linked to libibverbs, so that a process which uses no verbs does
- * not load it. RTLD_NEXT would not find it where a plug-in has loaded it
- * privately.
+ * not load it. RTLD_NEXT finds it, or another preloaded library, unless a
+ * plug-in has loaded it privately.
  */
 void *real_function(const char *name, void **slot)
 {
@@ -21,8 +21,11 @@ void *real_function(const char *name, void **slot)
     if (function) {
         return function;
     }
-    library = dlopen("libibverbs.so.1", RTLD_LAZY);
-    function = library ? dlsym(library, name) : NULL;
+    function = dlsym(RTLD_NEXT, name);
+    if (!function) {
+        library = dlopen("libibverbs.so.1", RTLD_LAZY);
+        function = library ? dlsym(library, name) : NULL;
+    }
     if (!function) {
         fprintf(stderr, "libpvrdma-guest: %s\n", dlerror());
         abort();

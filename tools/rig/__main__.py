@@ -55,7 +55,7 @@ TARGETS: dict[str, tuple[Callable[[], object], str]] = {
     "bench": (bench.bench, "speed, beside rxe's and the machine's [PARTS=...]"),
     "fuzz": (fuzz.fuzz, "each fuzzer for a while [FUZZ_SECONDS=900]"),
     "coverage": (checks.coverage, "the lines that the qtests reach"),
-    "install": (_install, "QEMU, pvrdma-lab and the manual [PREFIX DESTDIR]"),
+    "install": (_install, "QEMU, lab, library and manual [PREFIX DESTDIR]"),
     "deb": (package.deb, "the same as a Debian package, in build/"),
     "patches": (package.patches, "patch series for QEMU, in build/patches/"),
     "clean": (_clean, "remove build/"),

@@ -165,7 +165,8 @@ def configure(tree: Path, flags: Sequence[str] = (),
 def guest_library() -> None:
     """Build guest/. It is for guests, so QEMU's build has no part in it."""
     sources = sorted((CHECKOUT / "guest").glob("*.c"))
-    inputs = [*sources, CHECKOUT / "guest/library.h",
+    versions = CHECKOUT / "guest/versions.map"
+    inputs = [*sources, versions, CHECKOUT / "guest/library.h",
               CHECKOUT / "hw/rdma/vmw/extension-abi.h"]
     newest = max(path.stat().st_mtime for path in inputs)
     if GUEST_LIBRARY.exists() and GUEST_LIBRARY.stat().st_mtime >= newest:
@@ -174,7 +175,7 @@ def guest_library() -> None:
     with staged(GUEST_LIBRARY) as library:
         run(["gcc", "-O2", "-Wall", "-Werror", "-D_GNU_SOURCE", "-fPIC",
              "-fvisibility=hidden", "-shared", "-Wl,-z,defs", *sources,
-             "-o", library])
+             "-Xlinker", f"--version-script={versions}", "-o", library])
 
 
 def build(*, tests: bool = False) -> Objects:

@@ -15,7 +15,7 @@ PACKAGES = """
     open-iscsi openmpi-bin python3-mpi4py python3-pyverbs rdma-core
     ucx-utils""".split()
 
-# These are Debian 13's, which has rdma-core 56. Each list has all that it needs.
+# These are Debian 13's, which has rdma-core 56. Each list is complete.
 NEWER_RDMA_CORE = """
     ibverbs-providers ibverbs-utils libc6 libibverbs1 libnl-3-200
     libnl-route-3-200 librdmacm1t64 rdmacm-utils""".split()
