@@ -8,6 +8,7 @@
 #include <zlib.h>
 #include "qemu/bswap.h"
 #include "busy.h"
+#include "library.h"
 #include "migrate.h"
 #include "tests.h"
 
@@ -145,6 +146,40 @@ static void test_version_2(Wire *w)
     carry_on(w);
 }
 
+/* A UC QP has a window of an indirect MR, and has taken half of a WRITE. */
+static void test_version_3(Wire *w)
+{
+    enum { UC_QPN = 5, UC_WRITE_FIRST = 0x26, UC_WRITE_LAST = 0x28 };
+    enum { KEPT_WINDOW_DATA = 0x15ac00 };
+    uint8_t payload[BUSY_MTU];
+
+    fill(payload, BUSY_MTU, 9);
+    if (g_getenv("PVRDMA_SAVE_STREAM")) {
+        Busy busy = busy_start(w);
+        Endpoint *ep = uc_endpoint_new(w->dev, &(EndpointOptions) {});
+        Mr pieces[2], window, mr = indirect_mr_new(ep, 0, pieces, 2);
+
+        ATTACH(busy.datagram, group_gid(GID_IPV4, 1));
+        endpoint_connect(ep, &w->far, &(Path) {});
+        window = post_bind(ep, window_new(ep, 2), &mr, PAGE - BUSY_MTU, PAGE,
+                           RDMA_ACCESS_REMOTE);
+        EXPECT(ep, window.key, SUCCESS);
+        INJECT(w, UC_WRITE_FIRST, 0, .qpn = ep->qpn, .addr = window.iova,
+               .rkey = window.key, .total = 2 * BUSY_MTU, .length = BUSY_MTU);
+        machine_settle(w->m);
+        g_test_message("QP %u, data 0x%" PRIx64, ep->qpn,
+                       gpa(w->m, window.data));
+        save_to_keep(w);
+    }
+    load_kept(w, "v3.gz.base64");
+    g_assert_true(info_has(w->dev, "group: ::ffff:239.129.2.1"));
+    carry_on(w);
+    INJECT(w, UC_WRITE_LAST, 1, .qpn = UC_QPN, .data = payload,
+           .length = BUSY_MTU);
+    AWAIT(w->m, !memcmp(w->m->ram + KEPT_WINDOW_DATA + BUSY_MTU, payload,
+                        BUSY_MTU));
+}
+
 /* Returns what QEMU said if it refused. */
 static char *refusal(Machine *m, const char *arguments)
 {
@@ -255,6 +290,7 @@ TESTS(stream_tests)
     wire_test("stream-version-1", test_version_1);
     wire_test("stream-version-1-with-names", test_version_1_with_names);
     wire_test("stream-version-2", test_version_2);
+    wire_test("stream-version-3", test_version_3);
     wire_test("stream-of-other-limits", test_other_limits);
     plain_test(IBVERBS, "stream-of-other-backend", test_other_backend);
     wire_test("doctored-streams", test_doctored);

@@ -69,8 +69,13 @@ static uint8_t *extended_headers(uint8_t *at, Packet *p, bool writing)
 {
 #define FIELD(name, bytes) (at = field(at, &p->name, bytes, writing))
 #define ONE_OF(...) \
-    memchr(((uint8_t[]) { __VA_ARGS__ }), p->opcode, \
+    memchr(((uint8_t[]) { __VA_ARGS__ }), opcode, \
            sizeof((uint8_t[]) { __VA_ARGS__ }))
+    /*
+     * A UC packet has the headers of the RC packet whose opcode is 0x20 less.
+     */
+    bool is_uc = p->opcode >= 0x20 && p->opcode <= 0x20 + WRITE_ONLY_IMM;
+    uint8_t opcode = is_uc ? p->opcode - 0x20 : p->opcode;
 
     if (ONE_OF(WRITE_FIRST, WRITE_ONLY, WRITE_ONLY_IMM, READ_REQUEST)) {
         FIELD(addr, 8), FIELD(rkey, 4), FIELD(total, 4);

@@ -18,9 +18,6 @@
 #define RNR_ABOUT_5_MS  18
 #define PAGE            4096
 
-#define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | \
-                       IBV_ACCESS_REMOTE_ATOMIC)
-
 typedef struct QpAddress {
     union ibv_gid gid;
     uint32_t qpn;
@@ -117,7 +114,14 @@ void connect_qp(int peer, struct ibv_qp *qp, uint32_t psn, Retries retries)
     QpAddress ours = { .qpn = qp->qp_num, .psn = psn }, theirs;
     struct ibv_port_attr port;
     struct ibv_qp_attr attr;
+    int rc_responder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+    int rc_requester = IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT |
+                       IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
 
+    if (qp->qp_type == IBV_QPT_UC) {
+        rc_responder = 0;
+        rc_requester = 0;
+    }
     MUST(!ibv_query_gid(qp->context, PORT, IPV4_GID, &ours.gid));
     MUST(!ibv_query_port(qp->context, PORT, &port));
     ours.mtu = port.active_mtu;
@@ -145,8 +149,7 @@ void connect_qp(int peer, struct ibv_qp *qp, uint32_t psn, Retries retries)
         .min_rnr_timer = RNR_ABOUT_5_MS,
     };
     MUST(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU |
-                        IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
+                        IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | rc_responder));
 
     attr = (struct ibv_qp_attr) {
         .qp_state = IBV_QPS_RTS,
@@ -156,16 +159,16 @@ void connect_qp(int peer, struct ibv_qp *qp, uint32_t psn, Retries retries)
         .retry_cnt = retries.count,
         .rnr_retry = RNR_FOR_EVER,
     };
-    MUST(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN |
-                        IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT |
-                        IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY));
+    MUST(
+        !ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN | rc_requester));
     barrier(peer);
 }
 
 struct ibv_mr *register_region(const End *end, void *start, size_t size)
 {
     struct ibv_mr *mr = ibv_reg_mr(end->pd, start, size,
-                                   IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS);
+                                   IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS |
+                                   IBV_ACCESS_MW_BIND);
 
     MUST(mr);
     return mr;

@@ -23,6 +23,9 @@
         }                                                        \
     } while (0)
 
+#define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | \
+                       IBV_ACCESS_REMOTE_ATOMIC)
+
 /* Where the peer can reach some memory */
 typedef struct Place {
     uint64_t addr;

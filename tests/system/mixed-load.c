@@ -1,19 +1,26 @@
 /*
- * mixed-load serve|call ADDRESS PORT SEED ROUNDS strict|patient: both ends post
- * a random mix of RC requests to each other, from two threads, and check every
- * completion and every byte. mixed-plan.c chooses the requests.
+ * mixed-load serve|call ADDRESS PORT SEED ROUNDS strict|patient stock|library
+ *
+ * Both ends post a random mix of RC requests to each other, from two threads,
+ * and check every completion and every byte. mixed-plan.c chooses the requests.
  *
  * A strict run gives no reason to send a packet twice: its QPs have no timer,
  * and its receives are posted in time. So one lost packet can stop it for good.
  * A patient run has a timer, and posts some rounds' receives late.
  *
+ * With the guest library, short requests are inline, each QP reaches the peer's
+ * memory through a window that is bound anew each round, and a UC QP runs
+ * beside the others.
+ *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "mixed-plan.h"
+#include "mixed-uc.h"
 #include <pthread.h>
 
-#define THREADS 2
+#define THREADS     2
+#define MAX_INLINE  1024
 
 /* The PSNs wrap around within the first rounds. */
 #define FIRST_PSN 0xffff80
@@ -36,7 +43,9 @@ typedef struct Worker {
     int side;
     int peer;
     struct ibv_mr *mr;
-    Place remote;
+    Place remote[QPS];
+    struct ibv_mw *windows[QPS];
+    Uc *uc;
     struct ibv_comp_channel *channel;
     struct ibv_cq *send_cq;
     struct ibv_cq *receive_cq;
@@ -51,6 +60,7 @@ typedef struct Worker {
 static uint32_t seed;
 static int rounds;
 static bool strict;
+static bool has_library;
 
 static void expect(const Worker *w, const char *what, uint64_t value,
                    uint64_t right)
@@ -129,7 +139,7 @@ static void post_receives(Worker *w)
     }
 }
 
-static void fill_wr(const Worker *w, const Request *request,
+static void fill_wr(const Worker *w, int qp, const Request *request,
                     struct ibv_send_wr *wr)
 {
     wr->opcode = request->opcode;
@@ -143,13 +153,36 @@ static void fill_wr(const Worker *w, const Request *request,
         wr->send_flags |= IBV_SEND_FENCE;
     }
     if (is_atomic(request)) {
-        wr->wr.atomic.remote_addr = w->remote.addr + request->remote;
-        wr->wr.atomic.rkey = w->remote.key;
+        wr->wr.atomic.remote_addr = w->remote[qp].addr + request->remote;
+        wr->wr.atomic.rkey = w->remote[qp].key;
         wr->wr.atomic.compare_add = request->compare_add;
         wr->wr.atomic.swap = request->swap;
     } else {
-        wr->wr.rdma.remote_addr = w->remote.addr + request->remote;
-        wr->wr.rdma.rkey = w->remote.key;
+        wr->wr.rdma.remote_addr = w->remote[qp].addr + request->remote;
+        wr->wr.rdma.rkey = w->remote[qp].key;
+    }
+}
+
+/* A fenced request may send what an earlier one has yet to fetch. */
+static bool can_be_inline(const Request *request)
+{
+    return !is_fetch(request) && !request->fenced &&
+           request->local.length <= MAX_INLINE;
+}
+
+/*
+ * Move the data to memory that is not registered, and will not stay as it is.
+ */
+static void make_inline(struct ibv_send_wr *wr, uint8_t *copy)
+{
+    wr->send_flags |= IBV_SEND_INLINE;
+    for (int i = 0; i < wr->num_sge; i++) {
+        struct ibv_sge *sge = &wr->sg_list[i];
+
+        memcpy(copy, (void *)(uintptr_t)sge->addr, sge->length);
+        sge->addr = (uintptr_t)copy;
+        sge->lkey = 0;
+        copy += sge->length;
     }
 }
 
@@ -158,6 +191,7 @@ static void post_sends(Worker *w, int qp)
     const SendQueue *queue = &own_side(w)->queues[qp];
     struct ibv_sge sges[MAX_REQUESTS][MAX_PIECES];
     struct ibv_send_wr *refused, wrs[MAX_REQUESTS] = {};
+    uint8_t copies[MAX_REQUESTS][MAX_INLINE];
     int first = 0;
 
     for (int i = 0; i < queue->count; i++) {
@@ -165,12 +199,16 @@ static void post_sends(Worker *w, int qp)
 
         wrs[i].wr_id = wr_id_of(w, i);
         wrs[i].sg_list = sges[i];
-        fill_wr(w, request, &wrs[i]);
+        fill_wr(w, qp, request, &wrs[i]);
+        if (has_library && can_be_inline(request)) {
+            make_inline(&wrs[i], copies[i]);
+        }
         if (request->signalled) {
             w->progress.completions_owed++;
         }
         if (request->ends_chain) {
             MUST(!ibv_post_send(w->qps[qp], &wrs[first], &refused));
+            explicit_bzero(copies[first], (i + 1 - first) * MAX_INLINE);
             first = i + 1;
         } else {
             wrs[i].next = &wrs[i + 1];
@@ -322,6 +360,61 @@ static void await_completions(Worker *w)
     }
 }
 
+static void await_local(Worker *w, enum ibv_wc_opcode opcode)
+{
+    struct ibv_wc wc;
+
+    while (!poll_one(w->send_cq, &wc)) {
+        continue;
+    }
+    EXPECT(w, wc.opcode, opcode);
+}
+
+/* Returns the window's new key. It is zero-based, as only type 2 can be. */
+static uint32_t rebind_type_2(Worker *w, int qp, struct ibv_mw_bind_info info)
+{
+    struct ibv_mw *mw = w->windows[qp];
+    struct ibv_send_wr *refused, wr = {
+        .opcode = IBV_WR_LOCAL_INV,
+        .send_flags = IBV_SEND_SIGNALED,
+        .invalidate_rkey = mw->rkey,
+    };
+
+    if (w->round) {
+        MUST(!ibv_post_send(w->qps[qp], &wr, &refused));
+        await_local(w, IBV_WC_LOCAL_INV);
+    }
+    mw->rkey = ibv_inc_rkey(mw->rkey);
+    wr.opcode = IBV_WR_BIND_MW;
+    wr.bind_mw.mw = mw;
+    wr.bind_mw.rkey = mw->rkey;
+    wr.bind_mw.bind_info = info;
+    wr.bind_mw.bind_info.mw_access_flags |= IBV_ACCESS_ZERO_BASED;
+    MUST(!ibv_post_send(w->qps[qp], &wr, &refused));
+    return mw->rkey;
+}
+
+static void rebind_windows(Worker *w)
+{
+    struct ibv_mw_bind bind = {
+        .send_flags = IBV_SEND_SIGNALED,
+        .bind_info = { w->mr, (uintptr_t)w->mr->addr, MEMORY_SIZE,
+                       REMOTE_ACCESS },
+    };
+    Place ours[QPS] = {};
+
+    for (int qp = 0; qp < QPS; qp++) {
+        if (w->windows[qp]->type == IBV_MW_TYPE_2) {
+            ours[qp].key = rebind_type_2(w, qp, bind.bind_info);
+        } else {
+            MUST(!ibv_bind_mw(w->qps[qp], w->windows[qp], &bind));
+            ours[qp] = (Place) { bind.bind_info.addr, w->windows[qp]->rkey };
+        }
+        await_local(w, IBV_WC_BIND_MW);
+    }
+    trade(w->peer, ours, w->remote, sizeof(ours));
+}
+
 static void run_round(Worker *w)
 {
     bool late;
@@ -332,12 +425,18 @@ static void run_round(Worker *w)
     w->progress = (Progress) {};
     memcpy(w->mr->addr, own_side(w)->before, own_side(w)->used);
 
+    if (has_library) {
+        rebind_windows(w);
+    }
     if (!late) {
         post_receives(w);
     }
     barrier(w->peer);
     for (int qp = 0; qp < QPS; qp++) {
         post_sends(w, qp);
+    }
+    if (has_library) {
+        uc_send(w->uc);
     }
     if (late) {
         barrier(w->peer);
@@ -349,6 +448,9 @@ static void run_round(Worker *w)
     barrier(w->peer);
     EXPECT(w, check_cqs(w), 0);
     check_bytes(w, "at the end of the round", 0, own_side(w)->used);
+    if (has_library) {
+        uc_check(w->uc, strict);
+    }
 }
 
 static void *work(void *opaque)
@@ -358,6 +460,9 @@ static void *work(void *opaque)
     stay_on_cpu(w->number);
     for (w->round = 0; w->round < rounds; w->round++) {
         run_round(w);
+    }
+    if (has_library) {
+        uc_finish(w->uc);
     }
     return NULL;
 }
@@ -382,7 +487,7 @@ static void set_up(Worker *w, const End *end)
     w->side = end->serves;
     w->peer = meet(end);
     w->mr = new_region(end, MEMORY_SIZE);
-    w->remote = trade_places(w->peer, w->mr);
+    w->uc = has_library ? uc_new(end, w->peer) : NULL;
     w->channel = ibv_create_comp_channel(end->context);
     MUST(w->channel);
     w->send_cq = new_cq(end, w->channel);
@@ -396,24 +501,32 @@ static void set_up(Worker *w, const End *end)
             .send_cq = w->send_cq,
             .recv_cq = w->receive_cq,
             .srq = qp >= FIRST_ON_SRQ ? w->srq : NULL,
-            .cap = { MAX_REQUESTS, MAX_REQUESTS, MAX_PIECES, MAX_PIECES },
+            .cap = { MAX_REQUESTS, MAX_REQUESTS, MAX_PIECES, MAX_PIECES,
+                     has_library ? MAX_INLINE : 0 },
         };
 
         w->qps[qp] = ibv_create_qp(end->pd, &attr);
         MUST(w->qps[qp]);
         connect_qp(w->peer, w->qps[qp], FIRST_PSN + qp, retries);
+        w->remote[qp] = trade_places(w->peer, w->mr);
+        if (has_library) {
+            w->windows[qp] = ibv_alloc_mw(end->pd, qp % 2 ? IBV_MW_TYPE_1
+                                                          : IBV_MW_TYPE_2);
+            MUST(w->windows[qp]);
+        }
     }
 }
 
 int main(int argc, char **argv)
 {
     static Worker workers[THREADS];
-    End end = open_end(argc, argv, 3);
+    End end = open_end(argc, argv, 4);
     int requests = 0;
 
     seed = atoi(end.more[0]);
     rounds = atoi(end.more[1]);
     strict = !strcmp(end.more[2], "strict");
+    has_library = !strcmp(end.more[3], "library");
 
     for (int i = 0; i < THREADS; i++) {
         workers[i].number = i;

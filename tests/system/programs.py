@@ -8,34 +8,34 @@ import pytest
 from pvrdma_lab.host import BUILD, run
 from pvrdma_lab.lab import await_listener
 from pvrdma_lab.qemu import wait_until
-from support import ports
+from support import WithLibrary, ports
 
 HERE = Path(__file__).parent
-MORE_SOURCES = {"mixed-load": ["mixed-plan.c"]}
+MORE_SOURCES = {"mixed-load": ["mixed-plan.c", "mixed-uc.c"]}
 
 
-def built(name):
+def built(name, *flags):
     """Build the program, and return its path, which is the same in a guest."""
-    program = BUILD / name
+    program = BUILD / "".join([name, *flags])
     sources = [HERE / source for source in
                (f"{name}.c", "common.c", *MORE_SOURCES.get(name, []))]
     newest = max(path.stat().st_mtime for path in [*sources, *HERE.glob("*.h")])
     if not program.exists() or program.stat().st_mtime < newest:
         BUILD.mkdir(exist_ok=True)
-        run(["gcc", "-O2", "-Wall", "-Werror", "-pthread", *sources,
+        run(["gcc", "-O2", "-Wall", "-Werror", "-pthread", *flags, *sources,
              "-o", program, "-Wl,--as-needed", "-lrdmacm", "-libverbs"])
     return program
 
 
-def command_for(name):
-    return shlex.quote(str(built(name)))
+def command_for(name, *flags):
+    return shlex.quote(str(built(name, *flags)))
 
 
-def start_ends(pair, name, arguments):
+def start_ends(pair, name, arguments, *flags):
     """Start a program that has a server and a client, as common.h tells."""
     server, client = pair
     port = next(ports)
-    program = command_for(name)
+    program = command_for(name, *flags)
     jobs = [server.start(f"{program} serve {server.ip} {port} {arguments}")]
     await_listener(server, port)
     jobs.append(client.start(f"{program} call {server.ip} {port} {arguments}"))
@@ -57,6 +57,12 @@ def finish_ends(jobs, seconds=60):
     return [job.wait() for job in jobs]
 
 
+def start_mixed_load(pair, seed, rounds, clean):
+    manner = "strict" if clean else "patient"
+    verbs = "library" if isinstance(pair[0], WithLibrary) else "stock"
+    return start_ends(pair, "mixed-load", f"{seed} {rounds} {manner} {verbs}")
+
+
 def mixed_load(pair, *, seed, rounds, clean, seconds=60):
     """Run mixed-load.c. Guests with two vCPUs run its two threads at once.
 
@@ -68,8 +74,7 @@ def mixed_load(pair, *, seed, rounds, clean, seconds=60):
                 if clean and not guest.node.rxe]
 
     before = retransmissions()
-    manner = "strict" if clean else "patient"
-    jobs = start_ends(pair, "mixed-load", f"{seed} {rounds} {manner}")
+    jobs = start_mixed_load(pair, seed, rounds, clean)
     for output in finish_ends(jobs, seconds):
         assert f"checked {rounds} rounds" in output
     after = retransmissions()

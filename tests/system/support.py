@@ -8,7 +8,9 @@ import re
 
 import pytest
 from pvrdma_lab import machine
+from pvrdma_lab.cli import FAULTS
 from pvrdma_lab.guest import DEVICE_ID, IPV4_GID, Node
+from pvrdma_lab.host import GUEST_LIBRARY
 from pvrdma_lab.lab import await_listener, backend
 from pvrdma_lab.qemu import wait_until
 from rig import workloads
@@ -25,6 +27,8 @@ DATAPATHS = {
     "rxe": ("rxe", "rxe"),
 }
 
+EVERY_FAULT = {fault: 0.01 for fault in FAULTS}
+
 datapaths = pytest.mark.datapaths
 every_datapath = datapaths("ethernet local to-rxe from-rxe ibverbs")
 built_in = datapaths("ethernet local")
@@ -32,9 +36,9 @@ built_in = datapaths("ethernet local")
 ports = itertools.count(20000)
 
 
-def nodes_for(datapath, **options):
+def nodes_for(datapath, programs=None, **options):
     if "standalone" not in options:
-        overlay = machine.share("overlay", workloads.programs())
+        overlay = machine.share("overlay", programs or workloads.programs())
         options["arguments"] = (*options.get("arguments", ()), *overlay)
     if datapath == "ibverbs":
         # On rxe, the kernel's storage has fast registration only on request.
@@ -42,6 +46,27 @@ def nodes_for(datapath, **options):
                                  **options.get("properties", {})}
     node = Node(**{"memory_mib": 1024, **options})
     return [backend(name, node, IBDEV) for name in DATAPATHS[datapath]]
+
+
+class WithLibrary:
+    """A guest whose scripts run with the guest library preloaded."""
+
+    def __init__(self, guest):
+        self._guest = guest
+
+    def __getattr__(self, name):
+        return getattr(self._guest, name)
+
+    def start(self, script):
+        return self._guest.start(f"export LD_PRELOAD={GUEST_LIBRARY}\n{script}")
+
+    def run(self, script, seconds=60):
+        return self.start(script).wait(seconds)
+
+
+def with_library(guests):
+    """Soft-RoCE guests get it too, which shows that it leaves them alone."""
+    return [WithLibrary(guest) for guest in guests]
 
 
 def assert_log_is_clean(guest, refusals=False):

@@ -3,10 +3,7 @@
 
 import pytest
 from programs import finish_ends, mixed_load, start_ends
-from pvrdma_lab.cli import FAULTS
-from support import datapaths, faults
-
-EVERY_FAULT = {fault: 0.01 for fault in FAULTS}
+from support import EVERY_FAULT, datapaths, faults
 
 
 @datapaths("ethernet local", long="to-rxe from-rxe")

@@ -72,6 +72,17 @@ def test_three_nodes_and_awkward_words(start):
     assert "node2 failed with status 7" in output
 
 
+def test_the_library_is_on_unless_stock(start):
+    script = """
+        [ $PVRDMA_RANK = 1 ] || exit 0
+        ibv_devinfo -v | grep max_mw:
+        lab-rsh node0 ibv_devinfo -v | grep max_mw:"""
+    output = finish(start("run", "--", "sh", "-c", script))
+    assert len(re.findall(r"max_mw:\s+[1-9]", output)) == 2
+    output = finish(start("run", "--stock", "-n1", "--", "ibv_devinfo", "-v"))
+    assert re.search(r"max_mw:\s+0", output)
+
+
 def test_options_shape_the_guest(start):
     output = finish(start(
         "run", "-n1", "--memory=640", "--cpus=2", "--mtu=9000", "--backend=rxe",

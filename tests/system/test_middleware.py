@@ -2,11 +2,14 @@
 """MPI, UCX, libfabric and rdma-core's own suite."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from pvrdma_lab.lab import await_listener
-from support import assert_log_is_clean, built_in, datapaths, ports
+from rig import workloads
+from support import (WithLibrary, assert_log_is_clean, built_in, datapaths,
+                     nodes_for, ports, with_library)
 
 HERE = Path(__file__).parent
 
@@ -50,6 +53,47 @@ def test_ucx_perftest(pair, transport, flags):
     job.wait()
 
 
+@datapaths("ethernet", long="local")
+def test_ucx_perftest_on_bare_ud(pair):
+    """Its last flush needs inline data, and so the guest library."""
+    test_ucx_perftest(with_library(pair), "ud_verbs",
+                      "-d vmw_pvrdma0:1 -x ud_verbs -t am_lat")
+
+
+@datapaths("", long="ethernet local")
+def test_valkey(boot, datapath):
+    programs = workloads.newer_programs(workloads.VALKEY)
+    pair = boot(nodes_for(datapath, programs))
+    for server, client in pair, with_library(pair):
+        port = next(ports)
+        job = server.start(f"""
+            valkey-server --port 0 --protected-mode no --save '' \\
+                --rdma-bind {server.ip} --rdma-port {port}""")
+        await_listener(server, port, rdma_cm=True)
+        command = f"valkey-cli --rdma -h {server.ip} -p {port}"
+        client.run(f"""
+            seq 100000 >/tmp/value
+            {command} -x set key </tmp/value
+            {command} get key | head -n -1 | cmp - /tmp/value
+            {command} shutdown || true""")
+        job.wait()
+
+
+@datapaths("", long="ethernet local")
+@pytest.mark.parametrize("verb", ["write", "read", "send"])
+def test_fio(pair, verb):
+    for server, client in pair, with_library(pair):
+        port = next(ports)
+        command = (f"fio --name=rdma --ioengine=rdma --port={port} --bs=64k "
+                   "--size=16m --iodepth=4")
+        job = server.start(f"{command} --rw=read")
+        await_listener(server, port, rdma_cm=True)
+        output = client.run(
+            f"{command} --rw=write --verb={verb} --hostname={server.ip}")
+        assert "err= 0" in output and "io=16.0MiB" in output
+        job.wait()
+
+
 @built_in
 @pytest.mark.parametrize("endpoint", ["msg", "rdm"])
 def test_libfabric(pair, endpoint):
@@ -63,14 +107,40 @@ def test_libfabric(pair, endpoint):
     job.wait()
 
 
-@datapaths("ethernet", long="local")
-def test_rdma_core_suite(pair):
-    output = pair[0].run("""
+def run_rdma_core_suite(guest):
+    return guest.run(f"""
         cp -r /usr/share/doc/rdma-core/tests /tmp
         cd /tmp
         gunzip -f tests/*.gz
         sed -i '1a import random; random.seed(1)' tests/run_tests.py
-        python3 tests/run_tests.py -v --dev vmw_pvrdma0 --gid 1 || true""", 400)
+        python3 tests/run_tests.py -v --dev {guest.device} --gid 1 || true
+        """, 400)
+
+
+def passing_tests(guest):
+    """A test's report begins with its name, and ends with its result."""
+    output = run_rdma_core_suite(guest).split("\n======")[0]
+    reports = re.split(r"^test\w+ \(tests\.(\S+)\)", output, flags=re.M)
+    return {name for name, report in zip(reports[1::2], reports[2::2])
+            if re.search(r"\bok$", report, re.M)}
+
+
+@datapaths("to-rxe")
+def test_rdma_core_suite_with_the_library(pair):
+    soft_roce, ours = pair
+    with ThreadPoolExecutor() as pool:
+        on_rxe, on_ours = pool.map(passing_tests,
+                                   [soft_roce, WithLibrary(ours)])
+    assert_log_is_clean(ours, refusals=True)
+    # The suite makes rxe warn, which is no fault of ours.
+    soft_roce.run("dmesg -c")
+    assert len(on_rxe) > 80
+    assert not on_rxe - on_ours
+
+
+@datapaths("ethernet", long="local")
+def test_rdma_core_suite(pair):
+    output = run_rdma_core_suite(pair[0])
     # It asks for impossible things, and the driver logs the refusals.
     assert_log_is_clean(pair[0], refusals=True)
     failed = set(re.findall(r"^(?:ERROR|FAIL): \S+ \(tests\.(\S+)\)", output,

@@ -83,6 +83,7 @@ def test_from_a_clone_that_is_then_gone(scratch):
                                        "demo")
         assert sorted(os.listdir(prefix / "bin")) == ["pvrdma-lab",
                                                       "qemu-pvrdma"]
+        assert (prefix / "lib/pvrdma/guest/libpvrdma-guest.so").exists()
         assert not (prefix / "share/qemu").exists()
         assert "local-dir" in (prefix / "share/doc/pvrdma/index.html"
                                ).read_text()

@@ -30,12 +30,13 @@ void inside_describe(void);
 void inside_reset(void);
 
 /* steps.c */
-void steps_prepare(bool local_link);
+void steps_prepare(bool local_link, bool library);
 void steps_begin(void);
 void steps_end(void);
 Step step_time, step_ram, step_register, step_doorbell, step_command;
 Step step_send, step_recv, step_valid_send, step_valid_recv;
 Step step_packet, step_frame, step_record, step_indices;
+Step step_request, step_uc_packet;
 
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

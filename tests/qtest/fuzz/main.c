@@ -17,6 +17,7 @@ typedef struct Target {
     Step *steps[12];
     bool local_link;
     bool doctors_stream;
+    bool library;
 } Target;
 
 static const Target targets[] = {
@@ -28,6 +29,12 @@ static const Target targets[] = {
                  step_valid_send, step_valid_recv }, .local_link = true },
     { "stream", { step_time, step_packet, step_command, step_valid_send,
                   step_valid_recv }, .doctors_stream = true },
+    { "library", { step_time, step_request, step_command, step_doorbell,
+                   step_send, step_valid_send, step_valid_recv, step_packet,
+                   step_uc_packet }, .library = true },
+    { "library-stream", { step_time, step_request, step_doorbell,
+                          step_valid_send, step_valid_recv, step_uc_packet },
+      .doctors_stream = true, .library = true },
 };
 
 static const Target *target;
@@ -43,7 +50,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
         target = strcmp(targets[i].name, name) ? target : &targets[i];
     }
     if (!target) {
-        fprintf(stderr, "begin with --target=guest, wire, local or stream\n");
+        fprintf(stderr, "begin with --target=guest, wire, local, stream, "
+                        "library or library-stream\n");
         exit(2);
     }
     while (target->steps[num_steps]) {
@@ -51,7 +59,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     }
     atexit(scratch_dir_remove);
     inside_take_over_machines();
-    steps_prepare(target->local_link);
+    steps_prepare(target->local_link, target->library);
     start = inside_save();
     inside_reset();
     return 0;

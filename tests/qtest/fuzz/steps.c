@@ -6,23 +6,30 @@
 
 #include "qemu/osdep.h"
 #include "../busy.h"
+#include "../library.h"
 #include "../pair.h"
 #include "../peer.h"
 #include "fuzz.h"
 
-#define ENDS        3
+#define MAX_ENDS    4
 #define WQE_BYTES   (sizeof(PvrdmaSendHeader) + 2 * sizeof(PvrdmaSge))
 #define FIRST_BYTE  MiB
 
 static Wire *w;
 static Busy busy;
-static Endpoint *eps[ENDS];
+static Endpoint *eps[MAX_ENDS];
+static int num_ends = 3;
 static GPtrArray *commands;
-static GPtrArray *sends[ENDS];
-static uint8_t *recvs[ENDS];
+static GPtrArray *sends[MAX_ENDS];
+static uint8_t *recvs[MAX_ENDS];
 static uint8_t *ram;
 static bool local;
 static Peer sender, receiver;
+
+/* What the guest library has made, in the user's PD */
+static Mr indirect, pieces[2], windows[2];
+static PvrdmaExtRequest *request;
+static PvrdmaCommand *registration;
 
 static void keep_command(const PvrdmaCommand *cmd)
 {
@@ -80,12 +87,69 @@ static void prepare_requests(int number)
                            RECV(ep, .length = PAGE, .no_doorbell = true));
 }
 
-void steps_prepare(bool local_link)
+/* Windows on an indirect MR, a UC QP, a group, and a CQ that has grown */
+static void prepare_library(void)
+{
+    Endpoint *uc = uc_endpoint_new(w->dev, &(EndpointOptions) {
+        .beside = busy.user, .depth = 4, .cq_depth = 1,
+    });
+
+    endpoint_connect(uc, &w->far, &(Path) {});
+    ASK(uc, 0, RESIZE_CQ, .qpn = uc->qpn, .count = 8);
+    indirect = indirect_mr_new(uc, PAGE, pieces, ARRAY_SIZE(pieces));
+    for (int i = 0; i < ARRAY_SIZE(windows); i++) {
+        windows[i] = post_bind(uc, window_new(uc, 1 + i), &indirect,
+                               PAGE - BUSY_MTU, PAGE, RDMA_ACCESS_REMOTE);
+    }
+    ATTACH(busy.datagram, group_gid(GID_IPV4, 1));
+    request = ram_alloc(w->m, 2 * PAGE);
+    registration = request_command(uc, request);
+    eps[num_ends++] = uc;
+}
+
+static void prepare_library_requests(int number)
+{
+    Endpoint *ep = eps[number];
+    PvrdmaSendHeader *wqe;
+
+    for (int i = 0; i < ARRAY_SIZE(windows); i++) {
+        const PvrdmaSge sge = { indirect.iova, 8, indirect.key };
+        const Wr requests[] = {
+            { .opcode = PVRDMA_WR_RDMA_WRITE_WITH_IMM,
+              .flags = PVRDMA_EXT_SEND_BIND, .imm = RDMA_ACCESS_REMOTE,
+              .remote = &(Mr) { .key = windows[i].key, .iova = PAGE } },
+            { .opcode = PVRDMA_WR_SEND_WITH_IMM,
+              .flags = PVRDMA_EXT_SEND_LOCAL_INV, .imm = windows[i].key },
+            { .opcode = PVRDMA_WR_SEND_WITH_IMM,
+              .flags = PVRDMA_EXT_SEND_WITH_INV, .imm = windows[i].key },
+        };
+
+        for (int j = 0; j < ARRAY_SIZE(requests); j++) {
+            Wr wr = requests[j];
+
+            wr.sges = &sge;
+            wr.num_sge = 1;
+            wr.no_doorbell = true;
+            g_ptr_array_add(sends[number], unpost(&ep->sq, post_send(ep, &wr)));
+        }
+    }
+    if (ep->type == RDMA_QP_UD) {
+        RdmaGid group = group_gid(GID_IPV4, 1);
+
+        wqe = POST(ep, SEND, .length = 8, .no_doorbell = true);
+        wqe->wr.ud.remote_qpn = RDMA_MULTICAST_QPN;
+        memcpy(wqe->wr.ud.av.dgid, &group, sizeof(group));
+        g_ptr_array_add(sends[number], unpost(&ep->sq, wqe));
+    }
+}
+
+void steps_prepare(bool local_link, bool library)
 {
     /* Small tables keep a reset quick, and bring the limits within reach. */
     g_autofree char *properties = g_strconcat(
-        ",dev-caps-max-qp=8,dev-caps-max-cq=8,dev-caps-max-mr=8,"
-        "dev-caps-max-pd=8,dev-caps-max-srq=4,patience-ms=200,local-dir=",
+        ",dev-caps-max-qp=8,dev-caps-max-cq=8,dev-caps-max-mr=",
+        library ? "16" : "8",
+        ",dev-caps-max-pd=8,dev-caps-max-srq=4,patience-ms=200,local-dir=",
         scratch_dir(), NULL);
     int listener = local_link ? peer_listen() : -1;
 
@@ -95,14 +159,20 @@ void steps_prepare(bool local_link)
     eps[0] = busy.user;
     eps[1] = busy.kernel;
     eps[2] = busy.datagram;
+    if (library) {
+        prepare_library();
+    }
     commands = g_ptr_array_new();
     for (uint32_t code = 0; code < PVRDMA_CMD__MAX; code++) {
         keep_command(&(PvrdmaCommand) { .code = code });
         keep_command(&(PvrdmaCommand) { .code = code, .handle = 1 });
     }
-    for (int i = 0; i < ENDS; i++) {
+    for (int i = 0; i < num_ends; i++) {
         prepare_commands(eps[i]);
         prepare_requests(i);
+        if (library) {
+            prepare_library_requests(i);
+        }
     }
     ram = g_memdup2(w->m->ram + FIRST_BYTE, w->m->used - FIRST_BYTE);
     if (local) {
@@ -161,7 +231,7 @@ void step_register(Input *in)
 
 static int input_end(Input *in)
 {
-    return input_byte(in) % ENDS;
+    return input_byte(in) % num_ends;
 }
 
 void step_doorbell(Input *in)
@@ -179,6 +249,30 @@ void step_command(Input *in)
 
     *w->dev->command = *cmd;
     input_patch(in, w->dev->command, sizeof(*cmd));
+    reg_write(w->dev, PVRDMA_REG_REQUEST, 0);
+}
+
+void step_request(Input *in)
+{
+    const Mr *mrs[] = { &indirect, &pieces[0], &windows[0], &windows[1] };
+    uint32_t *keys = (void *)request + PAGE;
+    RdmaGid group = group_gid(GID_IPV4, input_byte(in) % 4);
+
+    *request = (PvrdmaExtRequest) {
+        .magic = PVRDMA_EXT_MAGIC, .count = 2, .access = RDMA_ACCESS_ALL,
+        .piece_shift = PVRDMA_PAGE_SHIFT, .base = pieces[0].iova,
+        .length = 2 * PAGE,
+    };
+    request->op = input_byte(in) % 16;
+    request->key = mrs[input_byte(in) % ARRAY_SIZE(mrs)]->key;
+    request->qpn = eps[input_end(in)]->qpn;
+    memcpy(request->gid, &group, sizeof(group));
+    keys[0] = pieces[0].key;
+    keys[1] = request->key;
+    input_patch(in, request, sizeof(*request));
+
+    *w->dev->command = *registration;
+    w->dev->command->create_mr.pd = eps[input_end(in)]->pd;
     reg_write(w->dev, PVRDMA_REG_REQUEST, 0);
 }
 
@@ -252,16 +346,35 @@ static Packet input_packet(Input *in, uint32_t most_packets)
 }
 
 /* Patched under the ICRC, so that it gets past that */
-void step_packet(Input *in)
+static void send_patched(Input *in, Packet packet)
 {
     uint8_t inner[MAX_FRAME] = {}, frame[MAX_FRAME];
-    Packet packet = input_packet(in, 1);
     size_t headers = wire_headers(w, &packet, inner);
     size_t size = headers + packet.length;
 
     input_patch(in, inner, headers);
     size -= MIN(size, input_byte(in) / 32);
     wire_send_frame(w, frame, wire_wrap(w, FAR_NUMBER, inner, size, frame));
+}
+
+void step_packet(Input *in)
+{
+    send_patched(in, input_packet(in, 1));
+}
+
+/* It names a window, and is of UC if its QP is. */
+void step_uc_packet(Input *in)
+{
+    const Mr *window = &windows[input_byte(in) % ARRAY_SIZE(windows)];
+    Packet packet = input_packet(in, 1);
+
+    packet.addr = window->iova;
+    packet.rkey = window->key;
+    packet.imm = window->key;
+    if (packet.qpn == eps[MAX_ENDS - 1]->qpn) {
+        packet.opcode = 0x20 + packet.opcode % READ_REQUEST;
+    }
+    send_patched(in, packet);
 }
 
 void step_frame(Input *in)

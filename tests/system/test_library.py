@@ -1,0 +1,155 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The guest library, under rdma-core's tools and programs of our own."""
+
+import re
+
+import pytest
+from programs import (built, finish_ends, mixed_load, start_ends,
+                      start_mixed_load)
+from pvrdma_lab import boot_files
+from pvrdma_lab.guest import IPV6_GID
+from pvrdma_lab.host import GUEST_LIBRARY, run
+from pvrdma_lab.lab import await_listener
+from rig import workloads
+from support import (EVERY_FAULT, assert_log_is_clean, await_progress,
+                     datapaths, describe, exchange, faults, nodes_for, pingpong,
+                     ports, rping, usage, with_library)
+
+with_rxe_too = datapaths("ethernet local to-rxe from-rxe")
+
+
+def check(pair, case, *flags):
+    jobs = start_ends(with_library(pair), "library-calls", case, *flags)
+    assert finish_ends(jobs, 120) == ["checked\n"] * 2
+
+
+@datapaths("ethernet ibverbs", long="local")
+def test_inline(pair):
+    check(pair, "inline")
+
+
+@datapaths("ethernet")
+@pytest.mark.parametrize("case", ["batches", "rules"])
+def test_refusals(pair, case):
+    check(pair, case)
+
+
+@datapaths("local")
+def test_threads_and_fork(smp_pair):
+    check(smp_pair, "threads")
+
+
+@datapaths("local", long="ethernet")
+@pytest.mark.parametrize("case", ["large", "iova"])
+def test_indirect_mrs(pair, case):
+    before = usage(pair[0])
+    check(pair, case)
+    assert usage(pair[0]) == before
+
+
+@datapaths("ibverbs")
+def test_without_the_extension(pair):
+    check(pair, "alone")
+    pingpong(with_library(pair), flags="-N")
+
+
+@datapaths("ethernet")
+def test_address_sanitizer(pair):
+    check(pair, "iova", "-fsanitize=address")
+
+
+def test_it_needs_only_libc():
+    needed = re.findall(r"NEEDED +(\S+)", run(["objdump", "-p", GUEST_LIBRARY]))
+    assert set(needed) <= {"libc.so.6", "ld-linux-x86-64.so.2"}
+    maps = run(["cat", "/proc/self/maps"],
+               env={"LD_PRELOAD": str(GUEST_LIBRARY)})
+    assert GUEST_LIBRARY.name in maps and "libibverbs" not in maps
+
+
+@with_rxe_too
+@pytest.mark.parametrize("kind, flags", [("rc", "-N"), ("uc", "")])
+def test_pingpong(pair, kind, flags):
+    pingpong(with_library(pair), kind, flags)
+
+
+@datapaths("ethernet", long="local to-rxe from-rxe")
+def test_datagrams_to_a_global_ipv6_address(pair):
+    pingpong(with_library(pair), "ud", "-s 1000", gid=IPV6_GID)
+
+
+@datapaths("ethernet", long="local")
+@pytest.mark.parametrize("command", [
+    "ib_send_lat -c UC", "ib_write_bw -c UC", "ib_write_lat -I 200",
+    "ib_send_lat -c UD -I 200"])
+def test_perftest(pair, command):
+    _, output = exchange(with_library(pair), f"{command} -F -n 200")
+    assert re.search(r"^ *\d+ +200 +\d", output, re.M)
+
+
+@datapaths("ethernet", long="local to-rxe from-rxe")
+def test_xserver_and_xclient(pair):
+    server, client = with_library(pair)
+    port = next(ports)
+    job = server.start(f"rdma_xserver -p {port}")
+    await_listener(server, port, rdma_cm=True)
+    assert "end 0" in client.run(f"rdma_xclient -s {server.ip} -p {port}")
+    assert "end 0" in job.wait()
+
+
+def mckey(pair):
+    receiver, sender = with_library(pair)
+    command = f"stdbuf -oL mckey -m 239.1.2.{next(ports) % 200}"
+    job = receiver.start(f"{command} -b {receiver.ip}")
+    receiver.until(f"grep -q joined /rig/{job.number}.out")
+    assert "return status 0" in sender.run(f"{command} -s -b {sender.ip}")
+    assert "data transfers complete" in job.wait()
+
+
+@with_rxe_too
+def test_mckey(pair):
+    mckey(pair)
+
+
+@datapaths("ethernet local")
+def test_mixed_load(smp_pair):
+    mixed_load(with_library(smp_pair), seed=5, rounds=10, clean=True)
+
+
+@datapaths("ethernet", long="local")
+def test_mixed_load_with_faults(smp_pair):
+    with faults(smp_pair, EVERY_FAULT):
+        mixed_load(with_library(smp_pair), seed=6, rounds=10, clean=False)
+
+
+@datapaths("local", long="ethernet")
+def test_mixed_load_across_migrations(boot, datapath):
+    contents = boot_files.Standalone((str(built("mixed-load")),
+                                      str(GUEST_LIBRARY)))
+    pair = boot(nodes_for(datapath, standalone=contents, memory_mib=384),
+                wiring="hub")
+    jobs = start_mixed_load(with_library(pair), seed=7, rounds=60, clean=False)
+    for guest in pair:
+        await_progress(guest)
+        guest.migrate()
+        kinds = {mr["type"] for mr in describe(guest, True)["objects"]["mrs"]}
+        assert {"window-1", "window-2"} <= kinds
+    for output in finish_ends(jobs, 180):
+        assert "checked 60 rounds" in output
+
+
+@datapaths("ethernet")
+def test_with_rdma_core_56(boot, datapath):
+    programs = workloads.newer_programs(workloads.NEWER_RDMA_CORE)
+    pair = boot(nodes_for(datapath, programs))
+    assert ".56." in pair[0].run(
+        "readlink /usr/lib/x86_64-linux-gnu/libibverbs.so.1")
+    preloaded = with_library(pair)
+    for case in "inline", "iova":
+        check(pair, case)
+    pingpong(preloaded, flags="-N")
+    pingpong(preloaded, "ud", "-s 1000", gid=IPV6_GID)
+    rping(preloaded)
+    mckey(pair)
+    mixed_load(preloaded, seed=8, rounds=3, clean=True)
+    for guest in pair:
+        assert_log_is_clean(guest)
