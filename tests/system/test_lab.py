@@ -147,6 +147,8 @@ def test_an_interrupt_while_python_starts(tmp_path, command):
     site.mkdir(parents=True)
     (site / "usercustomize.py").write_text(
         "import os, signal\nos.kill(os.getpid(), signal.SIGINT)\n")
+    # A shell starts its background jobs with this signal ignored.
+    command = ["env", "--default-signal=INT", *command]
     done = subprocess.run(command, cwd=CHECKOUT, text=True, capture_output=True,
                           env={**os.environ, "PYTHONUSERBASE": str(tmp_path)})
     assert "Traceback" not in done.stderr
