@@ -10,18 +10,7 @@
  * This list is read without a lock, at every post and poll. So an entry is
  * never taken off it, but is used again for a later context.
  */
-static Context *contexts;
-
-Context *context_of(struct ibv_context *verbs)
-{
-    Context *context = __atomic_load_n(&contexts, __ATOMIC_ACQUIRE);
-
-    while (context &&
-           __atomic_load_n(&context->verbs, __ATOMIC_RELAXED) != verbs) {
-        context = context->next;
-    }
-    return context;
-}
+Context *contexts;
 
 static Context *context_claim_unused(struct ibv_context *verbs)
 {

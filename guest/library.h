@@ -98,6 +98,7 @@ typedef struct Qp {
     Context *context;
     enum ibv_qp_type type;
     struct ibv_qp_cap cap;
+    uint32_t plain_opcodes;     /* a bit for each that the provider can post */
 
     /* Copies of inline data, in a circular array of slots */
     pthread_mutex_t slots_lock;
@@ -142,14 +143,30 @@ static inline int with_errno(int error)
 void *real_function(const char *name, void **slot);
 
 /* context.c */
+extern Context *contexts;
+
 Context *context_add(struct ibv_context *verbs);
 void context_remove(Context *context);
-/* NULL for a device that is not ours */
-Context *context_of(struct ibv_context *verbs);
 bool object_add(Context *context, uint32_t handle, const void *real,
                 void *object);
 void object_remove(Context *context, uint32_t handle);
 void *object_of_event(Context *context, uint32_t handle, const void *real);
+
+/*
+ * Returns NULL for a device that is not ours. This and the next are inline,
+ * since each post and poll uses them, and an emulated CPU pays dearly for a
+ * call.
+ */
+static inline Context *context_of(struct ibv_context *verbs)
+{
+    Context *context = __atomic_load_n(&contexts, __ATOMIC_ACQUIRE);
+
+    while (context &&
+           __atomic_load_n(&context->verbs, __ATOMIC_RELAXED) != verbs) {
+        context = context->next;
+    }
+    return context;
+}
 
 static inline void *object_at(Context *context, uint32_t handle)
 {
@@ -190,6 +207,7 @@ int cq_req_notify(struct ibv_cq *cq, int solicited_only);
 
 /* post.c */
 bool qp_has_opcode(const Qp *qp, enum ibv_wr_opcode opcode);
+uint32_t qp_plain_opcodes(const Qp *qp);
 bool is_send_or_write(enum ibv_wr_opcode opcode);
 int inline_slots_alloc(Qp *qp);
 void inline_slots_free(Qp *qp);

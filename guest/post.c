@@ -45,6 +45,16 @@ bool qp_has_opcode(const Qp *qp, enum ibv_wr_opcode opcode)
     }
 }
 
+uint32_t qp_plain_opcodes(const Qp *qp)
+{
+    uint32_t opcodes = 0;
+
+    for (int opcode = 0; opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD; opcode++) {
+        opcodes |= qp_has_opcode(qp, opcode) << opcode;
+    }
+    return opcodes;
+}
+
 /*
  * The ring holds at most max_send_wr requests that have not completed. A chunk
  * more is needed, since we copy before we know whether the ring has room.
@@ -275,7 +285,7 @@ static bool is_plain(const Qp *qp, const struct ibv_send_wr *wr)
     for (; wr; wr = wr->next) {
         if (wr->send_flags & ~PLAIN_FLAGS ||
             wr->opcode > IBV_WR_ATOMIC_FETCH_AND_ADD ||
-            !qp_has_opcode(qp, wr->opcode)) {
+            !(qp->plain_opcodes & 1U << wr->opcode)) {
             return false;
         }
     }
@@ -302,9 +312,10 @@ int qp_post_recv(struct ibv_qp *visible, struct ibv_recv_wr *wr,
                  struct ibv_recv_wr **bad_wr)
 {
     Context *context = context_of(visible->context);
-    Qp *qp = object_at(context, visible->handle);
+    bool is_proxy = visible->events_completed == PROXY_MARK;
+    struct ibv_qp *real = is_proxy ? ((Qp *)visible)->real : visible;
 
-    return context->provider.post_recv(qp ? qp->real : visible, wr, bad_wr);
+    return context->provider.post_recv(real, wr, bad_wr);
 }
 
 /* A window of type 1 is bound by this call, which also chooses its next key. */

@@ -154,6 +154,7 @@ struct ibv_qp *qp_create_ex(struct ibv_context *verbs,
     }
     qp->context = context;
     qp->type = attr->qp_type;
+    qp->plain_opcodes = qp_plain_opcodes(qp);
     pthread_mutex_init(&qp->slots_lock, NULL);
     pthread_mutex_init(&qp->groups_lock, NULL);
     error = qp_set_up(qp, attr);
