@@ -139,7 +139,7 @@ def test_mixed_load_across_migrations(boot, datapath):
 
 @datapaths("ethernet")
 def test_with_rdma_core_56(boot, datapath):
-    programs = workloads.newer_programs(workloads.NEWER_RDMA_CORE)
+    programs = workloads.newer_rdma_core()
     pair = boot(nodes_for(datapath, programs))
     assert ".56." in pair[0].run(
         "readlink /usr/lib/x86_64-linux-gnu/libibverbs.so.1")

@@ -9,7 +9,7 @@ import pytest
 from pvrdma_lab.lab import await_listener
 from rig import workloads
 from support import (WithLibrary, assert_log_is_clean, built_in, datapaths,
-                     nodes_for, ports, with_library)
+                     ports, with_library)
 
 HERE = Path(__file__).parent
 
@@ -61,35 +61,34 @@ def test_ucx_perftest_on_bare_ud(pair):
 
 
 @datapaths("", long="ethernet local")
-def test_valkey(boot, datapath):
-    programs = workloads.newer_programs(workloads.VALKEY)
-    pair = boot(nodes_for(datapath, programs))
+def test_valkey(pair):
+    """The client compares each value that it gets with what it has set."""
+    folder = workloads.valkey()
     for server, client in pair, with_library(pair):
         port = next(ports)
         job = server.start(f"""
-            valkey-server --port 0 --protected-mode no --save '' \\
-                --rdma-bind {server.ip} --rdma-port {port}""")
+            {folder}/valkey-server --port 0 --protected-mode no --dir /tmp \\
+                --save '' --rdma-bind {server.ip} --rdma-port {port}""")
         await_listener(server, port, rdma_cm=True)
-        command = f"valkey-cli --rdma -h {server.ip} -p {port}"
-        client.run(f"""
-            seq 100000 >/tmp/value
-            {command} -x set key </tmp/value
-            {command} get key | head -n -1 | cmp - /tmp/value
-            {command} shutdown || true""")
+        output = client.run(f"{folder}/rdma-test -t 2 -h {server.ip} -p {port}",
+                            120)
+        assert "Valkey Over RDMA test [OK]" in output
+        server.run("pkill valkey-server")
         job.wait()
 
 
 @datapaths("", long="ethernet local")
 @pytest.mark.parametrize("verb", ["write", "read", "send"])
 def test_fio(pair, verb):
+    """fio allows no RNR retry, so its server needs a receive for each SEND."""
     for server, client in pair, with_library(pair):
         port = next(ports)
         command = (f"fio --name=rdma --ioengine=rdma --port={port} --bs=64k "
-                   "--size=16m --iodepth=4")
-        job = server.start(f"{command} --rw=read")
+                   "--size=16m")
+        job = server.start(f"{command} --rw=read --iodepth=256")
         await_listener(server, port, rdma_cm=True)
-        output = client.run(
-            f"{command} --rw=write --verb={verb} --hostname={server.ip}")
+        output = client.run(f"{command} --rw=write --iodepth=4 --verb={verb} "
+                            f"--hostname={server.ip}")
         assert "err= 0" in output and "io=16.0MiB" in output
         job.wait()
 

@@ -126,7 +126,7 @@ def _library() -> None:
     tools = boot_files.Standalone(("ib_send_lat", str(GUEST_LIBRARY)))
     node = backend("local", Node(mtu=9000, standalone=tools))
     with lab([node] * 2) as pair:
-        for _ in range(3 * REPEATS):
+        for _ in range(10 * REPEATS):
             for name, preload in ("stock", ""), ("library", str(GUEST_LIBRARY)):
                 samples[f"{name}.send_lat.2"].append(
                     _perftest(pair, "send_lat", 2, 50000, preload))

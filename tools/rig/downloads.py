@@ -43,11 +43,11 @@ def unpack_source(package: str, suite: str, into: Path) -> None:
         run(["dpkg-source", "--no-copy", "-x", *download.glob("*.dsc"), tree])
 
 
-def unpack_upstream(package: str, into: Path) -> None:
-    """Unpack the release that Debian 12's package is made from."""
+def unpack_upstream(package: str, into: Path, suite: str = "bookworm") -> None:
+    """Unpack the release that Debian's package is made from."""
     say(f"Downloading the source of {package}")
     into.mkdir()
     apt("apt-get", "source", "--download-only", "--tar-only",
-        f"{package}/bookworm", cwd=into)
+        f"{package}/{suite}", cwd=into)
     run(["tar", "--strip-components=1", "-xf", *into.glob("*.orig.tar.*z")],
         cwd=into)

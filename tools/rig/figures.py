@@ -15,8 +15,7 @@ LARGE = "write_bw.1048576"
 
 # These yardsticks are the same work in an easier setting, so a row may well
 # equal them. Each label maps to the words that say so.
-BASELINES = {"no loss": "no loss", "10 QPs": "10 QPs", "host": "the host",
-             "stock": "stock"}
+BASELINES = {"no loss": "no loss", "10 QPs": "10 QPs", "host": "the host"}
 
 STALLS = {
     "local": "local 1 GiB WRITE",
@@ -140,7 +139,9 @@ def _ratio(samples: Samples, name: str, yardstick: str) -> str:
     if yardstick.startswith("whole."):
         whole = _digits(median(samples[yardstick]))
         return f"1/{_digits(1 / ratio)} of its {whole} ms"
-    if "_lat" in name and label not in BASELINES:
+    if label == "stock":
+        return f"{ratio - 1:+.1%} on stock"
+    if "_lat" in name:
         return f"1/{_digits(1 / ratio)} of {label}"
     return f"{_digits(ratio)} x {label}"
 

@@ -15,13 +15,10 @@ PACKAGES = """
     open-iscsi openmpi-bin python3-mpi4py python3-pyverbs rdma-core
     ucx-utils""".split()
 
-# These are Debian 13's, which has rdma-core 56. Each list is complete.
+# This is rdma-core 56 from Debian 13, with all that it needs.
 NEWER_RDMA_CORE = """
     ibverbs-providers ibverbs-utils libc6 libibverbs1 libnl-3-200
     libnl-route-3-200 librdmacm1t64 rdmacm-utils""".split()
-VALKEY = NEWER_RDMA_CORE + """
-    libatomic1 libcap2 libgcc-s1 libjemalloc2 liblzf1 libssl3t64 libstdc++6
-    libsystemd0 valkey-server valkey-tools""".split()
 
 # ksmbd in Debian's 6.1 crashes when a folder is opened, whatever the transport.
 SMB_KERNEL = "6.12"
@@ -59,16 +56,38 @@ def programs() -> Path:
     return root
 
 
-def newer_programs(packages: list[str]) -> Path:
-    """Return a folder like that of programs(), with packages of Debian 13."""
-    def unpack(root: Path) -> None:
-        boot_files.merged_usr(root)
-        debian.unpack([f"{name}/trixie" for name in packages], root)
+def _unpack_newer_rdma_core(root: Path) -> None:
+    boot_files.merged_usr(root)
+    debian.unpack([f"{name}/trixie" for name in NEWER_RDMA_CORE], root)
 
-    root = CACHE / f"programs-{boot_files.digest(packages)}"
+
+def newer_rdma_core() -> Path:
+    """Return a folder that a guest can lay over the host's root."""
+    root = CACHE / f"programs-{boot_files.digest(NEWER_RDMA_CORE)}"
     with locked("workloads"):
-        cache.Entry(root).ensure(unpack)
+        cache.Entry(root).ensure(_unpack_newer_rdma_core)
     return root
+
+
+def _build_valkey(folder: Path) -> None:
+    """Debian's own build leaves RDMA out, and only a test is a client of it."""
+    tree = folder.parent / "source"
+    downloads.unpack_upstream("valkey", tree, "trixie")
+    say("Building Valkey")
+    run(["make", "-C", tree / "src", "valkey-server", "BUILD_RDMA=yes",
+         "MALLOC=libc", "OPTIMIZATION=-O0"])
+    run(["make", "-C", tree / "tests/rdma"])
+    folder.mkdir()
+    for program in tree / "src/valkey-server", tree / "tests/rdma/rdma-test":
+        program.rename(folder / program.name)
+
+
+def valkey() -> Path:
+    """Return a folder with valkey-server and its client, rdma-test."""
+    folder = CACHE / "valkey"
+    with locked(folder.name):
+        cache.Entry(folder).ensure(_build_valkey)
+    return folder
 
 
 def prepare() -> None:
