@@ -32,10 +32,11 @@ static const char *rdma_status_name(RdmaStatus status)
     return "general error";
 }
 
-static void rdma_note_outcome(RdmaQp *qp, const char *kind, const RdmaWc *wc)
+static void rdma_note_outcome(RdmaQp *qp, const RdmaWc *wc)
 {
     if (wc->status != RDMA_SUCCESS && wc->status != RDMA_WR_FLUSH_ERR) {
-        rdma_qp_note_error(qp, "%s 0x%" PRIx64 " failed: %s", kind, wc->wr_id,
+        rdma_qp_note_error(qp, "%s 0x%" PRIx64 " failed: %s",
+                           rdma_opcode_name(wc->opcode), wc->wr_id,
                            rdma_status_name(wc->status));
     }
 }
@@ -52,7 +53,7 @@ static void rdma_finish_send(RdmaQp *qp, RdmaWr *wr, RdmaStatus status)
     };
 
     trace_rdma_finish_send(qp->qpn, wr->id, status);
-    rdma_note_outcome(qp, "send", &wc);
+    rdma_note_outcome(qp, &wc);
     rdma_queue_retire(qp->dev, &qp->sq, wr);
     if (report) {
         rdma_cq_post(qp->send_cq, qp, &wc);
@@ -63,7 +64,7 @@ static void rdma_finish_recv(RdmaQp *qp, RdmaWr *wr, RdmaWc *wc)
 {
     wc->wr_id = wr->id;
     wc->opcode = wc->opcode ?: RDMA_OP_RECV;
-    rdma_note_outcome(qp, "receive", wc);
+    rdma_note_outcome(qp, wc);
     if (qp->current_recv == wr) {
         qp->current_recv = NULL;
     }
@@ -129,7 +130,7 @@ static bool rdma_flush_recv(RdmaQp *qp)
         wr = QTAILQ_FIRST(&qp->rq.fetched);
     }
     if (!wr && !qp->srq) {
-        wr = rdma_queue_fetch_recv(qp->dev, &qp->rq);
+        wr = rdma_queue_fetch_recv(qp->dev, &qp->rq, NULL);
     }
     if (!wr || wr->held_by_host) {
         return false;

@@ -226,7 +226,8 @@ RdmaStatus rdma_window_bind(RdmaQp *qp, const RdmaWr *wr)
     Error *err = NULL;
 
     if (!rdma_window_try_bind(qp, wr, &err)) {
-        rdma_guest_report(qp->dev, err, "bind of window 0x%x", wr->key);
+        error_prepend(&err, "window 0x%x: ", wr->key);
+        rdma_wr_report(qp, wr, err);
         return RDMA_MW_BIND_ERR;
     }
     return RDMA_SUCCESS;

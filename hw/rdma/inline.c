@@ -60,8 +60,7 @@ void rdma_inline_take(RdmaQp *qp, RdmaWr *wr)
         wr->status = rdma_inline_copy(qp, wr, &err);
     }
     if (err) {
-        rdma_guest_report(qp->dev, err, "QP 0x%x request 0x%" PRIx64, qp->qpn,
-                          wr->id);
+        rdma_wr_report(qp, wr, err);
     }
     wr->is_inline = wr->payload != NULL;
 }

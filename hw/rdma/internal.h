@@ -60,6 +60,8 @@ static inline void rdma_device_update_running(RdmaDevice *dev)
 }
 
 /* report.c */
+void rdma_history_add(RdmaHistory *history, const char *line);
+const char *rdma_opcode_name(RdmaOpcode opcode);
 bool rdma_quota_take(RdmaQuota *quota, uint32_t per_period);
 
 /* table.c */
@@ -126,7 +128,8 @@ void rdma_wr_alloc_payload(RdmaDevice *dev, RdmaQueue *sq, RdmaWr *wr);
 void rdma_queue_add(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr);
 RdmaWr *rdma_queue_copy_send(RdmaQp *qp, uint32_t ahead);
 RdmaWr *rdma_queue_fetch_send(RdmaQp *qp);
-RdmaWr *rdma_queue_fetch_recv(RdmaDevice *dev, RdmaQueue *rq);
+/* A malformed request is returned too, with its status and the error set. */
+RdmaWr *rdma_queue_fetch_recv(RdmaDevice *dev, RdmaQueue *rq, Error **errp);
 void rdma_queue_put_back(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr);
 void rdma_queue_retire(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr);
 

@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 
 # QAPI needs the monitor's commands even in a build that has no RDMA device.
-system_ss.add(pvrdma_include, files('inspect/monitor.c', 'inspect/print.c'))
+system_ss.add(pvrdma_include, files(
+  'inspect/monitor.c',
+  'inspect/partition.c',
+  'inspect/print.c',
+))
 
 pvrdma_ss.add(files(
   'buffer.c',
@@ -37,6 +41,8 @@ pvrdma_ss.add(files(
 ))
 
 pvrdma_ss.add(pvrdma_isal, files(
+  'roce/aim-commands.c',
+  'roce/aim.c',
   'roce/backend.c',
   'roce/completer.c',
   'roce/datagram.c',

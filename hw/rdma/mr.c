@@ -286,8 +286,9 @@ static RdmaMr *rdma_mr_fast_by_key(RdmaPd *pd, uint32_t key)
 }
 
 /* The MR takes over the request's pages. */
-RdmaStatus rdma_mr_fast_register(RdmaPd *pd, RdmaWr *wr)
+RdmaStatus rdma_mr_fast_register(RdmaQp *qp, RdmaWr *wr)
 {
+    RdmaPd *pd = qp->pd;
     RdmaMr *mr = rdma_mr_fast_by_key(pd, wr->key);
     Error *err = NULL;
 
@@ -304,8 +305,8 @@ RdmaStatus rdma_mr_fast_register(RdmaPd *pd, RdmaWr *wr)
         rdma_region_check(pd->dev, &wr->region, &err);
     }
     if (err) {
-        rdma_guest_report(pd->dev, err, "fast registration of key 0x%x",
-                          wr->key);
+        error_prepend(&err, "key 0x%x: ", wr->key);
+        rdma_wr_report(qp, wr, err);
         return RDMA_MW_BIND_ERR;
     }
 

@@ -36,10 +36,13 @@ void rdma_qp_last_wqe_reached(RdmaQp *qp)
 
 void rdma_qp_note_error(RdmaQp *qp, const char *format, ...)
 {
+    char line[sizeof(qp->last_error) + sizeof("QP 0xffffffff: ")];
     va_list args;
 
     va_start(args, format);
     vsnprintf(qp->last_error, sizeof(qp->last_error), format, args);
     va_end(args);
     trace_rdma_qp_error(qp->qpn, qp->last_error);
+    snprintf(line, sizeof(line), "QP 0x%x: %s", qp->qpn, qp->last_error);
+    rdma_history_add(&qp->dev->qp_errors, line);
 }

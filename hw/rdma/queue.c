@@ -160,7 +160,7 @@ RdmaWr *rdma_queue_fetch_send(RdmaQp *qp)
     return wr;
 }
 
-RdmaWr *rdma_queue_fetch_recv(RdmaDevice *dev, RdmaQueue *rq)
+RdmaWr *rdma_queue_fetch_recv(RdmaDevice *dev, RdmaQueue *rq, Error **errp)
 {
     RdmaWr *wr;
 
@@ -169,7 +169,9 @@ RdmaWr *rdma_queue_fetch_recv(RdmaDevice *dev, RdmaQueue *rq)
     }
     wr = rdma_wr_new(rq);
     wr->opcode = RDMA_OP_RECV;
-    dev->frontend->read_recv(rq, wr);
+    if (!dev->frontend->read_recv(rq, wr, errp)) {
+        wr->status = RDMA_LOC_QP_OP_ERR;
+    }
     dev->frontend->advance(rq->ring, 1);
     rdma_wr_measure(wr);
     rdma_queue_add(dev, rq, wr);

@@ -33,6 +33,40 @@ bool rdma_quota_take(RdmaQuota *quota, uint32_t per_period)
     return true;
 }
 
+/* A line that only repeats a recent one would push out something useful. */
+void rdma_history_add(RdmaHistory *history, const char *line)
+{
+    for (int i = 0; i < RDMA_HISTORY_LINES; i++) {
+        if (!strncmp(history->lines[i], line, sizeof(history->lines[i]) - 1)) {
+            return;
+        }
+    }
+    g_strlcpy(history->lines[history->added++ % RDMA_HISTORY_LINES], line,
+              sizeof(history->lines[0]));
+}
+
+const char *rdma_opcode_name(RdmaOpcode opcode)
+{
+    static const char *const names[RDMA_OP__MAX] = {
+        [RDMA_OP_INVALID] = "unknown",
+        [RDMA_OP_WRITE] = "RDMA_WRITE",
+        [RDMA_OP_WRITE_IMM] = "RDMA_WRITE_WITH_IMM",
+        [RDMA_OP_SEND] = "SEND",
+        [RDMA_OP_SEND_IMM] = "SEND_WITH_IMM",
+        [RDMA_OP_SEND_INV] = "SEND_WITH_INV",
+        [RDMA_OP_READ] = "RDMA_READ",
+        [RDMA_OP_CMP_SWAP] = "ATOMIC_CMP_AND_SWP",
+        [RDMA_OP_FETCH_ADD] = "ATOMIC_FETCH_AND_ADD",
+        [RDMA_OP_LOCAL_INV] = "LOCAL_INV",
+        [RDMA_OP_FAST_REG] = "REG_MR",
+        [RDMA_OP_RECV] = "RECV",
+        [RDMA_OP_RECV_WRITE_IMM] = "RECV_RDMA_WITH_IMM",
+        [RDMA_OP_BIND_MW] = "BIND_MW",
+    };
+
+    return names[opcode];
+}
+
 /* A guest must not be able to fill the host's disk. */
 static void rdma_log(RdmaDevice *dev, const char *text)
 {
@@ -56,6 +90,7 @@ void rdma_guest_error(RdmaDevice *dev, const char *format, ...)
 
     dev->counters[RDMA_COUNT_GUEST_ERRORS]++;
     trace_rdma_guest_error(text);
+    rdma_history_add(&dev->guest_errors, text);
     rdma_log(dev, text);
 }
 
@@ -69,6 +104,12 @@ void rdma_guest_report(RdmaDevice *dev, Error *err, const char *subject, ...)
     va_end(args);
     rdma_guest_error(dev, "%s: %s", text, error_get_pretty(err));
     error_free(err);
+}
+
+void rdma_wr_report(RdmaQp *qp, const RdmaWr *wr, Error *err)
+{
+    rdma_guest_report(qp->dev, err, "QP 0x%x: %s request 0x%" PRIx64, qp->qpn,
+                      rdma_opcode_name(wr->opcode), wr->id);
 }
 
 void rdma_device_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle)

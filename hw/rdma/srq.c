@@ -65,8 +65,13 @@ void rdma_srq_break(RdmaSrq *srq)
 RdmaWr *rdma_srq_fetch(RdmaSrq *srq)
 {
     bool was_broken = srq->rq.broken;
-    RdmaWr *wr = rdma_queue_fetch_recv(srq->pd->dev, &srq->rq);
+    Error *err = NULL;
+    RdmaWr *wr = rdma_queue_fetch_recv(srq->pd->dev, &srq->rq, &err);
 
+    if (err) {
+        rdma_guest_report(srq->pd->dev, err, "SRQ %u: RECV request 0x%" PRIx64,
+                          srq->handle, wr->id);
+    }
     if (srq->rq.broken && !was_broken) {
         rdma_srq_break(srq);
     }

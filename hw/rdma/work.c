@@ -145,8 +145,7 @@ static RdmaStatus rdma_check_send(RdmaQp *qp, RdmaWr *wr)
         status = rdma_check_lkeys(qp, wr, &err);
     }
     if (err) {
-        rdma_guest_report(qp->dev, err, "QP 0x%x request 0x%" PRIx64, qp->qpn,
-                          wr->id);
+        rdma_wr_report(qp, wr, err);
     }
     return status;
 }
@@ -189,16 +188,19 @@ bool rdma_wr_key_is_busy(RdmaQp *qp, const RdmaWr *wr)
 
 RdmaStatus rdma_wr_apply_local(RdmaQp *qp, RdmaWr *wr)
 {
+    Error *err = NULL;
+
     wr->applied = true;
     if (wr->opcode == RDMA_OP_FAST_REG) {
-        return rdma_mr_fast_register(qp->pd, wr);
+        return rdma_mr_fast_register(qp, wr);
     }
     if (wr->opcode == RDMA_OP_BIND_MW) {
         return rdma_window_bind(qp, wr);
     }
     if (!rdma_mr_invalidate(qp->pd, wr->key)) {
         trace_rdma_err_invalidate();
-        rdma_guest_error(qp->dev, "key 0x%x cannot be invalidated", wr->key);
+        error_setg(&err, "key 0x%x cannot be invalidated", wr->key);
+        rdma_wr_report(qp, wr, err);
         return RDMA_LOC_PROT_ERR;
     }
     return RDMA_SUCCESS;
@@ -206,12 +208,16 @@ RdmaStatus rdma_wr_apply_local(RdmaQp *qp, RdmaWr *wr)
 
 RdmaWr *rdma_qp_fetch_recv(RdmaQp *qp)
 {
+    Error *err = NULL;
     RdmaWr *wr;
 
     if (qp->srq) {
         wr = rdma_srq_fetch(qp->srq);
     } else {
-        wr = rdma_queue_fetch_recv(qp->dev, &qp->rq);
+        wr = rdma_queue_fetch_recv(qp->dev, &qp->rq, &err);
+    }
+    if (err) {
+        rdma_wr_report(qp, wr, err);
     }
     if (rdma_qp_recv_queue(qp)->broken) {
         rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL, "the receive ring is corrupt");

@@ -28,6 +28,7 @@ endif
 
 executable('pvrdma-test', files(
   'adapter-test.c',
+  'aim-test.c',
   'any-state-test.c',
   'bounds-test.c',
   'command-test.c',

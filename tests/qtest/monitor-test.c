@@ -80,7 +80,8 @@ static void test_missing_receive(Pair *p)
     PAIR(p);
     POST(p->a, SEND);
     AWAIT(p->m, info_has(p->one, "waiting: for the peer to post a receive"));
-    g_assert_true(info_has(p->two, "a message found no receive posted"));
+    g_assert_true(info_has(p->one, "(SEND 0x0)"));
+    g_assert_true(info_has(p->two, "found no receive posted (SEND_ONLY)"));
 }
 
 static void test_bad_key(Pair *p)
@@ -88,8 +89,8 @@ static void test_bad_key(Pair *p)
     PAIR(p);
     POST(p->a, RDMA_WRITE, .id = 7, .length = 8, .remote = &(Mr) { .key = 5 });
     EXPECT(p->a, 7, REM_ACCESS_ERR);
-    g_assert_true(info_has(p->one, "send 0x7 failed: remote access error"));
-    g_assert_true(info_has(p->two, "refused rkey 0x5: no such key"));
+    g_assert_true(info_has(p->one, "RDMA_WRITE 0x7 failed: remote access"));
+    g_assert_true(info_has(p->two, "rkey 0x5: no such key (WRITE_ONLY)"));
 }
 
 /* On a machine of its own, so that no other test's traffic is counted. */

@@ -107,7 +107,12 @@ static RdmaQpInfo *rdma_qp_describe(RdmaQp *qp)
         info->peer = rdma_peer_describe(qp);
     }
     if (qp->sq.num_fetched) {
-        info->waiting = qp->ops->waiting(qp);
+        const RdmaWr *oldest = rdma_qp_oldest_send(qp);
+        g_autofree char *cause = qp->ops->waiting(qp);
+
+        info->waiting = g_strdup_printf("%s (%s 0x%" PRIx64 ")", cause,
+                                        rdma_opcode_name(oldest->opcode),
+                                        oldest->id);
     }
     info->groups = rdma_groups_describe(qp);
     info->has_groups = info->groups != NULL;
@@ -194,6 +199,18 @@ static RdmaUsageInfoList *rdma_usage_describe(RdmaDevice *dev)
     return list;
 }
 
+static strList *rdma_history_describe(const RdmaHistory *history)
+{
+    uint64_t kept = MIN(history->added, RDMA_HISTORY_LINES);
+    strList *lines = NULL, **tail = &lines;
+
+    for (uint64_t i = history->added - kept; i < history->added; i++) {
+        QAPI_LIST_APPEND(tail,
+                         g_strdup(history->lines[i % RDMA_HISTORY_LINES]));
+    }
+    return lines;
+}
+
 RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev)
 {
     RdmaDeviceInfo *info = g_new0(RdmaDeviceInfo, 1);
@@ -202,6 +219,8 @@ RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev)
 
     info->backend = dev->backend->ops->kind;
     info->usage = rdma_usage_describe(dev);
+    info->guest_errors = rdma_history_describe(&dev->guest_errors);
+    info->qp_errors = rdma_history_describe(&dev->qp_errors);
     dev->backend->ops->describe_links(dev->backend, &info->links);
     for (int i = 0; i < RDMA_MAX_GIDS; i++) {
         if (rdma_gid_get(dev, i)) {

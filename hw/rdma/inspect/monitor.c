@@ -81,14 +81,41 @@ RdmaDeviceInfoList *qmp_query_rdma(const char *id, bool has_detail, bool detail,
     return list;
 }
 
-void qmp_rdma_fail_qp(const char *id, uint32_t qpn, Error **errp)
+static Object *rdma_find_provider(const char *id, Error **errp)
 {
     g_autoptr(GPtrArray) providers = rdma_find_providers(id, errp);
 
-    if (providers) {
-        Object *obj = providers->pdata[0];
+    return providers ? providers->pdata[0] : NULL;
+}
 
+void qmp_rdma_fail_qp(const char *id, uint32_t qpn, Error **errp)
+{
+    Object *obj = rdma_find_provider(id, errp);
+
+    if (obj) {
         RDMA_PROVIDER_GET_CLASS(obj)->fail_qp(obj, qpn, errp);
+    }
+}
+
+RdmaFaultInfo *qmp_rdma_add_fault(const char *id, RdmaFault *fault,
+                                  Error **errp)
+{
+    Object *obj = rdma_find_provider(id, errp);
+
+    if (!obj) {
+        return NULL;
+    }
+    return RDMA_PROVIDER_GET_CLASS(obj)->add_fault(obj, fault, errp);
+}
+
+void qmp_rdma_remove_fault(const char *id, bool has_number, uint32_t number,
+                           Error **errp)
+{
+    Object *obj = rdma_find_provider(id, errp);
+    const uint32_t *which = has_number ? &number : NULL;
+
+    if (obj) {
+        RDMA_PROVIDER_GET_CLASS(obj)->remove_fault(obj, which, errp);
     }
 }
 

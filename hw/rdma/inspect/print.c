@@ -103,12 +103,39 @@ static void rdma_print_objects(GString *out, const RdmaObjectsInfo *objects)
     }
 }
 
+static void rdma_print_fault(GString *out, const RdmaFaultInfo *fault)
+{
+    g_string_append_printf(out, "  fault %u: %s", fault->number,
+                           RdmaFaultAction_str(fault->action));
+    if (fault->has_nak) {
+        g_string_append_printf(out, " %s", RdmaNak_str(fault->nak));
+    }
+    if (fault->has_delay_us) {
+        g_string_append_printf(out, " %u us", fault->delay_us);
+    }
+    if (fault->has_opcode) {
+        g_string_append_printf(out, " opcode %s",
+                               RdmaPacketOpcode_str(fault->opcode));
+    }
+    if (fault->has_qpn) {
+        g_string_append_printf(out, " qpn 0x%x", fault->qpn);
+    }
+    if (fault->peer) {
+        g_string_append_printf(out, " peer %s", fault->peer);
+    }
+    g_string_append_printf(out, " nth %u count %u seen %u struck %" PRIu64 "\n",
+                           fault->nth, fault->count, fault->seen,
+                           fault->struck);
+}
+
 void rdma_print_device(GString *out, const RdmaDeviceInfo *info)
 {
     RdmaCounterInfo *counter;
     RdmaUsageInfo *usage;
+    RdmaFaultInfo *fault;
     RdmaLinkInfo *link;
     RdmaGidInfo *gid;
+    char *line;
 
     g_string_append_printf(out, "%s: backend %s\n", info->id,
                            RdmaBackendKind_str(info->backend));
@@ -131,6 +158,15 @@ void rdma_print_device(GString *out, const RdmaDeviceInfo *info)
                                    RdmaCounter_str(counter->name),
                                    counter->value);
         }
+    }
+    FOR_EACH(fault, info->faults) {
+        rdma_print_fault(out, fault);
+    }
+    FOR_EACH(line, info->guest_errors) {
+        g_string_append_printf(out, "  guest error: %s\n", line);
+    }
+    FOR_EACH(line, info->qp_errors) {
+        g_string_append_printf(out, "  error: %s\n", line);
     }
     if (info->objects) {
         rdma_print_objects(out, info->objects);

@@ -21,7 +21,6 @@ static RdmaStatus roce_datagram_send(RoceQp *q, const RdmaWr *wr,
     packet.psn = q->req.next_psn;
     packet.imm = wr->imm;
     packet.qkey = wr->ud.qkey;
-    packet.src_qpn = q->qp->qpn;
     packet.length = wr->length;
     if (!roce_payload_of_send(q, &packet, wr, 0, iov)) {
         return RDMA_LOC_PROT_ERR;

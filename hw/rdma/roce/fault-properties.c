@@ -9,9 +9,6 @@
 #include "qapi/visitor.h"
 #include "transport.h"
 
-#define MAX_DELAY_US        10000000
-#define DEFAULT_DELAY_US    1000
-
 const char *const roce_fault_names[ROCE_FAULTS] = {
     "fault-drop", "fault-duplicate", "fault-reorder", "fault-corrupt",
     "fault-delay",
@@ -48,10 +45,7 @@ static void roce_rate_set(Object *obj, Visitor *v, const char *name,
         return;
     }
     *roce_rate_named(config, name) = rate;
-    config->any = false;
-    for (int fault = 0; fault < ROCE_FAULTS; fault++) {
-        config->any |= config->rates[fault] > 0;
-    }
+    roce_faults_changed(config);
 }
 
 static void roce_delay_get(Object *obj, Visitor *v, const char *name,
@@ -68,8 +62,8 @@ static void roce_delay_set(Object *obj, Visitor *v, const char *name,
     if (!visit_type_uint32(v, name, &delay_us, errp)) {
         return;
     }
-    if (delay_us > MAX_DELAY_US) {
-        error_setg(errp, "%s must be at most %u", name, MAX_DELAY_US);
+    if (delay_us > ROCE_MAX_DELAY_US) {
+        error_setg(errp, "%s must be at most %u", name, ROCE_MAX_DELAY_US);
         return;
     }
     ((RoceFaultConfig *)opaque)->delay_us = delay_us;
@@ -93,7 +87,7 @@ static void roce_seed_set(Object *obj, Visitor *v, const char *name,
 
 void roce_fault_properties_add(Object *obj, RoceFaultConfig *config)
 {
-    config->delay_us = DEFAULT_DELAY_US;
+    config->delay_us = ROCE_DEFAULT_DELAY_US;
     for (int fault = 0; fault < ROCE_FAULTS; fault++) {
         object_property_add(obj, roce_fault_names[fault], "number",
                             roce_rate_get, roce_rate_set, NULL, config);

@@ -93,7 +93,43 @@ static void roce_fault_let_go(Roce *roce, RoceHeld *held)
     }
 }
 
-static void roce_fault_packet(RoceFaults *faults, RoceBurst *packet)
+static int roce_held_compare(const void *a, const void *b, void *unused)
+{
+    /* Of two that are due together, the one that was held first stays first. */
+    return ((const RoceHeld *)a)->due_ns <= ((const RoceHeld *)b)->due_ns ? -1
+                                                                          : 1;
+}
+
+static void roce_fault_delay(RoceFaults *faults, const RoceBurst *packet,
+                             uint32_t delay_us)
+{
+    RoceHeld *held = roce_fault_hold(faults, packet,
+                                     (int64_t)delay_us * SCALE_US);
+
+    g_queue_insert_sorted(&faults->delayed, held, roce_held_compare, NULL);
+}
+
+/* Returns whether an aimed fault has taken the packet. */
+static bool roce_fault_aimed(RoceFaults *faults, const RoceBurst *packet,
+                             bool is_repeat)
+{
+    const RdmaFaultInfo *aim = roce_aim_at_sent(faults->roce, packet,
+                                                is_repeat);
+
+    if (!aim) {
+        return false;
+    }
+    /* With no room to hold it, the packet is lost, as in a switch's queue. */
+    if (aim->action == RDMA_FAULT_DELAY && faults->delayed.length < MAX_HELD) {
+        roce_count(faults->roce, RDMA_COUNT_INJECTED_DELAY, 1);
+        roce_fault_delay(faults, packet, aim->delay_us);
+    } else {
+        roce_count(faults->roce, RDMA_COUNT_INJECTED_DROP, 1);
+    }
+    return true;
+}
+
+static void roce_fault_by_chance(RoceFaults *faults, RoceBurst *packet)
 {
     Roce *roce = faults->roce;
     RoceFaultConfig *config = &roce->config->faults;
@@ -110,10 +146,7 @@ static void roce_fault_packet(RoceFaults *faults, RoceBurst *packet)
     }
     if (faults->delayed.length < MAX_HELD &&
         roce_fault_roll(roce, ROCE_FAULT_DELAY, packet)) {
-        int64_t delay_ns = (int64_t)config->delay_us * SCALE_US;
-
-        g_queue_push_tail(&faults->delayed,
-                          roce_fault_hold(faults, packet, delay_ns));
+        roce_fault_delay(faults, packet, config->delay_us);
     } else if (!faults->reordered &&
                roce_fault_roll(roce, ROCE_FAULT_REORDER, packet)) {
         faults->reordered = roce_fault_hold(faults, packet, REORDER_NS);
@@ -128,7 +161,9 @@ void roce_faults_send(RoceFaults *faults, const RoceBurst *burst, uint32_t mtu)
     for (uint32_t i = 0; i < burst->packets; i++) {
         RoceBurst packet = roce_burst_part(burst, i, 1, mtu);
 
-        roce_fault_packet(faults, &packet);
+        if (!roce_fault_aimed(faults, &packet, i < burst->repeats)) {
+            roce_fault_by_chance(faults, &packet);
+        }
     }
 }
 

@@ -186,6 +186,7 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
 
     burst = roce_burst_to_peer(q);
     burst.psn = req->send_psn;
+    burst.repeats = psn_diff(req->unsent_psn, req->send_psn);
     /*
      * Each burst asks for an ACK, since the retry timer runs from now and our
      * next burst may be far off.

@@ -21,19 +21,22 @@ static uint8_t roce_fail_receive(RoceQp *q, RdmaStatus status, uint8_t syndrome)
  * at fault. Our own guest gets QP_REQ_ERR for the first, and QP_ACCESS_ERR for
  * the second.
  */
-static uint8_t roce_invalid_request(RoceQp *q, const char *why)
+static uint8_t roce_invalid_request(RoceQp *q, const RoceBurst *burst,
+                                    const char *why)
 {
-    rdma_qp_note_error(q->qp, "refused a request: %s", why);
+    rdma_qp_note_error(q->qp, "refused a request: %s (%s)", why,
+                       roce_opcode_name(burst));
     return ROCE_SYNDROME_INVALID_REQUEST;
 }
 
-static uint8_t roce_invalid_operand(RoceQp *q, const char *why)
+static uint8_t roce_invalid_operand(RoceQp *q, const RoceBurst *burst,
+                                    const char *why)
 {
     q->resp.access_violation = true;
-    return roce_invalid_request(q, why);
+    return roce_invalid_request(q, burst, why);
 }
 
-static uint8_t roce_open_receive(RoceQp *q)
+static uint8_t roce_open_receive(RoceQp *q, const RoceBurst *burst)
 {
     RdmaQp *qp = q->qp;
     /* On UC, a message that was given up leaves its receive to the next. */
@@ -41,7 +44,8 @@ static uint8_t roce_open_receive(RoceQp *q)
 
     if (!wr) {
         trace_roce_err_no_receive(q->qp->qpn);
-        rdma_qp_note_error(qp, "a message found no receive posted");
+        rdma_qp_note_error(qp, "a message found no receive posted (%s)",
+                           roce_opcode_name(burst));
         return ROCE_SYNDROME_RNR | qp->attr.min_rnr_timer;
     }
     qp->current_recv = wr;
@@ -74,7 +78,7 @@ static uint8_t roce_take_send(RoceQp *q, const RoceBurst *burst)
     RdmaBuffer sink;
 
     if (burst->flags & ROCE_FIRST) {
-        uint8_t nak = roce_open_receive(q);
+        uint8_t nak = roce_open_receive(q, burst);
 
         if (nak) {
             return nak;
@@ -103,30 +107,34 @@ static uint8_t roce_take_send(RoceQp *q, const RoceBurst *burst)
  * Check the access that a request asks for. By the specification, a request of
  * no bytes needs no valid rkey.
  */
-static uint8_t roce_check_remote(RoceQp *q, const RdmaSge *range,
+static uint8_t roce_check_remote(RoceQp *q, const RoceBurst *burst,
                                  unsigned access)
 {
+    const RdmaSge *range = &burst->remote;
     RdmaBuffer buffer = { q->qp->pd, range, 1, access };
     const char *reason;
 
     if (!(q->qp->attr.access & access)) {
         trace_roce_err_qp_access(q->qp->qpn);
-        return roce_invalid_request(q, "the QP's access flags do not allow it");
+        return roce_invalid_request(q, burst,
+                                    "the QP's access flags do not allow it");
     }
     if (range->length > RDMA_MAX_MESSAGE) {
         trace_roce_err_message_length(q->qp->qpn);
-        return roce_invalid_operand(q, "it is longer than any message");
+        return roce_invalid_operand(q, burst, "it is longer than any message");
     }
     reason = rdma_buffer_access_error(&buffer);
     if (reason) {
         trace_roce_err_rkey(q->qp->qpn);
-        rdma_qp_note_error(q->qp, "refused rkey 0x%x: %s", range->key, reason);
+        rdma_qp_note_error(q->qp, "refused rkey 0x%x: %s (%s)", range->key,
+                           reason, roce_opcode_name(burst));
         return ROCE_SYNDROME_ACCESS;
     }
     if (range->length && !rdma_key_serves_qp(q->qp, range->key)) {
         trace_roce_err_window_qp(q->qp->qpn);
         rdma_qp_note_error(q->qp, "refused rkey 0x%x: the window is bound to "
-                           "another QP", range->key);
+                           "another QP (%s)", range->key,
+                           roce_opcode_name(burst));
         return ROCE_SYNDROME_ACCESS;
     }
     return TAKEN;
@@ -139,8 +147,7 @@ static uint8_t roce_check_write(RoceQp *q, const RoceBurst *burst)
     bool adds_up;
 
     if (burst->flags & ROCE_FIRST) {
-        uint8_t nak = roce_check_remote(q, &burst->remote,
-                                        RDMA_ACCESS_REMOTE_WRITE);
+        uint8_t nak = roce_check_remote(q, burst, RDMA_ACCESS_REMOTE_WRITE);
 
         if (nak) {
             return nak;
@@ -155,8 +162,8 @@ static uint8_t roce_check_write(RoceQp *q, const RoceBurst *burst)
     }
     if (!adds_up) {
         trace_roce_err_write_length(q->qp->qpn);
-        return roce_invalid_operand(q, "its packets do not add up to its "
-                                    "length");
+        return roce_invalid_operand(q, burst,
+                                    "its packets do not add up to its length");
     }
     return TAKEN;
 }
@@ -200,7 +207,7 @@ static uint8_t roce_take_write(RoceQp *q, const RoceBurst *burst)
         return roce_refuse_write(q, burst, nak);
     }
     if (burst->flags & ROCE_IMM) {
-        nak = roce_open_receive(q);
+        nak = roce_open_receive(q, burst);
     }
     if (!nak && !roce_store_write(q, burst)) {
         trace_roce_err_write_target(q->qp->qpn);
@@ -209,16 +216,16 @@ static uint8_t roce_take_write(RoceQp *q, const RoceBurst *burst)
     return nak;
 }
 
-static uint8_t roce_no_resource(RoceQp *q)
+static uint8_t roce_no_resource(RoceQp *q, const RoceBurst *burst)
 {
     trace_roce_err_no_resource(q->qp->qpn);
-    return roce_invalid_operand(q, "more READs and atomics than "
+    return roce_invalid_operand(q, burst, "more READs and atomics than "
                                 "max_dest_rd_atomic");
 }
 
 static uint8_t roce_take_read(RoceQp *q, const RoceBurst *burst, uint32_t psns)
 {
-    uint8_t nak = roce_check_remote(q, &burst->remote, RDMA_ACCESS_REMOTE_READ);
+    uint8_t nak = roce_check_remote(q, burst, RDMA_ACCESS_REMOTE_READ);
     RoceResource *resource;
 
     if (nak) {
@@ -226,7 +233,7 @@ static uint8_t roce_take_read(RoceQp *q, const RoceBurst *burst, uint32_t psns)
     }
     resource = roce_resource_new(q, burst->psn, psns);
     if (!resource) {
-        return roce_no_resource(q);
+        return roce_no_resource(q, burst);
     }
     resource->unsent = burst->remote;
     resource->due = true;
@@ -253,15 +260,15 @@ static uint8_t roce_take_atomic(RoceQp *q, const RoceBurst *burst)
 
     if (burst->remote.addr % RDMA_ATOMIC_BYTES) {
         trace_roce_err_atomic_alignment(q->qp->qpn);
-        return roce_invalid_operand(q, "the atomic is not aligned");
+        return roce_invalid_operand(q, burst, "the atomic is not aligned");
     }
-    nak = roce_check_remote(q, &burst->remote, RDMA_ACCESS_REMOTE_ATOMIC);
+    nak = roce_check_remote(q, burst, RDMA_ACCESS_REMOTE_ATOMIC);
     if (nak) {
         return nak;
     }
     resource = roce_resource_new(q, burst->psn, 1);
     if (!resource) {
-        return roce_no_resource(q);
+        return roce_no_resource(q, burst);
     }
     resource->atomic = true;
     resource->due = roce_apply_atomic(q, burst, &resource->original);
@@ -287,17 +294,17 @@ uint8_t roce_responder_take(RoceQp *q, const RoceBurst *burst, uint32_t psns)
 
     if (burst->kind == ROCE_UNSUPPORTED) {
         trace_roce_err_opcode(q->qp->qpn);
-        return roce_invalid_request(q, "its opcode is not supported");
+        return roce_invalid_request(q, burst, "its opcode is not supported");
     }
     if (q->resp.message_kind != continues) {
         trace_roce_err_opcode_sequence(q->qp->qpn);
-        return roce_invalid_request(q, "its opcode is out of sequence");
+        return roce_invalid_request(q, burst, "its opcode is out of sequence");
     }
     if (!roce_burst_fits_mtu(burst, q->qp->attr.mtu_bytes) ||
         (burst->length && !roce_carries_data(burst->kind))) {
         trace_roce_err_packet_length(q->qp->qpn);
-        return roce_invalid_operand(q, "a packet's length is wrong; do the "
-                                    "path MTUs agree?");
+        return roce_invalid_operand(q, burst, "a packet's length is wrong; do "
+                                    "the path MTUs agree?");
     }
     switch (burst->kind) {
     case ROCE_SEND:
@@ -346,7 +353,9 @@ void roce_responder_advance(RoceQp *q, const RoceBurst *burst, uint32_t psns)
     resp->received = 0;
 }
 
-static void roce_responder_execute(RoceQp *q, const RoceBurst *burst)
+/* Returns whether the request has been carried out. */
+static bool roce_responder_execute(RoceQp *q, const RoceBurst *burst,
+                                   const RdmaFaultInfo *aim)
 {
     RoceResponder *resp = &q->resp;
     uint32_t psns = burst->packets;
@@ -356,26 +365,56 @@ static void roce_responder_execute(RoceQp *q, const RoceBurst *burst)
     if (burst->kind == ROCE_READ) {
         psns = roce_packets_for(burst->remote.length, q->qp->attr.mtu_bytes);
     }
-    nak = roce_responder_take(q, burst, psns);
+    if (aim) {
+        nak = roce_aim_refuse(q, burst, aim);
+    } else {
+        nak = roce_responder_take(q, burst, psns);
+    }
     /* A receive ring that is corrupt has ended the QP. */
     if (q->qp->attr.state == RDMA_QPS_ERR) {
-        return;
+        return false;
     }
+    resp->refused = nak != TAKEN;
     if (nak) {
         resp->stray_psn = burst->psn;
         roce_responder_nak(q, nak);
-        return;
+        return false;
     }
 
     resp->out_of_sequence = false;
     resp->nak_due = 0;
     if (roce_carries_data(burst->kind)) {
         resp->ack_psn = psn_add(burst->psn, psns - 1);
+        resp->ack_is_new = true;
         roce_responder_ack_if_asked(q, burst);
     } else {
         roce_qp_mark_ready(q);
     }
     roce_responder_advance(q, burst, psns);
+    return true;
+}
+
+/* A request has come that begins with the expected PSN. */
+static void roce_responder_expected(RoceQp *q, const RoceBurst *burst)
+{
+    uint32_t mtu = q->qp->attr.mtu_bytes;
+
+    if (likely(!q->roce->config->faults.any) ||
+        !roce_burst_fits_mtu(burst, mtu) ||
+        (burst->packets > 1 && !roce_carries_data(burst->kind))) {
+        roce_responder_execute(q, burst, NULL);
+        return;
+    }
+    /* An aimed fault counts single packets, whichever link brings them. */
+    for (uint32_t i = 0; i < burst->packets; i++) {
+        RoceBurst packet = roce_burst_part(burst, i, 1, mtu);
+        const RdmaFaultInfo *aim = roce_aim_at_request(q, &packet,
+                                                       q->resp.refused);
+
+        if (!roce_responder_execute(q, &packet, aim)) {
+            return;
+        }
+    }
 }
 
 /*
@@ -429,7 +468,7 @@ void roce_responder_receive(RoceQp *q, const RoceBurst *burst)
     if (roce_nak_is_fatal(resp->nak_due)) {
         roce_drop(q->qp->dev, RDMA_COUNT_DROP_NO_QP, burst);
     } else if (duplicates == 0) {
-        roce_responder_execute(q, burst);
+        roce_responder_expected(q, burst);
     } else if (duplicates < 0) {
         roce_responder_too_early(q, burst);
     } else if (duplicates >= burst->packets) {
@@ -440,7 +479,7 @@ void roce_responder_receive(RoceQp *q, const RoceBurst *burst)
         RoceBurst rest = roce_burst_part(burst, duplicates,
                                          burst->packets - duplicates, mtu);
 
-        roce_responder_execute(q, &rest);
+        roce_responder_expected(q, &rest);
     } else {
         roce_drop(q->qp->dev, RDMA_COUNT_DROP_MALFORMED, burst);
     }

@@ -167,6 +167,7 @@ bool roce_response_step(RoceQp *q)
         roce_response_refuse(q, resource);
         return true;
     }
+    burst.repeats = resource->answered ? burst.packets : 0;
     if (burst.flags & ROCE_LAST) {
         resource->due = false;
         resource->answered = true;
@@ -191,6 +192,7 @@ static bool roce_build_due_ack(RoceQp *q, RoceBurst *ack)
     ack->msn = resp->msn;
     ack->syndrome = ROCE_SYNDROME_ACK;
     ack->psn = resp->ack_psn;
+    ack->repeats = !resp->ack_is_new;
     if (resp->nak_due) {
         ack->syndrome = resp->nak_due;
         ack->psn = resp->nak_psn;
@@ -198,6 +200,7 @@ static bool roce_build_due_ack(RoceQp *q, RoceBurst *ack)
         roce_count(q->roce, RDMA_COUNT_TX_NAKS, 1);
     }
     resp->ack_due = false;
+    resp->ack_is_new = false;
     resp->nak_due = 0;
     return true;
 }

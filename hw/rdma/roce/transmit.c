@@ -28,6 +28,7 @@ RoceBurst roce_burst_to(RoceQp *q, const RdmaAddress *address, uint32_t qpn)
         .flags = ROCE_ONLY,
         .pkey = RDMA_DEFAULT_PKEY,
         .dest_qpn = qpn,
+        .src_qpn = q->qp->qpn,
         .packets = 1,
     };
 }

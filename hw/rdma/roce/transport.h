@@ -103,6 +103,8 @@ typedef struct RoceResponder {
 
     bool ack_due;
     uint32_t ack_psn;
+    bool ack_is_new;        /* no ACK has yet told the peer of ack_psn */
+    bool refused;           /* the packet with expected_psn has had a NAK */
     uint8_t nak_due;        /* a syndrome, or 0 */
     uint32_t nak_psn;
     uint32_t recv_status;   /* for current_recv, if the NAK is fatal */
@@ -189,6 +191,33 @@ void roce_qp_mark_ready(RoceQp *q);
 void roce_qp_schedule_ack(RoceQp *q);
 void roce_qp_set_deadline(RoceQp *q, int64_t deadline_ns);
 void roce_qp_unschedule(RoceQp *q);
+
+/* aim.c */
+#define ROCE_MAX_DELAY_US       10000000
+#define ROCE_DEFAULT_DELAY_US   1000
+
+typedef struct RoceAim {
+    RdmaFaultInfo *info;    /* with its defaults filled in */
+    /* info->peer is one of these two. */
+    bool peer_is_mac;
+    MACAddr mac;
+    RdmaGid gid;
+} RoceAim;
+
+/* Work out config->any anew. */
+void roce_faults_changed(RoceFaultConfig *config);
+/*
+ * These count a packet, unless it is a repeat, and return the aimed fault that
+ * strikes it, if any.
+ */
+const RdmaFaultInfo *roce_aim_at_sent(Roce *roce, const RoceBurst *packet,
+                                      bool is_repeat);
+const RdmaFaultInfo *roce_aim_at_request(RoceQp *q, const RoceBurst *packet,
+                                         bool is_repeat);
+bool roce_opcode_is_rc_request(RdmaPacketOpcode opcode);
+/* Returns the syndrome of the fault's NAK. */
+uint8_t roce_aim_refuse(RoceQp *q, const RoceBurst *packet,
+                        const RdmaFaultInfo *aim);
 
 /* fault-properties.c */
 extern const char *const roce_fault_names[ROCE_FAULTS];

@@ -51,7 +51,7 @@ static void verbs_ah_free(void *ah)
 
 static void verbs_datagram_fail(VerbsQp *q, RdmaWr *wr, Error *err)
 {
-    rdma_guest_report(q->qp->dev, err, "QP 0x%x", q->qp->qpn);
+    rdma_wr_report(q->qp, wr, err);
     wr->status = RDMA_LOC_QP_OP_ERR;
 }
 

@@ -17,16 +17,6 @@ typedef struct RdmaGidRoute {
     unsigned bits;
 } RdmaGidRoute;
 
-/* Returns how many bits the written form has, or 0. */
-static unsigned rdma_gid_parse(const char *text, RdmaGid *gid)
-{
-    *gid = (RdmaGid) { .s6_addr = { [10] = 0xff, [11] = 0xff } };
-    if (inet_pton(AF_INET, text, &gid->s6_addr[12]) == 1) {
-        return 32;
-    }
-    return inet_pton(AF_INET6, text, gid) == 1 ? GID_BITS : 0;
-}
-
 static bool rdma_gid_route_parse(char *text, RdmaGidRoute *route)
 {
     char *prefix = strsep(&text, "=");

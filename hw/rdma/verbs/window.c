@@ -115,8 +115,8 @@ static bool verbs_window_bind(VerbsQp *q, VerbsWindow *window, RdmaWr *wr,
         error_setg(&err, "the MR was valid when its QP ended");
     }
     if (err) {
-        rdma_guest_report(q->qp->dev, err, "fast registration of key 0x%x",
-                          wr->key);
+        error_prepend(&err, "key 0x%x: ", wr->key);
+        rdma_wr_report(q->qp, wr, err);
         mr->valid = false;
         wr->status = RDMA_MW_BIND_ERR;
         return false;

@@ -74,6 +74,7 @@ void pvrdma_options_init(Object *obj)
 void pvrdma_options_finalize(Object *obj)
 {
     rdma_gid_map_clear(&PVRDMA(obj)->verbs.map);
+    roce_aims_clear(&PVRDMA(obj)->roce.faults);
 }
 
 /*

@@ -215,7 +215,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(RdmaRing, pvrdma_ring_free)
 /* wqe.c */
 bool pvrdma_is_inline(RdmaRing *sq, uint32_t ahead);
 void pvrdma_read_send(RdmaQp *qp, uint32_t ahead, RdmaWr *wr);
-void pvrdma_read_recv(RdmaQueue *rq, RdmaWr *wr);
+bool pvrdma_read_recv(RdmaQueue *rq, RdmaWr *wr, Error **errp);
 bool pvrdma_write_completion(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
 
 /* migration.c */

@@ -124,6 +124,27 @@ static bool pvrdma_take_fast_reg(RdmaDevice *dev, const PvrdmaSendHeader *wqe,
     return true;
 }
 
+/* Above the atomics, the kernel and libibverbs number their opcodes apart. */
+static const char *pvrdma_lacking_opcode_name(RdmaQp *qp, uint32_t opcode)
+{
+    static const char *const of_kernel[] = {
+        "LSO", "SEND_WITH_INV", "RDMA_READ_WITH_INV", "LOCAL_INV", "REG_MR",
+        "MASKED_ATOMIC_CMP_AND_SWP", "MASKED_ATOMIC_FETCH_AND_ADD", "BIND_MW",
+        "REG_SIG_MR",
+    };
+    static const char *const of_programs[ARRAY_SIZE(of_kernel)] = {
+        "LOCAL_INV", "BIND_MW", "SEND_WITH_INV", "TSO", "DRIVER1", "unknown",
+        "unknown", "FLUSH", "ATOMIC_WRITE",
+    };
+    uint32_t index = opcode - (PVRDMA_WR_ATOMIC_FETCH_AND_ADD + 1);
+
+    if (index >= ARRAY_SIZE(of_kernel)) {
+        return "unknown";
+    }
+    return qp->pd->owner == RDMA_OWNER_KERNEL ? of_kernel[index]
+                                              : of_programs[index];
+}
+
 static bool pvrdma_take_operands(RdmaQp *qp, const PvrdmaSendHeader *wqe,
                                  RdmaWr *wr, Error **errp)
 {
@@ -139,7 +160,8 @@ static bool pvrdma_take_operands(RdmaQp *qp, const PvrdmaSendHeader *wqe,
 
     if (opcode >= known || !wr_opcodes[opcode]) {
         trace_rdma_err_opcode();
-        error_setg(errp, "this QP has no opcode %u", opcode);
+        error_setg(errp, "this QP has no opcode %u (%s)", opcode,
+                   pvrdma_lacking_opcode_name(qp, opcode));
         return false;
     }
     wr->opcode = wr_opcodes[opcode];
@@ -202,12 +224,6 @@ static bool pvrdma_take_extended(RdmaQp *qp, uint32_t flags,
     return true;
 }
 
-static void pvrdma_refuse(RdmaDevice *dev, RdmaWr *wr, Error *err)
-{
-    rdma_guest_report(dev, err, "request 0x%" PRIx64, wr->id);
-    wr->status = RDMA_LOC_QP_OP_ERR;
-}
-
 bool pvrdma_is_inline(RdmaRing *sq, uint32_t ahead)
 {
     PvrdmaSendHeader header;
@@ -240,26 +256,24 @@ void pvrdma_read_send(RdmaQp *qp, uint32_t ahead, RdmaWr *wr)
         }
     }
     if (err) {
-        pvrdma_refuse(qp->dev, wr, err);
+        rdma_wr_report(qp, wr, err);
+        wr->status = RDMA_LOC_QP_OP_ERR;
     }
 }
 
-void pvrdma_read_recv(RdmaQueue *rq, RdmaWr *wr)
+bool pvrdma_read_recv(RdmaQueue *rq, RdmaWr *wr, Error **errp)
 {
     struct {
         PvrdmaRecvHeader header;
         PvrdmaSge sge[RDMA_MAX_SGE];
     } wqe;
-    Error *err = NULL;
 
-    if (pvrdma_read_wqe(rq, 0, &wqe, sizeof(wqe.header), &err)) {
-        wr->id = le64_to_cpu(wqe.header.wr_id);
-        pvrdma_take_sges(rq, wqe.sge, le32_to_cpu(wqe.header.num_sge), wr,
-                         &err);
+    if (!pvrdma_read_wqe(rq, 0, &wqe, sizeof(wqe.header), errp)) {
+        return false;
     }
-    if (err) {
-        pvrdma_refuse(rq->ring->dev, wr, err);
-    }
+    wr->id = le64_to_cpu(wqe.header.wr_id);
+    return pvrdma_take_sges(rq, wqe.sge, le32_to_cpu(wqe.header.num_sge), wr,
+                            errp);
 }
 
 bool pvrdma_write_completion(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)

@@ -184,7 +184,7 @@ static inline bool rdma_qp_is_connected(const RdmaQp *qp)
 RdmaMr *rdma_mr_by_key(RdmaDevice *dev, uint32_t key);
 RdmaMr *rdma_mr_for_access(RdmaPd *pd, const RdmaSge *sge, unsigned access);
 dma_addr_t rdma_mr_translate(const RdmaMr *mr, uint64_t addr, uint64_t *len);
-RdmaStatus rdma_mr_fast_register(RdmaPd *pd, RdmaWr *wr);
+RdmaStatus rdma_mr_fast_register(RdmaQp *qp, RdmaWr *wr);
 bool rdma_mr_invalidate(RdmaPd *pd, uint32_t key);
 /* False for the key of a type 2 window that is bound to another QP */
 bool rdma_key_serves_qp(const RdmaQp *qp, uint32_t key);

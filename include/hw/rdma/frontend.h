@@ -20,7 +20,8 @@ struct RdmaFrontendOps {
      * it. A malformed one gets its error in wr->status.
      */
     void (*read_send)(RdmaQp *qp, uint32_t ahead, RdmaWr *wr);
-    void (*read_recv)(RdmaQueue *rq, RdmaWr *wr);
+    /* The same for a receive. It fails if the receive is malformed. */
+    bool (*read_recv)(RdmaQueue *rq, RdmaWr *wr, Error **errp);
     bool (*is_inline)(RdmaRing *sq, uint32_t ahead);
     /* Count that many more requests as read, or fewer if it is negative. */
     void (*advance)(RdmaRing *ring, int count);

@@ -19,6 +19,10 @@ typedef struct RdmaProviderClass {
     /* Every object if there is no page. A page has its first and its count. */
     RdmaObjectsInfo *(*describe_objects)(Object *obj, const RdmaPage *page);
     bool (*fail_qp)(Object *obj, uint32_t qpn, Error **errp);
+    RdmaFaultInfo *(*add_fault)(Object *obj, const RdmaFault *fault,
+                                Error **errp);
+    /* Every fault if there is no number */
+    bool (*remove_fault)(Object *obj, const uint32_t *number, Error **errp);
 } RdmaProviderClass;
 
 DECLARE_CLASS_CHECKERS(RdmaProviderClass, RDMA_PROVIDER, TYPE_RDMA_PROVIDER)

@@ -153,7 +153,7 @@ typedef struct RdmaQp {
     RdmaWr *current_recv;   /* the receive that a message is arriving in */
     bool draining;          /* it is in SQD, and has sends to complete */
     QTAILQ_ENTRY(RdmaQp) flushing;  /* while its rings have more to flush */
-    char last_error[96];    /* for the operator who asks */
+    char last_error[128];   /* for the operator who asks */
     const RdmaQpOps *ops;
     void *backend;
     uint32_t num_waiting;   /* of its completions, beyond their CQs' rings */
@@ -192,6 +192,13 @@ typedef struct RdmaQuota {
     int64_t ends_ms;
     uint32_t left;
 } RdmaQuota;
+
+/* The latest lines of one kind, for the operator who asks */
+#define RDMA_HISTORY_LINES 16
+typedef struct RdmaHistory {
+    char lines[RDMA_HISTORY_LINES][256];
+    uint64_t added;
+} RdmaHistory;
 
 /* A call of the host counts as this many steps of work. */
 #define RDMA_HOST_CALL_STEPS 64
@@ -235,6 +242,8 @@ struct RdmaDevice {
 
     uint64_t counters[RDMA_COUNT__MAX];
     RdmaQuota log_lines;
+    RdmaHistory guest_errors;
+    RdmaHistory qp_errors;
 
     VMChangeStateEntry *vm_state;
     bool vm_running;
@@ -259,6 +268,8 @@ void rdma_guest_error(RdmaDevice *dev, const char *format, ...)
 /* The same for an Error, which it frees. */
 void rdma_guest_report(RdmaDevice *dev, Error *err, const char *subject, ...)
     G_GNUC_PRINTF(3, 4);
+/* The same for a request, in a line that names its QP and its opcode */
+void rdma_wr_report(RdmaQp *qp, const RdmaWr *wr, Error *err);
 void rdma_device_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
 
 /*

@@ -22,10 +22,12 @@ typedef enum RoceFault {
 /* These may change at any time. */
 typedef struct RoceFaultConfig {
     double rates[ROCE_FAULTS];
-    bool any;               /* some rate is above 0 */
+    bool any;               /* a rate is above 0, or an aimed fault is live */
     uint32_t delay_us;
     uint32_t seed;
     uint64_t packets;       /* since the seed was set */
+    GSList *aims;           /* the aimed faults, oldest first */
+    uint32_t last_aim;      /* the number that the newest was given */
 } RoceFaultConfig;
 
 /* The Ethernet function whose addresses and netdev the device shares */
@@ -51,5 +53,12 @@ RdmaBackend *roce_backend_new(RdmaDevice *dev, RoceConfig *config,
 
 /* Give an object the fault-* properties. */
 void roce_fault_properties_add(Object *obj, RoceFaultConfig *config);
+
+/* These carry out the monitor's commands for aimed faults. */
+RdmaFaultInfo *roce_aim_add(RoceFaultConfig *config, const RdmaFault *fault,
+                            Error **errp);
+bool roce_aim_remove(RoceFaultConfig *config, uint32_t number, Error **errp);
+void roce_aims_clear(RoceFaultConfig *config);
+RdmaFaultInfoList *roce_aims_describe(const RoceFaultConfig *config);
 
 #endif

@@ -297,6 +297,16 @@ static inline RdmaText rdma_gid_text(const RdmaGid *gid)
     return result;
 }
 
+/* Returns how many bits the IPv4 or IPv6 address has, or 0 if it is neither. */
+static inline unsigned rdma_gid_parse(const char *text, RdmaGid *gid)
+{
+    *gid = (RdmaGid) { .s6_addr = { [10] = 0xff, [11] = 0xff } };
+    if (inet_pton(AF_INET, text, &gid->s6_addr[12]) == 1) {
+        return 32;
+    }
+    return inet_pton(AF_INET6, text, gid) == 1 ? 128 : 0;
+}
+
 static inline RdmaText rdma_mac_text(MACAddr mac)
 {
     RdmaText result;
@@ -304,6 +314,16 @@ static inline RdmaText rdma_mac_text(MACAddr mac)
     snprintf(result.text, sizeof(result.text), "%02x:%02x:%02x:%02x:%02x:%02x",
              mac.a[0], mac.a[1], mac.a[2], mac.a[3], mac.a[4], mac.a[5]);
     return result;
+}
+
+/* QEMU's own parser also takes a plain number, or bytes that are too large. */
+static inline bool rdma_mac_parse(const char *text, MACAddr *mac)
+{
+    uint8_t *a = mac->a;
+
+    return sscanf(text, "%2hhx:%2hhx:%2hhx:%2hhx:%2hhx:%2hhx",
+                  a, a + 1, a + 2, a + 3, a + 4, a + 5) == sizeof(mac->a) &&
+           !g_ascii_strcasecmp(text, rdma_mac_text(*mac).text);
 }
 
 static inline bool rdma_op_is_atomic(RdmaOpcode opcode)

@@ -53,6 +53,7 @@ enum {
     ROCE_SYNDROME_INVALID_REQUEST = 0x61,
     ROCE_SYNDROME_ACCESS = 0x62,
     ROCE_SYNDROME_OPERATION = 0x63,
+    ROCE_SYNDROME_INVALID_RD = 0x64,    /* of a service that we lack */
     ROCE_SYNDROME_CLASS = 0x60,
     ROCE_SYNDROME_VALUE = 0x1f,
 };
@@ -91,12 +92,13 @@ typedef struct RoceBurst {
     uint32_t msn;
     uint32_t imm;           /* or the key to invalidate */
     uint32_t qkey;
-    uint32_t src_qpn;
+    uint32_t src_qpn;       /* only a datagram has it on the wire */
 
     const struct iovec *iov;
     uint32_t iov_count;
     uint32_t iov_offset;
     uint32_t length;
+    uint32_t repeats;       /* how many of its first packets went out before */
     uint32_t corruption;    /* if not 0, picks a bit to flip on the wire */
 } RoceBurst;
 
