@@ -2,15 +2,21 @@
 """Gives tests their guests.
 
 Tests that take `pair` share two booted guests, as do those that take
-`smp_pair`. A test that takes `boot` starts its own.
+`smp_pair`. A test that takes `boot` starts its own. All three build on the
+fixtures that the lab gives its users.
 """
 
 import contextlib
+import functools
+import os
+import subprocess
+from pathlib import Path
 
 import pytest
-from pvrdma_lab.lab import lab
 from rig import workloads
-from support import DATAPATHS, IBDEV, assert_log_is_clean, nodes_for
+from support import BARE, DATAPATHS, IBDEV, LAB, assert_log_is_clean, nodes_for
+
+pytest_plugins = ["pvrdma_lab.pytest_plugin"]
 
 
 def pytest_addoption(parser):
@@ -60,56 +66,55 @@ def pytest_collection_modifyitems(items):
     items.sort(key=order_of)
 
 
-class SharedLab(contextlib.ExitStack):
-    kind = None
-
-    def get(self, datapath, cpus):
-        if (datapath, cpus) != self.kind:
-            self.close()
-            nodes = nodes_for(datapath, cpus=cpus)
-            self.guests = self.enter_context(lab(nodes))
-            self.kind = datapath, cpus
-        return self.guests
-
-    def close(self):
-        self.kind = None
-        super().close()
-
-
-@pytest.fixture(scope="session")
-def shared():
-    with SharedLab() as shared_lab:
-        yield shared_lab
-
-
-def lend(request, shared, datapath, cpus):
+def lend(lab_keeper, datapath, cpus):
     """Lend the shared guests to a test. If it fails, the next gets new ones."""
-    failures = request.session.testsfailed
-    guests = shared.get(datapath, cpus)
-    with contextlib.ExitStack() as on_failure:
-        on_failure.callback(shared.close)
-        yield guests
-        if request.session.testsfailed == failures:
-            for guest in guests:
-                assert_log_is_clean(guest)
-            on_failure.pop_all()
+    lab = lab_keeper.shared(nodes_for(datapath, cpus=cpus), **BARE)
+    yield lab.guests
+    if not lab_keeper.spoilt:
+        for guest in lab:
+            assert_log_is_clean(guest)
 
 
 @pytest.fixture
-def pair(request, shared, datapath):
+def pair(lab_keeper, datapath):
     """A server and a client."""
-    yield from lend(request, shared, datapath, cpus=1)
+    yield from lend(lab_keeper, datapath, cpus=1)
 
 
 @pytest.fixture
-def smp_pair(request, shared, datapath):
+def smp_pair(lab_keeper, datapath):
     """A server and a client with two vCPUs each."""
-    yield from lend(request, shared, datapath, cpus=2)
+    yield from lend(lab_keeper, datapath, cpus=2)
 
 
 @pytest.fixture
-def boot(shared):
+def boot(start_lab):
     """Boots guests for this test alone."""
-    shared.close()
+    return functools.partial(start_lab, **BARE)
+
+
+@pytest.fixture
+def start(tmp_path, lab_keeper):
+    """Starts pvrdma-lab. Afterwards, no process or file may be left."""
+    lab_keeper.close()
+    scratch, folder = tmp_path / "tmp", tmp_path / "it's a, \"folder\""
+    scratch.mkdir()
+    folder.mkdir()
+
     with contextlib.ExitStack() as stack:
-        yield lambda nodes, **how: stack.enter_context(lab(nodes, **how))
+        def start_lab(*words, **how):
+            process = stack.enter_context(subprocess.Popen(
+                [LAB, *words], text=True, **{
+                    "cwd": folder,
+                    "env": {**os.environ, "TMPDIR": str(scratch)},
+                    "stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE,
+                    "stderr": subprocess.STDOUT,
+                    **how}))
+            stack.callback(process.kill)
+            return process
+        start_lab.folder = folder
+        yield start_lab
+    assert not list(scratch.iterdir())
+    for place in Path("/proc").glob("[0-9]*/cwd"):
+        with contextlib.suppress(OSError):
+            assert str(scratch) not in os.readlink(place)

@@ -1,12 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The C programs in this folder: building them, and running them in guests."""
 
+import functools
 import shlex
 from pathlib import Path
 
 import pytest
-from pvrdma_lab.host import BUILD, run
-from pvrdma_lab.lab import await_listener
+from pvrdma_lab.host import BUILD, CHECKOUT, run
 from pvrdma_lab.qemu import wait_until
 from support import WithLibrary, ports
 
@@ -27,6 +27,15 @@ def built(name, *flags):
     return program
 
 
+@functools.cache
+def example():
+    """Build the client and server of examples/, and return their command."""
+    program = BUILD / "courier"
+    run(["gcc", "-O2", "-pthread", CHECKOUT / "examples/courier.c",
+         "-o", program, "-lrdmacm", "-libverbs"])
+    return shlex.quote(str(program))
+
+
 def command_for(name, *flags):
     return shlex.quote(str(built(name, *flags)))
 
@@ -37,7 +46,7 @@ def start_ends(pair, name, arguments, *flags):
     port = next(ports)
     program = command_for(name, *flags)
     jobs = [server.start(f"{program} serve {server.ip} {port} {arguments}")]
-    await_listener(server, port)
+    server.wait_listen(port, "tcp")
     jobs.append(client.start(f"{program} call {server.ip} {port} {arguments}"))
     return jobs
 

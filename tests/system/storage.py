@@ -9,26 +9,30 @@ RAM_DISK = "modprobe brd rd_nr=1 rd_size=65536"
 
 @contextlib.contextmanager
 def nvme_target(server):
+    """The target has a port on each of the server's devices."""
     server.run(f"""
         {RAM_DISK}
         modprobe nvmet_rdma
         mount -t configfs none /sys/kernel/config
         cd /sys/kernel/config/nvmet
-        mkdir subsystems/test subsystems/test/namespaces/1 ports/1
+        mkdir subsystems/test subsystems/test/namespaces/1
         echo 1 >subsystems/test/attr_allow_any_host
         echo /dev/ram0 >subsystems/test/namespaces/1/device_path
         echo 1 >subsystems/test/namespaces/1/enable
-        cd ports/1
-        echo rdma >addr_trtype
-        echo ipv4 >addr_adrfam
-        echo {server.ip} >addr_traddr
-        echo 4420 >addr_trsvcid
-        ln -s /sys/kernel/config/nvmet/subsystems/test subsystems/test""")
+        for address in {" ".join(device.ip for device in server.devices)}; do
+            port=ports/$((count += 1))
+            mkdir $port
+            echo rdma >$port/addr_trtype
+            echo ipv4 >$port/addr_adrfam
+            echo $address >$port/addr_traddr
+            echo 4420 >$port/addr_trsvcid
+            ln -s $PWD/subsystems/test $port/subsystems/test
+        done""")
     yield
     server.run("""
         cd /sys/kernel/config/nvmet
-        rm ports/1/subsystems/test
-        rmdir ports/1 subsystems/test/namespaces/1 subsystems/test
+        rm ports/*/subsystems/test
+        rmdir ports/* subsystems/test/namespaces/1 subsystems/test
         cd /
         umount /sys/kernel/config""")
 

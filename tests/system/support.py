@@ -7,14 +7,14 @@ import os
 import re
 
 import pytest
-from pvrdma_lab import machine
-from pvrdma_lab.cli import FAULTS
-from pvrdma_lab.guest import DEVICE_ID, IPV4_GID, Node
-from pvrdma_lab.host import GUEST_LIBRARY
-from pvrdma_lab.lab import await_listener, backend
+from pvrdma_lab import Node
+from pvrdma_lab.addresses import IPV4_GID
+from pvrdma_lab.device import FAULTS
+from pvrdma_lab.host import CHECKOUT, GUEST_LIBRARY
 from pvrdma_lab.qemu import wait_until
 from rig import workloads
 
+LAB = CHECKOUT / "tools/pvrdma-lab"
 IBDEV = os.environ.get("PVRDMA_IBDEV")
 
 # Each datapath names the server's backend and then the client's.
@@ -33,19 +33,28 @@ datapaths = pytest.mark.datapaths
 every_datapath = datapaths("ethernet local to-rxe from-rxe ibverbs")
 built_in = datapaths("ethernet local")
 
+# Most tests choose for themselves which programs get the guest library.
+BARE = {"folder": None, "library": False}
+
 ports = itertools.count(20000)
 
 
 def nodes_for(datapath, programs=None, **options):
     if "standalone" not in options:
-        overlay = machine.share("overlay", programs or workloads.programs())
-        options["arguments"] = (*options.get("arguments", ()), *overlay)
+        options["overlay"] = programs or workloads.programs()
     if datapath == "ibverbs":
         # On rxe, the kernel's storage has fast registration only on request.
         options["properties"] = {"memory-windows": "on",
                                  **options.get("properties", {})}
-    node = Node(**{"memory_mib": 1024, **options})
-    return [backend(name, node, IBDEV) for name in DATAPATHS[datapath]]
+    return [Node(name, IBDEV if name == "ibverbs" else None, **options)
+            for name in DATAPATHS[datapath]]
+
+
+def finish(process, status=0):
+    """Return the output of a pvrdma-lab that must end with that status."""
+    output = process.communicate(timeout=180)[0]
+    assert process.returncode == status, output
+    return output
 
 
 class WithLibrary:
@@ -97,7 +106,7 @@ def exchange(pair, command, *, address=None, seconds=60):
     server, client = pair
     port = next(ports)
     job = server.start(f"{command} -p {port}")
-    await_listener(server, port)
+    server.wait_listen(port, "tcp")
     output = client.run(f"{command} -p {port} {address or server.ip}", seconds)
     return job.wait(seconds), output
 
@@ -121,7 +130,7 @@ def start_rping(pair, count=0, address=None, size=60000):
     if count:
         flags += f" -C {count}"
     jobs = [server.start(f"rping -s {flags}")]
-    await_listener(server, port, rdma_cm=True)
+    server.wait_listen(port, "rdma_cm")
     return [*jobs, client.start(f"rping -c {flags}")]
 
 
@@ -151,17 +160,16 @@ def rping(pair, count=20, **how):
 
 
 def reboot_by(guest, action):
+    """A lab's guest usually ends at a reboot."""
+    guest.qemu.qmp("set-action", reboot="reset")
     action()
     guest.agent.await_boot()
     guest.bring_up().wait()
 
 
-def describe(guest, detail=False):
-    return guest.qemu.qmp("query-rdma", id=DEVICE_ID, detail=detail)[0]
-
-
 def usage(guest):
-    return {each["name"]: each["used"] for each in describe(guest)["usage"]}
+    return {each["name"]: each["used"]
+            for each in guest.device.describe()["usage"]}
 
 
 def completions(guest):
@@ -170,7 +178,7 @@ def completions(guest):
         return guest.run("cat /sys/class/infiniband/rxe0/ports/1/hw_counters/"
                          "rcvd_pkts")
     return [cq["ring"]["producer"]
-            for cq in describe(guest, True)["objects"]["cqs"]]
+            for cq in guest.device.describe(detail=True)["objects"]["cqs"]]
 
 
 def await_progress(guest, steps=3):

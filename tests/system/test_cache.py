@@ -91,3 +91,22 @@ def test_a_run_repairs_the_boot_files(copied):
     assert done.returncode == 0, done.stdout
     assert "Repairing the cache" in done.stdout and "vmw_pvrdma0" in done.stdout
     assert lab(copied, "doctor").returncode == 0
+
+
+def test_damage_is_seen_after_a_check_has_been_remembered(tmp_path,
+                                                          monkeypatch):
+    """The damage keeps the file's size and the time of its last change."""
+    monkeypatch.setattr(cache, "SETTLED_NS", 0)
+    entry = cache.Entry(tmp_path / "entry")
+    entry.ensure(make)
+    entry.ensure(make)
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "_fingerprint",
+                      lambda path: pytest.fail("a file was read again"))
+        entry.ensure(make)
+    run(["sh", "-ec", """
+        sleep 0.05
+        cp -p file ../../before; printf wrong >file; touch -r ../../before file
+        """], cwd=entry.path / "folder")
+    entry.ensure(make)
+    assert (entry.path / "folder/file").read_text() == "right"

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Faults on demand, and the monitor's view of a real guest."""
 
-from pvrdma_lab.cli import FAULTS
+from pvrdma_lab.device import FAULTS
 from storage import nvme_disk, nvme_target, verify_disk
-from support import (await_progress, datapaths, describe, faults, rping,
+from support import (await_progress, datapaths, faults, rping,
                      start_rping)
 
 
@@ -20,12 +20,10 @@ def test_forced_error(pair):
     server, client = pair
     jobs = start_rping(pair)
     await_progress(client)
-    qp, = (qp for qp in describe(client, True)["objects"]["qps"]
-           if qp["type"] == "RC")
-    client.qemu.qmp("rdma-fail-qp", id="rdma", qpn=qp["qpn"])
-    qp, = (qp for qp in describe(client, True)["objects"]["qps"]
-           if qp["type"] == "RC")
-    assert qp["state"] == "ERR" and "forced" in qp["last-error"]
+    qp, = (qp for qp in client.device.qps() if qp.type == "RC")
+    client.device.fail_qp(qp.qpn)
+    qp, = (qp for qp in client.device.qps() if qp.type == "RC")
+    assert qp.state == "ERR" and "forced" in qp.last_error
     for guest, job in zip(pair, jobs):
         guest.run("pkill -9 rping || true")
         job.result()

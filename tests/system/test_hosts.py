@@ -5,9 +5,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from pvrdma_lab.guest import IPV4_GID, Node
+from pvrdma_lab import Node
+from pvrdma_lab.addresses import IPV4_GID
 from pvrdma_lab.host import run
-from pvrdma_lab.lab import await_listener, backend
 from pvrdma_lab.qemu import wait_until
 from support import assert_pingpong_passed, pingpong, ports, rping
 
@@ -35,7 +35,7 @@ def frames_between_hosts():
 
 
 def test_gid_map(hosts, boot):
-    pair = boot([backend("ibverbs", Node(), name) for name in HOSTS])
+    pair = boot([Node("ibverbs", name) for name in HOSTS])
     for guest in pair:
         guest.set("gid-map", " ".join(
             f"{peer.ip}={address}"
@@ -48,11 +48,11 @@ def test_gid_map(hosts, boot):
 @pytest.mark.long
 def test_path_mtu_above_the_host_ports(hosts, boot):
     """If it were allowed, small messages would pass and large ones fail."""
-    guest, = boot([backend("ibverbs", Node(mtu=9000), "near")])
+    guest, = boot([Node("ibverbs", "near", mtu=9000)])
     port = next(ports)
     command = f"ibv_rc_pingpong -g {IPV4_GID} -m 2048 -s 1 -n 1 -p {port}"
     serving = guest.start(command)
-    await_listener(guest, port)
+    guest.wait_listen(port, "tcp")
     guest.start(f"{command} {guest.ip}").result()
     assert "Failed to modify QP to RTR" in serving.result().output
     assert "raise the MTU of its interface" in guest.qemu.log_tail()
@@ -62,7 +62,8 @@ def test_path_mtu_above_the_host_ports(hosts, boot):
 def test_old_command_line_reaches_a_plain_program(hosts, boot):
     """netdev implies native addresses. The tools meet over a second NIC."""
     guest, = boot([Node(
-        properties={"ibdev": "near", "ibport": "1", "netdev": "near",
+        "ibverbs", "near",
+        properties={"ibport": "1", "netdev": "near",
                     "mad-chardev": "mads", "dev-caps-max-qp": "100"},
         arguments=("-chardev", "null,id=mads", "-netdev", "user,id=user",
                    "-device", "virtio-net-pci,netdev=user,romfile="))])

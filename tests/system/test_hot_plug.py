@@ -24,7 +24,7 @@ def with_root_port(node, rank):
 
 def plug(guest, option_rom):
     properties = "".join(f",{name}={option(value)}"
-                         for name, value in guest.node.properties.items())
+                         for name, value in guest.device.properties().items())
     nic = ("vmxnet3,netdev=second,addr=0.0,multifunction=on,"
            f"mac=52:54:00:78:00:0{guest.rank + 1}")
     if not option_rom:

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """pvrdma-lab, as its users run it."""
 
-import contextlib
+import hashlib
 import os
 import pty
 import re
@@ -9,45 +9,11 @@ import select
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 from pvrdma_lab import boot_files
 from pvrdma_lab.host import CHECKOUT, run
-
-LAB = CHECKOUT / "tools/pvrdma-lab"
-
-
-@pytest.fixture
-def start(tmp_path, shared):
-    """Afterwards, no process and no temporary file may be left."""
-    shared.close()
-    scratch, folder = tmp_path / "tmp", tmp_path / "it's a, \"folder\""
-    scratch.mkdir()
-    folder.mkdir()
-
-    with contextlib.ExitStack() as stack:
-        def start_lab(*words, **how):
-            process = stack.enter_context(subprocess.Popen(
-                [LAB, *words], text=True, **{
-                    "cwd": folder,
-                    "env": {**os.environ, "TMPDIR": str(scratch)},
-                    "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT,
-                    **how}))
-            stack.callback(process.kill)
-            return process
-        start_lab.folder = folder
-        yield start_lab
-    assert not list(scratch.iterdir())
-    for place in Path("/proc").glob("[0-9]*/cwd"):
-        with contextlib.suppress(OSError):
-            assert str(scratch) not in os.readlink(place)
-
-
-def finish(process, status=0):
-    output = process.communicate(timeout=180)[0]
-    assert process.returncode == status, output
-    return output
+from support import LAB, finish
 
 
 def test_three_nodes_and_awkward_words(start):
@@ -187,7 +153,17 @@ def test_shell(start):
     ("run --backend ibverbs -- true", 2, "--ibdev NAME go together"),
     ("run --nodes 0 -- true", 2, "must be from 1 to 64"),
     ("run --property dev-caps-max-qp=1 -- true", 125, "must be from 2 to"),
-    ("driver 1.2.3", 125, "offers no linux-headers-1.2.3"),
+    ("run --backend node2=rxe -- true", 2, "there is no node2"),
+    ("run --backend local,rxe -- true", 2, "as in node1=rxe"),
+    ("run --memory 2X -- true", 2, "such as 512 or 2G"),
+    ("run --memory 100M -- true", 2, "must be from 256"),
+    ("run --kernel 6.2 -- true", 2, "is not 6.1 or 6.12, and no path"),
+    ("run --kernel /etc -- true", 125, "in which a kernel has been built"),
+    ("run --kernel /etc/passwd -- true", 125, "is no bzImage"),
+    ("run --root nothing -- true", 2, "'nothing' is no folder"),
+    ("run --rw /proc/x=. -- true", 125, "cannot be /proc/x"),
+    ("run --disk nothing -- true", 125, "is no disk image, and no size"),
+    ("run --ibdev x --devices 2 -- true", 2, "has one device"),
     ("doctor", 0, "ok       QEMU"),
 ])
 def test_advice(start, words, status, advice):
@@ -203,3 +179,108 @@ def test_driver(start):
     release = boot_files.get().release
     finish(start("driver", release))
     assert release in run(["modinfo", start.folder / "vmw_pvrdma.ko"])
+
+
+def test_driver_lists_the_kernels_that_it_can_serve(start):
+    output = finish(start("driver", "1.2.3"), 125)
+    assert "offers no linux-headers-1.2.3" in output
+    assert f"\n  {boot_files.get().release}\n" in output
+    assert "deb13" not in output
+
+
+def test_each_stream_stays_itself(start):
+    process = start("run", "-n1", "--", "sh", "-c",
+                    "md5sum /dev/stdin; printf wrong >&2; exit 4",
+                    stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    text = "".join(f"{number}\n" for number in range(200000))
+    output, errors = process.communicate(text, timeout=180)
+    assert process.returncode == 4
+    digest = hashlib.md5(text.encode()).hexdigest()
+    assert output == f"[node0] {digest}  /dev/stdin\n"
+    assert errors.startswith("[node0] wrong\n")
+
+
+def test_a_crash_on_purpose_does_not_fail_the_run(start):
+    script = """
+        lab-ctl barrier
+        [ $PVRDMA_RANK = 1 ] || exec sleep 600
+        lab-ctl crash node0
+        lab-ctl barrier alone
+        lab-ctl restart node0
+        lab-ctl barrier still-alone
+        lab-rsh node0 'echo $PVRDMA_ADDRESS >back; rping -s -C 1' &
+        lab-ctl wait-listen node0 7174
+        rping -c -C 1 -a node0 || true"""
+    output = finish(start("run", "--capture=a.pcap", "--", "sh", "-ec", script))
+    assert "node0 was crashed on purpose" in output
+    assert (start.folder / "back").read_text() == "192.168.77.1\n"
+    # The capture goes on after the restart, in the same file.
+    assert "ConnectReply" in run(["tshark", "-r", start.folder / "a.pcap"])
+
+
+def test_a_panic_after_a_restart_fails_the_run(start):
+    script = """
+        [ $PVRDMA_RANK = 1 ] || exit 0
+        lab-ctl restart node0
+        lab-rsh node0 'echo c >/proc/sysrq-trigger'"""
+    output = finish(start("run", "--", "sh", "-ec", script), 125)
+    assert "node0: the guest has ended" in output and "Kernel panic" in output
+
+
+def test_a_failure_is_explained(start):
+    """The server's QP has gone by the end, and the client's is still there."""
+    script = """
+        if [ $PVRDMA_RANK = 0 ]; then
+            lab-ctl aim node0 nak=operation
+            ibv_rc_pingpong -g 1 || true
+        else
+            lab-ctl wait-listen node0 18515
+            ibv_rc_pingpong -g 1 node0 || lab-ctl barrier
+        fi"""
+    output = finish(start("run", "--", "sh", "-ec", script), 1)
+    assert "the command of node0 has ended without coming to" in output
+    _, known = output.split("What the lab and its devices know")
+    assert re.search(r"node0 vmw_pvrdma0: QP 0x\w+: aimed fault 1 refused "
+                     "SEND_FIRST", known)
+    assert re.search(r"node1 vmw_pvrdma0: QP 0x\w+: SEND 0x\w+ failed: remote "
+                     "operation error", known)
+
+
+def test_a_hang_is_explained(start):
+    """Without the library, rdma_xclient's inline data cannot be sent."""
+    script = """
+        [ $PVRDMA_RANK = 1 ] || exec rdma_xserver
+        lab-ctl wait-listen node0 7471
+        rdma_xclient -s node0 &
+        until lab-ctl info node1 | grep -q 'guest error'; do sleep 0.1; done
+        ibv_rc_pingpong -g 1 &
+        lab-ctl wait-listen node1 18515
+        lab-ctl aim node1 nak=rnr --count all
+        ibv_rc_pingpong -g 1 node1 &
+        lab-ctl barrier never &
+        until lab-ctl info node1 | grep -q waiting:; do sleep 0.1; done
+        echo stuck
+        wait"""
+    process = start("run", "--stock", "-t", "170", "--", "sh", "-ec", script)
+    assert "[node1] stuck\n" in iter(process.stdout.readline, "")
+    # This is the signal that the time limit would bring.
+    process.send_signal(signal.SIGALRM)
+    output = finish(process, 124)
+    assert re.search(r"node1 vmw_pvrdma0: guest error: QP 0x\w+: SEND request "
+                     r"0x0: inline data must be in registered", output)
+    assert re.search(r"QP 0x\w+ \(RC\) is waiting for the peer to post a "
+                     r"receive \(SEND 0x", output)
+    assert "node1: waiting in lab-ctl barrier never" in output
+
+
+def test_nodes_with_a_head_start_differ(start):
+    script = """
+        cd /proc/sys/kernel/random
+        echo $(cat boot_id) $(date +%s) $(dmesg | grep -c 'machine fork')"""
+    began = time.time()
+    output = finish(start("run", "--", "sh", "-c", script,
+                          env={**os.environ, "PVRDMA_ACCEL": "tcg"}))
+    nodes = re.findall(r"^\[node\d\] (\S+) (\d+) 1$", output, re.M)
+    assert len({boot_id for boot_id, _ in nodes}) == 2, output
+    for _, clock in nodes:
+        assert began - 2 < int(clock) < time.time() + 2

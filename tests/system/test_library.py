@@ -7,12 +7,11 @@ import pytest
 from programs import (built, finish_ends, mixed_load, start_ends,
                       start_mixed_load)
 from pvrdma_lab import boot_files
-from pvrdma_lab.guest import IPV6_GID
+from pvrdma_lab.addresses import IPV6_GID
 from pvrdma_lab.host import GUEST_LIBRARY, run
-from pvrdma_lab.lab import await_listener
 from rig import workloads
 from support import (EVERY_FAULT, assert_log_is_clean, await_progress,
-                     datapaths, describe, exchange, faults, nodes_for, pingpong,
+                     datapaths, exchange, faults, nodes_for, pingpong,
                      ports, rping, usage, with_library)
 
 with_rxe_too = datapaths("ethernet local to-rxe from-rxe")
@@ -91,7 +90,7 @@ def test_xserver_and_xclient(pair):
     server, client = with_library(pair)
     port = next(ports)
     job = server.start(f"rdma_xserver -p {port}")
-    await_listener(server, port, rdma_cm=True)
+    server.wait_listen(port, "rdma_cm")
     assert "end 0" in client.run(f"rdma_xclient -s {server.ip} -p {port}")
     assert "end 0" in job.wait()
 
@@ -100,7 +99,7 @@ def mckey(pair):
     receiver, sender = with_library(pair)
     command = f"stdbuf -oL mckey -m 239.1.2.{next(ports) % 200}"
     job = receiver.start(f"{command} -b {receiver.ip}")
-    receiver.until(f"grep -q joined /rig/{job.number}.out")
+    receiver.until(f"grep -q joined /rig/jobs/{job.number}.out")
     assert "return status 0" in sender.run(f"{command} -s -b {sender.ip}")
     assert "data transfers complete" in job.wait()
 
@@ -131,7 +130,8 @@ def test_mixed_load_across_migrations(boot, datapath):
     for guest in pair:
         await_progress(guest)
         guest.migrate()
-        kinds = {mr["type"] for mr in describe(guest, True)["objects"]["mrs"]}
+        objects = guest.device.describe(detail=True)["objects"]
+        kinds = {mr["type"] for mr in objects["mrs"]}
         assert {"window-1", "window-2"} <= kinds
     for output in finish_ends(jobs, 180):
         assert "checked 60 rounds" in output

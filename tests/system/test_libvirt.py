@@ -9,10 +9,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from pvrdma_lab import boot_files, machine
-from pvrdma_lab.guest import Guest, Node
+from pvrdma_lab import Guest, Node, boot_files, machine
+from pvrdma_lab.guest import Surroundings
 from pvrdma_lab.host import CHECKOUT, QEMU, LabError, run
-from pvrdma_lab.qemu import wait_until
+from pvrdma_lab.qemu import SLOWNESS, wait_until
 from support import assert_no_mismatch, rping, start_rping
 
 pytestmark = [pytest.mark.adapter, pytest.mark.libvirt]
@@ -70,12 +70,14 @@ class Domain(Guest):
 
     def __init__(self, rank, manual):
         self.xml = ElementTree.parse(CHECKOUT / "docs" / manual).getroot()
-        super().__init__(rank, Node(), FOLDER, [])
+        super().__init__(rank, Node(), Surroundings(FOLDER, boot_files.get()))
+        self.slowness = SLOWNESS
+        self.launch()
 
     def add(self, parent, *elements):
         self.xml.find(parent).extend(map(ElementTree.fromstring, elements))
 
-    def _launch(self):
+    def _new_qemu(self):
         self.xml.find("name").text = self.name
         self.xml.find("devices/emulator").text = str(FOLDER / QEMU.name)
         nic = self.xml.find("devices/interface")

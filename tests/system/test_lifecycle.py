@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 from pvrdma_lab import boot_files
-from pvrdma_lab.lab import await_listener
 from pvrdma_lab.qemu import wait_until
 from storage import nvme_disk, nvme_target, verify_disk
 from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
@@ -76,7 +75,7 @@ def unplug_and_plug(guest):
     wait_until(lambda: not guest.qemu.qmp("query-rdma"), "the unplug")
     # The guest can have a second ejection of the slot under way.
     guest.until("! grep -qs +kacpi /proc/[0-9]*/comm")
-    for function in reversed(guest.functions()):
+    for function in reversed(guest.device.functions()):
         assert guest.qemu.hmp(f"device_add {function}") == ""
     guest.until("[ -e /sys/class/infiniband/vmw_pvrdma0 ]")
     guest.bring_up().wait()
@@ -133,7 +132,7 @@ def test_thousands_of_connections(lean):
         for _ in range(40):
             port = next(ports)
             job = server.start(f"ucmatose -c 50 -C 1 -p {port}")
-            await_listener(server, port, rdma_cm=True)
+            server.wait_listen(port, "rdma_cm")
             client.run(f"ucmatose -c 50 -C 1 -p {port} -s {server.ip}")
             job.wait()
 
@@ -189,8 +188,9 @@ def test_two_devices_above_4_gib(boot, datapath):
     node = nodes_for(datapath)[0]
     properties = "".join(f",{name}={value}"
                          for name, value in node.properties.items())
+    properties += f",ibdev={node.ibdev}" if node.ibdev else ",local-dir=local"
     guest, = boot([replace(node, arguments=(
-        *node.arguments, "-machine", "max-ram-below-4g=256M",
+        "-machine", "max-ram-below-4g=256M",
         "-netdev", "hubport,id=second,hubid=0",
         "-device", "vmxnet3,netdev=second,addr=11.0,multifunction=on,romfile=",
         "-device", f"pvrdma,id=other,addr=11.1{properties}"))])

@@ -1,14 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The manual's commands, taken from its pages and run as printed."""
 
+import json
 import os
 import re
 import subprocess
 import textwrap
 
 import pytest
-from pvrdma_lab import boot_files, session
-from pvrdma_lab.guest import Node
+from pvrdma_lab import Node, boot_files
 from pvrdma_lab.host import CHECKOUT, QEMU, run
 from support import IBDEV, datapaths, nodes_for
 
@@ -92,12 +92,9 @@ def test_installing_the_driver(boot):
 
 @datapaths("", long="local")
 def test_recipes(boot, datapath, tmp_path):
-    nodes = nodes_for(datapath, arguments=session.share(tmp_path))
-    pair = server, client = boot(nodes)
-    session.prepare(pair, tmp_path, {})
-    nvme_server, nvme_client, nfs_server, nfs_client, mpi = (
-        f". /rig/environment\n{block}"
-        for block in blocks("docs/workloads.rst"))
+    server, client = boot(nodes_for(datapath), folder=tmp_path)
+    nvme_server, nvme_client, nfs_server, nfs_client, mpi = blocks(
+        "docs/workloads.rst")
     # The packages are only unpacked, so do what installing them would.
     server.run("""
         ln -sf mpirun.openmpi /usr/bin/mpirun
@@ -114,3 +111,30 @@ def test_recipes(boot, datapath, tmp_path):
     server.run(f"{nfs_server}touch /export/served")
     assert "served" in client.run(f"{nfs_client}ls /mnt")
     assert "(4 processes" in server.run(mpi, 180)
+
+
+@pytest.mark.parametrize("page, text", [("docs/control.rst", "link node0"),
+                                        ("docs/lab.rst", "PVRDMA_RANK")])
+def test_scripts_for_the_lab(start, page, text):
+    script = start.folder / "my-test"
+    script.write_text(block_with(text, page))
+    script.chmod(0o755)
+    process = start("run", "--timeout", "120", "--", "./my-test")
+    output = process.communicate()[0]
+    # Debian 12's rping can fail in this way after a run that has succeeded.
+    assert not process.returncode or "Bad file descriptor" in output, output
+
+
+def test_the_python_example(lab_keeper, capsys):
+    lab_keeper.close()
+    exec(block_with("import Lab", "docs/python.rst"), {})
+    assert "1000 iters in" in capsys.readouterr().out
+
+
+def test_the_qmp_commands_for_faults(boot):
+    guest, = boot([Node()])
+    for name in "rdma-add-fault", "rdma-partition":
+        command = json.loads(block_with(name, "docs/faults.rst"))
+        guest.qemu.qmp(command["execute"], **command["arguments"])
+    assert "drop opcode ack peer 192.168.77.2 nth 3" in guest.qemu.hmp(
+        "info rdma")

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from pvrdma_lab.lab import await_listener
 from rig import workloads
 from support import (WithLibrary, assert_log_is_clean, built_in, datapaths,
                      ports, with_library)
@@ -17,8 +16,6 @@ HERE = Path(__file__).parent
 @built_in
 def test_open_mpi(pair):
     server, client = pair
-    rsh = client.start("exec /rig/busybox nc -l -p 514 -e /bin/sh")
-    await_listener(client, 514)
     sent = client.get("tx-bytes")
     output = server.run(f"""
         mpirun.openmpi --allow-run-as-root --mca plm_rsh_agent lab-rsh \\
@@ -28,7 +25,6 @@ def test_open_mpi(pair):
             python3 {HERE}/mpi-check.py""", 90)
     assert output.count("checked") == 4
     assert client.get("tx-bytes") - sent > 8 << 20
-    rsh.wait()
 
 
 @built_in
@@ -48,7 +44,7 @@ def test_ucx_perftest(pair, transport, flags):
     port = next(ports)
     command = f"UCX_TLS={transport} ucx_perftest -p {port} -n 200 -w 10 {flags}"
     job = server.start(command)
-    await_listener(server, port)
+    server.wait_listen(port, "tcp")
     assert re.search(r"Final: +200 ", client.run(f"{command} {server.ip}", 30))
     job.wait()
 
@@ -69,7 +65,7 @@ def test_valkey(pair):
         job = server.start(f"""
             {folder}/valkey-server --port 0 --protected-mode no --dir /tmp \\
                 --save '' --rdma-bind {server.ip} --rdma-port {port}""")
-        await_listener(server, port, rdma_cm=True)
+        server.wait_listen(port, "rdma_cm")
         output = client.run(f"{folder}/rdma-test -t 2 -h {server.ip} -p {port}",
                             120)
         assert "Valkey Over RDMA test [OK]" in output
@@ -86,7 +82,7 @@ def test_fio(pair, verb):
         command = (f"fio --name=rdma --ioengine=rdma --port={port} --bs=64k "
                    "--size=16m")
         job = server.start(f"{command} --rw=read --iodepth=256")
-        await_listener(server, port, rdma_cm=True)
+        server.wait_listen(port, "rdma_cm")
         output = client.run(f"{command} --rw=write --iodepth=4 --verb={verb} "
                             f"--hostname={server.ip}")
         assert "err= 0" in output and "io=16.0MiB" in output
@@ -100,7 +96,7 @@ def test_libfabric(pair, endpoint):
     port = next(ports)
     command = f"fi_pingpong -p verbs -e {endpoint} -c -I 20 -S 65536"
     job = server.start(f"{command} -B {port}")
-    await_listener(server, port)
+    server.wait_listen(port, "tcp")
     assert re.search(r"64k +20 +=20", client.run(
         f"{command} -P {port} {server.ip}", 30))
     job.wait()
@@ -112,7 +108,7 @@ def run_rdma_core_suite(guest):
         cd /tmp
         gunzip -f tests/*.gz
         sed -i '1a import random; random.seed(1)' tests/run_tests.py
-        python3 tests/run_tests.py -v --dev {guest.device} --gid 1 || true
+        python3 tests/run_tests.py -v --dev {guest.device.name} --gid 1 || true
         """, 400)
 
 

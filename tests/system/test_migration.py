@@ -9,7 +9,6 @@ import pytest
 from programs import built, command_for
 from pvrdma_lab import boot_files
 from pvrdma_lab.host import LabError, run
-from pvrdma_lab.lab import await_listener
 from pvrdma_lab.qemu import wait_until
 from storage import NVME_MODULES, nvme_disk, nvme_target
 from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
@@ -42,7 +41,7 @@ def start_counting(pair):
     server, client = pair
     counter = command_for("atomic-counter")
     jobs = [server.start(f"{counter} {server.ip} serve")]
-    await_listener(server, 7471, rdma_cm=True)
+    server.wait_listen(7471, "rdma_cm")
     return [*jobs, client.start(f"{counter} {server.ip} count")]
 
 
@@ -96,14 +95,13 @@ def test_leaving_returning_and_both_at_once(movable):
     def has_local_link():
         return "link: local" in client.qemu.hmp("info rdma")
 
-    for node in replace(near, properties={}), near:
+    for node in replace(near, backend="ethernet"), near:
         server.migrate(node)
         await_progress(client)
         if node is near:
             wait_until(has_local_link, "the local link to return")
         else:
             assert not has_local_link()
-    # A QEMU ends with the thread that started it.
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda guest: guest.migrate(), pair))
         await_progress(client)

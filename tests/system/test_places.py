@@ -9,8 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from pvrdma_lab import boot_files, guest
-from pvrdma_lab.guest import Node
+from pvrdma_lab import Node, boot_files, workspace
 from pvrdma_lab.host import CHECKOUT, LabError, run, which
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
@@ -30,12 +29,10 @@ def test_standalone_guest_with_a_program_under_tmp(boot):
     assert node.run(f"{program} here") == "here\n"
 
 
-def test_a_panic_during_boot_is_reported_at_once(boot, monkeypatch):
-    monkeypatch.setattr("pvrdma_lab.machine.KERNEL_ARGUMENTS",
-                        "console=ttyS0 quiet panic=-1 rdinit=/nothing")
+def test_a_panic_during_boot_is_reported_at_once(boot):
     started = time.monotonic()
     with pytest.raises(LabError, match="Kernel panic") as failure:
-        boot([Node(memory_mib=256)])
+        boot([Node(memory_mib=256, append="rdinit=/nothing")])
     assert "no boot within" not in str(failure.value)
     assert time.monotonic() - started < 60
 
@@ -48,7 +45,7 @@ def test_a_guest_sees_the_cache_under_its_own_mounts(boot, monkeypatch, top):
         cache.mkdir()
         (cache / "file").write_text("from the host\n")
         (cache.parent / "other").touch()
-        monkeypatch.setattr(guest, "CACHE", cache, raising=False)
+        monkeypatch.setattr(workspace, "CACHE", cache)
         node, = boot([Node()])
         assert node.run(f"cd {name}/it*; ls ..; cat file; echo >file") == (
             "it's a cache\nfrom the host\n")

@@ -5,7 +5,7 @@ import contextlib
 import time
 
 from programs import finish_ends, start_ends
-from pvrdma_lab.guest import IPV4_GID, IPV6_GID
+from pvrdma_lab.addresses import IPV4_GID, IPV6_GID
 from pvrdma_lab.qemu import wait_until
 from support import datapaths, pingpong, rping
 
@@ -16,7 +16,7 @@ INBOX = "/dev/shm/steady-writes"
 @contextlib.contextmanager
 def link_down(guest):
     """Linux forgets a link's IPv6 addresses, so this gives them back."""
-    port = f"/sys/class/infiniband/{guest.device}/ports/1"
+    port = f"/sys/class/infiniband/{guest.device.name}/ports/1"
     guest.run("ip link set eth0 down")
     guest.until(f"! grep -qs ^fd77 {port}/gids/{IPV6_GID}")
     yield

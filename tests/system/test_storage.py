@@ -4,7 +4,7 @@
 import contextlib
 
 import pytest
-from pvrdma_lab.lab import await_listener
+from pvrdma_lab.qemu import wait_until
 from rig import workloads
 from storage import (RAM_DISK, nvme_disk, nvme_target, verify_disk,
                      verify_files)
@@ -85,7 +85,7 @@ def test_smb_direct(boot, datapath):
         touch /tmp/users
         ksmbd.adduser -i /tmp/users -a root -p secret
         ksmbd.mountd -c /tmp/ksmbd.conf -u /tmp/users""")
-    await_listener(server, 445, rdma_cm=True)
+    server.wait_listen(445, "rdma_cm")
     assert "rdma" in client.run(f"""
         modprobe -a cifs nls_utf8
         mount -i -t cifs //{server.ip}/test /mnt \\
@@ -106,7 +106,7 @@ def test_9p(pair):
             chmod 666 /dev/infiniband/*
             exec setpriv --reuid=nobody diod -f -n -e /export -l 0.0.0.0:5641
             """)
-        await_listener(server, 5640, rdma_cm=True)
+        server.wait_listen(5640, "rdma_cm")
         client.run("modprobe 9pnet_rdma")
         verify_mount(server, client, "mount -i -t 9p -o trans=rdma,port=5640,"
                      f"aname=/export,uname=nobody,access=any {server.ip} /mnt",
@@ -236,3 +236,44 @@ def test_rds(pair):
     for guest in pair:
         guest.run("! grep rds_tcp /proc/modules")
         guest.until("rmmod rds_rdma")
+
+
+@datapaths("", long="ethernet local")
+def test_nvme_multipath_loses_a_rail(boot, datapath):
+    server, client = boot(nodes_for(datapath, devices=2))
+
+    def sent():
+        return [device.get("tx-bytes") for device in client.devices]
+
+    def await_traffic(rail):
+        before = sent()[rail]
+        wait_until(lambda: sent()[rail] > before + (2 << 20), "NVMe traffic")
+
+    with nvme_target(server):
+        client.run("modprobe nvme_rdma")
+        for device in server.devices:
+            client.run(f"echo transport=rdma,traddr={device.ip},nqn=test,"
+                       "keep_alive_tmo=5,reconnect_delay=1 >/dev/nvme-fabrics")
+        client.until("[ -b /dev/nvme0n1 -a -e /sys/block/nvme0c1n1 ]")
+        client.run("echo round-robin "
+                   ">/sys/class/nvme-subsystem/nvme-subsys0/iopolicy")
+        verifying = client.start("""
+            until [ -e /tmp/enough ]; do
+                fio --name=case --filename=/dev/nvme0n1 --direct=1 --size=16m \\
+                    --ioengine=libaio --iodepth=8 --bs=64k --rw=randwrite \\
+                    --verify=crc32c --verify_fatal=1 --verify_state_save=0 \\
+                    --randrepeat=0
+            done""")
+        for lost, kept in (0, 1), (1, 0):
+            await_traffic(lost)
+            client.run(f"lab-ctl link node0:{lost} down")
+            state = f"/sys/class/nvme/nvme{lost}/state"
+            client.until(f"! grep -q live {state}")
+            await_traffic(kept)
+            client.run(f"lab-ctl link node0:{lost} up")
+            client.until(f"grep -q live {state}", 120)
+        client.run("touch /tmp/enough")
+        assert "err= 0" in verifying.wait(120)
+        for number in 0, 1:
+            client.run(
+                f"echo 1 >/sys/class/nvme/nvme{number}/delete_controller")

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 import pytest
-from pvrdma_lab.guest import IPV4_GID, IPV6_GID, Node
+from pvrdma_lab import Node
+from pvrdma_lab.addresses import IPV4_GID, IPV6_GID
 from pvrdma_lab.host import run
-from pvrdma_lab.lab import await_listener
 from support import (IBDEV, await_progress, built_in, datapaths, every_datapath,
                      exchange, nodes_for, pingpong, ports, rping)
 
@@ -48,7 +48,7 @@ def test_ucmatose(pair):
     server, client = pair
     port = next(ports)
     job = server.start(f"ucmatose -c 4 -C 20 -p {port}")
-    await_listener(server, port, rdma_cm=True)
+    server.wait_listen(port, "rdma_cm")
     output = client.run(f"ucmatose -c 4 -C 20 -p {port} -s {server.ip}")
     assert "return status 0" in output and "return status 0" in job.wait()
 
@@ -132,7 +132,7 @@ def test_killed_peer(boot, datapath):
     server, client = boot(nodes_for(datapath))
     command = f"ib_write_bw {PERFTEST} --run_infinitely"
     server.start(command)
-    await_listener(server, 18515)
+    server.wait_listen(18515, "tcp")
     job = client.start(f"{command} {server.ip}")
     client.until("rdma resource show qp | grep -q 'type RC.*state RTS'")
     await_progress(client)
@@ -141,6 +141,6 @@ def test_killed_peer(boot, datapath):
 
 
 def test_dgram_netdev_and_jumbo_frames(boot):
-    pair = boot([Node(mtu=9000)] * 2, wiring="dgram")
+    pair = boot([Node("ethernet", mtu=9000)] * 2, wiring="dgram")
     assert re.search(r"active_mtu:\s+4096", pair[0].run("ibv_devinfo"))
     pingpong(pair, flags="-m 4096 -s 1000000")

@@ -1,5 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""The lab behind pvrdma-lab, which runs stock guests that have working RDMA.
+"""Stock Linux guests with working RDMA, which a test can command.
 
-This package is installed without tools/rig, so it must never import that.
+The names below are the API that the manual's page "The lab from Python"
+describes. This package is installed without tools/rig, so it must never import
+that.
 """
+
+from .agent import Job, NodeCrashed, Result
+from .device import AimedFault, Device, Qp
+from .guest import Guest
+from .host import LabError
+from .lab import Lab
+from .node import Node
+
+__all__ = ["AimedFault", "Device", "Guest", "Job", "Lab", "LabError", "Node",
+           "NodeCrashed", "Qp", "Result"]

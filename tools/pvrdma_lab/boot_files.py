@@ -4,6 +4,8 @@
 The modules include vmw_pvrdma, which Debian leaves out and the lab builds.
 """
 
+from __future__ import annotations
+
 import functools
 import hashlib
 import os
@@ -14,16 +16,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import cache, debian, modules, places
-from .host import CACHE, GUEST_PACKAGES, LabError, locked, require, run, which
+from . import cache, debian, modules, places, ramdisk
+from .host import (CACHE, GUEST_PACKAGES, LabError, libraries_of, locked,
+                   require, run, which)
 
 KERNELS = {"6.1": "linux-image-amd64",
            "6.12": "linux-image-amd64/bookworm-backports"}
 USUAL_KERNEL = os.environ.get("PVRDMA_KERNEL") or "6.1"
-SCRIPTS = Path(__file__).parent / "initramfs"
-BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p",
-                "overlay")
-BASIC_PROGRAMS = ("sh", "flock", "ip", "modprobe", "rdma")
+BASIC_PROGRAMS = ("sh", "ip", "modprobe", "rdma")
 BASIC_MODULES = ("vmxnet3", "vmw_pvrdma", "rdma_ucm", "virtio_net",
                  "crc32_generic", "rdma_rxe")
 PROVIDERS = ("vmw_pvrdma", "rxe")
@@ -35,17 +35,15 @@ CACHE_NAME = "kit"
 
 @dataclass(frozen=True)
 class BootFiles:
-    """`root` is the folder in the cache that has the kernel and modules."""
+    # A guest has this folder as /rig/kit. Its lib/modules becomes the guest's.
     root: Path
+    release: str
+    kernel: Path
     initramfs: Path
-
-    @property
-    def kernel(self) -> Path:
-        return self.root / "vmlinux"
-
-    @property
-    def release(self) -> str:
-        return _release(self.root)
+    # A kernel of the user's own has its modules in this folder.
+    modules: Path | None = None
+    # gdb finds the kernel's symbols in this file.
+    symbols: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -142,29 +140,6 @@ def _looks_whole(root: Path) -> bool:
         return False
 
 
-def _load_order(root: Path, names: Sequence[str]) -> list[Path]:
-    """Return the modules' files, each after those that it depends on."""
-    plan = run(["modprobe", "-C", "/dev/null", "-d", root,
-                "-S", _release(root), "--show-depends", "-a", *names])
-    files = re.findall(r"^insmod (.*\.ko\S*)", plan, re.M)
-    without_repeats = dict.fromkeys(files)
-    return [Path(name) for name in without_repeats]
-
-
-def _append_cpio(tree: Path, archive: Path) -> None:
-    run(["sh", "-c", 'find . | cpio -o -H newc -R 0:0 >>"$0"', archive],
-        cwd=tree)
-
-
-def _pack_initramfs(root: Path, archive: Path) -> None:
-    tree = archive.parent / "tree"
-    shutil.copytree(SCRIPTS, tree)
-    shutil.copy(root / "bin/busybox", tree)
-    for order, module in enumerate(_load_order(root, BOOT_MODULES)):
-        shutil.copy(module, tree / f"{order:02}-{module.name}")
-    _append_cpio(tree, archive)
-
-
 def root_of(kernel: str) -> Path:
     if kernel not in KERNELS:
         raise LabError(f"the guest's kernel can be {' or '.join(KERNELS)}")
@@ -179,24 +154,34 @@ def entry(kernel: str) -> cache.Entry:
 def get(kernel: str = USUAL_KERNEL) -> BootFiles:
     """Return a kernel's boot files, making them if the cache lacks them."""
     require(GUEST_PACKAGES)
-    scripts = b"".join(path.read_bytes() for path in sorted(SCRIPTS.iterdir()))
     root = root_of(kernel)
-    initramfs = root / f"initramfs-{digest(scripts, BOOT_MODULES)}"
+    initramfs = root / f"initramfs-{digest(ramdisk.recipe())}"
     with locked(CACHE_NAME):
         entry(kernel).ensure(lambda folder: _unpack_root(kernel, folder))
-        cache.Entry(initramfs).ensure(
-            lambda archive: _pack_initramfs(root, archive))
-    return BootFiles(root, initramfs)
+        release = _release(root)
+        cache.Entry(initramfs).ensure(lambda archive: ramdisk.pack(
+            root, release, root / "bin/busybox", archive))
+    return BootFiles(root, release, root / "vmlinux", initramfs)
 
 
-def _files_for(programs: Sequence[str]) -> set[Path]:
+@functools.cache
+def busybox() -> Path:
+    """Return busybox, for a kernel that needs nothing else of Debian's."""
+    require(GUEST_PACKAGES)
+    root = CACHE / "busybox"
+    with locked(root.name):
+        cache.Entry(root).ensure(
+            lambda folder: debian.unpack(["busybox-static"], folder))
+    return root / "bin/busybox"
+
+
+def files_for(programs: Sequence[str]) -> set[Path]:
     """Return the host's files that the programs need in order to use RDMA."""
     libraries = Path("/usr/lib/x86_64-linux-gnu")
     files = {which(name) for name in programs}
     for name in PROVIDERS:
         files.update(libraries.glob(f"libibverbs/lib{name}-rdmav*.so"))
-    linked = re.findall(r"(/\S+) \(0x", run(["ldd", *files]))
-    files.update(Path(name) for name in linked)
+    files |= libraries_of(files)
     # ldd misses libgcc, which glibc opens when a thread is cancelled.
     files.add(libraries / "libgcc_s.so.1")
     for name in PROVIDERS:
@@ -208,8 +193,9 @@ def _files_for(programs: Sequence[str]) -> set[Path]:
 def pack(boot: BootFiles, wanted: Standalone) -> Path:
     """Return an initramfs that holds a standalone guest's whole root."""
     files = {path: path.relative_to("/")
-             for path in _files_for(BASIC_PROGRAMS + wanted.programs)}
-    for path in (*_load_order(boot.root, BASIC_MODULES + wanted.modules),
+             for path in files_for(BASIC_PROGRAMS + wanted.programs)}
+    names = BASIC_MODULES + wanted.modules
+    for path in (*ramdisk.load_order(boot.root, boot.release, names),
                  *boot.root.glob("lib/modules/*/modules.*")):
         files[path] = path.relative_to(boot.root)
     stamps = sorted((str(path), int(path.stat().st_mtime)) for path in files)
@@ -222,7 +208,7 @@ def pack(boot: BootFiles, wanted: Standalone) -> Path:
             (root / place).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, root / place)
         shutil.copy(boot.initramfs, archive)
-        _append_cpio(root.parent, archive)
+        ramdisk.append_cpio(root.parent, archive)
 
     with locked(CACHE_NAME):
         cache.Entry(target).ensure(write)

@@ -1,21 +1,27 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The cache's entries, each of which is made again if it is damaged."""
 
+from __future__ import annotations
+
+import hashlib
 import os
 import shutil
 import stat
+import time
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from .host import CACHE, say, staged
+from .host import BOOT_ID, CACHE, say, staged
 
 # A lab that runs inside a guest reads files slowly and cannot download, so it
 # relies on the check that the real host has just made.
 TRUSTED = bool(os.environ.get("PVRDMA_TRUST_CACHE"))
 # An initramfs lies in the folder of its boot files, but is a separate entry.
 INNER = "initramfs-"
+# A file that is newer than this could change again and keep its times.
+SETTLED_NS = 2 * 10**9
 
 
 def _fingerprint(path: Path) -> str:
@@ -39,6 +45,11 @@ class Entry:
     @property
     def sums(self) -> Path:
         return self.path.with_name(f".{self.path.name}.sums")
+
+    @property
+    def _checked(self) -> Path:
+        """This file has the entry's stamp from when it was last found sound."""
+        return self.sums.with_suffix(".checked")
 
     def _files(self) -> list[Path]:
         if not self.path.is_dir():
@@ -75,17 +86,48 @@ class Entry:
                 return f"{self.path / name} is missing or has changed"
         return ""
 
+    def _stamp(self) -> str:
+        """Sum up the files' sizes and times, or return "" if that says little.
+
+        It changes with each boot too, as a power cut can spoil a file unseen.
+        """
+        stamp = hashlib.sha256(BOOT_ID.read_bytes())
+        settled = time.time_ns() - SETTLED_NS
+        try:
+            lines = self.sums.read_text(errors="surrogateescape").splitlines()
+            paths = [os.path.join(self.path, line.partition(" ")[2])
+                     for line in lines]
+            for path in str(self.sums), *paths:
+                facts = os.lstat(os.path.normpath(path))
+                if facts.st_ctime_ns > settled:
+                    return ""
+                stamp.update(b"%d %d %d " % (facts.st_ino, facts.st_size,
+                                             facts.st_ctime_ns))
+        except (OSError, ValueError):
+            return ""
+        return stamp.hexdigest()
+
     def discard(self) -> None:
         if self.path.is_dir():
             shutil.rmtree(self.path)
         else:
             self.path.unlink(missing_ok=True)
         self.sums.unlink(missing_ok=True)
+        self._checked.unlink(missing_ok=True)
 
     def discard_if_damaged(self) -> None:
-        if self.path.exists() and (damage := self.damage()):
+        """Reading every file is slow, so skip that if none has been touched."""
+        if TRUSTED or not self.path.exists():
+            return
+        record = self._checked
+        stamp = self._stamp().encode()
+        if stamp and record.exists() and record.read_bytes() == stamp:
+            return
+        if damage := self.damage():
             say(f"Repairing the cache, since {damage}")
             self.discard()
+        elif stamp:
+            record.write_bytes(stamp)
 
     def ensure(self, make: Callable[[Path], None]) -> None:
         """Have `make` write the entry if it is missing or damaged.

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Downloads from the host's Debian mirror, through apt state of our own."""
 
+from __future__ import annotations
+
 import functools
 import re
 import tempfile

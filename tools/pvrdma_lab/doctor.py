@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """What a lab needs of the host, and how to get what is missing."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +13,8 @@ from .host import CACHE, GUEST_PACKAGES, QEMU, LabError, require, run
 
 def qemu() -> str:
     if not QEMU.exists():
-        raise LabError(f"there is no {QEMU}: run make")
+        raise LabError(f"there is no {QEMU}: run make, or name our QEMU in "
+                       "PVRDMA_QEMU")
     if '"pvrdma"' not in run([QEMU, "-device", "help"]):
         raise LabError(f"{QEMU} lacks the device: run make")
     return run([QEMU, "--version"]).splitlines()[0]

@@ -1,184 +1,280 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""A stock Linux guest with one RDMA device."""
+"""A Linux guest in a lab: its commands, and its life from boot to crash."""
 
-import contextlib
-import itertools
+from __future__ import annotations
+
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import boot_files, machine
-from .agent import Agent, Job
-from .host import BUILD, CACHE, CHECKOUT, QEMU
-from .qemu import Qemu, option, wait_until
+from . import addresses, head_start, machine, migration, toolbox
+from .agent import USERS_SHELL, Agent, Job
+from .boot_files import BootFiles
+from .device import Device
+from .host import LabError
+from .node import Node
+from .qemu import Qemu, wait_until
 from .recording import Recording
 
-SLOT = "10"
-DEVICE_ID = "rdma"
-# bring_up() adds a guest's addresses so that their GIDs get these indices.
-IPV4_GID = 1
-IPV6_GID = 2
-# The guest's init mounts file systems of its own over these.
-COVERED = ("/run", "/dev/shm")
+LISTENERS = ("tcp", "rdma_cm")
+# A guest that a debugger holds may take any time. This is about a day a minute.
+SLOWNESS_UNDER_GDB = 1000
 
 
 @dataclass(frozen=True)
-class Node:
-    """The description of a guest, from which a lab starts it."""
-    rxe: bool = False           # Soft-RoCE on virtio-net, in place of pvrdma
-    properties: Mapping[str, str] = field(default_factory=dict)
-    memory_mib: int = 768
-    cpus: int = 1
-    mtu: int = 1500
-    kernel: str = boot_files.USUAL_KERNEL
-    arguments: tuple[str, ...] = ()
-    standalone: boot_files.Standalone | None = None
+class Surroundings:
+    """What a lab gives one of its guests."""
+    folder: Path
+    boot: BootFiles
+    # Each item has a -netdev option for each rail. A migration takes the next.
+    netdevs: Sequence[Sequence[str]] = ()
+    arguments: Sequence[str] = ()
+    log: Recording | None = None
+    # This script gives a guest that has booted its folders and its variables.
+    furnishing: str = ""
+    # These are called before and after the guest gets a new QEMU.
+    launching: Callable[[Guest], None] = lambda guest: None
+    launched: Callable[[Guest], None] = lambda guest: None
 
 
 class Guest:
-    def __init__(self, rank: int, node: Node, folder: Path,
-                 netdevs: Sequence[str], log: Recording | None = None) -> None:
-        """Start QEMU on the first netdev. Each migration takes the next one."""
+    """`device`, `ip`, `ip6` and `mac` are those of the first of `devices`."""
+
+    def __init__(self, rank: int, node: Node,
+                 surroundings: Surroundings) -> None:
         self.rank = rank
         self.node = node
-        self.name = f"node{rank}"
-        self.mac = f"52:54:00:77:00:{rank + 1:02x}"
-        self.ip = f"192.168.77.{rank + 1}"
-        self.ip6 = f"fd77::{rank + 1:x}"
-        self.device = "rxe0" if node.rxe else "vmw_pvrdma0"
-        self.folder = folder
-        self._log = log
-        self._netdevs = itertools.cycle(netdevs)
-        self.agent = Agent(self._launch())
+        self.name = addresses.host_name(rank)
+        self.devices = [Device(rank, rail, node, self._living_agent)
+                        for rail in range(node.devices)]
+        self.device = self.devices[0]
+        self.ip = self.device.ip
+        self.ip6 = self.device.ip6
+        self.mac = self.device.mac
+        self.folder = surroundings.folder
+        self._surroundings = surroundings
+        self._migrations = 0
+        self._jobs: list[Job] = []
+        self._head_start: Path | None = None
+        self._paused = False
+        self._closed = False
+        # One thread at a time may pause, resume, crash or restart the guest.
+        self._changing = threading.RLock()
+        # This keeps a restart from launching a QEMU while the lab closes.
+        self._launching = threading.Lock()
+
+    def __repr__(self) -> str:
+        return self.name
 
     @property
     def qemu(self) -> Qemu:
         return self.agent.qemu
 
-    def functions(self) -> list[str]:
-        """Return the -device option of each PCI function in the slot."""
-        nic = f"id=nic,netdev=net,mac={self.mac},romfile=,addr={SLOT}.0"
+    @property
+    def state(self) -> str:
+        """This is running, paused, crashed (on purpose) or ended."""
+        # A crash is noted before QEMU is stopped, so look in the other order.
+        agent = self.agent
+        has_ended = agent.qemu.process.poll() is not None
+        if agent.crashed:
+            return "crashed"
+        if has_ended:
+            return "ended"
+        return "paused" if self._paused else "running"
+
+    def _living_agent(self) -> Agent:
+        agent = self.agent
+        if agent.crashed:
+            raise agent.ending()
+        return agent
+
+    def _new_qemu(self, *extra: str) -> Qemu:
+        node, given = self.node, self._surroundings
+        # A reboot would hide a panic, so it ends QEMU.
+        words = ["-no-reboot", "-d", "guest_errors", *node.arguments]
+        netdevs = given.netdevs[self._migrations % len(given.netdevs)]
+        for device, netdev in zip(self.devices, netdevs):
+            device.begin(node)
+            words += ["-netdev", f"{netdev},id={device.netdev_id}"]
+            for function in device.functions():
+                words += ["-device", function]
+        if self._head_start:
+            words += head_start.arguments(given.boot, node)
+            # A link has a name that QEMU cannot take for options.
+            link = self.folder / f"{self.name}.state"
+            link.unlink(missing_ok=True)
+            link.symlink_to(self._head_start)
+            words += ["-incoming", f"file:{link.name}"]
+        else:
+            words += machine.core(given.boot, machine.accelerator(), node)
+        words += machine.virtio_devices(given.boot, node)
+        qemu = Qemu(self.name, self.folder, [*words, *given.arguments, *extra],
+                    machine.CHANNELS, given.log)
+        if node.gdb:
+            qemu.slowness = SLOWNESS_UNDER_GDB
+        return qemu
+
+    def launch(self) -> None:
+        """Start QEMU. The guest then boots, once it has had `wake`."""
+        self._head_start = head_start.get(self._surroundings.boot, self.node)
+        with self._launching:
+            if self._closed:
+                raise LabError("the lab has ended")
+            self._surroundings.launching(self)
+            self.agent = Agent(self._new_qemu())
+            self._paused = False
+        self._surroundings.launched(self)
+
+    def wake(self) -> None:
+        if self._head_start:
+            head_start.wake(self.qemu)
+
+    def close(self) -> None:
+        with self._launching:
+            self._closed = True
+            if hasattr(self, "agent"):
+                self.qemu.stop()
+
+    def _network_script(self) -> str:
+        modprobe = toolbox.path_of("modprobe", self.node)
+        # The initramfs has loaded them, but they may have been removed since.
+        # vmw_pvrdma binds only if vmxnet3 has been bound before it.
+        modules = "vmxnet3 rdma_ucm vmw_pvrdma"
         if self.node.rxe:
-            return [f"virtio-net-pci,{nic}"]
-        rdma = f"pvrdma,id={DEVICE_ID},addr={SLOT}.1"
-        for name, value in self.node.properties.items():
-            rdma += f",{name}={option(value)}"
-        return [f"vmxnet3,{nic},multifunction=on", rdma]
-
-    def _launch(self, *extra: str) -> Qemu:
-        node = self.node
-        boot = boot_files.get(node.kernel)
-        words = machine.arguments(boot, machine.accelerator(),
-                                  node.memory_mib, node.standalone)
-        words += ["-smp", str(node.cpus), "-d", "guest_errors",
-                  "-netdev", f"{next(self._netdevs)},id=net"]
-        for function in self.functions():
-            words += ["-device", function]
-        return Qemu(self.name, self.folder, [*node.arguments, *words, *extra],
-                    machine.CHANNELS, self._log)
-
-    @contextlib.contextmanager
-    def ending_on_panic(self) -> Iterator[None]:
-        """Make a panic end QEMU, since a reboot would hide the panic."""
-        self.qemu.qmp("set-action", reboot="shutdown")
-        yield
-        if "-no-reboot" not in self.node.arguments:
-            self.qemu.qmp("set-action", reboot="reset")
-
-    def uncover_own_folders(self) -> None:
-        """Let the guest see our folders, even where its mounts cover them."""
-        for path in CHECKOUT, BUILD, CACHE, QEMU:
-            folder = path.resolve()
-            if folder.is_file():
-                folder = folder.parent
-            covered = any(folder.is_relative_to(top) for top in COVERED)
-            if covered and folder.exists():
-                place = shlex.quote(str(folder))
-                # A bind mount of / leaves out all that is mounted on it.
-                self.run(f"""
-                    mkdir -p /rig/bare {place}
-                    mount --bind / /rig/bare
-                    mount --bind /rig/bare{place} {place}
-                    umount /rig/bare""")
+            modules = "virtio_net crc32_generic rdma_ucm rdma_rxe"
+        rdma = toolbox.path_of("rdma", self.node)
+        return f"""
+            echo {self.name} >/proc/sys/kernel/hostname
+            [ -d /sys/module/{modules.split()[-1]} ] ||
+                [ -e /sys/class/infiniband/{self.device.name} ] ||
+                {modprobe} -a {modules}
+            ip link set lo up""" + "".join(
+                device.bring_up_script(rdma) for device in self.devices)
 
     def bring_up(self) -> Job:
         """Load the drivers, and give the guest its name and addresses."""
-        # vmw_pvrdma binds only if vmxnet3 has been bound before it.
-        nic, rdma = "vmxnet3", "modprobe vmw_pvrdma"
-        if self.node.rxe:
-            nic = "virtio_net crc32_generic rdma_rxe"
-            rdma = "rdma link add rxe0 type rxe netdev eth0"
-        gids = f"/sys/class/infiniband/{self.device}/ports/1/gids"
-        return self.start(f"""
-            echo {self.name} >/proc/sys/kernel/hostname
-            modprobe -a {nic} rdma_ucm
-            echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad
-            ip link set lo up
-            ip link set eth0 mtu {self.node.mtu} up
-            {rdma}
-            await_gid() {{
-                until grep -q "^$2" {gids}/$1; do sleep 0.05; done
-            }}
-            await_gid 0 fe80
-            ip address add {self.ip}/24 dev eth0
-            await_gid {IPV4_GID} .*ffff
-            ip address add {self.ip6}/64 dev eth0
-            await_gid {IPV6_GID} fd77""")
+        return self.agent.start(self._network_script())
 
-    def start(self, script: str) -> Job:
-        return Job(self.agent, self.agent.submit(script), script)
+    def set_up(self) -> Job:
+        """Wait for the boot, and then start to make the guest ready for use."""
+        self.agent.await_boot()
+        script = self._surroundings.furnishing + self._network_script()
+        return self.agent.start(script, title="setting the guest up")
 
-    def run(self, script: str, seconds: float = 60) -> str:
-        return self.start(script).wait(seconds)
+    def start(self, command: str | Sequence[str | Path]) -> Job:
+        """Start a script for `sh -e`, or a program with its arguments."""
+        if not isinstance(command, str):
+            command = shlex.join(str(word) for word in command)
+        script = f"[ ! -e /rig/environment ] || . /rig/environment\n{command}"
+        job = self._living_agent().start(script, USERS_SHELL, command)
+        self._jobs.append(job)
+        return job
+
+    def run(self, command: str | Sequence[str | Path],
+            seconds: float = 60) -> str:
+        """Return the output of a command that must succeed."""
+        return self.start(command).wait(seconds)
 
     def until(self, script: str, seconds: float = 60) -> None:
+        """Run the script again and again until it succeeds."""
         self.run(f"until {script}; do sleep 0.05; done", seconds)
 
+    def wait_listen(self, port: int, kind: str | None = None,
+                    seconds: float = 60) -> None:
+        """Wait until a program listens on a TCP or rdma_cm port, or either."""
+        rdma = toolbox.path_of("rdma", self.node)
+        tests = {
+            # The kernel gives the port in hex, and 0A is the state LISTEN.
+            "tcp": f"grep -q ':{port:04X} [0:]* 0A' /proc/net/tcp*",
+            "rdma_cm": f"{rdma} resource show cm_id | "
+                       f"grep -q 'LISTEN.*src-addr [^ ]*:{port} '"}
+        if kind and kind not in tests:
+            raise LabError(f"a listener is of {' or '.join(LISTENERS)}")
+        test = tests[kind] if kind else " || ".join(tests.values())
+        job = self._living_agent().start(f"until {test}; do sleep 0.05; done")
+        if result := job.agent.result(job.number, seconds):
+            if not result.status:
+                return
+        elif self.state == "running":
+            job.kill()
+        raise LabError(f"nothing listens on port {port} of {self.name} after "
+                       f"{seconds:g} s")
+
     def get(self, name: str) -> Any:
-        """Return one of the device's properties or counters."""
-        return self.qemu.qmp("qom-get", path=DEVICE_ID, property=name)
+        """Return a property or a counter of the first device."""
+        return self.device.get(name)
 
     def set(self, name: str, value: object) -> None:
-        self.qemu.qmp("qom-set", path=DEVICE_ID, property=name, value=value)
+        self.device.set(name, value)
+
+    def log(self, lines: int = 200) -> str:
+        """Return the last lines of the console and of QEMU's messages."""
+        return self.qemu.log_tail(lines)
+
+    def pause(self) -> None:
+        """Stop the vCPUs and the devices. The links stay up."""
+        with self._changing:
+            self._living_agent().qemu.qmp("stop")
+            self._paused = True
+
+    def resume(self) -> None:
+        with self._changing:
+            self._living_agent().qemu.qmp("cont")
+            self._paused = False
+
+    def crash(self) -> None:
+        """End the guest with no warning, as a power cut does."""
+        with self._changing:
+            if self.state == "ended":
+                raise self.agent.ending()
+            self.agent.crashed = True
+            self.qemu.stop()
+
+    def restart(self) -> None:
+        """Crash the guest if it is up, and boot it again as it first was."""
+        with self._changing:
+            self.crash()
+            self.launch()
+            self.wake()
+            self.set_up().wait()
+
+    def await_restart(self) -> None:
+        """Wait for a restart that another thread has begun, if there is one."""
+        with self._changing:
+            self._living_agent()
+
+    def restore(self) -> None:
+        """End the jobs, and undo what has been done to the guest's devices."""
+        if self.state == "crashed":
+            self.restart()
+        self.resume()
+        jobs, self._jobs = self._jobs, []
+        for job in jobs:
+            job.kill()
+        for device in self.devices:
+            device.restore()
 
     def migrate(self, node: Node | None = None, *,
                 postcopy: bool = False) -> dict[str, Any]:
         """Move to a new QEMU with jobs running, and return the statistics."""
         source = self.qemu
         self.node = node or self.node
-        target = self._launch("-incoming", "defer")
+        self._migrations += 1
+        target = self._new_qemu("-incoming", "defer")
         try:
-            statistics = _migrate(source, target, postcopy)
+            statistics = migration.migrate(source, target, postcopy)
             # Collect the results that the guest sent before it moved.
             while self.agent.read(0):
                 pass
         except BaseException:
+            self._migrations -= 1
             target.stop()
             raise
-        source.stop()
         self.agent.qemu = target
+        source.stop()
+        self._surroundings.launched(self)
         wait_until(lambda: target.qmp("query-status")["running"], "the target")
         return statistics
-
-
-def _migrate(source: Qemu, target: Qemu, postcopy: bool) -> dict[str, Any]:
-    uri = f"unix:{source.name}.migration"
-    for qemu in source, target:
-        qemu.qmp("migrate-set-capabilities", capabilities=[
-            {"capability": "postcopy-ram", "state": postcopy}])
-    target.qmp("migrate-incoming", uri=uri)
-    source.qmp("migrate-set-parameters", max_bandwidth=1 << 40)
-    source.qmp("migrate", uri=uri)
-    if postcopy:
-        source.qmp("migrate-start-postcopy")
-
-    def has_ended() -> bool:
-        return source.qmp("query-migrate")["status"] in ("completed", "failed")
-
-    wait_until(has_ended, "the migration", 120)
-    statistics: dict[str, Any] = source.qmp("query-migrate")
-    if statistics["status"] == "failed":
-        raise source.failure(f"migration failed: {statistics}")
-    return statistics

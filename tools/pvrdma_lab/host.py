@@ -1,31 +1,67 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Where the lab's files are on the host, and how it runs programs there."""
 
+from __future__ import annotations
+
 import contextlib
 import fcntl
+import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
+import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Union
 
-# In an installation this is PREFIX/lib/pvrdma, which has no meson.build.
-CHECKOUT = Path(__file__).resolve().parents[2]
+QEMU_NAME = "qemu-system-x86_64"
+LIBRARY_NAME = "libpvrdma-guest.so"
+
+
+def _pips_source() -> Path | None:
+    """Return the checkout that `pip install .` was run in, if it is built."""
+    site = Path(__file__).parents[1]
+    for record in site.glob("pvrdma_lab-*.dist-info/direct_url.json"):
+        url = urllib.parse.urlparse(json.loads(record.read_text())["url"])
+        checkout = Path(urllib.parse.unquote(url.path))
+        if os.path.exists(checkout / "build" / QEMU_NAME):
+            return checkout
+    return None
+
+
+def _home() -> Path:
+    """Return a checkout, or PREFIX/lib/pvrdma in an installation.
+
+    pip installs this package alone, which must then find one of those two.
+    """
+    package = Path(__file__).resolve().parent
+    if package.parent.name == "tools":
+        return package.parents[1]
+    if checkout := _pips_source():
+        return checkout
+    qemu = os.environ.get("PVRDMA_QEMU") or shutil.which("qemu-pvrdma")
+    return Path(qemu).resolve().parent.parent if qemu else package
+
+
+CHECKOUT = _home()
 BUILD = CHECKOUT / "build"
 INSTALLED = not (CHECKOUT / "meson.build").exists()
 
 _QEMU_FOLDER = CHECKOUT / "bin" if INSTALLED else BUILD
 QEMU = Path(os.environ.get("PVRDMA_QEMU")
-            or _QEMU_FOLDER / "qemu-system-x86_64").absolute()
+            or _QEMU_FOLDER / QEMU_NAME).absolute()
 
 _LIBRARY_FOLDER = CHECKOUT / "guest" if INSTALLED else BUILD
-GUEST_LIBRARY = _LIBRARY_FOLDER / "libpvrdma-guest.so"
+GUEST_LIBRARY = _LIBRARY_FOLDER / LIBRARY_NAME
 
 _CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = _CACHE_HOME.resolve() / "pvrdma"
+
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 # The Debian packages that the host needs in order to run guests
 GUEST_PACKAGES = """
@@ -35,7 +71,7 @@ GUEST_PACKAGES = """
 
 PATH = os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin"
 
-Command = Sequence[str | Path]
+Command = Sequence[Union[str, Path]]
 
 
 class LabError(Exception):
@@ -71,10 +107,16 @@ def which(program: str) -> Path:
     return Path(path)
 
 
+def libraries_of(programs: Iterable[Path]) -> set[Path]:
+    """Return the shared libraries that the programs need, with the loader."""
+    listing = run(["ldd", *programs])
+    return {Path(name) for name in re.findall(r"(/\S+) \(0x", listing)}
+
+
 def lacking(packages: Iterable[str]) -> list[str]:
     """Return those of the Debian packages that are not installed."""
     listing = run(["dpkg-query", "-Wf", "${db:Status-Status} ${Package}\n"])
-    lines = listing.splitlines()
+    lines = set(listing.splitlines())
     return sorted({name for name in packages
                    if f"installed {name}" not in lines})
 

@@ -1,132 +1,207 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Guests on one private network, which is made of Unix sockets."""
+"""A lab: guests on private networks, from their boot until all is removed."""
+
+from __future__ import annotations
 
 import contextlib
+import shlex
 import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from types import TracebackType
 
-from .guest import Guest, Node
-from .qemu import Qemu
+from . import boot_files, disks, machine, own_kernel, report, toolbox
+from .addresses import host_name, on_rail
+from .barrier import Barriers
+from .control import Control
+from .guest import Guest, Surroundings
+from .host import LabError, say
+from .network import Network
+from .node import Node
+from .qemu import SLOWNESS
 from .recording import Recording
+from .verbs import Verbs
+from .workspace import NO_LIBRARY, Workspace
 
-# The devices' local-dir is this folder, within the lab's temporary one.
-LOCAL_DIR = "local"
-CAPTURE_PIPE = "capture"
-
-
-def backend(name: str, node: Node = Node(), ibdev: str = "rxe0") -> Node:
-    """Return the node, set to use ethernet, local, ibverbs or rxe for RDMA."""
-    properties = dict(node.properties)
-    if name == "local":
-        properties["local-dir"] = LOCAL_DIR
-    elif name == "ibverbs":
-        properties["ibdev"] = ibdev
-    return replace(node, rxe=name == "rxe", properties=properties)
+MAX_NODES = 64
+PCAP_HEADER_BYTES = 24
 
 
-def _stream(path: str, *, server: bool) -> str:
-    role = "server=on" if server else "reconnect-ms=50"
-    return f"stream,addr.type=unix,addr.path={path},{role}"
-
-
-def _hub(folder: Path, ports: int) -> Qemu:
-    words = ["-machine", "none"]
-    for port in range(ports):
-        wire = _stream(f"wire{port}", server=True)
-        words += ["-netdev", f"{wire},id=w{port}",
-                  "-netdev", f"hubport,id=p{port},hubid=0,netdev=w{port}"]
-    return Qemu("hub", folder, words)
-
-
-def _default_wiring(guests: int) -> str:
-    if guests == 1:
-        return "none"
-    if guests == 2:
-        return "stream"
-    return "hub"
-
-
-def _netdevs(rank: int, wiring: str) -> list[str]:
-    """Return the -netdev options that join one guest to the others.
-
-    A hub has two ports for each guest, so that the guest can migrate live.
-    """
-    return {
-        "none": ["hubport,hubid=0"],
-        "stream": [_stream("wire", server=rank == 0)],
-        "dgram": [f"dgram,local.type=unix,local.path=wire{rank},"
-                  f"remote.type=unix,remote.path=wire{1 - rank}"],
-        "hub": [_stream(f"wire{2 * rank + spare}", server=False)
-                for spare in (0, 1)],
-    }[wiring]
-
-
-@contextlib.contextmanager
-def lab(nodes: Sequence[Node], *, wiring: str = "", logs: Path | None = None,
-        capture: Path | None = None) -> Iterator[list[Guest]]:
-    """Boot guests, and yield them once their devices are up.
+class Lab:
+    """`with Lab(...) as lab` boots the guests, which are lab[0] and so on.
 
     Afterwards everything is removed, apart from the logs and the capture.
     """
-    recordings = []
-    wiring = wiring or _default_wiring(len(nodes))
-    with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(
+
+    def __init__(self, nodes: int | Sequence[Node] = 2, *,
+                 folder: Path | None = Path("."),
+                 writable: Mapping[Path, Path] | None = None,
+                 environment: Mapping[str, str] | None = None,
+                 library: bool = True, logs: Path | None = None,
+                 capture: Path | None = None, wiring: str = "") -> None:
+        self.nodes = [Node()] * nodes if isinstance(nodes, int) else list(nodes)
+        if not 1 <= len(self.nodes) <= MAX_NODES:
+            raise LabError(f"a lab has from 1 to {MAX_NODES} nodes")
+        self.guests: list[Guest] = []
+        self.barriers = Barriers(self.guests)
+        self._workspace = Workspace(self.nodes, folder, writable or {},
+                                    environment or {}, library)
+        self._logs = Path(logs) if logs else None
+        self._capture = Path(capture) if capture else None
+        self._wiring = wiring
+        self._recordings: list[Recording] = []
+        self._captures: list[Recording] = []
+        self._controls: dict[Guest, Control] = {}
+        self._stack = contextlib.ExitStack()
+
+    def __len__(self) -> int:
+        return len(self.guests)
+
+    def __iter__(self) -> Iterator[Guest]:
+        return iter(self.guests)
+
+    def __getitem__(self, rank: int) -> Guest:
+        return self.guests[rank]
+
+    def __enter__(self) -> Lab:
+        if self.guests:
+            raise LabError("a lab can be started only once")
+        try:
+            self._boot()
+        except BaseException:
+            self._stack.close()
+            raise
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None,
+                 error: BaseException | None,
+                 traceback: TracebackType | None) -> None:
+        self._stack.close()
+        if not error:
+            for recording in self._recordings:
+                recording.check()
+
+    def _record(self, pipe: str, target: Path) -> Recording:
+        recording = Recording(self._folder / pipe, target)
+        self._stack.callback(recording.close)
+        self._recordings.append(recording)
+        return recording
+
+    def _capture_arguments(self, capture: Path) -> list[str]:
+        """Each rail of the first node has a file of its own."""
+        words = []
+        for rail in range(self.nodes[0].devices):
+            pipe = on_rail("capture", rail)
+            target = capture.with_stem(on_rail(capture.stem, rail))
+            self._captures.append(self._record(pipe, target))
+            words += ["-object", f"filter-dump,id={pipe},file={pipe},"
+                      f"netdev={on_rail('net', rail)}"]
+        return words
+
+    def _gdb_arguments(self, name: str,
+                       boot: boot_files.BootFiles) -> list[str]:
+        attach = ["gdb", str(boot.symbols)] if boot.symbols else ["gdb"]
+        attach += ["-ex", f"target remote {self._folder}/{name}.gdb"]
+        say(f"To debug {name}: {shlex.join(attach)}")
+        return ["-gdb", f"unix:{name}.gdb,server=on,wait=off"]
+
+    def _surroundings(self, rank: int,
+                      boot: boot_files.BootFiles) -> Surroundings:
+        node, name = self.nodes[rank], host_name(rank)
+        words = self._workspace.arguments(node)
+        words += disks.arguments(node.disks, self._folder / name)
+        if node.root:
+            words += machine.share("tools", self._folder / "tools")
+        if node.gdb:
+            words += self._gdb_arguments(name, boot)
+        if self._capture and rank == 0:
+            words += self._capture_arguments(self._capture)
+        log = None
+        if self._logs:
+            self._logs.mkdir(parents=True, exist_ok=True)
+            log = self._record(f"{name}.log", self._logs / f"{name}.log")
+        return Surroundings(self._folder, boot, self._network.netdevs(rank),
+                            words, log, self._workspace.furnishing(rank),
+                            self._launching, self._launched)
+
+    def _launching(self, guest: Guest) -> None:
+        """After a restart, node0's QEMU begins its captures anew."""
+        if guest.rank == 0 and guest in self._controls:
+            for capture in self._captures:
+                capture.skip(PCAP_HEADER_BYTES)
+
+    def _launched(self, guest: Guest) -> None:
+        self._controls[guest] = Control(guest, self._verbs)
+        self._network.rejoin(guest)
+
+    def _boot_files(self) -> dict[str | Path, boot_files.BootFiles]:
+        files: dict[str | Path, boot_files.BootFiles] = {}
+        for kernel in {node.kernel for node in self.nodes}:
+            if isinstance(kernel, str) and kernel in boot_files.KERNELS:
+                files[kernel] = boot_files.get(kernel)
+                continue
+            groups = {group for node in self.nodes if node.kernel == kernel
+                      for group in node.module_groups}
+            folder = self._folder / f"kernel{len(files)}"
+            files[kernel] = own_kernel.get(Path(kernel), groups, folder)
+        return files
+
+    def _boot(self) -> None:
+        self._folder = Path(self._stack.enter_context(
             tempfile.TemporaryDirectory(prefix="pvrdma-")))
-        (folder / LOCAL_DIR).mkdir(mode=0o700)
+        boots = self._boot_files()
+        if any(node.root for node in self.nodes):
+            toolbox.fill(self._folder / "tools")
+        self._network = Network(self._folder, self.nodes, self._wiring)
+        self._stack.callback(self._network.close)
+        self._verbs = Verbs(self.guests, self._network, self.barriers)
+        for rank, node in enumerate(self.nodes):
+            guest = Guest(rank, node,
+                          self._surroundings(rank, boots[node.kernel]))
+            self._stack.callback(guest.close)
+            guest.launch()
+            self.guests.append(guest)
+        for guest in self:
+            guest.wake()
+        jobs = [guest.set_up() for guest in self]
+        for guest, job in zip(self, jobs):
+            if NO_LIBRARY in job.wait():
+                say(f"{guest} goes on as with --stock, since the programs in "
+                    f"{guest.node.root} cannot load the guest library")
 
-        def record(pipe: str, target: Path) -> Recording:
-            recording = Recording(folder / pipe, target)
-            stack.callback(recording.close)
-            recordings.append(recording)
-            return recording
+    def partition(self, one: Guest, other: Guest,
+                  rail: int | None = None) -> None:
+        """Lose all traffic between two guests, on one rail or on all."""
+        self._network.set_partition(one, other, rail, True)
 
-        if wiring == "hub":
-            stack.callback(_hub(folder, 2 * len(nodes)).stop)
-        guests = []
-        for rank, node in enumerate(nodes):
-            name = f"node{rank}.log"
-            log = record(name, logs / name) if logs else None
-            if capture and rank == 0:
-                record(CAPTURE_PIPE, capture)
-                node = replace(node, arguments=(
-                    *node.arguments, "-object",
-                    f"filter-dump,id=capture,netdev=net,file={CAPTURE_PIPE}"))
-            guest = Guest(rank, node, folder, _netdevs(rank, wiring), log)
-            stack.callback(_stop, guest)
-            guests.append(guest)
+    def heal(self, one: Guest | None = None, other: Guest | None = None,
+             rail: int | None = None) -> None:
+        """End the partition between two guests, or else every partition."""
+        if one and other:
+            self._network.set_partition(one, other, rail, False)
+        elif one or other or rail is not None:
+            raise LabError("heal takes two guests, or nothing")
+        else:
+            self._network.heal(self.guests)
 
-        _boot(guests)
-        yield guests
-    for recording in recordings:
-        recording.check()
+    def await_barrier(self, name: str = "", seconds: float = 60) -> None:
+        """Wait until the guests have passed `lab-ctl barrier NAME`."""
+        self.barriers.await_passage(name, seconds * SLOWNESS)
 
+    def report(self) -> str:
+        """Return the lines that may explain a failure or a hang."""
+        lines = [f"{self[one]} and {self[other]} are partitioned"
+                 for one, other in sorted(self._network.parted_ranks())]
+        for guest in self:
+            if guest.state in ("running", "paused"):
+                lines += [f"{guest}: waiting in {request}"
+                          for request in self._controls[guest].waiting()]
+            lines += report.troubles(guest)
+        return "".join(f"{line}\n" for line in lines)
 
-def _boot(guests: Sequence[Guest]) -> None:
-    with contextlib.ExitStack() as stack:
-        for guest in guests:
-            stack.enter_context(guest.ending_on_panic())
-        jobs = []
-        for guest in guests:
-            guest.agent.await_boot()
-            if not guest.node.standalone:
-                guest.uncover_own_folders()
-            jobs.append(guest.bring_up())
-        for job in jobs:
-            job.wait()
-
-
-def _stop(guest: Guest) -> None:
-    """Stop the guest's present QEMU, which a migration may have replaced."""
-    guest.qemu.stop()
-
-
-def await_listener(guest: Guest, port: int, *, rdma_cm: bool = False) -> None:
-    """Wait until a program in the guest listens on a TCP or rdma_cm port."""
-    if rdma_cm:
-        guest.until(f"rdma resource show cm_id | grep -q 'LISTEN.*:{port} '")
-    else:
-        # The kernel gives the port in hex, and 0A is the state LISTEN.
-        guest.until(f"cat /proc/net/tcp* | grep -q ':{port:04X} [0:]* 0A'")
+    def restore(self) -> None:
+        """End all jobs, faults and partitions, and bring every guest back."""
+        self.heal()
+        for guest in self:
+            guest.restore()
+        self.barriers.forget()

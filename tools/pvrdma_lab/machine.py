@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The virtual machine that every guest runs in, and its accelerator."""
 
+from __future__ import annotations
+
 import functools
 import os
 import tempfile
@@ -8,10 +10,12 @@ from pathlib import Path
 
 from . import boot_files
 from .agent import BOOT, Agent
-from .host import CACHE, LabError, locked, say
+from .host import BOOT_ID, CACHE, LabError, locked, say
+from .node import Node
 from .qemu import Qemu, option
 
-CHANNELS = ("agent", "output")
+# The guest waits for the last of these to be named, and then has them all.
+CHANNELS = ("input", "output", "errors", "control", "agent")
 KVM_BOOT_SECONDS = 8
 KERNEL_ARGUMENTS = ("console=ttyS0 loglevel=5 mitigations=off no_timer_check "
                     "cryptomgr.notests nokaslr tsc=reliable panic=-1")
@@ -34,37 +38,56 @@ def _ram_backend() -> str:
     return "memory-backend-memfd"
 
 
-def arguments(boot: boot_files.BootFiles, accel: str, memory_mib: int,
-              standalone: boot_files.Standalone | None = None) -> list[str]:
-    """Return QEMU's options for a guest, apart from its network and RDMA.
+def _kernel_arguments(node: Node) -> str:
+    # The kernel passes a word that it does not know to init, as a variable.
+    groups = " ".join(node.module_groups)
+    return f'{KERNEL_ARGUMENTS} lab_modules="{groups}" {node.append}'.rstrip()
 
-    A standalone guest gets no 9p share, since a mounted one blocks migration.
-    """
+
+def core(boot: boot_files.BootFiles, accel: str, node: Node,
+         ram_backend: str = "") -> list[str]:
+    """Return QEMU's options for the CPUs, RAM, kernel and console."""
     initramfs = boot.initramfs
-    if standalone:
-        initramfs = boot_files.pack(boot, standalone)
-    words = [
-        "-accel", accel, "-cpu", "max", "-m", str(memory_mib),
-        "-object", f"{_ram_backend()},id=ram,size={memory_mib}M",
+    if node.standalone:
+        initramfs = boot_files.pack(boot, node.standalone)
+    ram = ram_backend or _ram_backend()
+    return [
+        "-accel", accel, "-cpu", "max", "-smp", str(node.cpus),
+        "-m", str(node.memory_mib),
+        "-object", f"{ram},id=ram,size={node.memory_mib}M",
         "-machine", "memory-backend=ram,hpet=off",
         # Making up for lost ticks can take all of a nested guest's time.
         "-global", "kvm-pit.lost_tick_policy=discard",
         "-kernel", str(boot.kernel),
         "-initrd", str(initramfs),
-        "-append", KERNEL_ARGUMENTS,
+        "-append", _kernel_arguments(node),
         "-chardev", "stdio,id=console,signal=off",
-        "-serial", "chardev:console",
-        "-device", "virtio-serial-pci,max_ports=4"]
+        "-serial", "chardev:console"]
+
+
+def virtio_devices(boot: boot_files.BootFiles, node: Node) -> list[str]:
+    """Return QEMU's options for the lab's channels, and for the guest's root.
+
+    A standalone guest gets no 9p share, since a mounted one blocks migration.
+    """
+    words = ["-device", f"virtio-serial-pci,max_ports={len(CHANNELS) + 1}"]
     for name in CHANNELS:
         words += ["-device", f"virtserialport,chardev={name},name={name}"]
-    if not standalone:
-        # The guest mounts the host's root and the boot files by these tags.
-        words += share("root", Path("/")) + share("kit", boot.root)
+    if node.standalone:
+        return words
+    # initramfs/init mounts these by their tags.
+    words += share("root", Path(node.root or "/").resolve())
+    words += share("kit", boot.root)
+    if node.overlay:
+        words += share("overlay", Path(node.overlay).resolve())
+    if boot.modules:
+        words += share("kernel", boot.modules)
     return words
 
 
 def _boots_on_kvm() -> bool:
-    words = arguments(boot_files.get(), "kvm", 256)
+    boot, node = boot_files.get(), Node(memory_mib=256)
+    words = core(boot, "kvm", node) + virtio_devices(boot, node)
     say("Trying whether a guest boots on KVM")
     with tempfile.TemporaryDirectory() as folder:
         qemu = Qemu("probe", Path(folder), words, CHANNELS)
@@ -87,7 +110,7 @@ def accelerator() -> str:
         return os.environ["PVRDMA_ACCEL"]
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):
         return "tcg"
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    boot = BOOT_ID.read_text().strip()
     verdict = CACHE / "accelerator"
     with locked(verdict.name):
         known = verdict.read_text(errors="replace") if verdict.exists() else ""

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Kernel modules that Debian leaves out, built unmodified from its source."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Sequence
@@ -39,11 +41,25 @@ SMB_DIRECT = Source(("fs/smb", "fs/internal.h", "fs/nls"),
 SOFT_IWARP = Source(("drivers/infiniband/sw/siw",), ("RDMA_SIW=m",))
 
 
+def _releases() -> list[str]:
+    """Return the kernels of Debian 12 whose headers the mirror has."""
+    names = debian.apt("apt-cache", "pkgnames", "linux-headers-")
+    releases = re.findall(r"^linux-headers-(\d\S*-amd64)$", names, re.M)
+
+    def numbers(release: str) -> tuple[list[int], str]:
+        version = release.removesuffix("-amd64")
+        return [int(part) for part in re.findall(r"\d+", version)], release
+
+    return sorted((name for name in releases if "deb13" not in name),
+                  key=numbers)
+
+
 def _unpack_tree(release: str, series: str, root: Path) -> None:
     headers = f"linux-headers-{release}"
     if not debian.versions(headers):
         raise LabError(f"Debian 12 offers no {headers}: name a kernel as "
-                       "uname -r does, or update that kernel")
+                       "uname -r does, or update that kernel. The driver can "
+                       "be built for these:\n  " + "\n  ".join(_releases()))
     helpers = re.findall(r"linux-(?:headers|kbuild)-[^\s,]+",
                          debian.field(headers, "Depends"))
     source = f"linux-source-{series}"

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Checks that a folder's name, mount and free space let a build succeed."""
 
+from __future__ import annotations
+
 import os
 import re
 import shutil

@@ -1,13 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """One QEMU process, and its monitor."""
 
+from __future__ import annotations
+
+import itertools
 import json
 import os
 import shutil
 import socket
 import subprocess
+import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +22,10 @@ from .recording import Recording
 
 # Every time limit is multiplied by this. It is set inside an emulated guest.
 SLOWNESS = float(os.environ.get("PVRDMA_SLOWNESS") or 1)
+
+# Linux kills a QEMU when the thread that started it ends, so that a lab which
+# is killed leaves none behind. This thread lasts as long as the process does.
+_STARTER = ThreadPoolExecutor(max_workers=1)
 
 
 def option(value: str | Path) -> str:
@@ -29,7 +39,7 @@ def wait_until(condition: Callable[[], object], what: str,
     while not condition():
         if time.monotonic() > deadline:
             raise LabError(f"waited {seconds:g} s in vain for {what}")
-        time.sleep(0.05)
+        time.sleep(0.02)
 
 
 class Qemu:
@@ -41,8 +51,9 @@ class Qemu:
         """With a recording, the log in `folder` is that recording's pipe."""
         self._recording = recording
         self.name = name
+        self.slowness = SLOWNESS
         self.log = folder / f"{name}.log"
-        self.events: list[dict[str, Any]] = []
+        self.events: deque[dict[str, Any]] = deque(maxlen=1000)
         self.channels: dict[str, socket.socket] = {}
         theirs = []
         command = ["setpriv", "--pdeathsig", "KILL", str(QEMU), "-nodefaults",
@@ -55,15 +66,17 @@ class Qemu:
         # QEMU makes its stdout non-blocking. If stderr shared that, a full
         # pipe would lose messages.
         with self.log.open("ab") as console, self.log.open("ab") as messages:
-            self.process = subprocess.Popen(
-                command, cwd=folder, stdin=subprocess.DEVNULL, stdout=console,
+            self.process = _STARTER.submit(lambda: subprocess.Popen(
+                command, cwd=folder, stdin=subprocess.PIPE, stdout=console,
                 stderr=messages, pass_fds=[end.fileno() for end in theirs],
-                start_new_session=True)
+                start_new_session=True)).result()
         for end in theirs:
             end.close()
         self.channels["qmp"].settimeout(60 * SLOWNESS)
         self._replies = self.channels["qmp"].makefile("rb")
         self._greeted = False
+        self._numbers = itertools.count()
+        self._asking = threading.RLock()
 
     def log_tail(self, lines: int = 40) -> str:
         title = f"--- log of {self.name}"
@@ -79,26 +92,39 @@ class Qemu:
     def failure(self, what: str) -> LabError:
         return LabError(f"{self.name}: {what}\n{self.log_tail()}")
 
+    def _ask(self, command: str, arguments: dict[str, Any]) -> Any:
+        # A signal can end the wait for a reply, which must then be passed over.
+        number = next(self._numbers)
+        request = {"execute": command, "arguments": arguments, "id": number}
+        self.channels["qmp"].sendall(json.dumps(request).encode())
+        for reply in map(json.loads, self._replies):
+            if "event" in reply:
+                self.events.append(reply)
+            elif reply.get("id") != number:
+                continue
+            elif "error" in reply:
+                raise LabError(f"{command}: {reply['error']['desc']}")
+            else:
+                return reply["return"]
+        raise self.failure(f"QEMU ended before it answered {command}")
+
     def qmp(self, command: str, **arguments: Any) -> Any:
         """Run a QMP command. Underscores in argument names become hyphens."""
-        if not self._greeted:
-            self._greeted = True
-            self.qmp("qmp_capabilities")
         hyphenated = {name.replace("_", "-"): value
                       for name, value in arguments.items()}
-        request = {"execute": command, "arguments": hyphenated}
         try:
-            self.channels["qmp"].sendall(json.dumps(request).encode())
-            for reply in map(json.loads, self._replies):
-                if "return" in reply:
-                    return reply["return"]
-                if "error" in reply:
-                    raise LabError(f"{command}: {reply['error']['desc']}")
-                if "event" in reply:
-                    self.events.append(reply)
-        except OSError as error:
+            with self._asking:
+                if not self._greeted:
+                    self._greeted = True
+                    self._ask("qmp_capabilities", {})
+                return self._ask(command, hyphenated)
+        except (OSError, ValueError) as error:
+            # A file that has been closed raises ValueError.
             raise self.failure(f"{command}: {error}") from None
-        raise self.failure(f"QEMU ended before it answered {command}")
+
+    def type_on_console(self, text: str) -> None:
+        assert self.process.stdin
+        os.write(self.process.stdin.fileno(), text.encode())
 
     def hmp(self, line: str) -> str:
         return str(self.qmp("human-monitor-command", command_line=line))
@@ -110,6 +136,8 @@ class Qemu:
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
+        assert self.process.stdin
+        self.process.stdin.close()
         self._replies.close()
         for channel in self.channels.values():
             channel.close()

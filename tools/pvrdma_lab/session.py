@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""A user's command, or shell, in the guests of a lab."""
+"""A user's command in every guest of a lab."""
+
+from __future__ import annotations
 
 import contextlib
 import os
@@ -7,84 +9,23 @@ import re
 import secrets
 import select
 import shlex
-import shutil
+import signal
+import socket
 import sys
-import termios
+import threading
 import time
-import tty
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
+from typing import BinaryIO
 
-from . import machine
-from .guest import IPV4_GID, Guest
-from .host import GUEST_LIBRARY, say
+from .agent import NodeCrashed
+from .guest import Guest
+from .host import say
+from .lab import Lab
 
-# The tag of the 9p share that holds the user's folder
-WORK = "work"
-# LD_PRELOAD cannot name a path with a space in it, so a guest has a copy here.
-LIBRARY_COPY = f"/rig/{GUEST_LIBRARY.name}"
 # After one node has failed, its peers may be waiting for it in vain.
 GRACE_SECONDS = 10
-NEXT_NODE_KEY = b"\x1d"     # Ctrl-]
-
-
-def share(folder: Path) -> list[str]:
-    """Return QEMU's options that share the folder which `prepare` mounts."""
-    if folder != folder.parent:
-        return machine.share(WORK, folder, writable=True)
-    say("The current folder is /, so nothing that a guest writes is kept")
-    return []
-
-
-def preload_library(guests: Sequence[Guest],
-                    environment: dict[str, str]) -> None:
-    """Add the guest library to the environment, after the user's own."""
-    if not GUEST_LIBRARY.exists():
-        say(f"Going on as with --stock, since there is no {GUEST_LIBRARY}: "
-            "run make")
-        return
-    for guest in guests:
-        guest.run(f"cp {shlex.quote(str(GUEST_LIBRARY))} {LIBRARY_COPY}")
-    users_own = environment.get("LD_PRELOAD", "")
-    environment["LD_PRELOAD"] = f"{users_own} {LIBRARY_COPY}".lstrip()
-
-
-def prepare(guests: Sequence[Guest], folder: Path,
-            environment: Mapping[str, str]) -> None:
-    """Give each guest the folder, its peers' names, and /rig/environment."""
-    hosts = "".join(f"{guest.ip} {guest.name}\n" for guest in guests)
-    place = shlex.quote(str(folder))
-    jobs = []
-    for guest in guests:
-        variables = {
-            "PVRDMA_RANK": str(guest.rank),
-            "PVRDMA_NODES": str(len(guests)),
-            "PVRDMA_ADDRESS": guest.ip,
-            "PVRDMA_ADDRESSES": " ".join(peer.ip for peer in guests),
-            "PVRDMA_DEVICE": guest.device,
-            "PVRDMA_GID_INDEX": str(IPV4_GID),
-            "OMPI_MCA_plm_rsh_agent": "lab-rsh",
-            **environment}
-        exports = "".join(f"export {name}={shlex.quote(value)}\n"
-                          for name, value in variables.items())
-        jobs.append(guest.start(f"""
-            printf %s {shlex.quote(f"{exports}cd {place}")} >/rig/environment
-            rm -f /etc/hosts
-            printf '127.0.0.1 localhost\\n{hosts}' >/etc/hosts
-            mkdir -p {place}
-            [ {place} = / ] || mount -t 9p {WORK} {place} \\
-                -o trans=virtio,version=9p2000.L,msize=512000,cache=mmap
-            . /rig/environment
-            /rig/busybox nc -ll -p 514 -e /bin/sh >/dev/null 2>&1 &"""))
-    for job in jobs:
-        job.wait()
-
-
-def _receive(guest: Guest) -> bytes:
-    data = guest.qemu.channels["output"].recv(1 << 16)
-    if not data:
-        raise guest.qemu.failure("the guest has ended")
-    return data
+# A node that has been restarted has no command whose end would tell of its own.
+LOOK_AGAIN_SECONDS = 0.2
 
 
 def split_command(words: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -95,41 +36,36 @@ def split_command(words: Sequence[str]) -> tuple[list[str], list[str]]:
     return variables, command
 
 
-class _Command:
-    """The user's command in one guest.
+class _Stream:
+    """A command's standard output or error, on its way to our own.
 
-    A process that it leaves running may keep its output open. So the guest
+    A process that the command leaves running may keep it open. So the guest
     reports the command's end by printing a random mark and the exit status.
     """
 
-    def __init__(self, guest: Guest, words: Sequence[str]) -> None:
-        self.guest = guest
+    def __init__(self, guest: Guest, channel: str, sink: BinaryIO,
+                 mark: bytes) -> None:
         self.status: int | None = None
-        self._mark = secrets.token_hex(16).encode()
+        self.is_open = True
+        self._label = f"[{guest.name}] ".encode()
+        # Our own copy stays open when another thread crashes the guest.
+        self._channel = guest.qemu.channels[channel].dup()
+        self._sink = sink
+        self._mark = mark
         self._partial = b""
-        variables, command = split_command(words)
-        # env itself would take a program such as ./a=b for a variable.
-        line = shlex.join(["env", *variables, "/bin/sh", "-c", 'exec "$@"',
-                           "pvrdma-lab", *command])
-        guest.start(f"""
-            . /rig/environment
-            set +e
-            {{
-                {line}
-                echo {self._mark.decode()}$?
-            }} 2>&1 | cat >/rig/output.port""")
 
     def fileno(self) -> int:
-        return self.guest.qemu.channels["output"].fileno()
+        return self._channel.fileno()
 
     def _show(self, line: bytes) -> None:
-        sys.stdout.buffer.write(b"[%s] %s\n" % (self.guest.name.encode(), line))
-        sys.stdout.flush()
+        self._sink.write(self._label + line + b"\n")
+        self._sink.flush()
 
     def relay(self) -> None:
         """Show the whole lines that have arrived, and look for the mark."""
-        data = self._partial + _receive(self.guest)
-        *lines, self._partial = data.split(b"\n")
+        data = self._channel.recv(1 << 16)
+        self.is_open = bool(data)
+        *lines, self._partial = (self._partial + data).split(b"\n")
         for line in lines:
             text, mark, status = line.partition(self._mark)
             if text or not mark:
@@ -137,75 +73,125 @@ class _Command:
             if mark:
                 self.status = int(status)
 
-    def finish(self) -> None:
+    def close(self) -> None:
         if self._partial:
             self._show(self._partial)
+        self._channel.close()
 
 
-def run(guests: Sequence[Guest], words: Sequence[str]) -> int:
-    """Return the status of the first node to fail, or 0."""
-    commands = [_Command(guest, words) for guest in guests]
+def _pass_input_on(channel: socket.socket) -> None:
+    """Whatever goes wrong, the command sees the end of its input."""
+    # A lab in the background of a terminal would be stopped for reading it.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
+    with channel, contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):
+            while data := os.read(sys.stdin.fileno(), 1 << 16):
+                channel.sendall(data, socket.MSG_NOSIGNAL)
+        channel.shutdown(socket.SHUT_WR)
+
+
+class _Command:
+    """The user's command in one guest."""
+
+    def __init__(self, guest: Guest, words: Sequence[str],
+                 with_input: bool) -> None:
+        self.guest = guest
+        self.agent = guest.agent
+        mark = secrets.token_hex(16)
+        self.streams = [
+            _Stream(guest, "output", sys.stdout.buffer, mark.encode()),
+            _Stream(guest, "errors", sys.stderr.buffer, mark.encode())]
+        variables, command = split_command(words)
+        # env itself would take a program such as ./a=b for a variable.
+        line = shlex.join(["env", *variables, "/bin/sh", "-c", 'exec "$@"',
+                           "pvrdma-lab", *command])
+        reading = ""
+        if with_input:
+            # A port can be opened only once, so /dev/stdin must be a pipe.
+            reading = """
+                mkfifo /rig/input
+                cat /rig/input.port >/rig/input &
+                exec </rig/input"""
+            threading.Thread(target=_pass_input_on, daemon=True,
+                             args=[guest.qemu.channels["input"].dup()]).start()
+        self._script = f"""{reading}
+            . /rig/environment
+            set +e
+            {{
+                {{
+                    {line}
+                    status=$?
+                    echo {mark}$status
+                    echo {mark}$status >&2
+                }} 2>&3 3>&- | cat >/rig/output.port 3>&-
+            }} 3>&1 | cat >/rig/errors.port"""
+
+    def start(self) -> None:
+        # A command that has started sooner may have crashed this guest.
+        with contextlib.suppress(NodeCrashed):
+            self.agent.start(self._script)
+
+    @property
+    def status(self) -> int | None:
+        """The command has a status once both of its streams have told it."""
+        output, errors = self.streams
+        return None if errors.status is None else output.status
+
+    def was_crashed(self) -> bool:
+        return self.agent.crashed and not any(stream.is_open
+                                              for stream in self.streams)
+
+
+def _relay(lab: Lab, commands: Sequence[_Command]) -> None:
+    """Show what arrives for a short while, and notice a guest that ends."""
+    streams = [stream for command in commands for stream in command.streams
+               if stream.is_open]
+    readable, _, _ = select.select(streams, [], [], LOOK_AGAIN_SECONDS)
+    for stream in readable:
+        stream.relay()
+    # What a guest has said before its end is shown first.
+    talking = {command.guest for command in commands
+               if any(stream in readable for stream in command.streams)}
+    for guest in lab:
+        if guest.state == "ended" and guest not in talking:
+            raise guest.qemu.failure("the guest has ended")
+
+
+def _await(lab: Lab, commands: Sequence[_Command]) -> int:
+    running = list(commands)
     status, deadline = 0, 0.0
-    try:
-        while running := [each for each in commands if each.status is None]:
-            left = deadline - time.monotonic() if deadline else None
-            if left is not None and left <= 0:
-                names = [each.guest.name for each in running]
-                say("Stopping " + ", ".join(names))
-                break
-            readable, _, _ = select.select(commands, [], [], left)
-            for command in readable:
-                command.relay()
-                if command.status and command in running:
-                    say(f"{command.guest.name} failed with status "
-                        f"{command.status}")
-                    if not status:
-                        status = command.status
-                        deadline = time.monotonic() + GRACE_SECONDS
-    finally:
-        for command in commands:
-            command.finish()
+    while running:
+        if status and time.monotonic() > deadline:
+            say("Stopping " + ", ".join(each.guest.name for each in running))
+            break
+        _relay(lab, commands)
+        for command in list(running):
+            if command.status is not None:
+                running.remove(command)
+                lab.barriers.note_finished(command.guest)
+            elif command.was_crashed():
+                running.remove(command)
+                lab.barriers.excuse(command.guest)
+                say(f"{command.guest} was crashed on purpose")
+            else:
+                continue
+            if command.status:
+                say(f"{command.guest} failed with status {command.status}")
+                if not status:
+                    status = command.status
+                    deadline = time.monotonic() + GRACE_SECONDS
     return status
 
 
-@contextlib.contextmanager
-def _raw_terminal() -> Iterator[None]:
-    usual = termios.tcgetattr(sys.stdin)
-    tty.setraw(sys.stdin)
+def run(lab: Lab, words: Sequence[str]) -> int:
+    """Return the status of the first node to fail, or 0."""
+    with_input = len(lab) == 1 and sys.stdin is not None
+    commands = [_Command(guest, words, with_input) for guest in lab]
     try:
-        yield
+        for command in commands:
+            command.start()
+        return _await(lab, commands)
     finally:
-        termios.tcsetattr(sys.stdin, termios.TCSADRAIN, usual)
-
-
-def shell(guests: Sequence[Guest]) -> int:
-    """Open a shell in each guest, and show one of them at a time.
-
-    Leaving the shell that is shown ends them all.
-    """
-    size = shutil.get_terminal_size()
-    command = f"stty rows {size.lines} cols {size.columns}; exec bash --norc"
-    script = f"""
-        . /rig/environment
-        export TERM={shlex.quote(os.environ.get("TERM", "dumb"))}
-        export PS1='\\h:\\w# '
-        script -qec '{command}' /dev/null <>/rig/output.port >&0"""
-    jobs = [guest.start(script) for guest in guests]
-    say("Ctrl-] goes to the next node, and exit ends them all")
-    rank = 0
-    with _raw_terminal():
-        while True:
-            channel = guests[rank].qemu.channels["output"]
-            ready = select.select([sys.stdin.fileno(), channel.fileno()],
-                                  [], [], 0.1)[0]
-            if channel.fileno() in ready:
-                sys.stdout.buffer.write(_receive(guests[rank]))
-                sys.stdout.flush()
-            elif not jobs[rank].running():
-                return jobs[rank].result().status
-            if sys.stdin.fileno() in ready:
-                typed = os.read(sys.stdin.fileno(), 4096)
-                if typed == NEXT_NODE_KEY:
-                    rank = (rank + 1) % len(guests)
-                    typed = b"\x0c"     # Ctrl-L makes bash draw its prompt.
-                guests[rank].qemu.channels["output"].sendall(typed)
+        for command in commands:
+            for stream in command.streams:
+                stream.close()

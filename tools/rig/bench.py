@@ -6,14 +6,13 @@ import math
 import os
 import re
 import subprocess
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
-from pvrdma_lab import boot_files
-from pvrdma_lab.guest import IPV4_GID, Guest, Node
-from pvrdma_lab.host import BUILD, GUEST_LIBRARY, LabError, run, say
-from pvrdma_lab.lab import await_listener, backend, lab
+from pvrdma_lab import Lab, Node, boot_files
+from pvrdma_lab.addresses import IPV4_GID
+from pvrdma_lab.host import BUILD, CHECKOUT, GUEST_LIBRARY, LabError, run, say
 
 from . import build, figures
 from .prerequisites import install
@@ -58,7 +57,7 @@ def _reading(tool: str, size: int, output: str) -> float:
     return million_messages_per_second * size
 
 
-def _perftest(pair: Sequence[Guest], tool: str, size: int, count: int,
+def _perftest(pair: Lab, tool: str, size: int, count: int,
               preload: str = "") -> float:
     server, client = pair
     command = f"LD_PRELOAD={preload} {_command(tool, size, count)}"
@@ -67,7 +66,7 @@ def _perftest(pair: Sequence[Guest], tool: str, size: int, count: int,
     # perftest gives 0 or inf if it is disturbed while it times the TSC.
     for _ in range(3):
         job = server.start(command)
-        await_listener(server, 18515)
+        server.wait_listen(18515, "tcp")
         output = client.run(f"{command} {server.ip}", 120)
         job.wait()
         reading = _reading(tool, size, output)
@@ -76,7 +75,7 @@ def _perftest(pair: Sequence[Guest], tool: str, size: int, count: int,
     raise LabError(f"perftest gave no reading:\n{output}")
 
 
-def _measure(pair: Sequence[Guest], name: str, tool: str, size: int,
+def _measure(pair: Lab, name: str, tool: str, size: int,
              repeats: int = REPEATS) -> None:
     """Take samples of about half a second each, sized by a short first run."""
     first = _perftest(pair, tool, size, 5 if size > 16384 else 200)
@@ -89,8 +88,8 @@ def _measure(pair: Sequence[Guest], name: str, tool: str, size: int,
 def _path(name: str, kind: str, mtu: int, wiring: str = "stream",
           more: Sequence[tuple[str, int]] = (), sweep: bool = False) -> None:
     say(f"Measuring {name}")
-    node = backend(kind, Node(mtu=mtu, standalone=TOOLS))
-    with lab([node] * 2, wiring=wiring) as pair:
+    node = Node(kind, mtu=mtu, standalone=TOOLS)
+    with Lab([node] * 2, wiring=wiring) as pair:
         for tool, size in ("write_bw", MIB), ("send_lat", 2), *more:
             _measure(pair, name, tool, size)
         if not sweep:
@@ -113,7 +112,7 @@ def _guests() -> None:
 
 def _loss() -> None:
     say("Measuring goodput under loss")
-    with lab([Node(mtu=9000, standalone=TOOLS)] * 2) as pair:
+    with Lab([Node("ethernet", mtu=9000, standalone=TOOLS)] * 2) as pair:
         for rate in 0, 0.001, 0.01:
             for guest in pair:
                 guest.set("fault-drop", rate)
@@ -124,12 +123,27 @@ def _library() -> None:
     """Runs with and without it alternate, since the difference is small."""
     say("Measuring what the guest library costs")
     tools = boot_files.Standalone(("ib_send_lat", str(GUEST_LIBRARY)))
-    node = backend("local", Node(mtu=9000, standalone=tools))
-    with lab([node] * 2) as pair:
+    node = Node(mtu=9000, standalone=tools)
+    with Lab([node] * 2) as pair:
         for _ in range(10 * REPEATS):
             for name, preload in ("stock", ""), ("library", str(GUEST_LIBRARY)):
                 samples[f"{name}.send_lat.2"].append(
                     _perftest(pair, "send_lat", 2, 50000, preload))
+
+
+def _start() -> None:
+    """Time two nodes from the lab's start to its end, under emulation."""
+    say("Measuring how soon the lab starts")
+    # A word for the kernel makes the guests boot in full.
+    ways = {"warm": "", "full": "--append=quiet"}
+    for repeat in range(1 + 2 * REPEATS):
+        for name, options in ways.items():
+            began = time.monotonic()
+            run([CHECKOUT / "tools/pvrdma-lab", "run", *options.split(), "--",
+                 "true"], env={"PVRDMA_ACCEL": "tcg"})
+            # The first run warms the cache.
+            if repeat:
+                samples[f"{name}.start"].append(time.monotonic() - began)
 
 
 def _perftest_on_host(size: int, count: int) -> float:
@@ -145,9 +159,9 @@ def _perftest_on_host(size: int, count: int) -> float:
 
 def adapter() -> None:
     """Measure the ibverbs backend, inside the guest that plays the host."""
-    node = replace(backend("ibverbs"), mtu=9000, standalone=TOOLS)
+    node = Node("ibverbs", "rxe0", mtu=9000, standalone=TOOLS)
     # play-host gives the host an IPv4 GID at the same index as a guest's.
-    with lab([node] * 2) as pair:
+    with Lab([node] * 2) as pair:
         for _ in range(REPEATS):
             for size in 65536, MIB:
                 count = 64 * MIB // size
@@ -175,6 +189,7 @@ PARTS: dict[str, Callable[[], None]] = {
     "guests": _guests,
     "loss": _loss,
     "library": _library,
+    "start": _start,
     "ibverbs": _nested,
 }
 

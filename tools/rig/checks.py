@@ -57,6 +57,7 @@ def check() -> Tally:
 
 
 def check_long() -> Tally:
+    install("kernel")
     _set_up()
     return _run({
         "qtest": lambda: qtests(["-m", "slow"]),

@@ -79,6 +79,11 @@ def _guest_rows() -> Iterator[Row]:
                    f"loss{rate}.{LARGE}", "MB/s", f"loss0.{LARGE}")
 
 
+def _lab_rows() -> Iterator[Row]:
+    yield _row("lab: two nodes run true", "warm.start", "s", "full.start")
+    yield _row("the same with a full boot", "full.start", "s")
+
+
 def _ibverbs_rows() -> Iterator[Row]:
     for size in 65536, 1048576:
         what = f"{size >> 10} KiB WRITE"
@@ -108,7 +113,8 @@ def _device_rows() -> Iterator[Row]:
                        f"migration.{name}.{measure}", unit)
 
 
-ROWS = [*_machine_rows(), *_guest_rows(), *_ibverbs_rows(), *_device_rows()]
+ROWS = [*_machine_rows(), *_guest_rows(), *_ibverbs_rows(), *_device_rows(),
+        *_lab_rows()]
 
 
 def _digits(value: float) -> str:

@@ -44,6 +44,7 @@ def install_into(destdir: Path, prefix: Path) -> None:
             _copy(path, home / "share/qemu")
     for name in "pvrdma_lab", "pvrdma-lab":
         _copy(CHECKOUT / "tools" / name, home / "tools")
+    _copy(CHECKOUT / "pyproject.toml", home)
     (root / "bin").mkdir(exist_ok=True)
     for name, target in (("pvrdma-lab", "tools/pvrdma-lab"),
                          ("qemu-pvrdma", "bin/qemu-system-x86_64")):
@@ -52,6 +53,7 @@ def install_into(destdir: Path, prefix: Path) -> None:
     for path in (*(CHECKOUT / "docs").iterdir(), CHECKOUT / "README.md",
                  CHECKOUT / "COPYING"):
         _copy(path, manual)
+    _copy(CHECKOUT / "examples", manual)
     run(["rst2html", manual / "index.rst", manual / "index.html"])
 
 

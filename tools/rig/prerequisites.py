@@ -15,8 +15,9 @@ PACKAGES = {
         python3-wheel qemu-system-data seabios xz-utils zlib1g-dev""",
     "guest": " ".join(GUEST_PACKAGES),
     "test": """
-        automake git gpg gpg-agent librdmacm-dev python3-pytest qemu-utils
+        automake gdb git gpg gpg-agent librdmacm-dev python3-pytest qemu-utils
         tshark""",
+    "kernel": "bc bison flex libelf-dev",
     "nested": "faketime",
     "fuzz": "clang libclang-rt-dev",
     "coverage": "gcovr",
@@ -24,7 +25,7 @@ PACKAGES = {
     "libvirt": "libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu",
     "patches": "git",
     "manual": "python3-docutils",
-    "lint": "flake8 git mypy perl python3-docutils shellcheck",
+    "lint": "flake8 git mypy perl python3-docutils python3-pytest shellcheck",
 }
 
 

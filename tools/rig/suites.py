@@ -38,7 +38,8 @@ def summary(tally: Tally) -> str:
 def watch(command: Command, env: Mapping[str, str]) -> tuple[int, str]:
     """Show the output as it comes, and return the status and that output."""
     lines = []
-    with subprocess.Popen(command, cwd=CHECKOUT, stdout=subprocess.PIPE,
+    with subprocess.Popen(command, cwd=CHECKOUT, stdin=subprocess.DEVNULL,
+                          stdout=subprocess.PIPE,
                           env={**os.environ, "PATH": PATH, **env},
                           text=True, errors="replace") as process:
         for line in process.stdout or ():

@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The names and addresses in a lab.
+
+Each of a node's devices is on a network of its own, which is called a rail.
+Rails are numbered from 0, as nodes are by their rank.
+"""
+
+from __future__ import annotations
+
+# A guest's addresses are added so that their GIDs get these indices.
+IPV4_GID = 1
+IPV6_GID = 2
+
+
+def on_rail(name: str, rail: int) -> str:
+    """Number a name that each rail needs, unless it is for the first."""
+    return f"{name}-{rail}" if rail else name
+
+
+def host_name(rank: int, rail: int = 0) -> str:
+    return on_rail(f"node{rank}", rail)
+
+
+def mac(rank: int, rail: int) -> str:
+    return f"52:54:00:77:{rail:02x}:{rank + 1:02x}"
+
+
+def ipv4(rank: int, rail: int) -> str:
+    return f"192.168.{77 + rail}.{rank + 1}"
+
+
+def ipv6(rank: int, rail: int) -> str:
+    return f"fd{77 + rail}::{rank + 1:x}"

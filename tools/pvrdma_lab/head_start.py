@@ -1,0 +1,111 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""A head start for emulated guests: a saved machine whose kernel has booted.
+
+Most of a boot is the same for every node, so it is done once, in a machine
+that has no PCI devices of the lab's. Its init waits for them, and the machine
+is saved. A node's QEMU loads that state, and has its own devices besides. Init
+is then woken, and finds them as if they had been plugged in.
+"""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from pathlib import Path
+
+from . import boot_files, cache, machine
+from .boot_files import BootFiles
+from .host import QEMU, LabError, locked, say
+from .node import Node
+from .qemu import Qemu, wait_until
+
+# initramfs/init prints this when it has nothing left to do but wait.
+WAITING = "waiting for the lab's devices"
+# A state takes about 100 MB, and each size of machine needs its own.
+MAX_STATES = 6
+MAX_MEMORY_MIB = 4096
+
+# The states that this process has failed to save, and will not try again
+_failed: set[Path] = set()
+
+
+def _suits(node: Node) -> bool:
+    """Whoever changes or debugs the boot itself must get a real one."""
+    is_plain = not (node.arguments or node.append or node.gdb or node.standalone
+                    or node.ibdev)
+    return (is_plain and node.kernel in boot_files.KERNELS
+            and node.memory_mib <= MAX_MEMORY_MIB
+            and machine.accelerator() == "tcg")
+
+
+def arguments(boot: BootFiles, node: Node) -> list[str]:
+    """Return the options that the saved machine and a node have in common."""
+    # Loading reads every page, which would make a memfd allocate them all.
+    words = machine.core(boot, "tcg", node, "memory-backend-ram")
+    # With a new ID, Linux seeds its random numbers anew, so that nodes differ.
+    return [*words, "-device", "vmgenid",
+            "-global", "migration.announce-rounds=0"]
+
+
+def _save(words: list[str], target: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        qemu = Qemu("head-start", Path(folder), ["-no-reboot", *words])
+
+        def is_waiting() -> bool:
+            qemu.qmp("query-status")
+            return WAITING in qemu.log_tail()
+
+        def outcome() -> str:
+            status = qemu.qmp("query-migrate")["status"]
+            return str(status) if status in ("completed", "failed") else ""
+
+        try:
+            wait_until(is_waiting, "a kernel to boot", 120)
+            qemu.qmp("migrate-set-parameters", max_bandwidth=1 << 40)
+            address = {"transport": "file", "filename": str(target),
+                       "offset": 0}
+            qemu.qmp("migrate",
+                     channels=[{"channel-type": "main", "addr": address}])
+            wait_until(outcome, "a machine to be saved")
+            if outcome() == "failed":
+                raise LabError(qemu.qmp("query-migrate")["error-desc"])
+        finally:
+            qemu.stop()
+
+
+def _make_room(root: Path) -> None:
+    states = sorted(root.glob(f"{cache.INNER}*-state-*"),
+                    key=lambda path: path.stat().st_mtime, reverse=True)
+    for path in states[MAX_STATES - 1:]:
+        cache.Entry(path).discard()
+
+
+def get(boot: BootFiles, node: Node) -> Path | None:
+    """Return the state from which the node can start, if there is one."""
+    if not _suits(node):
+        return None
+    words = arguments(boot, node)
+    program = QEMU.stat()
+    key = boot_files.digest(words, program.st_size, program.st_mtime)
+    entry = cache.Entry(Path(f"{boot.initramfs}-state-{key}"))
+    if entry.path in _failed:
+        return None
+    with locked(boot_files.CACHE_NAME):
+        if not entry.path.exists():
+            _make_room(boot.root)
+        try:
+            entry.ensure(lambda target: _save(words, target))
+        except LabError as error:
+            reason = str(error).partition("\n")[0]
+            say(f"Booting in full, since no head start can be saved: {reason}")
+            _failed.add(entry.path)
+            return None
+    return entry.path
+
+
+def wake(qemu: Qemu) -> None:
+    """Tell init the time, which is also its sign to go on."""
+    wait_until(lambda: qemu.qmp("query-status")["status"] != "inmigrate",
+               "a head start to load")
+    qemu.type_on_console(f"{round(time.time())} is the time after the head "
+                         "start\n")

@@ -1,0 +1,30 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Live migration from one QEMU to another."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .qemu import Qemu, wait_until
+
+
+def migrate(source: Qemu, target: Qemu, postcopy: bool) -> dict[str, Any]:
+    """Return the statistics. The target was started with -incoming defer."""
+    uri = f"unix:{source.name}.migration"
+    for qemu in source, target:
+        qemu.qmp("migrate-set-capabilities", capabilities=[
+            {"capability": "postcopy-ram", "state": postcopy}])
+    target.qmp("migrate-incoming", uri=uri)
+    source.qmp("migrate-set-parameters", max_bandwidth=1 << 40)
+    source.qmp("migrate", uri=uri)
+    if postcopy:
+        source.qmp("migrate-start-postcopy")
+
+    def has_ended() -> bool:
+        return source.qmp("query-migrate")["status"] in ("completed", "failed")
+
+    wait_until(has_ended, "the migration", 120)
+    statistics: dict[str, Any] = source.qmp("query-migrate")
+    if statistics["status"] == "failed":
+        raise source.failure(f"migration failed: {statistics}")
+    return statistics

@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The description of a node, from which a lab starts a guest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import boot_files
+from .host import LabError
+
+BACKENDS = ("local", "ethernet", "ibverbs", "rxe")
+MAX_DEVICES = 8
+
+
+@dataclass(frozen=True)
+class Node:
+    """Each field has the meaning of pvrdma-lab's option of the same name."""
+    backend: str = "local"
+    ibdev: str | None = None
+    devices: int = 1
+    properties: Mapping[str, str] = field(default_factory=dict)
+    memory_mib: int = 1024
+    cpus: int = 1
+    mtu: int = 1500
+    # This is the name of one of Debian's kernels, or else a path.
+    kernel: str | Path = boot_files.USUAL_KERNEL
+    append: str = ""
+    gdb: bool = False
+    root: Path | None = None
+    # The files in this folder are laid over those of the root.
+    overlay: Path | None = None
+    # Each is a raw image, or the size in bytes of a new and empty disk.
+    disks: Sequence[Path | int] = ()
+    # These words are added to QEMU's command line.
+    arguments: Sequence[str] = ()
+    # Such a guest sees no files of the host, and so it can migrate.
+    standalone: boot_files.Standalone | None = None
+
+    def __post_init__(self) -> None:
+        if self.backend not in BACKENDS:
+            raise LabError(f"a backend is one of {', '.join(BACKENDS)}")
+        if (self.backend == "ibverbs") != bool(self.ibdev):
+            raise LabError("the backend ibverbs and an ibdev go together")
+        if not 1 <= self.devices <= MAX_DEVICES:
+            raise LabError(f"a node has from 1 to {MAX_DEVICES} devices")
+        if self.ibdev and self.devices > 1:
+            raise LabError("one adapter is one network, so a node with the "
+                           "backend ibverbs has one device")
+        if isinstance(self.arguments, str):
+            raise LabError("QEMU's arguments are a sequence of words")
+        if self.root and not Path(self.root).is_dir():
+            raise LabError(f"{self.root} is no folder")
+
+    @property
+    def rxe(self) -> bool:
+        """Whether it has Soft-RoCE on virtio-net, in place of pvrdma."""
+        return self.backend == "rxe"
+
+    @property
+    def module_groups(self) -> list[str]:
+        """Name what it needs of its kernel, beyond what every node needs."""
+        groups = ["rxe" if self.rxe else "pvrdma"]
+        return groups + ["disks"] if self.disks else groups

@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Fixtures for pytest, which loads them once this package is installed.
+
+Tests that ask for the same lab, one after another, share its guests. A test
+that fails has their logs added to its report, and the next gets new guests.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any
+
+import pytest
+
+from .lab import Lab
+from .node import Node
+
+KEEPER = pytest.StashKey["Keeper"]()
+
+
+class Keeper:
+    """Holds the labs that are running, of which one may be shared."""
+
+    def __init__(self) -> None:
+        self.labs: list[Lab] = []
+        # A lab that a failed test has used may be in any state.
+        self.spoilt = False
+        self._shared: object = None
+        self._stack = contextlib.ExitStack()
+
+    def start(self, nodes: int | Sequence[Node] = 2, **options: Any) -> Lab:
+        lab = self._stack.enter_context(Lab(nodes, **options))
+        self.labs.append(lab)
+        return lab
+
+    def shared(self, nodes: int | Sequence[Node] = 2, **options: Any) -> Lab:
+        """Return the last such lab if it is still there, or else a new one."""
+        if self.spoilt or self._shared != (nodes, options):
+            self.close()
+            self.start(nodes, **options)
+            self._shared = nodes, options
+        return self.labs[0]
+
+    def close(self) -> None:
+        self.labs.clear()
+        self.spoilt = False
+        self._shared = None
+        self._stack.close()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "lab(nodes, **options): the arguments of the Lab that the "
+        "fixture lab gives")
+    config.stash[KEEPER] = Keeper()
+
+
+@pytest.hookimpl(hookwrapper=True)  # type: ignore[misc]
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    outcome = yield
+    report = outcome.get_result()
+    keeper = item.config.stash[KEEPER]
+    names = getattr(item, "fixturenames", ())
+    if not report.failed or "lab_keeper" not in names:
+        return
+    keeper.spoilt = True
+    for lab in keeper.labs:
+        if known := lab.report():
+            report.sections.append(("What the lab and its devices know", known))
+        for guest in lab:
+            report.sections.append((f"Log of {guest}", guest.log()))
+
+
+@pytest.fixture(scope="session")
+def lab_keeper(pytestconfig: pytest.Config) -> Iterator[Keeper]:
+    with contextlib.closing(pytestconfig.stash[KEEPER]) as keeper:
+        yield keeper
+
+
+@pytest.fixture
+def lab(request: pytest.FixtureRequest, lab_keeper: Keeper) -> Iterator[Lab]:
+    """A running lab, as the test's mark `lab` describes it."""
+    mark = request.node.get_closest_marker("lab")
+    arguments, options = (mark.args, mark.kwargs) if mark else ((), {})
+    running = lab_keeper.shared(*arguments, **options)
+    yield running
+    if not lab_keeper.spoilt:
+        running.restore()
+
+
+@pytest.fixture
+def start_lab(lab_keeper: Keeper) -> Iterator[Callable[..., Lab]]:
+    """Starts labs for this test alone, with the arguments of Lab."""
+    lab_keeper.close()
+    yield lab_keeper.start
+    lab_keeper.close()

@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""An interactive shell in every guest of a lab."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import shlex
+import shutil
+import sys
+import termios
+import tty
+from collections.abc import Iterator
+
+from . import toolbox
+from .agent import NodeCrashed
+from .guest import Guest
+from .host import say
+from .lab import Lab
+
+NEXT_NODE_KEY = b"\x1d"     # Ctrl-]
+REDRAW_KEY = b"\x0c"        # Ctrl-L makes a shell draw its prompt.
+LOOK_AGAIN_SECONDS = 0.1
+
+
+@contextlib.contextmanager
+def _raw_terminal() -> Iterator[None]:
+    usual = termios.tcgetattr(sys.stdin)
+    tty.setraw(sys.stdin)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSADRAIN, usual)
+
+
+class _Shell:
+    """The shell of one boot of a guest."""
+
+    def __init__(self, guest: Guest) -> None:
+        size = shutil.get_terminal_size()
+        command = (f"stty rows {size.lines} cols {size.columns}; "
+                   "if command -v bash >/dev/null; then exec bash --norc; fi; "
+                   "exec /rig/bin/sh")
+        # Our own copy stays open when another thread crashes the guest.
+        self.channel = guest.qemu.channels["output"].dup()
+        self.job = guest.start(f"""
+            export TERM={shlex.quote(os.environ.get("TERM", "dumb"))}
+            export PS1='\\h:\\w# '
+            {toolbox.path_of("script", guest.node)} -qec '{command}' \\
+                /dev/null <>/rig/output.port >&0""")
+
+    def show_output(self) -> None:
+        data = self.channel.recv(1 << 16)
+        if not data:
+            raise self.job.agent.ending()
+        sys.stdout.buffer.write(data)
+        sys.stdout.flush()
+
+
+def _converse(shell: _Shell) -> int | None:
+    """Return the shell's status, or None if the user wants the next node."""
+    keyboard, channel = sys.stdin.fileno(), shell.channel.fileno()
+    while True:
+        ready, _, _ = select.select([keyboard, channel], [], [],
+                                    LOOK_AGAIN_SECONDS)
+        if channel in ready:
+            shell.show_output()
+        elif not shell.job.running():
+            return shell.job.result().status
+        if keyboard in ready:
+            typed = os.read(keyboard, 4096)
+            if typed == NEXT_NODE_KEY:
+                return None
+            shell.channel.sendall(typed)
+
+
+def run(lab: Lab) -> int:
+    """Show one shell at a time. Leaving the one that is shown ends them all."""
+    shells = [_Shell(guest) for guest in lab]
+    say("Ctrl-] goes to the next node, and exit ends them all")
+    rank = 0
+    with _raw_terminal():
+        while any(guest.state != "crashed" for guest in lab):
+            guest = lab[rank]
+            # A node that has been crashed is passed over until it is back.
+            with contextlib.suppress(NodeCrashed):
+                if shells[rank].job.agent.crashed:
+                    guest.await_restart()
+                    shells[rank] = _Shell(guest)
+                status = _converse(shells[rank])
+                if status is not None:
+                    return status
+            rank = (rank + 1) % len(lab)
+            with contextlib.suppress(OSError):
+                shells[rank].channel.sendall(REDRAW_KEY)
+    return 0

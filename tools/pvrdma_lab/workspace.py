@@ -1,0 +1,173 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""What a command finds in a guest: folders, variables and its peers' names."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from . import addresses, machine, toolbox
+from .host import BUILD, CACHE, CHECKOUT, GUEST_LIBRARY, QEMU, LabError, say
+from .node import Node
+
+# LD_PRELOAD cannot name a path with a space in it, so a guest has a copy here.
+LIBRARY_COPY = f"/rig/{GUEST_LIBRARY.name}"
+# The guest mounts file systems of its own over these.
+COVERED = ("/run", "/dev/shm")
+USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# The guest's own files are here, and no folder of the host may hide them.
+RESERVED = ("/rig", "/proc", "/sys")
+# The status with which a guest says that its root cannot load the library
+NO_LIBRARY = "no library"
+
+
+def _uncovering() -> str:
+    """Let the guest see our folders, even where its mounts cover them."""
+    script = ""
+    for path in CHECKOUT, BUILD, CACHE, QEMU:
+        folder = path.resolve()
+        if folder.is_file():
+            folder = folder.parent
+        covered = any(folder.is_relative_to(top) for top in COVERED)
+        if covered and folder.exists():
+            place = shlex.quote(str(folder))
+            # A bind mount of / leaves out all that is mounted on it.
+            script += f"""
+                mkdir -p /rig/bare {place}
+                mount --bind / /rig/bare
+                mount --bind /rig/bare{place} {place}
+                umount /rig/bare"""
+    return script
+
+
+def _check_writable(in_guest: Path, on_host: Path) -> None:
+    if not on_host.is_dir():
+        raise LabError(f"{on_host} is no folder")
+    if not in_guest.is_absolute() or ".." in in_guest.parts:
+        raise LabError(f"a guest's path starts at /, unlike {in_guest}")
+    if in_guest == in_guest.parent or any(map(in_guest.is_relative_to,
+                                              RESERVED)):
+        raise LabError(f"a writable folder cannot be {in_guest} in a guest")
+
+
+class Workspace:
+    def __init__(self, nodes: Sequence[Node], folder: Path | None,
+                 writable: Mapping[Path, Path], environment: Mapping[str, str],
+                 library: bool) -> None:
+        """`writable` maps a path in the guests to a folder of the host."""
+        self._nodes = nodes
+        self._folder = Path(folder).resolve() if folder else None
+        self._environment = environment
+        for name in environment:
+            if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+                raise LabError(f"'{name}' is no variable's name")
+
+        shared = {Path(in_guest): Path(on_host).resolve()
+                  for in_guest, on_host in writable.items()}
+        for in_guest, on_host in shared.items():
+            _check_writable(in_guest, on_host)
+        if self._folder == Path("/"):
+            say("The current folder is /, so nothing that a guest writes is "
+                "kept")
+        elif self._folder:
+            shared.setdefault(self._folder, self._folder)
+        # A folder must be mounted before one that lies within it.
+        self._shares = {f"work{number or ''}": pair
+                        for number, pair in enumerate(sorted(shared.items()))}
+
+        self._library = library and not all(node.rxe for node in nodes)
+        if self._library and not GUEST_LIBRARY.exists():
+            say(f"Going on as with --stock, since there is no {GUEST_LIBRARY}: "
+                "run make")
+            self._library = False
+
+    def arguments(self, node: Node) -> list[str]:
+        """Return QEMU's options for the writable folders."""
+        words: list[str] = []
+        if not node.standalone:
+            for tag, (_, on_host) in self._shares.items():
+                words += machine.share(tag, on_host, writable=True)
+        return words
+
+    def _variables(self, rank: int) -> dict[str, str]:
+        node = self._nodes[rank]
+        kind = "rxe" if node.rxe else "vmw_pvrdma"
+        ranks = range(len(self._nodes))
+        variables = {
+            "PVRDMA_RANK": str(rank),
+            "PVRDMA_NODES": str(len(ranks)),
+            "PVRDMA_ADDRESS": addresses.ipv4(rank, 0),
+            "PVRDMA_ADDRESSES": " ".join(addresses.ipv4(peer, 0)
+                                         for peer in ranks),
+            "PVRDMA_DEVICE": f"{kind}0",
+            "PVRDMA_DEVICES": " ".join(f"{kind}{rail}"
+                                       for rail in range(node.devices)),
+            "PVRDMA_GID_INDEX": str(addresses.IPV4_GID),
+            "OMPI_MCA_plm_rsh_agent": "lab-rsh"}
+        if node.root:
+            variables["PATH"] = f"{USUAL_PATH}:{toolbox.IN_GUEST}/bin:/rig/bin"
+        return {**variables, **self._environment}
+
+    def _hosts(self) -> str:
+        lines = ["127.0.0.1 localhost\n"]
+        for rank, node in enumerate(self._nodes):
+            lines += [f"{addresses.ipv4(rank, rail)} "
+                      f"{addresses.host_name(rank, rail)}\n"
+                      for rail in range(node.devices)]
+        return "".join(lines)
+
+    def _mounting(self) -> str:
+        script = ""
+        for tag, (in_guest, _) in self._shares.items():
+            place = shlex.quote(str(in_guest))
+            script += f"""
+                [ -d {place} ] || mkdir -p {place}
+                mount -t 9p {tag} {place} \\
+                    -o trans=virtio,version=9p2000.L,msize=512000,cache=mmap"""
+        return script
+
+    def _preloading(self, node: Node) -> str:
+        """Add the guest library to LD_PRELOAD, after the user's own."""
+        users_own = self._environment.get("LD_PRELOAD", "")
+        preload = shlex.quote(f"{users_own} {LIBRARY_COPY}".lstrip())
+        add = (f"echo {shlex.quote(f'export LD_PRELOAD={preload}')} "
+               ">>/rig/environment")
+        if not node.root:
+            return f"""
+                cp {shlex.quote(str(GUEST_LIBRARY))} {LIBRARY_COPY}
+                {add}"""
+        # The library needs a glibc that is no older than the host's.
+        return f"""
+            cp {toolbox.IN_GUEST}/{GUEST_LIBRARY.name} {LIBRARY_COPY}
+            if said=$(LD_PRELOAD={LIBRARY_COPY} /bin/sh -c : 2>&1) &&
+               [ -z "$said" ]; then
+                {add}
+            else
+                echo {NO_LIBRARY}
+            fi"""
+
+    def furnishing(self, rank: int) -> str:
+        """Return the script that makes a guest ready for commands."""
+        node = self._nodes[rank]
+        lines = [f"export {name}={shlex.quote(value)}\n"
+                 for name, value in self._variables(rank).items()]
+        if self._folder and not node.standalone:
+            lines.append(f"cd {shlex.quote(str(self._folder))}\n")
+        script = f"""
+            printf %s {shlex.quote("".join(lines))} >/rig/environment
+            rm -f /etc/hosts
+            printf %s {shlex.quote(self._hosts())} >/etc/hosts"""
+        if node.standalone:
+            return script
+        if node.root:
+            modprobe = toolbox.path_of("modprobe", node)
+            script += f"\necho {modprobe} >/proc/sys/kernel/modprobe || true"
+        else:
+            script += _uncovering()
+        if self._library:
+            script += self._preloading(node)
+        return script + self._mounting() + """
+            (. /rig/environment; exec nc -ll -p 514 -e /rig/lab-rshd) \\
+                >/dev/null 2>&1 &"""
