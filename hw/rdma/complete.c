@@ -130,7 +130,12 @@ static bool rdma_flush_recv(RdmaQp *qp)
         wr = QTAILQ_FIRST(&qp->rq.fetched);
     }
     if (!wr && !qp->srq) {
-        wr = rdma_queue_fetch_recv(qp->dev, &qp->rq, NULL);
+        Error *err = NULL;
+
+        wr = rdma_queue_fetch_recv(qp->dev, &qp->rq, &err);
+        if (err) {
+            rdma_wr_report(qp, wr, err);
+        }
     }
     if (!wr || wr->held_by_host) {
         return false;

@@ -33,16 +33,19 @@ bool rdma_quota_take(RdmaQuota *quota, uint32_t per_period)
     return true;
 }
 
-/* A line that only repeats a recent one would push out something useful. */
+/* A line that is there already only moves to the end, and pushes none out. */
 void rdma_history_add(RdmaHistory *history, const char *line)
 {
-    for (int i = 0; i < RDMA_HISTORY_LINES; i++) {
-        if (!strncmp(history->lines[i], line, sizeof(history->lines[i]) - 1)) {
-            return;
-        }
+    const size_t size = sizeof(history->lines[0]);
+    const int last = RDMA_HISTORY_LINES - 1;
+    int leaving = last;
+
+    while (leaving && strncmp(history->lines[leaving], line, size - 1)) {
+        leaving--;
     }
-    g_strlcpy(history->lines[history->added++ % RDMA_HISTORY_LINES], line,
-              sizeof(history->lines[0]));
+    memmove(history->lines + leaving, history->lines + leaving + 1,
+            (last - leaving) * size);
+    g_strlcpy(history->lines[last], line, size);
 }
 
 const char *rdma_opcode_name(RdmaOpcode opcode)

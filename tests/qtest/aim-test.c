@@ -119,6 +119,32 @@ static void test_refused_request_counts_once(Wire *w)
     wire_expect_ack(w, 1, AETH_ACK);
 }
 
+/* The lab's partitions rest on this. */
+static void test_dropping_all_stops_all(Wire *w)
+{
+    WIRE_CONNECT(w);
+    POST(w->ep, SEND);
+    wire_expect(w, SEND_ONLY, 0);
+    aim(w->dev, "{'action': 'delay', 'count': 0}");
+    aim(w->dev, "{'action': 'drop', 'count': 0}");
+    machine_pass_time(w->m, TIMEOUT_NS);
+    INJECT(w, SEND_ONLY, 0);
+    machine_pass_time(w->m, 2 * SCALE_MS);
+    wire_expect_silence(w);
+}
+
+static void test_rnr_within_a_read(Wire *w)
+{
+    wire_connect(w, &(EndpointOptions) { .size = 256 * MTU },
+                 &(Path) { .mtu = MTU });
+    POST(w->ep, RDMA_READ, .length = 256 * MTU);
+    wire_expect(w, READ_REQUEST, 0);
+    wire_expect(w, READ_REQUEST, 128);
+    INJECT(w, ACK, 128, .syndrome = AETH_RNR);
+    wire_expect(w, READ_REQUEST, 0);
+    expect_no_cqe(w->ep);
+}
+
 static bool datagram_passes(Wire *w)
 {
     Packet packet;
@@ -324,6 +350,8 @@ TESTS(aim_tests)
     wire_test("aim-nth-of-an-opcode", test_nth_of_an_opcode);
     wire_test("aim-repeats-do-not-count", test_repeats_do_not_count);
     wire_test("aim-refused-counts-once", test_refused_request_counts_once);
+    wire_test("aim-dropping-all-stops-all", test_dropping_all_stops_all);
+    wire_test("rnr-within-a-read", test_rnr_within_a_read);
     wire_test("aim-one-qp-or-peer", test_one_qp_or_peer);
     wire_test("aim-each-delay-is-its-own", test_each_delay_is_its_own);
     wire_test("aim-bad", test_bad_aims);

@@ -102,7 +102,7 @@ static void test_version_1_with_names(Wire *w)
     }
     load_kept(w, "v1-names.gz.base64");
     carry_on(w);
-    g_assert_true(info_has(w->dev, "send 0x4 failed: local length error"));
+    g_assert_true(info_has(w->dev, "SEND 0x4 failed: local length error"));
 }
 
 /* A second READ has to wait, and keeps the second SEND in the ring. */

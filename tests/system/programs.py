@@ -61,7 +61,7 @@ def finish_ends(jobs, seconds=60):
                jobs[-1].script, seconds)
     if failed():
         # The end that gives up first may not be the one that knows why.
-        ended = [job.agent.result(job.number, 5) for job in jobs]
+        ended = [job.poll(5) for job in jobs]
         pytest.fail("".join(result.output for result in ended if result))
     return [job.wait() for job in jobs]
 

@@ -226,6 +226,7 @@ def test_pause_crash_and_restart(lab):
     ("aim node0:0 drop --peer node1:1", 2, "not on the network"),
     ("fail-qp node0:0 9999", 1, "there is no QP 9999"),
     ("partition node1 1", 1, "two different nodes"),
+    ("partition 0 -- --", 2, ""),
     ("heal node1", 2, "two nodes, or none"),
     ("barrier $(seq 900)", 2, "too long"),
 ])

@@ -190,7 +190,8 @@ def test_driver_lists_the_kernels_that_it_can_serve(start):
 
 def test_each_stream_stays_itself(start):
     process = start("run", "-n1", "--", "sh", "-c",
-                    "md5sum /dev/stdin; printf wrong >&2; exit 4",
+                    "md5sum /dev/stdin; printf wrong >&2\n"
+                    "trap '' TERM; kill 0; exit 4",
                     stdin=subprocess.PIPE, stderr=subprocess.PIPE)
     text = "".join(f"{number}\n" for number in range(200000))
     output, errors = process.communicate(text, timeout=180)
@@ -211,11 +212,12 @@ def test_a_crash_on_purpose_does_not_fail_the_run(start):
         lab-rsh node0 'echo $PVRDMA_ADDRESS >back; rping -s -C 1' &
         lab-ctl wait-listen node0 7174
         rping -c -C 1 -a node0 || true"""
-    output = finish(start("run", "--capture=a.pcap", "--", "sh", "-ec", script))
+    output = finish(start("run", "--logs=new", "--capture=new/a.pcap", "--",
+                          "sh", "-ec", script))
     assert "node0 was crashed on purpose" in output
     assert (start.folder / "back").read_text() == "192.168.77.1\n"
     # The capture goes on after the restart, in the same file.
-    assert "ConnectReply" in run(["tshark", "-r", start.folder / "a.pcap"])
+    assert "ConnectReply" in run(["tshark", "-r", start.folder / "new/a.pcap"])
 
 
 def test_a_panic_after_a_restart_fails_the_run(start):
@@ -225,6 +227,24 @@ def test_a_panic_after_a_restart_fails_the_run(start):
         lab-rsh node0 'echo c >/proc/sysrq-trigger'"""
     output = finish(start("run", "--", "sh", "-ec", script), 125)
     assert "node0: the guest has ended" in output and "Kernel panic" in output
+
+
+def test_a_restart_follows_no_link_that_a_guest_has_made(start, tmp_path):
+    secret = tmp_path / "secret"
+    secret.write_bytes(b"secret".ljust(512))
+    (start.folder / "disk").write_bytes(b"public".ljust(512))
+    script = f"""
+        [ $PVRDMA_RANK = 1 ] || exit 0
+        ln -sf {secret} disk
+        lab-ctl restart node0
+        lab-rsh node0 head -c 6 /dev/vda"""
+    output = finish(start("run", "--disk=disk", "--", "sh", "-ec", script))
+    assert "[node1] public\n" in output
+
+
+def test_a_node_that_is_left_paused_does_not_hang_the_run(start):
+    script = "[ $PVRDMA_RANK = 1 ] || exec sleep 600; lab-ctl pause node0"
+    assert "Stopping node0" in finish(start("run", "--", "sh", "-c", script))
 
 
 def test_a_failure_is_explained(start):

@@ -19,7 +19,8 @@ seen = []
 
 def test_leaves_a_mess(lab):
     seen.append(lab[0].run(BOOT_ID))
-    lab[0].run("sleep 600 &")
+    lab[0].run("timeout 600 sleep 600 & lab-rsh node0 sleep 600 &")
+    lab[0].until("[ $(pidof sleep | wc -w) = 2 ]")
     lab[0].device.fault(drop=1)
     lab[0].device.aim("drop")
     lab[0].device.link(up=False)

@@ -46,7 +46,7 @@ class Barriers:
     def _missing(self, arrived: set[Guest]) -> list[Guest]:
         return [guest for guest in self._guests
                 if guest not in arrived and guest not in self._excused
-                and guest.state in ("running", "paused")]
+                and guest.state != "crashed"]
 
     def _open(self, name: str) -> None:
         del self._arrived[name]
@@ -62,7 +62,8 @@ class Barriers:
             arrived.add(guest)
             while self._arrived.get(name) is arrived:
                 missing = self._missing(arrived)
-                gone = [each for each in missing if each in self._finished]
+                gone = [each for each in missing
+                        if each in self._finished or each.state == "ended"]
                 if agent.crashed or gone:
                     arrived.discard(guest)
                     if not arrived:

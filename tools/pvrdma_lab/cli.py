@@ -53,12 +53,6 @@ def _act(lab: Lab, args: argparse.Namespace) -> int:
     return session.run(lab, args.command)
 
 
-def _explain(lab: Lab) -> None:
-    if lines := lab.report():
-        say("What the lab and its devices know:")
-        print(lines, end="", file=sys.stderr, flush=True)
-
-
 def _use_lab(args: argparse.Namespace) -> int:
     lab = _described_lab(args)
     # These steps can be slow the first time, so the time limit excludes them.
@@ -70,14 +64,11 @@ def _use_lab(args: argparse.Namespace) -> int:
             boot_files.busybox()
     machine.accelerator()
     signal.alarm(args.timeout or 0)
-    status = LAB_FAILED
     with lab:
-        try:
-            status = _act(lab, args)
-            signal.alarm(0)
-        finally:
-            if status:
-                _explain(lab)
+        status = _act(lab, args)
+        signal.alarm(0)
+        if status:
+            lab.explain()
     return status
 
 

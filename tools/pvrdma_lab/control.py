@@ -47,7 +47,7 @@ class Control:
     def __init__(self, guest: Guest, verbs: Verbs) -> None:
         self._guest = guest
         self._verbs = verbs
-        # Our own copy stays open when the QEMU is stopped.
+        # Our own copy stays open when the lab closes the original.
         self._channel = guest.qemu.channels["control"].dup()
         self._sending = threading.Lock()
         self._waiting: dict[bytes, list[str]] = {}
@@ -91,6 +91,9 @@ class Control:
         except OSError as error:
             # Its whole text could name a file of the host.
             self._refuse(caller, LabError(error.strerror))
+        except Exception:
+            # argparse lets some odd words through, and the caller still waits.
+            self._refuse(caller, BadRequest("the request makes no sense"))
         finally:
             del self._waiting[caller]
 
@@ -102,6 +105,6 @@ class Control:
 
     def _reply(self, caller: bytes, status: int, text: str) -> None:
         line = b"%s %d %s\n" % (caller, status, base64.b64encode(text.encode()))
-        # The caller's node may have been crashed meanwhile.
+        # The lab may have ended meanwhile.
         with self._sending, contextlib.suppress(OSError):
             self._channel.sendall(line, socket.MSG_NOSIGNAL)

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
@@ -52,7 +53,7 @@ class Device:
 
     def __init__(self, rank: int, rail: int, node: Node,
                  agent: Callable[[], Agent]) -> None:
-        """`agent` returns the guest's present agent, or says why it cannot."""
+        """`agent` returns the agent of the guest's latest boot."""
         self.rank = rank
         self.rail = rail
         self.name = f"rxe{rail}" if node.rxe else f"vmw_pvrdma{rail}"
@@ -65,24 +66,22 @@ class Device:
         self._nic_id = on_rail("nic", rail)
         self._port = f"/sys/class/infiniband/{self.name}/ports/1"
         self._agent = agent
-        self.begin(node)
+        self.node = node
+        self._link_is_up = True
+        # A partition cuts the local link by an aimed fault for each peer's MAC.
+        self._cuts: dict[str, int] = {}
+        self._removing = threading.Lock()
+        self._old_errors: list[str] = []
 
     def __str__(self) -> str:
         return f"{addresses.host_name(self.rank)} {self.name}"
 
-    def begin(self, node: Node) -> None:
-        """Start anew, for a QEMU that is about to be launched."""
-        self._node = node
-        self._link_is_up = True
-        # A partition cuts the local link by an aimed fault for each peer's MAC.
-        self._cuts: dict[str, AimedFault] = {}
-
     def properties(self) -> dict[str, str]:
-        properties = dict(self._node.properties)
-        if self._node.backend == "local":
+        properties = dict(self.node.properties)
+        if self.node.backend == "local":
             properties["local-dir"] = on_rail(LOCAL_DIR, self.rail)
-        elif self._node.ibdev:
-            properties["ibdev"] = self._node.ibdev
+        elif self.node.ibdev:
+            properties["ibdev"] = self.node.ibdev
         return properties
 
     def functions(self) -> list[str]:
@@ -90,7 +89,7 @@ class Device:
         slot = f"{FIRST_SLOT + self.rail:x}"
         nic = (f"id={self._nic_id},netdev={self.netdev_id},mac={self.mac},"
                f"romfile=,addr={slot}.0")
-        if self._node.rxe:
+        if self.node.rxe:
             return [f"virtio-net-pci,{nic}"]
         rdma = f"pvrdma,id={self.qemu_id},addr={slot}.1"
         for name, value in self.properties().items():
@@ -109,8 +108,8 @@ class Device:
                 done 2>/dev/null
             }}
             echo 0 >/proc/sys/net/ipv6/conf/{nic}/accept_dad
-            ip link set {nic} mtu {self._node.mtu} up
-            {add if self._node.rxe else ""}
+            ip link set {nic} mtu {self.node.mtu} up
+            {add if self.node.rxe else ""}
             await_gid 0 fe80
             ip address add {self.ip}/24 dev {nic}
             await_gid {IPV4_GID} ffff
@@ -118,10 +117,10 @@ class Device:
             await_gid {IPV6_GID} fd"""
 
     def _ask(self, command: str, **arguments: Any) -> Any:
-        if self._node.rxe:
+        if self.node.rxe:
             raise LabError(f"{self} is Soft-RoCE, which lives in the guest "
                            "where the lab cannot reach it")
-        return self._agent().qemu.qmp(command, **arguments)
+        return self._agent().living().qemu.qmp(command, **arguments)
 
     def qmp(self, command: str, **arguments: Any) -> Any:
         """Run a QMP command that takes the device's ID."""
@@ -139,7 +138,7 @@ class Device:
         return dict(self.qmp("query-rdma", detail=detail)[0])
 
     def counters(self) -> dict[str, int]:
-        if not self._node.rxe:
+        if not self.node.rxe:
             return {counter["name"]: counter["value"]
                     for counter in self.describe()["counters"]}
         listing = self._agent().start(
@@ -158,6 +157,18 @@ class Device:
                        qp.get("last-error")) for qp in objects["qps"]]
         return qps
 
+    def errors(self) -> list[str]:
+        """Return the latest errors, even of QPs that have been destroyed."""
+        described = self.describe()
+        lines = [f"guest error: {line}" for line in described["guest-errors"]]
+        return [line for line in lines + described["qp-errors"]
+                if line not in self._old_errors]
+
+    def forget_errors(self) -> None:
+        if not self.node.rxe:
+            self._old_errors = []
+            self._old_errors = self.errors()
+
     def fail_qp(self, qpn: int) -> None:
         """Force a QP into the error state."""
         self.qmp("rdma-fail-qp", qpn=qpn)
@@ -168,7 +179,7 @@ class Device:
             if kind not in FAULTS or not 0 <= rate <= 1:
                 raise LabError(f"a fault is one of {', '.join(FAULTS)}, with a "
                                "rate from 0 to 1")
-        if self._node.ibdev:
+        if self.node.ibdev:
             raise LabError(f"{self} uses an adapter, which has no faults")
         for kind, rate in rates.items():
             self.set(f"fault-{kind}", rate)
@@ -183,38 +194,37 @@ class Device:
         given = {"action": action, "nak": nak, "delay-us": delay_us, "qpn": qpn,
                  "peer": peer.mac if peer else None, "opcode": opcode,
                  "nth": nth, "count": count}
-        return self._add_fault({name: value for name, value in given.items()
-                                if value is not None})
-
-    def _add_fault(self, fault: dict[str, Any]) -> AimedFault:
-        added = self.qmp("rdma-add-fault", fault=fault)
+        added = self.qmp("rdma-add-fault", fault={
+            name: value for name, value in given.items() if value is not None})
         return AimedFault(self, added["number"])
 
     def clear_faults(self) -> None:
         """Set every rate to 0 and remove the aimed faults. Partitions stay."""
         self.fault(**dict.fromkeys(FAULTS, 0))
-        for described in self.describe()["faults"]:
-            fault = AimedFault(self, described["number"])
-            if fault not in self._cuts.values():
-                fault.remove()
+        with self._removing:
+            for fault in self.describe()["faults"]:
+                if fault["number"] not in self._cuts.values():
+                    AimedFault(self, fault["number"]).remove()
 
     def cut_off(self, macs: Collection[str]) -> None:
         """Do this end's part of a partition from just those peers."""
-        self._agent().qemu.qmp("rdma-partition", netdev=self.netdev_id,
-                               peers=list(macs))
-        if "local-dir" not in self.properties():
+        # A crashed guest keeps its QEMU, and so its partitions.
+        qemu = self._agent().qemu
+        qemu.qmp("rdma-partition", netdev=self.netdev_id, peers=list(macs))
+        if self.node.rxe or "local-dir" not in self.properties():
             return
-        for mac in macs:
-            if mac not in self._cuts:
-                self._cuts[mac] = self._add_fault(
-                    {"action": "drop", "peer": mac, "count": 0})
-        for mac in list(self._cuts):
-            if mac not in macs:
-                self._cuts.pop(mac).remove()
+        with self._removing:
+            for mac in set(macs) - set(self._cuts):
+                added = qemu.qmp("rdma-add-fault", id=self.qemu_id, fault={
+                    "action": "drop", "peer": mac, "count": 0})
+                self._cuts[mac] = added["number"]
+            for mac in set(self._cuts) - set(macs):
+                qemu.qmp("rdma-remove-fault", id=self.qemu_id,
+                         number=self._cuts.pop(mac))
 
     def link(self, *, up: bool) -> None:
         """Plug or pull the cable, and wait until a running guest has seen."""
-        agent = self._agent()
+        agent = self._agent().living()
         agent.qemu.qmp("set_link", name=self._nic_id, up=up)
         self._link_is_up = up
         if not agent.qemu.qmp("query-status")["running"]:
@@ -232,8 +242,8 @@ class Device:
         """Give the device the link and the faults with which it started."""
         if not self._link_is_up:
             self.link(up=True)
-        if self._node.backend in ("local", "ethernet"):
+        if self.node.backend in ("local", "ethernet"):
             self.clear_faults()
             for kind in FAULTS:
-                if rate := self._node.properties.get(f"fault-{kind}"):
+                if rate := self.node.properties.get(f"fault-{kind}"):
                     self.set(f"fault-{kind}", float(rate))

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,7 @@ from . import boot_files, cache, debian
 from .host import CACHE, GUEST_PACKAGES, QEMU, LabError, require, run
 
 
+@functools.cache
 def qemu() -> str:
     if not QEMU.exists():
         raise LabError(f"there is no {QEMU}: run make, or name our QEMU in "

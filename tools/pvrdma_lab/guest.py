@@ -3,9 +3,10 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,9 +36,6 @@ class Surroundings:
     log: Recording | None = None
     # This script gives a guest that has booted its folders and its variables.
     furnishing: str = ""
-    # These are called before and after the guest gets a new QEMU.
-    launching: Callable[[Guest], None] = lambda guest: None
-    launched: Callable[[Guest], None] = lambda guest: None
 
 
 class Guest:
@@ -48,7 +46,7 @@ class Guest:
         self.rank = rank
         self.node = node
         self.name = addresses.host_name(rank)
-        self.devices = [Device(rank, rail, node, self._living_agent)
+        self.devices = [Device(rank, rail, node, lambda: self.agent)
                         for rail in range(node.devices)]
         self.device = self.devices[0]
         self.ip = self.device.ip
@@ -60,11 +58,8 @@ class Guest:
         self._jobs: list[Job] = []
         self._head_start: Path | None = None
         self._paused = False
-        self._closed = False
         # One thread at a time may pause, resume, crash or restart the guest.
         self._changing = threading.RLock()
-        # This keeps a restart from launching a QEMU while the lab closes.
-        self._launching = threading.Lock()
 
     def __repr__(self) -> str:
         return self.name
@@ -76,20 +71,11 @@ class Guest:
     @property
     def state(self) -> str:
         """This is running, paused, crashed (on purpose) or ended."""
-        # A crash is noted before QEMU is stopped, so look in the other order.
-        agent = self.agent
-        has_ended = agent.qemu.process.poll() is not None
-        if agent.crashed:
-            return "crashed"
-        if has_ended:
+        if self.qemu.process.poll() is not None:
             return "ended"
+        if self.agent.crashed:
+            return "crashed"
         return "paused" if self._paused else "running"
-
-    def _living_agent(self) -> Agent:
-        agent = self.agent
-        if agent.crashed:
-            raise agent.ending()
-        return agent
 
     def _new_qemu(self, *extra: str) -> Qemu:
         node, given = self.node, self._surroundings
@@ -97,7 +83,7 @@ class Guest:
         words = ["-no-reboot", "-d", "guest_errors", *node.arguments]
         netdevs = given.netdevs[self._migrations % len(given.netdevs)]
         for device, netdev in zip(self.devices, netdevs):
-            device.begin(node)
+            device.node = node
             words += ["-netdev", f"{netdev},id={device.netdev_id}"]
             for function in device.functions():
                 words += ["-device", function]
@@ -105,7 +91,6 @@ class Guest:
             words += head_start.arguments(given.boot, node)
             # A link has a name that QEMU cannot take for options.
             link = self.folder / f"{self.name}.state"
-            link.unlink(missing_ok=True)
             link.symlink_to(self._head_start)
             words += ["-incoming", f"file:{link.name}"]
         else:
@@ -120,23 +105,15 @@ class Guest:
     def launch(self) -> None:
         """Start QEMU. The guest then boots, once it has had `wake`."""
         self._head_start = head_start.get(self._surroundings.boot, self.node)
-        with self._launching:
-            if self._closed:
-                raise LabError("the lab has ended")
-            self._surroundings.launching(self)
-            self.agent = Agent(self._new_qemu())
-            self._paused = False
-        self._surroundings.launched(self)
+        self.agent = Agent(self._new_qemu())
 
     def wake(self) -> None:
         if self._head_start:
             head_start.wake(self.qemu)
 
     def close(self) -> None:
-        with self._launching:
-            self._closed = True
-            if hasattr(self, "agent"):
-                self.qemu.stop()
+        if hasattr(self, "agent"):
+            self.qemu.stop()
 
     def _network_script(self) -> str:
         modprobe = toolbox.path_of("modprobe", self.node)
@@ -167,9 +144,10 @@ class Guest:
     def start(self, command: str | Sequence[str | Path]) -> Job:
         """Start a script for `sh -e`, or a program with its arguments."""
         if not isinstance(command, str):
-            command = shlex.join(str(word) for word in command)
+            # Without exec, the shell would prefer a builtin of that name.
+            command = "exec " + shlex.join(str(word) for word in command)
         script = f"[ ! -e /rig/environment ] || . /rig/environment\n{command}"
-        job = self._living_agent().start(script, USERS_SHELL, command)
+        job = self.agent.start(script, USERS_SHELL, command)
         self._jobs.append(job)
         return job
 
@@ -180,7 +158,7 @@ class Guest:
 
     def until(self, script: str, seconds: float = 60) -> None:
         """Run the script again and again until it succeeds."""
-        self.run(f"until {script}; do sleep 0.05; done", seconds)
+        self.run(f"until {script}\ndo sleep 0.05; done", seconds)
 
     def wait_listen(self, port: int, kind: str | None = None,
                     seconds: float = 60) -> None:
@@ -194,12 +172,17 @@ class Guest:
         if kind and kind not in tests:
             raise LabError(f"a listener is of {' or '.join(LISTENERS)}")
         test = tests[kind] if kind else " || ".join(tests.values())
-        job = self._living_agent().start(f"until {test}; do sleep 0.05; done")
-        if result := job.agent.result(job.number, seconds):
-            if not result.status:
-                return
-        elif self.state == "running":
-            job.kill()
+        # The guest keeps the limit too, in case it is paused meanwhile.
+        limit = math.ceil(seconds * self.qemu.slowness)
+        result = self.agent.start(f"""
+            read -r began _ </proc/uptime
+            until {test}; do
+                read -r now _ </proc/uptime
+                [ $((${{now%.*}} - ${{began%.*}})) -le {limit} ]
+                sleep 0.05
+            done""").poll(seconds)
+        if result and not result.status:
+            return
         raise LabError(f"nothing listens on port {port} of {self.name} after "
                        f"{seconds:g} s")
 
@@ -217,34 +200,42 @@ class Guest:
     def pause(self) -> None:
         """Stop the vCPUs and the devices. The links stay up."""
         with self._changing:
-            self._living_agent().qemu.qmp("stop")
+            self.agent.living().qemu.qmp("stop")
             self._paused = True
 
     def resume(self) -> None:
         with self._changing:
-            self._living_agent().qemu.qmp("cont")
+            self.agent.living().qemu.qmp("cont")
             self._paused = False
 
     def crash(self) -> None:
-        """End the guest with no warning, as a power cut does."""
+        """End the guest with no warning, as a power cut does.
+
+        Its QEMU stays, stopped and reset. A new one would open the host's files
+        again by their names, which a guest may since have turned into links.
+        """
         with self._changing:
-            if self.state == "ended":
-                raise self.agent.ending()
-            self.agent.crashed = True
-            self.qemu.stop()
+            self.qemu.qmp("stop")
+            self.agent.note_crash()
+            self._paused = False
+            self.qemu.qmp("set-action", reboot="reset")
+            self.qemu.qmp("system_reset")
+            self.qemu.qmp("set-action", reboot="shutdown")
 
     def restart(self) -> None:
         """Crash the guest if it is up, and boot it again as it first was."""
         with self._changing:
             self.crash()
-            self.launch()
-            self.wake()
+            self.agent = Agent(self.qemu)
+            for device in self.devices:
+                device.restore()
+            self.qemu.qmp("cont")
             self.set_up().wait()
 
     def await_restart(self) -> None:
         """Wait for a restart that another thread has begun, if there is one."""
         with self._changing:
-            self._living_agent()
+            pass
 
     def restore(self) -> None:
         """End the jobs, and undo what has been done to the guest's devices."""
@@ -252,10 +243,11 @@ class Guest:
             self.restart()
         self.resume()
         jobs, self._jobs = self._jobs, []
-        for job in jobs:
-            job.kill()
+        self.agent.kill([job for job in jobs if job.agent is self.agent],
+                        more="/rig/rsh/sessions")
         for device in self.devices:
             device.restore()
+            device.forget_errors()
 
     def migrate(self, node: Node | None = None, *,
                 postcopy: bool = False) -> dict[str, Any]:
@@ -275,6 +267,5 @@ class Guest:
             raise
         self.agent.qemu = target
         source.stop()
-        self._surroundings.launched(self)
         wait_until(lambda: target.qmp("query-status")["running"], "the target")
         return statistics

@@ -9,6 +9,7 @@ is then woken, and finds them as if they had been plugged in.
 
 from __future__ import annotations
 
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -32,7 +33,7 @@ _failed: set[Path] = set()
 def _suits(node: Node) -> bool:
     """Whoever changes or debugs the boot itself must get a real one."""
     is_plain = not (node.arguments or node.append or node.gdb or node.standalone
-                    or node.ibdev)
+                    or node.ibdev or os.environ.get("PVRDMA_RAM_DIR"))
     return (is_plain and node.kernel in boot_files.KERNELS
             and node.memory_mib <= MAX_MEMORY_MIB
             and machine.accelerator() == "tcg")

@@ -5,12 +5,13 @@ from __future__ import annotations
 
 import contextlib
 import shlex
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 
-from . import boot_files, disks, machine, own_kernel, report, toolbox
+from . import boot_files, disks, doctor, machine, own_kernel, report, toolbox
 from .addresses import host_name, on_rail
 from .barrier import Barriers
 from .control import Control
@@ -24,7 +25,6 @@ from .verbs import Verbs
 from .workspace import NO_LIBRARY, Workspace
 
 MAX_NODES = 64
-PCAP_HEADER_BYTES = 24
 
 
 class Lab:
@@ -50,7 +50,6 @@ class Lab:
         self._capture = Path(capture) if capture else None
         self._wiring = wiring
         self._recordings: list[Recording] = []
-        self._captures: list[Recording] = []
         self._controls: dict[Guest, Control] = {}
         self._stack = contextlib.ExitStack()
 
@@ -76,7 +75,9 @@ class Lab:
     def __exit__(self, kind: type[BaseException] | None,
                  error: BaseException | None,
                  traceback: TracebackType | None) -> None:
-        self._stack.close()
+        with self._stack:
+            if error:
+                self.explain()
         if not error:
             for recording in self._recordings:
                 recording.check()
@@ -92,8 +93,7 @@ class Lab:
         words = []
         for rail in range(self.nodes[0].devices):
             pipe = on_rail("capture", rail)
-            target = capture.with_stem(on_rail(capture.stem, rail))
-            self._captures.append(self._record(pipe, target))
+            self._record(pipe, capture.with_stem(on_rail(capture.stem, rail)))
             words += ["-object", f"filter-dump,id={pipe},file={pipe},"
                       f"netdev={on_rail('net', rail)}"]
         return words
@@ -118,21 +118,9 @@ class Lab:
             words += self._capture_arguments(self._capture)
         log = None
         if self._logs:
-            self._logs.mkdir(parents=True, exist_ok=True)
             log = self._record(f"{name}.log", self._logs / f"{name}.log")
         return Surroundings(self._folder, boot, self._network.netdevs(rank),
-                            words, log, self._workspace.furnishing(rank),
-                            self._launching, self._launched)
-
-    def _launching(self, guest: Guest) -> None:
-        """After a restart, node0's QEMU begins its captures anew."""
-        if guest.rank == 0 and guest in self._controls:
-            for capture in self._captures:
-                capture.skip(PCAP_HEADER_BYTES)
-
-    def _launched(self, guest: Guest) -> None:
-        self._controls[guest] = Control(guest, self._verbs)
-        self._network.rejoin(guest)
+                            words, log, self._workspace.furnishing(rank))
 
     def _boot_files(self) -> dict[str | Path, boot_files.BootFiles]:
         files: dict[str | Path, boot_files.BootFiles] = {}
@@ -149,18 +137,22 @@ class Lab:
     def _boot(self) -> None:
         self._folder = Path(self._stack.enter_context(
             tempfile.TemporaryDirectory(prefix="pvrdma-")))
+        doctor.qemu()
+        if self._logs:
+            self._logs.mkdir(parents=True, exist_ok=True)
         boots = self._boot_files()
         if any(node.root for node in self.nodes):
             toolbox.fill(self._folder / "tools")
         self._network = Network(self._folder, self.nodes, self._wiring)
         self._stack.callback(self._network.close)
-        self._verbs = Verbs(self.guests, self._network, self.barriers)
+        verbs = Verbs(self.guests, self._network, self.barriers)
         for rank, node in enumerate(self.nodes):
             guest = Guest(rank, node,
                           self._surroundings(rank, boots[node.kernel]))
             self._stack.callback(guest.close)
             guest.launch()
             self.guests.append(guest)
+            self._controls[guest] = Control(guest, verbs)
         for guest in self:
             guest.wake()
         jobs = [guest.set_up() for guest in self]
@@ -198,6 +190,12 @@ class Lab:
                           for request in self._controls[guest].waiting()]
             lines += report.troubles(guest)
         return "".join(f"{line}\n" for line in lines)
+
+    def explain(self) -> None:
+        """Print the report, if it has anything to say."""
+        if lines := self.report():
+            say("What the lab and its devices know:")
+            print(lines, end="", file=sys.stderr, flush=True)
 
     def restore(self) -> None:
         """End all jobs, faults and partitions, and bring every guest back."""

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from . import boot_files
-from .agent import BOOT, Agent
+from .agent import Agent
 from .host import BOOT_ID, CACHE, LabError, locked, say
 from .node import Node
 from .qemu import Qemu, option
@@ -92,7 +92,8 @@ def _boots_on_kvm() -> bool:
     with tempfile.TemporaryDirectory() as folder:
         qemu = Qemu("probe", Path(folder), words, CHANNELS)
         try:
-            return bool(Agent(qemu).result(BOOT, KVM_BOOT_SECONDS))
+            Agent(qemu).await_boot(KVM_BOOT_SECONDS)
+            return True
         except LabError:
             return False
         finally:

@@ -82,12 +82,6 @@ class Network:
             device.cut_off([peer.mac for pair in self._partitions
                             if device in pair for peer in pair - {device}])
 
-    def rejoin(self, guest: Guest) -> None:
-        """Tell a guest's new QEMU of the partitions that hold."""
-        with self._lock:
-            if self._partitions:
-                self._tell(guest)
-
     def set_partition(self, one: Guest, other: Guest, rail: int | None,
                       parted: bool) -> None:
         """Part two guests, or join them again, on one rail or on all."""
@@ -105,8 +99,7 @@ class Network:
             else:
                 self._partitions -= pairs
             for guest in one, other:
-                if guest.state != "crashed":
-                    self._tell(guest)
+                self._tell(guest)
 
     def parted_ranks(self) -> set[tuple[int, ...]]:
         with self._lock:

@@ -85,13 +85,15 @@ def lab(request: pytest.FixtureRequest, lab_keeper: Keeper) -> Iterator[Lab]:
     arguments, options = (mark.args, mark.kwargs) if mark else ((), {})
     running = lab_keeper.shared(*arguments, **options)
     yield running
-    if not lab_keeper.spoilt:
+    if running in lab_keeper.labs and not lab_keeper.spoilt:
         running.restore()
 
 
 @pytest.fixture
-def start_lab(lab_keeper: Keeper) -> Iterator[Callable[..., Lab]]:
+def start_lab(request: pytest.FixtureRequest,
+              lab_keeper: Keeper) -> Iterator[Callable[..., Lab]]:
     """Starts labs for this test alone, with the arguments of Lab."""
-    lab_keeper.close()
+    if "lab" not in request.fixturenames:
+        lab_keeper.close()
     yield lab_keeper.start
     lab_keeper.close()

@@ -28,7 +28,6 @@ class Recording:
         self._pipe = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
         self._tail = b""
         self._error = ""
-        self._unwanted = 0
         self._closing = False
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._follow, daemon=True)
@@ -46,9 +45,6 @@ class Recording:
                 data = os.read(self._pipe, 1 << 20)
             except BlockingIOError:
                 return
-            unwanted = min(self._unwanted, len(data))
-            self._unwanted -= unwanted
-            data = data[unwanted:]
             self._tail = (self._tail + data)[-TAIL_BYTES:]
             # After an error we still read, or QEMU would wait for ever.
             if not self._error:
@@ -58,11 +54,6 @@ class Recording:
                 except OSError as error:
                     self._error = error.strerror or str(error)
                     say(f"Cannot write {self.target}: {self._error}")
-
-    def skip(self, size: int) -> None:
-        """Leave out the first bytes that the pipe's next writer writes."""
-        self._copy()
-        self._unwanted = size
 
     def tail(self) -> bytes:
         """Return the latest output, even if the file could not take it."""

@@ -49,12 +49,9 @@ def as_text(guest: Guest, devices: Sequence[Device]) -> str:
 
 
 def _troubles_of(device: Device) -> list[str]:
-    described = device.describe()
-    lines = [f"guest error: {line}" for line in described["guest-errors"]]
-    # The errors include those of QPs that a program has destroyed as it ended.
-    lines += described["qp-errors"]
-    lines += [f"link {link['peer']} is down" for link in described["links"]
-              if not link["up"]]
+    lines = device.errors()
+    lines += [f"link {link['peer']} is down"
+              for link in device.describe()["links"] if not link["up"]]
     stuck = []
     for qp in device.qps():
         name = f"QP {qp.qpn:#x} ({qp.type})"

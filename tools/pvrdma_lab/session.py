@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import re
 import secrets
@@ -19,12 +20,12 @@ from typing import BinaryIO
 
 from .agent import NodeCrashed
 from .guest import Guest
-from .host import say
+from .host import LabError, say
 from .lab import Lab
 
 # After one node has failed, its peers may be waiting for it in vain.
 GRACE_SECONDS = 10
-# A node that has been restarted has no command whose end would tell of its own.
+# Nothing arrives on a command's streams to say that its guest was crashed.
 LOOK_AGAIN_SECONDS = 0.2
 
 
@@ -46,10 +47,8 @@ class _Stream:
     def __init__(self, guest: Guest, channel: str, sink: BinaryIO,
                  mark: bytes) -> None:
         self.status: int | None = None
-        self.is_open = True
-        self._label = f"[{guest.name}] ".encode()
-        # Our own copy stays open when another thread crashes the guest.
-        self._channel = guest.qemu.channels[channel].dup()
+        self._guest = guest
+        self._channel = guest.qemu.channels[channel]
         self._sink = sink
         self._mark = mark
         self._partial = b""
@@ -58,13 +57,14 @@ class _Stream:
         return self._channel.fileno()
 
     def _show(self, line: bytes) -> None:
-        self._sink.write(self._label + line + b"\n")
+        self._sink.write(b"[%s] %s\n" % (self._guest.name.encode(), line))
         self._sink.flush()
 
     def relay(self) -> None:
         """Show the whole lines that have arrived, and look for the mark."""
         data = self._channel.recv(1 << 16)
-        self.is_open = bool(data)
+        if not data:
+            raise self._guest.qemu.failure("the guest has ended")
         *lines, self._partial = (self._partial + data).split(b"\n")
         for line in lines:
             text, mark, status = line.partition(self._mark)
@@ -73,10 +73,9 @@ class _Stream:
             if mark:
                 self.status = int(status)
 
-    def close(self) -> None:
+    def finish(self) -> None:
         if self._partial:
             self._show(self._partial)
-        self._channel.close()
 
 
 def _pass_input_on(channel: socket.socket) -> None:
@@ -102,9 +101,10 @@ class _Command:
             _Stream(guest, "output", sys.stdout.buffer, mark.encode()),
             _Stream(guest, "errors", sys.stderr.buffer, mark.encode())]
         variables, command = split_command(words)
-        # env itself would take a program such as ./a=b for a variable.
-        line = shlex.join(["env", *variables, "/bin/sh", "-c", 'exec "$@"',
-                           "pvrdma-lab", *command])
+        # env itself would take a program such as ./a=b for a variable. With a
+        # session of its own, a script's "kill 0" spares the processes below.
+        line = shlex.join(["setsid", "env", *variables, "/bin/sh", "-c",
+                           'exec "$@"', "pvrdma-lab", *command])
         reading = ""
         if with_input:
             # A port can be opened only once, so /dev/stdin must be a pipe.
@@ -129,7 +129,7 @@ class _Command:
     def start(self) -> None:
         # A command that has started sooner may have crashed this guest.
         with contextlib.suppress(NodeCrashed):
-            self.agent.start(self._script)
+            self._job = self.agent.start(self._script)
 
     @property
     def status(self) -> int | None:
@@ -137,49 +137,60 @@ class _Command:
         output, errors = self.streams
         return None if errors.status is None else output.status
 
-    def was_crashed(self) -> bool:
-        return self.agent.crashed and not any(stream.is_open
-                                              for stream in self.streams)
+    def check_not_lost(self) -> None:
+        """Call this when its streams are quiet, and have told no status."""
+        if self._job.running() or self.agent.crashed:
+            return
+        if not select.select(self.streams, [], [], GRACE_SECONDS)[0]:
+            raise LabError(f"{self.guest}: the command has killed the "
+                           "processes that pass on its output and status")
 
 
-def _relay(lab: Lab, commands: Sequence[_Command]) -> None:
-    """Show what arrives for a short while, and notice a guest that ends."""
-    streams = [stream for command in commands for stream in command.streams
-               if stream.is_open]
+def _relay(commands: Sequence[_Command]) -> list[_Command]:
+    """Show what arrives for a short while, and return the quiet commands."""
+    streams = [stream for command in commands for stream in command.streams]
     readable, _, _ = select.select(streams, [], [], LOOK_AGAIN_SECONDS)
     for stream in readable:
         stream.relay()
-    # What a guest has said before its end is shown first.
-    talking = {command.guest for command in commands
-               if any(stream in readable for stream in command.streams)}
-    for guest in lab:
-        if guest.state == "ended" and guest not in talking:
-            raise guest.qemu.failure("the guest has ended")
+    return [command for command in commands
+            if not set(command.streams) & set(readable)]
+
+
+def _is_over(lab: Lab, command: _Command, is_quiet: bool) -> bool:
+    guest = command.guest
+    if command.status is not None:
+        lab.barriers.note_finished(guest)
+        if command.status:
+            say(f"{guest} failed with status {command.status}")
+        return True
+    # What a guest has said before its crash is shown first.
+    if is_quiet and command.agent.crashed:
+        lab.barriers.excuse(guest)
+        say(f"{guest} was crashed on purpose")
+        return True
+    if is_quiet:
+        command.check_not_lost()
+    return False
 
 
 def _await(lab: Lab, commands: Sequence[_Command]) -> int:
     running = list(commands)
-    status, deadline = 0, 0.0
+    status = 0
+    deadline = math.inf
     while running:
-        if status and time.monotonic() > deadline:
+        quiet = _relay(commands)
+        for command in list(running):
+            if _is_over(lab, command, command in quiet):
+                running.remove(command)
+                status = status or command.status or 0
+        # If all that are left are paused, no command is there to resume them.
+        if status or all(each.guest.state == "paused" for each in running):
+            deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
+        else:
+            deadline = math.inf
+        if running and time.monotonic() > deadline:
             say("Stopping " + ", ".join(each.guest.name for each in running))
             break
-        _relay(lab, commands)
-        for command in list(running):
-            if command.status is not None:
-                running.remove(command)
-                lab.barriers.note_finished(command.guest)
-            elif command.was_crashed():
-                running.remove(command)
-                lab.barriers.excuse(command.guest)
-                say(f"{command.guest} was crashed on purpose")
-            else:
-                continue
-            if command.status:
-                say(f"{command.guest} failed with status {command.status}")
-                if not status:
-                    status = command.status
-                    deadline = time.monotonic() + GRACE_SECONDS
     return status
 
 
@@ -194,4 +205,4 @@ def run(lab: Lab, words: Sequence[str]) -> int:
     finally:
         for command in commands:
             for stream in command.streams:
-                stream.close()
+                stream.finish()

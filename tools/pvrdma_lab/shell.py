@@ -42,8 +42,7 @@ class _Shell:
         command = (f"stty rows {size.lines} cols {size.columns}; "
                    "if command -v bash >/dev/null; then exec bash --norc; fi; "
                    "exec /rig/bin/sh")
-        # Our own copy stays open when another thread crashes the guest.
-        self.channel = guest.qemu.channels["output"].dup()
+        self.channel = guest.qemu.channels["output"]
         self.job = guest.start(f"""
             export TERM={shlex.quote(os.environ.get("TERM", "dumb"))}
             export PS1='\\h:\\w# '
@@ -75,13 +74,18 @@ def _converse(shell: _Shell) -> int | None:
             shell.channel.sendall(typed)
 
 
+def _is_there(guest: Guest) -> bool:
+    guest.await_restart()
+    return guest.state != "crashed"
+
+
 def run(lab: Lab) -> int:
     """Show one shell at a time. Leaving the one that is shown ends them all."""
     shells = [_Shell(guest) for guest in lab]
     say("Ctrl-] goes to the next node, and exit ends them all")
     rank = 0
     with _raw_terminal():
-        while any(guest.state != "crashed" for guest in lab):
+        while any(map(_is_there, lab)):
             guest = lab[rank]
             # A node that has been crashed is passed over until it is back.
             with contextlib.suppress(NodeCrashed):
@@ -92,6 +96,6 @@ def run(lab: Lab) -> int:
                 if status is not None:
                     return status
             rank = (rank + 1) % len(lab)
-            with contextlib.suppress(OSError):
+            if not shells[rank].job.agent.crashed:
                 shells[rank].channel.sendall(REDRAW_KEY)
     return 0

@@ -201,12 +201,12 @@ static RdmaUsageInfoList *rdma_usage_describe(RdmaDevice *dev)
 
 static strList *rdma_history_describe(const RdmaHistory *history)
 {
-    uint64_t kept = MIN(history->added, RDMA_HISTORY_LINES);
     strList *lines = NULL, **tail = &lines;
 
-    for (uint64_t i = history->added - kept; i < history->added; i++) {
-        QAPI_LIST_APPEND(tail,
-                         g_strdup(history->lines[i % RDMA_HISTORY_LINES]));
+    for (int i = 0; i < RDMA_HISTORY_LINES; i++) {
+        if (history->lines[i][0]) {
+            QAPI_LIST_APPEND(tail, g_strdup(history->lines[i]));
+        }
     }
     return lines;
 }

@@ -123,8 +123,13 @@ static void rdma_print_fault(GString *out, const RdmaFaultInfo *fault)
     if (fault->peer) {
         g_string_append_printf(out, " peer %s", fault->peer);
     }
-    g_string_append_printf(out, " nth %u count %u seen %u struck %" PRIu64 "\n",
-                           fault->nth, fault->count, fault->seen,
+    g_string_append_printf(out, " nth %u", fault->nth);
+    if (fault->count) {
+        g_string_append_printf(out, " count %u", fault->count);
+    } else {
+        g_string_append(out, " count all");
+    }
+    g_string_append_printf(out, " seen %u struck %" PRIu64 "\n", fault->seen,
                            fault->struck);
 }
 

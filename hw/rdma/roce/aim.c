@@ -38,12 +38,14 @@ static const struct {
     [RDMA_PACKET_DATAGRAM] = { ROCE_DATAGRAM, ANY_PLACE },
 };
 
-/* The two ends between which a packet goes */
-typedef struct RoceEnds {
+/* What a fault must know of a packet, besides its headers */
+typedef struct RocePassage {
     uint32_t own_qpn;
     const RdmaGid *peer_gid;
     MACAddr peer_mac;
-} RoceEnds;
+    bool is_received;       /* and not sent */
+    bool is_repeat;
+} RocePassage;
 
 static bool roce_aim_is_spent(const RoceAim *aim)
 {
@@ -53,11 +55,17 @@ static bool roce_aim_is_spent(const RoceAim *aim)
 void roce_faults_changed(RoceFaultConfig *config)
 {
     config->any = false;
+    config->any_nak = false;
     for (int fault = 0; fault < ROCE_FAULTS; fault++) {
         config->any |= config->rates[fault] > 0;
     }
     for (GSList *item = config->aims; item; item = item->next) {
-        config->any |= !roce_aim_is_spent(item->data);
+        RoceAim *aim = item->data;
+
+        if (!roce_aim_is_spent(aim)) {
+            config->any = true;
+            config->any_nak |= aim->info->action == RDMA_FAULT_NAK;
+        }
     }
 }
 
@@ -65,16 +73,20 @@ static bool roce_has_opcode(const RoceBurst *packet, RdmaPacketOpcode opcode)
 {
     int place = opcodes[opcode].place;
 
+    /* A NAK has the opcode of an ACK, but nobody who says "ack" means one. */
+    if (packet->kind == ROCE_ACK && packet->syndrome != ROCE_SYNDROME_ACK) {
+        return false;
+    }
     return packet->kind == opcodes[opcode].kind &&
            (place == ANY_PLACE || place == (packet->flags & ROCE_ONLY));
 }
 
 static bool roce_aim_covers(const RoceAim *aim, const RoceBurst *packet,
-                            const RoceEnds *ends)
+                            const RocePassage *passage)
 {
     const RdmaFaultInfo *info = aim->info;
 
-    if (info->has_qpn && info->qpn != ends->own_qpn) {
+    if (info->has_qpn && info->qpn != passage->own_qpn) {
         return false;
     }
     if (info->has_opcode && !roce_has_opcode(packet, info->opcode)) {
@@ -84,18 +96,30 @@ static bool roce_aim_covers(const RoceAim *aim, const RoceBurst *packet,
         return true;
     }
     if (aim->peer_is_mac) {
-        return !memcmp(&aim->mac, &ends->peer_mac, sizeof(aim->mac));
+        return !memcmp(&aim->mac, &passage->peer_mac, sizeof(aim->mac));
     }
-    return IN6_ARE_ADDR_EQUAL(&aim->gid, ends->peer_gid);
+    return IN6_ARE_ADDR_EQUAL(&aim->gid, passage->peer_gid);
+}
+
+/* Count the packet, and return whether the fault has come to its nth. */
+static bool roce_aim_count(RdmaFaultInfo *info, bool is_repeat)
+{
+    /* "Every packet from now on" must also stop those that are under way. */
+    bool takes_all = info->nth == 1 && !info->count;
+
+    if ((!is_repeat || takes_all) && info->seen < info->nth) {
+        info->seen++;
+    }
+    return info->seen == info->nth;
 }
 
 /*
- * Every fault counts the packet. If several are due, the oldest strikes it, and
- * the others wait for the next.
+ * Every fault counts the packet. If several are due, one strikes it and the
+ * others wait for the next. That is the oldest, except that a drop comes before
+ * a delay.
  */
 static const RdmaFaultInfo *roce_aims_meet(Roce *roce, const RoceBurst *packet,
-                                           const RoceEnds *ends,
-                                           bool is_received, bool is_repeat)
+                                           const RocePassage *passage)
 {
     RoceFaultConfig *config = &roce->config->faults;
     RdmaFaultInfo *strikes = NULL;
@@ -105,20 +129,19 @@ static const RdmaFaultInfo *roce_aims_meet(Roce *roce, const RoceBurst *packet,
         RdmaFaultInfo *info = aim->info;
         bool is_for_received = info->action == RDMA_FAULT_NAK;
 
-        if (is_for_received != is_received || roce_aim_is_spent(aim) ||
-            !roce_aim_covers(aim, packet, ends)) {
+        if (is_for_received != passage->is_received || roce_aim_is_spent(aim) ||
+            !roce_aim_covers(aim, packet, passage) ||
+            !roce_aim_count(info, passage->is_repeat)) {
             continue;
         }
-        if (!is_repeat && info->seen < info->nth) {
-            info->seen++;
-        }
-        if (!strikes && info->seen == info->nth) {
+        if (!strikes || (strikes->action == RDMA_FAULT_DELAY &&
+                         info->action == RDMA_FAULT_DROP)) {
             strikes = info;
         }
     }
     if (strikes) {
         trace_roce_aimed_fault(strikes->number, roce_opcode_name(packet),
-                               ends->own_qpn, packet->psn);
+                               passage->own_qpn, packet->psn);
         strikes->struck++;
         roce_faults_changed(config);
     }
@@ -128,18 +151,28 @@ static const RdmaFaultInfo *roce_aims_meet(Roce *roce, const RoceBurst *packet,
 const RdmaFaultInfo *roce_aim_at_sent(Roce *roce, const RoceBurst *packet,
                                       bool is_repeat)
 {
-    RoceEnds ends = { packet->src_qpn, &packet->route.dgid, packet->dmac };
+    RocePassage passage = {
+        .own_qpn = packet->src_qpn,
+        .peer_gid = &packet->route.dgid,
+        .peer_mac = packet->dmac,
+        .is_repeat = is_repeat,
+    };
 
-    return roce_aims_meet(roce, packet, &ends, false, is_repeat);
+    return roce_aims_meet(roce, packet, &passage);
 }
 
 const RdmaFaultInfo *roce_aim_at_request(RoceQp *q, const RoceBurst *packet,
                                          bool is_repeat)
 {
-    const RdmaAddress *peer = &q->qp->attr.address;
-    RoceEnds ends = { q->qp->qpn, &peer->dgid, peer->dmac };
+    RocePassage passage = {
+        .own_qpn = q->qp->qpn,
+        .peer_gid = &q->qp->attr.address.dgid,
+        .peer_mac = q->qp->attr.address.dmac,
+        .is_received = true,
+        .is_repeat = is_repeat,
+    };
 
-    return roce_aims_meet(q->roce, packet, &ends, true, is_repeat);
+    return roce_aims_meet(q->roce, packet, &passage);
 }
 
 bool roce_opcode_is_rc_request(RdmaPacketOpcode opcode)
@@ -150,8 +183,8 @@ bool roce_opcode_is_rc_request(RdmaPacketOpcode opcode)
 }
 
 /*
- * Refuse the packet as the aimed fault says. Our own guest sees what it would
- * see if the NAK had a real cause.
+ * Refuse the packet as the aimed fault says. Our own guest gets the status that
+ * the usual cause of that NAK gives.
  */
 uint8_t roce_aim_refuse(RoceQp *q, const RoceBurst *packet,
                         const RdmaFaultInfo *aim)

@@ -260,6 +260,7 @@ static RdmaStatus roce_nak_status(uint8_t syndrome)
 static void roce_completer_nak(RoceQp *q, const RoceBurst *nak)
 {
     bool reached = roce_completer_ack_up_to(q, nak->psn);
+    bool is_rnr = (nak->syndrome & ROCE_SYNDROME_CLASS) == ROCE_SYNDROME_RNR;
     RdmaWr *wr = rdma_qp_oldest_send(q->qp);
 
     trace_roce_nak_received(q->qp->qpn, nak->psn, nak->syndrome);
@@ -267,12 +268,14 @@ static void roce_completer_nak(RoceQp *q, const RoceBurst *nak)
     if (!wr) {
         return;
     }
-    /* A NAK for a later request shows that a response to this one was lost. */
-    if (nak->syndrome == ROCE_SYNDROME_SEQUENCE ||
+    /*
+     * A NAK for a later request shows that a response to this one was lost. So
+     * does an RNR NAK for a later piece of this READ.
+     */
+    if (nak->syndrome == ROCE_SYNDROME_SEQUENCE || (is_rnr && !reached) ||
         psn_diff(nak->psn, roce_wr_end_psn(wr)) >= 0) {
         roce_completer_retry(q, "NAK");
-    } else if (reached &&
-               (nak->syndrome & ROCE_SYNDROME_CLASS) == ROCE_SYNDROME_RNR) {
+    } else if (is_rnr) {
         roce_completer_not_ready(q, nak->syndrome & ROCE_SYNDROME_VALUE);
     } else {
         rdma_qp_complete_send(q->qp, roce_nak_status(nak->syndrome));

@@ -65,8 +65,9 @@ void roce_receive(RoceLinks *links, const RoceBurst *burst)
     } else if (burst->kind == ROCE_DATAGRAM) {
         roce_datagram_receive(q, burst);
     } else if (!roce_is_from_peer(q->qp, &burst->route)) {
-        rdma_qp_note_error(q->qp, "dropped a packet from %s, not its peer",
-                           rdma_gid_text(&burst->route.sgid).text);
+        rdma_qp_note_error(q->qp, "dropped a packet from %s, not its peer "
+                           "(%s)", rdma_gid_text(&burst->route.sgid).text,
+                           roce_opcode_name(burst));
         roce_drop(dev, RDMA_COUNT_DROP_WRONG_PEER, burst);
     } else if (burst->unreliable) {
         roce_unreliable_receive(q, burst);

@@ -186,7 +186,6 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
 
     burst = roce_burst_to_peer(q);
     burst.psn = req->send_psn;
-    burst.repeats = psn_diff(req->unsent_psn, req->send_psn);
     /*
      * Each burst asks for an ACK, since the retry timer runs from now and our
      * next burst may be far off.
@@ -200,6 +199,7 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     if (!roce_payload_of_send(q, &burst, wr, done * mtu, iov)) {
         return roce_requester_fail(q, wr, RDMA_LOC_PROT_ERR);
     }
+    burst.repeats = MIN(burst.packets, psn_diff(req->unsent_psn, burst.psn));
     roce_requester_advance(q, wr, psns);
     roce_transmit(q->roce, queue, &burst, mtu);
     return true;

@@ -211,6 +211,7 @@ static uint8_t roce_take_write(RoceQp *q, const RoceBurst *burst)
     }
     if (!nak && !roce_store_write(q, burst)) {
         trace_roce_err_write_target(q->qp->qpn);
+        roce_note_lost_memory(q, q->resp.target.key, burst);
         nak = roce_fail_receive(q, RDMA_LOC_ACCESS_ERR, ROCE_SYNDROME_ACCESS);
     }
     return nak;
@@ -274,6 +275,7 @@ static uint8_t roce_take_atomic(RoceQp *q, const RoceBurst *burst)
     resource->due = roce_apply_atomic(q, burst, &resource->original);
     if (!resource->due) {
         trace_roce_err_atomic_target(q->qp->qpn);
+        roce_note_lost_memory(q, burst->remote.key, burst);
         return ROCE_SYNDROME_ACCESS;
     }
     return TAKEN;
@@ -394,14 +396,25 @@ static bool roce_responder_execute(RoceQp *q, const RoceBurst *burst,
     return true;
 }
 
+static bool roce_can_be_cut(const RoceBurst *burst, uint32_t mtu)
+{
+    return roce_burst_fits_mtu(burst, mtu) &&
+           (burst->packets == 1 || roce_carries_data(burst->kind));
+}
+
 /* A request has come that begins with the expected PSN. */
 static void roce_responder_expected(RoceQp *q, const RoceBurst *burst)
 {
+    const RoceFaultConfig *faults = &q->roce->config->faults;
     uint32_t mtu = q->qp->attr.mtu_bytes;
 
-    if (likely(!q->roce->config->faults.any) ||
-        !roce_burst_fits_mtu(burst, mtu) ||
-        (burst->packets > 1 && !roce_carries_data(burst->kind))) {
+    /* A quick retry must not cancel an aimed NAK that has yet to be sent. */
+    if (unlikely(faults->aims) && q->resp.refused && q->resp.nak_due) {
+        roce_count(q->roce, RDMA_COUNT_DUPLICATES, burst->packets);
+        return;
+    }
+    /* A malformed burst stays whole, and is refused as it would be anyway. */
+    if (likely(!faults->any_nak) || !roce_can_be_cut(burst, mtu)) {
         roce_responder_execute(q, burst, NULL);
         return;
     }
@@ -473,8 +486,7 @@ void roce_responder_receive(RoceQp *q, const RoceBurst *burst)
         roce_responder_too_early(q, burst);
     } else if (duplicates >= burst->packets) {
         roce_responder_duplicate(q, burst);
-    } else if (roce_carries_data(burst->kind) &&
-               roce_burst_fits_mtu(burst, mtu)) {
+    } else if (roce_can_be_cut(burst, mtu)) {
         /* Another link has brought the first packets already. */
         RoceBurst rest = roce_burst_part(burst, duplicates,
                                          burst->packets - duplicates, mtu);

@@ -121,8 +121,15 @@ static bool roce_response_read(RoceQp *q, RoceResource *resource,
     return true;
 }
 
+void roce_note_lost_memory(RoceQp *q, uint32_t rkey, const RoceBurst *burst)
+{
+    rdma_qp_note_error(q->qp, "refused rkey 0x%x: its memory has gone, or is "
+                       "not RAM (%s)", rkey, roce_opcode_name(burst));
+}
+
 /* The rkey of a READ has become invalid since the request was taken. */
-static void roce_response_refuse(RoceQp *q, RoceResource *resource)
+static void roce_response_refuse(RoceQp *q, RoceResource *resource,
+                                 const RoceBurst *response)
 {
     RoceResponder *resp = &q->resp;
 
@@ -130,10 +137,21 @@ static void roce_response_refuse(RoceQp *q, RoceResource *resource)
     /* A stale duplicate must not end a connection that has moved on. */
     if (!resource->answered) {
         trace_roce_err_read_source(q->qp->qpn);
+        roce_note_lost_memory(q, resource->unsent.key, response);
         resp->first_due = resp->resources_taken;
         resp->nak_due = ROCE_SYNDROME_ACCESS;
         resp->nak_psn = resource->psn;
     }
+}
+
+static void roce_response_note_sent(RoceResource *resource, RoceBurst *burst)
+{
+    uint32_t before = psn_diff(burst->psn, resource->first_psn);
+
+    if (resource->most_sent > before) {
+        burst->repeats = MIN(resource->most_sent - before, burst->packets);
+    }
+    resource->most_sent = MAX(resource->most_sent, before + burst->packets);
 }
 
 bool roce_response_step(RoceQp *q)
@@ -164,10 +182,10 @@ bool roce_response_step(RoceQp *q)
         burst.kind = ROCE_ATOMIC_ACK;
         burst.original = resource->original;
     } else if (!roce_response_read(q, resource, &burst, iov)) {
-        roce_response_refuse(q, resource);
+        roce_response_refuse(q, resource, &burst);
         return true;
     }
-    burst.repeats = resource->answered ? burst.packets : 0;
+    roce_response_note_sent(resource, &burst);
     if (burst.flags & ROCE_LAST) {
         resource->due = false;
         resource->answered = true;
@@ -192,7 +210,8 @@ static bool roce_build_due_ack(RoceQp *q, RoceBurst *ack)
     ack->msn = resp->msn;
     ack->syndrome = ROCE_SYNDROME_ACK;
     ack->psn = resp->ack_psn;
-    ack->repeats = !resp->ack_is_new;
+    /* How many NAKs a loss causes is a matter of timing, so none counts. */
+    ack->repeats = resp->ack_is_new && !resp->nak_due ? 0 : 1;
     if (resp->nak_due) {
         ack->syndrome = resp->nak_due;
         ack->psn = resp->nak_psn;

@@ -83,6 +83,7 @@ typedef struct RoceResource {
     uint32_t first_psn;
     uint32_t packets;
     uint32_t psn;           /* of the next packet to send */
+    uint32_t most_sent;     /* packets, in the attempt that came furthest */
     uint32_t msn;
     RdmaSge unsent;         /* the part of a READ that has yet to be sent */
     uint64_t original;      /* the result of an atomic */
@@ -261,6 +262,7 @@ bool roce_requester_step(RoceQp *q);
 RoceResource *roce_resource_new(RoceQp *q, uint32_t psn, uint32_t packets);
 bool roce_response_find_due(RoceResponder *resp);
 void roce_response_repeat(RoceQp *q, const RoceBurst *request);
+void roce_note_lost_memory(RoceQp *q, uint32_t rkey, const RoceBurst *burst);
 bool roce_response_step(RoceQp *q);
 void roce_response_acknowledge(RoceQp *q);
 void roce_response_save_final_ack(RoceQp *q);

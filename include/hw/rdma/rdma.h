@@ -196,8 +196,7 @@ typedef struct RdmaQuota {
 /* The latest lines of one kind, for the operator who asks */
 #define RDMA_HISTORY_LINES 16
 typedef struct RdmaHistory {
-    char lines[RDMA_HISTORY_LINES][256];
-    uint64_t added;
+    char lines[RDMA_HISTORY_LINES][256];    /* oldest first; unused are "" */
 } RdmaHistory;
 
 /* A call of the host counts as this many steps of work. */

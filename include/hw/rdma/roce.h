@@ -23,6 +23,7 @@ typedef enum RoceFault {
 typedef struct RoceFaultConfig {
     double rates[ROCE_FAULTS];
     bool any;               /* a rate is above 0, or an aimed fault is live */
+    bool any_nak;           /* a live aimed fault sends NAKs */
     uint32_t delay_us;
     uint32_t seed;
     uint64_t packets;       /* since the seed was set */

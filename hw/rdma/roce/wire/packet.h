@@ -53,7 +53,7 @@ enum {
     ROCE_SYNDROME_INVALID_REQUEST = 0x61,
     ROCE_SYNDROME_ACCESS = 0x62,
     ROCE_SYNDROME_OPERATION = 0x63,
-    ROCE_SYNDROME_INVALID_RD = 0x64,    /* of a service that we lack */
+    ROCE_SYNDROME_INVALID_RD = 0x64,    /* only for Reliable Datagram */
     ROCE_SYNDROME_CLASS = 0x60,
     ROCE_SYNDROME_VALUE = 0x1f,
 };
