@@ -36,6 +36,12 @@ static const struct ibv_qp_init_attr queues = {
     .sq_sig_all = 1,
 };
 
+/* An rnr_retry_count of 7 would mean for ever. Each end sets its peer's. */
+static struct rdma_conn_param retries = {
+    .retry_count = 7,
+    .rnr_retry_count = 6,
+};
+
 static void must(int failed, const char *what)
 {
     if (failed) {
@@ -84,7 +90,7 @@ static void *serve_connection(void *argument)
     for (Message *each = messages; each < messages + RECEIVES; each++) {
         must(rdma_post_recv(id, each, each, sizeof(*each), mr), "post");
     }
-    must(rdma_accept(id, NULL), "accept");
+    must(rdma_accept(id, &retries), "accept");
     for (;;) {
         Message *message;
 
@@ -127,7 +133,6 @@ static int read_next(Message *message)
 /* Send this message and all later ones. Returns whether that has succeeded. */
 static int send_by(const char *address, const char *port, Message *message)
 {
-    struct rdma_conn_param retries = { .retry_count = 7, .rnr_retry_count = 6 };
     struct rdma_cm_id *id = open_endpoint(address, port);
     struct ibv_mr *mr = rdma_reg_msgs(id, message, sizeof(*message));
     uint8_t timeout = ACK_TIMEOUT;
