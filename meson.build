@@ -5,6 +5,19 @@ pvrdma_include = declare_dependency(include_directories: 'include')
 pvrdma_ibverbs = dependency('libibverbs', required: false)
 pvrdma_isal = dependency('libisal')
 
+# compat.h asks what this tree has. QEMU's headers cannot be compiled before
+# the build has begun, so look at their text.
+pvrdma_has = configuration_data()
+foreach name, sign : {
+  'CONST_CLASS_DATA': ['qom/object.h', 'klass, const void *data)'],
+  'VMSTATE_INFO_LOAD': ['migration/vmstate.h', '(*load)(QEMUFile'],
+  'VMSTATE_SAVE_WITH_ERR': ['migration/vmstate.h', 'save_state_with_err('],
+}
+  header = fs.read(meson.project_source_root() / 'include' / sign[0])
+  pvrdma_has.set10('QEMU_HAS_' + name, header.contains(sign[1]))
+endforeach
+configure_file(output: 'qemu-has.h', configuration: pvrdma_has)
+
 pvrdma_ss = ss.source_set()
 pvrdma_ss.add(pvrdma_include)
 subdir('hw/rdma')

@@ -31,8 +31,8 @@ static int group_tell_device(Qp *qp, uint32_t op, const union ibv_gid *gid)
 
 static int group_attach(Qp *qp, const union ibv_gid *gid)
 {
-    union ibv_gid *groups = reallocarray(qp->groups, qp->num_groups + 1,
-                                         sizeof(*gid));
+    union ibv_gid *groups = realloc(qp->groups, (qp->num_groups + 1) *
+                                    sizeof(*gid));
     int error;
 
     if (!groups) {

@@ -9,6 +9,16 @@
 #include <stdio.h>
 
 /*
+ * glibc 2.34 gave these a new version when it moved them out of libdl. With the
+ * old one, a library that is built today loads on older systems too.
+ */
+#if defined(__x86_64__) && defined(__GLIBC__)
+__asm__(".symver dlsym, dlsym@GLIBC_2.2.5");
+__asm__(".symver dlopen, dlopen@GLIBC_2.2.5");
+__asm__(".symver dlerror, dlerror@GLIBC_2.2.5");
+#endif
+
+/*
  * We are not linked to libibverbs, so that a process which uses no verbs does
  * not load it. RTLD_NEXT finds it, or another preloaded library, unless a
  * plug-in has loaded it privately.

@@ -54,6 +54,11 @@ int rdma_buffer_map(const RdmaBuffer *buffer, uint32_t offset, uint32_t len,
 {
     int count = 0;
 
+    /*
+     * A peer may READ a flag and then the data that it announces. This pairs
+     * with the barrier that the guest has between writing those two.
+     */
+    smp_rmb();
     while (len) {
         uint64_t run = len;
         dma_addr_t addr;

@@ -7,6 +7,10 @@
  * they see it. So each byte is stored once, in rising order, and an aligned
  * word in one piece. memcpy() promises none of that.
  *
+ * A weakly ordered host, such as Arm, may show stores in another order.
+ * Barriers then keep what programs rely on: each write is seen after the one
+ * before it, and its last bytes after the rest.
+ *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
@@ -95,6 +99,7 @@ static void rdma_store(uint8_t *to, const uint8_t *from, size_t len)
         smp_wmb();  /* pairs with the guest's poll, as below */
         done += rdma_store_piece(to + done, from + done, len - done);
     }
+    smp_wmb();  /* no block may pass the write before this one */
 #pragma GCC unroll 8
     for (; done + sizeof(Block) < len; done += sizeof(Block)) {
         rdma_store_block(to + done, from + done);

@@ -51,7 +51,7 @@ static void test_idle_wakes_nobody(void)
 {
     /* The PIT has a timer of its own. */
     Pair p = pair_start(g_getenv("PVRDMA_IBDEV") ? MAPPED : LOCAL,
-                        " -machine pit=off");
+                        board()->ecam ? "" : " -machine pit=off");
     uint64_t switches;
     int attempts = 0;
 

@@ -11,7 +11,6 @@
 #include "driver.h"
 #include "vcpu.h"
 
-#define BAR_BASE        0xe0000000
 #define BARS_PER_SLOT   (4 * MiB)
 #define EVENT_PAGES     4
 
@@ -53,22 +52,19 @@ MACAddr device_mac(int number)
     return (MACAddr) { { 0x52, 0x54, 0, 0x10, 0, number } };
 }
 
-static void device_config_select(Device *dev, int function, int reg)
+static uint32_t device_config_place(Device *dev, int function, int reg)
 {
-    qtest_outl(dev->m->qts, 0xcf8, 0x80000000 | reg |
-               device_slot(dev->number) << 11 | function << 8);
+    return device_slot(dev->number) << 11 | function << 8 | reg;
 }
 
 void device_config_write(Device *dev, int function, int reg, uint32_t value)
 {
-    device_config_select(dev, function, reg);
-    qtest_outl(dev->m->qts, 0xcfc, value);
+    config_write(dev->m, device_config_place(dev, function, reg), value);
 }
 
 uint32_t device_config_read(Device *dev, int reg)
 {
-    device_config_select(dev, 1, reg);
-    return qtest_inl(dev->m->qts, 0xcfc);
+    return config_read(dev->m, device_config_place(dev, 1, reg));
 }
 
 void nic_set_up(Device *dev, bool up)
@@ -109,7 +105,7 @@ static void device_set_up_nic(Device *dev)
 
 static void device_set_up_pci(Device *dev)
 {
-    dev->uar = BAR_BASE + dev->number * BARS_PER_SLOT;
+    dev->uar = board()->bar_base + dev->number * BARS_PER_SLOT;
     dev->regs = dev->uar + 2 * MiB;
     dev->msix = dev->regs + PAGE;
     dev->nic = dev->msix + PAGE;

@@ -118,8 +118,8 @@ PvrdmaCommand *huge_mr_command(Endpoint *ep, size_t size)
     Machine *m = ep->m;
     uint8_t *data = ram_alloc(m, 32 * PAGE);
     PvrdmaCommand *cmd = mr_command(ep, data, PAGE, RDMA_ACCESS_ALL);
-    uint64_t *directory = (void *)m->ram + directory_of_one_page(m, data);
-    uint64_t *table = (void *)m->ram + directory[0];
+    uint64_t *directory = ram_at(m, directory_of_one_page(m, data));
+    uint64_t *table = ram_at(m, directory[0]);
 
     for (int i = 0; i < PVRDMA_TABLE_ENTRIES; i++) {
         table[i] += i % 32 * PAGE;

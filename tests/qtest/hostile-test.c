@@ -39,6 +39,17 @@ static void test_out_of_turn(Pair *p)
     assert_device_works(p);
 }
 
+static void test_larger_pages(Pair *p)
+{
+    for (unsigned kib = 16; kib <= 64; kib *= 4) {
+        g_autofree char *said = g_strdup_printf("has pages of %u KiB", kib);
+
+        p->one->dsr->uar_frame = p->one->uar / (kib * KiB);
+        g_assert_true(device_offer_region(p->one));
+        g_assert_true(info_has(p->one, said));
+    }
+}
+
 static void test_bad_shared_region(Pair *p)
 {
     PvrdmaSharedRegion *dsr = p->one->dsr, good = *dsr;
@@ -212,9 +223,9 @@ static void test_rings_in_devices(Pair *p)
     for (int page = 0; page < 2; page++) {
         Endpoint *ep = ENDPOINT(p->one);
         PvrdmaCommand *create = qp_command(ep, &(EndpointOptions) {});
-        uint64_t *directory = (void *)p->m->ram + create->create_qp.directory;
+        uint64_t *directory = ram_at(p->m, create->create_qp.directory);
 
-        ((uint64_t *)(p->m->ram + directory[0]))[page] = p->one->regs;
+        ((uint64_t *)ram_at(p->m, directory[0]))[page] = p->one->regs;
         *ep = (Endpoint) {
             ep->dev, p->m, ep->type, ep->context, .sq = ep->sq,
             .cq = ep->cq, .handle = command_ok(p->one, create)->qp.handle,
@@ -411,6 +422,7 @@ TESTS(hostile_tests)
 {
     pair_test(BOTH, "out-of-turn", test_out_of_turn);
     pair_test(BOTH, "bad-shared-region", test_bad_shared_region);
+    pair_test(LOOPBACK, "larger-pages", test_larger_pages);
     pair_test(ETHERNET, "odd-accesses", test_odd_accesses);
     pair_test(BOTH, "malformed-requests", test_malformed_requests);
     pair_test(BOTH | RETRIES, "bad-send-indices", test_bad_send_indices);
@@ -426,5 +438,6 @@ TESTS(hostile_tests)
     pair_test(LOOPBACK, "event-ring-full", test_event_ring_full);
     pair_test(LOOPBACK, "endless-ring", test_endless_ring);
     plain_test(LOCAL, "ejected-while-busy", test_ejected_while_busy);
+    needs_pc("it ejects through the PC's ACPI");
     plain_test(LOOPBACK, "log-is-bounded", test_log_is_bounded);
 }

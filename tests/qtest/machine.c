@@ -12,11 +12,56 @@
 #define FIRST_FREE      (1 * MiB)
 #define WAIT_LIMIT_US   (30 * G_USEC_PER_SEC)
 
+#define PC_CONFIG_ADDRESS   0xcf8
+#define PC_CONFIG_DATA      0xcfc
+#define PC_CONFIG_ENABLE    0x80000000
+
 /* The driver shares the ABI's structures without swapping them. */
 QEMU_BUILD_BUG_ON(HOST_BIG_ENDIAN);
 
 QTestState *(*machine_launcher)(const char *arguments) = qtest_init;
 void (*machine_main_loop)(void);
+
+const Board *board(void)
+{
+    static const Board pc = { "pc-i440fx-10.0", 0, 0xe0000000 };
+    static const Board virt = {
+        "virt-10.0,highmem=off", 1 * GiB, 0x10000000, 0x3f000000,
+    };
+    static const Board *chosen;
+
+    if (!chosen) {
+        /* A fuzzer has QEMU in its own process, and so has no such variable. */
+        const char *qemu = g_getenv("QTEST_QEMU_BINARY") ?: "";
+
+        chosen = strstr(qemu, "-system-aarch64") ? &virt : &pc;
+    }
+    return chosen;
+}
+
+static uint64_t ecam_address(uint32_t where)
+{
+    return board()->ecam + (where >> 8 << 12) + (where & 0xff);
+}
+
+void config_write(Machine *m, uint32_t where, uint32_t value)
+{
+    if (board()->ecam) {
+        qtest_writel(m->qts, ecam_address(where), value);
+    } else {
+        qtest_outl(m->qts, PC_CONFIG_ADDRESS, PC_CONFIG_ENABLE | where);
+        qtest_outl(m->qts, PC_CONFIG_DATA, value);
+    }
+}
+
+uint32_t config_read(Machine *m, uint32_t where)
+{
+    if (board()->ecam) {
+        return qtest_readl(m->qts, ecam_address(where));
+    }
+    qtest_outl(m->qts, PC_CONFIG_ADDRESS, PC_CONFIG_ENABLE | where);
+    return qtest_inl(m->qts, PC_CONFIG_DATA);
+}
 
 static void machine_launch(Machine *m, const char *more)
 {
@@ -34,10 +79,10 @@ static void machine_launch(Machine *m, const char *more)
                   MAP_SHARED | (m->ram ? MAP_FIXED : 0), m->ram_fd, 0);
     g_assert_true(m->ram != MAP_FAILED);
     arguments = g_strdup_printf(
-        "-nodefaults -machine pc-i440fx-10.0,memory-backend=ram -object "
+        "-nodefaults -machine %s,memory-backend=ram -object "
         "memory-backend-file,id=ram,share=on,size=%zu,"
         "mem-path=/proc/self/fd/%d -bios /proc/self/fd/%d %s %s",
-        m->ram_size, m->ram_fd, bios, m->arguments, more);
+        board()->machine, m->ram_size, m->ram_fd, bios, m->arguments, more);
     m->qts = machine_launcher(arguments);
     close(bios);
 }

@@ -12,6 +12,17 @@
 
 #define PAGE ((size_t)4096)
 
+/* What differs between the PC and Arm's virt, which the tests can both drive */
+typedef struct Board {
+    const char *machine;
+    uint64_t ram_base;
+    uint64_t bar_base;      /* there is room for devices' BARs from here on */
+    uint64_t ecam;          /* of the PCI configuration space, or 0 on the PC */
+} Board;
+
+/* The board of the QEMU under test */
+const Board *board(void);
+
 typedef struct Machine {
     QTestState *qts;
     char *arguments;
@@ -57,8 +68,17 @@ void machine_forget(Machine *m);
 
 static inline uint64_t gpa(Machine *m, const void *pointer)
 {
-    return (const uint8_t *)pointer - m->ram;
+    return (const uint8_t *)pointer - m->ram + board()->ram_base;
 }
+
+static inline void *ram_at(Machine *m, uint64_t addr)
+{
+    return m->ram + (addr - board()->ram_base);
+}
+
+/* `where` is a bus, slot, function and register, as the PC's port has them. */
+void config_write(Machine *m, uint32_t where, uint32_t value);
+uint32_t config_read(Machine *m, uint32_t where);
 
 /* The same seed gives the same bytes. */
 void fill(void *data, size_t size, uint32_t seed);

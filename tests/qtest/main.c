@@ -14,6 +14,7 @@ typedef struct Test {
     void (*on_pair)(Pair *);
     void (*on_wire)(Wire *);
     bool retries;
+    const char *needs_pc;
 } Test;
 
 static GSList *tests;
@@ -39,6 +40,11 @@ void wire_test(const char *name, void (*function)(Wire *))
     Test test = { ETHERNET, name, .on_wire = function };
 
     tests = g_slist_append(tests, g_memdup2(&test, sizeof(test)));
+}
+
+void needs_pc(const char *reason)
+{
+    ((Test *)g_slist_last(tests)->data)->needs_pc = reason;
 }
 
 static void stop_shared(void)
@@ -68,6 +74,10 @@ static void run_test(const void *opaque)
 {
     const Test *test = opaque;
 
+    if (test->needs_pc && board()->ecam) {
+        g_test_skip(test->needs_pc);
+        return;
+    }
     if (!test->on_pair || shared.datapath != test->datapaths) {
         stop_shared();
     }

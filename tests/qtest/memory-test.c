@@ -29,7 +29,7 @@ static void test_scattered(Pair *p)
     POST(p->a, RDMA_WRITE, .length = LENGTH, .remote = &mr);
     EXPECT(p->a, 0, SUCCESS);
     for (int i = 0; i < COUNT; i++) {
-        memcpy(joined + i * PAGE, p->m->ram + pages[i], PAGE);
+        memcpy(joined + i * PAGE, ram_at(p->m, pages[i]), PAGE);
     }
     assert_zero(joined, LEAD);
     assert_filled(joined + LEAD, LENGTH, 1);
@@ -180,7 +180,7 @@ static void test_fast_reg_large_pages(Pair *p)
     fill(p->a->data, 32 * KiB, 1);
     POST(p->a, RDMA_WRITE, .length = 32 * KiB, .remote = &mr);
     EXPECT(p->a, 0, SUCCESS);
-    g_assert_cmpmem(p->m->ram + base, 16 * KiB, p->a->data + 16 * KiB,
+    g_assert_cmpmem(ram_at(p->m, base), 16 * KiB, p->a->data + 16 * KiB,
                     16 * KiB);
 }
 

@@ -20,9 +20,8 @@
 
 static uint32_t config_swap(Machine *m, uint32_t where, uint32_t value)
 {
-    qtest_outl(m->qts, 0xcf8, 0x80000000 | where);
-    qtest_outl(m->qts, 0xcfc, value);
-    return qtest_inl(m->qts, 0xcfc);
+    config_write(m, where, value);
+    return config_read(m, where);
 }
 
 /* As firmware finds a BAR's size and type */

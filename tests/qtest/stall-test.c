@@ -249,13 +249,18 @@ TESTS(stall_tests)
     pair_test(LOOPBACK, "stall/long-reset", test_long_reset);
     plain_test(BUILT_IN, "stall/traffic-during-command",
                test_traffic_during_command);
+    needs_pc("its vCPU runs x86 code");
     plain_test(BUILT_IN, "stall/ejected-during-command",
                test_ejected_during_command);
+    needs_pc("its vCPU runs x86 code");
     plain_test(BUILT_IN, "stall/many-inline-requests",
                test_many_inline_requests);
+    needs_pc("its vCPU runs x86 code");
     plain_test(IBVERBS, "stall/traffic-during-lookup",
                test_traffic_during_lookup);
+    needs_pc("its vCPU runs x86 code");
     plain_test(IBVERBS, "stall/ejected-during-lookup",
                test_ejected_during_lookup);
+    needs_pc("its vCPU runs x86 code");
     pair_test(NATIVE, "stall/datagram-lookup", test_datagram_lookup);
 }

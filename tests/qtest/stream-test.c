@@ -288,9 +288,13 @@ static void test_doctored_psns(Wire *w)
 TESTS(stream_tests)
 {
     wire_test("stream-version-1", test_version_1);
+    needs_pc("the stream is of a PC");
     wire_test("stream-version-1-with-names", test_version_1_with_names);
+    needs_pc("the stream is of a PC");
     wire_test("stream-version-2", test_version_2);
+    needs_pc("the stream is of a PC");
     wire_test("stream-version-3", test_version_3);
+    needs_pc("the stream is of a PC");
     wire_test("stream-of-other-limits", test_other_limits);
     plain_test(IBVERBS, "stream-of-other-backend", test_other_backend);
     wire_test("doctored-streams", test_doctored);

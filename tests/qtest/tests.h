@@ -21,4 +21,7 @@ void plain_test(unsigned datapaths, const char *name, void (*function)(void));
 void pair_test(unsigned datapaths, const char *name, void (*function)(Pair *));
 void wire_test(const char *name, void (*function)(Wire *));
 
+/* The test that was registered last is skipped off the PC, for that reason. */
+void needs_pc(const char *reason);
+
 #endif

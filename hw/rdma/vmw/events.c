@@ -157,6 +157,8 @@ void pvrdma_interrupt(RdmaDevice *dev)
 
         due &= ~BIT(vector);
         trace_pvrdma_interrupt(vector);
+        /* The guest's handler must see the reply or the entry that is new. */
+        smp_wmb();
         if (msix_enabled(pci)) {
             msix_notify(pci, vector);
         } else if (vector == PVRDMA_VECTOR_RESPONSE) {

@@ -25,6 +25,25 @@ void pvrdma_shut_down(PvrdmaState *s)
     pvrdma_events_finalize(s);
 }
 
+/*
+ * The interface counts in the guest's pages, and never says how large they are.
+ * But the driver gives the doorbells' address as a number of pages.
+ */
+static bool pvrdma_check_page_size(PvrdmaState *s, Error **errp)
+{
+    pcibus_t doorbells = pci_get_bar_addr(&s->parent_obj, PVRDMA_BAR_UAR);
+
+    for (unsigned kib = 8; kib <= 256; kib *= 2) {
+        if (s->uar_frame && s->uar_frame == doorbells / (kib * KiB)) {
+            trace_rdma_err_page_size();
+            error_setg(errp, "the guest's kernel has pages of %u KiB, but the "
+                       "device needs a kernel with pages of 4 KiB", kib);
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool pvrdma_take_shared_region(PvrdmaState *s, dma_addr_t addr,
                                       Error **errp)
 {
@@ -47,7 +66,8 @@ static bool pvrdma_take_shared_region(PvrdmaState *s, dma_addr_t addr,
     s->uar_frame = pvrdma_page_frame(s, dsr.uar_frame);
     s->rdma.qpn_is_handle = s->version < PVRDMA_VERSION_QP_HANDLES;
     s->contexts[RDMA_OWNER_KERNEL] = true;
-    if (!pvrdma_sibling_check(s, errp) || !pvrdma_events_start(s, &dsr, errp) ||
+    if (!pvrdma_check_page_size(s, errp) || !pvrdma_sibling_check(s, errp) ||
+        !pvrdma_events_start(s, &dsr, errp) ||
         !rdma_device_start(&s->rdma, errp)) {
         return false;
     }

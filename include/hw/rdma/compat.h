@@ -1,5 +1,8 @@
 /*
- * Everything that differs between QEMU 10.0 and 11.1
+ * Everything that differs between QEMU's versions
+ *
+ * Each choice goes by what the tree has and not by its number, so that a version
+ * which we have not tried has a good chance to build.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -8,30 +11,55 @@
 #define HW_RDMA_COMPAT_H
 
 #include "migration/vmstate.h"
+/* Our meson.build writes this. */
+#include "pvrdma/qemu-has.h"
 
-#if QEMU_VERSION_MAJOR >= 11
+#if __has_include("hw/core/boards.h")
 #include "hw/core/boards.h"
+#else
+#include "hw/boards.h"
+#endif
+
+#if __has_include("hw/core/qdev-properties.h")
 #include "hw/core/qdev-properties.h"
 #include "hw/core/qdev-properties-system.h"
+#else
+#include "hw/qdev-properties.h"
+#include "hw/qdev-properties-system.h"
+#endif
+
+#if __has_include("system/address-spaces.h")
 #include "system/address-spaces.h"
+#else
+#include "exec/address-spaces.h"
+#endif
+
+#if __has_include("system/ramblock.h")
 #include "system/ramblock.h"
+#endif
+
+#if QEMU_HAS_CONST_CLASS_DATA
 typedef const void RdmaClassData;
+#else
+typedef void RdmaClassData;
+#endif
+
+#if QEMU_HAS_VMSTATE_INFO_LOAD
 #define rdma_vmstate_load_value(f, value, field)                      \
     ((field)->info->load                                              \
      ? (field)->info->load(f, value, (field)->size, field, NULL)      \
      : (field)->info->get(f, value, (field)->size, field) >= 0)
-#define rdma_vmstate_save(f, vmsd, opaque, errp) \
-    vmstate_save_state(f, vmsd, opaque, NULL, errp)
 #else
-#include "exec/address-spaces.h"
-#include "hw/boards.h"
-#include "hw/qdev-properties.h"
-#include "hw/qdev-properties-system.h"
-typedef void RdmaClassData;
 #define rdma_vmstate_load_value(f, value, field) \
     ((field)->info->get(f, value, (field)->size, field) >= 0)
+#endif
+
+#if QEMU_HAS_VMSTATE_SAVE_WITH_ERR
 #define rdma_vmstate_save(f, vmsd, opaque, errp) \
     vmstate_save_state_with_err(f, vmsd, opaque, NULL, errp)
+#else
+#define rdma_vmstate_save(f, vmsd, opaque, errp) \
+    vmstate_save_state(f, vmsd, opaque, NULL, errp)
 #endif
 
 #endif

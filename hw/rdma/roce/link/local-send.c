@@ -177,6 +177,7 @@ RoceTxQueue *roce_outbound_route(RoceLocal *local, const RdmaGid *dgid,
     }
     for (int i = 0; i < RDMA_MAX_GIDS; i++) {
         if (IN6_ARE_ADDR_EQUAL(&out->channel.indices->gids[i], dgid)) {
+            smp_rmb();  /* pairs with the receiver's, after it sets knows_uc */
             return &out->queue;
         }
     }
