@@ -5,12 +5,17 @@ PREFIX ?= /usr/local
 export PREFIX
 
 TARGETS = all help demo check check-long check-libvirt lint bench fuzz \
-	coverage install deb patches clean
+	coverage install deb bundle patches clean
 
 .PHONY: $(TARGETS)
 .NOTPARALLEL:
 
-# Ctrl-C is held back until the rig is ready for it.
+# Debian's packages of Python modules are for its own Python.
+PYTHON := $(firstword $(wildcard /usr/bin/python3) python3)
+# Ctrl-C is held back until the rig is ready for it, if env can do that.
+HOLD := $(shell /usr/bin/env --block-signal=INT /bin/sh -c : 2>/dev/null && \
+	echo --block-signal=INT)
+
 $(TARGETS):
-	@/usr/bin/env --block-signal=INT PYTHONPATH=tools \
-		/usr/bin/python3 -B -m rig $@
+	@/usr/bin/env $(HOLD) PYTHONPATH="tools$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(PYTHON) -B -m rig $@

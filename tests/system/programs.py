@@ -6,24 +6,33 @@ import shlex
 from pathlib import Path
 
 import pytest
+from pvrdma_lab import guest_root
+from pvrdma_lab.architecture import HOST
 from pvrdma_lab.host import BUILD, CHECKOUT, run
 from pvrdma_lab.qemu import wait_until
+from rig.build import compiler_for
 from support import WithLibrary, ports
 
 HERE = Path(__file__).parent
 MORE_SOURCES = {"mixed-load": ["mixed-plan.c", "mixed-uc.c"]}
 
 
-def built(name, *flags):
+def built(name, *flags, arch=HOST):
     """Build the program, and return its path, which is the same in a guest."""
     program = BUILD / "".join([name, *flags])
+    libraries = ["-lrdmacm", "-libverbs"]
+    if arch != HOST:
+        program = BUILD / f"{program.name}-{arch.name}"
+        folder = guest_root.get(arch) / "usr/lib" / arch.triplet
+        libraries = [folder / "librdmacm.so.1", folder / "libibverbs.so.1",
+                     f"-Wl,-rpath-link,{folder}"]
     sources = [HERE / source for source in
                (f"{name}.c", "common.c", *MORE_SOURCES.get(name, []))]
     newest = max(path.stat().st_mtime for path in [*sources, *HERE.glob("*.h")])
     if not program.exists() or program.stat().st_mtime < newest:
         BUILD.mkdir(exist_ok=True)
-        run(["gcc", "-O2", "-Wall", "-Werror", "-pthread", *flags, *sources,
-             "-o", program, "-Wl,--as-needed", "-lrdmacm", "-libverbs"])
+        run([*compiler_for(arch), "-O2", "-Wall", "-Werror", "-pthread", *flags,
+             *sources, "-o", program, "-Wl,--as-needed", *libraries])
     return program
 
 

@@ -8,6 +8,7 @@ import re
 import select
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -109,7 +110,7 @@ def test_interrupt_and_time_limit_at_once(start):
                          ids=["lab", "make"])
 def test_an_interrupt_while_python_starts(tmp_path, command):
     """Python imports this module before any of ours."""
-    site = tmp_path / "lib/python3.11/site-packages"
+    site = tmp_path / "lib/python{}.{}/site-packages".format(*sys.version_info)
     site.mkdir(parents=True)
     (site / "usercustomize.py").write_text(
         "import os, signal\nos.kill(os.getpid(), signal.SIGINT)\n")
@@ -157,7 +158,7 @@ def test_shell(start):
     ("run --backend local,rxe -- true", 2, "as in node1=rxe"),
     ("run --memory 2X -- true", 2, "such as 512 or 2G"),
     ("run --memory 100M -- true", 2, "must be from 256"),
-    ("run --kernel 6.2 -- true", 2, "is not 6.1 or 6.12, and no path"),
+    ("run --kernel 6.2 -- true", 2, "6.1, 6.12, 7.3, and no path"),
     ("run --kernel /etc -- true", 125, "in which a kernel has been built"),
     ("run --kernel /etc/passwd -- true", 125, "is no bzImage"),
     ("run --root nothing -- true", 2, "'nothing' is no folder"),
@@ -185,7 +186,7 @@ def test_driver_lists_the_kernels_that_it_can_serve(start):
     output = finish(start("driver", "1.2.3"), 125)
     assert "offers no linux-headers-1.2.3" in output
     assert f"\n  {boot_files.get().release}\n" in output
-    assert "deb13" not in output
+    assert re.search(r"^  6\.12\S+deb13-amd64$", output, re.M)
 
 
 def test_each_stream_stays_itself(start):

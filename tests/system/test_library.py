@@ -6,7 +6,7 @@ import re
 import pytest
 from programs import (built, finish_ends, mixed_load, start_ends,
                       start_mixed_load)
-from pvrdma_lab import boot_files
+from pvrdma_lab import standalone
 from pvrdma_lab.addresses import IPV6_GID
 from pvrdma_lab.host import GUEST_LIBRARY, run
 from rig import workloads
@@ -122,7 +122,7 @@ def test_mixed_load_with_faults(smp_pair):
 
 @datapaths("local", long="ethernet")
 def test_mixed_load_across_migrations(boot, datapath):
-    contents = boot_files.Standalone((str(built("mixed-load")),
+    contents = standalone.Standalone((str(built("mixed-load")),
                                       str(GUEST_LIBRARY)))
     pair = boot(nodes_for(datapath, standalone=contents, memory_mib=384),
                 wiring="hub")

@@ -9,7 +9,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from pvrdma_lab import Guest, Node, boot_files, machine
+from pvrdma_lab import Guest, Node, boot_files, machine, standalone
 from pvrdma_lab.guest import Surroundings
 from pvrdma_lab.host import CHECKOUT, QEMU, LabError, run
 from pvrdma_lab.qemu import SLOWNESS, wait_until
@@ -42,7 +42,7 @@ def libvirtd():
     FOLDER.chmod(0o777)
     shutil.copy(QEMU, FOLDER)
     files = boot_files.get()
-    initramfs = boot_files.pack(files, boot_files.Standalone(("rping",)))
+    initramfs = standalone.pack(files, standalone.Standalone(("rping",)))
     shutil.copy(files.kernel, FOLDER / "kernel")
     shutil.copy(initramfs, FOLDER / "initramfs")
     # Hide the real host's domains. useradd would have to read its /etc/shadow.
@@ -89,7 +89,7 @@ class Domain(Guest):
                  "</source>")
         self.add("os", f"<kernel>{FOLDER}/kernel</kernel>",
                  f"<initrd>{FOLDER}/initramfs</initrd>",
-                 f"<cmdline>{machine.KERNEL_ARGUMENTS}</cmdline>")
+                 f"<cmdline>console=ttyS0 {machine.KERNEL_ARGUMENTS}</cmdline>")
         self.listeners = {}
         for name in machine.CHANNELS:
             path = FOLDER / f"{self.name}.{name}"

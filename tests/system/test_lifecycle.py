@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from pvrdma_lab import boot_files
+from pvrdma_lab import boot_files, standalone
 from pvrdma_lab.qemu import wait_until
 from storage import nvme_disk, nvme_target, verify_disk
 from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
@@ -65,7 +65,7 @@ def traffic(pair, client_reboots=False):
 def lean(boot, datapath, monkeypatch):
     # Otherwise what vCPU threads allocate lies outside heap_kib()'s sight.
     monkeypatch.setenv("MALLOC_ARENA_MAX", "1")
-    contents = boot_files.Standalone(("rping", "ucmatose"))
+    contents = standalone.Standalone(("rping", "ucmatose"))
     return boot(nodes_for(datapath, standalone=contents, memory_mib=512))
 
 

@@ -114,7 +114,7 @@ def test_recipes(boot, datapath, tmp_path):
 
 
 @pytest.mark.parametrize("page, text", [("docs/control.rst", "link node0"),
-                                        ("docs/lab.rst", "PVRDMA_RANK")])
+                                        ("docs/ci.rst", "PVRDMA_RANK")])
 def test_scripts_for_the_lab(start, page, text):
     script = start.folder / "my-test"
     script.write_text(block_with(text, page))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 from programs import built, command_for
-from pvrdma_lab import boot_files
+from pvrdma_lab import standalone
 from pvrdma_lab.host import LabError, run
 from pvrdma_lab.qemu import wait_until
 from storage import NVME_MODULES, nvme_disk, nvme_target
@@ -19,7 +19,7 @@ from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
 def movable(boot, datapath):
     """Guests with no 9p mount, which would block migration."""
     programs = ("rping", "dd", str(built("atomic-counter")))
-    contents = boot_files.Standalone(programs, NVME_MODULES)
+    contents = standalone.Standalone(programs, NVME_MODULES)
 
     def boot_movable(**options):
         return boot(nodes_for(datapath, standalone=contents, memory_mib=384,

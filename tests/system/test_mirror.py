@@ -20,7 +20,7 @@ import sys
 from pvrdma_lab import debian, host
 debian.KEYRING = sys.argv[1]
 try:
-    print(debian.field(sys.argv[2], "Maintainer"))
+    print(debian.Suite(sys.argv[2]).field("probe", "Maintainer"))
 except host.LabError as error:
     sys.exit(str(error))
 """
@@ -73,7 +73,7 @@ class Host:
         uri = (self.folder / name).as_uri().replace("file://", "copy:")
         return f"deb {uri} {suites[0]} main"
 
-    def ask(self, package, *sources):
+    def ask(self, suite, *sources, mirror=""):
         """Return the repository that the lab chooses, or its complaint."""
         (self.folder / "sources.list").write_text("\n".join(sources) + "\n")
         (self.folder / "apt.conf").write_text(f"""
@@ -81,8 +81,9 @@ class Host:
             Dir::Etc::SourceParts "/dev/null";""")
         done = subprocess.run(
             [sys.executable, "-B", "-c", ASK, self.keys / "debian.gpg",
-             package], capture_output=True, text=True, timeout=60,
+             suite], capture_output=True, text=True, timeout=60,
             env={**os.environ, "PYTHONPATH": str(CHECKOUT / "tools"),
+                 "PVRDMA_MIRROR": mirror,
                  "APT_CONFIG": str(self.folder / "apt.conf"),
                  "XDG_CACHE_HOME": str(self.folder / 'a "cache"')})
         assert "Traceback" not in done.stderr
@@ -98,35 +99,47 @@ def host(tmp_path, keys):
 def test_a_vendor_is_not_taken_for_debian(host, suite):
     vendor = host.repository("vendor", "vendor", [suite])
     mirror = host.repository("mirror", "debian", ALL_SUITES)
-    assert host.ask("probe", vendor, mirror.replace("bookworm", "oldstable")
-                    ) == "mirror"
+    renamed = mirror.replace("bookworm", "oldstable")
+    assert host.ask("bookworm", vendor, renamed) == "mirror"
 
 
 def test_a_disc_and_a_dead_mirror_are_passed_over(host):
     dead = f"deb copy:{host.folder}/gone bookworm main"
     mirror = host.repository("the mirror", "debian", ALL_SUITES)
-    assert host.ask("probe", DISC, dead, mirror) == "the mirror"
+    assert host.ask("bookworm", DISC, dead, mirror) == "the mirror"
 
 
 def test_a_mirror_that_has_died_is_passed_over(host):
     first = host.repository("first", "debian", ALL_SUITES)
     second = host.repository("second", "debian", ALL_SUITES)
-    assert host.ask("probe", first, second) == "first"
+    assert host.ask("bookworm", first, second) == "first"
     (host.folder / "first").rename(host.folder / "gone")
-    assert host.ask("probe", first, second) == "second"
+    assert host.ask("bookworm", first, second) == "second"
 
 
 def test_no_mirror_at_all(host):
     vendor = host.repository("vendor", "vendor", ["bookworm"])
-    assert "nowhere to download from" in host.ask("probe", DISC, vendor)
+    assert "nowhere to download from" in host.ask("bookworm", DISC, vendor)
+
+
+def test_a_host_with_no_mirror_is_given_one(host):
+    ubuntu = host.repository("ubuntu", "vendor", ["noble"])
+    uri = host.repository("a mirror", "debian", ALL_SUITES).split()[1]
+    assert "name one in PVRDMA_MIRROR" in host.ask("trixie", ubuntu)
+    assert host.ask("trixie", ubuntu, mirror=uri) == "a mirror"
+
+
+def test_debian_13_has_a_mirror_of_debian_12(host):
+    mirror = host.repository("mirror", "debian", ["trixie", "bookworm"])
+    assert host.ask("bookworm", mirror) == "mirror"
 
 
 def test_a_missing_suite_stops_only_what_needs_it(host):
     partial = host.repository("partial", "debian", ["bookworm"])
     security = f"deb copy:{host.folder}/gone bookworm-security main"
-    assert host.ask("probe", partial, security) == "partial"
-    backport = "probe/bookworm-backports"
-    assert "probe comes from Debian's bookworm-backports" in host.ask(
+    assert host.ask("bookworm", partial, security) == "partial"
+    backport = "bookworm-backports"
+    assert "has Debian's bookworm-backports" in host.ask(
         backport, partial)
     full = host.repository("full", "debian", ALL_SUITES)
     assert host.ask(backport, partial, full) == "full"
@@ -134,12 +147,12 @@ def test_a_missing_suite_stops_only_what_needs_it(host):
 
 def test_damaged_package_lists_are_fetched_again(host):
     mirror = host.repository("mirror", "debian", ALL_SUITES)
-    assert host.ask("probe", mirror) == "mirror"
+    assert host.ask("bookworm", mirror) == "mirror"
     lists = list(host.folder.glob("*/pvrdma/apt/lists/*Packages*"))
     assert lists
     for path in lists:
         path.write_bytes(b"rubbish")
-    assert host.ask("probe", mirror) == "mirror"
+    assert host.ask("bookworm", mirror) == "mirror"
 
 
 def test_installing_outlives_a_source_that_fails(monkeypatch):

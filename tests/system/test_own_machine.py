@@ -7,7 +7,8 @@ import shutil
 import subprocess
 
 import pytest
-from pvrdma_lab import Node, boot_files, debian, own_kernel
+from pvrdma_lab import Node, boot_files, debian, own_kernel, standalone
+from pvrdma_lab.architecture import HOST
 from pvrdma_lab.host import LabError, libraries_of, run, which
 from support import await_progress, finish, rping, start_rping
 
@@ -70,7 +71,7 @@ def test_a_qcow2_image_is_not_taken_for_a_raw_one(start):
 
 def test_a_root_with_nothing_but_the_users_program(start, tmp_path):
     root = tmp_path / "a root"
-    for path in boot_files.files_for(["rping", "ibv_devinfo"]):
+    for path in standalone.host_files(["rping", "ibv_devinfo"]):
         place = root / path.relative_to("/")
         place.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, place)
@@ -79,7 +80,7 @@ def test_a_root_with_nothing_but_the_users_program(start, tmp_path):
         [ ! -e /etc/debian_version ]
         lab-rsh node0 echo there >$PVRDMA_RANK
         [ $PVRDMA_RANK = 0 ] || ibv_devinfo -v | grep max_mw:
-        /rig/tools/bin/modprobe dummy
+        modprobe dummy
         {RPING}"""
     output = finish(start("run", "--root", root, "--backend", "node0=rxe", "--",
                           "sh", "-ec", script))
@@ -128,9 +129,9 @@ def test_an_installed_kernel_under_gdb(start):
 def test_a_kernel_that_lacks_options(tmp_path):
     files = boot_files.get()
     tree = tmp_path / "tree"
-    (tree / own_kernel.IMAGE_IN_TREE).parent.mkdir(parents=True)
+    (tree / HOST.image_in_tree).parent.mkdir(parents=True)
     shutil.copy(files.root / f"boot/vmlinuz-{files.release}",
-                tree / own_kernel.IMAGE_IN_TREE)
+                tree / HOST.image_in_tree)
     config = own_kernel.FRAGMENT.read_text()
     for old, new in (("CONFIG_9P_FS=y", "CONFIG_9P_FS=m"),
                      ("CONFIG_PCI_MSI=y", ""), ("CONFIG_RDMA_RXE=y", ""),
@@ -138,7 +139,7 @@ def test_a_kernel_that_lacks_options(tmp_path):
         config = config.replace(old, new)
     (tree / ".config").write_text(config)
     with pytest.raises(LabError) as refusal:
-        own_kernel.get(tree, ["pvrdma"], tmp_path / "files")
+        own_kernel.get(tree, ["pvrdma"], tmp_path / "files", HOST)
     assert re.findall(r"^  (.*)", str(refusal.value), re.M) == [
         "CONFIG_PCI_MSI", "CONFIG_9P_FS (it is m, but there is no 9p.ko)",
         "CONFIG_INFINIBAND_VMWARE_PVRDMA"]
@@ -148,7 +149,7 @@ def test_a_kernel_that_lacks_options(tmp_path):
 @pytest.mark.long
 def test_a_kernel_built_from_source(start, tmp_path):
     """It has no option but the fragment's, and then has some as modules."""
-    debian.unpack(["linux-source-6.1"], tmp_path)
+    debian.Suite("bookworm").unpack(["linux-source-6.1"], tmp_path)
     run(["tar", "-xf", "usr/src/linux-source-6.1.tar.xz"], cwd=tmp_path)
     tree, fragment = tmp_path / "objects", tmp_path / "fragment"
     make = ["make", "-C", tmp_path / "linux-source-6.1", f"O={tree}",

@@ -105,7 +105,12 @@ def patched_and_built(scratch, suite, flags=()):
 
 @pytest.mark.long
 def test_qemu_11_1(scratch):
-    objects = patched_and_built(scratch, "trixie-backports")
+    suite = "trixie-backports"
+    series = build.check_version(build.source_tree(suite))
+    if series != build.SERIES[suite]:
+        pytest.skip(f"Debian's {suite} has moved on to QEMU {series}, and so "
+                    f"{build.SERIES[suite]} cannot be had")
+    objects = patched_and_built(scratch, suite)
     qemu = scratch / "qemu-system-x86_64"
     qemu.hardlink_to(objects.folder / qemu.name)
     run([objects.folder / "pvrdma/tests/qtest/pvrdma-test"],

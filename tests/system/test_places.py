@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from pvrdma_lab import Node, boot_files, workspace
+from pvrdma_lab import Node, boot_files, standalone, workspace
 from pvrdma_lab.host import CHECKOUT, LabError, run, which
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
@@ -18,8 +18,8 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
 def test_standalone_guest_with_a_program_under_tmp(boot):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         program = shutil.copy(which("echo"), folder)
-        contents = boot_files.Standalone((program,))
-        packed = boot_files.pack(boot_files.get(), contents)
+        contents = standalone.Standalone((program,))
+        packed = standalone.pack(boot_files.get(), contents)
         try:
             node, = boot([Node(standalone=contents, memory_mib=384)])
         finally:
@@ -70,7 +70,8 @@ def refusal(tmp_path, target, checkout="checkout", cache="cache", mount=()):
                    options, tmp_path / folder, *command]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert done.returncode and "==>" not in done.stderr
-    assert not list(cache.iterdir())
+    assert not [path for path in cache.rglob("*") if path.is_file()
+                and path.suffix not in (".lock", ".conf")]
     return done.stderr
 
 
@@ -103,6 +104,6 @@ def test_make_refuses_a_bad_disk(tmp_path, folder, options, reason):
 
 
 def test_a_harmless_place_is_not_refused(tmp_path):
-    """The first thing that set-up does is to ask dpkg what is installed."""
-    assert "dpkg-query is not installed" in refusal(
+    """The first thing that set-up does is to look for a mirror."""
+    assert "apt-get is not installed" in refusal(
         tmp_path, "check", "é+a@b~1.0", "é+c@d~1.0")

@@ -35,7 +35,7 @@ def test_finds_it_gone(lab):
 
 
 def test_fails(lab):
-    lab[0].run(["sh", "-c", "echo '<2>last' \\\\"$0\\\\" >/dev/kmsg", "words"])
+    lab[0].run(["sh", "-c", "echo '<2>last' $0 >/dev/kmsg", "words"])
     lab[0].device.link(up=False)
     assert False
 

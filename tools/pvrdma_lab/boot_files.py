@@ -16,17 +16,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import cache, debian, modules, places, ramdisk
-from .host import (CACHE, GUEST_PACKAGES, LabError, libraries_of, locked,
-                   require, run, which)
+from . import cache, debian, modules, needs, places, ramdisk
+from .architecture import HOST, Architecture
+from .host import BUNDLED, CACHE, CHECKOUT, LabError, locked, run, say
 
-KERNELS = {"6.1": "linux-image-amd64",
-           "6.12": "linux-image-amd64/bookworm-backports"}
-USUAL_KERNEL = os.environ.get("PVRDMA_KERNEL") or "6.1"
-BASIC_PROGRAMS = ("sh", "ip", "modprobe", "rdma")
-BASIC_MODULES = ("vmxnet3", "vmw_pvrdma", "rdma_ucm", "virtio_net",
-                 "crc32_generic", "rdma_rxe")
-PROVIDERS = ("vmw_pvrdma", "rxe")
+# Each name stands for the newest kernel of that suite.
+KERNELS = {"6.1": "bookworm", "6.12": "trixie", "7.3": "trixie-backports"}
+BUNDLED_KERNEL = "6.1"
+USUAL_KERNEL = os.environ.get("PVRDMA_KERNEL") or BUNDLED_KERNEL
+BUNDLED_ROOT = CHECKOUT / "kit"
 # Making one kernel's boot files takes this much of the disk at its peak.
 MEGABYTES = 800
 # The cache's folders of boot files, and their lock, are named after this.
@@ -35,6 +33,7 @@ CACHE_NAME = "kit"
 
 @dataclass(frozen=True)
 class BootFiles:
+    arch: Architecture
     # A guest has this folder as /rig/kit. Its lib/modules becomes the guest's.
     root: Path
     release: str
@@ -46,25 +45,8 @@ class BootFiles:
     symbols: Path | None = None
 
 
-@dataclass(frozen=True)
-class Standalone:
-    """The extra contents of a guest that sees none of the host's files.
-
-    Every such guest also has BASIC_PROGRAMS and BASIC_MODULES.
-    """
-    programs: tuple[str, ...] = ()
-    modules: tuple[str, ...] = ()
-
-
 def digest(*things: object) -> str:
     return hashlib.sha256(repr(things).encode()).hexdigest()[:8]
-
-
-def merged_usr(root: Path) -> None:
-    """Make bin, sbin and lib links into usr, as they are in Debian."""
-    for folder in ("bin", "sbin", "lib"):
-        (root / "usr" / folder).mkdir(parents=True)
-        (root / folder).symlink_to(f"usr/{folder}")
 
 
 def _release(root: Path) -> str:
@@ -89,36 +71,63 @@ def add_modules(root: Path, sources: Sequence[modules.Source]) -> None:
             cache.Entry(root).seal()
 
 
-def _payload(root: Path) -> bytes:
-    """Return the compressed kernel. Its last four bytes give its full size."""
-    image = (root / f"boot/vmlinuz-{_release(root)}").read_bytes()
-    # The x86 boot protocol calls these three fields setup_sects,
-    # payload_offset and payload_length.
-    sectors, = struct.unpack_from("B", image, 0x1f1)
-    offset, length = struct.unpack_from("<II", image, 0x248)
-    start = (sectors + 1) * 512 + offset
-    return image[start:start + length]
+def _image(root: Path) -> Path:
+    return root / f"boot/vmlinuz-{_release(root)}"
+
+
+def _payload(image: bytes) -> tuple[bytes, int]:
+    """Return the kernel within an image, perhaps compressed, and its size."""
+    if image[0x202:0x206] == b"HdrS":
+        # The x86 boot protocol calls these three fields setup_sects,
+        # payload_offset and payload_length.
+        sectors, = struct.unpack_from("B", image, 0x1f1)
+        offset, length = struct.unpack_from("<II", image, 0x248)
+        start = (sectors + 1) * 512 + offset
+        end = start + length - 4
+    elif image[4:8] == b"zimg":
+        # This is the header of Linux's compressed image for EFI.
+        start, length = struct.unpack_from("<II", image, 8)
+        end = start + length
+    else:
+        return image, len(image)
+    # The size follows the payload, unless gzip has it as its own last word.
+    is_gzip = image[start:start + 2] == b"\x1f\x8b" and image[4:8] == b"zimg"
+    size, = struct.unpack_from("<I", image, end - 4 if is_gzip else end)
+    return image[start:end], size
 
 
 def _decompress_kernel(root: Path) -> None:
     """Decompress the kernel here, since an emulated guest does it slowly."""
     payload = root / "payload"
-    payload.write_bytes(_payload(root)[:-4])
-    # zstd also reads xz.
-    run(["zstd", "-d", "--rm", payload, "-o", root / "vmlinux"])
+    payload.write_bytes(_payload(_image(root).read_bytes())[0])
+    ramdisk.decompress(payload, root / "vmlinux")
+    payload.unlink()
 
 
-def check_place(kernel: str) -> None:
+def check_place(kernel: str, arch: Architecture = HOST) -> None:
     """Fail before any download if the boot files could not be made."""
+    needs.check_for_boot_files()
     places.check_for_modules()
-    places.check_room({root_of(kernel): MEGABYTES})
+    places.check_room({root_of(kernel, arch): MEGABYTES})
 
 
-def _unpack_root(kernel: str, root: Path) -> None:
-    check_place(kernel)
-    image = debian.field(KERNELS[kernel], "Depends").split()[0]
-    merged_usr(root)
-    debian.unpack([image, "busybox-static"], root)
+def _unpack_root(kernel: str, arch: Architecture, root: Path) -> None:
+    check_place(kernel, arch)
+    suite = debian.Suite(KERNELS[kernel], arch.name)
+    depends = suite.field(f"linux-image-{arch.name}", "Depends")
+    release = re.findall(r"linux-image-([^\s,]+)", depends)[0]
+    if not release.startswith(f"{kernel}."):
+        say(f"Debian's {suite.name} has moved on from Linux {kernel}, so this "
+            f"is {release}")
+    # A newer kernel comes in several packages, of which the first is empty.
+    image = f"linux-image-{release}"
+    parts = re.findall(rf"linux-\w+-{re.escape(release)}",
+                       suite.field(image, "Depends"))
+    debian.merged_usr(root)
+    suite.unpack([image, *parts, "busybox-static"], root)
+    if not _image(root).exists():
+        _image(root).parent.mkdir(exist_ok=True)
+        (root / "lib/modules" / release / "vmlinuz").rename(_image(root))
     _decompress_kernel(root)
     _install_modules(root, [modules.DRIVER])
 
@@ -133,83 +142,56 @@ def _looks_whole(root: Path) -> bool:
         files = [root / "bin/busybox", folder / "modules.dep.bin",
                  folder / "updates/vmw_pvrdma.ko",
                  *(folder / name for name in names)]
-        size = int.from_bytes(_payload(root)[-4:], "little")
+        _, size = _payload(_image(root).read_bytes())
         return ((root / "vmlinux").stat().st_size == size
                 and all(path.stat().st_size for path in files))
     except (OSError, StopIteration, ValueError, struct.error):
         return False
 
 
-def root_of(kernel: str) -> Path:
+def is_bundled(kernel: str, arch: Architecture = HOST) -> bool:
+    return BUNDLED and (kernel, arch) == (BUNDLED_KERNEL, HOST)
+
+
+def root_of(kernel: str, arch: Architecture = HOST) -> Path:
     if kernel not in KERNELS:
-        raise LabError(f"the guest's kernel can be {' or '.join(KERNELS)}")
-    return CACHE / f"{CACHE_NAME}-{kernel}"
+        raise LabError(f"the guest's kernel can be {', '.join(KERNELS)}")
+    suffix = "" if arch == HOST else f"-{arch.name}"
+    return CACHE / f"{CACHE_NAME}-{kernel}{suffix}"
 
 
-def entry(kernel: str) -> cache.Entry:
-    return cache.Entry(root_of(kernel), _looks_whole)
+def entry(kernel: str, arch: Architecture = HOST) -> cache.Entry:
+    return cache.Entry(root_of(kernel, arch), _looks_whole)
 
 
 @functools.cache
-def get(kernel: str = USUAL_KERNEL) -> BootFiles:
+def get(kernel: str = USUAL_KERNEL, arch: Architecture = HOST) -> BootFiles:
     """Return a kernel's boot files, making them if the cache lacks them."""
-    require(GUEST_PACKAGES)
-    root = root_of(kernel)
+    if is_bundled(kernel, arch):
+        root = BUNDLED_ROOT
+        return BootFiles(arch, root, _release(root), root / "vmlinux",
+                         root / "initramfs")
+    needs.check_for_boot_files()
+    root = root_of(kernel, arch)
     initramfs = root / f"initramfs-{digest(ramdisk.recipe())}"
     with locked(CACHE_NAME):
-        entry(kernel).ensure(lambda folder: _unpack_root(kernel, folder))
+        entry(kernel, arch).ensure(
+            lambda folder: _unpack_root(kernel, arch, folder))
         release = _release(root)
         cache.Entry(initramfs).ensure(lambda archive: ramdisk.pack(
             root, release, root / "bin/busybox", archive))
-    return BootFiles(root, release, root / "vmlinux", initramfs)
+    return BootFiles(arch, root, release, root / "vmlinux", initramfs)
 
 
 @functools.cache
-def busybox() -> Path:
+def busybox(arch: Architecture = HOST) -> Path:
     """Return busybox, for a kernel that needs nothing else of Debian's."""
-    require(GUEST_PACKAGES)
-    root = CACHE / "busybox"
+    if is_bundled(BUNDLED_KERNEL, arch):
+        return BUNDLED_ROOT / "bin/busybox"
+    needs.check_for_boot_files()
+    root = CACHE / f"busybox-{arch.name}"
+    suite = debian.Suite(KERNELS[BUNDLED_KERNEL], arch.name)
     with locked(root.name):
         cache.Entry(root).ensure(
-            lambda folder: debian.unpack(["busybox-static"], folder))
+            lambda folder: suite.unpack(["busybox-static"], folder))
     return root / "bin/busybox"
-
-
-def files_for(programs: Sequence[str]) -> set[Path]:
-    """Return the host's files that the programs need in order to use RDMA."""
-    libraries = Path("/usr/lib/x86_64-linux-gnu")
-    files = {which(name) for name in programs}
-    for name in PROVIDERS:
-        files.update(libraries.glob(f"libibverbs/lib{name}-rdmav*.so"))
-    files |= libraries_of(files)
-    # ldd misses libgcc, which glibc opens when a thread is cancelled.
-    files.add(libraries / "libgcc_s.so.1")
-    for name in PROVIDERS:
-        files.add(Path(f"/etc/libibverbs.d/{name}.driver"))
-    return files
-
-
-@functools.cache
-def pack(boot: BootFiles, wanted: Standalone) -> Path:
-    """Return an initramfs that holds a standalone guest's whole root."""
-    files = {path: path.relative_to("/")
-             for path in files_for(BASIC_PROGRAMS + wanted.programs)}
-    names = BASIC_MODULES + wanted.modules
-    for path in (*ramdisk.load_order(boot.root, boot.release, names),
-                 *boot.root.glob("lib/modules/*/modules.*")):
-        files[path] = path.relative_to(boot.root)
-    stamps = sorted((str(path), int(path.stat().st_mtime)) for path in files)
-    target = Path(f"{boot.initramfs}-{digest(stamps)}")
-
-    def write(archive: Path) -> None:
-        root = archive.parent / "tree/standalone"
-        merged_usr(root)
-        for path, place in files.items():
-            (root / place).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(path, root / place)
-        shutil.copy(boot.initramfs, archive)
-        ramdisk.append_cpio(root.parent, archive)
-
-    with locked(CACHE_NAME):
-        cache.Entry(target).ensure(write)
-    return target

@@ -8,12 +8,14 @@ import os
 import shutil
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 
-from . import (boot_files, doctor, head_start, machine, modules, options,
-               session, shell)
-from .host import GUEST_PACKAGES, LabError, require, say
+from . import (boot_files, doctor, guest_root, head_start, machine, modules,
+               needs, options, session, shell)
+from .architecture import HOST
+from .host import BUNDLED, CHECKOUT, LabError, say
 from .lab import Lab
 
 TIMED_OUT = 124
@@ -32,12 +34,16 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 def _described_lab(args: argparse.Namespace) -> Lab:
-    environment = dict(args.env)
-    if not args.root:
-        path = os.environ.get("PATH", os.defpath)
-        environment.setdefault("PATH", f"{path}:/usr/sbin:/sbin:/rig/bin")
-    return Lab(options.nodes(args), writable=dict(args.rw),
-               environment=environment,
+    nodes = options.nodes(args)
+    if BUNDLED and args.action == "demo" and not needs.host_can_run_demo():
+        say("The demo uses the bundle's own rdma-core, as the host lacks it")
+        nodes = [replace(node, root=node.root or CHECKOUT / "demo-root")
+                 for node in nodes]
+    elif not args.root and not needs.provider():
+        say(f"Programs may find no RDMA device, since {needs.RDMA_CORE_ADVICE}")
+    path = os.environ.get("PATH", os.defpath)
+    return Lab(nodes, writable=dict(args.rw), environment=dict(args.env),
+               path=f"{path}:/usr/sbin:/sbin",
                library=not args.stock and args.action != "demo",
                logs=args.logs or (Path.cwd() if args.trace else None),
                capture=args.capture)
@@ -56,13 +62,16 @@ def _act(lab: Lab, args: argparse.Namespace) -> int:
 def _use_lab(args: argparse.Namespace) -> int:
     lab = _described_lab(args)
     # These steps can be slow the first time, so the time limit excludes them.
-    doctor.qemu()
     for node in lab.nodes:
+        arch = node.architecture
+        doctor.qemu(arch)
         if isinstance(node.kernel, str):
-            head_start.get(boot_files.get(node.kernel), node)
+            head_start.get(boot_files.get(node.kernel, arch), node)
         else:
-            boot_files.busybox()
-    machine.accelerator()
+            boot_files.busybox(arch)
+        if arch != HOST:
+            guest_root.get(arch)
+        machine.accelerator(arch)
     signal.alarm(args.timeout or 0)
     with lab:
         status = _act(lab, args)
@@ -73,7 +82,7 @@ def _use_lab(args: argparse.Namespace) -> int:
 
 
 def _build_driver(release: str) -> int:
-    require(GUEST_PACKAGES)
+    needs.check_for_boot_files()
     for module in modules.build(release, [modules.DRIVER]):
         print(shutil.copy(module, "."))
     return 0

@@ -110,6 +110,10 @@ class Device:
             echo 0 >/proc/sys/net/ipv6/conf/{nic}/accept_dad
             ip link set {nic} mtu {self.node.mtu} up
             {add if self.node.rxe else ""}
+            if [ ! -e {self._port} ]; then
+                echo "its driver has not made {self.name}"
+                exit 1
+            fi
             await_gid 0 fe80
             ip address add {self.ip}/24 dev {nic}
             await_gid {IPV4_GID} ffff

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""What a lab needs of the host, and how to get what is missing."""
+"""pvrdma-lab doctor: what is missing or damaged, and what to do about it."""
 
 from __future__ import annotations
 
@@ -8,30 +8,48 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from . import boot_files, cache, debian
-from .host import CACHE, GUEST_PACKAGES, QEMU, LabError, require, run
+from . import boot_files, cache, debian, needs
+from .architecture import HOST, Architecture
+from .host import BUNDLED, CACHE, CHECKOUT, LabError, qemu_for, run
 
 
 @functools.cache
-def qemu() -> str:
-    if not QEMU.exists():
-        raise LabError(f"there is no {QEMU}: run make, or name our QEMU in "
-                       "PVRDMA_QEMU")
-    if '"pvrdma"' not in run([QEMU, "-device", "help"]):
-        raise LabError(f"{QEMU} lacks the device: run make")
-    return run([QEMU, "--version"]).splitlines()[0]
+def qemu(arch: Architecture = HOST) -> str:
+    program = qemu_for(arch)
+    make = "make" if arch == HOST else f"make ARCH={arch.name}"
+    if not program.exists():
+        raise LabError(f"there is no {program}: run {make}, or name our QEMU "
+                       "in PVRDMA_QEMU")
+    if '"pvrdma"' not in run([program, "-device", "help"]):
+        raise LabError(f"{program} lacks the device: run {make}")
+    return run([program, "--version"]).splitlines()[0]
 
 
 def _packages() -> str:
-    require(GUEST_PACKAGES)
+    needs.check_for_boot_files()
     return "installed"
 
 
+def _bundle() -> str:
+    if damage := cache.Entry(CHECKOUT).damage():
+        raise LabError(f"{damage}: fetch the archive and unpack it again")
+    return "undamaged"
+
+
+def _rdma_core() -> str:
+    if provider := needs.provider():
+        return str(provider)
+    raise LabError(needs.RDMA_CORE_ADVICE)
+
+
 def _guest_kernel() -> str:
-    if boot_files.root_of(boot_files.USUAL_KERNEL).exists():
+    kernel = boot_files.USUAL_KERNEL
+    if boot_files.is_bundled(kernel):
+        return "in the bundle"
+    if boot_files.root_of(kernel).exists():
         return f"in {CACHE}"
-    boot_files.check_place(boot_files.USUAL_KERNEL)
-    debian.check_mirror()
+    boot_files.check_place(kernel)
+    debian.Suite(boot_files.KERNELS[kernel]).check()
     return "the first run downloads and builds it, in about two minutes"
 
 
@@ -59,9 +77,10 @@ def _adapters() -> str:
 
 
 def report() -> int:
-    checks: dict[str, Callable[[], str]] = {
-        "QEMU": qemu, "packages": _packages, "guest kernel": _guest_kernel,
-        "cache": _cache, "KVM": _kvm, "RDMA adapters": _adapters}
+    checks: dict[str, Callable[[], str]] = {"QEMU": qemu}
+    checks.update({"bundle": _bundle} if BUNDLED else {"packages": _packages})
+    checks.update({"rdma-core": _rdma_core, "guest kernel": _guest_kernel,
+                   "cache": _cache, "KVM": _kvm, "RDMA adapters": _adapters})
     status = 0
     for name, check in checks.items():
         try:

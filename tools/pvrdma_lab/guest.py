@@ -15,7 +15,7 @@ from . import addresses, head_start, machine, migration, toolbox
 from .agent import USERS_SHELL, Agent, Job
 from .boot_files import BootFiles
 from .device import Device
-from .host import LabError
+from .host import LabError, qemu_for
 from .node import Node
 from .qemu import Qemu, wait_until
 from .recording import Recording
@@ -79,6 +79,7 @@ class Guest:
 
     def _new_qemu(self, *extra: str) -> Qemu:
         node, given = self.node, self._surroundings
+        arch = node.architecture
         # A reboot would hide a panic, so it ends QEMU.
         words = ["-no-reboot", "-d", "guest_errors", *node.arguments]
         netdevs = given.netdevs[self._migrations % len(given.netdevs)]
@@ -94,10 +95,10 @@ class Guest:
             link.symlink_to(self._head_start)
             words += ["-incoming", f"file:{link.name}"]
         else:
-            words += machine.core(given.boot, machine.accelerator(), node)
+            words += machine.core(given.boot, machine.accelerator(arch), node)
         words += machine.virtio_devices(given.boot, node)
         qemu = Qemu(self.name, self.folder, [*words, *given.arguments, *extra],
-                    machine.CHANNELS, given.log)
+                    machine.CHANNELS, given.log, qemu_for(arch))
         if node.gdb:
             qemu.slowness = SLOWNESS_UNDER_GDB
         return qemu
@@ -121,7 +122,7 @@ class Guest:
         # vmw_pvrdma binds only if vmxnet3 has been bound before it.
         modules = "vmxnet3 rdma_ucm vmw_pvrdma"
         if self.node.rxe:
-            modules = "virtio_net crc32_generic rdma_ucm rdma_rxe"
+            modules = "virtio_net rdma_ucm rdma_rxe"
         rdma = toolbox.path_of("rdma", self.node)
         return f"""
             echo {self.name} >/proc/sys/kernel/hostname
@@ -220,7 +221,6 @@ class Guest:
             self._paused = False
             self.qemu.qmp("set-action", reboot="reset")
             self.qemu.qmp("system_reset")
-            self.qemu.qmp("set-action", reboot="shutdown")
 
     def restart(self) -> None:
         """Crash the guest if it is up, and boot it again as it first was."""
@@ -230,7 +230,10 @@ class Guest:
             for device in self.devices:
                 device.restore()
             self.qemu.qmp("cont")
-            self.set_up().wait()
+            # The firmware resets the machine once more, so wait until it has.
+            setting_up = self.set_up()
+            self.qemu.qmp("set-action", reboot="shutdown")
+            setting_up.wait()
 
     def await_restart(self) -> None:
         """Wait for a restart that another thread has begun, if there is one."""

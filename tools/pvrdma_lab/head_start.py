@@ -15,15 +15,17 @@ import time
 from pathlib import Path
 
 from . import boot_files, cache, machine
+from .architecture import AMD64
 from .boot_files import BootFiles
-from .host import QEMU, LabError, locked, say
+from .host import CACHE, LabError, locked, qemu_for, say
 from .node import Node
 from .qemu import Qemu, wait_until
 
 # initramfs/init prints this when it has nothing left to do but wait.
 WAITING = "waiting for the lab's devices"
 # A state takes about 100 MB, and each size of machine needs its own.
-MAX_STATES = 6
+MAX_STATES = 8
+FOLDER = CACHE / "head-starts"
 MAX_MEMORY_MIB = 4096
 
 # The states that this process has failed to save, and will not try again
@@ -36,7 +38,8 @@ def _suits(node: Node) -> bool:
                     or node.ibdev or os.environ.get("PVRDMA_RAM_DIR"))
     return (is_plain and node.kernel in boot_files.KERNELS
             and node.memory_mib <= MAX_MEMORY_MIB
-            and machine.accelerator() == "tcg")
+            and node.architecture == AMD64
+            and machine.accelerator(AMD64) == "tcg")
 
 
 def arguments(boot: BootFiles, node: Node) -> list[str]:
@@ -50,7 +53,8 @@ def arguments(boot: BootFiles, node: Node) -> list[str]:
 
 def _save(words: list[str], target: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        qemu = Qemu("head-start", Path(folder), ["-no-reboot", *words])
+        qemu = Qemu("head-start", Path(folder), ["-no-reboot", *words],
+                    program=qemu_for(AMD64))
 
         def is_waiting() -> bool:
             qemu.qmp("query-status")
@@ -74,8 +78,8 @@ def _save(words: list[str], target: Path) -> None:
             qemu.stop()
 
 
-def _make_room(root: Path) -> None:
-    states = sorted(root.glob(f"{cache.INNER}*-state-*"),
+def _make_room() -> None:
+    states = sorted(FOLDER.glob("state-*"),
                     key=lambda path: path.stat().st_mtime, reverse=True)
     for path in states[MAX_STATES - 1:]:
         cache.Entry(path).discard()
@@ -86,21 +90,22 @@ def get(boot: BootFiles, node: Node) -> Path | None:
     if not _suits(node):
         return None
     words = arguments(boot, node)
-    program = QEMU.stat()
-    key = boot_files.digest(words, program.st_size, program.st_mtime)
-    entry = cache.Entry(Path(f"{boot.initramfs}-state-{key}"))
+    files = [path.stat() for path in (qemu_for(AMD64), boot.initramfs)]
+    key = boot_files.digest(words, [(facts.st_size, int(facts.st_mtime))
+                                    for facts in files])
+    entry = cache.Entry(FOLDER / f"state-{key}")
     if entry.path in _failed:
         return None
-    with locked(boot_files.CACHE_NAME):
-        if not entry.path.exists():
-            _make_room(boot.root)
-        try:
+    try:
+        with locked(FOLDER.name):
+            if not entry.path.exists():
+                _make_room()
             entry.ensure(lambda target: _save(words, target))
-        except LabError as error:
-            reason = str(error).partition("\n")[0]
-            say(f"Booting in full, since no head start can be saved: {reason}")
-            _failed.add(entry.path)
-            return None
+    except (LabError, OSError) as error:
+        reason = str(error).partition("\n")[0]
+        say(f"Booting in full, since no head start can be saved: {reason}")
+        _failed.add(entry.path)
+        return None
     return entry.path
 
 

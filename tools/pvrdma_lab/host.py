@@ -18,7 +18,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Union
 
-QEMU_NAME = "qemu-system-x86_64"
+from .architecture import HOST, Architecture
+
+QEMU_NAME = HOST.qemu
 LIBRARY_NAME = "libpvrdma-guest.so"
 
 
@@ -58,7 +60,12 @@ QEMU = Path(os.environ.get("PVRDMA_QEMU")
 _LIBRARY_FOLDER = CHECKOUT / "guest" if INSTALLED else BUILD
 GUEST_LIBRARY = _LIBRARY_FOLDER / LIBRARY_NAME
 
-_CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+# A bundle is an installation that also has all that it needs of Debian.
+BUNDLED_TOOLS = CHECKOUT / "toolbox"
+BUNDLED = INSTALLED and (CHECKOUT / "kit").exists()
+
+_CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME")
+                   or os.path.expanduser("~/.cache"))
 CACHE = _CACHE_HOME.resolve() / "pvrdma"
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -71,11 +78,42 @@ GUEST_PACKAGES = """
 
 PATH = os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin"
 
+# On these releases of Debian, set-up can install what the host lacks.
+RELEASES = ("bookworm", "trixie")
+
+
+def _host_release() -> str | None:
+    facts = Path("/etc/os-release")
+    text = facts.read_text(errors="replace") if facts.exists() else ""
+    lines = text.replace('"', "").splitlines()
+    for release in RELEASES:
+        if "ID=debian" in lines and f"VERSION_CODENAME={release}" in lines:
+            return release
+    return None
+
+
+HOST_RELEASE = _host_release()
+
 Command = Sequence[Union[str, Path]]
 
 
 class LabError(Exception):
     """A failure that is shown as its message alone, with no traceback."""
+
+
+def qemu_for(arch: Architecture) -> Path:
+    """A QEMU for another architecture lies beside the host's."""
+    return QEMU if arch == HOST else QEMU.with_name(arch.qemu)
+
+
+def library_for(arch: Architecture) -> Path:
+    suffix = "" if arch == HOST else f"-{arch.name}"
+    return GUEST_LIBRARY.with_stem(GUEST_LIBRARY.stem + suffix)
+
+
+def tool(name: str) -> str:
+    """Return the word that runs a program of which a bundle has its own."""
+    return str(BUNDLED_TOOLS / "lab-bin" / name) if BUNDLED else name
 
 
 def say(text: str) -> None:
@@ -114,11 +152,16 @@ def libraries_of(programs: Iterable[Path]) -> set[Path]:
 
 
 def lacking(packages: Iterable[str]) -> list[str]:
-    """Return those of the Debian packages that are not installed."""
-    listing = run(["dpkg-query", "-Wf", "${db:Status-Status} ${Package}\n"])
-    lines = set(listing.splitlines())
-    return sorted({name for name in packages
-                   if f"installed {name}" not in lines})
+    """Return those of the Debian packages that are not installed.
+
+    One that has been renamed is provided by its successor.
+    """
+    listing = run(["dpkg-query", "-Wf",
+                   "${db:Status-Status} ${Package} ${Provides}\n"])
+    installed = {word for line in listing.splitlines()
+                 if line.startswith("installed ")
+                 for word in line.replace(",", " ").split()}
+    return sorted(set(packages) - installed)
 
 
 def require(packages: Iterable[str]) -> None:

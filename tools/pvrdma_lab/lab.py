@@ -38,14 +38,15 @@ class Lab:
                  writable: Mapping[Path, Path] | None = None,
                  environment: Mapping[str, str] | None = None,
                  library: bool = True, logs: Path | None = None,
-                 capture: Path | None = None, wiring: str = "") -> None:
+                 capture: Path | None = None, path: str | None = None,
+                 wiring: str = "") -> None:
         self.nodes = [Node()] * nodes if isinstance(nodes, int) else list(nodes)
         if not 1 <= len(self.nodes) <= MAX_NODES:
             raise LabError(f"a lab has from 1 to {MAX_NODES} nodes")
         self.guests: list[Guest] = []
         self.barriers = Barriers(self.guests)
         self._workspace = Workspace(self.nodes, folder, writable or {},
-                                    environment or {}, library)
+                                    environment or {}, library, path)
         self._logs = Path(logs) if logs else None
         self._capture = Path(capture) if capture else None
         self._wiring = wiring
@@ -108,10 +109,11 @@ class Lab:
     def _surroundings(self, rank: int,
                       boot: boot_files.BootFiles) -> Surroundings:
         node, name = self.nodes[rank], host_name(rank)
-        words = self._workspace.arguments(node)
+        words = self._workspace.arguments(node, self._folder)
         words += disks.arguments(node.disks, self._folder / name)
-        if node.root:
-            words += machine.share("tools", self._folder / "tools")
+        if toolbox.is_needed(node):
+            tools = toolbox.folder_for(node, self._folder / "tools")
+            words += machine.share("tools", tools)
         if node.gdb:
             words += self._gdb_arguments(name, boot)
         if self._capture and rank == 0:
@@ -122,33 +124,33 @@ class Lab:
         return Surroundings(self._folder, boot, self._network.netdevs(rank),
                             words, log, self._workspace.furnishing(rank))
 
-    def _boot_files(self) -> dict[str | Path, boot_files.BootFiles]:
-        files: dict[str | Path, boot_files.BootFiles] = {}
-        for kernel in {node.kernel for node in self.nodes}:
+    def _boot_files(self) -> list[boot_files.BootFiles]:
+        """Return each node's. Nodes with the same kernel share theirs."""
+        files: dict[object, boot_files.BootFiles] = {}
+        for node in self.nodes:
+            kernel, arch = node.kernel, node.architecture
+            doctor.qemu(arch)
             if isinstance(kernel, str) and kernel in boot_files.KERNELS:
-                files[kernel] = boot_files.get(kernel)
-                continue
-            groups = {group for node in self.nodes if node.kernel == kernel
-                      for group in node.module_groups}
-            folder = self._folder / f"kernel{len(files)}"
-            files[kernel] = own_kernel.get(Path(kernel), groups, folder)
-        return files
+                files[kernel, arch] = boot_files.get(kernel, arch)
+            elif (kernel, arch) not in files:
+                groups = {group for each in self.nodes if each.kernel == kernel
+                          for group in each.module_groups}
+                folder = self._folder / f"kernel{len(files)}"
+                files[kernel, arch] = own_kernel.get(Path(kernel), groups,
+                                                     folder, arch)
+        return [files[node.kernel, node.architecture] for node in self.nodes]
 
     def _boot(self) -> None:
         self._folder = Path(self._stack.enter_context(
             tempfile.TemporaryDirectory(prefix="pvrdma-")))
-        doctor.qemu()
         if self._logs:
             self._logs.mkdir(parents=True, exist_ok=True)
         boots = self._boot_files()
-        if any(node.root for node in self.nodes):
-            toolbox.fill(self._folder / "tools")
         self._network = Network(self._folder, self.nodes, self._wiring)
         self._stack.callback(self._network.close)
         verbs = Verbs(self.guests, self._network, self.barriers)
         for rank, node in enumerate(self.nodes):
-            guest = Guest(rank, node,
-                          self._surroundings(rank, boots[node.kernel]))
+            guest = Guest(rank, node, self._surroundings(rank, boots[rank]))
             self._stack.callback(guest.close)
             guest.launch()
             self.guests.append(guest)
@@ -159,7 +161,7 @@ class Lab:
         for guest, job in zip(self, jobs):
             if NO_LIBRARY in job.wait():
                 say(f"{guest} goes on as with --stock, since the programs in "
-                    f"{guest.node.root} cannot load the guest library")
+                    "its root cannot load the guest library")
 
     def partition(self, one: Guest, other: Guest,
                   rail: int | None = None) -> None:

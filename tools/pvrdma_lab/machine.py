@@ -8,8 +8,9 @@ import os
 import tempfile
 from pathlib import Path
 
-from . import boot_files
+from . import boot_files, guest_root, standalone
 from .agent import Agent
+from .architecture import AMD64, HOST, Architecture
 from .host import BOOT_ID, CACHE, LabError, locked, say
 from .node import Node
 from .qemu import Qemu, option
@@ -17,7 +18,7 @@ from .qemu import Qemu, option
 # The guest waits for the last of these to be named, and then has them all.
 CHANNELS = ("input", "output", "errors", "control", "agent")
 KVM_BOOT_SECONDS = 8
-KERNEL_ARGUMENTS = ("console=ttyS0 loglevel=5 mitigations=off no_timer_check "
+KERNEL_ARGUMENTS = ("loglevel=5 mitigations=off no_timer_check "
                     "cryptomgr.notests nokaslr tsc=reliable panic=-1")
 
 
@@ -41,7 +42,26 @@ def _ram_backend() -> str:
 def _kernel_arguments(node: Node) -> str:
     # The kernel passes a word that it does not know to init, as a variable.
     groups = " ".join(node.module_groups)
-    return f'{KERNEL_ARGUMENTS} lab_modules="{groups}" {node.append}'.rstrip()
+    return (f"console={node.architecture.console} {KERNEL_ARGUMENTS} "
+            f'lab_modules="{groups}" {node.append}').rstrip()
+
+
+def _board(arch: Architecture, accel: str) -> list[str]:
+    if arch == AMD64:
+        # Making up for lost ticks can take all of a nested guest's time.
+        return ["-cpu", "max", "-machine", "hpet=off",
+                "-global", "kvm-pit.lost_tick_policy=discard"]
+    # The CPU max has pointer authentication, which is slow to emulate.
+    cpu = "neoverse-n1" if accel == "tcg" else "max"
+    return ["-cpu", cpu, "-machine", "virt,gic-version=max"]
+
+
+def _root(node: Node) -> Path:
+    if node.root:
+        return Path(node.root).resolve()
+    if node.architecture != HOST:
+        return guest_root.get(node.architecture)
+    return Path("/")
 
 
 def core(boot: boot_files.BootFiles, accel: str, node: Node,
@@ -49,15 +69,13 @@ def core(boot: boot_files.BootFiles, accel: str, node: Node,
     """Return QEMU's options for the CPUs, RAM, kernel and console."""
     initramfs = boot.initramfs
     if node.standalone:
-        initramfs = boot_files.pack(boot, node.standalone)
+        initramfs = standalone.pack(boot, node.standalone)
     ram = ram_backend or _ram_backend()
     return [
-        "-accel", accel, "-cpu", "max", "-smp", str(node.cpus),
+        "-accel", accel, *_board(boot.arch, accel), "-smp", str(node.cpus),
         "-m", str(node.memory_mib),
         "-object", f"{ram},id=ram,size={node.memory_mib}M",
-        "-machine", "memory-backend=ram,hpet=off",
-        # Making up for lost ticks can take all of a nested guest's time.
-        "-global", "kvm-pit.lost_tick_policy=discard",
+        "-machine", "memory-backend=ram",
         "-kernel", str(boot.kernel),
         "-initrd", str(initramfs),
         "-append", _kernel_arguments(node),
@@ -76,7 +94,7 @@ def virtio_devices(boot: boot_files.BootFiles, node: Node) -> list[str]:
     if node.standalone:
         return words
     # initramfs/init mounts these by their tags.
-    words += share("root", Path(node.root or "/").resolve())
+    words += share("root", _root(node))
     words += share("kit", boot.root)
     if node.overlay:
         words += share("overlay", Path(node.overlay).resolve())
@@ -100,17 +118,7 @@ def _boots_on_kvm() -> bool:
             qemu.stop()
 
 
-@functools.cache
-def accelerator() -> str:
-    """Return "kvm" if a guest boots on it, and otherwise "tcg".
-
-    Some hosts have a /dev/kvm on which no ordinary kernel boots, so this tries
-    it, and remembers the result until the host reboots.
-    """
-    if os.environ.get("PVRDMA_ACCEL"):
-        return os.environ["PVRDMA_ACCEL"]
-    if not os.access("/dev/kvm", os.R_OK | os.W_OK):
-        return "tcg"
+def _remembered_verdict() -> str:
     boot = BOOT_ID.read_text().strip()
     verdict = CACHE / "accelerator"
     with locked(verdict.name):
@@ -119,3 +127,23 @@ def accelerator() -> str:
             accel = "kvm" if _boots_on_kvm() else "tcg"
             verdict.write_text(f"{accel} {boot}")
         return verdict.read_text().split()[0]
+
+
+@functools.cache
+def accelerator(arch: Architecture = HOST) -> str:
+    """Return "kvm" if a guest boots on it, and otherwise "tcg".
+
+    Some hosts have a /dev/kvm on which no ordinary kernel boots, so this tries
+    it, and remembers the result until the host reboots.
+    """
+    if arch != HOST:
+        return "tcg"
+    if os.environ.get("PVRDMA_ACCEL"):
+        return os.environ["PVRDMA_ACCEL"]
+    if not os.access("/dev/kvm", os.R_OK | os.W_OK):
+        return "tcg"
+    try:
+        return _remembered_verdict()
+    except OSError:
+        # The bundle runs without a cache too.
+        return "kvm" if _boots_on_kvm() else "tcg"

@@ -9,8 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import cache, debian, places
-from .host import CACHE, LabError, locked, run, say
+from . import cache, debian, places, toolchain
+from .architecture import BY_NAME, HOST, Architecture
+from .host import CACHE, PATH, LabError, locked, run, say
+
+SUITES = ("bookworm", "bookworm-backports", "trixie", "trixie-backports")
+# The SMB modules need this tool, which Debian does not package.
+ASN1_COMPILER = "scripts/asn1_compiler"
 
 
 @dataclass(frozen=True)
@@ -41,43 +46,75 @@ SMB_DIRECT = Source(("fs/smb", "fs/internal.h", "fs/nls"),
 SOFT_IWARP = Source(("drivers/infiniband/sw/siw",), ("RDMA_SIW=m",))
 
 
-def _releases() -> list[str]:
-    """Return the kernels of Debian 12 whose headers the mirror has."""
-    names = debian.apt("apt-cache", "pkgnames", "linux-headers-")
-    releases = re.findall(r"^linux-headers-(\d\S*-amd64)$", names, re.M)
+def _architecture(release: str) -> Architecture:
+    """Debian's releases end in a name such as cloud-amd64 or arm64-16k."""
+    return next((BY_NAME[word] for word in release.split("-")
+                 if word in BY_NAME), HOST)
 
-    def numbers(release: str) -> tuple[list[int], str]:
-        version = release.removesuffix("-amd64")
-        return [int(part) for part in re.findall(r"\d+", version)], release
 
-    return sorted((name for name in releases if "deb13" not in name),
-                  key=numbers)
+def _releases(suite: debian.Suite) -> set[str]:
+    """Return the kernels whose headers the suite has, if it is there."""
+    try:
+        names = suite.apt("apt-cache", "pkgnames", "linux-headers-")
+    except LabError:
+        return set()
+    return set(re.findall(rf"^linux-headers-(\d\S*-{suite.arch}\S*)$", names,
+                          re.M))
+
+
+def _in_order(release: str) -> tuple[list[int], str]:
+    version = re.split(r"-[a-z]", release)[0]
+    return [int(part) for part in re.findall(r"\d+", version)], release
+
+
+def _suite_of(release: str) -> debian.Suite:
+    arch = _architecture(release).name
+    likely = "trixie" if "deb13" in release else "bookworm"
+    names = dict.fromkeys([likely, f"{likely}-backports", *SUITES])
+    debian.Suite(likely, arch).check()
+    known: set[str] = set()
+    for name in names:
+        suite = debian.Suite(name, arch)
+        known |= _releases(suite)
+        if release in known:
+            return suite
+    raise LabError(f"Debian offers no linux-headers-{release}: name a kernel "
+                   "as uname -r does, or update that kernel. The driver can be "
+                   "built for these:\n  "
+                   + "\n  ".join(sorted(known, key=_in_order)))
+
+
+def _compiler(headers: Path, release: str) -> tuple[str, Path | None]:
+    """Return the command of the kernel's compiler, and its root if unpacked."""
+    version = re.findall(r"gcc-(\d+)",
+                         (headers / ".kernelvariables").read_text())[0]
+    arch = _architecture(release)
+    debians = "trixie" if "deb13" in release else "bookworm"
+    return f"{arch.triplet}-gcc-{version}", toolchain.get(debians, version, arch)
 
 
 def _unpack_tree(release: str, series: str, root: Path) -> None:
+    suite = _suite_of(release)
     headers = f"linux-headers-{release}"
-    if not debian.versions(headers):
-        raise LabError(f"Debian 12 offers no {headers}: name a kernel as "
-                       "uname -r does, or update that kernel. The driver can "
-                       "be built for these:\n  " + "\n  ".join(_releases()))
-    helpers = re.findall(r"linux-(?:headers|kbuild)-[^\s,]+",
-                         debian.field(headers, "Depends"))
+    depends = suite.field(headers, "Depends")
     source = f"linux-source-{series}"
     # For an older kernel, only a later patch release may be left.
-    version = debian.field(headers, "Version")
-    exact = f"={version}" if version in debian.versions(source) else ""
-    debian.unpack([headers, *helpers, source + exact], root)
+    version = suite.field(headers, "Version")
+    exact = f"={version}" if version in suite.versions(source) else ""
+    helpers = re.findall(r"linux-(?:headers|base)-\d[^\s,]+", depends)
+    suite.unpack([headers, *helpers, source + exact], root)
+    # The tools of the build run on the host, whatever the kernel is for.
+    debian.Suite(suite.name).unpack(
+        re.findall(r"linux-kbuild-[^\s,:]+", depends), root)
     src = root / "usr/src"
-    asn1 = f"{source}/scripts/asn1_compiler.c"
-    members = [asn1]
+    members = [f"{source}/{ASN1_COMPILER}.c"]
     for module in DRIVER, *RTRS, SMB_DIRECT, SOFT_IWARP:
         members += [f"{source}/{folder}" for folder in module.folders]
     run(["tar", "-xf", f"{source}.tar.xz", *members], cwd=src)
     (src / f"{source}.tar.xz").unlink()
-    # The SMB modules need this tool, which Debian does not package.
-    common = next(src.glob("linux-headers-*-common"))
-    run(["gcc", "-idirafter", common / "include", asn1,
-         "-o", f"{headers}/scripts/asn1_compiler"], cwd=src)
+    if compilers_root := _compiler(src / headers, release)[1]:
+        toolchain.adapt_tools(next(root.glob("usr/lib/linux-kbuild-*")),
+                              compilers_root)
 
 
 def _make_variables(source: Source, needs: Sequence[Path]) -> list[str]:
@@ -104,15 +141,22 @@ def build(release: str, sources: Sequence[Source]) -> list[Path]:
     places.check_for_modules()
     with locked(root.name):
         entry.ensure(lambda folder: _unpack_tree(release, series, folder))
+        headers = src / f"linux-headers-{release}"
+        common = next(src.glob("linux-headers-*-common"))
+        compiler, compilers_root = _compiler(headers, release)
+        path = f"{compilers_root}/usr/bin:{PATH}" if compilers_root else PATH
+        if SMB_DIRECT in sources:
+            run(["gcc", "-idirafter", common / "include",
+                 tree / f"{ASN1_COMPILER}.c", "-o", headers / ASN1_COMPILER])
         for source in sources:
             say(f"Building {source.folders[0]} for Linux {release}")
             folder = tree / source.folders[0]
             needs = [tree / name for name in source.needs]
-            common = next(src.glob("linux-headers-*-common"))
-            run(["make", f"-j{os.cpu_count()}", "-C", common,
-                 f"O={src}/linux-headers-{release}", f"M={folder}",
+            run(["make", f"-j{os.cpu_count()}", "-C", common, f"O={headers}",
+                 f"M={folder}", f"CC={compiler}",
+                 f"CROSS_COMPILE={_architecture(release).triplet}-",
                  *_make_variables(source, needs), "modules"],
-                env={"MAKEFLAGS": ""})
+                env={"MAKEFLAGS": "", "PATH": path})
             built += folder.rglob("*.ko")
         # Record the new modules too, since make would not notice damage to one.
         entry.seal()

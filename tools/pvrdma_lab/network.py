@@ -10,7 +10,7 @@ from pathlib import Path
 from .addresses import on_rail
 from .device import LOCAL_DIR, Device
 from .guest import Guest
-from .host import LabError
+from .host import LabError, qemu_for
 from .node import Node
 from .qemu import Qemu
 
@@ -53,7 +53,8 @@ class Network:
                         "-netdev", f"{_stream(name, server=True)},id={name}",
                         "-netdev",
                         f"hubport,id=to-{name},hubid={rail},netdev={name}"]
-        return Qemu("hub", folder, words)
+        program = qemu_for(self._nodes[0].architecture)
+        return Qemu("hub", folder, words, program=program)
 
     def close(self) -> None:
         if self._hub:

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import boot_files
+from .architecture import BY_NAME, HOST, Architecture
 from .host import LabError
+from .standalone import Standalone
 
 BACKENDS = ("local", "ethernet", "ibverbs", "rxe")
 MAX_DEVICES = 8
@@ -21,6 +23,7 @@ class Node:
     ibdev: str | None = None
     devices: int = 1
     properties: Mapping[str, str] = field(default_factory=dict)
+    arch: str = HOST.name
     memory_mib: int = 1024
     cpus: int = 1
     mtu: int = 1500
@@ -36,11 +39,13 @@ class Node:
     # These words are added to QEMU's command line.
     arguments: Sequence[str] = ()
     # Such a guest sees no files of the host, and so it can migrate.
-    standalone: boot_files.Standalone | None = None
+    standalone: Standalone | None = None
 
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:
             raise LabError(f"a backend is one of {', '.join(BACKENDS)}")
+        if self.arch not in BY_NAME:
+            raise LabError("an architecture is amd64 or arm64")
         if (self.backend == "ibverbs") != bool(self.ibdev):
             raise LabError("the backend ibverbs and an ibdev go together")
         if not 1 <= self.devices <= MAX_DEVICES:
@@ -52,6 +57,10 @@ class Node:
             raise LabError("QEMU's arguments are a sequence of words")
         if self.root and not Path(self.root).is_dir():
             raise LabError(f"{self.root} is no folder")
+
+    @property
+    def architecture(self) -> Architecture:
+        return BY_NAME[self.arch]
 
     @property
     def rxe(self) -> bool:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from . import boot_files, session, values
+from .architecture import BY_NAME, HOST
 from .device import FAULTS
 from .lab import MAX_NODES
 from .node import BACKENDS, MAX_DEVICES, Node
@@ -61,13 +62,19 @@ def _backend(text: str) -> str:
     return text
 
 
+def _arch(text: str) -> str:
+    if text not in BY_NAME:
+        raise argparse.ArgumentTypeError(f"'{text}' is not amd64 or arm64")
+    return text
+
+
 def _kernel(text: str) -> str | Path:
     if text in boot_files.KERNELS:
         return text
     if not text or not Path(text).expanduser().exists():
         raise argparse.ArgumentTypeError(
-            f"'{text}' is not {' or '.join(boot_files.KERNELS)}, and no path "
-            "of a kernel's tree or image")
+            f"'{text}' is not one of {', '.join(boot_files.KERNELS)}, and no "
+            "path of a kernel's tree or image")
     return Path(text).expanduser()
 
 
@@ -131,9 +138,13 @@ def _add_machine_options(parser: argparse.ArgumentParser) -> None:
         help="each guest's RAM, in MiB or as in 2G (default: 1G)")
     add("-p", "--cpus", type=within(1, 255), default=1, metavar="N",
         help="each guest's vCPUs (default: 1)")
+    add("--arch", type=lambda text: _ForNodes(text, _arch), default=[],
+        action="append", metavar="[NODE=]NAME",
+        help="amd64 or arm64; guests of another architecture than the host "
+        "get a small Debian root")
     add("--kernel", type=lambda text: _ForNodes(text, _kernel), default=[],
         action="append", metavar="[NODE=]KERNEL",
-        help=f"Debian 12's {' or '.join(boot_files.KERNELS)}, a kernel's build "
+        help=f"Debian's {', '.join(boot_files.KERNELS)}, a kernel's build "
         f"tree, or an installed image (default: {boot_files.USUAL_KERNEL})")
     add("-a", "--append", action="append", default=[], metavar="WORDS",
         help="add to the kernel's command line")
@@ -210,7 +221,7 @@ def _parser() -> argparse.ArgumentParser:
         _add_run_options(action)
     actions.add_parser("doctor", help="say what is missing, and how to get it")
     actions.add_parser(
-        "driver", help="build vmw_pvrdma.ko here, for a Debian 12 kernel",
+        "driver", help="build vmw_pvrdma.ko here, for a kernel of Debian",
     ).add_argument("release", nargs="?", type=_release,
                    default=os.uname().release,
                    help="the guest's uname -r (default: this machine's)")
@@ -230,7 +241,7 @@ def _backends(args: argparse.Namespace) -> list[str]:
 def _usage_error(args: argparse.Namespace) -> str | None:
     """Say what is wrong with this combination of options, if anything is."""
     backends = _backends(args)
-    for item in args.backend + args.kernel + args.disk:
+    for item in args.arch + args.backend + args.kernel + args.disk:
         if item.rank is not None and item.rank >= args.nodes:
             return f"there is no node{item.rank}: nodes are numbered from 0"
     if args.action == "run" and not session.split_command(args.command)[1]:
@@ -280,6 +291,7 @@ def nodes(args: argparse.Namespace) -> list[Node]:
         described.append(Node(
             backend=backend, ibdev=args.ibdev if backend == "ibverbs" else None,
             devices=args.devices, properties=properties,
+            arch=[HOST.name, *_given(args.arch, rank)][-1],
             memory_mib=args.memory, cpus=args.cpus, mtu=args.mtu,
             kernel=[boot_files.USUAL_KERNEL, *_given(args.kernel, rank)][-1],
             append=" ".join(args.append), gdb=args.gdb, root=args.root,

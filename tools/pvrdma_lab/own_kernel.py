@@ -13,11 +13,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import boot_files, ramdisk
-from .host import LabError, run, say
+from . import boot_files, debian, ramdisk
+from .architecture import AMD64, Architecture
+from .host import LabError, run, say, tool
 
 FRAGMENT = Path(__file__).with_name("kernel.config")
-IMAGE_IN_TREE = "arch/x86/boot/bzImage"
 # A guest has the tree, or the folder of installed modules, mounted here.
 IN_GUEST = "/rig/kernel"
 
@@ -32,32 +32,38 @@ class _Kernel:
     config: Path | None
 
 
-def _release_of(image: Path) -> str:
-    """The x86 boot protocol's header points to the text of the version."""
-    with image.open("rb") as file:
-        start = file.read(1 << 16)
-    if start[0x202:0x206] == b"HdrS" and len(start) > 0x210:
-        offset, = struct.unpack_from("<H", start, 0x20e)
-        if found := re.match(rb"\w[\w.+~-]*(?= )", start[offset + 0x200:]):
-            return found[0].decode()
-    raise LabError(f"{image} is no bzImage or vmlinuz of Linux for x86")
+def _release_of(image: Path, arch: Architecture) -> str:
+    data = image.read_bytes()
+    release = rb"\w[\w.+~-]*"
+    found = None
+    if arch == AMD64 and data[0x202:0x206] == b"HdrS" and len(data) > 0x210:
+        # The x86 boot protocol's header points to the text of the version.
+        offset, = struct.unpack_from("<H", data, 0x20e)
+        found = re.match(b"(%s) " % release, data[offset + 0x200:])
+    elif arch != AMD64 and data[0x38:0x3c] == b"ARM\x64":
+        found = re.search(rb"Linux version (\d\.%s) " % release, data)
+    if not found:
+        raise LabError(f"{image} is no {Path(arch.image_in_tree).name} of "
+                       f"Linux for {arch.name}")
+    return found[1].decode()
 
 
 def _first(*paths: Path) -> Path | None:
     return next((path for path in paths if path.exists()), None)
 
 
-def _in_tree(tree: Path) -> _Kernel:
-    image = tree / IMAGE_IN_TREE
+def _in_tree(tree: Path, arch: Architecture) -> _Kernel:
+    image = tree / arch.image_in_tree
     if not image.exists() or not (tree / ".config").exists():
-        raise LabError(f"{tree} has no .config and {IMAGE_IN_TREE}: name the "
-                       "folder in which a kernel has been built")
-    return _Kernel(image, _release_of(image), tree, None, tree / ".config")
+        raise LabError(f"{tree} has no .config and {arch.image_in_tree}: name "
+                       "the folder in which a kernel has been built")
+    release = _release_of(image, arch)
+    return _Kernel(image, release, tree, None, tree / ".config")
 
 
-def _installed(image: Path) -> _Kernel:
+def _installed(image: Path, arch: Architecture) -> _Kernel:
     """Look where distributions and make install put the rest of a kernel."""
-    release = _release_of(image)
+    release = _release_of(image, arch)
     prefix = image.parent.parent
     listing = _first(image.with_name("modules.dep"),
                      *(top / folder / release / "modules.dep"
@@ -70,19 +76,20 @@ def _installed(image: Path) -> _Kernel:
     return _Kernel(image, release, None, modules, _first(*configs))
 
 
-def _find(path: Path) -> _Kernel:
+def _find(path: Path, arch: Architecture) -> _Kernel:
     if not path.exists():
         raise LabError(f"the guest's kernel can be "
-                       f"{' or '.join(boot_files.KERNELS)} or a path, and "
+                       f"{', '.join(boot_files.KERNELS)} or a path, and "
                        f"there is no {path}")
     path = path.resolve()
     if path.is_dir():
-        return _in_tree(path)
+        return _in_tree(path, arch)
     if path.name == "vmlinux":
-        return _in_tree(path.parent)
-    if path.match(IMAGE_IN_TREE) and (path.parents[3] / ".config").exists():
-        return _in_tree(path.parents[3])
-    return _installed(path)
+        return _in_tree(path.parent, arch)
+    is_image = path.match(arch.image_in_tree)
+    if is_image and (path.parents[3] / ".config").exists():
+        return _in_tree(path.parents[3], arch)
+    return _installed(path, arch)
 
 
 def _index_tree(tree: Path, root: Path, release: str) -> Path:
@@ -103,7 +110,7 @@ def _index_tree(tree: Path, root: Path, release: str) -> Path:
             link = folder / "kernel" / module
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to("../" * len(module.parts) + f"build/{module}")
-    run(["depmod", "-b", root, release])
+    run([tool("depmod"), "-b", root, release])
     return folder / "build"
 
 
@@ -146,14 +153,14 @@ def _check(kernel: _Kernel, modules: Path, groups: Collection[str]) -> None:
             "modules again")
 
 
-def get(path: Path, groups: Collection[str],
-        root: Path) -> boot_files.BootFiles:
+def get(path: Path, groups: Collection[str], root: Path,
+        arch: Architecture) -> boot_files.BootFiles:
     """Make the boot files in the new folder `root`.
 
     `groups` names what the nodes need, as the fragment does.
     """
-    kernel = _find(path)
-    boot_files.merged_usr(root)
+    kernel = _find(path, arch)
+    debian.merged_usr(root)
     modules = root / "lib/modules" / kernel.release
     modules.parent.mkdir()
     link = None
@@ -162,13 +169,14 @@ def get(path: Path, groups: Collection[str],
     elif kernel.modules:
         link = modules
         link.symlink_to(kernel.modules)
-    _check(kernel, modules, groups)
+    _check(kernel, modules, [*groups, arch.name])
     initramfs = root / "initramfs"
-    ramdisk.pack(root, kernel.release, boot_files.busybox(), initramfs)
+    ramdisk.pack(root, kernel.release, boot_files.busybox(arch), initramfs)
     # The host has done with the modules, so the link is now for the guest.
     if link:
         link.unlink()
         link.symlink_to(IN_GUEST)
     symbols = _first(kernel.tree / "vmlinux") if kernel.tree else None
-    return boot_files.BootFiles(root, kernel.release, kernel.image, initramfs,
-                                kernel.tree or kernel.modules, symbols)
+    return boot_files.BootFiles(arch, root, kernel.release, kernel.image,
+                                initramfs, kernel.tree or kernel.modules,
+                                symbols)

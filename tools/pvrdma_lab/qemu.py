@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from .host import QEMU, LabError
+from .host import QEMU, LabError, tool
 from .recording import Recording
 
 # Every time limit is multiplied by this. It is set inside an emulated guest.
@@ -47,7 +47,8 @@ class Qemu:
 
     def __init__(self, name: str, folder: Path, arguments: Sequence[str],
                  channels: Sequence[str] = (),
-                 recording: Recording | None = None) -> None:
+                 recording: Recording | None = None,
+                 program: Path = QEMU) -> None:
         """With a recording, the log in `folder` is that recording's pipe."""
         self._recording = recording
         self.name = name
@@ -56,8 +57,9 @@ class Qemu:
         self.events: deque[dict[str, Any]] = deque(maxlen=1000)
         self.channels: dict[str, socket.socket] = {}
         theirs = []
-        command = ["setpriv", "--pdeathsig", "KILL", str(QEMU), "-nodefaults",
-                   "-no-user-config", "-display", "none", "-name", name]
+        command = [tool("setpriv"), "--pdeathsig", "KILL", str(program),
+                   "-nodefaults", "-no-user-config", "-display", "none",
+                   "-name", name]
         for channel in ("qmp", *channels):
             self.channels[channel], end = socket.socketpair()
             theirs.append(end)

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from .host import run
+from .host import run, tool
 
 SCRIPTS = Path(__file__).parent / "initramfs"
 # A guest loads the group "node", and those that its command line names.
@@ -22,7 +22,7 @@ MODULES = {
 }
 FOLDERS = ("new", "overlay", "proc", "root", "scratch", "sys", "groups",
            "rig/bin", "rig/dev", "rig/jobs", "rig/kernel", "rig/kit",
-           "rig/tools")
+           "rig/library", "rig/tools")
 # Any user of the guest may run lab-ctl and lab-rsh, which write here.
 OPEN_FOLDERS = ("rig/control", "rig/rsh")
 PLACES = {"init": ".", "agent": "rig", "lab-rshd": "rig", "lab-ctl": "rig/bin",
@@ -50,31 +50,38 @@ def modules_in(listing: Path) -> set[str]:
 
 
 def load_order(root: Path, release: str, names: Iterable[str]) -> list[Path]:
-    """Return the modules' files, each after those that it depends on."""
-    plan = run(["modprobe", "-C", "/dev/null", "-d", root, "-S", release,
-                "--show-depends", "-a", *names])
+    """Return the modules' files, each after those that it depends on.
+
+    Those that the kernel has built in, or has no more, are left out.
+    """
+    loadable = modules_in(root / "lib/modules" / release / "modules.dep")
+    wanted = [name for name in names if name in loadable]
+    if not wanted:
+        return []
+    plan = run([tool("modprobe"), "-C", "/dev/null", "-d", root, "-S", release,
+                "--show-depends", "-a", *wanted])
     files = re.findall(r"^insmod (.*\.ko\S*)", plan, re.M)
     without_repeats = dict.fromkeys(files)
     return [Path(name) for name in without_repeats]
 
 
 def append_cpio(tree: Path, archive: Path) -> None:
-    run(["sh", "-c", 'find . | cpio -o -H newc -R 0:0 >>"$0"', archive],
-        cwd=tree)
+    run(["sh", "-c", 'find . | "$1" -o -H newc -R 0:0 >>"$0"', archive,
+         tool("cpio")], cwd=tree)
+
+
+def decompress(source: Path, target: Path) -> None:
+    """zstd also reads xz and gzip, and copies what is not compressed."""
+    run(["sh", "-c", '"$2" -dcf <"$0" >"$1"', source, target, tool("zstd")])
 
 
 def _add_modules(tree: Path, root: Path, release: str) -> None:
-    """Leave out those that the kernel has built in, or has no more."""
-    loadable = modules_in(root / "usr/lib/modules" / release / "modules.dep")
     folder = tree / "lib/modules" / release
     folder.mkdir(parents=True)
     for group, names in MODULES.items():
-        wanted = [name for name in names if name in loadable]
-        files = load_order(root, release, wanted) if wanted else []
+        files = load_order(root, release, names)
         for path in files:
-            # zstd also reads xz and gzip, and copies what is not compressed.
-            run(["sh", "-c", 'zstd -dcf <"$0" >"$1"', path,
-                 folder / f"{module_name(path.name)}.ko"])
+            decompress(path, folder / f"{module_name(path.name)}.ko")
         order = " ".join(module_name(path.name) for path in files)
         (tree / "groups" / group).write_text(f"{order}\n")
     # The groups give the order, so busybox's modprobe needs no dependencies.

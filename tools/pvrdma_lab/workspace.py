@@ -5,15 +5,17 @@ from __future__ import annotations
 
 import re
 import shlex
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from . import addresses, machine, toolbox
-from .host import BUILD, CACHE, CHECKOUT, GUEST_LIBRARY, QEMU, LabError, say
+from .architecture import HOST
+from .host import BUILD, CACHE, CHECKOUT, QEMU, LabError, library_for, say
 from .node import Node
 
 # LD_PRELOAD cannot name a path with a space in it, so a guest has a copy here.
-LIBRARY_COPY = f"/rig/{GUEST_LIBRARY.name}"
+LIBRARY_COPY = "/rig/libpvrdma-guest.so"
 # The guest mounts file systems of its own over these.
 COVERED = ("/run", "/dev/shm")
 USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -21,6 +23,10 @@ USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 RESERVED = ("/rig", "/proc", "/sys")
 # The status with which a guest says that its root cannot load the library
 NO_LIBRARY = "no library"
+
+
+def _has_hosts_root(node: Node) -> bool:
+    return not node.root and node.architecture == HOST
 
 
 def _uncovering() -> str:
@@ -55,8 +61,9 @@ def _check_writable(in_guest: Path, on_host: Path) -> None:
 class Workspace:
     def __init__(self, nodes: Sequence[Node], folder: Path | None,
                  writable: Mapping[Path, Path], environment: Mapping[str, str],
-                 library: bool) -> None:
+                 library: bool, host_path: str | None) -> None:
         """`writable` maps a path in the guests to a folder of the host."""
+        self._host_path = host_path
         self._nodes = nodes
         self._folder = Path(folder).resolve() if folder else None
         self._environment = environment
@@ -78,17 +85,25 @@ class Workspace:
                         for number, pair in enumerate(sorted(shared.items()))}
 
         self._library = library and not all(node.rxe for node in nodes)
-        if self._library and not GUEST_LIBRARY.exists():
-            say(f"Going on as with --stock, since there is no {GUEST_LIBRARY}: "
-                "run make")
-            self._library = False
+        for arch in {node.architecture for node in nodes}:
+            if self._library and not library_for(arch).exists():
+                say("Going on as with --stock, since there is no "
+                    f"{library_for(arch)}: run make")
+                self._library = False
 
-    def arguments(self, node: Node) -> list[str]:
-        """Return QEMU's options for the writable folders."""
+    def arguments(self, node: Node, scratch: Path) -> list[str]:
+        """Return QEMU's options for the writable folders and the library."""
         words: list[str] = []
-        if not node.standalone:
-            for tag, (_, on_host) in self._shares.items():
-                words += machine.share(tag, on_host, writable=True)
+        if node.standalone:
+            return words
+        for tag, (_, on_host) in self._shares.items():
+            words += machine.share(tag, on_host, writable=True)
+        if self._library:
+            folder = scratch / f"library-{node.architecture.name}"
+            if not folder.exists():
+                folder.mkdir()
+                shutil.copy(library_for(node.architecture), folder / "copy")
+            words += machine.share("library", folder)
         return words
 
     def _variables(self, rank: int) -> dict[str, str]:
@@ -106,8 +121,9 @@ class Workspace:
                                        for rail in range(node.devices)),
             "PVRDMA_GID_INDEX": str(addresses.IPV4_GID),
             "OMPI_MCA_plm_rsh_agent": "lab-rsh"}
-        if node.root:
-            variables["PATH"] = f"{USUAL_PATH}:{toolbox.IN_GUEST}/bin:/rig/bin"
+        path = self._host_path if _has_hosts_root(node) else None
+        tools = f"{toolbox.IN_GUEST}:" if toolbox.is_needed(node) else ""
+        variables["PATH"] = f"{path or USUAL_PATH}:{tools}/rig/bin"
         return {**variables, **self._environment}
 
     def _hosts(self) -> str:
@@ -134,13 +150,11 @@ class Workspace:
         preload = shlex.quote(f"{users_own} {LIBRARY_COPY}".lstrip())
         add = (f"echo {shlex.quote(f'export LD_PRELOAD={preload}')} "
                ">>/rig/environment")
-        if not node.root:
-            return f"""
-                cp {shlex.quote(str(GUEST_LIBRARY))} {LIBRARY_COPY}
-                {add}"""
-        # The library needs a glibc that is no older than the host's.
-        return f"""
-            cp {toolbox.IN_GUEST}/{GUEST_LIBRARY.name} {LIBRARY_COPY}
+        copy = f"\ncp /rig/library/copy {LIBRARY_COPY}"
+        if not toolbox.is_needed(node):
+            return f"{copy}\n{add}"
+        # The library needs glibc, which another root may not have.
+        return f"""{copy}
             if said=$(LD_PRELOAD={LIBRARY_COPY} /bin/sh -c : 2>&1) &&
                [ -z "$said" ]; then
                 {add}
@@ -161,10 +175,10 @@ class Workspace:
             printf %s {shlex.quote(self._hosts())} >/etc/hosts"""
         if node.standalone:
             return script
-        if node.root:
+        if toolbox.is_needed(node):
             modprobe = toolbox.path_of("modprobe", node)
             script += f"\necho {modprobe} >/proc/sys/kernel/modprobe || true"
-        else:
+        if _has_hosts_root(node):
             script += _uncovering()
         if self._library:
             script += self._preloading(node)

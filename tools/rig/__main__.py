@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The Makefile's targets. Each does its own set-up."""
 
+from __future__ import annotations
+
 import os
 import shutil
 import signal
@@ -8,10 +10,12 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from pvrdma_lab import boot_files, places
-from pvrdma_lab.host import BUILD, CHECKOUT, LabError, run
+from pvrdma_lab import boot_files, debian, needs, places
+from pvrdma_lab.architecture import HOST_IS_KNOWN
+from pvrdma_lab.host import BUILD, CHECKOUT, HOST_RELEASE, LabError, run
 
-from . import bench, build, checkout, checks, fuzz, lint, package, workloads
+from . import (bench, build, bundle, checkout, checks, fuzz, lint, package,
+               workloads)
 from .prerequisites import install
 from .suites import Tally, summary
 
@@ -24,9 +28,12 @@ def _hand_back() -> None:
 
 def _demo() -> None:
     install("build", "guest")
-    build.build()
+    arch = build.chosen_architecture()
+    build.build(arch=arch)
     _hand_back()
-    os.execv(CHECKOUT / "tools/pvrdma-lab", ["pvrdma-lab", "demo"])
+    lab = str(CHECKOUT / "tools/pvrdma-lab")
+    os.execv(sys.executable,
+             [sys.executable, "-B", lab, "demo", f"--arch={arch.name}"])
 
 
 def _install() -> None:
@@ -46,7 +53,8 @@ def _help() -> None:
 
 
 TARGETS: dict[str, tuple[Callable[[], object], str]] = {
-    "all": (build.build, "build/qemu-system-x86_64 [QEMU_SRC=DIR]"),
+    "all": (lambda: build.build(arch=build.chosen_architecture()),
+            "QEMU with the device, in build/ [QEMU_SRC=DIR ARCH=arm64]"),
     "demo": (_demo, "two stock guests move verified data"),
     "check": (checks.check, "the tests [SUITES='qtest system ...']"),
     "check-long": (checks.check_long, "the tests that take hours [SUITES=...]"),
@@ -57,6 +65,7 @@ TARGETS: dict[str, tuple[Callable[[], object], str]] = {
     "coverage": (checks.coverage, "the lines that the qtests reach"),
     "install": (_install, "QEMU, lab, library and manual [PREFIX DESTDIR]"),
     "deb": (package.deb, "the same as a Debian package, in build/"),
+    "bundle": (bundle.bundle, "one archive for any Linux, in build/"),
     "patches": (package.patches, "patch series for QEMU, in build/patches/"),
     "clean": (_clean, "remove build/"),
     "help": (_help, ""),
@@ -69,11 +78,24 @@ TARGETS: dict[str, tuple[Callable[[], object], str]] = {
 }
 
 
+# These work on any Linux. The rest install and unpack Debian's packages.
+ANYWHERE = ("all", "demo", "install", "clean", "help")
+
+
+def _check_host(target: str) -> None:
+    if sys.platform != "linux" or not HOST_IS_KNOWN:
+        raise LabError("pvrdma builds on Linux for x86-64 or arm64 only")
+    if not HOST_RELEASE and target not in ANYWHERE:
+        raise LabError(f"make {target} needs Debian 12 or 13, for which a "
+                       "container will do. On this host, make can do these: "
+                       + ", ".join(ANYWHERE))
+
+
 def _check_places(target: str) -> None:
     """Refuse now what would fail after minutes of installing and building."""
     whole_suite = target in ("check", "check-long")
     tests = whole_suite or target in ("check-libvirt", "bench", "coverage")
-    guests = tests or target == "demo"
+    guests = tests or target in ("demo", "bundle")
     if not guests and target not in ("all", "install", "deb", "fuzz"):
         return
     checkout.check_for_qemu()
@@ -89,6 +111,11 @@ def _check_places(target: str) -> None:
         smb_root = boot_files.root_of(workloads.SMB_KERNEL)
         megabytes[smb_root] = boot_files.MEGABYTES
     places.check_room(megabytes)
+    build.check_source()
+    if guests and not usual_root.exists():
+        if not HOST_RELEASE:
+            needs.check_for_boot_files()
+        debian.Suite(boot_files.KERNELS[boot_files.USUAL_KERNEL]).check()
 
 
 def main() -> int:
@@ -96,6 +123,7 @@ def main() -> int:
         # The Makefile has held Ctrl-C back until now.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         target = sys.argv[1]
+        _check_host(target)
         _check_places(target)
         action, _ = TARGETS[target]
         result = action()

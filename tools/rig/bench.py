@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """make bench: takes every measurement several times, in one run."""
 
+from __future__ import annotations
+
 import json
 import math
 import os
@@ -10,9 +12,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from pvrdma_lab import Lab, Node, boot_files
+from pvrdma_lab import Lab, Node, boot_files, standalone
 from pvrdma_lab.addresses import IPV4_GID
 from pvrdma_lab.host import BUILD, CHECKOUT, GUEST_LIBRARY, LabError, run, say
+from pvrdma_lab.standalone import Standalone
 
 from . import build, figures
 from .prerequisites import install
@@ -21,8 +24,7 @@ from .suites import DILATION, as_host, chosen, qtest_environment
 FOLDER = BUILD / "bench"
 REPEATS = int(os.environ.get("REPEATS") or 3)
 MIB = 1 << 20
-TOOLS = boot_files.Standalone(("ib_send_lat", "ib_send_bw", "ib_write_bw",
-                               "ib_read_bw"))
+TOOLS = Standalone(("ib_send_lat", "ib_send_bw", "ib_write_bw", "ib_read_bw"))
 
 samples: figures.Samples = defaultdict(list)
 
@@ -122,7 +124,7 @@ def _loss() -> None:
 def _library() -> None:
     """Runs with and without it alternate, since the difference is small."""
     say("Measuring what the guest library costs")
-    tools = boot_files.Standalone(("ib_send_lat", str(GUEST_LIBRARY)))
+    tools = Standalone(("ib_send_lat", str(GUEST_LIBRARY)))
     node = Node(mtu=9000, standalone=tools)
     with Lab([node] * 2) as pair:
         for _ in range(10 * REPEATS):
@@ -174,7 +176,7 @@ def adapter() -> None:
 
 
 def _nested() -> None:
-    boot_files.pack(boot_files.get(), TOOLS)
+    standalone.pack(boot_files.get(), TOOLS)
     status, output = as_host(["adapter-bench"])
     if status:
         raise LabError("the benchmark of the ibverbs backend failed")

@@ -1,24 +1,32 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Links this repository into a QEMU tree, and builds that."""
 
+from __future__ import annotations
+
+import functools
 import hashlib
 import os
+import re
 import shlex
+import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pvrdma_lab import cache, debian
-from pvrdma_lab.host import (BUILD, CACHE, CHECKOUT, GUEST_LIBRARY, LabError,
-                             locked, run, say, staged)
+from pvrdma_lab.architecture import ARM64, BY_NAME, HOST, Architecture
+from pvrdma_lab.host import (BUILD, CACHE, CHECKOUT, HOST_RELEASE, LabError,
+                             library_for, locked, run, say, staged)
 
 from . import downloads
-from .prerequisites import install
+from .prerequisites import install, unavailable_flags
 
-SERIES = ("10.0", "11.1")
-# These suites of Debian have those series of QEMU, in the same order.
-SUITES = ("trixie", "trixie-backports")
-QEMU = BUILD / "qemu-system-x86_64"
+# The tests have run these series of QEMU, which those suites of Debian had.
+SERIES = {"trixie": "10.0", "trixie-backports": "11.1"}
+USUAL_SUITE = "trixie"
+OLDEST_SERIES = (10, 0)
+QEMU = BUILD / HOST.qemu
 QTEST = BUILD / "pvrdma-test"
 BENCH = BUILD / "pvrdma-bench"
 
@@ -62,7 +70,6 @@ ERST
 )
 
 CONFIGURE = """
-    --python=/usr/bin/python3 --target-list=x86_64-softmmu
     --without-default-features --enable-kvm --enable-tcg --enable-virtfs
     --enable-attr --enable-slirp --enable-vnc --enable-pixman --enable-seccomp
     --enable-vhost-kernel --enable-vhost-user --enable-vhost-net --enable-tpm
@@ -70,20 +77,26 @@ CONFIGURE = """
     --enable-vmdk --enable-vdi --enable-vhdx --enable-vpc
     --disable-download --disable-install-blobs --disable-docs
     --disable-debug-info --disable-werror
-    --firmwarepath=/usr/share/qemu:/usr/share/seabios:/usr/lib/ipxe/qemu
 """.split()
+FIRMWARE_FOLDERS = ("/usr/share/qemu", "/usr/share/seabios",
+                    "/usr/lib/ipxe/qemu")
 
 
+@functools.cache
 def check_version(tree: Path) -> str:
-    """Return the tree's series, if the device builds there."""
+    """Return the tree's series, unless it is too old for the device."""
     if not (tree / "VERSION").is_file() or not (tree / "qapi").is_dir():
         raise LabError(f"{tree} is not a QEMU source tree")
     version = (tree / "VERSION").read_text().strip()
-    series = ".".join(version.split(".")[:2])
-    if series not in SERIES:
-        raise LabError(f"{tree} is QEMU {version}, but pvrdma builds in "
-                       f"{' and '.join(SERIES)} only: point QEMU_SRC at one "
-                       "of those, or leave it unset to get 10.0")
+    numbers = tuple(int(part) for part in re.findall(r"\d+", version)[:2])
+    if numbers < OLDEST_SERIES:
+        raise LabError(f"{tree} is QEMU {version}, but pvrdma needs 10.0 or "
+                       "later: point QEMU_SRC at such a tree, or leave it "
+                       "unset to get 10.0")
+    series = ".".join(map(str, numbers))
+    if series not in SERIES.values():
+        say(f"Warning: pvrdma has been tested in QEMU "
+            f"{' and '.join(SERIES.values())}, but not in {version}. Trying it.")
     return series
 
 
@@ -111,22 +124,55 @@ def link(tree: Path) -> None:
             entry.symlink_to(CHECKOUT / name)
 
 
-def _python_path(series: str) -> Path:
-    """Return a folder of the Python packages that Debian 12 lacks for QEMU."""
-    packages = ["meson/bookworm-backports",
-                "python3-pycotap/bookworm-backports"]
-    if series != "10.0":
-        packages.append("python3-qemu-qmp/trixie-backports")
-    root = CACHE / f"python-{series}"
+def _python_path(tree: Path) -> dict[str, str]:
+    """Debian takes QEMU's Python packages out of its source, so fetch them.
+
+    A tree from QEMU's makers has them, and on another Linux the host must.
+    """
+    if any(tree.glob("python/wheels/meson*")) or not shutil.which("apt-get"):
+        return {}
+    wanted = {USUAL_SUITE: ["meson", "python3-pycotap"]}
+    # Only a newer QEMU needs this, so only that can depend on the backports.
+    if re.search(r'^"qemu.qmp"', (tree / "pythondeps.toml").read_text(), re.M):
+        wanted["trixie-backports"] = ["python3-qemu-qmp"]
+
+    def unpack(folder: Path) -> None:
+        for suite, packages in wanted.items():
+            debian.Suite(suite).unpack(packages, folder)
+
+    root = CACHE / f"python-{check_version(tree)}"
     with locked(root.name):
-        cache.Entry(root).ensure(lambda folder: debian.unpack(packages, folder))
-    return root / "usr/lib/python3/dist-packages"
+        cache.Entry(root).ensure(unpack)
+    return {"PYTHONPATH": str(root / "usr/lib/python3/dist-packages")}
+
+
+def chosen_architecture() -> Architecture:
+    """The guests' architecture is make's ARCH, or else the host's."""
+    name = os.environ.get("ARCH") or HOST.name
+    if name not in BY_NAME:
+        raise LabError(f"ARCH can be amd64 or arm64, not {name}")
+    return BY_NAME[name]
+
+
+def check_source() -> None:
+    """Fail now if there is no tree to build in, and none can be fetched."""
+    if os.environ.get("QEMU_SRC"):
+        check_version(source_tree())
+        return
+    suite = os.environ.get("QEMU_SUITE") or USUAL_SUITE
+    if (BUILD / f"qemu-{suite}").exists():
+        return
+    if not HOST_RELEASE and not (shutil.which("apt-get")
+                                 and shutil.which("dpkg-source")):
+        raise LabError("this host cannot fetch QEMU's source from Debian: "
+                       "unpack QEMU 10.0 or later, and run make QEMU_SRC=DIR")
+    downloads.check_source("qemu", suite)
 
 
 def source_tree(suite: str = "") -> Path:
     if os.environ.get("QEMU_SRC") and not suite:
         return Path(os.environ["QEMU_SRC"]).expanduser().resolve()
-    suite = suite or os.environ.get("QEMU_SUITE") or SUITES[0]
+    suite = suite or os.environ.get("QEMU_SUITE") or USUAL_SUITE
     tree = BUILD / f"qemu-{suite}"
     if not tree.exists():
         install("build")
@@ -146,15 +192,31 @@ class Objects:
                    show=show)
 
 
-def configure(tree: Path, flags: Sequence[str] = (),
-              within: Path = BUILD) -> Objects:
+def _configure_flags(tree: Path, arch: Architecture) -> list[str]:
+    flags = [f"--python={sys.executable}",
+             f"--target-list={arch.machine}-softmmu"]
+    unavailable = unavailable_flags()
+    flags += [flag for flag in CONFIGURE if flag not in unavailable]
+    if arch != HOST:
+        flags.remove("--enable-kvm")
+    if arch == ARM64:
+        flags.append("--enable-fdt=system")
+    # A tree from QEMU's makers has its own firmware.
+    firmware = [*FIRMWARE_FOLDERS]
+    if (tree / "pc-bios/bios-256k.bin").exists():
+        firmware.insert(0, str(tree / "pc-bios"))
+    return [*flags, f"--firmwarepath={':'.join(firmware)}"]
+
+
+def configure(tree: Path, flags: Sequence[str] = (), within: Path = BUILD,
+              arch: Architecture = HOST) -> Objects:
     series = check_version(tree)
-    install("build")
-    command = [str(tree / "configure"), *CONFIGURE, *flags,
+    install("build", *(["arm64"] if arch == ARM64 else []))
+    command = [str(tree / "configure"), *_configure_flags(tree, arch), *flags,
                *shlex.split(os.environ.get("CONFIGURE_FLAGS", ""))]
     digest = hashlib.sha256(repr(command).encode()).hexdigest()[:8]
     objects = Objects(tree, within / f"obj-{series}-{digest}",
-                      {"PYTHONPATH": str(_python_path(series))})
+                      _python_path(tree))
     if not (objects.folder / "build.ninja").exists():
         say(f"Configuring QEMU {series} in {objects.folder}")
         objects.folder.mkdir(parents=True, exist_ok=True)
@@ -162,28 +224,43 @@ def configure(tree: Path, flags: Sequence[str] = (),
     return objects
 
 
-def guest_library() -> None:
+def compiler_for(arch: Architecture) -> list[str]:
+    """rdma-core's headers are the same for every architecture."""
+    if arch == HOST:
+        return ["gcc"]
+    install(f"cross-{arch.name}")
+    return [f"{arch.triplet}-gcc", "-idirafter", "/usr/include"]
+
+
+def guest_library(arch: Architecture = HOST) -> None:
     """Build guest/. It is for guests, so QEMU's build has no part in it."""
+    product = library_for(arch)
     sources = sorted((CHECKOUT / "guest").glob("*.c"))
     versions = CHECKOUT / "guest/versions.map"
     inputs = [*sources, versions, CHECKOUT / "guest/library.h",
               CHECKOUT / "hw/rdma/vmw/extension-abi.h"]
     newest = max(path.stat().st_mtime for path in inputs)
-    if GUEST_LIBRARY.exists() and GUEST_LIBRARY.stat().st_mtime >= newest:
+    if product.exists() and product.stat().st_mtime >= newest:
         return
     say("Building the guest library")
-    with staged(GUEST_LIBRARY) as library:
-        run(["gcc", "-O2", "-Wall", "-Werror", "-D_GNU_SOURCE", "-fPIC",
-             "-fvisibility=hidden", "-shared", "-Wl,-z,defs", *sources,
-             "-Xlinker", f"--version-script={versions}", "-o", library])
+    # A compiler that we have not tried may well have warnings of its own.
+    warnings = ["-Wall", "-Werror"] if HOST_RELEASE else ["-Wall"]
+    headers = run(["pkg-config", "--cflags", "libibverbs"]).split()
+    with staged(product) as library:
+        # An older glibc has dlsym() only once libibverbs has loaded libdl.
+        run([*compiler_for(arch), "-O2", *warnings, *headers, "-D_GNU_SOURCE",
+             "-fPIC", "-fvisibility=hidden", "-shared", "-Wl,-z,defs", *sources,
+             "-Xlinker", f"--version-script={versions}", "-o", library,
+             "-Wl,-z,lazy"])
 
 
-def build(*, tests: bool = False) -> Objects:
+def build(*, tests: bool = False, arch: Architecture = HOST) -> Objects:
     tree = source_tree()
     series = check_version(tree)
+    install("build")
     link(tree)
-    objects = configure(tree)
-    products = {QEMU: QEMU.name}
+    objects = configure(tree, arch=arch)
+    products = {BUILD / arch.qemu: arch.qemu}
     if tests:
         products |= {program: f"pvrdma/tests/qtest/{program.name}"
                      for program in (QTEST, BENCH)}
@@ -193,6 +270,6 @@ def build(*, tests: bool = False) -> Objects:
     # not look for the host's firmware.
     for product, target in products.items():
         product.unlink(missing_ok=True)
-        product.hardlink_to(objects.folder / target)
-    guest_library()
+        os.link(objects.folder / target, product)
+    guest_library(arch)
     return objects

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Checks that the checkout lies where building and testing can succeed."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
 

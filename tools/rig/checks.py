@@ -1,10 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The suites that make check, check-long, check-libvirt and coverage run."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from pvrdma_lab.architecture import ARM64
 from pvrdma_lab.host import BUILD, CHECKOUT, LabError, run, say
 
 from . import build, fuzz, variants, workloads
@@ -12,7 +15,9 @@ from .prerequisites import install
 from .suites import Tally, chosen, nested, qtests, summary, system_tests
 
 SYSTEM = "tests/system"
-SHORT = ("-m", "not long and not libvirt", SYSTEM)
+SHORT = ("-m", "not long and not libvirt and not arm64", SYSTEM)
+# These leave out the tests of the lab's own options, and of set-up.
+WITH_GUESTS = ("-m", "datapaths and not long", SYSTEM)
 LONG = ("-m", "long", SYSTEM)
 LEAST_COVERAGE = 90
 
@@ -56,6 +61,12 @@ def check() -> Tally:
     })
 
 
+def _arm64() -> Tally:
+    build.build(arch=ARM64)
+    return (qtests(qemu=BUILD / ARM64.qemu)
+            + system_tests(["-m", "arm64", SYSTEM]))
+
+
 def check_long() -> Tally:
     install("kernel")
     _set_up()
@@ -64,6 +75,9 @@ def check_long() -> Tally:
         "system": lambda: system_tests(LONG),
         "adapter": lambda: nested("adapter-check-long"),
         "linux-6.12": lambda: system_tests(SHORT, {"PVRDMA_KERNEL": "6.12"}),
+        "linux-7.3": lambda: system_tests(WITH_GUESTS, {
+            "PVRDMA_KERNEL": "7.3", "PVRDMA_NEWER_RDMA_CORE": "1"}),
+        "arm64": _arm64,
     })
 
 

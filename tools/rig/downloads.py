@@ -1,20 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Downloads from Debian's mirror that only builds and tests need."""
 
+from __future__ import annotations
+
 import re
 from pathlib import Path
 
 from pvrdma_lab import cache
-from pvrdma_lab.debian import apt
+from pvrdma_lab.debian import Suite
 from pvrdma_lab.host import CACHE, locked, run, say, staged
-
-
-def with_dependencies(packages: list[str]) -> list[str]:
-    """Return what apt would add to this host to install the packages."""
-    plan = apt("apt-get", "-o", "Dir::State::status=/var/lib/dpkg/status",
-               "--simulate", "--no-install-recommends", "install", *packages)
-    added = re.findall(r"^Inst (\S+) (?:\[\S+\] )?\((\S+)", plan, re.M)
-    return [f"{name}={version}" for name, version in added]
 
 
 def _has_every_part(download: Path) -> bool:
@@ -26,15 +20,25 @@ def _has_every_part(download: Path) -> bool:
     return bool(parts) and all(sizes.get(name) == size for size, name in parts)
 
 
+def _download_of(package: str, suite: str) -> Path:
+    return CACHE / f"source-{package}-{suite}"
+
+
+def check_source(package: str, suite: str) -> None:
+    """Fail if the source is not in the cache and cannot be fetched."""
+    if not _download_of(package, suite).exists():
+        Suite(suite).check("deb-src")
+
+
 def unpack_source(package: str, suite: str, into: Path) -> None:
     """Unpack a source package, with Debian's patches applied."""
-    download = CACHE / f"source-{package}-{suite}"
+    download = _download_of(package, suite)
 
     def fetch(folder: Path) -> None:
         say(f"Downloading the source of {package} from {suite}")
         folder.mkdir()
-        apt("apt-get", "source", "--download-only", f"{package}/{suite}",
-            cwd=folder)
+        Suite(suite).apt("apt-get", "source", "--download-only",
+                         f"{package}/{suite}", cwd=folder)
 
     with locked(download.name):
         cache.Entry(download, _has_every_part).ensure(fetch)
@@ -47,7 +51,7 @@ def unpack_upstream(package: str, into: Path, suite: str = "bookworm") -> None:
     """Unpack the release that Debian's package is made from."""
     say(f"Downloading the source of {package}")
     into.mkdir()
-    apt("apt-get", "source", "--download-only", "--tar-only",
-        f"{package}/{suite}", cwd=into)
+    Suite(suite).apt("apt-get", "source", "--download-only", "--tar-only",
+                     f"{package}/{suite}", cwd=into)
     run(["tar", "--strip-components=1", "-xf", *into.glob("*.orig.tar.*z")],
         cwd=into)

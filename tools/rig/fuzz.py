@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The fuzzers, and the corpus kept for them: one input a line, in hex."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 import shutil

@@ -5,6 +5,8 @@ In the device, each folder may include only certain headers, and calls go one
 way. In the tools, the lab may not import the rig.
 """
 
+from __future__ import annotations
+
 import ast
 import os
 import re

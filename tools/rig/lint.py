@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The linters, over every file of ours that git knows or could add."""
 
+from __future__ import annotations
+
 import sys
 
 from pvrdma_lab.host import BUILD, CHECKOUT, Command, LabError, run

@@ -1,13 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Makes an installation, a Debian package, or patches for QEMU."""
 
+from __future__ import annotations
+
 import re
 import shutil
 import tempfile
 from pathlib import Path
 
-from pvrdma_lab.host import (BUILD, CHECKOUT, GUEST_LIBRARY, GUEST_PACKAGES,
-                             run, say)
+from pvrdma_lab.architecture import AMD64, ARM64, HOST
+from pvrdma_lab.host import (BUILD, CHECKOUT, GUEST_PACKAGES, LabError,
+                             library_for, run, say)
 
 from . import build
 from .prerequisites import install
@@ -27,27 +30,41 @@ def _copy(source: Path, folder: Path) -> None:
         shutil.copy(source, folder)
 
 
-def install_into(destdir: Path, prefix: Path) -> None:
+def firmware() -> list[Path]:
+    """A tree from QEMU's makers has its own, and else it is Debian's."""
+    own = build.source_tree() / "pc-bios"
+    if (own / "bios-256k.bin").exists():
+        return [*own.glob("*.bin"), *own.glob("*.rom"), own / "keymaps"]
+    return [path for pattern in FIRMWARE
+            for path in Path("/").glob(pattern.lstrip("/"))]
+
+
+def install_into(destdir: Path, prefix: Path, *, foreign: bool = True) -> None:
     """Install QEMU, the guest library, the lab and the manual.
 
     The result can be moved, since the programs find files by relative paths.
+    With `foreign`, it has the QEMU for other guests too, if that is built.
     """
     install("build", "manual")
     build.build()
     root = destdir / prefix.resolve().relative_to("/")
     home, manual = root / "lib/pvrdma", root / "share/doc/pvrdma"
     say(f"Installing into {root}")
-    _copy(build.QEMU, home / "bin")
-    _copy(GUEST_LIBRARY, home / "guest")
-    for pattern in FIRMWARE:
-        for path in Path("/").glob(pattern.lstrip("/")):
-            _copy(path, home / "share/qemu")
+    for arch in AMD64, ARM64:
+        if arch != HOST:
+            if not foreign or not (BUILD / arch.qemu).exists():
+                continue
+            build.build(arch=arch)
+        _copy(BUILD / arch.qemu, home / "bin")
+        _copy(library_for(arch), home / "guest")
+    for path in firmware():
+        _copy(path, home / "share/qemu")
     for name in "pvrdma_lab", "pvrdma-lab":
         _copy(CHECKOUT / "tools" / name, home / "tools")
     _copy(CHECKOUT / "pyproject.toml", home)
     (root / "bin").mkdir(exist_ok=True)
     for name, target in (("pvrdma-lab", "tools/pvrdma-lab"),
-                         ("qemu-pvrdma", "bin/qemu-system-x86_64")):
+                         ("qemu-pvrdma", f"bin/{HOST.qemu}")):
         (root / "bin" / name).unlink(missing_ok=True)
         (root / "bin" / name).symlink_to(f"../lib/pvrdma/{target}")
     for path in (*(CHECKOUT / "docs").iterdir(), CHECKOUT / "README.md",
@@ -67,22 +84,23 @@ def _library_packages(program: Path, scratch: Path) -> list[str]:
 def deb() -> Path:
     with tempfile.TemporaryDirectory() as name:
         root = Path(name) / "root"
-        install_into(root, Path("/usr"))
+        install_into(root, Path("/usr"), foreign=False)
         qemu = root / "usr/lib/pvrdma/bin" / build.QEMU.name
         run(["strip", qemu])
         version = re.findall(r"version ([\d.]+)", run([qemu, "--version"]))[0]
-        depends = [*_library_packages(qemu, Path(name)), "python3 (>= 3.11)",
+        depends = [*_library_packages(qemu, Path(name)), "python3 (>= 3.9)",
                    *GUEST_PACKAGES]
         (root / "DEBIAN").mkdir()
         (root / "DEBIAN/control").write_text(
-            f"Package: pvrdma\nVersion: {version}\nArchitecture: amd64\n"
+            f"Package: pvrdma\nVersion: {version}\n"
+            f"Architecture: {HOST.name}\n"
             f"Maintainer: {AUTHOR}\nSection: otherosfs\nPriority: optional\n"
             f"Depends: {', '.join(depends)}\n"
             "Description: QEMU with a paravirtual RDMA device\n"
             " It installs beside Debian's QEMU as qemu-pvrdma, with pvrdma-lab,"
             "\n which runs a command in guests that have working RDMA.\n")
         run(["chmod", "-R", "u=rwX,go=rX", root])
-        package = BUILD / f"pvrdma_{version}_amd64.deb"
+        package = BUILD / f"pvrdma_{version}_{HOST.name}.deb"
         run(["dpkg-deb", "--root-owner-group", "-Zgzip", "--build", root,
              package])
     say(f"Wrote {package}")
@@ -120,8 +138,14 @@ def _write_series(tree: Path, scratch: Path, output: Path) -> None:
 
 def patches() -> None:
     install("build", "patches")
-    for suite in build.SUITES:
-        tree = build.source_tree(suite)
+    for suite in build.SERIES:
+        try:
+            tree = build.source_tree(suite)
+        except LabError as error:
+            if suite == build.USUAL_SUITE:
+                raise
+            say(f"Writing no series for the QEMU of {suite}: {error}")
+            continue
         output = BUILD / "patches" / build.check_version(tree)
         with tempfile.TemporaryDirectory() as scratch:
             _write_series(tree, Path(scratch), output)

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Running each kind of test, and counting what passed."""
 
+from __future__ import annotations
+
 import os
 import re
 import subprocess

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Builds QEMU with only our code instrumented, which is quick to do."""
 
+from __future__ import annotations
+
 import json
 import os
 import shlex

@@ -1,11 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """What the system tests run in guests, beyond rdma-core's tools."""
 
+from __future__ import annotations
+
 import functools
+import os
 from pathlib import Path
 
 from pvrdma_lab import boot_files, cache, debian, modules
-from pvrdma_lab.host import CACHE, locked, run, say
+from pvrdma_lab.host import CACHE, HOST_RELEASE, locked, run, say
 
 from . import downloads
 
@@ -20,6 +23,9 @@ NEWER_RDMA_CORE = """
     ibverbs-providers ibverbs-utils libc6 libibverbs1 libnl-3-200
     libnl-route-3-200 librdmacm1t64 rdmacm-utils""".split()
 
+HAS_NEWER_RDMA_CORE = (HOST_RELEASE == "trixie"
+                       or bool(os.environ.get("PVRDMA_NEWER_RDMA_CORE")))
+
 # ksmbd in Debian's 6.1 crashes when a folder is opened, whatever the transport.
 SMB_KERNEL = "6.12"
 
@@ -29,36 +35,50 @@ def _build_9p_server(root: Path) -> None:
     tree = root.parent / "diod"
     downloads.unpack_upstream("diod", tree)
     say("Building diod")
+    # Debian 13 has dropped this header, which only named another.
+    (tree / "attr").mkdir()
+    (tree / "attr/xattr.h").write_text("#include <sys/xattr.h>\n")
     run(["sh", "autogen.sh"], cwd=tree)
     run(["./configure", "--enable-rdmatrans", "--disable-diodmount",
-         "--disable-config", "CFLAGS=-O1 -fcommon -w",
-         "CPPFLAGS=-include sys/sysmacros.h -D_GNU_SOURCE"], cwd=tree)
+         "--disable-config", "CFLAGS=-O1 -fcommon -fpermissive -w",
+         f"CPPFLAGS=-include sys/sysmacros.h -D_GNU_SOURCE -I{tree}"], cwd=tree)
     for folder in "libnpfs", "libnpclient", "liblsd", "libdiod", "diod":
         run(["make", "-C", tree / folder])
     (tree / "diod/diod").rename(root / "usr/sbin/diod")
 
 
 def _unpack_programs(root: Path) -> None:
-    boot_files.merged_usr(root)
+    debian.merged_usr(root)
     _build_9p_server(root)
-    debian.unpack(downloads.with_dependencies(PACKAGES), root)
+    suite = debian.Suite(HOST_RELEASE or "bookworm")
+    suite.unpack(suite.with_dependencies(PACKAGES, "/var/lib/dpkg/status"), root)
     # libfabric needs a link that installing would have made.
     for psm in root.glob("usr/lib/libpsm1/*.so.1.*"):
         (root / "usr/lib" / psm.stem).symlink_to(f"libpsm1/{psm.name}")
 
 
+def _unpack_with_newer_rdma_core(root: Path) -> None:
+    _unpack_programs(root)
+    debian.Suite("trixie").unpack(NEWER_RDMA_CORE, root)
+
+
 @functools.cache
 def programs() -> Path:
-    """Return a folder of programs, which a guest lays over the host's root."""
-    root = CACHE / f"programs-{boot_files.digest(PACKAGES)}"
+    """Return a folder of programs, which a guest lays over the host's root.
+
+    With PVRDMA_NEWER_RDMA_CORE it has Debian 13's rdma-core, whatever the host.
+    """
+    newer = HAS_NEWER_RDMA_CORE and HOST_RELEASE != "trixie"
+    root = CACHE / f"programs-{boot_files.digest(PACKAGES, HOST_RELEASE, newer)}"
     with locked("workloads"):
-        cache.Entry(root).ensure(_unpack_programs)
+        cache.Entry(root).ensure(
+            _unpack_with_newer_rdma_core if newer else _unpack_programs)
     return root
 
 
 def _unpack_newer_rdma_core(root: Path) -> None:
-    boot_files.merged_usr(root)
-    debian.unpack([f"{name}/trixie" for name in NEWER_RDMA_CORE], root)
+    debian.merged_usr(root)
+    debian.Suite("trixie").unpack(NEWER_RDMA_CORE, root)
 
 
 def newer_rdma_core() -> Path:

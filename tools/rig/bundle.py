@@ -1,0 +1,153 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""make bundle: one archive that runs on any Linux of the host's architecture.
+
+It is an installation, with what an installation takes from Debian added: the
+libraries of QEMU, a guest's kernel, and a few programs.
+"""
+
+from __future__ import annotations
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from pvrdma_lab import boot_files, cache, needs, standalone, toolbox
+from pvrdma_lab.architecture import HOST
+from pvrdma_lab.host import BUILD, CHECKOUT, libraries_of, run, say
+
+from . import licences, package
+from .prerequisites import install
+
+NAME = f"pvrdma-{HOST.machine}"
+SCRIPTS = Path(__file__).with_name("bundled")
+# The lab runs these on the host, besides those that guests need too.
+HOST_TOOLS = ("cpio", "depmod", "setpriv", "zstd")
+# These must be the host's own, so that its providers and settings are used.
+HOSTS_LIBRARIES = ("libibverbs.", "libnl-")
+# The host's libibverbs may need these parts of glibc, though QEMU does not.
+GLIBC = ("ld-linux*", "libc.so.6", "libm.so.6", "libdl.so.2", "librt.so.1",
+         "libpthread.so.0", "libresolv.so.2", "libutil.so.1")
+# No virtual machine has such hardware, and its drivers are most of a kernel.
+NEEDLESS_MODULES = """
+    sound net/wireless net/mac80211 net/bluetooth drivers/bluetooth drivers/comedi
+    drivers/gpu drivers/hwmon drivers/iio drivers/isdn drivers/media
+    drivers/net/can drivers/net/ethernet drivers/net/usb drivers/net/wireless
+    drivers/platform drivers/staging drivers/usb/serial""".split()
+# This file comes last in the archive, so that a cut is noticed.
+LAST_FILE = "lib/pvrdma/whole"
+
+
+def _copy(path: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(path, target)
+
+
+def _build_stand_in(qemu: Path, library: Path) -> None:
+    """Without libibverbs QEMU could not start, so give it one that says so."""
+    imports = re.findall(r"(\w+)@(IBVERBS_[\d.]+)", run(["nm", "-Du", qemu]))
+    versions = "".join(
+        f"{version} {{ {''.join(f'{n};' for n, v in imports if v == version)} }};"
+        for version in sorted({version for _, version in imports}))
+    source = (SCRIPTS / "no-verbs.c").read_text() + "".join(
+        f"void {name}(void) {{ abort(); }}\n" for name, _ in imports
+        if name != "ibv_get_device_list")
+    library.parent.mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "all.c").write_text(source)
+        Path(scratch, "versions").write_text(versions)
+        run(["gcc", "-shared", "-fPIC", "all.c", "-o", library,
+             f"-Wl,-soname,{library.name},--version-script=versions"],
+            cwd=Path(scratch))
+
+
+def _add_qemu(home: Path) -> set[Path]:
+    """Each function like this returns the host's files that it has copied."""
+    qemu = home / "qemu" / HOST.qemu
+    qemu.parent.mkdir()
+    (home / "bin" / HOST.qemu).rename(qemu)
+    run(["strip", qemu])
+    _copy(SCRIPTS / "qemu", home / "bin" / HOST.qemu)
+    system = Path("/usr/lib", HOST.triplet)
+    glibc = {path.name: path for name in GLIBC for path in system.glob(name)}
+    others = {path.name: path for path in libraries_of([qemu])
+              if path.name not in glibc
+              and not path.name.startswith(HOSTS_LIBRARIES)}
+    for folder, libraries in ("glibc", glibc), ("lib", others):
+        for name, path in libraries.items():
+            _copy(path, qemu.parent / folder / name)
+    _build_stand_in(qemu, qemu.parent / "no-verbs/libibverbs.so.1")
+    return {*glibc.values(), *others.values()}
+
+
+def _add_kernel(home: Path) -> None:
+    files = boot_files.get(boot_files.BUNDLED_KERNEL)
+    kit = home / boot_files.BUNDLED_ROOT.name
+    modules = Path("usr/lib/modules", files.release)
+    needless = [files.root / modules / "kernel" / name
+                for name in NEEDLESS_MODULES]
+
+    def leave_out(folder: str, names: list[str]) -> list[str]:
+        # The tests add modules of their own to the cache's updates.
+        if folder.endswith("/updates"):
+            return [name for name in names if name != "vmw_pvrdma.ko"]
+        return [name for name in names if Path(folder, name) in needless]
+
+    shutil.copytree(files.root / modules, kit / modules, symlinks=True,
+                    ignore=leave_out)
+    (kit / "lib").symlink_to("usr/lib")
+    run(["depmod", "-b", kit, files.release])
+    _copy(files.kernel, kit / "vmlinux")
+    _copy(files.initramfs, kit / "initramfs")
+    _copy(files.root / "bin/busybox", kit / "bin/busybox")
+
+
+def _add_demo_root(home: Path) -> set[Path]:
+    files = standalone.host_files(needs.DEMO_PROGRAMS)
+    for path in files:
+        _copy(path, home / "demo-root" / path.relative_to("/"))
+    return files
+
+
+def _archive(root: Path, archive: Path) -> None:
+    """The scripts that look for the last file come first."""
+    first = [root / "bin", root / "lib/pvrdma/bin"]
+
+    def order(path: Path) -> tuple[bool, bool, Path]:
+        return (path == root / LAST_FILE,
+                not any(map(path.is_relative_to, first)), path)
+
+    paths: Iterable[Path] = sorted([root, *root.rglob("*")], key=order)
+    listing = root.with_name("listing")
+    listing.write_text("".join(f"{path.relative_to(root.parent)}\n"
+                               for path in paths))
+    run(["tar", "-cf", archive, "-C", root.parent, "--no-recursion",
+         "--owner=0", "--group=0", "--numeric-owner",
+         "--use-compress-program=zstd -9 --long -T0", "-T", listing])
+
+
+def bundle(folder: Path = BUILD) -> Path:
+    install("build", "guest", "manual")
+    with tempfile.TemporaryDirectory() as scratch:
+        package.install_into(Path(scratch), Path("/", NAME), foreign=False)
+        root = Path(scratch, NAME)
+        home = root / "lib/pvrdma"
+        say("Adding QEMU's libraries, a kernel and the lab's tools")
+        copied = _add_qemu(home) | _add_demo_root(home)
+        copied |= toolbox.fill(home / "toolbox", HOST_TOOLS)
+        _add_kernel(home)
+        (root / "bin/pvrdma-lab").unlink()
+        _copy(SCRIPTS / "pvrdma-lab", root / "bin/pvrdma-lab")
+        licences.write(root / "share/doc/pvrdma/licences",
+                       {*copied, *package.firmware()})
+        shutil.copy(CHECKOUT / "COPYING", root)
+        (root / LAST_FILE).write_text("The archive ends with this file.\n")
+        run(["chmod", "-R", "u=rwX,go=rX", root])
+        cache.Entry(home).seal()
+        archive = folder / f"{NAME}.tar.zst"
+        partial = archive.with_suffix(".part")
+        _archive(root, partial)
+        partial.rename(archive)
+    say(f"Wrote {archive}, of {archive.stat().st_size / 1e6:.0f} MB")
+    return archive

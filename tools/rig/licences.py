@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The licence of each part of the bundle, and where its source is."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from pvrdma_lab import boot_files
+from pvrdma_lab.host import CHECKOUT, LabError, run
+
+from . import build
+
+INTRODUCTION = """\
+Each folder here has the copyright file of one part of this bundle. The full
+texts to which they refer are in common-licenses.
+
+pvrdma itself, with the lab and the guest library, is under GPL-2.0-or-later.
+Its source is the pvrdma repository{commit}. "make bundle" there builds
+this bundle again, and "make patches" writes its changes to QEMU.
+
+QEMU {qemu} is under GPL-2.0, and its source is {tree}.
+
+Linux {linux} and busybox come from the source packages linux and busybox of
+Debian's {suite}, as does the driver vmw_pvrdma. Their changelogs here give the
+versions.
+
+Every other part is an unchanged file of Debian's. On Debian, this command
+fetches its source, and Debian's snapshot archive keeps versions that the
+mirrors have dropped:
+
+  apt-get source PACKAGE=VERSION
+
+"""
+
+
+def _owner(path: Path) -> str:
+    """dpkg knows a file by one name, which may or may not begin with /usr."""
+    real = path.resolve()
+    for name in real, Path("/", *real.parts[2:]), path:
+        found = subprocess.run(["dpkg-query", "-S", name], text=True,
+                               capture_output=True).stdout
+        owners = [line for line in found.splitlines()
+                  if not line.startswith("diversion")]
+        if owners:
+            return owners[0].partition(": ")[0].split(", ")[0]
+    raise LabError(f"no package has {path}, so its licence is unknown")
+
+
+def _commit() -> str:
+    try:
+        found = run(["git", "describe", "--always", "--dirty", "--abbrev=12"],
+                    cwd=CHECKOUT)
+    except LabError:
+        return ""
+    return f" at commit {found.strip()}"
+
+
+def write(folder: Path, files: Iterable[Path]) -> None:
+    """`files` are the host's, of which the bundle has copies."""
+    packages = sorted({_owner(path) for path in files})
+    shutil.copytree("/usr/share/common-licenses", folder / "common-licenses")
+    for package in packages:
+        name = package.partition(":")[0]
+        (folder / name).mkdir(exist_ok=True)
+        shutil.copy(f"/usr/share/doc/{name}/copyright", folder / name)
+
+    kernel = boot_files.get(boot_files.BUNDLED_KERNEL)
+    for documents in (kernel.root / "usr/share/doc").iterdir():
+        (folder / documents.name).mkdir()
+        for path in documents / "copyright", *documents.glob("changelog*"):
+            shutil.copy(path, folder / documents.name)
+
+    tree = build.source_tree()
+    (folder / "qemu").mkdir()
+    for name in "LICENSE", "COPYING", "COPYING.LIB":
+        shutil.copy(tree / name, folder / "qemu")
+    origin = "QEMU's own release of that number"
+    if (tree / "debian/changelog").exists():
+        shutil.copy(tree / "debian/copyright", folder / "qemu")
+        version = run(["dpkg-parsechangelog", "-SVersion"], cwd=tree).strip()
+        origin = f"Debian's source package qemu={version}"
+
+    sources = run(["dpkg-query", "-Wf",
+                   "${Package}: ${source:Package}=${source:Version}\n",
+                   *packages])
+    (folder / "SOURCES").write_text(INTRODUCTION.format(
+        commit=_commit(), qemu=(tree / "VERSION").read_text().strip(),
+        tree=origin, linux=kernel.release,
+        suite=boot_files.KERNELS[boot_files.BUNDLED_KERNEL]) + sources)
