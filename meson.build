@@ -16,6 +16,17 @@ foreach name, sign : {
   header = fs.read(meson.project_source_root() / 'include' / sign[0])
   pvrdma_has.set10('QEMU_HAS_' + name, header.contains(sign[1]))
 endforeach
+foreach name, header : {
+  'CORE_BOARDS_H': 'hw/core/boards.h',
+  'CORE_QDEV_PROPERTIES_H': 'hw/core/qdev-properties.h',
+  'SYSTEM_ADDRESS_SPACES_H': 'system/address-spaces.h',
+  'SYSTEM_RAMBLOCK_H': 'system/ramblock.h',
+}
+  path = meson.project_source_root() / 'include' / header
+  pvrdma_has.set10('QEMU_HAS_' + name, fs.exists(path))
+endforeach
+pvrdma_has.set10('HOST_IS_WEAKLY_ORDERED',
+                 host_machine.cpu_family() not in ['x86', 'x86_64'])
 configure_file(output: 'qemu-has.h', configuration: pvrdma_has)
 
 pvrdma_ss = ss.source_set()

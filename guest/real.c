@@ -10,12 +10,13 @@
 
 /*
  * glibc 2.34 gave these a new version when it moved them out of libdl. With the
- * old one, a library that is built today loads on older systems too.
+ * old one, a library that is built today loads on older systems too. The build
+ * names it, since it differs between architectures.
  */
-#if defined(__x86_64__) && defined(__GLIBC__)
-__asm__(".symver dlsym, dlsym@GLIBC_2.2.5");
-__asm__(".symver dlopen, dlopen@GLIBC_2.2.5");
-__asm__(".symver dlerror, dlerror@GLIBC_2.2.5");
+#ifdef OLD_LIBDL_VERSION
+__asm__(".symver dlsym, dlsym@" OLD_LIBDL_VERSION);
+__asm__(".symver dlopen, dlopen@" OLD_LIBDL_VERSION);
+__asm__(".symver dlerror, dlerror@" OLD_LIBDL_VERSION);
 #endif
 
 /*

@@ -194,7 +194,10 @@ bool rdma_dma_read_index(RdmaDevice *dev, dma_addr_t addr, uint32_t *index)
         !rdma_ram_is_word(&ram, sizeof(*index))) {
         return false;
     }
-    /* Pairs with the guest's barrier between an entry and its index. */
+    /*
+     * Pairs with the guest's barrier between an entry and its index. A
+     * program's receives have none, for which see pvrdma_ring_note_doorbell().
+     */
     *index = le32_to_cpu(qatomic_load_acquire((uint32_t *)ram.host));
     return true;
 }

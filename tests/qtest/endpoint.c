@@ -39,7 +39,7 @@ static Ring ring_new(Machine *m, uint8_t *indices, uint32_t depth,
 
 static uint32_t pages_since(Machine *m, void *start)
 {
-    return (m->used - gpa(m, start)) / PAGE;
+    return (gpa(m, m->ram + m->used) - gpa(m, start)) / PAGE;
 }
 
 PvrdmaCommand *cq_command(Device *dev, uint32_t context, uint32_t depth, Cq *cq)

@@ -318,6 +318,26 @@ static void test_forced_error(Pair *p)
     expect_flushes(p->a, 0, 1, 1);
 }
 
+/* This is how the device behaves on a weakly ordered host. */
+static void test_receives_need_doorbell(void)
+{
+    Pair p = pair_start(LOOPBACK, ",x-receives-need-doorbell=on");
+
+    for (int srq = 0; srq <= 1; srq++) {
+        PAIR(&p, .srq = srq);
+        /* There are more rounds than the ring's indices have values. */
+        for (int id = 1; id <= 40; id++) {
+            RECV(p.b, .id = id, .no_doorbell = true);
+            POST(p.a, SEND, .id = id);
+            expect_no_cqe(p.b);
+            doorbell_rq(p.b);
+            EXPECT(p.b, id, SUCCESS);
+            EXPECT(p.a, id, SUCCESS);
+        }
+    }
+    machine_stop(p.m);
+}
+
 TESTS(queue_tests)
 {
     pair_test(EVERY_DATAPATH, "arm", test_arm);
@@ -338,4 +358,5 @@ TESTS(queue_tests)
               test_reset_in_mid_transfer);
     pair_test(EVERY_DATAPATH, "cq-overflow", test_cq_overflow);
     pair_test(EVERY_DATAPATH | RETRIES, "forced-error", test_forced_error);
+    plain_test(LOOPBACK, "receives-need-doorbell", test_receives_need_doorbell);
 }

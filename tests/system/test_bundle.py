@@ -104,6 +104,7 @@ def test_size_and_licences(archive, home):
     for package in "libc6", "seabios", "kmod", "ibverbs-providers":
         assert f"\n{package}: " in sources
         assert (licences / package / "copyright").stat().st_size
+    assert "-amd64: linux=6.1." in sources and "static: busybox=1:" in sources
     assert list(licences.glob("linux-image-*/copyright"))
     assert (licences / "common-licenses/GPL-2").exists()
 

@@ -18,8 +18,9 @@ def test_open_mpi(pair):
     server, client = pair
     sent = client.get("tx-bytes")
     output = server.run(f"""
-        mpirun.openmpi --allow-run-as-root --mca plm_rsh_agent lab-rsh \\
-            --host {server.ip}:2,{client.ip}:2 --mca mpi_yield_when_idle 1 \\
+        mpirun.openmpi --allow-run-as-root -n 4 --oversubscribe \\
+            --map-by node --host {server.ip},{client.ip} \\
+            --mca mpi_yield_when_idle 1 \\
             --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any \\
             --mca btl self -x UCX_TLS=rc_verbs,ud_verbs,sm,self \\
             python3 {HERE}/mpi-check.py""", 90)
@@ -42,7 +43,9 @@ def test_ucx_lists_the_device(pair):
 def test_ucx_perftest(pair, transport, flags):
     server, client = pair
     port = next(ports)
-    command = f"UCX_TLS={transport} ucx_perftest -p {port} -n 200 -w 10 {flags}"
+    # Debian 13's build expects mpirun, unless its input is a terminal.
+    command = (f"UCX_TLS={transport} ucx_perftest </dev/ptmx -p {port} -n 200 "
+               f"-w 10 {flags}")
     job = server.start(command)
     server.wait_listen(port, "tcp")
     assert re.search(r"Final: +200 ", client.run(f"{command} {server.ip}", 30))

@@ -63,6 +63,12 @@ def test_a_host_that_cannot_be_served_is_told(make, target, advice):
     assert "==>" not in done.stdout and not (make.checkout / "build").exists()
 
 
+def test_arch_counts_only_on_the_command_line(make, tmp_path):
+    source = f"QEMU_SRC={tree_of_version(tmp_path / 'qemu', '10.0.0')}"
+    assert "ARCH can be amd64 or arm64" in make(source, "ARCH=x86").stdout
+    assert "ARCH can be" not in make(source, ARCH="x86").stdout
+
+
 def test_the_lab_on_such_a_host_points_to_the_bundle(make, tmp_path):
     tree = tree_of_version(tmp_path / "qemu", "10.0.0")
     done = make("demo", f"QEMU_SRC={tree}")

@@ -90,7 +90,8 @@ def _payload(image: bytes) -> tuple[bytes, int]:
         end = start + length
     else:
         return image, len(image)
-    # The size follows the payload, unless gzip has it as its own last word.
+    # Linux puts the full size after the payload. gzip's own last word is that
+    # size, and an image for EFI counts that word as a part of the payload.
     is_gzip = image[start:start + 2] == b"\x1f\x8b" and image[4:8] == b"zimg"
     size, = struct.unpack_from("<I", image, end - 4 if is_gzip else end)
     return image[start:end], size

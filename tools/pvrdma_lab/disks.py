@@ -29,8 +29,8 @@ def _check_raw(path: Path) -> None:
     with path.open("rb") as image:
         if image.read(len(QCOW_MAGIC)) == QCOW_MAGIC:
             raise LabError(f"{path} is in the format qcow2: make a raw image "
-                           "with qemu-img convert, or give --qemu-arg its whole "
-                           "path")
+                           "with qemu-img convert, or give --qemu-arg its "
+                           "whole path")
 
 
 def arguments(disks: Sequence[Path | int], prefix: Path) -> list[str]:

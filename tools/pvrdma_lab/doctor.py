@@ -17,6 +17,8 @@ from .host import BUNDLED, CACHE, CHECKOUT, LabError, qemu_for, run
 def qemu(arch: Architecture = HOST) -> str:
     program = qemu_for(arch)
     make = "make" if arch == HOST else f"make ARCH={arch.name}"
+    if BUNDLED and arch != HOST and not program.exists():
+        raise LabError(f"the bundle has only {HOST.name} guests")
     if not program.exists():
         raise LabError(f"there is no {program}: run {make}, or name our QEMU "
                        "in PVRDMA_QEMU")

@@ -12,6 +12,8 @@ from . import cache, debian, portable
 from .architecture import Architecture
 from .host import CACHE, HOST_RELEASE, locked, run
 
+# A program that the host's cross compiler has built must run in the root.
+RELEASE = HOST_RELEASE or "bookworm"
 PACKAGES = """
     base-files bash bsdutils coreutils dash findutils grep ibverbs-providers
     ibverbs-utils iproute2 kmod libgcc-s1 perftest procps rdmacm-utils sed
@@ -34,8 +36,7 @@ def find(root: Path, program: str) -> Path:
 
 
 def _unpack(arch: Architecture, root: Path) -> None:
-    # A program that the host's cross compiler has built must run in it.
-    suite = debian.Suite(HOST_RELEASE or "bookworm", arch.name)
+    suite = debian.Suite(RELEASE, arch.name)
     debian.merged_usr(root)
     suite.unpack(suite.with_dependencies(PACKAGES), root)
     # Installing the packages would have made these.
@@ -48,7 +49,7 @@ def _unpack(arch: Architecture, root: Path) -> None:
 
 @functools.cache
 def get(arch: Architecture) -> Path:
-    root = CACHE / f"root-{arch.name}"
+    root = CACHE / f"root-{arch.name}-{RELEASE}"
     with locked(root.name):
         cache.Entry(root).ensure(lambda folder: _unpack(arch, folder))
     return root
@@ -60,7 +61,8 @@ def libraries_of(arch: Architecture, programs: Iterable[Path]) -> set[Path]:
     found: set[Path] = set()
     new = set(programs)
     while new:
-        names = re.findall(r"\(NEEDED\).*\[(.*)\]", run(["readelf", "-d", *new]))
+        dynamic_sections = run(["readelf", "-d", *new])
+        names = re.findall(r"\(NEEDED\).*\[(.*)\]", dynamic_sections)
         new = {folder / name for name in names} - found
         found |= new
     return found

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from . import cache, debian, places, toolchain
 from .architecture import BY_NAME, HOST, Architecture
-from .host import CACHE, PATH, LabError, locked, run, say
+from .host import CACHE, HOST_RELEASE, PATH, LabError, locked, run, say
 
 SUITES = ("bookworm", "bookworm-backports", "trixie", "trixie-backports")
 # The SMB modules need this tool, which Debian does not package.
@@ -90,7 +90,8 @@ def _compiler(headers: Path, release: str) -> tuple[str, Path | None]:
                          (headers / ".kernelvariables").read_text())[0]
     arch = _architecture(release)
     debians = "trixie" if "deb13" in release else "bookworm"
-    return f"{arch.triplet}-gcc-{version}", toolchain.get(debians, version, arch)
+    root = toolchain.get(debians, version, arch)
+    return f"{arch.triplet}-gcc-{version}", root
 
 
 def _unpack_tree(release: str, series: str, root: Path) -> None:
@@ -134,6 +135,9 @@ def build(release: str, sources: Sequence[Source]) -> list[Path]:
     """Return the modules that the sources give, for one of Debian's kernels."""
     series = ".".join(release.split(".")[:2])
     root = CACHE / f"linux-{release}"
+    if HOST_RELEASE != "bookworm":
+        # The tools in it are adapted to the host, and a cache may be copied.
+        root = root.with_name(f"{root.name}-on-{HOST_RELEASE or 'other'}")
     entry = cache.Entry(root)
     src = root / "usr/src"
     tree = src / f"linux-source-{series}"

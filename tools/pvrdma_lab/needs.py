@@ -9,7 +9,8 @@ from pathlib import Path
 
 from . import debian
 from .architecture import HOST_IS_KNOWN
-from .host import GUEST_PACKAGES, HOST_RELEASE, PATH, LabError, require
+from .host import (BUNDLED, GUEST_PACKAGES, HOST_RELEASE, PATH, LabError,
+                   require)
 
 # With these, a host that is not Debian can make the guests' boot files.
 PROGRAMS = ("apt-cache", "apt-get", "bash", "cpio", "depmod", "dpkg-deb",
@@ -40,10 +41,11 @@ def check_for_boot_files() -> None:
     if not os.path.exists(debian.KEYRING):
         missing.append("debian-archive-keyring")
     if missing:
+        instead = "the bundle's own kernel" if BUNDLED else "the bundle"
         raise LabError(
-            "the guests' kernel comes from Debian, for which this host lacks "
+            "that kernel comes from Debian, for which this host lacks "
             f"{', '.join(missing)}: install those and set PVRDMA_MIRROR, or "
-            "use the bundle, which needs none of them")
+            f"use {instead}, which needs none of them")
 
 
 def provider() -> Path | None:

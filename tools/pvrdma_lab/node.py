@@ -9,7 +9,7 @@ from pathlib import Path
 
 from . import boot_files
 from .architecture import BY_NAME, HOST, Architecture
-from .host import LabError
+from .host import BUNDLED, LabError
 from .standalone import Standalone
 
 BACKENDS = ("local", "ethernet", "ibverbs", "rxe")
@@ -53,6 +53,8 @@ class Node:
         if self.ibdev and self.devices > 1:
             raise LabError("one adapter is one network, so a node with the "
                            "backend ibverbs has one device")
+        if self.standalone and BUNDLED:
+            raise LabError("a standalone node needs a checkout on Debian")
         if isinstance(self.arguments, str):
             raise LabError("QEMU's arguments are a sequence of words")
         if self.root and not Path(self.root).is_dir():

@@ -120,7 +120,9 @@ class Workspace:
             "PVRDMA_DEVICES": " ".join(f"{kind}{rail}"
                                        for rail in range(node.devices)),
             "PVRDMA_GID_INDEX": str(addresses.IPV4_GID),
-            "OMPI_MCA_plm_rsh_agent": "lab-rsh"}
+            # Open MPI 4 reads the first of these, and 5 the second.
+            "OMPI_MCA_plm_rsh_agent": "lab-rsh",
+            "PRTE_MCA_plm_ssh_agent": "lab-rsh"}
         path = self._host_path if _has_hosts_root(node) else None
         tools = f"{toolbox.IN_GUEST}:" if toolbox.is_needed(node) else ""
         variables["PATH"] = f"{path or USUAL_PATH}:{tools}/rig/bin"

@@ -6,6 +6,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -95,8 +96,9 @@ def check_version(tree: Path) -> str:
                        "unset to get 10.0")
     series = ".".join(map(str, numbers))
     if series not in SERIES.values():
-        say(f"Warning: pvrdma has been tested in QEMU "
-            f"{' and '.join(SERIES.values())}, but not in {version}. Trying it.")
+        tested = " and ".join(SERIES.values())
+        say(f"Warning: pvrdma has been tested in QEMU {tested}, but not in "
+            f"{version}. Trying it.")
     return series
 
 
@@ -129,7 +131,8 @@ def _python_path(tree: Path) -> dict[str, str]:
 
     A tree from QEMU's makers has them, and on another Linux the host must.
     """
-    if any(tree.glob("python/wheels/meson*")) or not shutil.which("apt-get"):
+    is_users_own = bool(os.environ.get("QEMU_SRC")) and not HOST_RELEASE
+    if is_users_own or any(tree.glob("python/wheels/meson*")):
         return {}
     wanted = {USUAL_SUITE: ["meson", "python3-pycotap"]}
     # Only a newer QEMU needs this, so only that can depend on the backports.
@@ -148,7 +151,7 @@ def _python_path(tree: Path) -> dict[str, str]:
 
 def chosen_architecture() -> Architecture:
     """The guests' architecture is make's ARCH, or else the host's."""
-    name = os.environ.get("ARCH") or HOST.name
+    name = os.environ.get("PVRDMA_ARCH") or HOST.name
     if name not in BY_NAME:
         raise LabError(f"ARCH can be amd64 or arm64, not {name}")
     return BY_NAME[name]
@@ -192,6 +195,15 @@ class Objects:
                    show=show)
 
 
+def _groups_for(arch: Architecture) -> list[str]:
+    groups = ["build"]
+    if arch == ARM64:
+        groups.append("arm64")
+    if arch != HOST:
+        groups.append(f"cross-{arch.name}")
+    return groups
+
+
 def _configure_flags(tree: Path, arch: Architecture) -> list[str]:
     flags = [f"--python={sys.executable}",
              f"--target-list={arch.machine}-softmmu"]
@@ -211,7 +223,7 @@ def _configure_flags(tree: Path, arch: Architecture) -> list[str]:
 def configure(tree: Path, flags: Sequence[str] = (), within: Path = BUILD,
               arch: Architecture = HOST) -> Objects:
     series = check_version(tree)
-    install("build", *(["arm64"] if arch == ARM64 else []))
+    install(*_groups_for(arch))
     command = [str(tree / "configure"), *_configure_flags(tree, arch), *flags,
                *shlex.split(os.environ.get("CONFIGURE_FLAGS", ""))]
     digest = hashlib.sha256(repr(command).encode()).hexdigest()[:8]
@@ -246,18 +258,21 @@ def guest_library(arch: Architecture = HOST) -> None:
     # A compiler that we have not tried may well have warnings of its own.
     warnings = ["-Wall", "-Werror"] if HOST_RELEASE else ["-Wall"]
     headers = run(["pkg-config", "--cflags", "libibverbs"]).split()
+    defines = ["-D_GNU_SOURCE"]
+    if arch.triplet.startswith("x86_64") and platform.libc_ver()[0] == "glibc":
+        defines.append('-DOLD_LIBDL_VERSION="GLIBC_2.2.5"')
     with staged(product) as library:
-        # An older glibc has dlsym() only once libibverbs has loaded libdl.
-        run([*compiler_for(arch), "-O2", *warnings, *headers, "-D_GNU_SOURCE",
+        run([*compiler_for(arch), "-O2", *warnings, *headers, *defines,
              "-fPIC", "-fvisibility=hidden", "-shared", "-Wl,-z,defs", *sources,
-             "-Xlinker", f"--version-script={versions}", "-o", library,
+             "-Xlinker", f"--version-script={versions}", "-o", library, "-ldl",
+             # An old glibc has dlsym() only once libibverbs has loaded libdl.
              "-Wl,-z,lazy"])
 
 
 def build(*, tests: bool = False, arch: Architecture = HOST) -> Objects:
     tree = source_tree()
     series = check_version(tree)
-    install("build")
+    install(*_groups_for(arch))
     link(tree)
     objects = configure(tree, arch=arch)
     products = {BUILD / arch.qemu: arch.qemu}

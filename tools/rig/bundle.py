@@ -31,8 +31,8 @@ GLIBC = ("ld-linux*", "libc.so.6", "libm.so.6", "libdl.so.2", "librt.so.1",
          "libpthread.so.0", "libresolv.so.2", "libutil.so.1")
 # No virtual machine has such hardware, and its drivers are most of a kernel.
 NEEDLESS_MODULES = """
-    sound net/wireless net/mac80211 net/bluetooth drivers/bluetooth drivers/comedi
-    drivers/gpu drivers/hwmon drivers/iio drivers/isdn drivers/media
+    sound net/wireless net/mac80211 net/bluetooth drivers/bluetooth
+    drivers/comedi drivers/gpu drivers/hwmon drivers/iio drivers/isdn drivers/media
     drivers/net/can drivers/net/ethernet drivers/net/usb drivers/net/wireless
     drivers/platform drivers/staging drivers/usb/serial""".split()
 # This file comes last in the archive, so that a cut is noticed.
@@ -47,9 +47,10 @@ def _copy(path: Path, target: Path) -> None:
 def _build_stand_in(qemu: Path, library: Path) -> None:
     """Without libibverbs QEMU could not start, so give it one that says so."""
     imports = re.findall(r"(\w+)@(IBVERBS_[\d.]+)", run(["nm", "-Du", qemu]))
-    versions = "".join(
-        f"{version} {{ {''.join(f'{n};' for n, v in imports if v == version)} }};"
-        for version in sorted({version for _, version in imports}))
+    versions = ""
+    for version in sorted({version for _, version in imports}):
+        names = "".join(f"{name};" for name, its in imports if its == version)
+        versions += f"{version} {{ {names} }};"
     source = (SCRIPTS / "no-verbs.c").read_text() + "".join(
         f"void {name}(void) {{ abort(); }}\n" for name, _ in imports
         if name != "ibv_get_device_list")
@@ -144,7 +145,9 @@ def bundle(folder: Path = BUILD) -> Path:
         shutil.copy(CHECKOUT / "COPYING", root)
         (root / LAST_FILE).write_text("The archive ends with this file.\n")
         run(["chmod", "-R", "u=rwX,go=rX", root])
-        cache.Entry(home).seal()
+        entry = cache.Entry(home)
+        entry.seal()
+        entry.sums.chmod(0o644)
         archive = folder / f"{NAME}.tar.zst"
         partial = archive.with_suffix(".part")
         _archive(root, partial)

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import gzip
 import shutil
 import subprocess
 from collections.abc import Iterable
@@ -23,11 +24,8 @@ this bundle again, and "make patches" writes its changes to QEMU.
 
 QEMU {qemu} is under GPL-2.0, and its source is {tree}.
 
-Linux {linux} and busybox come from the source packages linux and busybox of
-Debian's {suite}, as does the driver vmw_pvrdma. Their changelogs here give the
-versions.
-
-Every other part is an unchanged file of Debian's. On Debian, this command
+Every other part is an unchanged file of Debian's, and the driver vmw_pvrdma is
+built from the unchanged source of Linux. On Debian, this command
 fetches its source, and Debian's snapshot archive keeps versions that the
 mirrors have dropped:
 
@@ -68,10 +66,17 @@ def write(folder: Path, files: Iterable[Path]) -> None:
         shutil.copy(f"/usr/share/doc/{name}/copyright", folder / name)
 
     kernel = boot_files.get(boot_files.BUNDLED_KERNEL)
+    of_guests = []
     for documents in (kernel.root / "usr/share/doc").iterdir():
         (folder / documents.name).mkdir()
         for path in documents / "copyright", *documents.glob("changelog*"):
             shutil.copy(path, folder / documents.name)
+        # The newest entry of a changelog names the source and its version.
+        changelog = max(documents.glob("changelog*"),
+                        key=lambda path: path.stat().st_size)
+        first_line = gzip.decompress(changelog.read_bytes()).split(b"\n")[0]
+        source, version = first_line.decode().split()[:2]
+        of_guests.append(f"{documents.name}: {source}={version.strip('()')}\n")
 
     tree = build.source_tree()
     (folder / "qemu").mkdir()
@@ -88,5 +93,4 @@ def write(folder: Path, files: Iterable[Path]) -> None:
                    *packages])
     (folder / "SOURCES").write_text(INTRODUCTION.format(
         commit=_commit(), qemu=(tree / "VERSION").read_text().strip(),
-        tree=origin, linux=kernel.release,
-        suite=boot_files.KERNELS[boot_files.BUNDLED_KERNEL]) + sources)
+        tree=origin) + "".join(of_guests) + sources)

@@ -5,12 +5,13 @@ from __future__ import annotations
 
 import re
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
 from pvrdma_lab.architecture import AMD64, ARM64, HOST
-from pvrdma_lab.host import (BUILD, CHECKOUT, GUEST_PACKAGES, LabError,
-                             library_for, run, say)
+from pvrdma_lab.host import (BUILD, CHECKOUT, GUEST_PACKAGES, HOST_RELEASE,
+                             LabError, library_for, run, say)
 
 from . import build
 from .prerequisites import install
@@ -61,6 +62,11 @@ def install_into(destdir: Path, prefix: Path, *, foreign: bool = True) -> None:
         _copy(path, home / "share/qemu")
     for name in "pvrdma_lab", "pvrdma-lab":
         _copy(CHECKOUT / "tools" / name, home / "tools")
+    if not HOST_RELEASE:
+        # Another Linux may have an older env, and its Python elsewhere.
+        lab = home / "tools/pvrdma-lab"
+        _, _, script = lab.read_text().partition("\n")
+        lab.write_text(f"#!{sys.executable} -B\n{script}")
     _copy(CHECKOUT / "pyproject.toml", home)
     (root / "bin").mkdir(exist_ok=True)
     for name, target in (("pvrdma-lab", "tools/pvrdma-lab"),

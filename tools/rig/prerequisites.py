@@ -2,7 +2,7 @@
 """What each kind of work needs of the host.
 
 On Debian 12 and 13 the packages are installed. On any other Linux nothing is,
-and only QEMU and the guest library can be built.
+and what is missing is named.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ PACKAGES = {
 PROGRAMS = {"build": ("gcc", "ninja", "pkg-config"), "patches": ("git",),
             "manual": ("rst2html",)}
 # These are pkg-config's names of the libraries that the build must have.
-LIBRARIES = ("glib-2.0", "zlib", "libisal", "libibverbs")
+LIBRARIES = ("glib-2.0", "zlib", "libisal", "libibverbs >= 1.11")
 # Without one of these, QEMU is built without that flag of configure.
 FEATURES = {"slirp": "--enable-slirp", "pixman-1": "--enable-pixman",
             "libseccomp": "--enable-seccomp", "gnutls": "--enable-gnutls",
@@ -66,13 +66,13 @@ def unavailable_flags() -> list[str]:
         return []
     lacks = {name: flag for name, flag in FEATURES.items()
              if not _has_library(name)}
-    if "pixman-1" in lacks:
-        lacks["and so VNC"] = "--enable-vnc"
     if not _has_header("libaio.h"):
         lacks["libaio"] = "--enable-linux-aio"
     if lacks:
         say(f"Building without what this host lacks: {', '.join(lacks)}")
-    return list(lacks.values())
+    flags = list(lacks.values())
+    # VNC draws with pixman.
+    return flags + ["--enable-vnc"] if "pixman-1" in lacks else flags
 
 
 def _missing_elsewhere(group: str) -> list[str]:

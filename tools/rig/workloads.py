@@ -51,7 +51,8 @@ def _unpack_programs(root: Path) -> None:
     debian.merged_usr(root)
     _build_9p_server(root)
     suite = debian.Suite(HOST_RELEASE or "bookworm")
-    suite.unpack(suite.with_dependencies(PACKAGES, "/var/lib/dpkg/status"), root)
+    lacking = suite.with_dependencies(PACKAGES, "/var/lib/dpkg/status")
+    suite.unpack(lacking, root)
     # libfabric needs a link that installing would have made.
     for psm in root.glob("usr/lib/libpsm1/*.so.1.*"):
         (root / "usr/lib" / psm.stem).symlink_to(f"libpsm1/{psm.name}")
@@ -69,7 +70,8 @@ def programs() -> Path:
     With PVRDMA_NEWER_RDMA_CORE it has Debian 13's rdma-core, whatever the host.
     """
     newer = HAS_NEWER_RDMA_CORE and HOST_RELEASE != "trixie"
-    root = CACHE / f"programs-{boot_files.digest(PACKAGES, HOST_RELEASE, newer)}"
+    key = boot_files.digest(PACKAGES, HOST_RELEASE, newer)
+    root = CACHE / f"programs-{key}"
     with locked("workloads"):
         cache.Entry(root).ensure(
             _unpack_with_newer_rdma_core if newer else _unpack_programs)

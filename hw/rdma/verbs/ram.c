@@ -69,6 +69,10 @@ static bool verbs_ram_check(Verbs *v, Error **errp)
         MemoryRegion *ram = all->pdata[i];
         const char *reason = verbs_ram_why_unusable(ram);
 
+        if (qemu_real_host_page_size() != VERBS_PAGE_BYTES) {
+            error_setg(errp, "ibdev needs a host with pages of 4 KiB");
+            return false;
+        }
         if (!reason && verbs_is_main_memory(ram) &&
             !verbs_host_can_pin(v, ram)) {
             reason = "the host will not pin, as with a file on a disk";

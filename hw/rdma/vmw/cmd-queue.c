@@ -30,6 +30,9 @@ static bool pvrdma_queue_map(RdmaDevice *dev, RdmaQueue *queue,
         return false;
     }
     queue->ring = pvrdma_ring_new(dev, pages, &layout, errp);
+    if (queue->ring && shape->kind == RDMA_RING_RECV) {
+        queue->ring->has_rung_tail = pvrdma_of(dev)->receives_need_doorbell;
+    }
     return queue->ring;
 }
 

@@ -23,6 +23,7 @@ static bool pvrdma_doorbell_qp(RdmaDevice *dev, uint32_t context,
         return false;
     }
     if (value & PVRDMA_UAR_QP_RECV) {
+        pvrdma_ring_note_doorbell(qp->rq.ring);
         rdma_qp_recv_posted(qp);
     }
     if (value & PVRDMA_UAR_QP_SEND) {
@@ -59,6 +60,7 @@ static bool pvrdma_doorbell_srq(RdmaDevice *dev, uint32_t context,
         return false;
     }
     if (value & PVRDMA_UAR_SRQ_RECV) {
+        pvrdma_ring_note_doorbell(srq->rq.ring);
         rdma_srq_posted(srq);
     }
     return true;

@@ -28,6 +28,9 @@ static const Property pvrdma_properties[] = {
 
     DEFINE_PROP_UINT32("patience-ms", PvrdmaState, roce.patience_ms, 10000),
     DEFINE_PROP_STRING("local-dir", PvrdmaState, roce.local_dir),
+    /* Tests set this, to see on any host what a weakly ordered one does. */
+    DEFINE_PROP_BOOL("x-receives-need-doorbell", PvrdmaState,
+                     receives_need_doorbell, HOST_IS_WEAKLY_ORDERED),
 
     DEFINE_PROP_STRING("ibdev", PvrdmaState, verbs.ibdev),
     DEFINE_PROP_UINT8("ibport", PvrdmaState, verbs.ibport, 1),

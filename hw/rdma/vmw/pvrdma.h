@@ -39,6 +39,9 @@ struct RdmaRing {
     uint32_t stride;
     uint32_t cursor;    /* the next entry that we read or write */
     uint32_t head;      /* as published, or as last seen if we produce */
+    /* If set, entries count only up to the tail at the last doorbell. */
+    bool has_rung_tail;
+    uint32_t rung_tail;
 };
 
 /* The pages of a page directory: a header page, then one or two rings. */
@@ -65,6 +68,7 @@ struct PvrdmaState {
     PCIDevice parent_obj;
 
     RdmaDevice rdma;
+    bool receives_need_doorbell;
     RoceConfig roce;
     VerbsConfig verbs;
     OnOffAuto native_gids;
@@ -198,6 +202,7 @@ void pvrdma_ring_reset(RdmaRing *ring);
 RdmaRingInfo *pvrdma_ring_describe(RdmaRing *ring, RdmaRingKind kind);
 uint32_t pvrdma_ring_unpolled(RdmaRing *ring);
 uint32_t pvrdma_ring_free_slots(RdmaRing *ring);
+void pvrdma_ring_note_doorbell(RdmaRing *ring);
 int pvrdma_ring_unread(RdmaRing *ring);
 bool pvrdma_ring_read(RdmaRing *ring, uint32_t ahead, void *entry, size_t size);
 void pvrdma_ring_advance(RdmaRing *ring, int count);

@@ -112,6 +112,7 @@ void pvrdma_ring_reset(RdmaRing *ring)
 {
     ring->cursor = 0;
     ring->head = 0;
+    ring->rung_tail = 0;
 }
 
 static uint32_t pvrdma_ring_wrap(const RdmaRing *ring, uint32_t index)
@@ -185,10 +186,24 @@ uint32_t pvrdma_ring_free_slots(RdmaRing *ring)
     return used < ring->depth ? ring->depth - used : 0;
 }
 
+/*
+ * rdma-core's provider has no barrier between a receive and its index, so on a
+ * weakly ordered host another thread may see the index first. The vCPU that
+ * writes the doorbell has done both, and QEMU's lock passes that on.
+ */
+void pvrdma_ring_note_doorbell(RdmaRing *ring)
+{
+    if (ring && pvrdma_of(ring->dev)->receives_need_doorbell) {
+        /* A corrupt index is left for pvrdma_ring_unread() to find. */
+        ring->has_rung_tail = pvrdma_ring_index(ring, PVRDMA_RING_TAIL,
+                                                &ring->rung_tail);
+    }
+}
+
 int pvrdma_ring_unread(RdmaRing *ring)
 {
     uint32_t read = pvrdma_ring_past_head(ring, ring->cursor);
-    uint32_t tail = 0;
+    uint32_t tail = 0, unread;
 
     if (!pvrdma_ring_index(ring, PVRDMA_RING_TAIL, &tail) ||
         pvrdma_ring_past_head(ring, tail) > ring->depth ||
@@ -199,7 +214,13 @@ int pvrdma_ring_unread(RdmaRing *ring)
                          tail);
         return -1;
     }
-    return pvrdma_ring_past_head(ring, tail) - read;
+    unread = pvrdma_ring_past_head(ring, tail) - read;
+    if (ring->has_rung_tail) {
+        uint32_t rung = pvrdma_ring_wrap(ring, ring->rung_tail - ring->cursor);
+
+        return MIN(unread, rung);
+    }
+    return unread;
 }
 
 bool pvrdma_ring_read(RdmaRing *ring, uint32_t ahead, void *entry, size_t size)

@@ -1,8 +1,8 @@
 /*
  * Everything that differs between QEMU's versions
  *
- * Each choice goes by what the tree has and not by its number, so that a version
- * which we have not tried has a good chance to build.
+ * Each choice goes by what the tree has and not by its number, so that a
+ * version which we have not tried has a good chance to build.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -14,13 +14,13 @@
 /* Our meson.build writes this. */
 #include "pvrdma/qemu-has.h"
 
-#if __has_include("hw/core/boards.h")
+#if QEMU_HAS_CORE_BOARDS_H
 #include "hw/core/boards.h"
 #else
 #include "hw/boards.h"
 #endif
 
-#if __has_include("hw/core/qdev-properties.h")
+#if QEMU_HAS_CORE_QDEV_PROPERTIES_H
 #include "hw/core/qdev-properties.h"
 #include "hw/core/qdev-properties-system.h"
 #else
@@ -28,13 +28,13 @@
 #include "hw/qdev-properties-system.h"
 #endif
 
-#if __has_include("system/address-spaces.h")
+#if QEMU_HAS_SYSTEM_ADDRESS_SPACES_H
 #include "system/address-spaces.h"
 #else
 #include "exec/address-spaces.h"
 #endif
 
-#if __has_include("system/ramblock.h")
+#if QEMU_HAS_SYSTEM_RAMBLOCK_H
 #include "system/ramblock.h"
 #endif
 
