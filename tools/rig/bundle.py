@@ -32,9 +32,10 @@ GLIBC = ("ld-linux*", "libc.so.6", "libm.so.6", "libdl.so.2", "librt.so.1",
 # No virtual machine has such hardware, and its drivers are most of a kernel.
 NEEDLESS_MODULES = """
     sound net/wireless net/mac80211 net/bluetooth drivers/bluetooth
-    drivers/comedi drivers/gpu drivers/hwmon drivers/iio drivers/isdn drivers/media
-    drivers/net/can drivers/net/ethernet drivers/net/usb drivers/net/wireless
-    drivers/platform drivers/staging drivers/usb/serial""".split()
+    drivers/comedi drivers/gpu drivers/hwmon drivers/iio drivers/isdn
+    drivers/media drivers/net/can drivers/net/ethernet drivers/net/usb
+    drivers/net/wireless drivers/platform drivers/staging
+    drivers/usb/serial""".split()
 # This file comes last in the archive, so that a cut is noticed.
 LAST_FILE = "lib/pvrdma/whole"
 
