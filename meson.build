@@ -3,6 +3,7 @@
 
 pvrdma_include = declare_dependency(include_directories: 'include')
 pvrdma_ibverbs = dependency('libibverbs', required: false)
+pvrdma_rdmacm = dependency('librdmacm', required: false)
 pvrdma_isal = dependency('libisal')
 
 # compat.h asks what this tree has. QEMU's headers cannot be compiled before

@@ -62,7 +62,6 @@ static inline void rdma_device_update_running(RdmaDevice *dev)
 /* report.c */
 void rdma_history_add(RdmaHistory *history, const char *line);
 const char *rdma_opcode_name(RdmaOpcode opcode);
-bool rdma_quota_take(RdmaQuota *quota, uint32_t per_period);
 
 /* table.c */
 void rdma_table_init(RdmaTable *table, const char *kind, uint32_t size);

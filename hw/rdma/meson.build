@@ -20,12 +20,14 @@ pvrdma_ss.add(files(
   'multicast.c',
   'pd.c',
   'port.c',
+  'prefix.c',
   'qp-attr.c',
   'qp-state.c',
   'qp.c',
   'queue.c',
   'report.c',
   'slice.c',
+  'socket-address.c',
   'srq.c',
   'table.c',
   'teardown.c',
@@ -58,6 +60,7 @@ pvrdma_ss.add(pvrdma_isal, files(
   'roce/schedule.c',
   'roce/transmit.c',
   'roce/unreliable.c',
+  'roce/link/describe.c',
   'roce/link/ether.c',
   'roce/link/links.c',
   'roce/link/local-channel.c',
@@ -67,10 +70,32 @@ pvrdma_ss.add(pvrdma_isal, files(
   'roce/link/local.c',
   'roce/link/loopback.c',
   'roce/link/port.c',
+  'roce/link/record.c',
   'roce/link/tx-queue.c',
   'roce/wire/frame.c',
   'roce/wire/packet.c',
 ))
+
+pvrdma_ss.add(files(
+  'roce/host/greeting.c',
+  'roce/host/host.c',
+  'roce/host/options.c',
+  'roce/host/path.c',
+  'roce/host/peers.c',
+  'roce/host/records.c',
+  'roce/host/search.c',
+  'roce/host/strangers.c',
+  'roce/host/tcp-stream.c',
+  'roce/host/tcp.c',
+  'roce/host/tls.c',
+  'roce/host/turn.c',
+))
+if pvrdma_ibverbs.found() and pvrdma_rdmacm.found()
+  pvrdma_ss.add(pvrdma_rdmacm,
+                files('roce/host/rdma-queue.c', 'roce/host/rdma.c'))
+else
+  pvrdma_ss.add(files('roce/host/absent.c'))
+endif
 
 pvrdma_verbs = files(
   'verbs/address.c',

@@ -47,11 +47,10 @@ static void test_idle_device(void)
     machine_stop(p.m);
 }
 
-static void test_idle_wakes_nobody(void)
+static void assert_idle_wakes_nobody(Datapath datapath)
 {
     /* The PIT has a timer of its own. */
-    Pair p = pair_start(g_getenv("PVRDMA_IBDEV") ? MAPPED : LOCAL,
-                        board()->ecam ? "" : " -machine pit=off");
+    Pair p = pair_start(datapath, board()->ecam ? "" : " -machine pit=off");
     uint64_t switches;
     int attempts = 0;
 
@@ -68,6 +67,14 @@ static void test_idle_wakes_nobody(void)
         g_usleep(300 * 1000);
     } while (machine_status(p.m, "voluntary_ctxt_switches") != switches);
     machine_stop(p.m);
+}
+
+static void test_idle_wakes_nobody(void)
+{
+    bool has_adapter = g_getenv("PVRDMA_IBDEV");
+
+    assert_idle_wakes_nobody(has_adapter ? MAPPED : LOCAL);
+    assert_idle_wakes_nobody(has_adapter ? HOST_RDMA : TCP);
 }
 
 static void test_object_sizes(void)

@@ -433,7 +433,7 @@ TESTS(hostile_tests)
     plain_test(BOTH, "interrupt-aimed-at-self", test_interrupt_aimed_at_self);
     pair_test(ETHERNET, "no-bus-master", test_no_bus_master);
     pair_test(BOTH, "foreign-doorbells", test_foreign_doorbells);
-    pair_test(BOTH | LOCAL | RETRIES, "destroyed-in-use",
+    pair_test(BOTH | LOCAL | TCP | RETRIES, "destroyed-in-use",
               test_destroyed_in_use);
     pair_test(LOOPBACK, "event-ring-full", test_event_ring_full);
     pair_test(LOOPBACK, "endless-ring", test_endless_ring);

@@ -117,7 +117,7 @@ static void test_reset_forgets(Pair *p)
 
 static void test_through_loss(void)
 {
-    for (Datapath datapath = LOOPBACK; datapath <= LOCAL; datapath *= 2) {
+    for (Datapath datapath = LOOPBACK; datapath <= TCP; datapath *= 2) {
         Pair p = pair_start(datapath, ",fault-drop=0.2");
 
         connect_deep(&p, RDMA_QP_RC);

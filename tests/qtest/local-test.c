@@ -52,7 +52,7 @@ static void test_rubbish_in_ring(void)
     RECV(WIRE_CONNECT(w), .length = 64 * KiB);
     for (int i = 0; i < 7; i++) {
         Peer peer = good_peer();
-        RoceLocalRecord *record = peer_record(&peer, w, &(Packet) {
+        RoceRecord *record = peer_record(&peer, w, &(Packet) {
             i == 0 ? RESERVED_UD : SEND_ONLY, .length = 100,
         });
 
@@ -80,7 +80,7 @@ static void test_change_of_link(void)
     INJECT(w, SEND_FIRST, 0, .data = data, .length = 1024);
     peer_record(&peer, w, &(Packet) { SEND_ONLY, .data = data,
                                       .length = sizeof(data) });
-    peer_publish(&peer, roce_local_record_size(sizeof(data)));
+    peer_publish(&peer, roce_record_size(sizeof(data)));
     g_assert_cmpuint(EXPECT(w->ep, 0, SUCCESS).byte_len, ==, sizeof(data));
     assert_filled(w->ep->data, sizeof(data), 1);
     wire_expect_ack(w, 2, AETH_ACK);
@@ -89,7 +89,7 @@ static void test_change_of_link(void)
     INJECT(w, RESPONSE_FIRST, 0, .data = data, .length = 1024);
     peer_record(&peer, w, &(Packet) { RESPONSE_ONLY, .data = data,
                                       .length = sizeof(data) });
-    peer_publish(&peer, roce_local_record_size(sizeof(data)));
+    peer_publish(&peer, roce_record_size(sizeof(data)));
     /* Its last words count, though it has gone. */
     peer_close(&peer);
     EXPECT(w->ep, 0, SUCCESS);
@@ -100,10 +100,10 @@ static void test_change_of_link(void)
 /* The device takes both in one turn, before it sends anything. */
 static void send_both(Peer *peer, Wire *w, Packet first, Packet second)
 {
-    uint32_t size = roce_local_record_size(0);
-    RoceLocalRecord *record = peer_record(peer, w, &second);
+    uint32_t size = roce_record_size(0);
+    RoceRecord *record = peer_record(peer, w, &second);
 
-    *(RoceLocalRecord *)((uint8_t *)record + size) = *record;
+    *(RoceRecord *)((uint8_t *)record + size) = *record;
     peer_record(peer, w, &first);
     peer_publish(peer, 2 * size);
 }
@@ -138,13 +138,13 @@ static void test_foreign_address(void)
 {
     Wire *w = local_wire_start();
     Peer peer = good_peer();
-    RoceLocalRecord *record;
+    RoceRecord *record;
 
     RECV(wire_connect(w, &(EndpointOptions) { .type = RDMA_QP_UD }, &(Path) {}),
          .length = 100);
     record = peer_record(&peer, w, &(Packet) { UD_SEND, .qkey = QKEY });
     record->route.dgid = device_gid(7, GID_IPV4);
-    peer_publish(&peer, roce_local_record_size(0));
+    peer_publish(&peer, roce_record_size(0));
     AWAIT(w->m, counter(w->dev, "drop-link"));
     expect_no_cqe(w->ep);
     peer_close(&peer);

@@ -1,5 +1,5 @@
 /*
- * The device's qtests. With PVRDMA_IBDEV set, those of the ibverbs backend.
+ * The device's qtests. With PVRDMA_IBDEV set, those that need an adapter.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -109,24 +109,38 @@ static void add_test(const char *group, Test test, unsigned datapaths)
                               g_free);
 }
 
+/* Returns the datapaths on which the test is to run now. */
+static unsigned datapaths_to_take(const Test *test)
+{
+    bool has_adapter = g_getenv("PVRDMA_IBDEV");
+
+    if (has_adapter && g_test_slow()) {
+        return test->on_pair && test->datapaths & TCP ? HOST_RDMA : 0;
+    }
+    if (has_adapter) {
+        return test->datapaths & (IBVERBS | HOST_RDMA);
+    }
+    return test->datapaths & (g_test_slow() ? LONG : BUILT_IN);
+}
+
 int main(int argc, char **argv)
 {
     static const char *const groups[] = {
-        "loopback/", "ethernet/", "local/", "mapped/", "native/",
+        "loopback/", "ethernet/", "local/", "tcp/", "mapped/", "native/",
+        "rdma/",
     };
-    unsigned available = g_getenv("PVRDMA_IBDEV") ? IBVERBS : BUILT_IN;
     int status;
 
     g_test_init(&argc, &argv, NULL);
-    available = g_test_slow() ? LONG : available;
     for (GSList *item = tests; item; item = item->next) {
         Test *test = item->data;
+        unsigned datapaths = datapaths_to_take(test);
 
-        if (!test->on_pair && test->datapaths & available) {
+        if (!test->on_pair && datapaths) {
             add_test(test->on_wire ? "wire/" : "", *test, test->datapaths);
         }
         for (int i = 0; test->on_pair && i < ARRAY_SIZE(groups); i++) {
-            if (test->datapaths & available & BIT(i)) {
+            if (datapaths & BIT(i)) {
                 add_test(groups[i], *test, BIT(i));
             }
         }

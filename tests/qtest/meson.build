@@ -5,6 +5,7 @@ pvrdma_driver = static_library('pvrdma-driver', genh, files(
   'crowd.c',
   'driver.c',
   'endpoint.c',
+  'far-host.c',
   'library.c',
   'machine.c',
   'migrate.c',
@@ -35,7 +36,9 @@ executable('pvrdma-test', files(
   'derived-test.c',
   'error-test.c',
   'extension-test.c',
+  'far-host-test.c',
   'fault-test.c',
+  'host-link-test.c',
   'hostile-test.c',
   'inline-test.c',
   'local-test.c',
@@ -57,6 +60,7 @@ executable('pvrdma-test', files(
   build_by_default: false)
 
 executable('pvrdma-bench', files(
+  'bench/delay.c',
   'bench/machine.c',
   'bench/main.c',
   'bench/migration.c',
@@ -66,6 +70,7 @@ executable('pvrdma-bench', files(
 
 # tools/rig/variants.py links these with QEMU, in place of its main().
 static_library('pvrdma-fuzz', files(
+  'fuzz/host-steps.c',
   'fuzz/input.c',
   'fuzz/inside.c',
   'fuzz/main.c',

@@ -7,6 +7,8 @@
 #include "qemu/osdep.h"
 #include "pair.h"
 
+const char *pair_host_ip = "127.77.0.1";
+
 static char *scratch;
 
 const char *scratch_dir(void)
@@ -16,18 +18,23 @@ const char *scratch_dir(void)
     return scratch;
 }
 
-void scratch_dir_remove(void)
+static void remove_tree(const char *path)
 {
-    g_autoptr(GDir) dir = scratch ? g_dir_open(scratch, 0, NULL) : NULL;
+    g_autoptr(GDir) dir = g_dir_open(path, 0, NULL);
     const char *name;
 
     while (dir && (name = g_dir_read_name(dir))) {
-        g_autofree char *path = g_build_filename(scratch, name, NULL);
+        g_autofree char *entry = g_build_filename(path, name, NULL);
 
-        unlink(path);
+        remove_tree(entry);
     }
-    if (dir) {
-        rmdir(scratch);
+    remove(path);
+}
+
+void scratch_dir_remove(void)
+{
+    if (scratch) {
+        remove_tree(scratch);
     }
 }
 
@@ -67,6 +74,15 @@ static char *datapath_properties(Datapath datapath, const char *more)
                                g_getenv("PVRDMA_IBDEV"),
                                datapath == NATIVE ? "on" : "off", more);
     }
+    if (datapath == TCP) {
+        return g_strdup_printf(",host-link=tcp:%s,host-link-allow=%s/32%s",
+                               pair_host_ip, pair_host_ip, more);
+    }
+    if (datapath == HOST_RDMA) {
+        /* play-host gives the adapter this address. */
+        return g_strconcat(",host-link=rdma:10.77.0.1,"
+                           "host-link-allow=10.77.0.1/32", more, NULL);
+    }
     return datapath == LOCAL
                ? g_strconcat(",local-dir=", scratch_dir(), more, NULL)
                : g_strdup(more);
@@ -85,7 +101,7 @@ Pair pair_start_with_ram(Datapath datapath, const char *more, size_t ram_size)
     g_autofree char *two = device_arguments(2, "hubport,hubid=0", properties);
     Pair p = { datapath, machine_start(ram_size, "%s %s", one, two) };
 
-    p.m->sleeps = datapath & IBVERBS;
+    p.m->sleeps = datapath & (IBVERBS | HOST_RDMA);
     pair_probe(&p);
     return p;
 }
@@ -104,9 +120,23 @@ void pair_reset(Pair *p)
     pair_probe(p);
 }
 
+static void pair_await_host_link(Pair *p, const Path *path)
+{
+    const char *way = p->datapath == TCP ? "by tcp" : "by rdma";
+
+    /* A datagram QP has no peer to look for, so two other QPs do that. */
+    if (p->a->type != RDMA_QP_RC) {
+        endpoints_connect(ENDPOINT(p->one), ENDPOINT(p->two), path);
+    }
+    AWAIT(p->m, info_has(p->one, way) && info_has(p->two, way));
+}
+
 void pair_connect(Pair *p, const EndpointOptions *options, const Path *path)
 {
     p->a = endpoint_new(p->one, options);
     p->b = endpoint_new(p->two, options);
     endpoints_connect(p->a, p->b, path);
+    if (p->datapath & (TCP | HOST_RDMA)) {
+        pair_await_host_link(p, path);
+    }
 }

@@ -13,13 +13,15 @@ typedef enum Datapath {
     LOOPBACK = 1,
     ETHERNET = 2,
     LOCAL = 4,
-    MAPPED = 8,     /* these two need PVRDMA_IBDEV */
-    NATIVE = 16,
-    BUILT_IN = LOOPBACK | ETHERNET | LOCAL,
+    TCP = 8,
+    MAPPED = 16,    /* these three need PVRDMA_IBDEV */
+    NATIVE = 32,
+    HOST_RDMA = 64, /* with -m slow, it takes the pair tests of TCP too */
+    BUILT_IN = LOOPBACK | ETHERNET | LOCAL | TCP,
     IBVERBS = MAPPED | NATIVE,
     EVERY_DATAPATH = BUILT_IN | IBVERBS,
-    LONG = 32,      /* no datapath, but a test for -m slow alone */
-    RETRIES = 64,   /* nor this: the test has cause to send a packet again */
+    LONG = 128,     /* no datapath, but a test for -m slow alone */
+    RETRIES = 256,  /* nor this: the test has cause to send a packet again */
 } Datapath;
 
 typedef struct Pair {
@@ -40,10 +42,14 @@ const char *with_log(void);
 /* How often the text is in that log */
 int log_count(const char *text);
 
+/* The address at which the devices of a TCP pair listen */
+extern const char *pair_host_ip;
+
 Pair pair_start(Datapath datapath, const char *properties);
 Pair pair_start_with_ram(Datapath datapath, const char *properties,
                          size_t ram_size);
 void pair_reset(Pair *p);
+/* On the host link, this waits until that carries the pair's traffic. */
 void pair_connect(Pair *p, const EndpointOptions *options, const Path *path);
 #define PAIR(p, ...) \
     pair_connect(p, &(EndpointOptions){ __VA_ARGS__ }, &(Path){})

@@ -85,20 +85,11 @@ void peer_close(Peer *peer)
     close(peer->socket);
 }
 
-RoceLocalRecord *peer_record(Peer *peer, Wire *w, const Packet *packet)
+RoceRecord *peer_record(Peer *peer, Wire *w, const Packet *packet)
 {
-    RoceLocalRecord *record = (void *)peer->ring + peer->indices->tail;
+    RoceRecord *record = (void *)peer->ring + peer->indices->tail;
 
-    *record = (RoceLocalRecord) {
-        .packets = roce_packets_for(packet->length, 1024),
-        .length = packet->length,
-        .route.sgid = device_gid(FAR_NUMBER, GID_IPV4),
-        .route.dgid = device_gid(1, GID_IPV4),
-    };
-    wire_headers(w, packet, record->headers);
-    if (packet->data) {
-        memcpy(record + 1, packet->data, packet->length);
-    }
+    wire_record(w, packet, record);
     return record;
 }
 

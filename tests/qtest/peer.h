@@ -28,7 +28,7 @@ Peer peer_accept(int listener);
 void peer_close(Peer *peer);
 
 /* The next record, filled in but not yet published */
-RoceLocalRecord *peer_record(Peer *peer, Wire *w, const Packet *packet);
+RoceRecord *peer_record(Peer *peer, Wire *w, const Packet *packet);
 void peer_publish(Peer *peer, uint32_t bytes);
 bool peer_was_dropped(Peer *peer);
 

@@ -44,7 +44,7 @@ static void test_arm_solicited(Pair *p)
     POST(p->b, RDMA_WRITE);
     EXPECT(p->b, 0, SUCCESS);
     /* A host's completions do not say which were solicited. */
-    if (p->datapath & BUILT_IN) {
+    if (!(p->datapath & IBVERBS)) {
         assert_traffic(p->a, p->b);
     }
     expect_no_notification(p->b);
@@ -202,7 +202,7 @@ static void test_retries_run_out(Pair *p)
     DO(p->two, DESTROY_QP, .handle = p->b->handle);
     POST(p->a, SEND, .id = 0);
     POST(p->a, SEND, .id = 1);
-    if (p->datapath & BUILT_IN) {
+    if (!(p->datapath & IBVERBS)) {
         machine_pass_time(p->m, 10 * NANOSECONDS_PER_SECOND);
     }
     EXPECT(p->a, 0, RETRY_EXC_ERR);

@@ -12,6 +12,7 @@
 #define MAC_HEADER  14
 #define UDP         8
 #define BTH         12
+#define DETH        8
 #define ICRC        4
 
 Wire *wire_start(const char *properties)
@@ -171,6 +172,20 @@ size_t wire_build(Wire *w, const Packet *packet, uint8_t *frame)
                      headers + ROUND_UP(packet->length, 4), frame);
 }
 
+void wire_record(Wire *w, const Packet *packet, RoceRecord *record)
+{
+    *record = (RoceRecord) {
+        .packets = roce_packets_for(packet->length, 1024),
+        .length = packet->length,
+        .route.sgid = device_gid(packet->from ?: FAR_NUMBER, GID_IPV4),
+        .route.dgid = device_gid(1, GID_IPV4),
+    };
+    wire_headers(w, packet, record->headers);
+    if (packet->data) {
+        memcpy(record + 1, packet->data, packet->length);
+    }
+}
+
 void wire_send_frame(Wire *w, const void *frame, size_t size)
 {
     g_assert_cmpint(send(w->socket, frame, size, 0), ==, size);
@@ -221,6 +236,14 @@ bool wire_try_receive(Wire *w, Packet *p)
 
     if (size < 0) {
         return false;
+    }
+    if (size > bth + BTH - w->frame && bth[0] == UD_SEND &&
+        !ldl_be_p(bth + 4)) {
+        g_assert_cmphex(ldl_be_p(bth + BTH), ==, ROCE_ADVERT_QKEY);
+        memcpy(&w->advert, bth + BTH + DETH, sizeof(w->advert));
+        w->advert_to = w->frame[5];
+        w->adverts++;
+        return wire_try_receive(w, p);
     }
     /* After a migration, QEMU announces function 0. */
     if (memcmp(w->frame, device_mac(FAR_NUMBER).a, 6)) {

@@ -7,6 +7,7 @@
 #ifndef PVRDMA_TEST_WIRE_H
 #define PVRDMA_TEST_WIRE_H
 
+#include "../../hw/rdma/roce/host/abi.h"
 #include "endpoint.h"
 
 #define FAR_NUMBER  9
@@ -52,6 +53,10 @@ typedef struct Wire {
     int socket;
     int their_socket;
     uint8_t frame[MAX_FRAME];   /* the last that was received */
+    /* Advertisements of the host link are kept apart from other packets. */
+    RoceAdvert advert;          /* the last that was received */
+    int advert_to;              /* the number in its destination MAC */
+    int adverts;
 } Wire;
 
 /* The clock moves only when the test says. */
@@ -66,6 +71,8 @@ size_t wire_headers(Wire *w, const Packet *packet, uint8_t *headers);
 size_t wire_wrap(Wire *w, int from, const void *inner, size_t size,
                  uint8_t *frame);
 size_t wire_build(Wire *w, const Packet *packet, uint8_t *frame);
+/* Fill in a record from the far end, and its payload after it. */
+void wire_record(Wire *w, const Packet *packet, RoceRecord *record);
 void wire_send_frame(Wire *w, const void *frame, size_t size);
 void wire_send(Wire *w, const Packet *packet);
 #define INJECT(w, opcode, psn, ...) \

@@ -97,3 +97,17 @@ def mixed_load(pair, *, seed, rounds, clean, seconds=60):
         assert f"checked {rounds} rounds" in output
     after = retransmissions()
     assert after == before, f"retransmissions went from {before} to {after}"
+
+
+def start_counting(pair):
+    server, client = pair
+    counter = command_for("atomic-counter")
+    jobs = [server.start(f"{counter} {server.ip} serve")]
+    server.wait_listen(7471, "rdma_cm")
+    return [*jobs, client.start(f"{counter} {server.ip} count")]
+
+
+def finish_counting(pair, jobs):
+    pair[1].run("touch /tmp/enough")
+    served, counted = (int(job.wait()) for job in jobs)
+    assert served == counted > 0

@@ -21,6 +21,7 @@ IBDEV = os.environ.get("PVRDMA_IBDEV")
 DATAPATHS = {
     "ethernet": ("ethernet", "ethernet"),
     "local": ("local", "local"),
+    "tcp": ("tcp", "tcp"),
     "to-rxe": ("rxe", "ethernet"),
     "from-rxe": ("ethernet", "rxe"),
     "ibverbs": ("ibverbs", "ibverbs"),
@@ -30,8 +31,8 @@ DATAPATHS = {
 EVERY_FAULT = {fault: 0.01 for fault in FAULTS}
 
 datapaths = pytest.mark.datapaths
-every_datapath = datapaths("ethernet local to-rxe from-rxe ibverbs")
-built_in = datapaths("ethernet local")
+every_datapath = datapaths("ethernet local to-rxe from-rxe ibverbs", long="tcp")
+built_in = datapaths("ethernet local", long="tcp")
 
 # Most tests choose for themselves which programs get the guest library.
 BARE = {"folder": None, "library": False}

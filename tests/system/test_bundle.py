@@ -79,6 +79,11 @@ def assert_works_without_rdma_core(root, home):
         qemu-pvrdma -display none -device vmxnet3,addr=10.0,multifunction=on \\
             -device pvrdma,addr=10.1,ibdev=x""", 1)
     assert "needs the host's own libibverbs" in said
+    said = enter(root, home, """
+        qemu-pvrdma -display none -device vmxnet3,addr=10.0,multifunction=on \\
+            -device pvrdma,addr=10.1,host-link=rdma:::1,host-link-allow=::/0
+        """, 1)
+    assert "needs the host's own librdmacm" in said
 
 
 def test_a_host_with_only_python(home, scratch):
@@ -113,9 +118,10 @@ def test_qemu_takes_the_hosts_libibverbs(home):
     qemu = home / bundle.NAME / "bin/qemu-pvrdma"
     said = subprocess.run([qemu, "--version"], text=True, capture_output=True,
                           env={"LD_DEBUG": "libs", "PATH": os.defpath}).stderr
-    host_library, = (path for path in standalone.host_files(["rping"])
-                     if path.name == "libibverbs.so.1")
-    assert f"calling init: {host_library}" in said
+    for name in "libibverbs.so.1", "librdmacm.so.1":
+        host_library, = (path for path in standalone.host_files(["rping"])
+                         if path.name == name)
+        assert f"calling init: {host_library}" in said
 
 
 def test_a_cut_or_a_changed_file_is_named(archive, home, scratch):

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """A wrong command line gets one line that says how to mend it."""
 
+import socket
 import subprocess
 
 import pytest
@@ -10,6 +11,7 @@ from rig import build
 from support import IBDEV
 
 NIC = "vmxnet3,addr=10.0,multifunction=on,netdev=n0,romfile="
+ALLOW = "host-link-allow=127.77.0.0/24"
 SHARED = ["-object", "memory-backend-memfd,id=ram,size=128M",
           "-machine", "memory-backend=ram"]
 
@@ -39,9 +41,27 @@ def refusal(*words):
     ("ibdev=x,local-dir=.", "local-dir is for the built-in transport"),
     ("local-dir=/nothing", "make it with mkdir -m 700"),
     ("local-dir=/tmp", "anybody can write to '/tmp'"),
+    ("host-link=tcp:127.77.0.1", "host-link needs host-link-allow=PREFIX"),
+    (ALLOW, "add host-link=tcp:ADDRESS"),
+    (f"{ALLOW},host-link=127.77.0.1", "is not tcp:ADDRESS[:PORT]"),
+    (f"{ALLOW},host-link=tcp:localhost", "is not tcp:ADDRESS[:PORT]"),
+    (f"{ALLOW},host-link=tcp:127.77.0.1:65536", "is not tcp:ADDRESS[:PORT]"),
+    (f"{ALLOW},host-link=tcp:0.0.0.0", "that is not a wildcard"),
+    (f"{ALLOW},host-link=tcp:192.0.2.99", "this host has no such address"),
+    (f"{ALLOW},host-link=tcp:127.77.0.1;tcp:::1", "tcp: is given twice"),
+    (f"{ALLOW},host-link=rdma:127.77.0.1", "or use tcp: alone"),
+    (f"{ALLOW},host-link=tcp:127.77.0.1,tls-creds=x", "add -object tls-creds"),
+    ("host-link=tcp:127.77.0.1,host-link-allow=10.0.0.0/33", "host-link-allow"),
 ])
 def test_properties(properties, advice):
     assert advice in refusal(*devices(properties))
+
+
+def test_port_in_use():
+    with socket.create_server(("127.77.0.1", 0)) as server:
+        _, port = server.getsockname()
+        assert f"127.77.0.1:{port}: the port is in use: name another" in (
+            refusal(*devices(f"{ALLOW},host-link=tcp:127.77.0.1:{port}")))
 
 
 def test_no_vmxnet3():
@@ -85,6 +105,8 @@ def test_other_qemu_version(tmp_path):
     ("ibdev=nothing", SHARED, f"(it has: {IBDEV}"),
     (f"ibdev={IBDEV},ibport=2", SHARED, "ibport must be from 1 to 1"),
     (f"ibdev={IBDEV},gid-index=99", SHARED, "no RoCEv2 GID at that gid-index"),
+    (f"{ALLOW},host-link=rdma:127.0.0.1", [], "no RDMA adapter of this host"),
+    (f"{ALLOW},host-link=rdma:192.0.2.99", [], "name one"),
     (f"ibdev={IBDEV}", [], "add -object memory-backend-memfd"),
 ])
 def test_the_host_says_no(properties, words, advice):

@@ -6,7 +6,7 @@ from programs import finish_ends, mixed_load, start_ends
 from support import EVERY_FAULT, datapaths, faults
 
 
-@datapaths("ethernet local", long="to-rxe from-rxe")
+@datapaths("ethernet local tcp", long="to-rxe from-rxe")
 def test_mixed_load(smp_pair):
     mixed_load(smp_pair, seed=1, rounds=20, clean=True)
 
@@ -17,14 +17,14 @@ def test_mixed_load_on_an_adapter(pair):
     mixed_load(pair, seed=1, rounds=10, clean=True)
 
 
-@datapaths("ethernet", long="local")
+@datapaths("ethernet", long="local tcp")
 def test_mixed_load_with_faults(smp_pair):
     """Soft-RoCE 6.1 stalls under this load, even between two of its own."""
     with faults(smp_pair, EVERY_FAULT):
         mixed_load(smp_pair, seed=2, rounds=10, clean=False)
 
 
-@datapaths("", long="ethernet local")
+@datapaths("", long="ethernet local tcp")
 @pytest.mark.parametrize("seed", [3, 4])
 def test_mixed_load_at_length(smp_pair, seed):
     mixed_load(smp_pair, seed=seed, rounds=1000, clean=True, seconds=600)

@@ -7,7 +7,7 @@ from support import (await_progress, datapaths, faults, rping,
                      start_rping)
 
 
-@datapaths("ethernet local", long="from-rxe")
+@datapaths("ethernet local", long="tcp from-rxe")
 def test_one_percent_of_each(pair):
     with faults(pair, {fault: 0.01 for fault in FAULTS}, at_least=11):
         rping(pair, 50)

@@ -14,7 +14,7 @@ from support import (EVERY_FAULT, assert_log_is_clean, await_progress,
                      datapaths, exchange, faults, nodes_for, pingpong,
                      ports, rping, usage, with_library)
 
-with_rxe_too = datapaths("ethernet local to-rxe from-rxe")
+with_rxe_too = datapaths("ethernet local to-rxe from-rxe", long="tcp")
 
 
 def check(pair, case, *flags):
@@ -71,7 +71,7 @@ def test_pingpong(pair, kind, flags):
     pingpong(with_library(pair), kind, flags)
 
 
-@datapaths("ethernet", long="local to-rxe from-rxe")
+@datapaths("ethernet", long="local tcp to-rxe from-rxe")
 def test_datagrams_to_a_global_ipv6_address(pair):
     pingpong(with_library(pair), "ud", "-s 1000", gid=IPV6_GID)
 
@@ -85,7 +85,7 @@ def test_perftest(pair, command):
     assert re.search(r"^ *\d+ +200 +\d", output, re.M)
 
 
-@datapaths("ethernet", long="local to-rxe from-rxe")
+@datapaths("ethernet", long="local tcp to-rxe from-rxe")
 def test_xserver_and_xclient(pair):
     server, client = with_library(pair)
     port = next(ports)

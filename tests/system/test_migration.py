@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from programs import built, command_for
+from programs import built, finish_counting, start_counting
 from pvrdma_lab import standalone
 from pvrdma_lab.host import LabError, run
 from pvrdma_lab.qemu import wait_until
@@ -37,14 +37,6 @@ def migrate_ours(pair, jobs, **how):
         assert job.running(), job.result().output
 
 
-def start_counting(pair):
-    server, client = pair
-    counter = command_for("atomic-counter")
-    jobs = [server.start(f"{counter} {server.ip} serve")]
-    server.wait_listen(7471, "rdma_cm")
-    return [*jobs, client.start(f"{counter} {server.ip} count")]
-
-
 def start_verifying(client, disk):
     return client.start(f"""
         until [ -e /tmp/enough ]; do
@@ -57,13 +49,7 @@ def start_verifying(client, disk):
         done""")
 
 
-def finish_counting(pair, jobs):
-    pair[1].run("touch /tmp/enough")
-    served, counted = (int(job.wait()) for job in jobs)
-    assert served == counted > 0
-
-
-@datapaths("ethernet local to-rxe", long="from-rxe")
+@datapaths("ethernet local to-rxe", long="tcp from-rxe")
 def test_under_traffic(movable):
     pair = server, client = movable()
     pinging = start_rping(pair)

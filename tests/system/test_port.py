@@ -55,7 +55,7 @@ def assert_no_write_gets_through(server, client):
     assert arrived(client) - at_client == 0
 
 
-@datapaths("ethernet local", long="to-rxe")
+@datapaths("ethernet local", long="tcp to-rxe")
 def test_link_down_pauses_traffic(pair):
     server, client = pair
     jobs = start_writing(pair)

@@ -31,3 +31,12 @@ def ipv4(rank: int, rail: int) -> str:
 
 def ipv6(rank: int, rail: int) -> str:
     return f"fd{77 + rail}::{rank + 1:x}"
+
+
+def host_link(rank: int, rail: int) -> dict[str, str]:
+    """Return the properties that give a device a host link on loopback.
+
+    A guest can make QEMU dial any allowed address, so 127.0.0.1 is left out.
+    """
+    return {"host-link": f"tcp:127.77.{rail}.{rank + 1}",
+            "host-link-allow": f"127.77.{rail}.0/24"}

@@ -12,7 +12,7 @@ from . import addresses
 from .addresses import IPV4_GID, IPV6_GID, on_rail
 from .agent import Agent
 from .host import LabError
-from .node import Node
+from .node import BUILT_IN, Node
 from .qemu import option
 
 FAULTS = ("drop", "duplicate", "reorder", "corrupt", "delay")
@@ -68,7 +68,7 @@ class Device:
         self._agent = agent
         self.node = node
         self._link_is_up = True
-        # A partition cuts the local link by an aimed fault for each peer's MAC.
+        # A partition cuts the other links by an aimed fault for each MAC.
         self._cuts: dict[str, int] = {}
         self._removing = threading.Lock()
         self._old_errors: list[str] = []
@@ -80,6 +80,8 @@ class Device:
         properties = dict(self.node.properties)
         if self.node.backend == "local":
             properties["local-dir"] = on_rail(LOCAL_DIR, self.rail)
+        elif self.node.backend == "tcp":
+            properties = addresses.host_link(self.rank, self.rail) | properties
         elif self.node.ibdev:
             properties["ibdev"] = self.node.ibdev
         return properties
@@ -161,6 +163,16 @@ class Device:
                        qp.get("last-error")) for qp in objects["qps"]]
         return qps
 
+    def path_to(self, peer: Device) -> str | None:
+        """Return the link that reaches a peer's IPv4 address, if it is known.
+
+        That is local, rdma, tcp or ethernet.
+        """
+        for path in self.describe()["paths"]:
+            if path["peer"] == f"::ffff:{peer.ip}":
+                return str(path["kind"])
+        return None
+
     def errors(self) -> list[str]:
         """Return the latest errors, even of QPs that have been destroyed."""
         described = self.describe()
@@ -215,7 +227,8 @@ class Device:
         # A crashed guest keeps its QEMU, and so its partitions.
         qemu = self._agent().qemu
         qemu.qmp("rdma-partition", netdev=self.netdev_id, peers=list(macs))
-        if self.node.rxe or "local-dir" not in self.properties():
+        other_links = {"local-dir", "host-link"} & set(self.properties())
+        if self.node.rxe or not other_links:
             return
         with self._removing:
             for mac in set(macs) - set(self._cuts):
@@ -246,7 +259,7 @@ class Device:
         """Give the device the link and the faults with which it started."""
         if not self._link_is_up:
             self.link(up=True)
-        if self.node.backend in ("local", "ethernet"):
+        if self.node.backend in BUILT_IN:
             self.clear_faults()
             for kind in FAULTS:
                 if rate := self.node.properties.get(f"fault-{kind}"):

@@ -98,7 +98,7 @@ class Guest:
             words += machine.core(given.boot, machine.accelerator(arch), node)
         words += machine.virtio_devices(given.boot, node)
         qemu = Qemu(self.name, self.folder, [*words, *given.arguments, *extra],
-                    machine.CHANNELS, given.log, qemu_for(arch))
+                    machine.CHANNELS, given.log, qemu_for(arch), node.netns)
         if node.gdb:
             qemu.slowness = SLOWNESS_UNDER_GDB
         return qemu

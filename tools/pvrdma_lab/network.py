@@ -29,7 +29,11 @@ def _default_wiring(guests: int) -> str:
 
 
 class Network:
-    """The wiring is none, stream or dgram for two guests, or hub for any."""
+    """The wiring is none, stream or dgram for two guests, or hub for any.
+
+    With the wiring tap, the caller has made the taps wire0, wire1 and so on,
+    two for each guest, in the network namespaces of its nodes.
+    """
 
     def __init__(self, folder: Path, nodes: Sequence[Node],
                  wiring: str = "") -> None:
@@ -70,6 +74,8 @@ class Network:
             "dgram": f"dgram,local.type=unix,local.path={wire(rank)},"
                      f"remote.type=unix,remote.path={wire(1 - rank)}",
             "hub": _stream(wire(2 * rank + spare), server=False),
+            "tap": f"tap,ifname={wire(2 * rank + spare)},script=no,"
+                   "downscript=no",
         }[self._wiring]
 
     def netdevs(self, rank: int) -> list[list[str]]:

@@ -12,7 +12,9 @@ from .architecture import BY_NAME, HOST, Architecture
 from .host import BUNDLED, LabError
 from .standalone import Standalone
 
-BACKENDS = ("local", "ethernet", "ibverbs", "rxe")
+# These use the device's built-in transport.
+BUILT_IN = ("local", "tcp", "ethernet")
+BACKENDS = (*BUILT_IN, "ibverbs", "rxe")
 MAX_DEVICES = 8
 
 
@@ -40,6 +42,8 @@ class Node:
     arguments: Sequence[str] = ()
     # Such a guest sees no files of the host, and so it can migrate.
     standalone: Standalone | None = None
+    # QEMU runs in this network namespace, as in /proc/PID/ns/net.
+    netns: Path | None = None
 
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:

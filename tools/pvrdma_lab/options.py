@@ -16,7 +16,7 @@ from . import boot_files, session, values
 from .architecture import BY_NAME, HOST
 from .device import FAULTS
 from .lab import MAX_NODES
-from .node import BACKENDS, MAX_DEVICES, Node
+from .node import BACKENDS, BUILT_IN, MAX_DEVICES, Node
 from .qemu import option
 from .values import within
 
@@ -166,8 +166,9 @@ def _add_rdma_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("their RDMA").add_argument
     add("--backend", type=lambda text: _ForNodes(text, _backend), default=[],
         action="append", metavar="[NODE=]NAME",
-        help="local (shared memory, the default), ethernet (RoCEv2 frames), "
-        "ibverbs (the host's adapter) or rxe (Soft-RoCE in the guest)")
+        help="local (shared memory, the default), tcp (the host link), "
+        "ethernet (RoCEv2 frames), ibverbs (the host's adapter) or rxe "
+        "(Soft-RoCE in the guest)")
     add("--ibdev", metavar="NAME",
         help="the host's adapter; implies --backend ibverbs")
     add("--devices", type=within(1, MAX_DEVICES), default=1, metavar="N",
@@ -254,13 +255,13 @@ def _usage_error(args: argparse.Namespace) -> str | None:
         return "--backend ibverbs and --ibdev NAME go together"
     if args.ibdev and args.devices > 1:
         return "one adapter is one network, so --ibdev has one device"
-    # Node 0 uses the local link only with a peer that has one too.
-    has_local_peer = args.nodes == 1 or "local" in backends[1:]
+    # Node 0 leaves Ethernet only for a peer that has the same link.
+    has_like_peer = args.nodes == 1 or backends[0] in backends[1:]
     if args.capture and (backends[0] == "ibverbs"
-                         or backends[0] == "local" and has_local_peer):
+                         or backends[0] in ("local", "tcp") and has_like_peer):
         return f"--capture sees no data with --backend {backends[0]}"
-    if args.fault and not {"local", "ethernet"} & set(backends):
-        return "--fault needs --backend local or ethernet"
+    if args.fault and not set(BUILT_IN) & set(backends):
+        return "--fault needs --backend local, tcp or ethernet"
     if args.property and set(backends) == {"rxe"}:
         return "--backend rxe has no properties"
     return None

@@ -48,7 +48,7 @@ class Qemu:
     def __init__(self, name: str, folder: Path, arguments: Sequence[str],
                  channels: Sequence[str] = (),
                  recording: Recording | None = None,
-                 program: Path = QEMU) -> None:
+                 program: Path = QEMU, netns: Path | None = None) -> None:
         """With a recording, the log in `folder` is that recording's pipe."""
         self._recording = recording
         self.name = name
@@ -60,6 +60,8 @@ class Qemu:
         command = [tool("setpriv"), "--pdeathsig", "KILL", str(program),
                    "-nodefaults", "-no-user-config", "-display", "none",
                    "-name", name]
+        if netns:
+            command[:0] = [tool("nsenter"), f"--net={netns}"]
         for channel in ("qmp", *channels):
             self.channels[channel], end = socket.socketpair()
             theirs.append(end)

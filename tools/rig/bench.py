@@ -8,13 +8,17 @@ import math
 import os
 import re
 import subprocess
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from pvrdma_lab import Lab, Node, boot_files, standalone
 from pvrdma_lab.addresses import IPV4_GID
 from pvrdma_lab.host import BUILD, CHECKOUT, GUEST_LIBRARY, LabError, run, say
+from pvrdma_lab.qemu import option
 from pvrdma_lab.standalone import Standalone
 
 from . import build, figures
@@ -25,13 +29,26 @@ FOLDER = BUILD / "bench"
 REPEATS = int(os.environ.get("REPEATS") or 3)
 MIB = 1 << 20
 TOOLS = Standalone(("ib_send_lat", "ib_send_bw", "ib_write_bw", "ib_read_bw"))
+# This sends a namespace's traffic to itself through the TUN device "delay".
+DELAYED_NETWORK = """
+    ip link set lo up
+    ip tuntap add delay mode tun
+    ip link set delay mtu 65520 txqueuelen 1000 up
+    ip address add 10.88.0.1/32 dev delay
+    echo 1 >/proc/sys/net/ipv4/conf/delay/accept_local
+    ip route add default dev delay table 1
+    ip rule add pref 1 iif lo to 10.88.0.1 lookup 1
+    ip rule add pref 2 lookup local
+    ip rule delete pref 0
+    exec "$0" "$@"
+"""
 
 samples: figures.Samples = defaultdict(list)
 
 
-def _without_guests(*names: str) -> None:
+def _without_guests(*names: str, within: Sequence[str] = ()) -> None:
     for _ in range(REPEATS):
-        output = run([build.BENCH, *names], env=qtest_environment())
+        output = run([*within, build.BENCH, *names], env=qtest_environment())
         for name, value in re.findall(r"^(\w\S+) (\S+)$", output, re.M):
             samples[name].append(float(value))
 
@@ -112,6 +129,28 @@ def _guests() -> None:
     _path("rxe1500", "rxe", 1500)
 
 
+def _between_hosts() -> None:
+    say("Measuring the host link")
+    node = Node("tcp", standalone=TOOLS)
+    with Lab([node] * 2) as pair:
+        for tool in "write_bw", "read_bw", "send_bw":
+            _measure(pair, "tcp", tool, MIB)
+            _without_guests("bare-tcp")
+        _measure(pair, "tcp", "send_lat", 2)
+    with tempfile.TemporaryDirectory() as keys:
+        Path(keys, "keys.psk").write_text(f"qemu:{os.urandom(32).hex()}\n")
+        node = replace(node, properties={"tls-creds": "key"}, arguments=(
+            "-object", f"tls-creds-psk,id=key,dir={option(keys)}"))
+        with Lab([node] * 2) as pair:
+            _measure(pair, "tls", "write_bw", MIB)
+            _measure(pair, "tls", "send_lat", 2)
+    if f"rxe1500.{figures.LARGE}" not in samples:
+        _path("rxe1500", "rxe", 1500)
+    _without_guests("host-link")
+    _without_guests("delay", within=["unshare", "--map-root-user", "--net",
+                                     "sh", "-ec", DELAYED_NETWORK])
+
+
 def _loss() -> None:
     say("Measuring goodput under loss")
     with Lab([Node("ethernet", mtu=9000, standalone=TOOLS)] * 2) as pair:
@@ -189,6 +228,7 @@ def _nested() -> None:
 PARTS: dict[str, Callable[[], None]] = {
     "device": lambda: _without_guests("costs", "scale", "stall", "migration"),
     "guests": _guests,
+    "host-link": _between_hosts,
     "loss": _loss,
     "library": _library,
     "start": _start,

@@ -25,7 +25,7 @@ SCRIPTS = Path(__file__).with_name("bundled")
 # The lab runs these on the host, besides those that guests need too.
 HOST_TOOLS = ("cpio", "depmod", "setpriv", "zstd")
 # These must be the host's own, so that its providers and settings are used.
-HOSTS_LIBRARIES = ("libibverbs.", "libnl-")
+HOSTS_LIBRARIES = ("libibverbs.", "librdmacm.", "libnl-")
 # The host's libibverbs may need these parts of glibc, though QEMU does not.
 GLIBC = ("ld-linux*", "libc.so.6", "libm.so.6", "libdl.so.2", "librt.so.1",
          "libpthread.so.0", "libresolv.so.2", "libutil.so.1")
@@ -45,16 +45,20 @@ def _copy(path: Path, target: Path) -> None:
     shutil.copy(path, target)
 
 
-def _build_stand_in(qemu: Path, library: Path) -> None:
-    """Without libibverbs QEMU could not start, so give it one that says so."""
-    imports = re.findall(r"(\w+)@(IBVERBS_[\d.]+)", run(["nm", "-Du", qemu]))
+def _build_stand_in(qemu: Path, library: Path, versioned: str) -> None:
+    """Without the library QEMU could not start, so give it one that says so.
+
+    The versions of the library's symbols begin with `versioned`.
+    """
+    imports = re.findall(rf"(\w+)@({versioned}_[\d.]+)",
+                         run(["nm", "-Du", qemu]))
     versions = ""
     for version in sorted({version for _, version in imports}):
         names = "".join(f"{name};" for name, its in imports if its == version)
         versions += f"{version} {{ {names} }};"
-    source = (SCRIPTS / "no-verbs.c").read_text() + "".join(
-        f"void {name}(void) {{ abort(); }}\n" for name, _ in imports
-        if name != "ibv_get_device_list")
+    source = (SCRIPTS / f"{library.parent.name}.c").read_text()
+    source += "".join(f"void {name}(void) {{ abort(); }}\n"
+                      for name, _ in imports if f"{name}(" not in source)
     library.parent.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "all.c").write_text(source)
@@ -79,7 +83,8 @@ def _add_qemu(home: Path) -> set[Path]:
     for folder, libraries in ("glibc", glibc), ("lib", others):
         for name, path in libraries.items():
             _copy(path, qemu.parent / folder / name)
-    _build_stand_in(qemu, qemu.parent / "no-verbs/libibverbs.so.1")
+    _build_stand_in(qemu, qemu.parent / "no-verbs/libibverbs.so.1", "IBVERBS")
+    _build_stand_in(qemu, qemu.parent / "no-rdmacm/librdmacm.so.1", "RDMACM")
     return {*glibc.values(), *others.values()}
 
 

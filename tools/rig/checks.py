@@ -96,7 +96,7 @@ def adapter_check() -> Tally:
 
 
 def adapter_check_long() -> Tally:
-    return system_tests(LONG)
+    return qtests(["-m", "slow"]) + system_tests(LONG)
 
 
 def adapter_libvirt() -> Tally:

@@ -81,6 +81,23 @@ def _guest_rows() -> Iterator[Row]:
                    f"loss{rate}.{LARGE}", "MB/s", f"loss0.{LARGE}")
 
 
+def _host_link_rows() -> Iterator[Row]:
+    yield _row("bare TCP", "machine.tcp", "MB/s")
+    for tool in "write", "read", "send":
+        yield _row(f"tcp: 1 MiB {tool.upper()}", f"tcp.{tool}_bw.1048576",
+                   "MB/s", "machine.tcp")
+    yield _row("tcp: 2-byte SEND", "tcp.send_lat.2", "us", "rxe1500.send_lat.2")
+    yield _row("tcp with TLS: 1 MiB WRITE", f"tls.{LARGE}", "MB/s",
+               "machine.tcp")
+    yield _row("tcp with TLS: 2-byte SEND", "tls.send_lat.2", "us",
+               "rxe1500.send_lat.2")
+    yield _row("tcp, no guest: 1 MiB WRITE", "costs.tcp.bandwidth", "MB/s",
+               "machine.tcp")
+    yield _row("bare TCP, delayed", "machine.delayed", "MB/s")
+    yield _row("tcp, no guest, delayed: 1 MiB WRITE", "delay.bandwidth", "MB/s",
+               "machine.delayed")
+
+
 def _lab_rows() -> Iterator[Row]:
     yield _row("lab: two nodes run true", "warm.start", "s", "full.start")
     yield _row("the same with a full boot", "full.start", "s")
@@ -93,6 +110,8 @@ def _ibverbs_rows() -> Iterator[Row]:
         yield _row(f"ibverbs, nested: {what}", f"nested.write_bw.{size}",
                    "MB/s", on_host)
         yield _row(f"ibverbs, no guest: {what}", f"adapter.write.{size}",
+                   "MB/s", on_host)
+        yield _row(f"rdma:, no guest: {what}", f"carrier.write.{size}",
                    "MB/s", on_host)
 
 
@@ -115,8 +134,8 @@ def _device_rows() -> Iterator[Row]:
                        f"migration.{name}.{measure}", unit)
 
 
-ROWS = [*_machine_rows(), *_guest_rows(), *_ibverbs_rows(), *_device_rows(),
-        *_lab_rows()]
+ROWS = [*_machine_rows(), *_guest_rows(), *_host_link_rows(),
+        *_ibverbs_rows(), *_device_rows(), *_lab_rows()]
 
 
 def _digits(value: float) -> str:

@@ -17,7 +17,8 @@ from . import build, variants
 from .prerequisites import install
 from .suites import Tally, chosen
 
-TARGETS = ("guest", "wire", "local", "stream", "library", "library-stream")
+TARGETS = ("guest", "wire", "local", "host", "stream", "library",
+           "library-stream")
 KEPT = CHECKOUT / "tests/qtest/fuzz/corpus"
 WORK = BUILD / "fuzz"
 

@@ -16,7 +16,8 @@ from pathlib import Path
 
 PUBLIC = "include/hw/rdma"
 FOR_ALL = [f"{PUBLIC}/{name}.h" for name in
-           ("compat", "rdma", "stream", "trace", "types", "wake")]
+           ("compat", "prefix", "rdma", "socket-address", "stream", "trace",
+            "types", "wake")]
 BACKEND = f"{PUBLIC}/backend.h"
 FRONTEND = f"{PUBLIC}/frontend.h"
 ROCE = f"{PUBLIC}/roce.h"
@@ -29,17 +30,21 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "hw/rdma/inspect": [*FOR_ALL, MONITOR, "hw/rdma"],
     "hw/rdma/migration": [*FOR_ALL, "hw/rdma"],
     "hw/rdma/roce": [*FOR_ALL, BACKEND, ROCE, "hw/rdma/roce/link/link.h"],
+    "hw/rdma/roce/host": [*FOR_ALL, "hw/rdma/roce/link/link.h",
+                          "hw/rdma/roce/link/record.h"],
     "hw/rdma/roce/link": [*FOR_ALL, BACKEND, ROCE, "hw/rdma/roce/wire"],
     "hw/rdma/roce/wire": [f"{PUBLIC}/types.h"],
     "hw/rdma/verbs": [*FOR_ALL, BACKEND, ROCE, *VERBS],
     "hw/rdma/vmw": [*FOR_ALL, FRONTEND, MONITOR, ROCE, *VERBS],
     PUBLIC: [],
 }
-# These headers from outside the project may be included by one folder only.
-ONLY_FOR = {"infiniband/": "hw/rdma/verbs", "hw/pci/": "hw/rdma/vmw"}
+# These headers from outside the project may be included by those folders only.
+ONLY_FOR = {"infiniband/": ["hw/rdma/verbs"],
+            "rdma/": ["hw/rdma/verbs", "hw/rdma/roce/host"],
+            "hw/pci/": ["hw/rdma/vmw"]}
 
-# Without libibverbs this file replaces the others, and repeats their names.
-STAND_IN = "hw/rdma/verbs/absent.c"
+# Without its library, a file of this name replaces others and has their names.
+STAND_IN = "absent.c"
 
 LAB = "tools/pvrdma_lab"
 LAB_COMMAND = "tools/pvrdma-lab"
@@ -59,9 +64,9 @@ def _header_path(source: Path, name: str) -> str:
 
 
 def _may_include(folder: str, header: str) -> bool:
-    for prefix, owner in ONLY_FOR.items():
+    for prefix, owners in ONLY_FOR.items():
         if header.startswith(prefix):
-            return folder == owner
+            return folder in owners
     if not header.startswith((PUBLIC, "hw/rdma/")):
         return True
     allowed = [folder] + MAY_INCLUDE[folder]
@@ -120,7 +125,7 @@ def main() -> int:
     for path in device:
         complaints += check_includes(path)
     complaints += check_calls([path for path in device if path.suffix == ".c"
-                               and str(path) != STAND_IN])
+                               and path.name != STAND_IN])
     for path in Path(LAB_COMMAND), *sorted(Path(LAB).rglob("*.py")):
         complaints += check_lab_imports(path)
     for line in complaints:

@@ -19,15 +19,16 @@ PACKAGES = {
     "build": """
         bzip2 debian-archive-keyring dpkg-dev gcc ipxe-qemu libaio-dev
         libattr1-dev libc6-dev libglib2.0-dev libgnutls28-dev libibverbs-dev
-        libisal-dev libpixman-1-dev libseccomp-dev libslirp-dev libzstd-dev
-        ninja-build pkgconf python3-pip python3-setuptools python3-venv
-        python3-wheel qemu-system-data seabios xz-utils zlib1g-dev""",
+        libisal-dev libpixman-1-dev librdmacm-dev libseccomp-dev libslirp-dev
+        libzstd-dev ninja-build pkgconf python3-pip python3-setuptools
+        python3-venv python3-wheel qemu-system-data seabios xz-utils
+        zlib1g-dev""",
     "arm64": "libfdt-dev",
     "cross-arm64": "gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
     "cross-amd64": "gcc-x86-64-linux-gnu libc6-dev-amd64-cross",
     "guest": " ".join(GUEST_PACKAGES),
     "test": """
-        automake bubblewrap gdb git gpg gpg-agent librdmacm-dev python3-pytest
+        automake bubblewrap gdb git gpg gpg-agent gnutls-bin python3-pytest
         qemu-utils tshark""",
     "kernel": "bc bison flex libelf-dev",
     "nested": "faketime",

@@ -221,7 +221,7 @@ RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev)
     info->usage = rdma_usage_describe(dev);
     info->guest_errors = rdma_history_describe(&dev->guest_errors);
     info->qp_errors = rdma_history_describe(&dev->qp_errors);
-    dev->backend->ops->describe_links(dev->backend, &info->links);
+    dev->backend->ops->describe(dev->backend, info);
     for (int i = 0; i < RDMA_MAX_GIDS; i++) {
         if (rdma_gid_get(dev, i)) {
             QAPI_LIST_APPEND(gids, NEW(

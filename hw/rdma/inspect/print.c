@@ -133,12 +133,30 @@ static void rdma_print_fault(GString *out, const RdmaFaultInfo *fault)
                            fault->struck);
 }
 
+static void rdma_print_path(GString *out, const RdmaPathInfo *path)
+{
+    const char *separator = " (";
+    char *reason;
+
+    g_string_append_printf(out, "  path: %s from %s by %s", path->peer,
+                           path->source, RdmaLinkKind_str(path->kind));
+    if (path->via) {
+        g_string_append_printf(out, " %s", path->via);
+    }
+    FOR_EACH(reason, path->why) {
+        g_string_append_printf(out, "%s%s", separator, reason);
+        separator = "; ";
+    }
+    g_string_append(out, path->why ? ")\n" : "\n");
+}
+
 void rdma_print_device(GString *out, const RdmaDeviceInfo *info)
 {
     RdmaCounterInfo *counter;
     RdmaUsageInfo *usage;
     RdmaFaultInfo *fault;
     RdmaLinkInfo *link;
+    RdmaPathInfo *path;
     RdmaGidInfo *gid;
     char *line;
 
@@ -156,6 +174,9 @@ void rdma_print_device(GString *out, const RdmaDeviceInfo *info)
         g_string_append_printf(out, "  link: %s %s %s\n",
                                RdmaLinkKind_str(link->kind), link->peer,
                                link->up ? "up" : "down");
+    }
+    FOR_EACH(path, info->paths) {
+        rdma_print_path(out, path);
     }
     FOR_EACH(counter, info->counters) {
         if (counter->value) {

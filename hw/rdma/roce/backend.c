@@ -46,12 +46,10 @@ static bool roce_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
         q->resp.first_due = 0;
     }
     if (mask & RDMA_ATTR_ADDRESS) {
-        /*
-         * Connect to a local peer now, so that it has answered by the first
-         * packet.
-         */
-        roce_links_queue_to(&q->roce->links, &attr->address.dgid,
-                            attr->address.dmac);
+        RoceEnds ends = roce_ends_of_address(qp->dev, &attr->address);
+
+        /* Look for the peer now, to have the best path by the first packet. */
+        roce_links_queue_to(&q->roce->links, &ends);
     }
     if (mask & RDMA_ATTR_MTU) {
         roce_check_path_mtu(q, attr);
@@ -204,9 +202,19 @@ static RdmaPort roce_port(RdmaBackend *backend)
     return roce_port_state(&roce_of(backend)->links.port);
 }
 
-static void roce_describe_links(RdmaBackend *backend, RdmaLinkInfoList **list)
+static void roce_describe(RdmaBackend *backend, RdmaDeviceInfo *info)
 {
-    roce_links_describe(&roce_of(backend)->links, list);
+    g_autoptr(GArray) peers = g_array_new(false, false, sizeof(RoceEnds));
+    RdmaQp *qp;
+
+    RDMA_TABLE_FOREACH(qp, &backend->dev->qps) {
+        if (qp->ops == &roce_qp_ops && rdma_qp_is_connected(qp)) {
+            RoceEnds ends = roce_ends_of_address(qp->dev, &qp->attr.address);
+
+            g_array_append_val(peers, ends);
+        }
+    }
+    roce_links_describe(&roce_of(backend)->links, peers, info);
 }
 
 static void roce_running_changed(RdmaBackend *backend)
@@ -242,7 +250,7 @@ static const RdmaBackendOps roce_ops = {
     .start = roce_start,
     .run = roce_run,
     .port = roce_port,
-    .describe_links = roce_describe_links,
+    .describe = roce_describe,
     .create_mr = roce_create_mr,
     .create_qp = roce_create_qp,
     .running_changed = roce_running_changed,

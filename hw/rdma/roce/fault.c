@@ -54,8 +54,8 @@ static bool roce_fault_roll(Roce *roce, RoceFault fault,
 
 static void roce_fault_deliver(Roce *roce, const RoceBurst *packet)
 {
-    RoceTxQueue *queue = roce_links_queue_to(&roce->links, &packet->route.dgid,
-                                             packet->dmac);
+    RoceEnds ends = roce_ends_of_burst(packet);
+    RoceTxQueue *queue = roce_links_queue_to(&roce->links, &ends);
 
     /* The port may have gone down while the packet was held. */
     if (!roce_port_is_up(&roce->links.port)) {

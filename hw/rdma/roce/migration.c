@@ -146,8 +146,11 @@ static bool roce_requester_is_sound(RoceQp *q)
     if (sent < acked || sent < before_last || sent > total) {
         return false;
     }
-    return sent - acked <= most_unacked + ROCE_READ_PACKETS &&
-           req->max_unacked >= 1 && req->max_unacked <= most_unacked;
+    if (sent - acked >
+        most_unacked * ROCE_MAX_WINDOW_FACTOR + ROCE_READ_PACKETS) {
+        return false;
+    }
+    return req->max_unacked >= 1 && req->max_unacked <= most_unacked;
 }
 
 static bool roce_psns_are_sound(RoceQp *q, bool started)

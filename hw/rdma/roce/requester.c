@@ -166,7 +166,7 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
 {
     RdmaQp *qp = q->qp;
     RoceRequester *req = &q->req;
-    int32_t room = req->max_unacked - psn_diff(req->send_psn, req->unacked_psn);
+    int32_t unacked = psn_diff(req->send_psn, req->unacked_psn);
     uint32_t done = psn_diff(req->send_psn, roce_wr_psns(wr)->first);
     uint32_t mtu = qp->attr.mtu_bytes;
     bool rd_atomic = rdma_op_is_rd_atomic(wr->opcode);
@@ -174,13 +174,17 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     RoceBurst burst;
     RoceTxQueue *queue;
     uint32_t psns;
+    int32_t room;
 
-    if (room <= 0 ||
-        (rd_atomic && req->rd_atomics_out >= qp->attr.max_rd_atomic)) {
+    if (rd_atomic && req->rd_atomics_out >= qp->attr.max_rd_atomic) {
         return false;
     }
     queue = roce_queue_or_wait(q, &qp->attr.address);
     if (!queue) {
+        return false;
+    }
+    room = req->max_unacked * queue->window_factor - unacked;
+    if (room <= 0) {
         return false;
     }
 

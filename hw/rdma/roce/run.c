@@ -106,6 +106,7 @@ bool roce_run(RdmaBackend *backend)
             break;
         }
     }
+    roce_links_flush(&roce->links);
     return more_to_receive || roce->unchecked || roce_next_qp(roce) ||
            !QTAILQ_EMPTY(&roce->acking);
 }

@@ -36,8 +36,8 @@ RoceBurst roce_burst_to(RoceQp *q, const RdmaAddress *address, uint32_t qpn)
 /* Returns NULL if the link is full. The QP then waits in line for room. */
 RoceTxQueue *roce_queue_or_wait(RoceQp *q, const RdmaAddress *address)
 {
-    RoceTxQueue *queue = roce_links_queue_to(&q->roce->links, &address->dgid,
-                                             address->dmac);
+    RoceEnds ends = roce_ends_of_address(q->qp->dev, address);
+    RoceTxQueue *queue = roce_links_queue_to(&q->roce->links, &ends);
 
     return roce_tx_queue_admit(queue, &q->sender) ? queue : NULL;
 }
@@ -67,8 +67,8 @@ void roce_transmit(Roce *roce, RoceTxQueue *queue, const RoceBurst *burst,
 /* An ACK is small and lets the peer go on, so it does not wait for room. */
 void roce_transmit_ack(Roce *roce, const RoceBurst *ack)
 {
-    RoceTxQueue *queue = roce_links_queue_to(&roce->links, &ack->route.dgid,
-                                             ack->dmac);
+    RoceEnds ends = roce_ends_of_burst(ack);
+    RoceTxQueue *queue = roce_links_queue_to(&roce->links, &ends);
 
     roce_transmit(roce, queue, ack, RDMA_MTU_MAX);
 }

@@ -59,14 +59,28 @@ static bool verbs_start(RdmaBackend *backend, Error **errp)
     return v->builtin->ops->start(v->builtin, errp);
 }
 
-static void verbs_describe_links(RdmaBackend *backend, RdmaLinkInfoList **list)
+static void verbs_describe(RdmaBackend *backend, RdmaDeviceInfo *info)
 {
     Verbs *v = verbs_of(backend->dev);
     g_autofree char *port = g_strdup_printf("%s/%u", v->config->ibdev,
                                             v->config->ibport);
 
-    v->builtin->ops->describe_links(v->builtin, list);
-    rdma_link_describe(list, RDMA_LINK_ADAPTER, port, v->port.active);
+    v->builtin->ops->describe(v->builtin, info);
+    rdma_link_describe(&info->links, RDMA_LINK_ADAPTER, port, v->port.active);
+}
+
+static void verbs_running_changed(RdmaBackend *backend)
+{
+    RdmaBackend *builtin = verbs_of(backend->dev)->builtin;
+
+    builtin->ops->running_changed(builtin);
+}
+
+static void verbs_gids_changed(RdmaBackend *backend)
+{
+    RdmaBackend *builtin = verbs_of(backend->dev)->builtin;
+
+    builtin->ops->gids_changed(builtin);
 }
 
 static void verbs_free(RdmaBackend *backend)
@@ -99,11 +113,13 @@ static const RdmaBackendOps verbs_ops = {
     .start = verbs_start,
     .run = verbs_run,
     .port = verbs_port,
-    .describe_links = verbs_describe_links,
+    .describe = verbs_describe,
     .create_mr = verbs_create_mr,
     .create_qp = verbs_choose_and_create_qp,
     .reset = verbs_ram_unpin,
     .port_reported_down = verbs_port_reported_down,
+    .running_changed = verbs_running_changed,
+    .gids_changed = verbs_gids_changed,
     .destroy_pd = verbs_destroy_pd,
     .destroy_mr = verbs_destroy_mr,
     .destroy_srq = verbs_destroy_srq,

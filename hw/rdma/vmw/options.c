@@ -28,6 +28,9 @@ static const Property pvrdma_properties[] = {
 
     DEFINE_PROP_UINT32("patience-ms", PvrdmaState, roce.patience_ms, 10000),
     DEFINE_PROP_STRING("local-dir", PvrdmaState, roce.local_dir),
+    DEFINE_PROP_STRING("host-link", PvrdmaState, roce.host_link),
+    DEFINE_PROP_STRING("host-link-allow", PvrdmaState, roce.host_link_allow),
+    DEFINE_PROP_STRING("tls-creds", PvrdmaState, roce.tls_creds),
     /* Tests set this, to see on any host what a weakly ordered one does. */
     DEFINE_PROP_BOOL("x-receives-need-doorbell", PvrdmaState,
                      receives_need_doorbell, HOST_IS_WEAKLY_ORDERED),

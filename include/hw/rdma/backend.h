@@ -61,7 +61,8 @@ typedef struct RdmaBackendOps {
     /* Do a bounded amount of work, and say whether more is ready. */
     bool (*run)(RdmaBackend *backend);
     RdmaPort (*port)(RdmaBackend *backend);
-    void (*describe_links)(RdmaBackend *backend, RdmaLinkInfoList **list);
+    /* Fill in the links, and the paths to peers. */
+    void (*describe)(RdmaBackend *backend, RdmaDeviceInfo *info);
     /* Sets mr->key, unless it has been loaded. */
     bool (*create_mr)(RdmaBackend *backend, RdmaMr *mr, Error **errp);
     /* Sets qp->ops, and qp->qpn unless it has been loaded. */

@@ -262,6 +262,7 @@ struct RdmaDevice {
 };
 
 /* report.c */
+bool rdma_quota_take(RdmaQuota *quota, uint32_t per_period);
 void rdma_guest_error(RdmaDevice *dev, const char *format, ...)
     G_GNUC_PRINTF(2, 3);
 /* The same for an Error, which it frees. */

@@ -45,6 +45,9 @@ typedef struct RoceConfig {
     bool (*get_nic)(RdmaDevice *dev, RoceNic *nic);
     uint32_t patience_ms;
     char *local_dir;
+    char *host_link;
+    char *host_link_allow;
+    char *tls_creds;
     RoceFaultConfig faults;
 } RoceConfig;
 

@@ -286,7 +286,7 @@ typedef struct RdmaPort {
 } RdmaPort;
 
 typedef struct RdmaText {
-    char text[INET6_ADDRSTRLEN];
+    char text[INET6_ADDRSTRLEN + sizeof("[]:65535")];
 } RdmaText;
 
 static inline RdmaText rdma_gid_text(const RdmaGid *gid)

@@ -10,11 +10,18 @@
 void report(double value, const char *name_format, ...) G_GNUC_PRINTF(2, 3);
 double now_seconds(void);
 
+/* Report a bare TCP connection between two processes at that address. */
+void measure_tcp(const char *name, const char *ip);
+
 void bench_machine(void);
+void bench_bare_tcp(void);
 void bench_costs(void);
 void bench_scale(void);
 void bench_stall(void);
 void bench_migration(void);
+void bench_tcp(const char *name);
+void bench_host_link(void);
+void bench_delay(void);
 void bench_adapter(void);
 void bench_adapter_stall(void);
 

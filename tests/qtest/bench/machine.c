@@ -61,6 +61,17 @@ static void socket_receive(size_t offset)
     g_assert_no_errno(recv(sockets[1], target + offset, FRAME, 0));
 }
 
+static void tcp_send(size_t offset)
+{
+    g_assert_cmpint(send(sockets[0], source, MESSAGE, 0), ==, MESSAGE);
+}
+
+static void tcp_receive(size_t offset)
+{
+    g_assert_cmpint(recv(sockets[1], target, MESSAGE, MSG_WAITALL), ==,
+                    MESSAGE);
+}
+
 static void move(void (*step)(size_t), size_t unit, size_t total)
 {
     for (size_t done = 0; done < total; done += unit) {
@@ -71,9 +82,12 @@ static void move(void (*step)(size_t), size_t unit, size_t total)
 static void measure(const char *name, void (*sender)(size_t),
                     void (*receiver)(size_t), size_t unit, size_t total)
 {
-    pid_t child = sender ? fork() : -1;
-    double start = now_seconds();
+    pid_t child;
+    double start;
 
+    memset(source, 1, MESSAGE);
+    child = sender ? fork() : -1;
+    start = now_seconds();
     if (!child) {
         move(sender, unit, total);
         _exit(0);
@@ -87,13 +101,35 @@ static void measure(const char *name, void (*sender)(size_t),
     }
 }
 
+void measure_tcp(const char *name, const char *ip)
+{
+    struct sockaddr_in address = { AF_INET, .sin_addr = { inet_addr(ip) } };
+    socklen_t size = sizeof(address);
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+
+    g_assert_no_errno(bind(listener, (void *)&address, size));
+    g_assert_no_errno(listen(listener, 1));
+    g_assert_no_errno(getsockname(listener, (void *)&address, &size));
+    sockets[0] = socket(AF_INET, SOCK_STREAM, 0);
+    g_assert_no_errno(connect(sockets[0], (void *)&address, size));
+    sockets[1] = accept(listener, NULL, NULL);
+    measure(name, tcp_send, tcp_receive, MESSAGE, 2 * GiB);
+    close(sockets[0]);
+    close(sockets[1]);
+    close(listener);
+}
+
 void bench_machine(void)
 {
-    memset(source, 1, MESSAGE);
     ring = mmap(NULL, sizeof(*ring), PROT_READ | PROT_WRITE,
                 MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     g_assert_no_errno(socketpair(AF_UNIX, SOCK_DGRAM, 0, sockets));
     measure("memcpy", NULL, copy_within, MESSAGE, 16 * GiB);
     measure("ring", ring_send, ring_receive, SLOT, 8 * GiB);
     measure("socket", socket_send, socket_receive, FRAME, GiB);
+}
+
+void bench_bare_tcp(void)
+{
+    measure_tcp("tcp", "127.77.0.1");
 }

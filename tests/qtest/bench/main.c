@@ -13,10 +13,13 @@ static const struct {
     void (*run)(void);
 } benchmarks[] = {
     { "machine", bench_machine },
+    { "bare-tcp", bench_bare_tcp },
     { "costs", bench_costs },
     { "scale", bench_scale },
     { "stall", bench_stall },
     { "migration", bench_migration },
+    { "host-link", bench_host_link },
+    { "delay", bench_delay },
     { "adapter", bench_adapter },
     { "adapter-stall", bench_adapter_stall },
 };

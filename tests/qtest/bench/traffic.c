@@ -133,12 +133,26 @@ void bench_scale(void)
     }
 }
 
+void bench_tcp(const char *name)
+{
+    const Load load = { 1, 0, 1024, MiB };
+
+    report(bandwidth(&load, run_load(TCP, load)), "%s", name);
+}
+
+void bench_host_link(void)
+{
+    bench_tcp("costs.tcp.bandwidth");
+}
+
 void bench_adapter(void)
 {
     for (uint32_t length = 64 * KiB; length <= MiB; length *= 16) {
         Load load = { 1, 0, 64 * MiB / length, length };
 
         report(bandwidth(&load, run_load(MAPPED, load)), "adapter.write.%u",
+               length);
+        report(bandwidth(&load, run_load(HOST_RDMA, load)), "carrier.write.%u",
                length);
     }
 }

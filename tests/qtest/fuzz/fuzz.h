@@ -10,6 +10,8 @@
 #ifndef PVRDMA_FUZZ_H
 #define PVRDMA_FUZZ_H
 
+#include "../wire.h"
+
 typedef struct Input {
     const uint8_t *data;
     size_t size;
@@ -30,13 +32,21 @@ void inside_describe(void);
 void inside_reset(void);
 
 /* steps.c */
-void steps_prepare(bool local_link, bool library);
+Wire *steps_prepare(bool local_link, bool library, const char *properties);
+Packet input_packet(Input *in, uint32_t most_packets);
 void steps_begin(void);
 void steps_end(void);
 Step step_time, step_ram, step_register, step_doorbell, step_command;
 Step step_send, step_recv, step_valid_send, step_valid_recv;
 Step step_packet, step_frame, step_record, step_indices;
 Step step_request, step_uc_packet;
+
+/* host-steps.c */
+void host_steps_prepare(Wire *w);
+void host_steps_begin(void);
+void host_steps_end(void);
+Step step_advert, step_call, step_greeting, step_host_record, step_signal;
+Step step_hang_up;
 
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

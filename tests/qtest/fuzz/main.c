@@ -7,6 +7,7 @@
 #include "qemu/osdep.h"
 #include "qapi/error.h"
 #include "qemu/cutils.h"
+#include "../far-host.h"
 #include "../pair.h"
 #include "fuzz.h"
 
@@ -16,6 +17,7 @@ typedef struct Target {
     const char *name;
     Step *steps[12];
     bool local_link;
+    bool host_link;
     bool doctors_stream;
     bool library;
 } Target;
@@ -27,6 +29,9 @@ static const Target targets[] = {
                 step_valid_recv } },
     { "local", { step_time, step_record, step_indices, step_packet,
                  step_valid_send, step_valid_recv }, .local_link = true },
+    { "host", { step_time, step_advert, step_call, step_greeting,
+                step_host_record, step_signal, step_hang_up, step_packet,
+                step_valid_send, step_valid_recv }, .host_link = true },
     { "stream", { step_time, step_packet, step_command, step_valid_send,
                   step_valid_recv }, .doctors_stream = true },
     { "library", { step_time, step_request, step_command, step_doorbell,
@@ -44,14 +49,15 @@ static GByteArray *start;
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     const char *name = "";
+    Wire *w;
 
     strstart(*argc > 1 ? (*argv)[1] : "", "--target=", &name);
     for (int i = 0; i < ARRAY_SIZE(targets); i++) {
         target = strcmp(targets[i].name, name) ? target : &targets[i];
     }
     if (!target) {
-        fprintf(stderr, "begin with --target=guest, wire, local, stream, "
-                        "library or library-stream\n");
+        fprintf(stderr, "begin with --target=guest, wire, local, host, "
+                        "stream, library or library-stream\n");
         exit(2);
     }
     while (target->steps[num_steps]) {
@@ -59,7 +65,11 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     }
     atexit(scratch_dir_remove);
     inside_take_over_machines();
-    steps_prepare(target->local_link, target->library);
+    w = steps_prepare(target->local_link, target->library,
+                      target->host_link ? HOST_LINK : "");
+    if (target->host_link) {
+        host_steps_prepare(w);
+    }
     start = inside_save();
     inside_reset();
     return 0;
@@ -88,6 +98,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         in.size = 0;
     }
     machine_main_loop();
+    if (target->host_link) {
+        host_steps_begin();
+    }
     for (int i = 0; i < MAX_STEPS && in.size; i++) {
         target->steps[input_byte(&in) % num_steps](&in);
     }
@@ -102,6 +115,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         machine_main_loop();
     }
     inside_reset();
+    if (target->host_link) {
+        host_steps_end();
+    }
     steps_end();
     return 0;
 }

@@ -143,14 +143,14 @@ static void prepare_library_requests(int number)
     }
 }
 
-void steps_prepare(bool local_link, bool library)
+Wire *steps_prepare(bool local_link, bool library, const char *more)
 {
     /* Small tables keep a reset quick, and bring the limits within reach. */
     g_autofree char *properties = g_strconcat(
         ",dev-caps-max-qp=8,dev-caps-max-cq=8,dev-caps-max-mr=",
         library ? "16" : "8",
         ",dev-caps-max-pd=8,dev-caps-max-srq=4,patience-ms=200,local-dir=",
-        scratch_dir(), NULL);
+        scratch_dir(), more, NULL);
     int listener = local_link ? peer_listen() : -1;
 
     local = local_link;
@@ -178,6 +178,7 @@ void steps_prepare(bool local_link, bool library)
     if (local) {
         receiver = peer_accept(listener);
     }
+    return w;
 }
 
 void steps_begin(void)
@@ -325,7 +326,7 @@ void step_valid_recv(Input *in)
     post_some_recv(in, &(Input) {});
 }
 
-static Packet input_packet(Input *in, uint32_t most_packets)
+Packet input_packet(Input *in, uint32_t most_packets)
 {
     static const uint32_t lengths[] = { 0, 8, 256, BUSY_MTU };
     Endpoint *ep = eps[input_end(in)];
@@ -397,8 +398,8 @@ void step_record(Input *in)
     if (sender.indices->tail < ROCE_LOCAL_RING / 2 &&
         sender.indices->tail % ROCE_LOCAL_LINE == 0) {
         input_patch(in, peer_record(&sender, w, &packet),
-                    sizeof(RoceLocalRecord));
-        peer_publish(&sender, roce_local_record_size(packet.length));
+                    sizeof(RoceRecord));
+        peer_publish(&sender, roce_record_size(packet.length));
         machine_settle(w->m);
     }
 }

@@ -53,6 +53,21 @@ static bool roce_ether_is_for_us(RdmaDevice *dev, const uint8_t *frame,
     return rdma_gid_is_bound(dev, dgid);
 }
 
+static void roce_ether_deliver(RoceLinks *links, const uint8_t *frame,
+                               const RoceBurst *packet)
+{
+    MACAddr smac;
+
+    if (roce_is_advert(packet)) {
+        memcpy(smac.a, frame + ETH_ALEN, ETH_ALEN);
+        roce_links_advertised(links, packet, smac);
+        return;
+    }
+    rdma_wake_delivery_begin(links->dev);
+    roce_links_deliver(links, packet);
+    rdma_wake_delivery_end(links->dev);
+}
+
 /* We take the frames for RoCE's UDP port at one of our GIDs or groups. */
 static bool roce_ether_receive(RocePortUser *user, const uint8_t *frame,
                                size_t size)
@@ -73,9 +88,7 @@ static bool roce_ether_receive(RocePortUser *user, const uint8_t *frame,
     }
     switch (roce_frame_read(frame, size, &packet, &payload)) {
     case ROCE_FRAME_GOOD:
-        rdma_wake_delivery_begin(dev);
-        roce_links_deliver(links, &packet);
-        rdma_wake_delivery_end(dev);
+        roce_ether_deliver(links, frame, &packet);
         break;
     case ROCE_FRAME_MALFORMED:
         roce_drop(dev, RDMA_COUNT_DROP_MALFORMED, &packet);
@@ -92,10 +105,16 @@ static void roce_ether_set_full(RocePortUser *user, bool full)
     roce_tx_queue_set_full(&container_of(user, RoceEther, user)->queue, full);
 }
 
-static RoceTxQueue *roce_ether_queue_to(RoceLink *link, const RdmaGid *dgid,
-                                        MACAddr dmac)
+static RoceTxQueue *roce_ether_queue_to(RoceLink *link, const RoceEnds *ends)
 {
     return &roce_ether_of(link)->queue;
+}
+
+static bool roce_ether_explain(RoceLink *link, const RoceEnds *ends,
+                               RdmaPathInfo *path)
+{
+    path->kind = RDMA_LINK_ETHERNET;
+    return true;
 }
 
 static void roce_ether_describe(RoceLink *link, RdmaLinkInfoList **list)
@@ -116,6 +135,7 @@ static RoceLink *roce_ether_open(RoceLinks *links, Error **errp)
     roce_tx_queue_init(&ether->queue, links, roce_ether_send);
     ether->queue.has_icrc = true;
     ether->user = (RocePortUser) { roce_ether_receive, roce_ether_set_full };
+    links->ethernet = &ether->queue;
     links->port.user = &ether->user;
     return &ether->link;
 }
@@ -133,6 +153,7 @@ static const RoceLinkOps roce_ether_ops = {
     .open = roce_ether_open,
     .close = roce_ether_close,
     .queue_to = roce_ether_queue_to,
+    .explain = roce_ether_explain,
     .describe = roce_ether_describe,
 };
 

@@ -31,10 +31,14 @@ struct RoceSender {
     QTAILQ_ENTRY(RoceSender) next;
 };
 
+#define ROCE_MAX_WINDOW_FACTOR 16
+
 struct RoceTxQueue {
     /* It takes the whole burst, or loses it. */
     void (*send)(RoceTxQueue *queue, const RoceBurst *burst, uint32_t mtu);
     RoceLinks *links;
+    /* A QP may have this many times its usual amount unacknowledged. */
+    uint32_t window_factor;
     bool has_icrc;          /* the peer notices a burst that is corrupted */
     bool full;
     bool stalled;           /* it has been full for so long that it drops */
@@ -48,9 +52,17 @@ struct RoceTxQueue {
 enum {
     ROCE_RANK_LOOPBACK = 0,
     ROCE_RANK_LOCAL = 10,
+    ROCE_RANK_HOST = 20,
     /* It reaches every peer, so any other link must rank below it. */
     ROCE_RANK_ETHERNET = 100,
 };
+
+/* The addresses that decide which way a burst goes */
+typedef struct RoceEnds {
+    const RdmaGid *sgid;
+    const RdmaGid *dgid;
+    MACAddr dmac;
+} RoceEnds;
 
 typedef struct RoceLinkOps {
     int rank;
@@ -58,12 +70,23 @@ typedef struct RoceLinkOps {
     RoceLink *(*open)(RoceLinks *links, Error **errp);
     void (*close)(RoceLink *link);
     /* Returns the queue to that peer, or NULL if the link does not reach it. */
-    RoceTxQueue *(*queue_to)(RoceLink *link, const RdmaGid *dgid, MACAddr dmac);
+    RoceTxQueue *(*queue_to)(RoceLink *link, const RoceEnds *ends);
 
     /* The rest are optional. */
     void (*describe)(RoceLink *link, RdmaLinkInfoList **list);
+    /* Add the RoceEnds of the peers that the link knows. */
+    void (*list_peers)(RoceLink *link, GArray *peers);
+    /*
+     * If the link reaches the peer, say how and return true. Otherwise add the
+     * reason why not. This changes nothing.
+     */
+    bool (*explain)(RoceLink *link, const RoceEnds *ends, RdmaPathInfo *path);
     /* In each turn, deliver what has come. Returns whether more is waiting. */
     bool (*run)(RoceLink *link);
+    /* At the end of each turn, send what has been gathered. */
+    void (*flush)(RoceLink *link);
+    /* An advertisement has come by Ethernet, from that MAC. */
+    void (*advertised)(RoceLink *link, const RoceBurst *packet, MACAddr smac);
     /* The VM has started or stopped, or a driver has taken the device. */
     void (*running_changed)(RoceLink *link);
     void (*gids_changed)(RoceLink *link);
@@ -86,6 +109,7 @@ struct RoceLinks {
     void (*release)(RoceSender *sender);
 
     RocePort port;
+    RoceTxQueue *ethernet;
     QSIMPLEQ_HEAD(, RoceLink) all;
     /* Queues that have room again, at which senders are waiting */
     QTAILQ_HEAD(, RoceTxQueue) reopened;
@@ -151,17 +175,36 @@ void roce_link_register(const RoceLinkOps *ops);
 bool roce_links_open(RoceLinks *links, Error **errp);
 void roce_links_close(RoceLinks *links);
 bool roce_links_start(RoceLinks *links, Error **errp);
-RoceTxQueue *roce_links_queue_to(RoceLinks *links, const RdmaGid *dgid,
-                                 MACAddr dmac);
+RoceTxQueue *roce_links_queue_to(RoceLinks *links, const RoceEnds *ends);
 bool roce_links_run(RoceLinks *links);
-void roce_links_describe(RoceLinks *links, RdmaLinkInfoList **list);
+void roce_links_flush(RoceLinks *links);
+void roce_links_advertised(RoceLinks *links, const RoceBurst *packet,
+                           MACAddr smac);
 void roce_links_running_changed(RoceLinks *links);
 void roce_links_gids_changed(RoceLinks *links);
+
+/* describe.c. `peers` has the RoceEnds of the QPs, and the links add theirs. */
+void roce_links_describe(RoceLinks *links, GArray *peers, RdmaDeviceInfo *info);
+void roce_path_add_reason(RdmaPathInfo *path, RdmaLinkKind kind,
+                          const char *reason);
+
+static inline RoceEnds roce_ends_of_address(RdmaDevice *dev,
+                                            const RdmaAddress *address)
+{
+    return (RoceEnds) {
+        &dev->gids[address->sgid_index], &address->dgid, address->dmac,
+    };
+}
+
+static inline RoceEnds roce_ends_of_burst(const RoceBurst *burst)
+{
+    return (RoceEnds) { &burst->route.sgid, &burst->route.dgid, burst->dmac };
+}
 
 /* Whether every link that reaches another device is bound by the port's MTU */
 static inline bool roce_links_all_have_mtu(const RoceLinks *links)
 {
-    return !links->config->local_dir;
+    return !links->config->local_dir && !links->config->host_link;
 }
 
 #endif

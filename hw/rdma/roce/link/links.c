@@ -62,13 +62,12 @@ bool roce_links_start(RoceLinks *links, Error **errp)
     return roce_port_attach(&links->port, errp);
 }
 
-RoceTxQueue *roce_links_queue_to(RoceLinks *links, const RdmaGid *dgid,
-                                 MACAddr dmac)
+RoceTxQueue *roce_links_queue_to(RoceLinks *links, const RoceEnds *ends)
 {
     RoceLink *link;
 
     QSIMPLEQ_FOREACH(link, &links->all, next) {
-        RoceTxQueue *queue = link->ops->queue_to(link, dgid, dmac);
+        RoceTxQueue *queue = link->ops->queue_to(link, ends);
 
         if (queue) {
             return queue;
@@ -91,13 +90,25 @@ bool roce_links_run(RoceLinks *links)
     return more;
 }
 
-void roce_links_describe(RoceLinks *links, RdmaLinkInfoList **list)
+void roce_links_flush(RoceLinks *links)
 {
     RoceLink *link;
 
     QSIMPLEQ_FOREACH(link, &links->all, next) {
-        if (link->ops->describe) {
-            link->ops->describe(link, list);
+        if (link->ops->flush) {
+            link->ops->flush(link);
+        }
+    }
+}
+
+void roce_links_advertised(RoceLinks *links, const RoceBurst *packet,
+                           MACAddr smac)
+{
+    RoceLink *link;
+
+    QSIMPLEQ_FOREACH(link, &links->all, next) {
+        if (link->ops->advertised) {
+            link->ops->advertised(link, packet, smac);
         }
     }
 }

@@ -12,7 +12,7 @@
 #ifndef HW_RDMA_ROCE_LOCAL_ABI_H
 #define HW_RDMA_ROCE_LOCAL_ABI_H
 
-#include "../wire/packet.h"
+#include "record.h"
 
 /* This is sent with the memfd. A new protocol takes a new greeting. */
 #define ROCE_LOCAL_GREETING "pvrdma local link 1"
@@ -34,18 +34,5 @@ typedef struct RoceLocalIndices {
     /* A receiver that leaves this 0 would close the channel at a UC packet. */
     uint32_t knows_uc;
 } RoceLocalIndices;
-
-/* One burst in the ring. Its payload follows it. */
-typedef struct RoceLocalRecord {
-    uint32_t packets;
-    uint32_t length;
-    RoceRoute route;
-    uint8_t headers[ROCE_MAX_HEADERS];
-} QEMU_ALIGNED(ROCE_LOCAL_LINE) RoceLocalRecord;
-
-static inline uint32_t roce_local_record_size(uint32_t length)
-{
-    return sizeof(RoceLocalRecord) + ROUND_UP(length, ROCE_LOCAL_LINE);
-}
 
 #endif

@@ -101,14 +101,10 @@ static uint32_t roce_inbound_unread(RoceChannel *channel)
     return qatomic_load_acquire(&channel->indices->tail) - channel->own_index;
 }
 
-static bool roce_record_is_sound(const RoceLocalRecord *record, uint32_t unread)
+static bool roce_record_is_whole(const RoceRecord *record, uint32_t unread)
 {
-    if (unread > ROCE_LOCAL_RING || record->length > ROCE_MAX_BURST ||
-        roce_local_record_size(record->length) > unread) {
-        return false;
-    }
-    return record->packets >= 1 &&
-           record->packets <= roce_packets_for(record->length, RDMA_MTU_MIN);
+    return unread <= ROCE_LOCAL_RING && record->length <= ROCE_MAX_BURST &&
+           roce_record_size(record->length) <= unread;
 }
 
 /* Deliver the next record. Returns false if it is rubbish. */
@@ -121,20 +117,12 @@ static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
      * The peer can change the record, so volatile makes sure that it is read
      * once.
      */
-    RoceLocalRecord record = *(volatile RoceLocalRecord *)at;
+    RoceRecord record = *(volatile RoceRecord *)at;
     struct iovec payload = { at + sizeof(record), record.length };
-    RoceBurst burst = {
-        .route = record.route,
-        .packets = record.packets,
-        .length = record.length,
-        .iov = &payload,
-        .iov_count = 1,
-    };
-    uint32_t padding;
+    RoceBurst burst;
 
-    if (!roce_record_is_sound(&record, unread) ||
-        !roce_headers_read(&burst, record.headers, sizeof(record.headers),
-                           &padding)) {
+    if (!roce_record_is_whole(&record, unread) ||
+        !roce_record_read(&record, &payload, &burst)) {
         return false;
     }
     roce_budget_spend(links, burst.length);
@@ -143,7 +131,7 @@ static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
     } else {
         roce_links_deliver(links, &burst);
     }
-    channel->own_index += roce_local_record_size(record.length);
+    channel->own_index += roce_record_size(record.length);
     qatomic_store_release(&channel->indices->head, channel->own_index);
     return true;
 }

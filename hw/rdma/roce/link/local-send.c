@@ -5,7 +5,6 @@
  */
 
 #include "qemu/osdep.h"
-#include "qemu/iov.h"
 #include "qemu/main-loop.h"
 #include "local.h"
 
@@ -55,13 +54,11 @@ static void roce_outbound_update_full(RoceOutbound *out)
 
 static void roce_outbound_wake_peer(RoceChannel *channel, RoceKind kind)
 {
-    bool ends_in_completion = kind == ROCE_SEND || kind == ROCE_DATAGRAM ||
-                              roce_is_response(kind);
     uint32_t state;
 
     smp_mb();   /* pairs with roce_inbound_publish_state() */
     state = qatomic_read(&channel->indices->receiver);
-    if (rdma_wake_needs_signal(state, ends_in_completion)) {
+    if (rdma_wake_needs_signal(state, roce_ends_in_completion(kind))) {
         /*
          * Mark the peer as needing no more signals, until it writes its real
          * state again.
@@ -77,8 +74,7 @@ static void roce_outbound_send(RoceTxQueue *queue, const RoceBurst *burst,
     RoceOutbound *out = container_of(queue, RoceOutbound, queue);
     RoceChannel *channel = &out->channel;
     uint8_t *at = channel->ring + channel->own_index % ROCE_LOCAL_RING;
-    uint32_t size = roce_local_record_size(burst->length);
-    RoceLocalRecord *record = (RoceLocalRecord *)at;
+    uint32_t size = roce_record_size(burst->length);
     bool peer_can_read =
         !burst->unreliable || qatomic_read(&channel->indices->knows_uc);
 
@@ -86,12 +82,7 @@ static void roce_outbound_send(RoceTxQueue *queue, const RoceBurst *burst,
         roce_drop(queue->links->dev, RDMA_COUNT_DROP_LINK, burst);
         return;
     }
-    record->packets = burst->packets;
-    record->length = burst->length;
-    record->route = burst->route;
-    roce_headers_write(burst, record->headers);
-    iov_to_buf(burst->iov, burst->iov_count, burst->iov_offset, record + 1,
-               burst->length);
+    roce_record_write((RoceRecord *)at, burst);
     channel->own_index += size;
     qatomic_store_release(&channel->indices->tail, channel->own_index);
     roce_outbound_wake_peer(channel, burst->kind);
@@ -161,6 +152,20 @@ static RoceOutbound *roce_outbound_for(RoceLocal *local, MACAddr mac)
     return spare;
 }
 
+static bool roce_outbound_reaches(RoceOutbound *out, const RdmaGid *dgid)
+{
+    if (!out->channel.indices) {
+        return false;
+    }
+    for (int i = 0; i < RDMA_MAX_GIDS; i++) {
+        if (IN6_ARE_ADDR_EQUAL(&out->channel.indices->gids[i], dgid)) {
+            smp_rmb();  /* pairs with the receiver's, after it sets knows_uc */
+            return true;
+        }
+    }
+    return false;
+}
+
 RoceTxQueue *roce_outbound_route(RoceLocal *local, const RdmaGid *dgid,
                                  MACAddr dmac)
 {
@@ -172,16 +177,21 @@ RoceTxQueue *roce_outbound_route(RoceLocal *local, const RdmaGid *dgid,
     if (!out->channel.indices && roce_now() >= out->retry_ns) {
         roce_outbound_connect(local, out);
     }
-    if (!out->channel.indices) {
-        return NULL;
-    }
-    for (int i = 0; i < RDMA_MAX_GIDS; i++) {
-        if (IN6_ARE_ADDR_EQUAL(&out->channel.indices->gids[i], dgid)) {
-            smp_rmb();  /* pairs with the receiver's, after it sets knows_uc */
-            return &out->queue;
+    return roce_outbound_reaches(out, dgid) ? &out->queue : NULL;
+}
+
+/* Unlike roce_outbound_route(), this does not try to connect. */
+bool roce_outbound_is_connected(RoceLocal *local, const RdmaGid *dgid,
+                                MACAddr dmac)
+{
+    RoceOutbound *out;
+
+    QLIST_FOREACH(out, &local->outbound, next) {
+        if (!memcmp(&out->mac, &dmac, sizeof(dmac))) {
+            return roce_outbound_reaches(out, dgid);
         }
     }
-    return NULL;
+    return false;
 }
 
 void roce_outbound_check_room(RoceLocal *local)

@@ -73,17 +73,29 @@ static void roce_local_running_changed(RoceLink *link)
     }
 }
 
-static RoceTxQueue *roce_local_queue_to(RoceLink *link, const RdmaGid *dgid,
-                                        MACAddr dmac)
+static RoceTxQueue *roce_local_queue_to(RoceLink *link, const RoceEnds *ends)
 {
     RoceLocal *local = roce_local_of(link);
 
     /* Multicast always goes by Ethernet, which also reaches local peers. */
-    if (local->listener < 0 || rdma_gid_is_multicast(dgid) ||
+    if (local->listener < 0 || rdma_gid_is_multicast(ends->dgid) ||
         !roce_port_is_up(&local->links->port)) {
         return NULL;
     }
-    return roce_outbound_route(local, dgid, dmac);
+    return roce_outbound_route(local, ends->dgid, ends->dmac);
+}
+
+static bool roce_local_explain(RoceLink *link, const RoceEnds *ends,
+                               RdmaPathInfo *path)
+{
+    if (!roce_outbound_is_connected(roce_local_of(link), ends->dgid,
+                                    ends->dmac)) {
+        roce_path_add_reason(path, RDMA_LINK_LOCAL,
+                             "the peer has not been found in local-dir");
+        return false;
+    }
+    path->kind = RDMA_LINK_LOCAL;
+    return true;
 }
 
 static bool roce_local_run(RoceLink *link)
@@ -147,6 +159,7 @@ static const RoceLinkOps roce_local_ops = {
     .open = roce_local_open,
     .close = roce_local_close,
     .queue_to = roce_local_queue_to,
+    .explain = roce_local_explain,
     .describe = roce_local_describe,
     .run = roce_local_run,
     .running_changed = roce_local_running_changed,

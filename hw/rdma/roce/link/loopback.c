@@ -18,12 +18,11 @@ static void roce_loopback_send(RoceTxQueue *queue, const RoceBurst *burst,
     roce_links_deliver(queue->links, burst);
 }
 
-static RoceTxQueue *roce_loopback_queue_to(RoceLink *link, const RdmaGid *dgid,
-                                           MACAddr dmac)
+static RoceTxQueue *roce_loopback_queue_to(RoceLink *link, const RoceEnds *ends)
 {
     RoceTxQueue *queue = &container_of(link, RoceLoopback, link)->queue;
 
-    return rdma_gid_is_bound(queue->links->dev, dgid) ? queue : NULL;
+    return rdma_gid_is_bound(queue->links->dev, ends->dgid) ? queue : NULL;
 }
 
 static RoceLink *roce_loopback_open(RoceLinks *links, Error **errp)

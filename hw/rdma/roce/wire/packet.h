@@ -124,6 +124,24 @@ static inline bool roce_is_response(RoceKind kind)
            kind == ROCE_ATOMIC_ACK;
 }
 
+/* Whether its receiver learns of it by a completion, as it cannot of a WRITE */
+static inline bool roce_ends_in_completion(RoceKind kind)
+{
+    return kind == ROCE_SEND || kind == ROCE_DATAGRAM || roce_is_response(kind);
+}
+
+/*
+ * The host link's advertisements are datagrams for QP0. RoCE has no such QP, so
+ * other devices drop them in silence.
+ */
+#define ROCE_ADVERT_QKEY 0x7076484c
+
+static inline bool roce_is_advert(const RoceBurst *packet)
+{
+    return packet->kind == ROCE_DATAGRAM && !packet->dest_qpn &&
+           packet->qkey == ROCE_ADVERT_QKEY;
+}
+
 static inline uint32_t roce_padding(uint32_t length)
 {
     return -length & 3;

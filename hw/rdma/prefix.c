@@ -1,0 +1,91 @@
+/*
+ * Ranges of IP addresses, and lists of them as users type them
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "hw/rdma/prefix.h"
+#include "qapi/error.h"
+#include "qemu/cutils.h"
+
+#define GID_BITS 128
+
+GStrv rdma_list_split(const char *text)
+{
+    GPtrArray *entries = g_ptr_array_new();
+    g_auto(GStrv) pieces = g_strsplit_set(text, "; ", -1);
+
+    for (char **piece = pieces; *piece; piece++) {
+        if (**piece) {
+            g_ptr_array_add(entries, g_strdup(*piece));
+        }
+    }
+    g_ptr_array_add(entries, NULL);
+    return (GStrv)g_ptr_array_free(entries, false);
+}
+
+bool rdma_prefix_parse(const char *text, RdmaPrefix *prefix)
+{
+    g_auto(GStrv) parts = g_strsplit(text, "/", 2);
+    unsigned width = parts[0] ? rdma_gid_parse(parts[0], &prefix->base) : 0;
+    unsigned bits = width;
+
+    if (!width || (parts[1] && qemu_strtoui(parts[1], NULL, 10, &bits)) ||
+        bits > width) {
+        return false;
+    }
+    prefix->bits = GID_BITS - width + bits;
+    return true;
+}
+
+bool rdma_prefix_covers(const RdmaPrefix *prefix, const RdmaGid *address)
+{
+    unsigned whole_bytes = prefix->bits / 8;
+    unsigned more_bits = prefix->bits % 8;
+    uint8_t difference;
+
+    if (memcmp(&prefix->base, address, whole_bytes)) {
+        return false;
+    }
+    if (!more_bits) {
+        return true;
+    }
+    difference = prefix->base.s6_addr[whole_bytes] ^
+                 address->s6_addr[whole_bytes];
+    return difference >> (8 - more_bits) == 0;
+}
+
+GArray *rdma_prefixes_parse(const char *property, const char *text,
+                            Error **errp)
+{
+    g_autoptr(GArray) prefixes = g_array_new(false, false, sizeof(RdmaPrefix));
+    g_auto(GStrv) entries = rdma_list_split(text);
+
+    for (char **entry = entries; *entry; entry++) {
+        RdmaPrefix prefix;
+
+        if (!rdma_prefix_parse(*entry, &prefix)) {
+            error_setg(errp, "%s: '%s' is not ADDRESS[/BITS], as in "
+                       "10.0.0.0/24 or fd00::/64", property, *entry);
+            return NULL;
+        }
+        g_array_append_val(prefixes, prefix);
+    }
+    return g_steal_pointer(&prefixes);
+}
+
+bool rdma_prefixes_cover(const GArray *prefixes, const RdmaGid *address)
+{
+    for (unsigned i = 0; i < prefixes->len; i++) {
+        const RdmaPrefix *prefix = &g_array_index(prefixes, RdmaPrefix, i);
+        /* "::/0" is all of IPv6, and does not take in IPv4 by the way. */
+        bool same_family = IN6_IS_ADDR_V4MAPPED(&prefix->base) ==
+                           IN6_IS_ADDR_V4MAPPED(address);
+
+        if (same_family && rdma_prefix_covers(prefix, address)) {
+            return true;
+        }
+    }
+    return false;
+}

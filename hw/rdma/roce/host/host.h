@@ -1,0 +1,191 @@
+/*
+ * The host link: what its files share
+ *
+ * A peer is a pair of GIDs, one of ours and one of another device. It has a
+ * path on each carrier. While a better path may be had, the two devices send
+ * each other advertisements by Ethernet. The one with the lower GID then dials,
+ * and proves that it has seen the other's token. The transport keeps all state,
+ * so a connection that is lost only loses packets.
+ *
+ * The files are listed from the bottom up. The carriers are below them all, and
+ * host.c is above.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_ROCE_HOST_H
+#define HW_RDMA_ROCE_HOST_H
+
+#include "../link/link.h"
+#include "carrier.h"
+
+typedef struct RoceHost RoceHost;
+typedef struct RocePeer RocePeer;
+
+/* A path with traffic is looked at this often. */
+#define ROCE_TICK_MS        100
+#define ROCE_RECENT_TICKS   2
+
+typedef struct RocePath {
+    RoceTxQueue queue;
+    RocePeer *peer;
+    RoceCarrier *carrier;
+    RoceConn *conn;         /* NULL while there is none */
+    bool up;                /* both ends have greeted, and records can pass */
+    QEMUTimer *timer;       /* while it is being opened, or has traffic */
+
+    /* Its last connection: where to, why it ended, and when to try again */
+    RdmaSocketAddress far;
+    char *failure;
+    int64_t rests_until_ms;
+    int64_t rest_ms;
+
+    /* Noticing that it has stopped carrying */
+    bool owes_receipt;
+    bool awaits_receipt;
+    unsigned silent_ticks;
+
+    /* Its work in turns */
+    QTAILQ_ENTRY(RocePath) busy;
+    bool unread;            /* more may have come than has been delivered */
+    bool polled;            /* each turn looks, and the main loop does not */
+    unsigned lively_ticks;      /* for how long it has recent traffic */
+    unsigned one_sided_ticks;   /* the same for WRITEs and READs that come */
+    unsigned turns_to_flush;    /* for which ACKs may still wait for company */
+    bool unflushed;
+} RocePath;
+
+struct RocePeer {
+    RoceHost *host;
+    RdmaGid own_gid;
+    RdmaGid gid;
+    MACAddr mac;            /* our token goes to this MAC and to no other */
+    int64_t used_ms;        /* when our guest last sent to it, or 0 */
+    RocePath paths[ROCE_CARRIERS];
+
+    RoceSecret token;
+    RoceSecret dialers_proof;   /* of that token */
+    RoceSecret session;         /* the dialer's, once there is a connection */
+
+    /* Its last advertisement. It stays as it is while there is a connection. */
+    RoceAdvert advert;
+    bool heard;             /* there has been one */
+    bool confirmed;         /* it had our token, and so came from that MAC */
+
+    int64_t next_search_ms;
+    int64_t search_interval_ms;
+    RoceSecret echo;        /* for our next advertisement */
+    QTAILQ_ENTRY(RocePeer) due;
+    QTAILQ_ENTRY(RocePeer) next;
+};
+
+/* A connection that has been accepted, and has yet to greet us */
+typedef struct RoceStranger {
+    RoceConn *conn;
+    int64_t expires_ms;
+} RoceStranger;
+
+struct RoceHost {
+    RoceLink link;
+    RoceLinks *links;
+    RoceCarrier carriers[ROCE_CARRIERS];
+    GArray *allowed;        /* of RdmaPrefix */
+
+    QTAILQ_HEAD(, RocePeer) peers;  /* the most recently used first */
+    unsigned num_peers;
+    QTAILQ_HEAD(, RocePeer) due;    /* those that are to get an advertisement */
+    QTAILQ_HEAD(, RocePath) busy;   /* paths at which the next turn looks */
+    unsigned num_polled;
+    /* Others' advertisements must not use up the dials for our guest's own. */
+    RdmaQuota dials_for_guest;
+    RdmaQuota dials_for_others;
+
+    GArray *strangers;      /* of RoceStranger, the oldest first */
+    QEMUTimer *stranger_timer;
+};
+
+/* The far end runs on whether or not our VM does, so this is real time. */
+static inline int64_t roce_host_now_ms(void)
+{
+    return qemu_clock_get_ms(QEMU_CLOCK_REALTIME);
+}
+
+static inline RdmaLinkKind roce_carrier_link_kind(RoceCarrierKind kind)
+{
+    return kind == ROCE_CARRIER_RDMA ? RDMA_LINK_RDMA : RDMA_LINK_TCP;
+}
+
+static inline const char *roce_carrier_name(RoceCarrierKind kind)
+{
+    return RdmaLinkKind_str(roce_carrier_link_kind(kind));
+}
+
+#define ROCE_FOREACH_PATH(path, peer) \
+    for (RocePath *path = (peer)->paths; \
+         path < (peer)->paths + ROCE_CARRIERS; path++)
+
+static inline bool roce_peer_has_connection(RocePeer *peer)
+{
+    return peer->paths[ROCE_CARRIER_RDMA].conn ||
+           peer->paths[ROCE_CARRIER_TCP].conn;
+}
+
+static inline bool roce_peer_we_dial(const RocePeer *peer)
+{
+    return memcmp(&peer->own_gid, &peer->gid, sizeof(RdmaGid)) < 0;
+}
+
+/* options.c */
+bool roce_host_read_options(RoceHost *host, Error **errp);
+
+/* greeting.c */
+RoceBanner roce_banner(void);
+bool roce_banner_is_ours(const RoceBanner *banner);
+bool roce_secrets_match(const RoceSecret *a, const RoceSecret *b);
+RoceSecret roce_proof(const RoceSecret *token, const char *role);
+RoceGreeting roce_greeting(const RocePeer *peer, const RoceSecret *token,
+                           const char *role);
+void roce_peer_start_afresh(RocePeer *peer);
+
+/* records.c */
+void roce_path_mark_busy(RocePath *path);
+void roce_path_send(RoceTxQueue *queue, const RoceBurst *burst, uint32_t mtu);
+void roce_path_signal(RocePath *path, RoceSignal signal);
+bool roce_path_receive(RocePath *path);
+
+/* path.c */
+void roce_path_init(RocePath *path, RocePeer *peer, RoceCarrier *carrier);
+void roce_path_finalize(RocePath *path);
+void roce_path_attach(RocePath *path, RoceConn *conn);
+void roce_path_close(RocePath *path, const char *why);
+bool roce_path_is_resting(const RocePath *path, const RdmaGid *ip);
+void roce_path_set_polled(RocePath *path, bool polled);
+
+/* turn.c */
+bool roce_paths_receive(RoceHost *host);
+void roce_paths_flush(RoceHost *host);
+
+/* peers.c */
+RocePeer *roce_peer_find(RoceHost *host, const RdmaGid *own_gid,
+                         const RdmaGid *gid);
+bool roce_peer_is_in_use(const RocePeer *peer);
+RocePeer *roce_peer_for_guest(RoceHost *host, const RoceEnds *ends);
+RocePeer *roce_peer_for_advert(RoceHost *host, const RoceEnds *ends);
+RocePath *roce_peer_best_path(RocePeer *peer);
+void roce_peer_probe(RocePeer *peer);
+void roce_peer_free(RocePeer *peer);
+
+/* search.c */
+/* Returns why the path cannot be dialed as things are, or NULL. Free it. */
+char *roce_path_obstacle(const RocePath *path);
+void roce_search(RocePeer *peer);
+void roce_search_advertised(RoceHost *host, const RoceBurst *packet,
+                            MACAddr smac);
+void roce_search_send_adverts(RoceHost *host);
+
+/* strangers.c */
+void roce_strangers_init(RoceHost *host);
+void roce_strangers_finalize(RoceHost *host);
+void roce_stranger_arrived(RoceConn *conn);
+
+#endif

@@ -1,0 +1,310 @@
+/*
+ * The TCP carrier: listening, dialing, TLS and the greetings
+ *
+ * QEMU's own calls would connect in a thread, and could not choose the source
+ * address. So the sockets are made here, and then given to a QIOChannel.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include <netinet/tcp.h>
+#include "io/channel-socket.h"
+#include "qemu/main-loop.h"
+#include "qemu/memalign.h"
+#include "qemu/timer.h"
+#include "tcp.h"
+
+/* Bytes that wait in the kernel count against a QP's timeout, so keep few. */
+#define MAX_UNSENT      (512 * KiB)
+
+#define OUT_OF_FDS_PAUSE_MS 1000
+
+typedef struct RoceTcpListener {
+    int fd;
+    QEMUTimer *resume_timer;
+} RoceTcpListener;
+
+static void roce_tcp_set_option(int fd, int level, int name, int value)
+{
+    setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+/* Returns -1, with errno set, if it fails. */
+static int roce_tcp_socket_at(const RdmaSocketAddress *address)
+{
+    RdmaSockaddr own = rdma_sockaddr_of(address);
+    int fd = socket(own.any.sa_family,
+                    SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (fd < 0) {
+        return -1;
+    }
+    roce_tcp_set_option(fd, SOL_SOCKET, SO_REUSEADDR, true);
+    if (bind(fd, &own.any, sizeof(own))) {
+        int error = errno;
+
+        close(fd);
+        errno = error;
+        return -1;
+    }
+    return fd;
+}
+
+static RoceTcp *roce_tcp_new(RoceCarrier *carrier, int fd,
+                             const RdmaSocketAddress *far)
+{
+    RoceTcp *tcp = g_new(RoceTcp, 1);
+
+    *tcp = (RoceTcp) { .conn = { carrier, *far }, .fd = fd };
+    return tcp;
+}
+
+static void roce_tcp_free(RoceTcp *tcp)
+{
+    if (tcp->channel) {
+        object_unref(tcp->channel);
+    } else if (tcp->fd >= 0) {
+        close(tcp->fd);
+    }
+    qemu_vfree(tcp->in.bytes);
+    qemu_vfree(tcp->out.bytes);
+    g_free(tcp->conn.failure);
+    g_free(tcp);
+}
+
+static void roce_tcp_close(RoceConn *conn)
+{
+    /* A reset tells the far end at once, even behind bytes that are stuck. */
+    static const struct linger reset = { .l_onoff = true };
+    RoceTcp *tcp = roce_tcp_of(conn);
+
+    roce_tcp_set_handlers(tcp, NULL, NULL);
+    if (tcp->stage == ROCE_TCP_HANDSHAKING) {
+        /* This makes the handshake fail, and its callback frees the rest. */
+        tcp->abandoned = true;
+        shutdown(tcp->fd, SHUT_RDWR);
+        return;
+    }
+    if (conn->failure) {
+        setsockopt(tcp->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+    }
+    roce_tcp_free(tcp);
+}
+
+/* It is the first thing that is sent, so the socket has room for all of it. */
+static void roce_tcp_greet(RoceTcp *tcp, const RoceGreeting *greeting)
+{
+    if (roce_tcp_write(tcp, greeting, sizeof(*greeting)) != sizeof(*greeting)) {
+        roce_conn_fail(&tcp->conn, "the greeting could not be sent");
+    }
+}
+
+static void roce_tcp_read_greeting(void *opaque)
+{
+    RoceTcp *tcp = opaque;
+    RoceConn *conn = &tcp->conn;
+
+    if (!conn->failure) {
+        tcp->greeting_bytes += roce_tcp_read(
+            tcp, (uint8_t *)&conn->greeting + tcp->greeting_bytes,
+            sizeof(conn->greeting) - tcp->greeting_bytes);
+    }
+    conn->greeted = tcp->greeting_bytes == sizeof(conn->greeting);
+    if (conn->greeted && tcp->dialed) {
+        roce_tcp_open(tcp);
+    }
+    conn->notify(conn);
+}
+
+/* After a failure the socket is shut down, so that its handler reports that. */
+static void roce_tcp_begin_greetings(RoceTcp *tcp)
+{
+    tcp->stage = ROCE_TCP_GREETING;
+    if (tcp->dialed && !tcp->conn.failure) {
+        roce_tcp_greet(tcp, &tcp->own_greeting);
+    }
+    if (tcp->conn.failure) {
+        shutdown(tcp->fd, SHUT_RDWR);
+    }
+    roce_tcp_set_handlers(tcp, roce_tcp_read_greeting, NULL);
+}
+
+static void roce_tcp_handshake_done(QIOTask *task, void *opaque)
+{
+    RoceTcp *tcp = opaque;
+    Error *err = NULL;
+
+    if (qio_task_propagate_error(task, &err)) {
+        roce_tcp_fail(tcp, err);
+    }
+    if (tcp->abandoned) {
+        roce_tcp_free(tcp);
+    } else {
+        roce_tcp_begin_greetings(tcp);
+    }
+}
+
+/* A server's certificate must name the IP address that was dialed. */
+static QIOChannelTLS *roce_tcp_new_tls(RoceTcp *tcp, Error **errp)
+{
+    const RoceTls *tls = &tcp->conn.carrier->tls;
+    RdmaSocketAddress server = { tcp->conn.far.ip };
+
+    if (!tcp->dialed) {
+        return qio_channel_tls_new_server(tcp->channel, tls->server, NULL,
+                                          errp);
+    }
+    return qio_channel_tls_new_client(tcp->channel, tls->client,
+                                      rdma_socket_address_text(&server).text,
+                                      errp);
+}
+
+static void roce_tcp_connected(RoceTcp *tcp)
+{
+    QIOChannelTLS *tls = NULL;
+    Error *err = NULL;
+
+    roce_tcp_set_option(tcp->fd, IPPROTO_TCP, TCP_NODELAY, true);
+    roce_tcp_set_option(tcp->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, MAX_UNSENT);
+    tcp->channel = QIO_CHANNEL(qio_channel_socket_new_fd(tcp->fd, &err));
+    if (tcp->channel && tcp->conn.carrier->tls.server) {
+        tls = roce_tcp_new_tls(tcp, &err);
+    }
+    if (err) {
+        roce_tcp_fail(tcp, err);
+    }
+    if (!tls) {
+        roce_tcp_begin_greetings(tcp);
+        return;
+    }
+    object_unref(tcp->channel);
+    tcp->channel = QIO_CHANNEL(tls);
+    tcp->stage = ROCE_TCP_HANDSHAKING;
+    roce_tcp_set_handlers(tcp, NULL, NULL);
+    qio_channel_tls_handshake(tls, roce_tcp_handshake_done, tcp, NULL, NULL);
+}
+
+static void roce_tcp_connect_ended(void *opaque)
+{
+    RoceTcp *tcp = opaque;
+    socklen_t size = sizeof(int);
+    int error = 0;
+
+    getsockopt(tcp->fd, SOL_SOCKET, SO_ERROR, &error, &size);
+    if (error) {
+        roce_conn_fail(&tcp->conn, "%s", strerror(error));
+        tcp->conn.notify(&tcp->conn);
+    } else {
+        roce_tcp_connected(tcp);
+    }
+}
+
+static RoceConn *roce_tcp_dial(RoceCarrier *carrier,
+                               const RdmaSocketAddress *to,
+                               const RoceGreeting *greeting)
+{
+    RdmaSocketAddress from = { carrier->address.ip };
+    RdmaSockaddr far = rdma_sockaddr_of(to);
+    RoceTcp *tcp = roce_tcp_new(carrier, -1, to);
+
+    tcp->dialed = true;
+    tcp->own_greeting = *greeting;
+    tcp->fd = roce_tcp_socket_at(&from);
+    if (tcp->fd < 0 ||
+        (connect(tcp->fd, &far.any, sizeof(far)) && errno != EINPROGRESS)) {
+        roce_conn_fail(&tcp->conn, "%s", strerror(errno));
+    } else {
+        roce_tcp_set_handlers(tcp, NULL, roce_tcp_connect_ended);
+    }
+    return &tcp->conn;
+}
+
+static void roce_tcp_answer(RoceConn *conn, const RoceGreeting *greeting)
+{
+    roce_tcp_greet(roce_tcp_of(conn), greeting);
+    roce_tcp_open(roce_tcp_of(conn));
+}
+
+/* A caller that is turned away, or says nothing, costs no TLS session. */
+static void roce_tcp_caller_spoke(void *opaque)
+{
+    roce_tcp_connected(opaque);
+}
+
+static void roce_tcp_accept(void *opaque)
+{
+    RoceCarrier *carrier = opaque;
+    RoceTcpListener *listener = carrier->listener;
+    RdmaSockaddr caller;
+    socklen_t size = sizeof(caller);
+    int fd = accept4(listener->fd, &caller.any, &size,
+                     SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+    if (fd >= 0) {
+        RdmaSocketAddress far = rdma_socket_address_of(&caller.any);
+        RoceTcp *tcp = roce_tcp_new(carrier, fd, &far);
+
+        roce_tcp_set_handlers(tcp, roce_tcp_caller_spoke, NULL);
+        carrier->arrived(&tcp->conn);
+    } else if (errno == EMFILE || errno == ENFILE) {
+        /* The listener stays readable, and would keep the main loop busy. */
+        qemu_set_fd_handler(listener->fd, NULL, NULL, NULL);
+        timer_mod(listener->resume_timer,
+                  qemu_clock_get_ms(QEMU_CLOCK_REALTIME) + OUT_OF_FDS_PAUSE_MS);
+    }
+}
+
+static void roce_tcp_resume(void *opaque)
+{
+    RoceCarrier *carrier = opaque;
+    RoceTcpListener *listener = carrier->listener;
+
+    qemu_set_fd_handler(listener->fd, roce_tcp_accept, NULL, carrier);
+}
+
+static bool roce_tcp_listen(RoceCarrier *carrier, Error **errp)
+{
+    RoceTcpListener *listener = g_new(RoceTcpListener, 1);
+    RdmaSockaddr own;
+    socklen_t size = sizeof(own);
+
+    carrier->listener = listener;
+    listener->resume_timer = timer_new_ms(QEMU_CLOCK_REALTIME, roce_tcp_resume,
+                                          carrier);
+    listener->fd = roce_tcp_socket_at(&carrier->address);
+    if (listener->fd < 0 || listen(listener->fd, SOMAXCONN) ||
+        getsockname(listener->fd, &own.any, &size)) {
+        roce_listen_error(errno, errp);
+        return false;
+    }
+    carrier->address = rdma_socket_address_of(&own.any);
+    carrier->listening = true;
+    roce_tcp_resume(carrier);
+    return true;
+}
+
+static void roce_tcp_stop(RoceCarrier *carrier)
+{
+    g_autofree RoceTcpListener *listener = carrier->listener;
+
+    if (listener->fd >= 0) {
+        qemu_set_fd_handler(listener->fd, NULL, NULL, NULL);
+        close(listener->fd);
+    }
+    timer_free(listener->resume_timer);
+}
+
+const RoceCarrierOps roce_tcp_ops = {
+    .listen = roce_tcp_listen,
+    .stop = roce_tcp_stop,
+    .dial = roce_tcp_dial,
+    .answer = roce_tcp_answer,
+    .close = roce_tcp_close,
+    .reserve = roce_tcp_reserve,
+    .flush = roce_tcp_flush,
+    .has_room = roce_tcp_has_room,
+    .peek = roce_tcp_peek,
+    .consume = roce_tcp_consume,
+    .watch = roce_tcp_watch,
+};

@@ -1,0 +1,39 @@
+/*
+ * Records: bursts as the local link and the host link carry them
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qemu/iov.h"
+#include "record.h"
+
+void roce_record_write(RoceRecord *record, const RoceBurst *burst)
+{
+    record->packets = burst->packets;
+    record->length = burst->length;
+    record->route = burst->route;
+    roce_headers_write(burst, record->headers);
+    iov_to_buf(burst->iov, burst->iov_count, burst->iov_offset, record + 1,
+               burst->length);
+}
+
+bool roce_record_read(const RoceRecord *record, const struct iovec *payload,
+                      RoceBurst *burst)
+{
+    uint32_t padding;
+
+    *burst = (RoceBurst) {
+        .route = record->route,
+        .packets = record->packets,
+        .length = record->length,
+        .iov = payload,
+        .iov_count = 1,
+    };
+    if (!record->packets ||
+        record->packets > roce_packets_for(record->length, RDMA_MTU_MIN)) {
+        return false;
+    }
+    return roce_headers_read(burst, record->headers, sizeof(record->headers),
+                             &padding);
+}

@@ -1,0 +1,429 @@
+/*
+ * The host link: its protocol, and far ends that lie, stall and flood
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "far-host.h"
+#include "tests.h"
+
+static FarHost start(int number, const char *ip)
+{
+    Wire *w = wire_start(HOST_LINK);
+
+    WIRE_CONNECT(w);
+    return far_host_start(w, number, ip);
+}
+
+static void stop(FarHost *far)
+{
+    close(far->listener);
+    wire_stop(far->w);
+}
+
+/* Signals come when the device's clock says, so they are passed over. */
+static RoceRecord await_record(FarHost *far, int fd)
+{
+    RoceRecord record;
+
+    do {
+        socket_await(fd, far->w, &record, sizeof(record));
+    } while (!record.packets);
+    return record;
+}
+
+/* A SEND from a new QP must come by that connection, and nothing by wire. */
+static void assert_path_carries(FarHost *far, int fd)
+{
+    uint8_t payload[128];
+    RoceRecord record;
+
+    fill(WIRE_CONNECT(far->w)->data, 100, 1);
+    POST(far->w->ep, SEND, .length = 100);
+    record = await_record(far, fd);
+    g_assert_cmphex(record.headers[0], ==, SEND_ONLY);
+    g_assert_cmphex(ldl_be_p(record.headers + 4), ==, FAR_QPN);
+    g_assert_cmpuint(record.length, ==, 100);
+    socket_await(fd, far->w, payload, sizeof(payload));
+    assert_filled(payload, 100, 1);
+    socket_write_record(fd, far->w, &(Packet) { ACK, .syndrome = AETH_ACK });
+    EXPECT(far->w->ep, 0, SUCCESS);
+    wire_expect_silence(far->w);
+}
+
+static void assert_ethernet_carries(Wire *w)
+{
+    POST(WIRE_CONNECT(w), SEND);
+    wire_expect(w, SEND_ONLY, 0);
+    INJECT(w, ACK, 0, .syndrome = AETH_ACK);
+    EXPECT(w->ep, 0, SUCCESS);
+}
+
+static void await_hang_up(FarHost *far, int fd)
+{
+    AWAIT(far->w->m, socket_was_closed(fd));
+    close(fd);
+}
+
+static void assert_signal_is_answered(FarHost *far, int fd)
+{
+    RoceRecord signal = { .headers = { ROCE_SIGNAL_PROBE } };
+
+    socket_write(fd, &signal, sizeof(signal));
+    socket_await(fd, far->w, &signal, sizeof(signal));
+    g_assert_cmpuint(signal.packets, ==, 0);
+}
+
+/* These are the figures of docs/host-link-protocol.rst. */
+static void test_layout(void)
+{
+    g_assert_cmpuint(sizeof(RoceAdvert), ==, 80);
+    g_assert_cmpuint(offsetof(RoceAdvert, token), ==, 12);
+    g_assert_cmpuint(offsetof(RoceAdvert, carriers), ==, 44);
+    g_assert_cmpuint(sizeof(RoceGreeting), ==, 48);
+    g_assert_cmpuint(offsetof(RoceGreeting, proof), ==, 32);
+    g_assert_cmpuint(sizeof(RoceRecord), ==, 128);
+    g_assert_cmpuint(offsetof(RoceRecord, route.flow_label), ==, 40);
+    g_assert_cmpuint(offsetof(RoceRecord, headers), ==, 48);
+}
+
+static void test_device_dials(void)
+{
+    FarHost far = start(FAR_NUMBER, FAR_IP);
+    int fd = far_host_connect(&far);
+    RoceRecord record[32] = {};
+    uint8_t data[3000];
+
+    g_assert_true(info_has(far.w->dev, "by tcp " FAR_IP));
+    assert_path_carries(&far, fd);
+
+    /* TCP may cut a record anywhere. */
+    fill(data, sizeof(data), 2);
+    RECV(far.w->ep, .length = sizeof(data));
+    wire_record(far.w, &(Packet) { SEND_ONLY, .data = data,
+                                   .length = sizeof(data) }, record);
+    for (size_t at = 0; at < roce_record_size(sizeof(data)); at += 56) {
+        expect_no_cqe(far.w->ep);
+        socket_write(fd, (uint8_t *)record + at, 56);
+    }
+    EXPECT(far.w->ep, 0, SUCCESS);
+    assert_filled(far.w->ep->data, sizeof(data), 2);
+    g_assert_cmphex(await_record(&far, fd).headers[0], ==, ACK);
+
+    close(fd);
+    AWAIT(far.w->m, info_has(far.w->dev, "by ethernet"));
+    assert_ethernet_carries(far.w);
+    assert_path_carries(&far, far_host_connect(&far));
+    stop(&far);
+}
+
+static void test_device_accepts(void)
+{
+    FarHost far = start(FAR_DIALER, FAR_IP);
+    int fd = far_host_connect(&far);
+
+    assert_signal_is_answered(&far, fd);
+    far_host_confirm(&far);
+    g_assert_cmpint(far_host_accept(&far), <, 0);
+
+    /* A peer must learn at once that the VM may be about to migrate. */
+    qtest_qmp_assert_success(far.w->m->qts, "{'execute': 'stop'}");
+    await_hang_up(&far, fd);
+    stop(&far);
+}
+
+/* The advertisements to a peer that never answers come ever more seldom. */
+static void test_foreign_peer(void)
+{
+    FarHost far = start(FAR_NUMBER, FAR_IP);
+    int64_t began_us = g_get_monotonic_time(), elapsed_ms;
+
+    for (int psn = 0; psn < 300; psn++) {
+        RECV(far.w->ep);
+        INJECT(far.w, SEND_ONLY, psn, .ack_request = true);
+        wire_expect_ack(far.w, psn, AETH_ACK);
+        EXPECT(far.w->ep, 0, SUCCESS);
+    }
+    elapsed_ms = (g_get_monotonic_time() - began_us) / 1000;
+    g_assert_cmpint(far.w->adverts, >, 0);
+    g_assert_cmpint(far.w->adverts, <=, 2 + g_bit_storage(elapsed_ms / 100));
+    stop(&far);
+}
+
+static void test_other_version(void)
+{
+    FarHost far = start(FAR_NUMBER, FAR_IP);
+
+    far_host_ask(&far);
+    far.advert.banner.version = 2;
+    far_host_confirm(&far);
+    g_assert_cmpint(far_host_accept(&far), <, 0);
+    g_assert_true(info_has(far.w->dev, "the peer speaks version 2"));
+    assert_ethernet_carries(far.w);
+    stop(&far);
+}
+
+static void test_dials_only_what_is_allowed(void)
+{
+    FarHost far = start(FAR_NUMBER, FORBIDDEN_IP);
+
+    far_host_ask(&far);
+    far_host_confirm(&far);
+    g_assert_cmpint(far_host_accept(&far), <, 0);
+    g_assert_true(info_has(far.w->dev, "is outside host-link-allow"));
+    assert_ethernet_carries(far.w);
+    stop(&far);
+}
+
+/* Whoever forges the peer's addresses does not get the token to echo. */
+static void test_dials_only_after_an_echo(void)
+{
+    FarHost far = start(FAR_NUMBER, FAR_IP);
+
+    far_host_ask(&far);
+    far.theirs.token.bytes[15]++;
+    far_host_confirm(&far);
+    far_host_send(&far, &far.advert, sizeof(far.advert) - 4);
+    g_assert_cmpint(far_host_accept(&far), <, 0);
+    g_assert_cmpuint(counter(far.w->dev, "drop-malformed"), ==, 1);
+    stop(&far);
+}
+
+/* A guest has named a server that is not ours, such as one that echoes. */
+static void test_wrong_server(void)
+{
+    FarHost far = start(FAR_NUMBER, FAR_IP);
+    RoceGreeting greeting;
+    int fd;
+
+    far_host_ask(&far);
+    far_host_confirm(&far);
+    AWAIT(far.w->m, (fd = far_host_accept(&far)) >= 0);
+    socket_await(fd, far.w, &greeting, sizeof(greeting));
+    g_assert_null(memmem(&greeting, sizeof(greeting), &far.advert.token, 4));
+    assert_ethernet_carries(far.w);
+    socket_write(fd, &greeting, sizeof(greeting));
+    AWAIT(far.w->m, socket_was_closed(fd));
+    g_assert_cmpint(recv(fd, &greeting, 1, 0), <=, 0);
+    g_assert_true(info_has(far.w->dev, "is not the peer's device"));
+    stop(&far);
+}
+
+/* A guest plays hundreds of peers, and names one victim for them all. */
+static void test_dials_are_rationed(void)
+{
+    FarHost far = start(FAR_NUMBER, FAR_IP);
+    FarHost forger = far_host_start(far.w, 0, OTHER_IP);
+    int dials = 0;
+
+    for (forger.number = 10; forger.number < 210; forger.number++) {
+        int fd;
+
+        far_host_ask(&forger);
+        far_host_confirm(&forger);
+        fd = far_host_accept(&forger);
+        if (fd >= 0) {
+            dials++;
+            close(fd);
+        }
+    }
+    g_assert_cmpint(dials, ==, 64);
+    WIRE_CONNECT(far.w);
+    assert_path_carries(&far, far_host_connect(&far));
+    close(forger.listener);
+    stop(&far);
+}
+
+/* Even with the token, which a hub would show, nobody displaces the peer. */
+static void test_no_take_over_by_advert(void)
+{
+    FarHost far = start(FAR_NUMBER, FAR_IP);
+    FarHost forger = far_host_start(far.w, FAR_NUMBER, OTHER_IP);
+    int fd = far_host_connect(&far);
+
+    forger.theirs = far.theirs;
+    far_host_send(&forger, &forger.advert, sizeof(RoceAdvert));
+    far_host_confirm(&forger);
+    assert_path_carries(&far, fd);
+    g_assert_cmpint(far_host_accept(&forger), <, 0);
+    close(forger.listener);
+    stop(&far);
+}
+
+static int dial_and_greet(FarHost *far, const char *ip, RoceGreeting greeting)
+{
+    int fd = far_host_dial(far, ip);
+
+    socket_write(fd, &greeting, sizeof(greeting));
+    return fd;
+}
+
+/* The device must hang up without a word. */
+static void expect_refusal(FarHost *far, int fd)
+{
+    char byte;
+
+    AWAIT(far->w->m, socket_was_closed(fd));
+    g_assert_cmpint(recv(fd, &byte, 1, 0), <=, 0);
+    close(fd);
+}
+
+static void test_bad_callers(void)
+{
+    FarHost far = start(FAR_DIALER, FAR_IP);
+    RoceGreeting good, bad[4];
+    int silent, slow, half_closed, fd;
+
+    far_host_ask(&far);
+    good = far_greeting(&far.theirs.token, "dialer");
+    bad[0] = far_greeting(&far.advert.token, "dialer");
+    bad[1] = far_greeting(&far.theirs.token, "acceptor");
+    bad[2] = good;
+    bad[2].banner.version = 2;
+    fill(&bad[3], sizeof(bad[3]), 1);
+    for (int i = 0; i < ARRAY_SIZE(bad); i++) {
+        expect_refusal(&far, dial_and_greet(&far, FAR_IP, bad[i]));
+    }
+    expect_refusal(&far, dial_and_greet(&far, FORBIDDEN_IP, good));
+
+    silent = far_host_dial(&far, FAR_IP);
+    slow = far_host_dial(&far, FAR_IP);
+    socket_write(slow, &good, sizeof(good) - 1);
+    half_closed = far_host_dial(&far, FAR_IP);
+    shutdown(half_closed, SHUT_WR);
+    fd = far_host_connect(&far);
+    expect_refusal(&far, half_closed);
+    expect_refusal(&far, slow);
+    expect_refusal(&far, silent);
+
+    /* This one has overheard the token. */
+    expect_refusal(&far, dial_and_greet(&far, OTHER_IP, good));
+    g_assert_cmpuint(counter(far.w->dev, "refused-connections"), ==, 9);
+    assert_signal_is_answered(&far, fd);
+
+    /* The token ends with its connection. */
+    close(fd);
+    machine_settle(far.w->m);
+    expect_refusal(&far, dial_and_greet(&far, OTHER_IP, good));
+    stop(&far);
+}
+
+static unsigned open_files(Machine *m)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/fd", qtest_pid(m->qts));
+    g_autoptr(GDir) dir = g_dir_open(path, 0, NULL);
+    unsigned count = 0;
+
+    while (g_dir_read_name(dir)) {
+        count++;
+    }
+    return count;
+}
+
+static void test_thousands_of_callers(void)
+{
+    FarHost far = start(FAR_NUMBER, FAR_IP);
+    FarHost dialer = far_host_start(far.w, FAR_DIALER, FAR_IP);
+    int fd = far_host_connect(&far), flood[200], waiting = -1;
+    unsigned files = open_files(far.w->m);
+    RoceGreeting greeting;
+
+    far_host_ask(&dialer);
+    for (int round = 0; round < 15; round++) {
+        if (round == 14) {
+            waiting = far_host_dial(&dialer, FAR_IP);
+        }
+        for (int i = 0; i < ARRAY_SIZE(flood); i++) {
+            flood[i] = far_host_dial(&dialer, OTHER_IP);
+        }
+        await_hang_up(&far, flood[100]);
+        g_assert_cmpuint(open_files(far.w->m), <=, files + 65);
+        assert_signal_is_answered(&far, fd);
+        for (int i = 0; i < ARRAY_SIZE(flood); i++) {
+            if (i != 100) {
+                close(flood[i]);
+            }
+        }
+    }
+    /* Another host's caller has kept its place, though it came before them. */
+    greeting = far_greeting(&dialer.theirs.token, "dialer");
+    socket_write(waiting, &greeting, sizeof(greeting));
+    socket_await(waiting, far.w, &greeting, sizeof(greeting));
+    assert_path_carries(&far, fd);
+    close(dialer.listener);
+    stop(&far);
+}
+
+static void test_rubbish_records(void)
+{
+    FarHost far = start(FAR_NUMBER, FAR_IP);
+    RoceRecord good[2] = {}, bad[8][2];
+
+    RECV(far.w->ep, .length = 64 * KiB);
+    wire_record(far.w, &(Packet) { SEND_ONLY, .length = 100 }, good);
+    for (int i = 0; i < ARRAY_SIZE(bad); i++) {
+        memcpy(bad[i], good, sizeof(good));
+    }
+    bad[0]->headers[0] = RESERVED_UD;
+    bad[1]->length = UINT32_MAX;
+    bad[2]->length = 65 * KiB;
+    bad[3]->packets = 0;
+    bad[4]->packets = 2;
+    bad[5]->route.sgid = device_gid(7, GID_IPV4);
+    bad[6]->route.dgid = device_gid(1, GID_IPV6);
+    fill(bad[7], sizeof(good), 1);
+    for (int i = 0; i < ARRAY_SIZE(bad); i++) {
+        int fd = far_host_connect(&far);
+
+        socket_write(fd, bad[i], sizeof(good));
+        await_hang_up(&far, fd);
+        expect_no_cqe(far.w->ep);
+    }
+    g_assert_cmpuint(counter(far.w->dev, "drop-malformed"), ==,
+                     ARRAY_SIZE(bad));
+    assert_ethernet_carries(far.w);
+    stop(&far);
+}
+
+/* The far end neither reads nor answers, and the QP goes on by Ethernet. */
+static void test_silent_path(void)
+{
+    FarHost far = start(FAR_NUMBER, FAR_IP);
+    Wire *w = far.w;
+    int fd = far_host_connect(&far);
+    Endpoint *a = ENDPOINT(w->dev), *b = ENDPOINT(w->dev);
+    Endpoint *ep = wire_connect(w, &(EndpointOptions) { .size = 8 * MiB },
+                                &(Path) {});
+
+    POST(ep, RDMA_WRITE, .length = 8 * MiB);
+    CONNECT(a, b);
+    assert_traffic(a, b);
+    wire_expect_silence(w);
+    await_hang_up(&far, fd);
+    g_assert_true(info_has(w->dev, "it has stopped carrying"));
+    machine_pass_time(w->m, 2 * TIMEOUT_NS);
+    wire_expect(w, WRITE_FIRST, 0);
+    stop(&far);
+}
+
+TESTS(far_host_tests)
+{
+    plain_test(TCP, "far-host/layout", test_layout);
+    plain_test(TCP, "far-host/device-dials", test_device_dials);
+    plain_test(TCP, "far-host/device-accepts", test_device_accepts);
+    plain_test(TCP, "far-host/foreign-peer", test_foreign_peer);
+    plain_test(TCP, "far-host/other-version", test_other_version);
+    plain_test(TCP, "far-host/dials-only-what-is-allowed",
+               test_dials_only_what_is_allowed);
+    plain_test(TCP, "far-host/dials-only-after-an-echo",
+               test_dials_only_after_an_echo);
+    plain_test(TCP, "far-host/wrong-server", test_wrong_server);
+    plain_test(TCP, "far-host/dials-are-rationed", test_dials_are_rationed);
+    plain_test(TCP, "far-host/no-take-over-by-advert",
+               test_no_take_over_by_advert);
+    plain_test(TCP, "far-host/bad-callers", test_bad_callers);
+    plain_test(TCP, "far-host/thousands-of-callers", test_thousands_of_callers);
+    plain_test(TCP, "far-host/rubbish-records", test_rubbish_records);
+    plain_test(TCP, "far-host/silent-path", test_silent_path);
+}

@@ -1,0 +1,239 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The host link between real guests: its paths, and migration along them."""
+
+import itertools
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import namespaces
+import pytest
+from programs import (built, finish_counting, finish_ends, start_counting,
+                      start_mixed_load)
+from pvrdma_lab import Node
+from pvrdma_lab.host import run
+from pvrdma_lab.qemu import option, wait_until
+from pvrdma_lab.standalone import Standalone
+from support import (IBDEV, assert_log_is_clean, await_progress, datapaths,
+                     pingpong, rping)
+
+
+def await_path(pair, kind):
+    one, other = (guest.device for guest in pair)
+    wait_until(lambda: one.path_to(other) == other.path_to(one) == kind,
+               f"the path to be {kind}")
+
+
+def movable(**options):
+    programs = [str(built(name)) for name in ("atomic-counter", "mixed-load")]
+    return Node("tcp", standalone=Standalone(tuple(programs)), memory_mib=256,
+                **options)
+
+
+@datapaths("tcp")
+def test_verbs(pair):
+    rping(pair)
+    await_path(pair, "tcp")
+    pingpong(pair, "ud", "-s 1000")
+    pingpong(pair, "rc", "-e")
+    assert " by tcp 127.77.0.2" in pair[0].qemu.hmp("info rdma")
+
+
+@pytest.mark.parametrize("other", [
+    "rxe", pytest.param("ethernet", marks=pytest.mark.long)])
+def test_a_peer_without_the_link_is_not_disturbed(boot, other):
+    pair = ours, theirs = boot([Node("tcp"), Node(other)])
+    rping(pair, 50)
+    assert "by ethernet (not tcp: the peer has not advertised" in (
+        ours.qemu.hmp("info rdma"))
+    assert theirs.run("dmesg | grep -c 'rxe.*\\(qp\\|bad\\|opcode\\)' || :"
+                      ) == "0\n"
+    assert not [name for name, count in theirs.device.counters().items()
+                if count and ("err" in name or name.startswith("drop"))]
+
+
+def certificates(folder, addresses):
+    """Return a folder for each address, as tls-creds-x509 wants it."""
+    def sign(name, template, *signer):
+        Path(f"{name}.info").write_text(template)
+        run(["certtool", "--generate-privkey", "--key-type=ecdsa",
+             f"--outfile={name}-key.pem"])
+        run(["certtool", *signer, f"--load-privkey={name}-key.pem",
+             f"--template={name}.info", f"--outfile={name}-cert.pem"])
+
+    folder.mkdir()
+    sign(folder / "ca", "cn = ca\nca\ncert_signing_key",
+         "--generate-self-signed")
+    for address in addresses:
+        (folder / address).mkdir()
+        (folder / address / "ca-cert.pem").symlink_to("../ca-cert.pem")
+        for role in "server", "client":
+            sign(folder / address / role,
+                 f"cn = {role}\nip_address = {address}\ntls_www_{role}\n"
+                 "signing_key", "--generate-certificate",
+                 f"--load-ca-certificate={folder}/ca-cert.pem",
+                 f"--load-ca-privkey={folder}/ca-key.pem")
+    return [folder / address for address in addresses]
+
+
+def test_certificates(boot, tmp_path):
+    """The third guest's certificate is from another authority."""
+    folders = certificates(tmp_path / "ours", ["127.77.0.1", "127.77.0.2"])
+    folders += certificates(tmp_path / "theirs", ["127.77.0.3"])
+    first, second, third = boot([
+        Node("tcp", memory_mib=384, properties={"tls-creds": "tls"},
+             standalone=Standalone(("rping",)), arguments=(
+                 "-object", "tls-creds-x509,id=tls,endpoint=server,"
+                 f"dir={option(folder)}"))
+        for folder in folders])
+    rping([first, second])
+    await_path([first, second], "tcp")
+    rping([first, third])
+    wait_until(lambda: "certificate" in first.qemu.hmp("info rdma").lower(),
+               "the reason")
+    assert first.device.path_to(third.device) == "ethernet"
+
+
+class ThreeHosts:
+    """Two guests, which begin on the first two hosts."""
+
+    def __init__(self, hosts, boot, folder):
+        self.hosts = hosts
+        self._folder = folder
+        self.pair = boot([self._node(0), self._node(1)], wiring="tap")
+
+    def _node(self, number):
+        local_dir = self._folder / str(number)
+        local_dir.mkdir(mode=0o700, exist_ok=True)
+        return movable(netns=self.hosts[number].path, properties={
+            "local-dir": str(local_dir),
+            "host-link": f"tcp:{self.hosts[number].ip}",
+            "host-link-allow": namespaces.HOSTS_PREFIX})
+
+    def move(self, rank, number):
+        self.pair[rank].migrate(self._node(number))
+
+    def assert_carried_by(self, cable, host):
+        """The host's own counters must show where the traffic goes."""
+        def sent():
+            return {name: self.hosts[host].bytes_sent(name)
+                    for name in ("guests", "hosts")}
+
+        before = sent()
+        wait_until(lambda: sent()[cable] > before[cable] + 200000, "traffic")
+        after = sent()
+        other, = set(after) - {cable}
+        assert after[other] - before[other] < 20000
+
+
+@pytest.fixture
+def three_hosts(boot, tmp_path_factory):
+    with namespaces.hosts(3) as hosts:
+        yield ThreeHosts(hosts, boot, tmp_path_factory.mktemp("local"))
+
+
+def test_between_three_hosts(three_hosts):
+    site, pair = three_hosts, three_hosts.pair
+    counting = start_counting(pair)
+    await_path(pair, "tcp")
+    site.assert_carried_by("hosts", host=1)
+
+    # A QP of rdma_cm would give up if the path were not left in time.
+    with site.hosts[1].silenced():
+        await_path(pair, "ethernet")
+        site.assert_carried_by("guests", host=1)
+    await_path(pair, "tcp")
+
+    site.move(1, 0)
+    await_path(pair, "local")
+    await_progress(pair[1])
+    site.move(1, 2)
+    await_path(pair, "tcp")
+    site.assert_carried_by("hosts", host=2)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(site.move, (0, 1), (1, 0)))
+    await_path(pair, "tcp")
+    site.assert_carried_by("hosts", host=0)
+    finish_counting(pair, counting)
+    for guest in pair:
+        assert_log_is_clean(guest)
+
+
+@pytest.mark.long
+def test_two_hundred_migrations(three_hosts):
+    """The guests move in turn, and every third time they meet."""
+    site, pair = three_hosts, three_hosts.pair
+    places, seeds, jobs = [0, 1], itertools.count(1), []
+    for count in range(200):
+        if not all(job.running() for job in jobs) or not jobs:
+            if jobs:
+                finish_ends(jobs)
+            jobs = start_mixed_load(pair, next(seeds), 200, clean=False)
+            await_progress(pair[1])
+        rank = count % 2
+        places[rank] = (places[rank] + 1 + count // 2 % 2) % 3
+        site.move(rank, places[rank])
+        if all(job.running() for job in jobs):
+            await_path(pair, "local" if places[0] == places[1] else "tcp")
+    for output in finish_ends(jobs, 600):
+        assert "checked 200 rounds" in output
+
+
+def on_adapter(rank, network):
+    address = f"{network}.{rank + 1}"
+    return {"host-link": f"rdma:{address};tcp:127.77.0.{rank + 1}",
+            "host-link-allow": f"{network}.0/24;127.77.0.0/24"}
+
+
+def assert_adapter_carries(name):
+    """Its counter has the SENDs that the adapter has completed."""
+    counter = Path(f"/sys/class/infiniband/{name}/ports/1/hw_counters/"
+                   "rdma_sends")
+    before = int(counter.read_text())
+    wait_until(lambda: int(counter.read_text()) > before + 100, "traffic")
+
+
+@pytest.mark.adapter
+@pytest.mark.long
+def test_migration_on_the_hosts_adapter(boot):
+    pair = boot([movable(properties=on_adapter(rank, "10.77.0"))
+                 for rank in (0, 1)], wiring="hub")
+    counting = start_counting(pair)
+    await_path(pair, "rdma")
+    assert_adapter_carries(IBDEV)
+    for guest in pair:
+        guest.migrate()
+        resumed = time.monotonic()
+        await_path(pair, "rdma")
+        print(f"Back on the adapter in {time.monotonic() - resumed:.2f} s")
+        assert_adapter_carries(IBDEV)
+    finish_counting(pair, counting)
+
+
+@pytest.mark.adapter
+@pytest.mark.long
+def test_an_adapter_that_goes_and_comes_back(boot):
+    add = "rdma link add spare type rxe netdev spare".split()
+    run(["sh", "-ec", """
+        ip link add name spare up type dummy
+        ip address add 10.66.0.1/24 dev spare
+        ip address add 10.66.0.2/24 dev spare"""])
+    try:
+        run(add)
+        pair = boot([Node("tcp", properties=on_adapter(rank, "10.66.0"))
+                     for rank in (0, 1)])
+        counting = start_counting(pair)
+        await_path(pair, "rdma")
+        with subprocess.Popen("rdma link delete spare".split()) as removal:
+            await_path(pair, "tcp")
+            await_progress(pair[1])
+            assert "not rdma: the adapter has gone" in (
+                pair[0].qemu.hmp("info rdma"))
+            assert removal.wait(120) == 0
+        run(add)
+        await_path(pair, "rdma")
+        assert_adapter_carries("spare")
+        finish_counting(pair, counting)
+    finally:
+        run("ip link delete spare".split())
