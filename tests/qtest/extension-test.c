@@ -7,6 +7,7 @@
 
 #include "qemu/osdep.h"
 #include "qemu/bswap.h"
+#include "far-host.h"
 #include "library.h"
 #include "migrate.h"
 #include "peer.h"
@@ -297,6 +298,32 @@ static void test_uc_loss(Wire *w)
     wire_expect_silence(w);
 }
 
+/* A message on the old path comes after a later one on the new path. */
+static void test_uc_overtaken(void)
+{
+    Wire *w = wire_start(HOST_LINK);
+    Endpoint *ep = uc_on_wire(w);
+    FarHost far = far_host_start(w, FAR_NUMBER, FAR_IP);
+    int fd = far_host_connect(&far);
+
+    for (int id = 1; id <= 3; id++) {
+        RECV(ep, .id = id, .length = 64);
+    }
+    INJECT(w, UC(SEND_ONLY), 0, .length = 4);
+    EXPECT(ep, 1, SUCCESS);
+    socket_write_record(fd, w, &(Packet) { UC(SEND_ONLY), 2, .length = 12 });
+    EXPECT(ep, 2, SUCCESS);
+    INJECT(w, UC(SEND_ONLY), 1, .length = 8);
+    expect_no_cqe(ep);
+
+    /* Later, it can only be from a peer that has begun anew. */
+    machine_pass_time(w->m, 2 * NANOSECONDS_PER_SECOND);
+    INJECT(w, UC(SEND_ONLY), 1, .length = 8);
+    EXPECT(ep, 3, SUCCESS);
+    close(far.listener);
+    wire_stop(w);
+}
+
 /*
  * The test's peer is of the first release, and does not say that it knows UC.
  */
@@ -363,6 +390,7 @@ TESTS(extension_tests)
     pair_test(BUILT_IN, "extension/uc", test_uc);
     wire_test("extension/uc-packets", test_uc_packets);
     wire_test("extension/uc-loss", test_uc_loss);
+    plain_test(TCP, "extension/uc-overtaken", test_uc_overtaken);
     plain_test(LOCAL, "extension/older-peer", test_uc_to_an_older_local_peer);
     plain_test(ETHERNET, "extension/migration", test_migration);
 }

@@ -251,6 +251,42 @@ static void test_no_take_over_by_advert(void)
     stop(&far);
 }
 
+/* Another guest has claimed the GID first, in the hope of the peer's token. */
+static void test_no_echo_to_a_squatter(void)
+{
+    FarHost far = start(FAR_DIALER, FAR_IP);
+    FarHost squatter = far_host_start(far.w, FAR_DIALER, OTHER_IP);
+
+    squatter.mac_of = 9;
+    far_host_ask(&squatter);
+    g_assert_cmpint(far.w->advert_to, ==, 9);
+    far_host_ask(&far);
+    g_assert_cmpint(far.w->advert_to, ==, FAR_DIALER);
+    g_assert_true(memcmp(&far.theirs.token, &squatter.theirs.token,
+                         sizeof(RoceSecret)));
+    close(squatter.listener);
+    stop(&far);
+}
+
+/* Each connection costs buffers, so a neighbour cannot have hundreds. */
+static void test_unasked_peers_are_few(void)
+{
+    FarHost far = start(FAR_NUMBER, FAR_IP);
+    FarHost neighbour = far_host_start(far.w, 0, OTHER_IP);
+    int adverts;
+
+    for (neighbour.number = 10; neighbour.number < 42; neighbour.number++) {
+        far_host_connect(&neighbour);
+    }
+    adverts = far.w->adverts;
+    far_host_send(&neighbour, &neighbour.advert, sizeof(RoceAdvert));
+    wire_expect_silence(far.w);
+    g_assert_cmpint(far.w->adverts, ==, adverts);
+    assert_path_carries(&far, far_host_connect(&far));
+    close(neighbour.listener);
+    stop(&far);
+}
+
 static int dial_and_greet(FarHost *far, const char *ip, RoceGreeting greeting)
 {
     int fd = far_host_dial(far, ip);
@@ -306,6 +342,22 @@ static void test_bad_callers(void)
     close(fd);
     machine_settle(far.w->m);
     expect_refusal(&far, dial_and_greet(&far, OTHER_IP, good));
+    stop(&far);
+}
+
+static void test_accepts_are_rationed(void)
+{
+    FarHost far = start(FAR_DIALER, FAR_IP);
+
+    for (int i = 0; i < 64; i++) {
+        close(far_host_connect(&far));
+        machine_settle(far.w->m);
+    }
+    far_host_ask(&far);
+    expect_refusal(&far, dial_and_greet(
+        &far, FAR_IP, far_greeting(&far.theirs.token, "dialer")));
+    machine_pass_time(far.w->m, 10 * NANOSECONDS_PER_SECOND);
+    close(far_host_connect(&far));
     stop(&far);
 }
 
@@ -395,15 +447,34 @@ static void test_silent_path(void)
     Endpoint *a = ENDPOINT(w->dev), *b = ENDPOINT(w->dev);
     Endpoint *ep = wire_connect(w, &(EndpointOptions) { .size = 8 * MiB },
                                 &(Path) {});
+    int adverts = w->adverts;
 
     POST(ep, RDMA_WRITE, .length = 8 * MiB);
     CONNECT(a, b);
     assert_traffic(a, b);
-    wire_expect_silence(w);
     await_hang_up(&far, fd);
+    wire_drain(w);
+    /* The first made the far end time the path too, and the next searches. */
+    g_assert_cmpint(w->adverts, >=, adverts + 2);
     g_assert_true(info_has(w->dev, "it has stopped carrying"));
     machine_pass_time(w->m, 2 * TIMEOUT_NS);
     wire_expect(w, WRITE_FIRST, 0);
+    stop(&far);
+}
+
+/* The guest has nothing to send, and the device must find its peer for it. */
+static void test_search_on_resuming(void)
+{
+    FarHost far = start(FAR_NUMBER, FAR_IP);
+    int fd = far_host_connect(&far), adverts;
+
+    qtest_qmp_assert_success(far.w->m->qts, "{'execute': 'stop'}");
+    await_hang_up(&far, fd);
+    wire_expect_silence(far.w);
+    adverts = far.w->adverts;
+    qtest_qmp_assert_success(far.w->m->qts, "{'execute': 'cont'}");
+    wire_expect_silence(far.w);
+    g_assert_cmpint(far.w->adverts, ==, adverts + 1);
     stop(&far);
 }
 
@@ -422,7 +493,13 @@ TESTS(far_host_tests)
     plain_test(TCP, "far-host/dials-are-rationed", test_dials_are_rationed);
     plain_test(TCP, "far-host/no-take-over-by-advert",
                test_no_take_over_by_advert);
+    plain_test(TCP, "far-host/no-echo-to-a-squatter",
+               test_no_echo_to_a_squatter);
+    plain_test(TCP, "far-host/unasked-peers-are-few",
+               test_unasked_peers_are_few);
     plain_test(TCP, "far-host/bad-callers", test_bad_callers);
+    plain_test(TCP, "far-host/accepts-are-rationed", test_accepts_are_rationed);
+    plain_test(TCP, "far-host/search-on-resuming", test_search_on_resuming);
     plain_test(TCP, "far-host/thousands-of-callers", test_thousands_of_callers);
     plain_test(TCP, "far-host/rubbish-records", test_rubbish_records);
     plain_test(TCP, "far-host/silent-path", test_silent_path);

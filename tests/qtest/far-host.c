@@ -52,9 +52,12 @@ void far_host_send(FarHost *far, const void *advert, size_t size)
     /* It goes to QP 0, which a Packet cannot name. */
     stl_be_p(inner + 4, 0);
     memcpy(inner + headers, advert, size);
-    wire_send_frame(far->w, frame, wire_wrap(far->w, far->number, inner,
-                                             headers + ROUND_UP(size, 4),
-                                             frame));
+    size = wire_wrap(far->w, far->number, inner, headers + ROUND_UP(size, 4),
+                     frame);
+    if (far->mac_of) {
+        memcpy(frame + 6, device_mac(far->mac_of).a, 6);
+    }
+    wire_send_frame(far->w, frame, size);
 }
 
 static bool far_host_has_answer(FarHost *far)

@@ -102,7 +102,9 @@ static void test_reasons_for_ethernet(void)
     assert_path(start_unlike(USUAL_LINK,
                              LINK_AT("127.77.0.2", "127.77.0.2/32")),
                 "by ethernet (not tcp: 127.77.0.2: ");
-    assert_path(start_unlike(USUAL_LINK ";::1/128", LINK_AT("::1", "::1/128")),
+    /* A shell reads the arguments. */
+    assert_path(start_unlike(USUAL_LINK "';'::1/128",
+                             LINK_AT("::1", "::1/128")),
                 "is of another IP version");
 }
 

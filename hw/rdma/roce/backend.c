@@ -202,24 +202,47 @@ static RdmaPort roce_port(RdmaBackend *backend)
     return roce_port_state(&roce_of(backend)->links.port);
 }
 
-static void roce_describe(RdmaBackend *backend, RdmaDeviceInfo *info)
+/* Returns the RoceEnds of each connected QP. */
+static GArray *roce_connected_peers(RdmaDevice *dev)
 {
-    g_autoptr(GArray) peers = g_array_new(false, false, sizeof(RoceEnds));
+    GArray *peers = g_array_new(false, false, sizeof(RoceEnds));
     RdmaQp *qp;
 
-    RDMA_TABLE_FOREACH(qp, &backend->dev->qps) {
+    RDMA_TABLE_FOREACH(qp, &dev->qps) {
         if (qp->ops == &roce_qp_ops && rdma_qp_is_connected(qp)) {
             RoceEnds ends = roce_ends_of_address(qp->dev, &qp->attr.address);
 
             g_array_append_val(peers, ends);
         }
     }
+    return peers;
+}
+
+static void roce_describe(RdmaBackend *backend, RdmaDeviceInfo *info)
+{
+    g_autoptr(GArray) peers = roce_connected_peers(backend->dev);
+
     roce_links_describe(&roce_of(backend)->links, peers, info);
+}
+
+/* A guest that only responds would otherwise wait for its peer's next retry. */
+static void roce_look_for_peers(RoceLinks *links)
+{
+    g_autoptr(GArray) peers = roce_connected_peers(links->dev);
+
+    for (int i = 0; i < peers->len; i++) {
+        roce_links_queue_to(links, &g_array_index(peers, RoceEnds, i));
+    }
 }
 
 static void roce_running_changed(RdmaBackend *backend)
 {
-    roce_links_running_changed(&roce_of(backend)->links);
+    RoceLinks *links = &roce_of(backend)->links;
+
+    roce_links_running_changed(links);
+    if (backend->dev->running && links->config->host_link) {
+        roce_look_for_peers(links);
+    }
 }
 
 static void roce_gids_changed(RdmaBackend *backend)

@@ -113,6 +113,10 @@ typedef struct RoceResponder {
     bool out_of_sequence;   /* a NAK has asked for expected_psn */
     uint32_t stray_psn;     /* of the last request that was not taken */
 
+    /* For UC: the link of the last packet, and until when it counts as new */
+    RdmaLinkKind last_link;
+    int64_t link_is_new_until_ns;
+
     /*
      * A circular array, made at first need. Its two indices run on, and are
      * masked at each use.

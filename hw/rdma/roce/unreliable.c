@@ -10,6 +10,9 @@
 #include "qemu/osdep.h"
 #include "transport.h"
 
+/* No path holds a packet for longer than this. */
+#define OVERTAKING_NS (2 * NANOSECONDS_PER_SECOND)
+
 /* Returns how many packets of the request have been sent. */
 static uint32_t roce_unreliable_progress(RoceQp *q, const RdmaWr *wr)
 {
@@ -114,11 +117,31 @@ static void roce_unreliable_refuse(RoceQp *q, const RoceBurst *burst,
     }
 }
 
+/*
+ * When the peer moves to a better path, new messages can overtake those on the
+ * old one. UC may lose a message, but an old WRITE must not undo a newer one.
+ */
+static bool roce_unreliable_was_overtaken(const RoceResponder *resp,
+                                          const RoceBurst *burst)
+{
+    return burst->came_by != resp->last_link &&
+           roce_now() < resp->link_is_new_until_ns &&
+           psn_diff(burst->psn, resp->expected_psn) < 0;
+}
+
 void roce_unreliable_receive(RoceQp *q, const RoceBurst *burst)
 {
     RoceResponder *resp = &q->resp;
     uint8_t syndrome;
 
+    if (roce_unreliable_was_overtaken(resp, burst)) {
+        roce_drop(q->qp->dev, RDMA_COUNT_DROP_SEQUENCE, burst);
+        return;
+    }
+    if (burst->came_by != resp->last_link) {
+        resp->last_link = burst->came_by;
+        resp->link_is_new_until_ns = roce_now() + OVERTAKING_NS;
+    }
     /* By the specification, a message can begin at any PSN. */
     if (burst->flags & ROCE_FIRST) {
         roce_unreliable_give_up(resp);

@@ -75,3 +75,13 @@ void roce_peer_start_afresh(RocePeer *peer)
     peer->next_search_ms = 0;
     peer->search_interval_ms = FIRST_SEARCH_INTERVAL_MS;
 }
+
+/* Have the end of the turn send the peer our token, with that echo. */
+void roce_peer_advertise(RocePeer *peer, RoceSecret echo)
+{
+    peer->echo = echo;
+    if (!QTAILQ_IN_USE(peer, due)) {
+        QTAILQ_INSERT_TAIL(&peer->host->due, peer, due);
+    }
+    rdma_device_wake(peer->host->links->dev);
+}

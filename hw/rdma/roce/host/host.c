@@ -95,7 +95,10 @@ static void roce_host_list_peers(RoceLink *link, GArray *peers)
 
 static char *roce_path_why_not(const RocePath *path)
 {
-    char *obstacle = roce_path_obstacle(path);
+    /* Losing its last path has made us forget the peer's advertisement. */
+    bool was_lost = path->failure && !path->peer->heard &&
+                    path->carrier->listening;
+    char *obstacle = was_lost ? NULL : roce_path_obstacle(path);
 
     if (obstacle) {
         return obstacle;
@@ -129,7 +132,7 @@ static bool roce_host_explain(RoceLink *link, const RoceEnds *ends,
         if (!peer) {
             reason = g_strdup("nothing has been sent to the peer lately, or "
                               "there are too many peers");
-        } else if (memcmp(&peer->mac, &ends->dmac, sizeof(MACAddr))) {
+        } else if (!roce_peer_has_mac(peer, ends->dmac)) {
             reason = g_strdup("the peer is known under another MAC");
         } else if (!peer->paths[kind].up) {
             reason = roce_path_why_not(&peer->paths[kind]);
@@ -140,7 +143,7 @@ static bool roce_host_explain(RoceLink *link, const RoceEnds *ends,
             info->via = g_strdup(rdma_socket_address_text(&far).text);
             return true;
         }
-        roce_path_add_reason(info, link_kind, reason);
+        roce_info_add_reason(info, link_kind, reason);
     }
     return false;
 }

@@ -39,6 +39,7 @@ typedef struct RocePath {
     char *failure;
     int64_t rests_until_ms;
     int64_t rest_ms;
+    int64_t came_up_ms;
 
     /* Noticing that it has stopped carrying */
     bool owes_receipt;
@@ -72,6 +73,7 @@ struct RocePeer {
     bool heard;             /* there has been one */
     bool confirmed;         /* it had our token, and so came from that MAC */
 
+    RdmaQuota connections;
     int64_t next_search_ms;
     int64_t search_interval_ms;
     RoceSecret echo;        /* for our next advertisement */
@@ -96,9 +98,9 @@ struct RoceHost {
     QTAILQ_HEAD(, RocePeer) due;    /* those that are to get an advertisement */
     QTAILQ_HEAD(, RocePath) busy;   /* paths at which the next turn looks */
     unsigned num_polled;
-    /* Others' advertisements must not use up the dials for our guest's own. */
-    RdmaQuota dials_for_guest;
-    RdmaQuota dials_for_others;
+    /* Others must not use up the connections for our guest's own peers. */
+    RdmaQuota connections_for_guest;
+    RdmaQuota connections_for_others;
 
     GArray *strangers;      /* of RoceStranger, the oldest first */
     QEMUTimer *stranger_timer;
@@ -124,10 +126,27 @@ static inline const char *roce_carrier_name(RoceCarrierKind kind)
     for (RocePath *path = (peer)->paths; \
          path < (peer)->paths + ROCE_CARRIERS; path++)
 
+/* A connection that is still being opened counts too. */
 static inline bool roce_peer_has_connection(RocePeer *peer)
 {
     return peer->paths[ROCE_CARRIER_RDMA].conn ||
            peer->paths[ROCE_CARRIER_TCP].conn;
+}
+
+/* Returns NULL if no path is up. */
+static inline RocePath *roce_peer_best_path(RocePeer *peer)
+{
+    ROCE_FOREACH_PATH(path, peer) {
+        if (path->up) {
+            return path;
+        }
+    }
+    return NULL;
+}
+
+static inline bool roce_peer_has_mac(const RocePeer *peer, MACAddr mac)
+{
+    return !memcmp(&peer->mac, &mac, sizeof(mac));
 }
 
 static inline bool roce_peer_we_dial(const RocePeer *peer)
@@ -146,11 +165,13 @@ RoceSecret roce_proof(const RoceSecret *token, const char *role);
 RoceGreeting roce_greeting(const RocePeer *peer, const RoceSecret *token,
                            const char *role);
 void roce_peer_start_afresh(RocePeer *peer);
+void roce_peer_advertise(RocePeer *peer, RoceSecret echo);
 
 /* records.c */
 void roce_path_mark_busy(RocePath *path);
 void roce_path_send(RoceTxQueue *queue, const RoceBurst *burst, uint32_t mtu);
 void roce_path_signal(RocePath *path, RoceSignal signal);
+void roce_peer_probe(RocePeer *peer);
 bool roce_path_receive(RocePath *path);
 
 /* path.c */
@@ -171,8 +192,7 @@ RocePeer *roce_peer_find(RoceHost *host, const RdmaGid *own_gid,
 bool roce_peer_is_in_use(const RocePeer *peer);
 RocePeer *roce_peer_for_guest(RoceHost *host, const RoceEnds *ends);
 RocePeer *roce_peer_for_advert(RoceHost *host, const RoceEnds *ends);
-RocePath *roce_peer_best_path(RocePeer *peer);
-void roce_peer_probe(RocePeer *peer);
+bool roce_peer_may_connect(RocePeer *peer);
 void roce_peer_free(RocePeer *peer);
 
 /* search.c */

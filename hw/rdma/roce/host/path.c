@@ -8,11 +8,23 @@
 #include "host.h"
 
 #define OPENING_MS      2000
+
+/* After this much silence a path is in doubt, and then it is given up. */
+#define DOUBT_TICKS     3
 #define MAX_SILENT_TICKS 10
 
 /* After each failure in a row, a path rests for twice as long. */
-#define FIRST_REST_MS   100
-#define LONGEST_REST_MS 4000
+typedef struct RoceRest {
+    int64_t first_ms;
+    int64_t longest_ms;
+} RoceRest;
+
+static const RoceRest after_opening = { 100, 4000 };
+/* Such a path may still carry a greeting, and then stall the traffic again. */
+static const RoceRest after_silence = { 4000, 64000 };
+
+/* A path that has been up for this long has its earlier failures forgiven. */
+#define STEADY_MS       10000
 
 void roce_path_set_polled(RocePath *path, bool polled)
 {
@@ -23,9 +35,9 @@ void roce_path_set_polled(RocePath *path, bool polled)
     }
 }
 
-static void roce_path_rest(RocePath *path, int64_t ms)
+static void roce_path_rest(RocePath *path, RoceRest rest)
 {
-    path->rest_ms = MIN(ms, LONGEST_REST_MS);
+    path->rest_ms = CLAMP(path->rest_ms * 2, rest.first_ms, rest.longest_ms);
     path->rests_until_ms = roce_host_now_ms() + path->rest_ms;
 }
 
@@ -63,21 +75,38 @@ void roce_path_close(RocePath *path, const char *why)
     path->up = false;
 
     if (!was_up) {
-        roce_path_rest(path, MAX(path->rest_ms * 2, FIRST_REST_MS));
+        roce_path_rest(path, after_opening);
+        return;
+    }
+    if (roce_host_now_ms() - path->came_up_ms >= STEADY_MS) {
+        path->rest_ms = 0;
     }
     /* The peer may have moved, and will then have new addresses. */
-    if (was_up && !roce_peer_has_connection(peer)) {
+    if (!roce_peer_best_path(peer)) {
+        ROCE_FOREACH_PATH(opening, peer) {
+            roce_path_close(opening, "the peer may have moved");
+        }
         roce_peer_start_afresh(peer);
     }
 }
 
 static void roce_path_tick(RocePath *path)
 {
-    if (path->awaits_receipt && ++path->silent_ticks >= MAX_SILENT_TICKS) {
+    if (path->awaits_receipt) {
+        path->silent_ticks++;
+    }
+    /*
+     * The other path may share the cable, and the peer may be idle.
+     * This makes both ends time every path at once, and not one after another.
+     */
+    if (path->silent_ticks == DOUBT_TICKS) {
+        roce_peer_probe(path->peer);
+        roce_peer_advertise(path->peer, (RoceSecret) {});
+    }
+    if (path->silent_ticks == MAX_SILENT_TICKS) {
         roce_conn_fail(path->conn, "it has stopped carrying");
         roce_path_close(path, path->conn->failure);
-        /* It may still carry a greeting, and would then take the traffic. */
-        roce_path_rest(path, LONGEST_REST_MS);
+        roce_path_rest(path, after_silence);
         return;
     }
     if (path->owes_receipt) {
@@ -124,7 +153,7 @@ static void roce_path_come_up(RocePath *path)
     timer_del(path->timer);
     g_clear_pointer(&path->failure, g_free);
     path->up = true;
-    path->rest_ms = 0;
+    path->came_up_ms = roce_host_now_ms();
     path->owes_receipt = path->awaits_receipt = path->unflushed = false;
     path->silent_ticks = path->lively_ticks = path->one_sided_ticks = 0;
 }

@@ -10,6 +10,14 @@
 #define MAX_PEERS   256
 #define IN_USE_MS   10000
 
+/* Of the peers, this many can be ones to which our guest has never sent. */
+#define MAX_UNASKED 32
+
+/* These are for each 10 s. The guest can reach every peer on each carrier. */
+#define CONNECTIONS_FOR_GUEST   (MAX_PEERS * ROCE_CARRIERS)
+#define CONNECTIONS_FOR_OTHERS  64
+#define CONNECTIONS_FOR_ONE     64
+
 RocePeer *roce_peer_find(RoceHost *host, const RdmaGid *own_gid,
                          const RdmaGid *gid)
 {
@@ -30,24 +38,20 @@ bool roce_peer_is_in_use(const RocePeer *peer)
     return peer->used_ms && roce_host_now_ms() - peer->used_ms < IN_USE_MS;
 }
 
-RocePath *roce_peer_best_path(RocePeer *peer)
+/* Returns whether the rations allow one more connection, in or out. */
+bool roce_peer_may_connect(RocePeer *peer)
 {
-    ROCE_FOREACH_PATH(path, peer) {
-        if (path->up) {
-            return path;
-        }
-    }
-    return NULL;
-}
+    RoceHost *host = peer->host;
 
-/* Find out whether the far end is still there. */
-void roce_peer_probe(RocePeer *peer)
-{
-    ROCE_FOREACH_PATH(path, peer) {
-        if (path->up && !path->awaits_receipt) {
-            roce_path_signal(path, ROCE_SIGNAL_PROBE);
-        }
+    if (!rdma_quota_take(&peer->connections, CONNECTIONS_FOR_ONE)) {
+        return false;
     }
+    if (roce_peer_is_in_use(peer)) {
+        return rdma_quota_take(&host->connections_for_guest,
+                               CONNECTIONS_FOR_GUEST);
+    }
+    return rdma_quota_take(&host->connections_for_others,
+                           CONNECTIONS_FOR_OTHERS);
 }
 
 void roce_peer_free(RocePeer *peer)
@@ -123,7 +127,7 @@ RocePeer *roce_peer_for_guest(RoceHost *host, const RoceEnds *ends)
      * Anybody can claim a GID in an advertisement. Traffic goes only to a peer
      * that had our token from the MAC which the guest itself has named.
      */
-    if (peer && memcmp(&peer->mac, &ends->dmac, sizeof(MACAddr))) {
+    if (peer && !roce_peer_has_mac(peer, ends->dmac)) {
         if (roce_peer_is_in_use(peer)) {
             return NULL;
         }
@@ -140,8 +144,46 @@ RocePeer *roce_peer_for_guest(RoceHost *host, const RoceEnds *ends)
     return peer;
 }
 
+/* Returns false if all places for unasked peers have connections. */
+static bool roce_peers_make_room_for_unasked(RoceHost *host)
+{
+    RocePeer *peer, *oldest_unconnected = NULL;
+    unsigned unasked = 0;
+
+    QTAILQ_FOREACH(peer, &host->peers, next) {
+        if (!peer->used_ms) {
+            unasked++;
+            if (!roce_peer_has_connection(peer)) {
+                oldest_unconnected = peer;
+            }
+        }
+    }
+    if (unasked < MAX_UNASKED) {
+        return true;
+    }
+    if (!oldest_unconnected) {
+        return false;
+    }
+    roce_peer_free(oldest_unconnected);
+    return true;
+}
+
 RocePeer *roce_peer_for_advert(RoceHost *host, const RoceEnds *ends)
 {
-    return roce_peer_find(host, ends->sgid, ends->dgid) ?:
-           roce_peer_new(host, ends, false);
+    RocePeer *peer = roce_peer_find(host, ends->sgid, ends->dgid);
+
+    /*
+     * Our answer echoes the sender's token. It may go to a MAC that our guest
+     * has named, but not to one that has merely claimed the GID first.
+     */
+    if (peer && !peer->used_ms && !roce_peer_has_mac(peer, ends->dmac)) {
+        if (roce_peer_has_connection(peer)) {
+            return NULL;
+        }
+        g_clear_pointer(&peer, roce_peer_free);
+    }
+    if (!peer && roce_peers_make_room_for_unasked(host)) {
+        peer = roce_peer_new(host, ends, false);
+    }
+    return peer;
 }

@@ -36,7 +36,7 @@ typedef struct RoceRdma {
     bool watched;
     bool armed;
 
-    /* These three count messages, in this order, and so go round the slots. */
+    /* These count messages to send: completed <= posted <= filling. */
     uint32_t completed;
     uint32_t posted;
     uint32_t filling;

@@ -87,6 +87,16 @@ void roce_path_signal(RocePath *path, RoceSignal signal)
     }
 }
 
+/* Find out whether the far end is still there. */
+void roce_peer_probe(RocePeer *peer)
+{
+    ROCE_FOREACH_PATH(path, peer) {
+        if (path->up && !path->awaits_receipt) {
+            roce_path_signal(path, ROCE_SIGNAL_PROBE);
+        }
+    }
+}
+
 /* A connection speaks for its own pair of GIDs, and for no other. */
 static bool roce_path_has_route(const RocePath *path, const RoceRoute *route)
 {
@@ -112,6 +122,7 @@ static bool roce_path_take(RocePath *path, const RoceRecord *record,
     if (!roce_ends_in_completion(burst.kind)) {
         path->one_sided_ticks = ROCE_RECENT_TICKS;
     }
+    burst.came_by = roce_carrier_link_kind(path->carrier->kind);
     roce_links_deliver(path->queue.links, &burst);
     return true;
 }

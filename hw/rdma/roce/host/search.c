@@ -14,10 +14,6 @@
 #define LONGEST_SEARCH_INTERVAL_MS  16000
 #define REDIAL_INTERVAL_MS          1000
 
-/* A period is 10 s. This lets every peer be dialed once, on each carrier. */
-#define DIALS_FOR_GUEST     512
-#define DIALS_FOR_OTHERS    64
-
 #define ADVERT_UDP_PORT     0xc000
 
 static RdmaSocketAddress roce_path_advertised_address(const RocePath *path)
@@ -87,14 +83,6 @@ static bool roce_path_is_wanted(const RocePath *path)
     return !obstacle;
 }
 
-static bool roce_peer_may_be_dialed(RocePeer *peer)
-{
-    if (roce_peer_is_in_use(peer)) {
-        return rdma_quota_take(&peer->host->dials_for_guest, DIALS_FOR_GUEST);
-    }
-    return rdma_quota_take(&peer->host->dials_for_others, DIALS_FOR_OTHERS);
-}
-
 /* Every carrier is dialed, so that a second is ready when the first fails. */
 static void roce_peer_dial(RocePeer *peer)
 {
@@ -107,7 +95,7 @@ static void roce_peer_dial(RocePeer *peer)
         RoceGreeting greeting;
 
         if (!roce_path_is_wanted(path) || roce_path_is_resting(path, &far.ip) ||
-            !roce_peer_may_be_dialed(peer)) {
+            !roce_peer_may_connect(peer)) {
             continue;
         }
         trace_roce_host_dial(roce_carrier_name(carrier->kind),
@@ -116,16 +104,6 @@ static void roce_peer_dial(RocePeer *peer)
                                  ROCE_PROOF_OF_DIALER);
         roce_path_attach(path, carrier->ops->dial(carrier, &far, &greeting));
     }
-}
-
-/* The end of the turn sends it. */
-static void roce_peer_advertise(RocePeer *peer, RoceSecret echo)
-{
-    peer->echo = echo;
-    if (!QTAILQ_IN_USE(peer, due)) {
-        QTAILQ_INSERT_TAIL(&peer->host->due, peer, due);
-    }
-    rdma_device_wake(peer->host->links->dev);
 }
 
 /*
@@ -148,6 +126,7 @@ static void roce_search_for_other_paths(RocePeer *peer)
 /* The guest is sending to the peer, so look now and then for a better path. */
 void roce_search(RocePeer *peer)
 {
+    /* The caller has just read the clock into this, and each burst comes by. */
     int64_t now_ms = peer->used_ms;
 
     if (now_ms < peer->next_search_ms) {
@@ -176,8 +155,10 @@ static bool roce_advert_read(const RoceBurst *packet, RoceAdvert *advert)
     iov_to_buf(packet->iov, packet->iov_count, 0, &banner, sizeof(banner));
     size = roce_banner_is_ours(&banner) ? sizeof(*advert) : sizeof(banner);
     *advert = (RoceAdvert) {};
-    return iov_to_buf(packet->iov, packet->iov_count, 0, advert, size) == size &&
-           !memcmp(banner.text, ROCE_HOST_BANNER, sizeof(banner.text));
+    if (memcmp(banner.text, ROCE_HOST_BANNER, sizeof(banner.text))) {
+        return false;
+    }
+    return iov_to_buf(packet->iov, packet->iov_count, 0, advert, size) == size;
 }
 
 static void roce_peer_take_advert(RocePeer *peer, const RoceAdvert *advert)
@@ -199,7 +180,10 @@ static void roce_peer_take_advert(RocePeer *peer, const RoceAdvert *advert)
         return;
     }
     roce_peer_dial(peer);
-    /* The dialer needs its token echoed. It answers no reply, so this ends. */
+    /*
+     * Every request is answered. If the acceptor has asked, it also answers the
+     * dialer's reply, since the dialer needs its own token echoed.
+     */
     if (!is_reply || (has_our_token && !roce_peer_we_dial(peer))) {
         roce_peer_advertise(peer, advert->token);
     }

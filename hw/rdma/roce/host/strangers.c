@@ -58,8 +58,9 @@ static void roce_strangers_make_room(RoceHost *host)
         unsigned count = 0;
 
         for (unsigned j = i; j < host->strangers->len; j++) {
-            count += IN6_ARE_ADDR_EQUAL(&roce_stranger_at(host, j)->conn->far.ip,
-                                        ip);
+            RoceConn *other = roce_stranger_at(host, j)->conn;
+
+            count += IN6_ARE_ADDR_EQUAL(&other->far.ip, ip);
         }
         if (count > most) {
             most = count;
@@ -106,6 +107,9 @@ static const char *roce_stranger_objection(RoceConn *conn, RocePeer *peer)
     }
     if (roce_path_is_resting(path, &conn->far.ip)) {
         return "that path has just failed";
+    }
+    if (!roce_peer_may_connect(peer)) {
+        return "there have been too many connections lately";
     }
     return NULL;
 }

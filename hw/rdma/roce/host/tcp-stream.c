@@ -167,7 +167,10 @@ static bool roce_tcp_fill(RoceTcp *tcp, size_t wanted)
     RoceTcpBuffer *in = &tcp->in;
     size_t space, got;
 
-    /* The guest should not wait for a system call that would find nothing. */
+    /*
+     * The guest should not wait for a system call that would find nothing. If
+     * more has come after all, the socket is still readable for the next turn.
+     */
     if (tcp->drained) {
         tcp->drained = false;
         return false;

@@ -10,7 +10,7 @@
 /* A guest can have thousands of peers, and the monitor holds the BQL. */
 #define MAX_PATHS 256
 
-void roce_path_add_reason(RdmaPathInfo *path, RdmaLinkKind kind,
+void roce_info_add_reason(RdmaPathInfo *path, RdmaLinkKind kind,
                           const char *reason)
 {
     strList **tail = &path->why;
@@ -22,7 +22,7 @@ void roce_path_add_reason(RdmaPathInfo *path, RdmaLinkKind kind,
                                            RdmaLinkKind_str(kind), reason));
 }
 
-static RdmaPathInfo *roce_path_describe(RoceLinks *links, const RoceEnds *ends)
+static RdmaPathInfo *roce_info_for_peer(RoceLinks *links, const RoceEnds *ends)
 {
     RdmaPathInfo *path = g_new0(RdmaPathInfo, 1);
     RoceLink *link;
@@ -38,7 +38,7 @@ static RdmaPathInfo *roce_path_describe(RoceLinks *links, const RoceEnds *ends)
 }
 
 /* Each pair of GIDs is described once. */
-static RdmaPathInfoList *roce_paths_describe(RoceLinks *links, GArray *peers)
+static RdmaPathInfoList *roce_info_for_peers(RoceLinks *links, GArray *peers)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new_full(
         g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
@@ -51,7 +51,7 @@ static RdmaPathInfoList *roce_paths_describe(RoceLinks *links, GArray *peers)
 
         if (!rdma_gid_is_bound(links->dev, ends->dgid) &&
             g_hash_table_add(seen, g_bytes_new(pair, sizeof(pair)))) {
-            QAPI_LIST_APPEND(tail, roce_path_describe(links, ends));
+            QAPI_LIST_APPEND(tail, roce_info_for_peer(links, ends));
         }
     }
     return paths;
@@ -69,5 +69,5 @@ void roce_links_describe(RoceLinks *links, GArray *peers, RdmaDeviceInfo *info)
             link->ops->list_peers(link, peers);
         }
     }
-    info->paths = roce_paths_describe(links, peers);
+    info->paths = roce_info_for_peers(links, peers);
 }

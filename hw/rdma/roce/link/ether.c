@@ -88,6 +88,7 @@ static bool roce_ether_receive(RocePortUser *user, const uint8_t *frame,
     }
     switch (roce_frame_read(frame, size, &packet, &payload)) {
     case ROCE_FRAME_GOOD:
+        packet.came_by = RDMA_LINK_ETHERNET;
         roce_ether_deliver(links, frame, &packet);
         break;
     case ROCE_FRAME_MALFORMED:

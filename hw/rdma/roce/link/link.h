@@ -185,7 +185,7 @@ void roce_links_gids_changed(RoceLinks *links);
 
 /* describe.c. `peers` has the RoceEnds of the QPs, and the links add theirs. */
 void roce_links_describe(RoceLinks *links, GArray *peers, RdmaDeviceInfo *info);
-void roce_path_add_reason(RdmaPathInfo *path, RdmaLinkKind kind,
+void roce_info_add_reason(RdmaPathInfo *path, RdmaLinkKind kind,
                           const char *reason);
 
 static inline RoceEnds roce_ends_of_address(RdmaDevice *dev,

@@ -129,6 +129,7 @@ static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
     if (!rdma_gid_is_bound(links->dev, &burst.route.dgid)) {
         roce_drop(links->dev, RDMA_COUNT_DROP_LINK, &burst);
     } else {
+        burst.came_by = RDMA_LINK_LOCAL;
         roce_links_deliver(links, &burst);
     }
     channel->own_index += roce_record_size(record.length);

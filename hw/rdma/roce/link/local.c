@@ -90,7 +90,7 @@ static bool roce_local_explain(RoceLink *link, const RoceEnds *ends,
 {
     if (!roce_outbound_is_connected(roce_local_of(link), ends->dgid,
                                     ends->dmac)) {
-        roce_path_add_reason(path, RDMA_LINK_LOCAL,
+        roce_info_add_reason(path, RDMA_LINK_LOCAL,
                              "the peer has not been found in local-dir");
         return false;
     }

@@ -100,6 +100,7 @@ typedef struct RoceBurst {
     uint32_t length;
     uint32_t repeats;       /* how many of its first packets went out before */
     uint32_t corruption;    /* if not 0, picks a bit to flip on the wire */
+    RdmaLinkKind came_by;   /* of a burst from another device */
 } RoceBurst;
 
 static inline uint32_t psn_add(uint32_t psn, int32_t count)
