@@ -26,6 +26,7 @@ struct RdmaWake {
     void (*turn)(RdmaDevice *dev);
     QEMUBH *bh;
     bool in_turn;
+    bool in_empty_poll;
     bool in_delivery;
 
     bool polling;
@@ -45,6 +46,11 @@ RdmaWakeState rdma_wake_state(RdmaDevice *dev)
         return RDMA_WAKE_LINGERING;
     }
     return RDMA_WAKE_ASLEEP;
+}
+
+bool rdma_wake_poll_is_coming(RdmaDevice *dev)
+{
+    return dev->wake->polling && !dev->wake->in_empty_poll;
 }
 
 void rdma_device_wake(RdmaDevice *dev)
@@ -84,6 +90,7 @@ void rdma_wake_enter_turn(RdmaDevice *dev)
 void rdma_wake_leave_turn(RdmaDevice *dev)
 {
     dev->wake->in_turn = false;
+    dev->wake->in_empty_poll = false;
 }
 
 /* Lingering ends before the work, in which the local link tells its peers. */
@@ -149,6 +156,7 @@ void rdma_wake_note_empty_poll(RdmaDevice *dev)
 {
     RdmaWake *wake = dev->wake;
 
+    wake->in_empty_poll = true;
     wake->empty_polls++;
     if (!wake->polling && wake->empty_polls >= POLLS_PER_PERIOD) {
         rdma_wake_begin_period(wake);

@@ -140,7 +140,8 @@ def _between_hosts() -> None:
     with tempfile.TemporaryDirectory() as keys:
         Path(keys, "keys.psk").write_text(f"qemu:{os.urandom(32).hex()}\n")
         node = replace(node, properties={"tls-creds": "key"}, arguments=(
-            "-object", f"tls-creds-psk,id=key,dir={option(keys)}"))
+            "-object", f"tls-creds-psk,id=key,dir={option(keys)},"
+            "priority=NORMAL:-CHACHA20-POLY1305"))
         with Lab([node] * 2) as pair:
             _measure(pair, "tls", "write_bw", MIB)
             _measure(pair, "tls", "send_lat", 2)

@@ -48,6 +48,9 @@ typedef enum RdmaWakeState {
 
 RdmaWakeState rdma_wake_state(RdmaDevice *dev);
 
+/* Whether this turn is not an empty poll, and one can be expected soon */
+bool rdma_wake_poll_is_coming(RdmaDevice *dev);
+
 /* Whether a device in that state must be signalled to notice a packet */
 static inline bool rdma_wake_needs_signal(uint32_t state,
                                           bool ends_in_completion)

@@ -9,11 +9,11 @@
 #include "qemu/memalign.h"
 #include "tcp.h"
 
-#define BUFFER_BYTES    (384 * KiB)
+#define BUFFER_BYTES    (640 * KiB)
 #define ROOM            (ROCE_MAX_BURST + 16 * KiB)
 
 /* This much is sent before the turn ends, so that the peer can begin on it. */
-#define EARLY_FLUSH     (256 * KiB)
+#define EARLY_FLUSH     (512 * KiB)
 
 /* Changing the handlers wakes the main loop, so it is done only at need. */
 void roce_tcp_set_handlers(RoceTcp *tcp, IOHandler *on_readable,

@@ -27,11 +27,13 @@ static bool roce_path_should_be_polled(const RocePath *path)
 
 bool roce_paths_receive(RoceHost *host)
 {
+    /* A guest that posts work must not wait for a system call that looks. */
+    bool look = !rdma_wake_poll_is_coming(host->links->dev);
     bool more = false;
     RocePath *path;
 
     QTAILQ_FOREACH(path, &host->busy, busy) {
-        if (path->unread || path->polled) {
+        if (path->unread || (path->polled && look)) {
             roce_path_set_polled(path, roce_path_should_be_polled(path));
             path->unread = roce_path_receive(path);
             more |= path->unread;
