@@ -8,6 +8,7 @@ system_ss.add(pvrdma_include, files(
 ))
 
 pvrdma_ss.add(files(
+  'adapter-node.c',
   'buffer.c',
   'complete.c',
   'cq.c',

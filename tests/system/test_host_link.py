@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The host link between real guests: its paths, and migration along them."""
 
+import contextlib
 import itertools
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,11 +12,12 @@ import pytest
 from programs import (built, finish_counting, finish_ends, start_counting,
                       start_mixed_load)
 from pvrdma_lab import Node
+from pvrdma_lab.addresses import host_link
 from pvrdma_lab.host import run
 from pvrdma_lab.qemu import option, wait_until
 from pvrdma_lab.standalone import Standalone
-from support import (IBDEV, assert_log_is_clean, await_progress, datapaths,
-                     pingpong, rping)
+from support import (IBDEV, assert_log_is_clean, assert_no_mismatch,
+                     await_progress, datapaths, pingpong, rping, start_rping)
 
 
 def await_path(pair, kind):
@@ -38,6 +39,17 @@ def test_verbs(pair):
     pingpong(pair, "ud", "-s 1000")
     pingpong(pair, "rc", "-e")
     assert " by tcp 127.77.0.2" in pair[0].qemu.hmp("info rdma")
+
+
+@pytest.mark.long
+def test_a_partition_cuts_it(boot):
+    lab = boot([Node("tcp")] * 2)
+    jobs = start_rping(lab)
+    await_path(lab, "tcp")
+    lab.partition(*lab)
+    wait_until(lambda: "the peer never answered" in lab.report(), "a failure")
+    for job in jobs:
+        job.kill()
 
 
 @pytest.mark.parametrize("other", [
@@ -204,11 +216,75 @@ def test_migration_on_the_hosts_adapter(boot):
     assert_adapter_carries(IBDEV)
     for guest in pair:
         guest.migrate()
-        resumed = time.monotonic()
         await_path(pair, "rdma")
-        print(f"Back on the adapter in {time.monotonic() - resumed:.2f} s")
         assert_adapter_carries(IBDEV)
     finish_counting(pair, counting)
+
+
+@pytest.fixture
+def huge_pages(tmp_path, monkeypatch):
+    pool = Path("/proc/sys/vm/nr_hugepages")
+    before = pool.read_text()
+    pool.write_text(str(int(before) + 400))
+    run(["mount", "-t", "hugetlbfs", "huge", tmp_path])
+    monkeypatch.setenv("PVRDMA_RAM_DIR", str(tmp_path))
+    yield
+    run(["umount", "--lazy", tmp_path])
+    pool.write_text(before)
+
+
+def kib_of(guest, field):
+    status = Path(f"/proc/{guest.qemu.process.pid}/status").read_text()
+    return int(status.split(f"{field}:")[1].split()[0])
+
+
+@contextlib.contextmanager
+def traffic_on_adapter(boot, *arguments):
+    """Give the first guest, which pins no more than the carrier's buffers."""
+    pair = boot([Node("tcp", properties=on_adapter(rank, "10.77.0"),
+                      memory_mib=384, arguments=arguments) for rank in (0, 1)])
+    jobs = start_rping(pair)
+    await_path(pair, "rdma")
+    yield pair[0]
+    assert_adapter_carries(IBDEV)
+    assert 0 < kib_of(pair[0], "VmPin") < 4096
+    assert all(job.running() for job in jobs)
+    for job in jobs:
+        job.kill()
+    assert_no_mismatch(jobs)
+
+
+@pytest.mark.adapter
+@pytest.mark.long
+def test_huge_pages_and_an_iommu(huge_pages, boot):
+    with traffic_on_adapter(boot, "-machine", "q35",
+                            "-device", "intel-iommu") as guest:
+        assert kib_of(guest, "HugetlbPages") > 0
+        assert "DMA" in guest.run("cat /sys/class/infiniband/vmw_pvrdma0/"
+                                  "device/iommu_group/type")
+
+
+@pytest.mark.adapter
+@pytest.mark.long
+def test_a_balloon(boot):
+    with traffic_on_adapter(boot, "-device", "virtio-balloon") as guest:
+        guest.run("modprobe virtio_balloon; "
+                  "head -c 120M /dev/zero >/tmp/touched; rm /tmp/touched")
+        before = kib_of(guest, "RssShmem")
+        guest.qemu.qmp("balloon", value=224 << 20)
+        wait_until(lambda: kib_of(guest, "RssShmem") < before - 50000,
+                   "the balloon to free memory")
+
+
+@pytest.mark.adapter
+@pytest.mark.long
+def test_datagrams_of_ibdev(boot):
+    """With mapped addresses, UD and rdma_cm go by the built-in transport."""
+    pair = boot([Node("ibverbs", IBDEV, properties=host_link(rank, 0))
+                 for rank in (0, 1)])
+    pingpong(pair, "ud", "-s 1000")
+    await_path(pair, "tcp")
+    rping(pair, 5)
 
 
 @pytest.mark.adapter
@@ -225,12 +301,12 @@ def test_an_adapter_that_goes_and_comes_back(boot):
                      for rank in (0, 1)])
         counting = start_counting(pair)
         await_path(pair, "rdma")
-        with subprocess.Popen("rdma link delete spare".split()) as removal:
-            await_path(pair, "tcp")
-            await_progress(pair[1])
-            assert "not rdma: the adapter has gone" in (
-                pair[0].qemu.hmp("info rdma"))
-            assert removal.wait(120) == 0
+        # This ends only when both QEMUs have let go of the adapter.
+        removal = subprocess.Popen("rdma link delete spare".split())
+        await_path(pair, "tcp")
+        await_progress(pair[1])
+        assert "not rdma: the adapter has gone" in pair[0].qemu.hmp("info rdma")
+        assert removal.wait(60) == 0
         run(add)
         await_path(pair, "rdma")
         assert_adapter_carries("spare")

@@ -16,8 +16,8 @@ from pathlib import Path
 
 PUBLIC = "include/hw/rdma"
 FOR_ALL = [f"{PUBLIC}/{name}.h" for name in
-           ("compat", "prefix", "rdma", "socket-address", "stream", "trace",
-            "types", "wake")]
+           ("adapter-node", "compat", "prefix", "rdma", "socket-address",
+            "stream", "trace", "types", "wake")]
 BACKEND = f"{PUBLIC}/backend.h"
 FRONTEND = f"{PUBLIC}/frontend.h"
 ROCE = f"{PUBLIC}/roce.h"

@@ -14,7 +14,7 @@
 #define HW_RDMA_VERBS_ADAPTER_H
 
 #include <infiniband/verbs.h>
-#include "qemu/filemonitor.h"
+#include "hw/rdma/adapter-node.h"
 #include "hw/rdma/backend.h"
 #include "hw/rdma/trace.h"
 #include "hw/rdma/verbs.h"
@@ -27,7 +27,6 @@
 #define VERBS_MAX_SGE   (RDMA_MAX_SGE + 2)
 
 #define VERBS_PAGE_BYTES (4 * KiB)
-#define VERBS_NODES      "/dev/infiniband"
 
 /*
  * Requests or completions in one call to the host, which can be a system call
@@ -63,8 +62,7 @@ typedef struct Verbs {
 
     struct ibv_context *context;
     struct ibv_comp_channel *channel;
-    QFileMonitor *node_monitor;
-    int64_t node_watch;
+    RdmaNodeWatch *node_watch;
     uint32_t vendor;
     uint32_t max_sge;
     uint32_t max_gids;      /* of all ports */

@@ -222,39 +222,22 @@ static void verbs_watch(Verbs *v, int fd, IOHandler *handler)
     qemu_set_fd_handler(fd, handler, NULL, v);
 }
 
-static void verbs_node_changed(int64_t watch, QFileMonitorEvent event,
-                               const char *name, void *opaque)
+static void verbs_node_gone(void *opaque)
 {
-    if (event == QFILE_MONITOR_EVENT_DELETED) {
-        verbs_die(opaque);
-    }
-}
-
-/* rxe has no event for its removal, which shows only as its node going. */
-static void verbs_watch_node(Verbs *v)
-{
-    v->node_monitor = qemu_file_monitor_new(NULL);
-    if (v->node_monitor) {
-        v->node_watch = qemu_file_monitor_add_watch(
-            v->node_monitor, VERBS_NODES, v->context->device->dev_name,
-            verbs_node_changed, v, NULL);
-    }
+    verbs_die(opaque);
 }
 
 void verbs_events_start(Verbs *v)
 {
     verbs_watch(v, v->channel->fd, verbs_channel_ready);
     verbs_watch(v, v->context->async_fd, verbs_event_ready);
-    verbs_watch_node(v);
+    v->node_watch = rdma_node_watch_new(v->context->device->dev_name,
+                                        verbs_node_gone, v);
 }
 
 void verbs_events_stop(Verbs *v)
 {
-    if (v->node_monitor) {
-        qemu_file_monitor_remove_watch(v->node_monitor, VERBS_NODES,
-                                       v->node_watch);
-        qemu_file_monitor_free(v->node_monitor);
-    }
+    g_clear_pointer(&v->node_watch, rdma_node_watch_free);
     if (v->channel) {
         qemu_set_fd_handler(v->channel->fd, NULL, NULL, NULL);
         qemu_set_fd_handler(v->context->async_fd, NULL, NULL, NULL);

@@ -76,8 +76,8 @@ static bool verbs_open_device(Verbs *v, Error **errp)
                    found->len ? found->str : "none");
     } else if (!v->context) {
         error_setg_errno(errp, errno, "cannot open '%s'; QEMU needs read and "
-                         "write access to " VERBS_NODES "/%s", v->config->ibdev,
-                         chosen->dev_name);
+                         "write access to " RDMA_ADAPTER_NODES "/%s",
+                         v->config->ibdev, chosen->dev_name);
     }
     if (list) {
         ibv_free_device_list(list);

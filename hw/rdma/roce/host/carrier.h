@@ -77,6 +77,8 @@ struct RoceCarrier {
     bool listening;
     /* Somebody has connected. This may close `conn`. */
     void (*arrived)(RoceConn *conn);
+    /* It has stopped listening, and its connections are to be closed. */
+    void (*lost)(RoceCarrier *carrier);
     void *owner;
     void *listener;             /* the carrier's own state */
 };

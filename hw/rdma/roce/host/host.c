@@ -168,6 +168,16 @@ static void roce_host_close(RoceLink *link)
     g_free(host);
 }
 
+static void roce_host_carrier_lost(RoceCarrier *carrier)
+{
+    RoceHost *host = carrier->owner;
+    RocePeer *peer;
+
+    QTAILQ_FOREACH(peer, &host->peers, next) {
+        roce_path_close(&peer->paths[carrier->kind], "the adapter has gone");
+    }
+}
+
 static bool roce_host_listen(RoceHost *host, Error **errp)
 {
     ERRP_GUARD();
@@ -178,6 +188,7 @@ static bool roce_host_listen(RoceHost *host, Error **errp)
         carrier->kind = kind;
         carrier->owner = host;
         carrier->arrived = roce_stranger_arrived;
+        carrier->lost = roce_host_carrier_lost;
         if (carrier->ops && !carrier->ops->listen(carrier, errp)) {
             error_prepend(errp, "host-link=%s:%s: ", roce_carrier_name(kind),
                           rdma_socket_address_text(&carrier->address).text);

@@ -8,6 +8,7 @@
 
 #include "qemu/osdep.h"
 #include <glib-unix.h>
+#include "hw/rdma/adapter-node.h"
 #include "qemu/main-loop.h"
 #include "qemu/thread.h"
 #include "qemu/timer.h"
@@ -20,6 +21,7 @@
 typedef struct RoceRdmaListener {
     struct rdma_event_channel *events;
     struct rdma_cm_id *id;      /* NULL while the adapter is away */
+    RdmaNodeWatch *node_watch;
     QEMUTimer *timer;
 } RoceRdmaListener;
 
@@ -184,11 +186,13 @@ static void roce_rdma_answer(RoceConn *conn, const RoceGreeting *greeting)
     }
 }
 
-static void roce_rdma_lose_listener(RoceCarrier *carrier)
+static void roce_rdma_lose_listener(void *opaque)
 {
+    RoceCarrier *carrier = opaque;
     RoceRdmaListener *listener = carrier->listener;
 
     carrier->listening = false;
+    carrier->lost(carrier);
     g_clear_pointer(&listener->id, rdma_destroy_id);
     timer_mod(listener->timer,
               qemu_clock_get_ms(QEMU_CLOCK_REALTIME) + LISTEN_AGAIN_MS);
@@ -229,6 +233,7 @@ static bool roce_rdma_bind(RoceCarrier *carrier, Error **errp)
 {
     RoceRdmaListener *listener = carrier->listener;
     RdmaSockaddr own = rdma_sockaddr_of(&carrier->address);
+    struct ibv_context *adapter;
 
     if (rdma_create_id(listener->events, &listener->id, NULL, RDMA_PS_TCP) ||
         rdma_bind_addr(listener->id, &own.any) ||
@@ -240,11 +245,14 @@ static bool roce_rdma_bind(RoceCarrier *carrier, Error **errp)
         }
         return false;
     }
-    /* The host takes a loopback address to mean any adapter. */
-    if (!listener->id->verbs) {
+    /* The host accepts a loopback address, and an adapter that is going. */
+    adapter = listener->id->verbs;
+    if (!adapter || !rdma_node_exists(adapter->device->dev_name)) {
         roce_rdma_no_adapter(errp);
         return false;
     }
+    listener->node_watch = rdma_node_watch_new(
+        adapter->device->dev_name, roce_rdma_lose_listener, carrier);
     carrier->address.port = ntohs(rdma_get_src_port(listener->id));
     carrier->listening = true;
     return true;
@@ -252,8 +260,17 @@ static bool roce_rdma_bind(RoceCarrier *carrier, Error **errp)
 
 static void roce_rdma_listen_again(void *opaque)
 {
-    if (!roce_rdma_bind(opaque, NULL)) {
-        roce_rdma_lose_listener(opaque);
+    RoceCarrier *carrier = opaque;
+    RoceRdmaListener *listener = carrier->listener;
+    /* librdmacm closes an adapter that has gone only when it lists them all. */
+    struct ibv_context **adapters = rdma_get_devices(NULL);
+
+    if (adapters) {
+        rdma_free_devices(adapters);
+    }
+    g_clear_pointer(&listener->node_watch, rdma_node_watch_free);
+    if (!roce_rdma_bind(carrier, NULL)) {
+        roce_rdma_lose_listener(carrier);
     }
 }
 
@@ -280,6 +297,7 @@ static void roce_rdma_stop(RoceCarrier *carrier)
 {
     g_autofree RoceRdmaListener *listener = carrier->listener;
 
+    g_clear_pointer(&listener->node_watch, rdma_node_watch_free);
     g_clear_pointer(&listener->id, rdma_destroy_id);
     if (listener->events) {
         qemu_set_fd_handler(listener->events->fd, NULL, NULL, NULL);
