@@ -40,7 +40,7 @@ MAY_INCLUDE: dict[str, list[str]] = {
 }
 # These headers from outside the project may be included by those folders only.
 ONLY_FOR = {"infiniband/": ["hw/rdma/verbs"],
-            "rdma/": ["hw/rdma/verbs", "hw/rdma/roce/host"],
+            "rdma/rdma_cma.h": ["hw/rdma/verbs", "hw/rdma/roce/host"],
             "hw/pci/": ["hw/rdma/vmw"]}
 
 # Without its library, a file of this name replaces others and has their names.
