@@ -57,10 +57,8 @@ static RdmaPartition *rdma_partition_of(const char *netdev, Error **errp)
     if (object_dynamic_cast(filter, TYPE_RDMA_PARTITION)) {
         return RDMA_PARTITION(filter);
     }
-    /* At the head, it sees a frame before the device's own filter does. */
     filter = object_new_with_props(TYPE_RDMA_PARTITION, root, id, errp,
-                                   "netdev", netdev, "queue", "tx",
-                                   "position", "head", NULL);
+                                   "netdev", netdev, "queue", "tx", NULL);
     return filter ? RDMA_PARTITION(filter) : NULL;
 }
 
@@ -88,6 +86,12 @@ void qmp_rdma_partition(const char *netdev, strList *peers, Error **errp)
 static void rdma_partition_init(Object *obj)
 {
     RDMA_PARTITION(obj)->peers = g_array_new(false, false, sizeof(MACAddr));
+    /*
+     * At the head, it sees a frame before the device's own filter does. The
+     * property's setter would leak the default.
+     */
+    g_free(NETFILTER(obj)->position);
+    NETFILTER(obj)->position = g_strdup("head");
 }
 
 static void rdma_partition_finalize(Object *obj)
