@@ -96,7 +96,7 @@ def test_mac_in_use_and_stale_entries(tmp_path):
 def test_other_qemu_version(tmp_path):
     (tmp_path / "qapi").mkdir()
     (tmp_path / "VERSION").write_text("9.2.0\n")
-    with pytest.raises(LabError, match="QEMU 9.2.0, but pvrdma builds in 10.0"):
+    with pytest.raises(LabError, match="QEMU 9.2.0, but pvrdma needs 10.0"):
         build.check_version(tmp_path)
 
 

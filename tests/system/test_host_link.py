@@ -20,10 +20,13 @@ from support import (IBDEV, assert_log_is_clean, assert_no_mismatch,
                      await_progress, datapaths, pingpong, rping, start_rping)
 
 
-def await_path(pair, kind):
+def has_path(pair, kind):
     one, other = (guest.device for guest in pair)
-    wait_until(lambda: one.path_to(other) == other.path_to(one) == kind,
-               f"the path to be {kind}")
+    return one.path_to(other) == other.path_to(one) == kind
+
+
+def await_path(pair, kind):
+    wait_until(lambda: has_path(pair, kind), f"the path to be {kind}")
 
 
 def movable(**options):
@@ -45,6 +48,7 @@ def test_verbs(pair):
 def test_a_partition_cuts_it(boot):
     lab = boot([Node("tcp")] * 2)
     jobs = start_rping(lab)
+    await_progress(lab[1])
     await_path(lab, "tcp")
     lab.partition(*lab)
     wait_until(lambda: "the peer never answered" in lab.report(), "a failure")
@@ -186,8 +190,10 @@ def test_two_hundred_migrations(three_hosts):
         rank = count % 2
         places[rank] = (places[rank] + 1 + count // 2 % 2) % 3
         site.move(rank, places[rank])
-        if all(job.running() for job in jobs):
-            await_path(pair, "local" if places[0] == places[1] else "tcp")
+        # A load that has ended leaves no peer to have a path to.
+        kind = "local" if places[0] == places[1] else "tcp"
+        wait_until(lambda: has_path(pair, kind)
+                   or not all(job.running() for job in jobs), f"path {kind}")
     for output in finish_ends(jobs, 600):
         assert "checked 200 rounds" in output
 

@@ -80,11 +80,12 @@ def test_smb_direct(boot, datapath):
         mkdir /export
         mount -t tmpfs export /export
         modprobe ksmbd
+        mkdir -p /etc/ksmbd
         printf '[global]\\n[test]\\npath = /export\\nread only = no\\n' \\
-            >/tmp/ksmbd.conf
-        touch /tmp/users
-        ksmbd.adduser -i /tmp/users -a root -p secret
-        ksmbd.mountd -c /tmp/ksmbd.conf -u /tmp/users""")
+            >/etc/ksmbd/ksmbd.conf
+        touch /etc/ksmbd/ksmbdpwd.db
+        ksmbd.adduser -a root -p secret
+        ksmbd.mountd""")
     server.wait_listen(445, "rdma_cm")
     assert "rdma" in client.run(f"""
         modprobe -a cifs nls_utf8

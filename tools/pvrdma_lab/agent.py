@@ -6,6 +6,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import itertools
+import math
 import select
 import socket
 import threading
@@ -167,10 +168,13 @@ class Agent:
 
     def await_boot(self, seconds: float = 120) -> None:
         boot = self._jobs[BOOT] = Job(self, BOOT, "the boot")
-        # The guest passes over all before this, which was for an earlier boot.
-        self._send(b"\nbegin\n")
-        if not boot.poll(seconds):
-            raise self.qemu.failure(f"no boot within {seconds:g} s")
+        # The guest passes over all before "begin", which was for an earlier
+        # boot. That boot may still be running, and take the word itself.
+        for _ in range(math.ceil(seconds)):
+            self._send(b"\nbegin\n")
+            if boot.poll(1):
+                return
+        raise self.qemu.failure(f"no boot within {seconds:g} s")
 
     def kill(self, jobs: Sequence[Job], more: str = "") -> None:
         """End the jobs and all that they began. `more` names files of IDs."""

@@ -90,8 +90,10 @@ class Qemu:
             data = self.log.read_bytes()
             if not shutil.disk_usage(self.log).free:
                 title += f", cut short as the disk of {self.log} is full"
-        text = data.decode(errors="replace")
-        return "\n".join([title, *text.splitlines()[-lines:]])
+        logged = data.decode(errors="replace").splitlines()
+        # A panic's stack trace can push its cause out of the last lines.
+        panics = [line for line in logged[:-lines] if "Kernel panic" in line]
+        return "\n".join([title, *panics[-1:], *logged[-lines:]])
 
     def failure(self, what: str) -> LabError:
         return LabError(f"{self.name}: {what}\n{self.log_tail()}")

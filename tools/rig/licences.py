@@ -56,6 +56,19 @@ def _commit() -> str:
     return f" at commit {found.strip()}"
 
 
+def _source_of(documents: Path) -> str:
+    """The newest entry of a changelog names the source and its version."""
+    changelog = max(documents.glob("changelog*"),
+                    key=lambda path: path.stat().st_size)
+    lines = gzip.decompress(changelog.read_bytes()).split(b"\n", 3)
+    # A signed kernel's own source package holds only the signatures.
+    if b"Sign kernel from" in lines[2]:
+        source, version = lines[2].decode().split()[-2:]
+    else:
+        source, version = lines[0].decode().split()[:2]
+    return f"{source}={version.strip('()')}"
+
+
 def write(folder: Path, files: Iterable[Path]) -> None:
     """`files` are the host's, of which the bundle has copies."""
     packages = sorted({_owner(path) for path in files})
@@ -71,12 +84,7 @@ def write(folder: Path, files: Iterable[Path]) -> None:
         (folder / documents.name).mkdir()
         for path in documents / "copyright", *documents.glob("changelog*"):
             shutil.copy(path, folder / documents.name)
-        # The newest entry of a changelog names the source and its version.
-        changelog = max(documents.glob("changelog*"),
-                        key=lambda path: path.stat().st_size)
-        first_line = gzip.decompress(changelog.read_bytes()).split(b"\n")[0]
-        source, version = first_line.decode().split()[:2]
-        of_guests.append(f"{documents.name}: {source}={version.strip('()')}\n")
+        of_guests.append(f"{documents.name}: {_source_of(documents)}\n")
 
     tree = build.source_tree()
     (folder / "qemu").mkdir()
