@@ -135,9 +135,7 @@ static void test_dropping_all_stops_all(Wire *w)
 
 static void test_rnr_within_a_read(Wire *w)
 {
-    wire_connect(w, &(EndpointOptions) { .size = 256 * MTU },
-                 &(Path) { .mtu = MTU });
-    POST(w->ep, RDMA_READ, .length = 256 * MTU);
+    POST(WIRE_CONNECT(w, .mtu = 256), RDMA_READ, .length = 256 * 256);
     wire_expect(w, READ_REQUEST, 0);
     wire_expect(w, READ_REQUEST, 128);
     INJECT(w, ACK, 128, .syndrome = AETH_RNR);

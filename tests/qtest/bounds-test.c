@@ -123,6 +123,7 @@ static void fill_with_qps(Wire *w, Endpoint *first, uint64_t directory,
 {
     PvrdmaCommand *create = qp_command(first, &(EndpointOptions) {});
     PvrdmaReply *reply;
+    uint64_t sent = 0, opened = 0;
 
     create->create_qp.directory = directory;
     create->create_qp.sizes = (PvrdmaQpSizes) { 16384, 16384, 16, 16 };
@@ -137,6 +138,16 @@ static void fill_with_qps(Wire *w, Endpoint *first, uint64_t directory,
         *(uint32_t *)page = 16384;
         endpoint_connect(&ep, &w->far, &(Path){ .mtu = 256, .rd_atomic = 255 });
         INJECT(w, READ_REQUEST, 0, .qpn = ep.qpn);
+        /* These open enough windows, to 1007 packets, to fill the device. */
+        if (opened++ >= 60) {
+            continue;
+        }
+        for (int psn = 250; psn < 1000; psn += 500) {
+            AWAIT(w->m, counter(w->dev, "tx-packets") > sent + psn + 2);
+            INJECT(w, ACK, psn, .qpn = ep.qpn, .syndrome = AETH_ACK);
+        }
+        AWAIT(w->m, counter(w->dev, "tx-packets") >= sent + 751 + 1007);
+        sent = counter(w->dev, "tx-packets");
     }
 }
 
@@ -176,7 +187,7 @@ static void test_every_limit_filled(void)
     /* So that no full link holds the requests back */
     device_set(w->dev, "fault-drop", "1");
     fill_with_qps(w, w->ep, directory, page);
-    AWAIT(w->m, counter(w->dev, "tx-packets") > 65536);
+    AWAIT(w->m, counter(w->dev, "tx-packets") > 60 * 751 + 65536);
 
     g_assert_cmpuint(device_usage(w->dev, "qp"), ==, QPS - 1);
     g_assert_cmpuint(device_usage(w->dev, "cq"), ==, CQS);

@@ -236,7 +236,8 @@ PvrdmaCommand *transition(Endpoint *ep, RdmaQpState state, const Path *path)
         .timeout = or_default(path->timeout, 14),
         .retry_cnt = or_default(path->retry_cnt, 7),
         .rnr_retry = or_default(path->rnr_retry, 7),
-        .path = { .sgid_index = path->gid_kind, .hop_limit = 64 },
+        .path = { .sgid_index = path->gid_kind, .hop_limit = 64,
+                  .traffic_class = path->traffic_class },
     };
 
     memcpy(attr.path.dgid, &dgid, sizeof(dgid));

@@ -64,6 +64,7 @@ typedef struct Path {
     uint32_t mtu;
     uint32_t psn;
     int gid_kind;
+    uint8_t traffic_class;
     /* NONE stands for 0 in these. */
     int access;
     int timeout;

@@ -453,9 +453,9 @@ static void test_silent_path(void)
     CONNECT(a, b);
     assert_traffic(a, b);
     await_hang_up(&far, fd);
-    wire_drain(w);
-    /* The first made the far end time the path too, and the next searches. */
-    g_assert_cmpint(w->adverts, >=, adverts + 2);
+    wire_expect_silence(w);
+    /* This has made the far end time the path too. */
+    g_assert_cmpint(w->adverts, ==, adverts + 1);
     g_assert_true(info_has(w->dev, "it has stopped carrying"));
     machine_pass_time(w->m, 2 * TIMEOUT_NS);
     wire_expect(w, WRITE_FIRST, 0);

@@ -161,7 +161,7 @@ static void test_receiver_stalls_then_dies(void)
     Peer peer = peer_accept(listener);
 
     POST(ep, RDMA_WRITE, .length = 4 * MiB);
-    AWAIT(w->m, info_has(w->dev, "for room on the link"));
+    wire_ack_until_link_is_full(w);
     peer.indices->head = 0x80000000;
     CONNECT(a, b);
     assert_traffic(a, b);

@@ -257,7 +257,7 @@ static void test_doctored_psns(Wire *w)
 {
     /* Unacknowledged, unsent, next, and the window: first as they really are */
     static const uint32_t cases[][4] = {
-        { 0, 5, 5, MiB / BUSY_MTU }, { 2, 5, 5, 8 }, { 0, 3, 5, 8 },
+        { 0, 5, 5, 64 * KiB / BUSY_MTU }, { 2, 5, 5, 8 }, { 0, 3, 5, 8 },
         { 0, 6, 5, 8 }, { 0, 5, 6, 8 }, { 0, 5, 5, 0 }, { 0, 5, 5, 1 << 20 },
     };
     g_autofree char *stream = NULL;

@@ -66,8 +66,9 @@ static void test_lost_request(Wire *w)
     INJECT(w, ACK, 1, .syndrome = AETH_SEQUENCE);
     expect_run(w, SEND_FIRST, 1, 4);
 
+    /* The path has lost a packet, so it now gets only 1 ms. */
     INJECT(w, ACK, 1, .syndrome = AETH_ACK);
-    machine_pass_time(w->m, TIMEOUT_NS - 1);
+    machine_pass_time(w->m, SCALE_MS - 1);
     wire_expect_silence(w);
     machine_pass_time(w->m, 1);
     expect_run(w, SEND_FIRST, 2, 4);
@@ -166,17 +167,6 @@ static void test_invalidation_waits(Wire *w)
     EXPECT(ep, mr.key, SUCCESS);
     EXPECT(ep, 1, SUCCESS);
     EXPECT(ep, 2, SUCCESS);
-}
-
-static void test_loss_slows_the_sender(Wire *w)
-{
-    POST(WIRE_CONNECT(w), RDMA_WRITE, .length = 32 * MTU);
-    g_assert_cmpint(wire_drain(w), ==, 32);
-    /* It may have 1024 packets under way at first, and half after each loss. */
-    for (int allowed = 512; allowed >= 4; allowed /= 2) {
-        INJECT(w, ACK, 0, .syndrome = AETH_SEQUENCE);
-        g_assert_cmpint(wire_drain(w), ==, MAX(MIN(allowed, 32), 8));
-    }
 }
 
 static int count_attempts(Wire *w)
@@ -513,7 +503,7 @@ static void test_blocked_link(Wire *w)
     uint64_t dropped = counter(w->dev, "drop-link");
 
     POST(ep, RDMA_WRITE, .length = 2 * MiB);
-    AWAIT(w->m, info_has(w->dev, "for room on the link"));
+    wire_ack_until_link_is_full(w);
     for (int i = 0; i < 1100; i++) {
         INJECT(w, WRITE_ONLY, i);
     }
@@ -532,7 +522,6 @@ TESTS(wire_tests)
     wire_test("fence-and-depth", test_fence_and_depth);
     wire_test("local-operation-once", test_local_operation_once);
     wire_test("invalidation-waits", test_invalidation_waits);
-    wire_test("loss-slows-the-sender", test_loss_slows_the_sender);
     wire_test("patience", test_patience);
     wire_test("early-retries", test_early_retries);
     plain_test(ETHERNET, "wire/exact-retries", test_exact_retries);

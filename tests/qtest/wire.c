@@ -90,6 +90,9 @@ static uint8_t *extended_headers(uint8_t *at, Packet *p, bool writing)
     if (ONE_OF(ATOMIC_ACK)) {
         FIELD(original, 8);
     }
+    if (ONE_OF(CNP)) {
+        FIELD(compare, 8), FIELD(original, 8);
+    }
     if (ONE_OF(UD_SEND, UD_SEND_IMM)) {
         FIELD(qkey, 4), FIELD(src_qpn, 4);
     }
@@ -164,12 +167,18 @@ size_t wire_build(Wire *w, const Packet *packet, uint8_t *frame)
 {
     uint8_t inner[MAX_FRAME] = {};
     size_t headers = wire_headers(w, packet, inner);
+    uint8_t *ip = frame + MAC_HEADER;
+    int shift = w->ep->gid_kind == GID_IPV4 ? 0 : 4;
+    size_t size;
 
     if (packet->data) {
         memcpy(inner + headers, packet->data, packet->length);
     }
-    return wire_wrap(w, packet->from ?: FAR_NUMBER, inner,
+    size = wire_wrap(w, packet->from ?: FAR_NUMBER, inner,
                      headers + ROUND_UP(packet->length, 4), frame);
+    /* The ICRC does not cover this. */
+    stw_be_p(ip, lduw_be_p(ip) | packet->traffic_class << shift);
+    return size;
 }
 
 void wire_record(Wire *w, const Packet *packet, RoceRecord *record)
@@ -257,13 +266,18 @@ bool wire_try_receive(Wire *w, Packet *p)
         .opcode = bth[0],
         .solicited = bth[1] >> 7,
         .pkey = lduw_be_p(bth + 2),
-        .qpn = ldl_be_p(bth + 4),
+        .qpn = ldl_be_p(bth + 4) & 0xffffff,
+        .traffic_class = lduw_be_p(w->frame + MAC_HEADER) >>
+                         (w->ep->gid_kind == GID_IPV4 ? 0 : 4),
         .ack_request = bth[8] >> 7,
         .psn = ldl_be_p(bth + 8) & 0xffffff,
     };
     p->data = extended_headers(bth + BTH, p, false);
     p->length = w->frame + size - ICRC - p->data - (bth[1] >> 4 & 3);
     g_assert_cmphex(p->qpn, ==, FAR_QPN);
+    /* A CNP has the BECN bit, and every other packet has MigReq. */
+    g_assert_cmphex(bth[4], ==, p->opcode == CNP ? 0x40 : 0);
+    g_assert_cmphex(bth[1] & 0x40, ==, p->opcode == CNP ? 0 : 0x40);
     return true;
 }
 
@@ -296,4 +310,13 @@ int wire_drain(Wire *w)
         count++;
     }
     return count;
+}
+
+void wire_ack_until_link_is_full(Wire *w)
+{
+    for (int acks = 0; !info_has(w->dev, "for room on the link"); acks++) {
+        g_assert_cmpint(acks, <, 20);
+        machine_settle(w->m);
+        INJECT(w, ACK, counter(w->dev, "tx-packets") - 1, .syndrome = AETH_ACK);
+    }
 }

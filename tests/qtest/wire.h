@@ -21,6 +21,7 @@ enum {
     RESPONSE_LAST, RESPONSE_ONLY, ACK, ATOMIC_ACK, CMP_SWAP, FETCH_ADD,
     RESERVED_RC, SEND_LAST_INV, SEND_ONLY_INV,
     UD_SEND = 0x64, UD_SEND_IMM, RESERVED_UD,
+    CNP = 0x81,
 };
 
 enum {
@@ -36,6 +37,7 @@ typedef struct Packet {
     int from;           /* 0: FAR_NUMBER */
     bool solicited;
     bool ack_request;
+    uint8_t traffic_class;
     uint64_t addr, rkey, total;
     uint64_t swap_add, compare, original;
     uint64_t syndrome, msn;
@@ -84,5 +86,7 @@ void wire_expect_ack(Wire *w, uint32_t psn, int syndrome);
 void wire_expect_silence(Wire *w);
 /* How many packets there were */
 int wire_drain(Wire *w);
+/* Acknowledge the device's only QP without reading, so that it sends on. */
+void wire_ack_until_link_is_full(Wire *w);
 
 #endif

@@ -15,7 +15,7 @@ from .host import LabError
 from .node import BUILT_IN, Node
 from .qemu import option
 
-FAULTS = ("drop", "duplicate", "reorder", "corrupt", "delay")
+FAULTS = ("drop", "duplicate", "reorder", "corrupt", "delay", "ecn")
 FIRST_SLOT = 0x10
 # The devices' local-dir is this folder, within the lab's temporary one.
 LOCAL_DIR = "local"

@@ -78,6 +78,7 @@ static void roce_qp_halt(RdmaQp *qp)
 
     roce_response_save_final_ack(q);
     roce_qp_unschedule(q);
+    roce_rate_reset(&q->rate);
     g_free(q->resp.resources);
     /* The PSNs stay, to show where it stopped. */
     q->req = (RoceRequester) { .next_psn = q->req.next_psn };

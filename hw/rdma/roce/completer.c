@@ -7,8 +7,6 @@
 #include "qemu/osdep.h"
 #include "transport.h"
 
-#define MAX_UNACKED_BYTES   (1 * MiB)
-#define MIN_UNACKED         8
 #define TIMEOUT_UNIT_NS     4096
 #define RNR_RETRY_FOR_EVER  7
 
@@ -17,18 +15,6 @@
  * can keep a healthy peer waiting for nearly that long.
  */
 #define MIN_TIMEOUT         12
-
-/*
- * The timeout code of the first retry, for about 67 ms. rdma_cm asks for
- * seconds, which every lost last packet would cost. So if patience-ms is set,
- * we try sooner, and back off to the QP's own timeout.
- */
-#define FIRST_TIMEOUT       14
-
-uint32_t roce_max_unacked(uint32_t mtu)
-{
-    return MAX_UNACKED_BYTES / mtu;
-}
 
 /* Whether that PSN has been sent, and not yet acknowledged */
 static bool roce_is_awaited(const RoceRequester *req, uint32_t psn)
@@ -46,6 +32,7 @@ static int64_t roce_timeout_ns(unsigned timeout)
 void roce_completer_restart_timer(RoceQp *q)
 {
     unsigned timeout = q->qp->attr.timeout;
+    int64_t wait_ns = roce_timeout_ns(timeout);
 
     /* By the specification, a timeout of 0 turns the timer off. */
     if (!timeout || q->req.unacked_psn == q->req.send_psn) {
@@ -53,9 +40,9 @@ void roce_completer_restart_timer(RoceQp *q)
         return;
     }
     if (q->roce->config->patience_ms) {
-        timeout = MIN(timeout, FIRST_TIMEOUT + q->req.retries);
+        wait_ns = roce_window_retry_ns(&q->req.window, q->req.retries, wait_ns);
     }
-    roce_qp_set_deadline(q, roce_now() + roce_timeout_ns(timeout));
+    roce_qp_set_deadline(q, roce_now() + wait_ns);
 }
 
 static bool roce_request_is_over(const RoceRequester *req, const RdmaWr *wr)
@@ -89,9 +76,7 @@ static void roce_completer_advance(RoceQp *q, uint32_t psn)
     RoceRequester *req = &q->req;
     uint32_t packets = psn_diff(psn, req->unacked_psn);
 
-    /* For each eight packets that are acknowledged, one more may be sent. */
-    req->max_unacked = MIN(req->max_unacked + DIV_ROUND_UP(packets, 8),
-                           roce_max_unacked(q->qp->attr.mtu_bytes));
+    roce_window_acked(&req->window, packets, psn, q->qp->attr.mtu_bytes);
     req->unacked_psn = psn;
     if (psn_diff(psn, req->send_psn) > 0) {
         req->send_psn = psn;
@@ -126,10 +111,7 @@ static bool roce_completer_ack_up_to(RoceQp *q, uint32_t psn)
     return q->qp->attr.state != RDMA_QPS_ERR;
 }
 
-/*
- * Go back to the oldest unacknowledged packet. Whatever follows a lost packet
- * is sent in vain, so fewer may be under way for a while.
- */
+/* Go back to the oldest unacknowledged packet. */
 static void roce_completer_rewind(RoceQp *q, const char *cause)
 {
     RoceRequester *req = &q->req;
@@ -138,7 +120,6 @@ static void roce_completer_rewind(RoceQp *q, const char *cause)
     req->sending = rdma_qp_oldest_send(q->qp);
     req->send_psn = req->unacked_psn;
     req->rd_atomics_out = 0;
-    req->max_unacked = MAX(req->max_unacked / 2, MIN_UNACKED);
     req->rewound = true;
     roce_qp_set_deadline(q, 0);
 }
@@ -163,9 +144,6 @@ static void roce_completer_retry(RoceQp *q, const char *cause)
 {
     RoceRequester *req = &q->req;
 
-    if (q->qp->attr.state == RDMA_QPS_ERR || req->rnr_wait) {
-        return;
-    }
     if (roce_is_time_to_give_up(q)) {
         rdma_qp_complete_send(q->qp, RDMA_RETRY_EXC_ERR);
         return;
@@ -176,6 +154,18 @@ static void roce_completer_retry(RoceQp *q, const char *cause)
     req->last_was_rnr = false;
     roce_completer_rewind(q, cause);
     roce_qp_mark_ready(q);
+}
+
+/* The peer's answers show that a packet has been lost. */
+static void roce_completer_lost(RoceQp *q, const char *cause)
+{
+    RoceRequester *req = &q->req;
+
+    if (q->qp->attr.state != RDMA_QPS_ERR && !req->rnr_wait) {
+        roce_window_lost(&req->window,
+                         psn_diff(req->send_psn, req->unacked_psn));
+        roce_completer_retry(q, cause);
+    }
 }
 
 /*
@@ -191,7 +181,7 @@ static void roce_completer_missed_response(RoceQp *q, uint32_t psn)
 
     q->req.stray_psn = psn;
     if (!already_retried) {
-        roce_completer_retry(q, "lost response");
+        roce_completer_lost(q, "lost response");
     }
 }
 
@@ -200,7 +190,8 @@ void roce_completer_deadline(RoceQp *q)
     if (q->req.rnr_wait) {
         q->req.rnr_wait = false;
         roce_qp_mark_ready(q);
-    } else {
+    } else if (q->qp->attr.state != RDMA_QPS_ERR) {
+        roce_window_timed_out(&q->req.window);
         roce_completer_retry(q, "timeout");
     }
 }
@@ -234,7 +225,7 @@ static void roce_completer_not_ready(RoceQp *q, unsigned delay_code)
         req->rnr_retries++;
     }
     roce_completer_rewind(q, "receiver not ready");
-    req->max_unacked = MIN_UNACKED;
+    roce_window_not_ready(&req->window);
     req->retries = 0;
     req->rnr_wait = true;
     req->last_was_rnr = true;
@@ -274,7 +265,7 @@ static void roce_completer_nak(RoceQp *q, const RoceBurst *nak)
      */
     if (nak->syndrome == ROCE_SYNDROME_SEQUENCE || (is_rnr && !reached) ||
         psn_diff(nak->psn, roce_wr_end_psn(wr)) >= 0) {
-        roce_completer_retry(q, "NAK");
+        roce_completer_lost(q, "NAK");
     } else if (is_rnr) {
         roce_completer_not_ready(q, nak->syndrome & ROCE_SYNDROME_VALUE);
     } else {
@@ -333,11 +324,50 @@ static void roce_completer_response(RoceQp *q, const RoceBurst *burst)
     roce_completer_advance(q, end);
 }
 
+static bool roce_awaits_a_response(RoceQp *q)
+{
+    RdmaWr *wr;
+
+    QTAILQ_FOREACH(wr, &q->qp->sq.fetched, next) {
+        if (rdma_op_is_rd_atomic(wr->opcode)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/*
+ * An ACK has come for a packet that we have not sent again since a timeout. So
+ * the peer was only slow, and we go on from where we were.
+ */
+static void roce_completer_undo_timeout(RoceQp *q)
+{
+    RoceRequester *req = &q->req;
+    RdmaWr *last = QTAILQ_LAST(&q->qp->sq.fetched);
+    bool last_was_sent = roce_wr_psns(last)->count &&
+                         roce_wr_end_psn(last) == req->unsent_psn;
+
+    if (!roce_window_undo_timeout(&req->window, roce_now() - req->heard_ns)) {
+        return;
+    }
+    trace_roce_needless_timeout(q->qp->qpn);
+    /* Going back has lost the count of READs and atomics that are under way. */
+    if (!roce_awaits_a_response(q)) {
+        req->send_psn = req->unsent_psn;
+        req->sending = last_was_sent ? NULL : last;
+    }
+}
+
 static void roce_completer_ack(RoceQp *q, const RoceBurst *ack)
 {
     if (ack->syndrome & ROCE_SYNDROME_CLASS) {
         roce_completer_nak(q, ack);
-    } else if (!roce_completer_ack_up_to(q, psn_add(ack->psn, 1))) {
+        return;
+    }
+    if (psn_diff(ack->psn, q->req.send_psn) >= 0) {
+        roce_completer_undo_timeout(q);
+    }
+    if (!roce_completer_ack_up_to(q, psn_add(ack->psn, 1))) {
         roce_completer_missed_response(q, ack->psn);
     }
 }

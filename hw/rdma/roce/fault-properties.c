@@ -11,7 +11,7 @@
 
 const char *const roce_fault_names[ROCE_FAULTS] = {
     "fault-drop", "fault-duplicate", "fault-reorder", "fault-corrupt",
-    "fault-delay",
+    "fault-delay", "fault-ecn",
 };
 
 static double *roce_rate_named(RoceFaultConfig *config, const char *name)

@@ -138,6 +138,11 @@ static void roce_fault_by_chance(RoceFaults *faults, RoceBurst *packet)
     if (roce_fault_roll(roce, ROCE_FAULT_DROP, packet)) {
         return;
     }
+    /* A switch marks only the packets whose sender says that it will react. */
+    if (packet->route.traffic_class & ROCE_ECN_BITS &&
+        roce_fault_roll(roce, ROCE_FAULT_ECN, packet)) {
+        packet->route.traffic_class |= ROCE_ECN_CONGESTED;
+    }
     if (roce_fault_roll(roce, ROCE_FAULT_DUPLICATE, packet)) {
         roce_fault_deliver(roce, packet);
     }

@@ -27,7 +27,7 @@ static const VMStateDescription vmstate_requester = RDMA_VMSTATE("requester",
     VMSTATE_UINT32(unacked_psn, RoceRequester),
     VMSTATE_UINT32(unsent_psn, RoceRequester),
     VMSTATE_UINT32(next_psn, RoceRequester),
-    VMSTATE_UINT32(max_unacked, RoceRequester),
+    VMSTATE_UINT32(window.packets, RoceRequester),
     VMSTATE_UINT8(retries, RoceRequester),
     VMSTATE_UINT8(rnr_retries, RoceRequester),
     VMSTATE_BOOL(rnr_wait, RoceRequester),
@@ -115,7 +115,7 @@ static bool roce_request_is_sound(RoceQp *q, const RdmaWr *wr, uint32_t psn)
 static bool roce_requester_is_sound(RoceQp *q)
 {
     const RoceRequester *req = &q->req;
-    const uint32_t most_unacked = roce_max_unacked(RDMA_MTU_MIN);
+    const uint32_t most_unacked = roce_window_most(RDMA_MTU_MIN);
     RdmaWr *oldest = rdma_qp_oldest_send(q->qp), *wr;
     uint32_t psn = oldest ? roce_wr_psns(oldest)->first : req->next_psn;
     /* These count PSNs from the first of the oldest request. */
@@ -150,7 +150,7 @@ static bool roce_requester_is_sound(RoceQp *q)
         most_unacked * ROCE_MAX_WINDOW_FACTOR + ROCE_READ_PACKETS) {
         return false;
     }
-    return req->max_unacked >= 1 && req->max_unacked <= most_unacked;
+    return req->window.packets >= 1 && req->window.packets <= most_unacked;
 }
 
 static bool roce_psns_are_sound(RoceQp *q, bool started)

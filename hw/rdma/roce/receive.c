@@ -31,10 +31,29 @@ static RoceQp *roce_find_receiver(Roce *roce, const RoceBurst *burst)
     if (is_datagram) {
         return rdma_qp_has_one_peer(q->qp) ? NULL : q;
     }
+    if (burst->kind == ROCE_CNP) {
+        return rdma_qp_has_one_peer(q->qp) ? q : NULL;
+    }
     if (burst->unreliable) {
         return q->qp->type == RDMA_QP_UC ? q : NULL;
     }
     return q->qp->type == RDMA_QP_RC ? q : NULL;
+}
+
+static void roce_connection_receive(RoceQp *q, const RoceBurst *burst)
+{
+    if ((burst->route.traffic_class & ROCE_ECN_BITS) == ROCE_ECN_CONGESTED) {
+        roce_rate_note_mark(q, burst);
+    }
+    if (burst->kind == ROCE_CNP) {
+        roce_rate_notified(q);
+    } else if (burst->unreliable) {
+        roce_unreliable_receive(q, burst);
+    } else if (roce_is_response(burst->kind)) {
+        roce_completer_receive(q, burst);
+    } else {
+        roce_responder_receive(q, burst);
+    }
 }
 
 void roce_receive(RoceLinks *links, const RoceBurst *burst)
@@ -69,11 +88,7 @@ void roce_receive(RoceLinks *links, const RoceBurst *burst)
                            "(%s)", rdma_gid_text(&burst->route.sgid).text,
                            roce_opcode_name(burst));
         roce_drop(dev, RDMA_COUNT_DROP_WRONG_PEER, burst);
-    } else if (burst->unreliable) {
-        roce_unreliable_receive(q, burst);
-    } else if (roce_is_response(burst->kind)) {
-        roce_completer_receive(q, burst);
     } else {
-        roce_responder_receive(q, burst);
+        roce_connection_receive(q, burst);
     }
 }

@@ -28,8 +28,8 @@ void roce_requester_start(RoceQp *q, uint32_t psn, uint32_t mtu)
         .send_psn = psn,
         .unsent_psn = psn,
         .next_psn = psn,
-        .max_unacked = roce_max_unacked(mtu),
     };
+    roce_window_start(&q->req.window, mtu);
 }
 
 /* Fetch the next request, and give it its PSNs. */
@@ -148,10 +148,13 @@ static void roce_requester_advance(RoceQp *q, RdmaWr *wr, uint32_t psns)
     }
     if (req->send_psn != req->unsent_psn) {
         roce_count(q->roce, RDMA_COUNT_RETRANSMISSIONS, psns);
+    } else {
+        roce_window_sent_anew(&req->window, psn_add(req->send_psn, psns - 1));
     }
     req->send_psn = psn_add(req->send_psn, psns);
     if (psn_diff(req->send_psn, req->unsent_psn) > 0) {
         req->unsent_psn = req->send_psn;
+        roce_window_keep_timeout(&req->window);
     }
     if (req->send_psn == roce_wr_end_psn(wr)) {
         req->sending = QTAILQ_NEXT(wr, next);
@@ -173,8 +176,7 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     struct iovec iov[ROCE_MAX_IOV];
     RoceBurst burst;
     RoceTxQueue *queue;
-    uint32_t psns;
-    int32_t room;
+    uint32_t psns, room;
 
     if (rd_atomic && req->rd_atomics_out >= qp->attr.max_rd_atomic) {
         return false;
@@ -183,8 +185,9 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     if (!queue) {
         return false;
     }
-    room = req->max_unacked * queue->window_factor - unacked;
-    if (room <= 0) {
+    room = MIN(roce_window_room(&req->window, unacked, queue),
+               roce_rate_room(q));
+    if (!room) {
         return false;
     }
 
@@ -205,6 +208,7 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     }
     burst.repeats = MIN(burst.packets, psn_diff(req->unsent_psn, burst.psn));
     roce_requester_advance(q, wr, psns);
+    roce_rate_spend(q, &burst);
     roce_transmit(q->roce, queue, &burst, mtu);
     return true;
 }

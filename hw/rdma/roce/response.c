@@ -96,15 +96,18 @@ void roce_response_repeat(RoceQp *q, const RoceBurst *request)
 }
 
 static bool roce_response_read(RoceQp *q, RoceResource *resource,
-                               RoceBurst *burst, struct iovec *iov)
+                               uint32_t room, RoceBurst *burst,
+                               struct iovec *iov)
 {
+    uint32_t mtu = q->qp->attr.mtu_bytes;
     RdmaBuffer source = {
         q->qp->pd, &resource->unsent, 1, RDMA_ACCESS_REMOTE_READ,
     };
 
     burst->kind = ROCE_READ_RESPONSE;
-    burst->length = MIN(resource->unsent.length, ROCE_MAX_BURST);
-    burst->packets = roce_packets_for(burst->length, q->qp->attr.mtu_bytes);
+    room = MIN(room, ROCE_MAX_BURST / mtu);
+    burst->length = MIN(resource->unsent.length, room * mtu);
+    burst->packets = roce_packets_for(burst->length, mtu);
     burst->flags = resource->begun ? ROCE_MIDDLE : ROCE_FIRST;
     if (burst->length == resource->unsent.length) {
         burst->flags |= ROCE_LAST;
@@ -161,6 +164,7 @@ bool roce_response_step(RoceQp *q)
     RoceResource *resource;
     RoceBurst burst;
     RoceTxQueue *queue;
+    uint32_t room;
 
     if (!roce_response_find_due(resp)) {
         if (resp->ack_due || resp->nak_due) {
@@ -169,7 +173,8 @@ bool roce_response_step(RoceQp *q)
         return false;
     }
     queue = roce_queue_or_wait(q, &q->qp->attr.address);
-    if (!queue) {
+    room = roce_rate_room(q);
+    if (!queue || !room) {
         return false;
     }
 
@@ -181,7 +186,7 @@ bool roce_response_step(RoceQp *q)
     if (resource->atomic) {
         burst.kind = ROCE_ATOMIC_ACK;
         burst.original = resource->original;
-    } else if (!roce_response_read(q, resource, &burst, iov)) {
+    } else if (!roce_response_read(q, resource, room, &burst, iov)) {
         roce_response_refuse(q, resource, &burst);
         return true;
     }
@@ -190,6 +195,7 @@ bool roce_response_step(RoceQp *q)
         resource->due = false;
         resource->answered = true;
     }
+    roce_rate_spend(q, &burst);
     roce_transmit(q->roce, queue, &burst, q->qp->attr.mtu_bytes);
     return true;
 }

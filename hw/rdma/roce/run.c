@@ -40,6 +40,9 @@ static void roce_send_acks(Roce *roce)
 
     while ((q = QTAILQ_FIRST(&roce->acking))) {
         QTAILQ_REMOVE(&roce->acking, q, acking);
+        if (unlikely(q->rate.cnp_due)) {
+            roce_rate_send_cnp(q);
+        }
         roce_response_acknowledge(q);
     }
     if (!final_acks->len) {

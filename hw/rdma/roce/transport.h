@@ -48,6 +48,43 @@ static inline uint32_t roce_wr_end_psn(const RdmaWr *wr)
     return psn_add(roce_wr_psns(wr)->first, roce_wr_psns(wr)->count);
 }
 
+/* A migration keeps only `packets`. */
+typedef struct RoceWindow {
+    uint32_t packets;       /* that may be under way */
+    uint32_t doubles_up_to; /* 0 until the first loss */
+    uint32_t credit;        /* towards growing by one packet */
+    int64_t lossy_until_ns;
+    struct {
+        uint32_t packets;   /* 0 unless the last timeout can still be undone */
+        uint32_t doubles_up_to;
+    } before_timeout;
+
+    /* Measuring the round trip */
+    bool is_timing;
+    uint32_t timed_psn;
+    int64_t timed_since_ns;
+    int64_t trip_ns;
+    int64_t deviation_ns;
+    int64_t least_trip_ns;
+    bool is_queued;         /* the last trip was much longer than that */
+} RoceWindow;
+
+/* rate.c explains these. A migration keeps none of them. */
+typedef struct RoceRate {
+    bool is_paced;
+    double current;
+    double target;
+    double alpha;
+    int64_t cut_ns;
+    uint32_t periods;       /* since then */
+    int64_t paid_until_ns;  /* the next burst waits until then */
+    QEMUTimer *timer;       /* made at first need */
+
+    /* As the receiver of marks */
+    bool cnp_due;
+    int64_t next_cnp_ns;
+} RoceRate;
+
 typedef struct RoceRequester {
     /* These four are always in this order, as PSNs go round. */
     uint32_t unacked_psn;   /* the oldest that the peer has not acknowledged */
@@ -56,7 +93,7 @@ typedef struct RoceRequester {
     uint32_t next_psn;      /* the first of the next request that is fetched */
 
     RdmaWr *sending;        /* it holds send_psn; NULL when all are sent */
-    uint32_t max_unacked;   /* packets, which loss lowers and ACKs raise */
+    RoceWindow window;
     uint32_t rd_atomics_out;    /* READs and atomics that await a response */
     uint32_t stray_psn;     /* of the last response that came after a gap */
     uint8_t retries;        /* since the last ACK */
@@ -138,6 +175,7 @@ struct RoceQp {
     RdmaQp *qp;
     RoceRequester req;
     RoceResponder resp;
+    RoceRate rate;
     RoceSender sender;      /* on the ready list, or in line for a link */
     QTAILQ_ENTRY(RoceQp) acking;
     QTAILQ_ENTRY(RoceQp) timed;
@@ -242,15 +280,47 @@ void roce_transmit_ack(Roce *roce, const RoceBurst *ack);
 
 static inline RoceBurst roce_burst_to_peer(RoceQp *q)
 {
-    return roce_burst_to(q, &q->qp->attr.address, q->qp->attr.dest_qpn);
+    RoceBurst burst = roce_burst_to(q, &q->qp->attr.address,
+                                    q->qp->attr.dest_qpn);
+
+    /* A connection reacts to congestion, so switches may mark its packets. */
+    burst.route.traffic_class &= ~ROCE_ECN_BITS;
+    burst.route.traffic_class |= ROCE_ECN_CAPABLE;
+    return burst;
 }
+
+/* window.c. It counts in packets. */
+uint32_t roce_window_most(uint32_t mtu);
+void roce_window_start(RoceWindow *window, uint32_t mtu);
+/* Returns how many the next burst may have. */
+uint32_t roce_window_room(const RoceWindow *window, uint32_t unacked,
+                          const RoceTxQueue *queue);
+void roce_window_sent_anew(RoceWindow *window, uint32_t last_psn);
+void roce_window_acked(RoceWindow *window, uint32_t packets, uint32_t next_psn,
+                       uint32_t mtu);
+void roce_window_expect_loss(RoceWindow *window);
+void roce_window_lost(RoceWindow *window, uint32_t unacked);
+void roce_window_not_ready(RoceWindow *window);
+void roce_window_timed_out(RoceWindow *window);
+bool roce_window_undo_timeout(RoceWindow *window, int64_t silence_ns);
+void roce_window_keep_timeout(RoceWindow *window);
+int64_t roce_window_retry_ns(const RoceWindow *window, unsigned retries,
+                             int64_t own_timeout_ns);
+
+/* rate.c */
+void roce_rate_notified(RoceQp *q);
+/* Returns how many packets may go now. After 0, the QP is woken in time. */
+uint32_t roce_rate_room(RoceQp *q);
+void roce_rate_spend(RoceQp *q, const RoceBurst *burst);
+void roce_rate_note_mark(RoceQp *q, const RoceBurst *burst);
+void roce_rate_send_cnp(RoceQp *q);
+void roce_rate_reset(RoceRate *rate);
 
 /*
  * Each "step" below sends at most one burst, and returns whether to try again.
  */
 
 /* completer.c */
-uint32_t roce_max_unacked(uint32_t mtu);
 void roce_completer_restart_timer(RoceQp *q);
 void roce_completer_retire(RoceQp *q);
 void roce_completer_receive(RoceQp *q, const RoceBurst *burst);

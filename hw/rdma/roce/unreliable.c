@@ -40,19 +40,21 @@ static bool roce_unreliable_send(RoceQp *q, RdmaWr *wr)
     uint32_t mtu = q->qp->attr.mtu_bytes;
     RoceBurst burst = roce_burst_to_peer(q);
     struct iovec iov[ROCE_MAX_IOV];
+    uint32_t room = roce_rate_room(q);
     uint32_t done;
 
-    if (!queue) {
+    if (!queue || !room) {
         return false;
     }
     done = roce_unreliable_progress(q, wr);
-    roce_build_data(q, wr, done, UINT32_MAX, &burst);
+    roce_build_data(q, wr, done, room, &burst);
     burst.unreliable = true;
     burst.psn = q->req.next_psn;
     if (!roce_payload_of_send(q, &burst, wr, done * mtu, iov)) {
         return roce_unreliable_finish(q, RDMA_LOC_PROT_ERR);
     }
     q->req.next_psn = psn_add(burst.psn, burst.packets);
+    roce_rate_spend(q, &burst);
     roce_transmit(q->roce, queue, &burst, mtu);
 
     /* A message to the QP itself can have ended it. */

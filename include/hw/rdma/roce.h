@@ -16,6 +16,7 @@ typedef enum RoceFault {
     ROCE_FAULT_REORDER,
     ROCE_FAULT_CORRUPT,
     ROCE_FAULT_DELAY,
+    ROCE_FAULT_ECN,
     ROCE_FAULTS,
 } RoceFault;
 

@@ -21,6 +21,7 @@ void bench_stall(void);
 void bench_migration(void);
 void bench_tcp(const char *name);
 void bench_host_link(void);
+void bench_incast(void);
 void bench_delay(void);
 void bench_adapter(void);
 void bench_adapter_stall(void);

@@ -19,6 +19,7 @@ static const struct {
     { "stall", bench_stall },
     { "migration", bench_migration },
     { "host-link", bench_host_link },
+    { "incast", bench_incast },
     { "delay", bench_delay },
     { "adapter", bench_adapter },
     { "adapter-stall", bench_adapter_stall },

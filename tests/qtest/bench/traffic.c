@@ -5,6 +5,7 @@
  */
 
 #include "qemu/osdep.h"
+#include "../incast.h"
 #include "../pair.h"
 #include "bench.h"
 
@@ -143,6 +144,19 @@ void bench_tcp(const char *name)
 void bench_host_link(void)
 {
     bench_tcp("costs.tcp.bandwidth");
+}
+
+void bench_incast(void)
+{
+    report(incast_run(1, false).megabytes_per_second, "alone.incast");
+    for (int marks = false; marks <= true; marks++) {
+        IncastOutcome outcome = incast_run(INCAST_MOST_SENDERS, marks);
+        const char *name = marks ? "marked" : "dropped";
+
+        report(outcome.megabytes_per_second, "%s.incast", name);
+        report(100 * outcome.slowest_of_mean, "%s.incast.slowest", name);
+        report(100 * outcome.lost_of_all, "%s.incast.lost", name);
+    }
 }
 
 void bench_adapter(void)

@@ -8,6 +8,8 @@
 #include "net/eth.h"
 #include "link.h"
 
+#define TAG_BYTES 4
+
 typedef struct RoceEther {
     RoceLink link;
     RoceTxQueue queue;      /* one for all peers */
@@ -68,6 +70,17 @@ static void roce_ether_deliver(RoceLinks *links, const uint8_t *frame,
     rdma_wake_delivery_end(links->dev);
 }
 
+/* Returns the size of the frame's 802.1Q tag, and gives its VLAN, or 0. */
+static size_t roce_ether_tag(const uint8_t *frame, size_t size, uint16_t *vlan)
+{
+    *vlan = 0;
+    if (size < ETH_HLEN + TAG_BYTES || lduw_be_p(frame + 12) != ETH_P_VLAN) {
+        return 0;
+    }
+    *vlan = lduw_be_p(frame + ETH_HLEN) & VLAN_VID_MASK;
+    return TAG_BYTES;
+}
+
 /* We take the frames for RoCE's UDP port at one of our GIDs or groups. */
 static bool roce_ether_receive(RocePortUser *user, const uint8_t *frame,
                                size_t size)
@@ -76,8 +89,11 @@ static bool roce_ether_receive(RocePortUser *user, const uint8_t *frame,
     RdmaDevice *dev = links->dev;
     RoceBurst packet = {};
     struct iovec payload;
+    uint16_t vlan;
+    /* Skipping this much puts all but the MACs where they are with no tag. */
+    size_t tag = roce_ether_tag(frame, size, &vlan);
 
-    if (!roce_frame_route(frame, size, &packet.route) ||
+    if (!roce_frame_route(frame + tag, size - tag, &packet.route) ||
         !roce_ether_is_for_us(dev, frame, &packet.route.dgid)) {
         return false;
     }
@@ -86,7 +102,16 @@ static bool roce_ether_receive(RocePortUser *user, const uint8_t *frame,
         roce_drop(dev, RDMA_COUNT_DROP_STOPPED, &packet);
         return true;
     }
-    switch (roce_frame_read(frame, size, &packet, &payload)) {
+    /* VLAN 0 only gives a priority. No completion could name another VLAN. */
+    if (vlan) {
+        rdma_guest_error(dev, "dropped a packet for %s on VLAN %u: the driver "
+                         "cannot use a VLAN, so have the host add and remove "
+                         "the tag", rdma_gid_text(&packet.route.dgid).text,
+                         vlan);
+        roce_drop(dev, RDMA_COUNT_DROP_VLAN, &packet);
+        return true;
+    }
+    switch (roce_frame_read(frame + tag, size - tag, &packet, &payload)) {
     case ROCE_FRAME_GOOD:
         packet.came_by = RDMA_LINK_ETHERNET;
         roce_ether_deliver(links, frame, &packet);

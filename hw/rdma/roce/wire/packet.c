@@ -9,8 +9,10 @@
 #include "packet.h"
 
 #define BTH_SOLICITED   0x80
+#define BTH_MIGRATED    0x40
 #define BTH_PAD_SHIFT   4
 #define BTH_VERSION     0x0f
+#define BTH_BECN        0x40000000
 #define BTH_ACK_REQUEST 0x80000000
 #define LAST_RC_OPCODE  0x1f
 
@@ -44,7 +46,8 @@
     X(0x16, "SEND_LAST_INV", ROCE_SEND, ROCE_LAST | ROCE_INV)             \
     X(0x17, "SEND_ONLY_INV", ROCE_SEND, ROCE_ONLY | ROCE_INV)             \
     X(0x64, "DATAGRAM", ROCE_DATAGRAM, ROCE_ONLY)                         \
-    X(0x65, "DATAGRAM_IMM", ROCE_DATAGRAM, ROCE_ONLY | ROCE_IMM)
+    X(0x65, "DATAGRAM_IMM", ROCE_DATAGRAM, ROCE_ONLY | ROCE_IMM)          \
+    X(0x81, "CNP", ROCE_CNP, ROCE_ONLY)
 
 #define MEANING(opcode, name, kind, flags) [opcode] = { kind, flags },
 #define OPCODE(opcode, name, kind, flags) [kind][flags] = { opcode, name },
@@ -94,6 +97,10 @@ static inline void roce_extended_headers(Codec *codec, RoceBurst *b)
         FIELD_OF(qkey);
         FIELD_OF(src_qpn);
         b->src_qpn &= RDMA_24_BITS;
+    } else if (b->kind == ROCE_CNP) {
+        /* These 16 bytes are reserved. */
+        codec_field(codec, 0, 8);
+        codec_field(codec, 0, 8);
     } else if (atomic) {
         FIELD_OF(remote.addr);
         FIELD_OF(remote.key);
@@ -124,15 +131,18 @@ size_t roce_headers_write(const RoceBurst *burst, uint8_t *headers)
 {
     Codec codec = { headers + ROCE_BTH_BYTES, true };
     RoceBurst fields = *burst;
+    bool is_cnp = burst->kind == ROCE_CNP;
 
     headers[0] = opcodes[burst->kind][burst->flags].number;
     if (burst->unreliable) {
         headers[0] += FIRST_UC_OPCODE;
     }
+    /* A QP without an alternate path is always in the state Migrated. */
     headers[1] = (burst->solicited ? BTH_SOLICITED : 0) |
+                 (is_cnp ? 0 : BTH_MIGRATED) |
                  roce_padding(burst->length) << BTH_PAD_SHIFT;
     stw_be_p(headers + 2, burst->pkey);
-    stl_be_p(headers + 4, burst->dest_qpn);
+    stl_be_p(headers + 4, (is_cnp ? BTH_BECN : 0) | burst->dest_qpn);
     stl_be_p(headers + 8, (burst->ack_request ? BTH_ACK_REQUEST : 0) |
                           burst->psn);
     roce_extended_headers(&codec, &fields);

@@ -31,6 +31,7 @@ typedef enum RoceKind {
     ROCE_ACK,
     ROCE_ATOMIC_ACK,
     ROCE_DATAGRAM,
+    ROCE_CNP,           /* a congestion notification packet */
     ROCE_UNSUPPORTED,   /* any other opcode of the RC service */
     ROCE_KINDS,
 } RoceKind;
@@ -56,6 +57,13 @@ enum {
     ROCE_SYNDROME_INVALID_RD = 0x64,    /* only for Reliable Datagram */
     ROCE_SYNDROME_CLASS = 0x60,
     ROCE_SYNDROME_VALUE = 0x1f,
+};
+
+/* The low bits of the traffic class. The rest of it is the DSCP. */
+enum {
+    ROCE_ECN_CAPABLE = 2,
+    ROCE_ECN_CONGESTED = 3,
+    ROCE_ECN_BITS = 3,
 };
 
 typedef struct RoceRoute {
