@@ -106,11 +106,13 @@ def test_libfabric(pair, endpoint):
 
 
 def run_rdma_core_suite(guest):
+    """pyverbs 56 crashes if the collector frees a cycle of its objects."""
     return guest.run(f"""
         cp -r /usr/share/doc/rdma-core/tests /tmp
         cd /tmp
         gunzip -f tests/*.gz
-        sed -i '1a import random; random.seed(1)' tests/run_tests.py
+        sed -i '1a import gc, random; gc.disable(); random.seed(1)' \\
+            tests/run_tests.py
         python3 tests/run_tests.py -v --dev {guest.device.name} --gid 1 || true
         """, 400)
 
@@ -133,7 +135,8 @@ def test_rdma_core_suite_with_the_library(pair):
     # The suite makes rxe warn, which is no fault of ours.
     soft_roce.run("dmesg -c")
     assert len(on_rxe) > 80
-    assert not on_rxe - on_ours
+    # Only the newer suite tries this, and the manual says that we lack it.
+    assert on_rxe - on_ours <= {"test_srq.SrqTestCase.test_resize_srq"}
 
 
 @datapaths("ethernet", long="local")
