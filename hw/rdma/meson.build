@@ -51,6 +51,7 @@ pvrdma_ss.add(pvrdma_isal, files(
   'roce/datagram.c',
   'roce/fault-properties.c',
   'roce/fault.c',
+  'roce/mad.c',
   'roce/migration.c',
   'roce/payload.c',
   'roce/rate.c',
@@ -120,10 +121,22 @@ pvrdma_verbs = files(
   'verbs/srq.c',
   'verbs/window.c',
 )
+if pvrdma_rdmacm.found()
+  pvrdma_verbs += files(
+    'verbs/cm/cm.c',
+    'verbs/cm/connection.c',
+    'verbs/cm/from-guest.c',
+    'verbs/cm/from-host.c',
+    'verbs/cm/listen.c',
+    'verbs/cm/peers.c',
+  )
+else
+  pvrdma_verbs += files('verbs/cm/absent.c')
+endif
 if not pvrdma_ibverbs.found()
   pvrdma_verbs = files('verbs/absent.c')
 endif
-pvrdma_ss.add(pvrdma_verbs, files('verbs/gid-map.c'))
+pvrdma_ss.add(pvrdma_verbs, files('verbs/cm/message.c', 'verbs/gid-map.c'))
 pvrdma_ss.add(when: pvrdma_ibverbs)
 
 pvrdma_ss.add(files(

@@ -54,6 +54,9 @@ void far_host_send(FarHost *far, const void *advert, size_t size)
     memcpy(inner + headers, advert, size);
     size = wire_wrap(far->w, far->number, inner, headers + ROUND_UP(size, 4),
                      frame);
+    if (far->veiled) {
+        stw_be_p(frame + 12, 0x88b5);
+    }
     if (far->mac_of) {
         memcpy(frame + 6, device_mac(far->mac_of).a, 6);
     }

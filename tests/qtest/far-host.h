@@ -24,6 +24,7 @@ typedef struct FarHost {
     int listener;
     RoceAdvert advert;  /* ours, with no echo */
     RoceAdvert theirs;  /* the device's last answer */
+    bool veiled;
     int mac_of;         /* if not 0, we send from that other device's MAC */
 } FarHost;
 

@@ -33,6 +33,7 @@ executable('pvrdma-test', files(
   'aim-test.c',
   'any-state-test.c',
   'bounds-test.c',
+  'cm-test.c',
   'command-test.c',
   'congestion-test.c',
   'derived-test.c',
@@ -40,6 +41,7 @@ executable('pvrdma-test', files(
   'extension-test.c',
   'far-host-test.c',
   'fault-test.c',
+  'frames-test.c',
   'host-link-test.c',
   'hostile-test.c',
   'inline-test.c',
@@ -72,6 +74,7 @@ executable('pvrdma-bench', files(
 
 # tools/rig/variants.py links these with QEMU, in place of its main().
 static_library('pvrdma-fuzz', files(
+  'fuzz/cm-steps.c',
   'fuzz/host-steps.c',
   'fuzz/input.c',
   'fuzz/inside.c',

@@ -70,9 +70,10 @@ int log_count(const char *text)
 static char *datapath_properties(Datapath datapath, const char *more)
 {
     if (datapath & IBVERBS) {
-        return g_strdup_printf(",ibdev=%s,native-gids=%s,memory-windows=on%s",
+        return g_strdup_printf(",ibdev=%s,native-gids=%s,memory-windows=%s%s",
                                g_getenv("PVRDMA_IBDEV"),
-                               datapath == NATIVE ? "on" : "off", more);
+                               datapath == NATIVE ? "on" : "off",
+                               g_getenv("PVRDMA_MEMORY_WINDOWS") ?: "on", more);
     }
     if (datapath == TCP) {
         return g_strdup_printf(",host-link=tcp:%s,host-link-allow=%s/32%s",

@@ -156,6 +156,7 @@ size_t wire_wrap(Wire *w, int from, const void *inner, size_t size,
         memcpy(ip + 8, &source, 16);
         memcpy(ip + 24, &target, 16);
     }
+    stw_be_p(udp, w->udp_port);
     stw_be_p(udp + 2, 4791);
     stw_be_p(udp + 4, udp_bytes);
     memcpy(udp + UDP, inner, size);
@@ -252,6 +253,7 @@ bool wire_try_receive(Wire *w, Packet *p)
         memcpy(&w->advert, bth + BTH + DETH, sizeof(w->advert));
         w->advert_to = w->frame[5];
         w->adverts++;
+        w->veiled_adverts += lduw_be_p(w->frame + 12) == 0x88b5;
         return wire_try_receive(w, p);
     }
     /* After a migration, QEMU announces function 0. */
@@ -274,7 +276,7 @@ bool wire_try_receive(Wire *w, Packet *p)
     };
     p->data = extended_headers(bth + BTH, p, false);
     p->length = w->frame + size - ICRC - p->data - (bth[1] >> 4 & 3);
-    g_assert_cmphex(p->qpn, ==, FAR_QPN);
+    g_assert_cmphex(p->qpn, ==, w->far.qpn ?: FAR_QPN);
     /* A CNP has the BECN bit, and every other packet has MigReq. */
     g_assert_cmphex(bth[4], ==, p->opcode == CNP ? 0x40 : 0);
     g_assert_cmphex(bth[1] & 0x40, ==, p->opcode == CNP ? 0 : 0x40);

@@ -52,6 +52,7 @@ typedef struct Wire {
     Device *dev;
     Endpoint *ep;
     Endpoint far;
+    uint16_t udp_port;          /* from which the far end sends */
     int socket;
     int their_socket;
     uint8_t frame[MAX_FRAME];   /* the last that was received */
@@ -59,6 +60,7 @@ typedef struct Wire {
     RoceAdvert advert;          /* the last that was received */
     int advert_to;              /* the number in its destination MAC */
     int adverts;
+    int veiled_adverts;         /* those of them with the other EtherType */
 } Wire;
 
 /* The clock moves only when the test says. */

@@ -72,3 +72,34 @@ def verify_files(server, client, remount):
     for guest, folder in (client, "/mnt"), (server, "/export"):
         checked = guest.run(f"cd {folder}; md5sum -c <<END\n{down}{up}END")
         assert checked.count(": OK") == 8
+
+
+@contextlib.contextmanager
+def exported(server):
+    server.run("mkdir -p /export; mount -t tmpfs export /export")
+    yield
+    server.until("umount /export")
+
+
+def verify_mount(server, client, mount, option):
+    assert option in client.run(f"{mount}; grep /mnt /proc/mounts")
+    verify_files(server, client, f"umount /mnt; {mount}")
+    client.run("umount /mnt")
+
+
+def verify_nfs(server, client):
+    with exported(server):
+        server.run("""
+            modprobe -a nfsd rpcrdma
+            mount -t nfsd nfsd /proc/fs/nfsd
+            mkdir -p /var/lib/nfs/v4recovery
+            touch /var/lib/nfs/etab
+            exportfs -i -o rw,fsid=0,insecure,no_root_squash '*:/export'
+            rpc.mountd -N 2 -N 3
+            rpc.nfsd -N 3 --grace-time 10 --rdma=20049 2
+            echo Y >/proc/fs/nfsd/v4_end_grace""")
+        client.run("modprobe -a nfsv4 rpcrdma")
+        verify_mount(server, client, "mount.nfs -o vers=4.2,proto=rdma,"
+                     f"port=20049 {server.ip}:/ /mnt", "proto=rdma")
+        server.run("rpc.nfsd 0; pkill rpc.mountd; exportfs -uaf")
+        server.until("umount /proc/fs/nfsd")

@@ -16,6 +16,7 @@ from rig import workloads
 
 LAB = CHECKOUT / "tools/pvrdma-lab"
 IBDEV = os.environ.get("PVRDMA_IBDEV")
+MEMORY_WINDOWS = os.environ.get("PVRDMA_MEMORY_WINDOWS", "on")
 
 # Each datapath names the server's backend and then the client's.
 DATAPATHS = {
@@ -45,7 +46,7 @@ def nodes_for(datapath, programs=None, **options):
         options["overlay"] = programs or workloads.programs()
     if datapath == "ibverbs":
         # On rxe, the kernel's storage has fast registration only on request.
-        options["properties"] = {"memory-windows": "on",
+        options["properties"] = {"memory-windows": MEMORY_WINDOWS,
                                  **options.get("properties", {})}
     return [Node(name, IBDEV if name == "ibverbs" else None, **options)
             for name in DATAPATHS[datapath]]

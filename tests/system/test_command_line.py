@@ -39,6 +39,8 @@ def refusal(*words):
     ("gid-index=1", "gid-index is for a host adapter: add ibdev=NAME"),
     ("memory-windows=on", "memory-windows is for a host adapter: add ibdev="),
     ("ibdev=x,local-dir=.", "local-dir is for the built-in transport"),
+    ("cm-allow=10.0.0.0/8", "cm-allow is for a host adapter"),
+    ("cm-listen=4420", "cm-listen is for a host adapter"),
     ("local-dir=/nothing", "make it with mkdir -m 700"),
     ("local-dir=/tmp", "anybody can write to '/tmp'"),
     ("host-link=tcp:127.77.0.1", "host-link needs host-link-allow=PREFIX"),
@@ -107,6 +109,8 @@ def test_other_qemu_version(tmp_path):
     (f"ibdev={IBDEV},gid-index=99", SHARED, "no RoCEv2 GID at that gid-index"),
     (f"{ALLOW},host-link=rdma:127.0.0.1", [], "no RDMA adapter of this host"),
     (f"{ALLOW},host-link=rdma:192.0.2.99", [], "name one"),
+    (f"ibdev={IBDEV},memory-windows=off,cm-listen=4420", SHARED,
+     "cm-listen needs cm-allow=PREFIX"),
     (f"ibdev={IBDEV}", [], "add -object memory-backend-memfd"),
 ])
 def test_the_host_says_no(properties, words, advice):

@@ -6,8 +6,8 @@ import contextlib
 import pytest
 from pvrdma_lab.qemu import wait_until
 from rig import workloads
-from storage import (RAM_DISK, nvme_disk, nvme_target, verify_disk,
-                     verify_files)
+from storage import (RAM_DISK, exported, nvme_disk, nvme_target, verify_disk,
+                     verify_files, verify_mount, verify_nfs)
 from support import (assert_log_is_clean, built_in, datapaths, every_datapath,
                      nodes_for)
 
@@ -40,37 +40,9 @@ def test_nvme_at_length(pair):
             for depth in (1, 128)])
 
 
-@contextlib.contextmanager
-def exported(server):
-    server.run("mkdir -p /export; mount -t tmpfs export /export")
-    yield
-    server.until("umount /export")
-
-
-def verify_mount(server, client, mount, option):
-    assert option in client.run(f"{mount}; grep /mnt /proc/mounts")
-    verify_files(server, client, f"umount /mnt; {mount}")
-    client.run("umount /mnt")
-
-
 @every_datapath
 def test_nfs(pair):
-    server, client = pair
-    with exported(server):
-        server.run("""
-            modprobe -a nfsd rpcrdma
-            mount -t nfsd nfsd /proc/fs/nfsd
-            mkdir -p /var/lib/nfs/v4recovery
-            touch /var/lib/nfs/etab
-            exportfs -i -o rw,fsid=0,insecure,no_root_squash '*:/export'
-            rpc.mountd -N 2 -N 3
-            rpc.nfsd -N 3 --grace-time 10 --rdma=20049 2
-            echo Y >/proc/fs/nfsd/v4_end_grace""")
-        client.run("modprobe -a nfsv4 rpcrdma")
-        verify_mount(server, client, "mount.nfs -o vers=4.2,proto=rdma,"
-                     f"port=20049 {server.ip}:/ /mnt", "proto=rdma")
-        server.run("rpc.nfsd 0; pkill rpc.mountd; exportfs -uaf")
-        server.until("umount /proc/fs/nfsd")
+    verify_nfs(*pair)
 
 
 @datapaths("local", long="ethernet")

@@ -95,7 +95,7 @@ def main() -> int:
     args = options.parse()
     try:
         if args.action == "doctor":
-            return doctor.report()
+            return doctor.report(args.ibdev)
         if args.action == "driver":
             return _build_driver(args.release)
         return _use_lab(args)

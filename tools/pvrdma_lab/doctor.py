@@ -6,9 +6,8 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable
-from pathlib import Path
 
-from . import boot_files, cache, debian, needs
+from . import adapter, boot_files, cache, debian, needs
 from .architecture import HOST, Architecture
 from .host import BUNDLED, CACHE, CHECKOUT, LabError, qemu_for, run
 
@@ -74,15 +73,18 @@ def _kvm() -> str:
 
 
 def _adapters() -> str:
-    names = [path.name for path in Path("/sys/class/infiniband").glob("*")]
-    return " ".join(names) or "none; only --backend ibverbs needs one"
+    names = " ".join(adapter.names())
+    return names or "none; only --backend ibverbs needs one"
 
 
-def report() -> int:
+def report(ibdev: str | None = None) -> int:
     checks: dict[str, Callable[[], str]] = {"QEMU": qemu}
     checks.update({"bundle": _bundle} if BUNDLED else {"packages": _packages})
     checks.update({"rdma-core": _rdma_core, "guest kernel": _guest_kernel,
                    "cache": _cache, "KVM": _kvm, "RDMA adapters": _adapters})
+    if ibdev is not None:
+        checks.update({f"{ibdev}, {name}": check for name, check
+                       in adapter.Adapter(ibdev).checks().items()})
     status = 0
     for name, check in checks.items():
         try:

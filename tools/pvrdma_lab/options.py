@@ -220,7 +220,10 @@ def _parser() -> argparse.ArgumentParser:
         _add_machine_options(action)
         _add_rdma_options(action)
         _add_run_options(action)
-    actions.add_parser("doctor", help="say what is missing, and how to get it")
+    actions.add_parser(
+        "doctor", help="say what is missing, and how to get it",
+    ).add_argument("--ibdev", metavar="NAME",
+                   help="also check that adapter's access, limits and GIDs")
     actions.add_parser(
         "driver", help="build vmw_pvrdma.ko here, for a kernel of Debian",
     ).add_argument("release", nargs="?", type=_release,

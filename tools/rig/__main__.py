@@ -14,8 +14,8 @@ from pvrdma_lab import boot_files, debian, needs, places
 from pvrdma_lab.architecture import HOST_IS_KNOWN
 from pvrdma_lab.host import BUILD, CHECKOUT, HOST_RELEASE, LabError, run
 
-from . import (bench, build, bundle, checkout, checks, fuzz, lint, package,
-               workloads)
+from . import (bench, build, bundle, checkout, checks, fuzz, hardware, lint,
+               package, workloads)
 from .prerequisites import install
 from .suites import Tally, summary
 
@@ -58,6 +58,7 @@ TARGETS: dict[str, tuple[Callable[[], object], str]] = {
     "demo": (_demo, "two stock guests move verified data"),
     "check": (checks.check, "the tests [SUITES='qtest system ...']"),
     "check-long": (checks.check_long, "the tests that take hours [SUITES=...]"),
+    "check-adapter": (checks.check_adapter, "on real hardware [IBDEV=NAME]"),
     "check-libvirt": (checks.check_libvirt, "two domains under libvirtd"),
     "lint": (lint.lint, "checkpatch, shellcheck, flake8, mypy and docutils"),
     "bench": (bench.bench, "speed, beside rxe's and the machine's [PARTS=...]"),
@@ -72,6 +73,7 @@ TARGETS: dict[str, tuple[Callable[[], object], str]] = {
     # suites.as_host() runs these inside a guest, and make help omits them.
     "adapter-check": (checks.adapter_check, ""),
     "adapter-check-long": (checks.adapter_check_long, ""),
+    "adapter-report": (hardware.test_and_report, ""),
     "adapter-qtests": (checks.adapter_qtests, ""),
     "adapter-libvirt": (checks.adapter_libvirt, ""),
     "adapter-bench": (bench.adapter, ""),
@@ -94,7 +96,8 @@ def _check_host(target: str) -> None:
 def _check_places(target: str) -> None:
     """Refuse now what would fail after minutes of installing and building."""
     whole_suite = target in ("check", "check-long")
-    tests = whole_suite or target in ("check-libvirt", "bench", "coverage")
+    tests = whole_suite or target in ("check-adapter", "check-libvirt", "bench",
+                                      "coverage")
     guests = tests or target in ("demo", "bundle")
     if not guests and target not in ("all", "install", "deb", "fuzz"):
         return

@@ -161,6 +161,33 @@ def _loss() -> None:
             _measure(pair, f"loss{rate}", "write_bw", MIB)
 
 
+def _busy_host() -> None:
+    """Each of eight guests sends to the next, on however few cores."""
+    say("Measuring a busy host")
+    command = _command("write_bw", MIB, 40) + " -N -q 4"
+    with Lab([Node("ethernet", memory_mib=256, standalone=TOOLS)] * 8) as lab:
+        def total(counter: str) -> int:
+            return sum(guest.device.counters()[counter] for guest in lab)
+
+        for _ in range(REPEATS):
+            sent, again = total("tx-packets"), total("retransmissions")
+            jobs = [guest.start(command) for guest in lab]
+            for guest in lab:
+                guest.wait_listen(18515, "tcp")
+            jobs += [lab[rank - 1].start(f"{command} {guest.ip}")
+                     for rank, guest in enumerate(lab)]
+            for job in jobs:
+                job.wait(600)
+            samples["busy.again"].append(
+                100 * (total("retransmissions") - again)
+                / (total("tx-packets") - sent))
+
+
+def _congestion() -> None:
+    _without_guests("incast")
+    _busy_host()
+
+
 def _library() -> None:
     """Runs with and without it alternate, since the difference is small."""
     say("Measuring what the guest library costs")
@@ -231,6 +258,7 @@ PARTS: dict[str, Callable[[], None]] = {
     "guests": _guests,
     "host-link": _between_hosts,
     "loss": _loss,
+    "congestion": _congestion,
     "library": _library,
     "start": _start,
     "ibverbs": _nested,

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pvrdma_lab.architecture import ARM64
 from pvrdma_lab.host import BUILD, CHECKOUT, LabError, run, say
 
-from . import build, fuzz, variants, workloads
+from . import build, fuzz, hardware, variants, workloads
 from .prerequisites import install
 from .suites import Tally, chosen, nested, qtests, summary, system_tests
 
@@ -85,6 +85,14 @@ def check_libvirt() -> Tally:
     install("build", "guest", "test", "libvirt")
     build.build()
     return nested("adapter-libvirt")
+
+
+def check_adapter() -> Tally:
+    hardware.chosen_adapter()
+    install("build", "guest", "test")
+    build.build(tests=True)
+    workloads.prepare()
+    return hardware.test_and_report()
 
 
 def adapter_qtests() -> Tally:

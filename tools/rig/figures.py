@@ -98,6 +98,16 @@ def _host_link_rows() -> Iterator[Row]:
                "machine.delayed")
 
 
+def _congestion_rows() -> Iterator[Row]:
+    yield _row("small queue: one sender", "alone.incast", "MB/s")
+    for name, title in ("dropped", "seven senders"), ("marked", "with ECN"):
+        incast = f"{name}.incast"
+        yield _row(f"small queue: {title}", incast, "MB/s", "alone.incast")
+        yield _row("  the slowest, of the mean", f"{incast}.slowest", "%")
+        yield _row("  frames lost", f"{incast}.lost", "%")
+    yield _row("8 busy guests: packets sent again", "busy.again", "%")
+
+
 def _lab_rows() -> Iterator[Row]:
     yield _row("lab: two nodes run true", "warm.start", "s", "full.start")
     yield _row("the same with a full boot", "full.start", "s")
@@ -135,7 +145,7 @@ def _device_rows() -> Iterator[Row]:
 
 
 ROWS = [*_machine_rows(), *_guest_rows(), *_host_link_rows(),
-        *_ibverbs_rows(), *_device_rows(), *_lab_rows()]
+        *_congestion_rows(), *_ibverbs_rows(), *_device_rows(), *_lab_rows()]
 
 
 def _digits(value: float) -> str:

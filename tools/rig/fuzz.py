@@ -17,7 +17,7 @@ from . import build, variants
 from .prerequisites import install
 from .suites import Tally, chosen
 
-TARGETS = ("guest", "wire", "local", "host", "stream", "library",
+TARGETS = ("guest", "wire", "local", "host", "cm", "stream", "library",
            "library-stream")
 KEPT = CHECKOUT / "tests/qtest/fuzz/corpus"
 WORK = BUILD / "fuzz"

@@ -35,12 +35,13 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "hw/rdma/roce/link": [*FOR_ALL, BACKEND, ROCE, "hw/rdma/roce/wire"],
     "hw/rdma/roce/wire": [f"{PUBLIC}/types.h"],
     "hw/rdma/verbs": [*FOR_ALL, BACKEND, ROCE, *VERBS],
+    "hw/rdma/verbs/cm": [*FOR_ALL, ROCE, "hw/rdma/verbs/adapter.h"],
     "hw/rdma/vmw": [*FOR_ALL, FRONTEND, MONITOR, ROCE, *VERBS],
     PUBLIC: [],
 }
 # These headers from outside the project may be included by those folders only.
 ONLY_FOR = {"infiniband/": ["hw/rdma/verbs"],
-            "rdma/rdma_cma.h": ["hw/rdma/verbs", "hw/rdma/roce/host"],
+            "rdma/rdma_cma.h": ["hw/rdma/verbs/cm", "hw/rdma/roce/host"],
             "hw/pci/": ["hw/rdma/vmw"]}
 
 # Without its library, a file of this name replaces others and has their names.

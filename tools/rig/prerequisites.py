@@ -29,7 +29,7 @@ PACKAGES = {
     "guest": " ".join(GUEST_PACKAGES),
     "test": """
         automake bubblewrap gdb git gpg gpg-agent gnutls-bin python3-pytest
-        qemu-utils tshark""",
+        python3-scapy qemu-utils tshark""",
     "kernel": "bc bison flex libelf-dev",
     "nested": "faketime",
     "fuzz": "clang libclang-rt-dev",

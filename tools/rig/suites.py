@@ -19,6 +19,7 @@ from .build import QTEST
 from .prerequisites import install
 
 Tally = Counter[str]
+NOT_OK = "not ok "
 
 # How much slower the clock runs in the guest that plays the host. At full
 # speed, emulating its own guests' timer ticks can take all of a slow CPU.
@@ -31,6 +32,11 @@ def chosen(variable: str, choices: Iterable[str]) -> list[str]:
     if set(names) - set(choices):
         raise LabError(f"{variable} can have: {' '.join(choices)}")
     return names or list(choices)
+
+
+def failures(tally: Tally) -> list[str]:
+    """Besides its counts, a tally has an entry for each test that failed."""
+    return [key.removeprefix(NOT_OK) for key in tally if key.startswith(NOT_OK)]
 
 
 def summary(tally: Tally) -> str:
@@ -57,12 +63,13 @@ def qtest_environment(qemu: Path = QEMU) -> dict[str, str]:
 
 
 def qtests(flags: Sequence[str] = (), qemu: Path = QEMU,
-           env: Mapping[str, str] = {}) -> Tally:
+           env: Mapping[str, str] = {}, matching: str = "") -> Tally:
     """Run the qtests. A failure ends their program, so restart it after one."""
     env = {**qtest_environment(qemu), **env}
     listing = subprocess.check_output([QTEST, "-l", *flags], text=True,
                                       env={**os.environ, **env})
-    left = re.findall(r"^(?:# )?(/pvrdma/\S+)$", listing, re.M)
+    paths = re.findall(r"^(?:# )?(/pvrdma/\S+)$", listing, re.M)
+    left = [path for path in paths if re.match(matching, path)]
     say(f"{len(left)} qtests on {qemu.name}")
     tally = Tally() if left else Tally(failed=1)
     while left:
@@ -75,8 +82,8 @@ def qtests(flags: Sequence[str] = (), qemu: Path = QEMU,
         del left[:len(ended)]
         if status or left:
             failed = left.pop(0) if left else "at exit"
-            print(f"not ok {failed}", flush=True)
-            tally["failed"] += 1
+            print(NOT_OK + failed, flush=True)
+            tally.update(["failed", NOT_OK + failed])
     return tally
 
 
@@ -95,8 +102,10 @@ def system_tests(flags: Sequence[str], env: Mapping[str, str] = {}) -> Tally:
         # pytest writes no report if it is stopped early, or the disk is full.
         if not os.path.getsize(report.name):
             return Tally(failed=1)
-        cases = ElementTree.parse(report.name).iter("testcase")
+        cases = list(ElementTree.parse(report.name).iter("testcase"))
     tally = Tally(_outcome(case) for case in cases)
+    tally.update(NOT_OK + case.attrib["name"] for case in cases
+                 if _outcome(case) == "failed")
     if status and not tally["failed"]:
         tally["failed"] = 1
     return tally

@@ -5,9 +5,48 @@
  */
 
 #include "qemu/osdep.h"
+#include "qemu/iov.h"
 #include "transport.h"
 
-#define MAD_BYTES 256
+/* Returns false if there is no tap, or the packet is not a MAD. */
+static bool roce_mad_for_tap(Roce *roce, const RoceBurst *packet, RoceMad *mad)
+{
+    if (likely(!roce->mad_tap) || packet->src_qpn != RDMA_GSI_QPN ||
+        packet->dest_qpn != RDMA_GSI_QPN || packet->length != ROCE_MAD_BYTES) {
+        return false;
+    }
+    *mad = (RoceMad) { .traffic_class = packet->route.traffic_class };
+    iov_to_buf(packet->iov, packet->iov_count, packet->iov_offset, mad->bytes,
+               ROCE_MAD_BYTES);
+    return roce_port_is_up(&roce->links.port);
+}
+
+static bool roce_tap_takes_leaving(Roce *roce, const RoceBurst *packet)
+{
+    RoceMad mad;
+
+    if (!roce_mad_for_tap(roce, packet, &mad)) {
+        return false;
+    }
+    mad.own_gid = packet->route.sgid;
+    mad.peer_gid = packet->route.dgid;
+    mad.peer_mac = packet->dmac;
+    return roce->mad_tap->leaving(roce->mad_tap, &mad);
+}
+
+bool roce_datagram_is_tapped(Roce *roce, const RoceBurst *packet)
+{
+    RoceMad mad;
+
+    if (!roce_mad_for_tap(roce, packet, &mad)) {
+        return false;
+    }
+    mad.own_gid = packet->route.dgid;
+    mad.peer_gid = packet->route.sgid;
+    mad.from_our_device = packet->route.udp_port ==
+                          roce_udp_port(RDMA_GSI_QPN, RDMA_GSI_QPN);
+    return roce->mad_tap->arriving(roce->mad_tap, &mad);
+}
 
 static RdmaStatus roce_datagram_send(RoceQp *q, const RdmaWr *wr,
                                      RoceTxQueue *queue)
@@ -26,6 +65,9 @@ static RdmaStatus roce_datagram_send(RoceQp *q, const RdmaWr *wr,
         return RDMA_LOC_PROT_ERR;
     }
     q->req.next_psn = psn_add(packet.psn, 1);
+    if (roce_tap_takes_leaving(q->roce, &packet)) {
+        return RDMA_SUCCESS;
+    }
     if (!rdma_gid_is_multicast(&packet.route.dgid)) {
         roce_transmit(q->roce, queue, &packet, RDMA_MTU_MAX);
         return RDMA_SUCCESS;
@@ -98,7 +140,7 @@ void roce_datagram_receive(RoceQp *q, const RoceBurst *packet)
      * that has failed.
      */
     if (!roce_burst_fits_mtu(packet, RDMA_MTU_MAX) || packet->packets != 1 ||
-        (qp->type == RDMA_QP_GSI && packet->length != MAD_BYTES)) {
+        (qp->type == RDMA_QP_GSI && packet->length != ROCE_MAD_BYTES)) {
         roce_drop(q->qp->dev, RDMA_COUNT_DROP_MALFORMED, packet);
         return;
     }

@@ -82,7 +82,9 @@ void roce_receive(RoceLinks *links, const RoceBurst *burst)
     } else if (!q) {
         roce_drop(dev, RDMA_COUNT_DROP_NO_QP, burst);
     } else if (burst->kind == ROCE_DATAGRAM) {
-        roce_datagram_receive(q, burst);
+        if (!roce_datagram_is_tapped(roce, burst)) {
+            roce_datagram_receive(q, burst);
+        }
     } else if (!roce_is_from_peer(q->qp, &burst->route)) {
         rdma_qp_note_error(q->qp, "dropped a packet from %s, not its peer "
                            "(%s)", rdma_gid_text(&burst->route.sgid).text,

@@ -9,6 +9,16 @@
 
 #define FIRST_UDP_PORT      0xc000
 
+/*
+ * Switches choose a path by the source port, so one connection keeps one port
+ * and stays in order. Every release is known by its port between two QP1s, so
+ * that cannot change.
+ */
+uint16_t roce_udp_port(uint32_t src_qpn, uint32_t dest_qpn)
+{
+    return FIRST_UDP_PORT | (src_qpn * 31 + dest_qpn);
+}
+
 RoceBurst roce_burst_to(RoceQp *q, const RdmaAddress *address, uint32_t qpn)
 {
     return (RoceBurst) {
@@ -16,11 +26,7 @@ RoceBurst roce_burst_to(RoceQp *q, const RdmaAddress *address, uint32_t qpn)
             .sgid = q->qp->dev->gids[address->sgid_index],
             .dgid = address->dgid,
             .flow_label = address->flow_label,
-            /*
-             * Switches choose a path by the source port, so one connection
-             * keeps one port and stays in order.
-             */
-            .udp_port = FIRST_UDP_PORT | (q->qp->qpn * 31 + qpn),
+            .udp_port = roce_udp_port(q->qp->qpn, qpn),
             .hop_limit = address->hop_limit ?: RDMA_DEFAULT_HOP_LIMIT,
             .traffic_class = address->traffic_class,
         },

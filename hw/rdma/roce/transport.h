@@ -186,6 +186,7 @@ struct Roce {
     RoceConfig *config;
     RoceLinks links;
     RoceFaults *faults;
+    RoceMadTap *mad_tap;
 
     GHashTable *qps;        /* by QPN */
     uint32_t first_qpn;
@@ -272,6 +273,7 @@ void roce_faults_send(RoceFaults *faults, const RoceBurst *burst, uint32_t mtu);
 void roce_faults_release(RoceFaults *faults);
 
 /* transmit.c */
+uint16_t roce_udp_port(uint32_t src_qpn, uint32_t dest_qpn);
 RoceBurst roce_burst_to(RoceQp *q, const RdmaAddress *address, uint32_t qpn);
 RoceTxQueue *roce_queue_or_wait(RoceQp *q, const RdmaAddress *address);
 void roce_transmit(Roce *roce, RoceTxQueue *queue, const RoceBurst *burst,
@@ -356,6 +358,8 @@ bool roce_unreliable_step(RoceQp *q);
 void roce_unreliable_receive(RoceQp *q, const RoceBurst *burst);
 
 /* datagram.c */
+/* Returns whether the tap has taken a datagram that has come. */
+bool roce_datagram_is_tapped(Roce *roce, const RoceBurst *packet);
 bool roce_datagram_step(RoceQp *q);
 void roce_datagram_receive(RoceQp *q, const RoceBurst *burst);
 void roce_multicast_receive(Roce *roce, const RoceBurst *packet);

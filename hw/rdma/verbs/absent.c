@@ -15,3 +15,8 @@ RdmaBackend *verbs_backend_new(RdmaDevice *dev, const VerbsConfig *config,
                "to use the built-in transport");
     return NULL;
 }
+
+bool verbs_backend_listen(RdmaBackend *backend, const char *ports, Error **errp)
+{
+    g_assert_not_reached();
+}

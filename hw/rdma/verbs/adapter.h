@@ -39,6 +39,7 @@
 /* How many recently busy QPs a poll doorbell looks at */
 #define VERBS_HOT_QPS   8
 
+typedef struct VerbsCm VerbsCm;
 typedef struct VerbsLookup VerbsLookup;
 typedef struct VerbsQp VerbsQp;
 typedef struct VerbsWindow VerbsWindow;
@@ -57,6 +58,7 @@ typedef struct Verbs {
     RdmaBackend backend;
     const VerbsConfig *config;
     RdmaBackend *builtin;       /* for what the host cannot carry */
+    VerbsCm *cm;                /* for rdma_cm with peers that are not us */
     Error *migration_blocker;
     bool discard_disabled;
 
@@ -102,6 +104,8 @@ struct VerbsQp {
     bool started;           /* the host's QP has left RESET */
     bool ended;             /* the host's QP will never be used again */
     bool must_cut_off;
+    bool by_host_cm;        /* the host's CM has chosen its path and PSNs */
+    uint32_t host_sq_psn;
     GHashTable *ah_cache;    /* of ibv_ah, for datagrams */
     struct ibv_mr *overflow;    /* see receive.c */
     QLIST_HEAD(, VerbsWindow) windows;
@@ -186,6 +190,21 @@ void verbs_qp_cut_off(VerbsQp *q);
 bool verbs_addresses_check(Verbs *v, Error **errp);
 bool verbs_address(Verbs *v, const RdmaAddress *address,
                    struct ibv_ah_attr *host, Error **errp);
+/* The host's address for that one of the guest, of the same IP version */
+bool verbs_host_ip(Verbs *v, const RdmaGid *guest, RdmaGid *ip);
+
+/* cm/. Call free even if new has failed. */
+bool verbs_cm_new(Verbs *v, Error **errp);
+void verbs_cm_free(Verbs *v);
+void verbs_cm_reset(Verbs *v);
+void verbs_cm_gids_changed(Verbs *v);
+bool verbs_cm_listen(Verbs *v, const char *ports, Error **errp);
+/*
+ * If the guest is taking the QP to RTR for a connection that the host has made,
+ * this puts in the host's address, path MTU and both PSNs, and returns true.
+ */
+bool verbs_cm_path(Verbs *v, const RdmaQp *qp, const RdmaQpAttr *attr,
+                   struct ibv_qp_attr *host);
 
 /* ah.c */
 struct ibv_ah *verbs_ah_get(VerbsQp *q, RdmaWr *wr);

@@ -8,6 +8,7 @@
  */
 
 #include "qemu/osdep.h"
+#include "hw/rdma/socket-address.h"
 #include "adapter.h"
 
 QEMU_BUILD_BUG_ON(sizeof(union ibv_gid) != sizeof(RdmaGid));
@@ -38,7 +39,7 @@ static int verbs_gid_merit(Verbs *v, const struct ibv_gid_entry *entry,
 }
 
 /* The table is read each time, as the host's addresses come and go. */
-static bool verbs_source_gid(Verbs *v, const RdmaGid *guest,
+static bool verbs_source_gid(Verbs *v, const RdmaGid *guest, bool same_version,
                              struct ibv_gid_entry *best)
 {
     g_autofree struct ibv_gid_entry *table = g_new(struct ibv_gid_entry,
@@ -49,6 +50,10 @@ static bool verbs_source_gid(Verbs *v, const RdmaGid *guest,
     for (ssize_t i = 0; i < count; i++) {
         int merit = verbs_gid_merit(v, &table[i], guest);
 
+        if (same_version && IN6_IS_ADDR_V4MAPPED(guest) !=
+                            IN6_IS_ADDR_V4MAPPED((RdmaGid *)&table[i].gid)) {
+            continue;
+        }
         if (merit > best_merit) {
             best_merit = merit;
             *best = table[i];
@@ -61,7 +66,7 @@ bool verbs_addresses_check(Verbs *v, Error **errp)
 {
     struct ibv_gid_entry entry;
 
-    if (!v->config->native && !verbs_source_gid(v, NULL, &entry)) {
+    if (!v->config->native && !verbs_source_gid(v, NULL, false, &entry)) {
         error_setg(errp, "port %u of '%s' has no RoCEv2 GID%s: give its "
                    "interface an address, or see ibv_devinfo -v",
                    v->config->ibport, v->config->ibdev,
@@ -78,7 +83,7 @@ bool verbs_address(Verbs *v, const RdmaAddress *address,
     const void *dgid = &address->dgid;
     struct ibv_gid_entry source;
 
-    if (!verbs_source_gid(v, guest, &source)) {
+    if (!verbs_source_gid(v, guest, false, &source)) {
         trace_rdma_err_host_gid();
         error_setg(errp, "the host port has no GID for %s",
                    rdma_gid_text(guest).text);
@@ -102,4 +107,15 @@ bool verbs_address(Verbs *v, const RdmaAddress *address,
     };
     memcpy(&host->grh.dgid, dgid, sizeof(RdmaGid));
     return true;
+}
+
+bool verbs_host_ip(Verbs *v, const RdmaGid *guest, RdmaGid *ip)
+{
+    struct ibv_gid_entry source;
+
+    if (!verbs_source_gid(v, guest, true, &source)) {
+        return false;
+    }
+    memcpy(ip, &source.gid, sizeof(*ip));
+    return rdma_ip_is_of_one_host(ip);
 }

@@ -3,7 +3,8 @@
  *
  * A process cannot have the host's QP1, and mapped guests share one source GID,
  * to which no reply could find its way. So those datagrams take the built-in
- * transport, over function 0's netdev.
+ * transport, over function 0's netdev. cm/ takes those of rdma_cm that are for
+ * peers other than this device.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -81,12 +82,25 @@ static void verbs_gids_changed(RdmaBackend *backend)
     RdmaBackend *builtin = verbs_of(backend->dev)->builtin;
 
     builtin->ops->gids_changed(builtin);
+    verbs_cm_gids_changed(verbs_of(backend->dev));
+}
+
+static void verbs_reset(RdmaBackend *backend)
+{
+    verbs_cm_reset(verbs_of(backend->dev));
+    verbs_ram_unpin(backend);
+}
+
+bool verbs_backend_listen(RdmaBackend *backend, const char *ports, Error **errp)
+{
+    return verbs_cm_listen(verbs_of(backend->dev), ports, errp);
 }
 
 static void verbs_free(RdmaBackend *backend)
 {
     Verbs *v = container_of(backend, Verbs, backend);
 
+    verbs_cm_free(v);
     if (v->builtin) {
         v->builtin->ops->free(v->builtin);
     }
@@ -116,7 +130,7 @@ static const RdmaBackendOps verbs_ops = {
     .describe = verbs_describe,
     .create_mr = verbs_create_mr,
     .create_qp = verbs_choose_and_create_qp,
-    .reset = verbs_ram_unpin,
+    .reset = verbs_reset,
     .port_reported_down = verbs_port_reported_down,
     .running_changed = verbs_running_changed,
     .gids_changed = verbs_gids_changed,
@@ -163,7 +177,7 @@ static bool verbs_open(Verbs *v, RoceConfig *roce_config, Error **errp)
         v->builtin = roce_backend_new(v->backend.dev, roce_config,
                                       FIRST_BUILTIN_QPN, errp);
     }
-    return v->builtin;
+    return v->builtin && verbs_cm_new(v, errp);
 }
 
 RdmaBackend *verbs_backend_new(RdmaDevice *dev, const VerbsConfig *config,

@@ -68,6 +68,15 @@ static bool verbs_qp_check_modify(VerbsQp *q, const RdmaQpAttr *attr,
     return true;
 }
 
+static bool verbs_qp_path(VerbsQp *q, const RdmaQpAttr *attr,
+                          struct ibv_qp_attr *host, Error **errp)
+{
+    q->by_host_cm = verbs_cm_path(q->verbs, q->qp, attr, host);
+    q->host_sq_psn = host->sq_psn;
+    return q->by_host_cm ||
+           verbs_address(q->verbs, &attr->address, &host->ah_attr, errp);
+}
+
 static bool verbs_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
                             Error **errp)
 {
@@ -103,9 +112,11 @@ static bool verbs_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
          */
         mask &= ~(RDMA_ATTR_PORT | RDMA_ATTR_PKEY_INDEX);
     }
-    if (mask & RDMA_ATTR_ADDRESS &&
-        !verbs_address(q->verbs, &attr->address, &host.ah_attr, errp)) {
+    if (mask & RDMA_ATTR_ADDRESS && !verbs_qp_path(q, attr, &host, errp)) {
         return false;
+    }
+    if (q->by_host_cm) {
+        host.sq_psn = q->host_sq_psn;
     }
     /* Given an address, the host waits until it has found the peer's MAC. */
     unlocked = mask & RDMA_ATTR_ADDRESS && rdma_unlock(qp->dev);

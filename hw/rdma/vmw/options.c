@@ -37,6 +37,7 @@ static const Property pvrdma_properties[] = {
 
     DEFINE_PROP_STRING("ibdev", PvrdmaState, verbs.ibdev),
     DEFINE_PROP_UINT8("ibport", PvrdmaState, verbs.ibport, 1),
+    DEFINE_PROP_STRING("cm-allow", PvrdmaState, verbs.cm_allow),
     DEFINE_PROP_INT32("gid-index", PvrdmaState, verbs.gid_index, -1),
     DEFINE_PROP_ON_OFF_AUTO("native-gids", PvrdmaState, native_gids,
                             ON_OFF_AUTO_AUTO),
@@ -63,12 +64,35 @@ static void pvrdma_set_gid_map(Object *obj, const char *text, Error **errp)
     rdma_gid_map_set(&PVRDMA(obj)->verbs.map, text, errp);
 }
 
+static char *pvrdma_get_cm_listen(Object *obj, Error **errp)
+{
+    return g_strdup(PVRDMA(obj)->verbs.cm_listen ?: "");
+}
+
+static void pvrdma_set_cm_listen(Object *obj, const char *text, Error **errp)
+{
+    PvrdmaState *s = PVRDMA(obj);
+
+    if (DEVICE(obj)->realized && !s->verbs.ibdev) {
+        error_setg(errp, "cm-listen is for a device that has ibdev");
+        return;
+    }
+    if (DEVICE(obj)->realized &&
+        !verbs_backend_listen(s->rdma.backend, text, errp)) {
+        return;
+    }
+    g_free(s->verbs.cm_listen);
+    s->verbs.cm_listen = g_strdup(text);
+}
+
 void pvrdma_options_init(Object *obj)
 {
     PvrdmaState *s = PVRDMA(obj);
 
     object_property_add_str(obj, "gid-map", pvrdma_get_gid_map,
                             pvrdma_set_gid_map);
+    object_property_add_str(obj, "cm-listen", pvrdma_get_cm_listen,
+                            pvrdma_set_cm_listen);
     roce_fault_properties_add(obj, &s->roce.faults);
     for (int i = 0; i < RDMA_COUNT__MAX; i++) {
         object_property_add_uint64_ptr(obj, RdmaCounter_str(i),
@@ -80,6 +104,7 @@ void pvrdma_options_init(Object *obj)
 void pvrdma_options_finalize(Object *obj)
 {
     rdma_gid_map_clear(&PVRDMA(obj)->verbs.map);
+    g_free(PVRDMA(obj)->verbs.cm_listen);
     roce_aims_clear(&PVRDMA(obj)->roce.faults);
 }
 
@@ -99,6 +124,12 @@ static const char *pvrdma_adapter_option(PvrdmaState *s)
     }
     if (s->verbs.windows != ON_OFF_AUTO_AUTO) {
         return "memory-windows";
+    }
+    if (s->verbs.cm_allow) {
+        return "cm-allow";
+    }
+    if (s->verbs.cm_listen) {
+        return "cm-listen";
     }
     return s->verbs.map.text ? "gid-map" : NULL;
 }

@@ -145,7 +145,6 @@ void rdma_qp_destroy(RdmaQp *qp);
 bool rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
                     Error **errp);
 int rdma_qp_make_uc(RdmaQp *qp, Error **errp);
-RdmaQp *rdma_qp_by_qpn(RdmaDevice *dev, uint32_t qpn);
 RdmaQpAttr rdma_qp_query(RdmaQp *qp);
 bool rdma_device_fail_qp(RdmaDevice *dev, uint32_t qpn, Error **errp);
 

@@ -272,6 +272,9 @@ void rdma_guest_report(RdmaDevice *dev, Error *err, const char *subject, ...)
 void rdma_wr_report(RdmaQp *qp, const RdmaWr *wr, Error *err);
 void rdma_device_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
 
+/* qp.c */
+RdmaQp *rdma_qp_by_qpn(RdmaDevice *dev, uint32_t qpn);
+
 /*
  * table.c. Both return NULL for a free handle, and the second sets an error.
  */

@@ -56,6 +56,30 @@ typedef struct RoceConfig {
 RdmaBackend *roce_backend_new(RdmaDevice *dev, RoceConfig *config,
                               uint32_t first_qpn, Error **errp);
 
+#define ROCE_MAD_BYTES 256
+
+/* A management datagram between the guest's QP1 and a peer's */
+typedef struct RoceMad {
+    RdmaGid own_gid;
+    RdmaGid peer_gid;
+    MACAddr peer_mac;       /* of one that leaves */
+    uint8_t traffic_class;
+    bool from_our_device;   /* of one that arrives: the peer is a pvrdma too */
+    uint8_t bytes[ROCE_MAD_BYTES];
+} RoceMad;
+
+/* Each of these returns true to take the MAD, which then goes no further. */
+typedef struct RoceMadTap RoceMadTap;
+struct RoceMadTap {
+    bool (*leaving)(RoceMadTap *tap, const RoceMad *mad);
+    bool (*arriving)(RoceMadTap *tap, const RoceMad *mad);
+};
+
+void roce_mad_set_tap(RdmaBackend *backend, RoceMadTap *tap);
+/* These pass the tap by, to the peer and to the guest. Either may lose it. */
+void roce_mad_send(RdmaBackend *backend, const RoceMad *mad);
+void roce_mad_deliver(RdmaBackend *backend, const RoceMad *mad);
+
 /* Give an object the fault-* properties. */
 void roce_fault_properties_add(Object *obj, RoceFaultConfig *config);
 

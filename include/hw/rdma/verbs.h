@@ -18,6 +18,8 @@ typedef struct VerbsConfig {
     bool native;            /* the host port has the guest's GIDs */
     OnOffAuto windows;      /* which fast registration needs */
     RdmaGidMap map;         /* may change at any time */
+    char *cm_allow;
+    char *cm_listen;
 } VerbsConfig;
 
 /*
@@ -26,5 +28,9 @@ typedef struct VerbsConfig {
  */
 RdmaBackend *verbs_backend_new(RdmaDevice *dev, const VerbsConfig *config,
                                RoceConfig *roce_config, Error **errp);
+
+/* Listen as that value of cm-listen says. On an error, nothing changes. */
+bool verbs_backend_listen(RdmaBackend *backend, const char *ports,
+                          Error **errp);
 
 #endif

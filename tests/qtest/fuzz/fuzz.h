@@ -48,6 +48,9 @@ void host_steps_end(void);
 Step step_advert, step_call, step_greeting, step_host_record, step_signal;
 Step step_hang_up;
 
+/* cm-steps.c */
+Step step_cm_message;
+
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

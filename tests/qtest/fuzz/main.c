@@ -32,6 +32,7 @@ static const Target targets[] = {
     { "host", { step_time, step_advert, step_call, step_greeting,
                 step_host_record, step_signal, step_hang_up, step_packet,
                 step_valid_send, step_valid_recv }, .host_link = true },
+    { "cm", { step_cm_message } },
     { "stream", { step_time, step_packet, step_command, step_valid_send,
                   step_valid_recv }, .doctors_stream = true },
     { "library", { step_time, step_request, step_command, step_doorbell,
@@ -56,7 +57,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
         target = strcmp(targets[i].name, name) ? target : &targets[i];
     }
     if (!target) {
-        fprintf(stderr, "begin with --target=guest, wire, local, host, "
+        fprintf(stderr, "begin with --target=guest, wire, local, host, cm, "
                         "stream, library or library-stream\n");
         exit(2);
     }

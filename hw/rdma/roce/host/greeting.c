@@ -72,6 +72,8 @@ void roce_peer_start_afresh(RocePeer *peer)
     peer->dialers_proof = roce_proof(&peer->token, ROCE_PROOF_OF_DIALER);
     peer->heard = false;
     peer->confirmed = false;
+    /* The first request has the form that has last got through. */
+    peer->requests = peer->veiled;
     peer->next_search_ms = 0;
     peer->search_interval_ms = FIRST_SEARCH_INTERVAL_MS;
 }

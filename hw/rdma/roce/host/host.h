@@ -77,6 +77,8 @@ struct RocePeer {
     int64_t next_search_ms;
     int64_t search_interval_ms;
     RoceSecret echo;        /* for our next advertisement */
+    bool veiled;            /* the form of that */
+    unsigned requests;
     QTAILQ_ENTRY(RocePeer) due;
     QTAILQ_ENTRY(RocePeer) next;
 };

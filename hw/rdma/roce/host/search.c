@@ -142,6 +142,10 @@ void roce_search(RocePeer *peer)
                                    peer->heard ? REDIAL_INTERVAL_MS
                                                : LONGEST_SEARCH_INTERVAL_MS);
     if (!QTAILQ_IN_USE(peer, due)) {
+        /* Only the one form crosses a router, and only the other an adapter. */
+        if (!peer->confirmed) {
+            peer->veiled = peer->requests++ % 2;
+        }
         roce_peer_advertise(peer, (RoceSecret) {});
     }
 }
@@ -206,6 +210,7 @@ void roce_search_advertised(RoceHost *host, const RoceBurst *packet,
     }
     peer = roce_peer_for_advert(host, &ends);
     if (peer) {
+        peer->veiled = packet->veiled;
         roce_peer_take_advert(peer, &advert);
     }
 }
@@ -245,6 +250,7 @@ static void roce_advert_send(const RocePeer *peer)
         .dmac = peer->mac,
         .kind = ROCE_DATAGRAM,
         .flags = ROCE_ONLY,
+        .veiled = peer->veiled,
         .pkey = RDMA_DEFAULT_PKEY,
         .qkey = ROCE_ADVERT_QKEY,
         .packets = 1,

@@ -85,6 +85,7 @@ typedef struct RoceBurst {
     RoceKind kind;
     uint8_t flags;
     bool unreliable;        /* it is of the UC service, and not of RC */
+    bool veiled;            /* its frame has ROCE_VEILED_TYPE */
     bool solicited;
     bool ack_request;
     uint16_t pkey;
@@ -144,6 +145,12 @@ static inline bool roce_ends_in_completion(RoceKind kind)
  * other devices drop them in silence.
  */
 #define ROCE_ADVERT_QKEY 0x7076484c
+
+/*
+ * An adapter of the host can take every RoCE frame for itself. An advertisement
+ * gets past it with this EtherType, which is for local use, in place of IP's.
+ */
+#define ROCE_VEILED_TYPE 0x88b5
 
 static inline bool roce_is_advert(const RoceBurst *packet)
 {

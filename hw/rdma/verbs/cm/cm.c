@@ -1,0 +1,111 @@
+/*
+ * rdma_cm through the host: what the rest of the backend calls
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "hw/rdma/prefix.h"
+#include "qemu/main-loop.h"
+#include "cm.h"
+
+bool verbs_cm_new(Verbs *v, Error **errp)
+{
+    VerbsCm *cm = g_new(VerbsCm, 1);
+
+    *cm = (VerbsCm) {
+        .verbs = v,
+        .tap = { cm_mad_leaving, cm_mad_arriving },
+        .on_event = cm_events_ready,
+        .on_tick = cm_connection_tick,
+        /* The guest's own peers must seldom have an ID that is one of ours. */
+        .last_id = g_random_int(),
+        .listeners = g_array_new(false, false, sizeof(CmListener)),
+    };
+    QTAILQ_INIT(&cm->connections);
+    cm_peers_init(cm);
+    cm_forwards_init(cm);
+    v->cm = cm;
+    roce_mad_set_tap(v->builtin, &cm->tap);
+    if (v->config->cm_allow) {
+        cm->allowed = rdma_prefixes_parse("cm-allow", v->config->cm_allow,
+                                          errp);
+        if (!cm->allowed) {
+            return false;
+        }
+    }
+    return cm_listen(cm, v->config->cm_listen ?: "", errp);
+}
+
+void verbs_cm_reset(Verbs *v)
+{
+    CmConnection *conn;
+
+    while ((conn = QTAILQ_FIRST(&v->cm->connections))) {
+        cm_connection_free(conn);
+        rdma_share_lock(v->backend.dev, 0);
+    }
+}
+
+void verbs_cm_free(Verbs *v)
+{
+    VerbsCm *cm = v->cm;
+
+    if (!cm) {
+        return;
+    }
+    verbs_cm_reset(v);
+    cm_listen(cm, "", &error_abort);
+    roce_mad_set_tap(v->builtin, NULL);
+    if (cm->events) {
+        qemu_set_fd_handler(cm->events->fd, NULL, NULL, NULL);
+        rdma_destroy_event_channel(cm->events);
+    }
+    g_clear_pointer(&cm->allowed, g_array_unref);
+    g_array_unref(cm->peers);
+    g_array_unref(cm->forwards);
+    g_array_unref(cm->listeners);
+    g_clear_pointer(&v->cm, g_free);
+}
+
+void verbs_cm_gids_changed(Verbs *v)
+{
+    Error *err = NULL;
+
+    if (!cm_listeners_update(v->cm, &err)) {
+        verbs_warn(v, "cm-listen", "%s", error_get_pretty(err));
+        error_free(err);
+    }
+}
+
+bool verbs_cm_listen(Verbs *v, const char *ports, Error **errp)
+{
+    return cm_listen(v->cm, ports, errp);
+}
+
+/* A guest that is called connects its QP before it tells us which that is. */
+static bool cm_connection_is_for(const CmConnection *conn, const RdmaQp *qp,
+                                 const RdmaQpAttr *attr)
+{
+    return conn->has_path && conn->path.dest_qp_num == attr->dest_qpn &&
+           IN6_ARE_ADDR_EQUAL(&conn->peer_gid, &attr->address.dgid) &&
+           (!conn->guest_qpn || conn->guest_qpn == qp->qpn);
+}
+
+bool verbs_cm_path(Verbs *v, const RdmaQp *qp, const RdmaQpAttr *attr,
+                   struct ibv_qp_attr *host)
+{
+    CmConnection *conn;
+
+    /* A peer can use a QPN again, and then the newest connection has it. */
+    QTAILQ_FOREACH_REVERSE(conn, &v->cm->connections, next) {
+        if (cm_connection_is_for(conn, qp, attr)) {
+            host->ah_attr = conn->path.ah_attr;
+            host->path_mtu = conn->path.path_mtu;
+            host->rq_psn = conn->path.rq_psn;
+            host->sq_psn = conn->path.sq_psn;
+            return true;
+        }
+    }
+    return false;
+}

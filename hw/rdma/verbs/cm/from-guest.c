@@ -1,0 +1,306 @@
+/*
+ * The guest's CM messages, and the time that passes between them
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "cm.h"
+
+#define RESOLVE_MS      5000
+
+#define TICKS_PER_SECOND (1000 / CM_TICK_MS)
+#define PROBING_TICKS   TICKS_PER_SECOND
+/* Linux gives up on a CM message after about this long. */
+#define WAITING_TICKS   (70 * TICKS_PER_SECOND)
+#define ENDED_TICKS     (20 * TICKS_PER_SECOND)
+
+static VerbsCm *cm_of_tap(RoceMadTap *tap)
+{
+    return container_of(tap, VerbsCm, tap);
+}
+
+/* The peer will aim its packets at that number, so it must be the guest's. */
+static bool cm_take_guest_qpn(CmConnection *conn, const CmMessage *message)
+{
+    if (message->qpn == RDMA_GSI_QPN ||
+        !rdma_qp_by_qpn(conn->cm->verbs->backend.dev, message->qpn)) {
+        cm_refuse_guest(conn, CM_REASON_NO_QP,
+                        "the guest has named a QP that is not its own");
+        return false;
+    }
+    conn->guest_qpn = message->qpn;
+    return true;
+}
+
+static bool cm_request_is_sound(CmConnection *conn, const CmMessage *req)
+{
+    if (!cm_peer_is_allowed(conn->cm, &conn->peer_gid)) {
+        cm_refuse_guest(conn, CM_REASON_INVALID_GID,
+                        "add the peer to cm-allow if the guest may reach it");
+        return false;
+    }
+    if (req->transport != CM_TRANSPORT_RC) {
+        cm_refuse_guest(conn, CM_REASON_INVALID_TRANSPORT,
+                        "the host connects only RC QPs");
+        return false;
+    }
+    if ((req->service & ~(uint64_t)UINT16_MAX) != CM_TCP_SERVICE) {
+        cm_refuse_guest(conn, CM_REASON_INVALID_SERVICE,
+                        "the host connects only ports of RDMA_PS_TCP");
+        return false;
+    }
+    return cm_take_guest_qpn(conn, req);
+}
+
+/* from-host.c goes on when the host has found the peer. */
+static void cm_call_by_host(CmConnection *conn)
+{
+    RdmaSocketAddress own = {}, peer = { conn->peer_gid };
+    RdmaSockaddr from, to;
+    CmMessage req;
+    uint8_t tos;
+
+    cm_message_read(&req, conn->request.bytes);
+    if (!cm_request_is_sound(conn, &req)) {
+        return;
+    }
+    if (!verbs_host_ip(conn->cm->verbs, &conn->own_gid, &own.ip)) {
+        cm_refuse_guest(conn, CM_REASON_INVALID_GID,
+                        "the host's port has no address to connect from");
+        return;
+    }
+    conn->host = cm_host_id_new(conn->cm, conn);
+    if (!conn->host) {
+        cm_refuse_guest(conn, CM_REASON_NO_RESOURCES, "the host needs the "
+                        "module rdma_ucm, and QEMU needs access to "
+                        RDMA_ADAPTER_NODES "/rdma_cm");
+        return;
+    }
+    peer.port = req.service;
+    from = rdma_sockaddr_of(&own);
+    to = rdma_sockaddr_of(&peer);
+    tos = req.traffic_class;
+    cm_connection_enter(conn, CM_CALLING);
+    if (rdma_set_option(conn->host, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos,
+                        sizeof(tos)) ||
+        rdma_resolve_addr(conn->host, &from.any, &to.any, RESOLVE_MS)) {
+        cm_refuse_guest(conn, CM_REASON_INVALID_GID,
+                        "the host cannot look for the peer");
+    }
+}
+
+static void cm_call_by_ethernet(CmConnection *conn)
+{
+    RdmaBackend *builtin = conn->cm->verbs->builtin;
+    RoceMad request = conn->request;
+
+    cm_connection_free(conn);
+    roce_mad_send(builtin, &request);
+}
+
+static void cm_probe(CmConnection *conn)
+{
+    RoceMad probe = conn->request;
+
+    cm_probe_write(probe.bytes);
+    roce_mad_send(conn->cm->verbs->builtin, &probe);
+}
+
+/* Real hosts often cannot answer by the guests' Ethernet. */
+static void cm_peer_was_silent(CmConnection *conn)
+{
+    VerbsCm *cm = conn->cm;
+
+    if (cm->allowed || cm->verbs->config->native) {
+        cm_call_by_host(conn);
+        return;
+    }
+    /* Nobody has asked for the host's CM, and the peer may only be paused. */
+    verbs_warn(cm->verbs, "silent", "rdma_cm has no answer from %s: if that is "
+               "not a guest with this device, add it to cm-allow",
+               rdma_gid_text(&conn->peer_gid).text);
+    cm_call_by_ethernet(conn);
+}
+
+static bool cm_guest_calls(VerbsCm *cm, const RoceMad *mad,
+                           const CmMessage *req)
+{
+    CmPeerKind kind = cm_peer_kind(cm, &mad->peer_gid);
+    CmConnection *conn;
+
+    if (kind == CM_PEER_OURS || !req->local_id) {
+        return false;
+    }
+    conn = cm_connection_new(cm, &mad->own_gid, &mad->peer_gid);
+    if (!conn) {
+        RoceMad answer = *mad;
+
+        cm_message_write(&(CmMessage) {
+            CM_REJ, req->transaction, .remote_id = req->local_id,
+            .rejects = CM_REJECTS_REQ, .reason = CM_REASON_NO_RESOURCES,
+        }, answer.bytes);
+        roce_mad_deliver(cm->verbs->builtin, &answer);
+        return true;
+    }
+    conn->guest_id = req->local_id;
+    conn->transaction = req->transaction;
+    conn->request = *mad;
+    cm_connection_enter(conn, CM_PROBING);
+    if (kind == CM_PEER_FOREIGN) {
+        cm_call_by_host(conn);
+    } else {
+        cm_probe(conn);
+    }
+    return true;
+}
+
+static void cm_guest_accepts(CmConnection *conn, const CmMessage *rep)
+{
+    struct rdma_conn_param parameters = cm_parameters_of(rep);
+
+    conn->guest_id = rep->local_id;
+    if (!cm_take_guest_qpn(conn, rep)) {
+        return;
+    }
+    cm_connection_enter(conn, CM_ACCEPTED);
+    if (rdma_accept(conn->host, &parameters)) {
+        cm_refuse_guest(conn, CM_REASON_UNSUPPORTED,
+                        "the host cannot accept as the guest has asked");
+    }
+}
+
+static void cm_guest_rejects(CmConnection *conn, const CmMessage *rej)
+{
+    if (conn->state == CM_OFFERED || conn->state == CM_ANSWERED) {
+        rdma_reject(conn->host, rej->private_data, cm_private_bytes(CM_REJ));
+    }
+    cm_connection_free(conn);
+}
+
+static void cm_guest_hangs_up(CmConnection *conn, const CmMessage *dreq)
+{
+    conn->transaction = dreq->transaction;
+    if (conn->state == CM_GUEST_HUNG_UP) {
+        return;
+    }
+    if (conn->state == CM_ESTABLISHED && !rdma_disconnect(conn->host)) {
+        cm_connection_enter(conn, CM_GUEST_HUNG_UP);
+        return;
+    }
+    cm_connection_enter(conn, CM_ENDED);
+    cm_tell_guest(conn, &(CmMessage) { CM_DREP });
+}
+
+static void cm_take_message(CmConnection *conn, const CmMessage *message)
+{
+    CmKind kind = message->kind;
+
+    trace_verbs_cm_from_guest(conn->our_id, kind);
+    if (kind == CM_REP && conn->state == CM_OFFERED) {
+        cm_guest_accepts(conn, message);
+    } else if (kind == CM_RTU && conn->state == CM_ANSWERED) {
+        /* If this fails, the host has an event for us that says why. */
+        rdma_establish(conn->host);
+        cm_connection_enter(conn, CM_ESTABLISHED);
+    } else if (kind == CM_REJ) {
+        cm_guest_rejects(conn, message);
+    } else if (kind == CM_DREQ) {
+        cm_guest_hangs_up(conn, message);
+    } else if (kind == CM_DREP && conn->state == CM_PEER_HUNG_UP) {
+        rdma_disconnect(conn->host);
+        cm_connection_free(conn);
+    } else if (kind == CM_REQ || kind == CM_REP) {
+        /* It is a repeat, so the guest has missed our answer if we gave one. */
+        cm_tell_guest_again(conn);
+    }
+}
+
+/* Until the guest has had an answer, it knows only its own ID. */
+static CmConnection *cm_connection_for(VerbsCm *cm, const RoceMad *mad,
+                                       const CmMessage *message)
+{
+    CmConnection *conn;
+
+    QTAILQ_FOREACH(conn, &cm->connections, next) {
+        bool is_named = message->remote_id
+                            ? message->remote_id == conn->our_id
+                            : conn->guest_id &&
+                              message->local_id == conn->guest_id;
+
+        if (is_named && IN6_ARE_ADDR_EQUAL(&conn->peer_gid, &mad->peer_gid)) {
+            return conn;
+        }
+    }
+    return NULL;
+}
+
+bool cm_mad_leaving(RoceMadTap *tap, const RoceMad *mad)
+{
+    VerbsCm *cm = cm_of_tap(tap);
+    CmConnection *conn;
+    CmMessage message;
+
+    if (!cm_message_read(&message, mad->bytes)) {
+        return false;
+    }
+    conn = cm_connection_for(cm, mad, &message);
+    if (conn) {
+        cm_take_message(conn, &message);
+        return true;
+    }
+    return message.kind == CM_REQ && cm_guest_calls(cm, mad, &message);
+}
+
+/* Sending can deliver at once, and so change the list. */
+static CmConnection *cm_next_probing(VerbsCm *cm, const RdmaGid *peer)
+{
+    CmConnection *conn;
+
+    QTAILQ_FOREACH(conn, &cm->connections, next) {
+        if (conn->state == CM_PROBING &&
+            IN6_ARE_ADDR_EQUAL(&conn->peer_gid, peer)) {
+            return conn;
+        }
+    }
+    return NULL;
+}
+
+bool cm_mad_arriving(RoceMadTap *tap, const RoceMad *mad)
+{
+    VerbsCm *cm = cm_of_tap(tap);
+    bool is_answer = cm_is_answer_to_probe(mad->bytes);
+    CmConnection *conn;
+
+    if (!is_answer && !mad->from_our_device) {
+        return false;
+    }
+    cm_peer_note(cm, &mad->peer_gid,
+                 mad->from_our_device ? CM_PEER_OURS : CM_PEER_FOREIGN);
+    while ((conn = cm_next_probing(cm, &mad->peer_gid))) {
+        if (mad->from_our_device) {
+            cm_call_by_ethernet(conn);
+        } else {
+            cm_call_by_host(conn);
+        }
+    }
+    return is_answer;
+}
+
+void cm_connection_tick(CmConnection *conn)
+{
+    if (conn->state == CM_PROBING && conn->ticks < PROBING_TICKS) {
+        cm_probe(conn);
+    } else if (conn->state == CM_PROBING) {
+        cm_peer_was_silent(conn);
+    } else if (conn->state == CM_ENDED) {
+        if (conn->ticks >= ENDED_TICKS) {
+            cm_connection_free(conn);
+        }
+    } else if (conn->ticks >= WAITING_TICKS) {
+        cm_reject_guest(conn, CM_REASON_TIMEOUT, NULL);
+    } else if (conn->ticks % TICKS_PER_SECOND == 0) {
+        /* The guest may have had no receive posted, or have been stopped. */
+        cm_tell_guest_again(conn);
+    }
+}

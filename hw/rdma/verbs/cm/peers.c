@@ -1,0 +1,87 @@
+/*
+ * Which peers are this device, and which the guest may reach through the host
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "hw/rdma/prefix.h"
+#include "cm.h"
+
+#define MAX_PEERS       256
+#define REMEMBER_MS     60000
+
+typedef struct CmPeer {
+    RdmaGid gid;
+    CmPeerKind kind;
+    int64_t expires_ms;
+} CmPeer;
+
+void cm_peers_init(VerbsCm *cm)
+{
+    cm->peers = g_array_new(false, false, sizeof(CmPeer));
+}
+
+/* Returns its index, or -1. */
+static int cm_peer_find(VerbsCm *cm, const RdmaGid *gid)
+{
+    for (int i = 0; i < cm->peers->len; i++) {
+        if (IN6_ARE_ADDR_EQUAL(&g_array_index(cm->peers, CmPeer, i).gid, gid)) {
+            return i;
+        }
+    }
+    return -1;
+}
+
+CmPeerKind cm_peer_kind(VerbsCm *cm, const RdmaGid *gid)
+{
+    Verbs *v = cm->verbs;
+    int index = cm_peer_find(cm, gid);
+    CmPeer *peer;
+
+    /* The host could not be given a link-local address without an interface. */
+    if (rdma_gid_is_bound(v->backend.dev, gid) ||
+        rdma_gid_map_find(&v->config->map, gid) ||
+        !rdma_ip_is_of_one_host(gid)) {
+        return CM_PEER_OURS;
+    }
+    if (index < 0) {
+        return CM_PEER_UNKNOWN;
+    }
+    peer = &g_array_index(cm->peers, CmPeer, index);
+    if (qemu_clock_get_ms(QEMU_CLOCK_VIRTUAL) >= peer->expires_ms) {
+        return CM_PEER_UNKNOWN;
+    }
+    return peer->kind;
+}
+
+void cm_peer_note(VerbsCm *cm, const RdmaGid *gid, CmPeerKind kind)
+{
+    int64_t now_ms = qemu_clock_get_ms(QEMU_CLOCK_VIRTUAL);
+    CmPeer peer = { *gid, kind, now_ms + REMEMBER_MS };
+    int index = cm_peer_find(cm, gid);
+
+    if (index < 0) {
+        trace_verbs_cm_peer(rdma_gid_text(gid).text, kind == CM_PEER_OURS);
+    }
+    if (index >= 0 || cm->peers->len == MAX_PEERS) {
+        g_array_remove_index(cm->peers, MAX(index, 0));
+    }
+    g_array_append_val(cm->peers, peer);
+}
+
+/* A guest with native addresses can send to anybody by verbs anyway. */
+bool cm_peer_is_allowed(VerbsCm *cm, const RdmaGid *gid)
+{
+    if (!cm->allowed) {
+        return cm->verbs->config->native;
+    }
+    return rdma_prefixes_cover(cm->allowed, gid);
+}
+
+void cm_report_refusal(VerbsCm *cm, const RdmaGid *peer, const char *why)
+{
+    trace_verbs_cm_refuse(rdma_gid_text(peer).text, why);
+    verbs_warn(cm->verbs, why, "refused a connection of rdma_cm with %s: %s",
+               rdma_gid_text(peer).text, why);
+}

@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Every frame that the device can send, as others' decoders see it."""
+
+import pytest
+from pvrdma_lab.host import run
+from rig.build import QTEST
+from rig.suites import qtest_environment
+from scapy.contrib.roce import BTH
+from scapy.layers.inet import IP
+from scapy.layers.l2 import Ether
+from scapy.utils import RawPcapReader
+
+RC = {*range(0x15), 0x16, 0x17}
+UC = set(range(0x20, 0x2c))
+UD, CNP = {0x64, 0x65}, 0x81
+
+
+@pytest.fixture(scope="module")
+def capture(tmp_path_factory):
+    path = tmp_path_factory.mktemp("frames") / "all.pcap"
+    run([QTEST, "-p", "/pvrdma/frames/every-kind"],
+        env={**qtest_environment(), "PVRDMA_CAPTURE": str(path)})
+    return path
+
+
+def test_tshark_decodes_them(capture):
+    fields = ["ip.version", "infiniband.bth.opcode", "infiniband.bth.m",
+              "_ws.expert.message", "_ws.malformed"]
+    # RoCEv2 has its ICRC in place of UDP's checksum, over IPv6 too. The
+    # payloads are not RPC, though tshark would guess that.
+    lines = run(["tshark", "-r", capture, "-Y", "eth.type != 0x88b5",
+                 "-o", "ip.check_checksum:TRUE",
+                 "-o", "udp.ignore_ipv6_zero_checksum:TRUE",
+                 "--disable-protocol", "rpcordma", "-T", "fields",
+                 *(f"-e{field}" for field in fields)]).splitlines()
+    seen = {"4": set(), "6": set()}
+    for line in lines:
+        version, opcode, migrated, complaints, malformed = line.split("\t")
+        seen[version].add(int(opcode))
+        assert (migrated in ("1", "True")) == (int(opcode) != CNP), line
+        assert not complaints and not malformed, line
+    assert seen["4"] == seen["6"] == {*RC, *UC, *UD, CNP}
+
+
+def test_scapy_finds_the_same_icrc(capture):
+    """It has no ICRC for IPv6, which only the tests against rxe confirm."""
+    seen = set()
+    for sent, _ in RawPcapReader(str(capture)):
+        frame = Ether(sent)
+        if IP in frame:
+            seen.add(frame[BTH].opcode)
+            assert frame[BTH].compute_icrc(None) == sent[-4:], frame.summary()
+    assert seen == {*RC, *UC, *UD, CNP}
