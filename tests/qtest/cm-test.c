@@ -111,15 +111,7 @@ static void test_without_cm_allow(void)
 {
     Caller c = start("");
 
-    /* A silent peer may be a guest that has been paused. */
     write_request(&c, 1, 0);
-    send_mad(&c);
-    for (int i = 0; i < 4; i++) {
-        expect_on_wire(&c, 1, 1);
-        machine_pass_time(c.w->m, 250 * SCALE_MS);
-    }
-    expect_on_wire(&c, 3, REQ);
-
     send_mad(&c);
     answer_probe(&c, 0xd872);
     expect_rejection(&c, 1, 12);
@@ -129,6 +121,37 @@ static void test_without_cm_allow(void)
     wire_expect_silence(c.w);
     wire_stop(c.w);
     g_assert_cmpint(log_count("add the peer to cm-allow"), ==, 1);
+}
+
+static void probe_in_vain(Caller *c, int times)
+{
+    for (int i = 0; i < times; i++) {
+        expect_on_wire(c, 1, 1);
+        expect_no_cqe(c->gsi);
+        machine_pass_time(c->w->m, 250 * SCALE_MS);
+    }
+}
+
+static void test_silent_peers(void)
+{
+    Caller c = start("");
+
+    write_request(&c, 1, 0);
+    send_mad(&c);
+    probe_in_vain(&c, 40);
+    expect_rejection(&c, 1, 12);
+
+    /* One that has been this device is a guest that is paused. */
+    write_request(&c, 2, 0);
+    send_mad(&c);
+    answer_probe(&c, OUR_UDP_PORT);
+    expect_on_wire(&c, 3, REQ);
+    machine_pass_time(c.w->m, 60 * NANOSECONDS_PER_SECOND);
+    write_request(&c, 3, 0);
+    send_mad(&c);
+    probe_in_vain(&c, 40);
+    expect_on_wire(&c, 3, REQ);
+    wire_stop(c.w);
 }
 
 static void test_bad_requests(void)
@@ -184,6 +207,7 @@ TESTS(cm_tests)
     plain_test(IBVERBS, "cm/our-device-gets-the-request",
                test_our_device_gets_the_request);
     plain_test(IBVERBS, "cm/without-cm-allow", test_without_cm_allow);
+    plain_test(IBVERBS, "cm/silent-peers", test_silent_peers);
     plain_test(IBVERBS, "cm/bad-requests", test_bad_requests);
     plain_test(IBVERBS, "cm/flood", test_flood);
 }

@@ -78,21 +78,16 @@ static void test_lost_window_is_sent_again(Wire *w)
 /* The peer always takes longer than the QP's own timeout. */
 static void test_retry_follows_the_round_trip(Wire *w)
 {
-    uint64_t before = 0;
-
     WIRE_CONNECT(w);
     for (int round = 1; round <= 12; round++) {
-        before = counter(w->dev, "retransmissions");
-        POST(w->ep, RDMA_WRITE, .length = 16 * MTU);
+        POST(w->ep, RDMA_WRITE);
         for (int i = 0; i < 10; i++) {
             machine_pass_time(w->m, TIMEOUT_NS / 4);
         }
-        wire_drain(w);
-        acknowledge(w, round * 16);
+        g_assert_cmpint(wire_drain(w), ==, round == 1 ? 3 : 1);
+        acknowledge(w, round);
         EXPECT(w->ep, 0, SUCCESS);
     }
-    g_assert_cmpuint(before, >, 0);
-    g_assert_cmpuint(counter(w->dev, "retransmissions"), ==, before);
 }
 
 static void test_traffic_class(Wire *w)

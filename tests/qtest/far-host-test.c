@@ -126,6 +126,9 @@ static void test_device_accepts(void)
     assert_signal_is_answered(&far, fd);
     far_host_confirm(&far);
     g_assert_cmpint(far_host_accept(&far), <, 0);
+    /* That has made the device probe, and silence would end the path too. */
+    assert_signal_is_answered(&far, fd);
+    assert_signal_is_answered(&far, fd);
 
     /* A peer must learn at once that the VM may be about to migrate. */
     qtest_qmp_assert_success(far.w->m->qts, "{'execute': 'stop'}");
@@ -139,7 +142,7 @@ static void test_foreign_peer(void)
     FarHost far = start(FAR_NUMBER, FAR_IP);
     int64_t began_us = g_get_monotonic_time(), elapsed_ms;
 
-    for (int psn = 0; psn < 300; psn++) {
+    for (int psn = 0; g_get_monotonic_time() < began_us + 500000; psn++) {
         RECV(far.w->ep);
         INJECT(far.w, SEND_ONLY, psn, .ack_request = true);
         wire_expect_ack(far.w, psn, AETH_ACK);
@@ -461,6 +464,34 @@ static void test_rubbish_records(void)
     stop(&far);
 }
 
+/* The device's socket fills, so that it takes only a part of each write. */
+static void test_slow_reader(void)
+{
+    const uint32_t size = 6 * MiB;
+    FarHost far = start(FAR_NUMBER, FAR_IP);
+    int fd = far_host_connect(&far);
+    Endpoint *ep = wire_connect(far.w, &(EndpointOptions) { .size = size },
+                                &(Path) {});
+    g_autofree uint8_t *got = g_malloc(size);
+
+    fill(ep->data, size, 1);
+    POST(ep, RDMA_WRITE, .length = size);
+    for (uint32_t at = 0; at < size;) {
+        RoceRecord record = await_record(&far, fd);
+
+        g_assert_cmpuint(record.length, <=, size - at);
+        for (uint32_t end = at + record.length; at < end; at += 1024) {
+            socket_await(fd, far.w, got + at, 1024);
+        }
+        socket_write_record(fd, far.w, &(Packet) { ACK, at / 1024 - 1,
+                                                   .syndrome = AETH_ACK });
+        machine_settle(far.w->m);
+    }
+    EXPECT(ep, 0, SUCCESS);
+    assert_filled(got, size, 1);
+    stop(&far);
+}
+
 /* The far end neither reads nor answers, and the QP goes on by Ethernet. */
 static void test_silent_path(void)
 {
@@ -470,8 +501,10 @@ static void test_silent_path(void)
     Endpoint *a = ENDPOINT(w->dev), *b = ENDPOINT(w->dev);
     Endpoint *ep = wire_connect(w, &(EndpointOptions) { .size = 8 * MiB },
                                 &(Path) {});
-    int adverts = w->adverts;
+    int adverts;
 
+    wire_expect_silence(w);
+    adverts = w->adverts;
     POST(ep, RDMA_WRITE, .length = 8 * MiB);
     CONNECT(a, b);
     assert_traffic(a, b);
@@ -526,5 +559,6 @@ TESTS(far_host_tests)
     plain_test(TCP, "far-host/search-on-resuming", test_search_on_resuming);
     plain_test(TCP, "far-host/thousands-of-callers", test_thousands_of_callers);
     plain_test(TCP, "far-host/rubbish-records", test_rubbish_records);
+    plain_test(TCP, "far-host/slow-reader", test_slow_reader);
     plain_test(TCP, "far-host/silent-path", test_silent_path);
 }

@@ -208,6 +208,18 @@ def test_native_addresses_and_a_reset(metal, boot):
 
 
 @pytest.mark.long
+def test_a_link_that_goes_down(metal, guest):
+    serving, calling = start_rping([metal, guest], size=100)
+    before = sent_by_adapter()
+    wait_until(lambda: sent_by_adapter() > before + 100, "traffic")
+    guest.device.link(up=False)
+    assert "DISCONNECT" in serving.result().output
+    await_nothing_on_the_host(guest)
+    guest.device.link(up=True)
+    calling.kill()
+
+
+@pytest.mark.long
 def test_our_own_guests_are_told_apart(adapter, boot):
     """The host could not connect them, though it is allowed to try."""
     pair = boot([node(**{"cm-allow": "0.0.0.0/0"})] * 2)

@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from pvrdma_lab import doctor
@@ -35,12 +36,13 @@ def _driver(adapter: Adapter) -> str:
 
 def _provider(adapter: Adapter) -> str:
     """libibverbs loads a provider by the name of the adapter's driver."""
-    stem = _driver(adapter).split("_")[0]
+    driver = _driver(adapter)
+    stem = "irdma" if driver in ("ice", "i40e") else driver.split("_")[0]
     said = run(["sh", "-c", 'LD_DEBUG=libs ibv_devinfo -d "$0" 2>&1',
                 adapter.name])
     loaded = re.findall(r"calling init: (\S+-rdmav\d+\.so)", said)
     return " ".join(Path(path).resolve().name for path in loaded
-                    if stem in path or len(loaded) == 1)
+                    if stem in path or len(loaded) == 1) or "unknown"
 
 
 def _facts(adapter: Adapter) -> dict[str, str]:
@@ -71,8 +73,9 @@ def test_and_report() -> Tally:
     env = {"PVRDMA_IBDEV": adapter.name}
     if adapter.refusal("memory-windows=on"):
         env["PVRDMA_MEMORY_WINDOWS"] = "off"
-    suites = {"qtest": lambda: qtests(env=env, matching=QTESTS),
-              "system": lambda: system_tests(SYSTEM_TESTS, env)}
+    suites: dict[str, Callable[[], Tally]] = {
+        "qtest": lambda: qtests(env=env, matching=QTESTS),
+        "system": lambda: system_tests(SYSTEM_TESTS, env)}
     tallies = {name: suites[name]() for name in chosen("SUITES", suites)}
 
     print("\n--- report of make check-adapter")

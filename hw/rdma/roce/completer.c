@@ -76,6 +76,7 @@ static void roce_completer_advance(RoceQp *q, uint32_t psn)
     RoceRequester *req = &q->req;
     uint32_t packets = psn_diff(psn, req->unacked_psn);
 
+    roce_window_heard(&req->window, roce_now() - req->heard_ns);
     roce_window_acked(&req->window, packets, psn, q->qp->attr.mtu_bytes);
     req->unacked_psn = psn;
     if (psn_diff(psn, req->send_psn) > 0) {
@@ -347,7 +348,7 @@ static void roce_completer_undo_timeout(RoceQp *q)
     bool last_was_sent = roce_wr_psns(last)->count &&
                          roce_wr_end_psn(last) == req->unsent_psn;
 
-    if (!roce_window_undo_timeout(&req->window, roce_now() - req->heard_ns)) {
+    if (!roce_window_undo_timeout(&req->window)) {
         return;
     }
     trace_roce_needless_timeout(q->qp->qpn);

@@ -145,7 +145,10 @@ void roce_rate_note_mark(RoceQp *q, const RoceBurst *burst)
     }
 }
 
-/* It meets no fault. An older peer would end its local link over a CNP. */
+/*
+ * A CNP bypasses fault injection. It goes by Ethernet, since an older peer
+ * would end its local link over one.
+ */
 void roce_rate_send_cnp(RoceQp *q)
 {
     RoceLinks *links = &q->roce->links;

@@ -65,6 +65,8 @@ typedef struct RoceWindow {
     int64_t timed_since_ns;
     int64_t trip_ns;
     int64_t deviation_ns;
+    bool has_timed_out;     /* since the last answer */
+    int64_t backed_off_ns;  /* it stands in until a trip has been measured */
     int64_t least_trip_ns;
     bool is_queued;         /* the last trip was much longer than that */
 } RoceWindow;
@@ -298,13 +300,14 @@ void roce_window_start(RoceWindow *window, uint32_t mtu);
 uint32_t roce_window_room(const RoceWindow *window, uint32_t unacked,
                           const RoceTxQueue *queue);
 void roce_window_sent_anew(RoceWindow *window, uint32_t last_psn);
+void roce_window_heard(RoceWindow *window, int64_t silence_ns);
 void roce_window_acked(RoceWindow *window, uint32_t packets, uint32_t next_psn,
                        uint32_t mtu);
 void roce_window_expect_loss(RoceWindow *window);
 void roce_window_lost(RoceWindow *window, uint32_t unacked);
 void roce_window_not_ready(RoceWindow *window);
 void roce_window_timed_out(RoceWindow *window);
-bool roce_window_undo_timeout(RoceWindow *window, int64_t silence_ns);
+bool roce_window_undo_timeout(RoceWindow *window);
 void roce_window_keep_timeout(RoceWindow *window);
 int64_t roce_window_retry_ns(const RoceWindow *window, unsigned retries,
                              int64_t own_timeout_ns);

@@ -4,7 +4,8 @@
  * The rules are those of TCP. The window starts small and doubles with each
  * round trip. A loss halves it, and from then on it grows by small steps, so
  * that senders which share a queue come to equal shares. rate.c answers a
- * fabric that marks packets instead of losing them.
+ * fabric that marks packets instead of losing them. A READ needs only one free
+ * place to ask for a whole piece, so it can overshoot a small window.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -80,11 +81,24 @@ static void roce_window_note_trip(RoceWindow *window, int64_t trip_ns)
 {
     int64_t error_ns = MIN(trip_ns, LONGEST_TRIP_NS) - window->trip_ns;
 
+    window->backed_off_ns = 0;
     window->least_trip_ns = MIN(window->least_trip_ns ?: INT64_MAX,
                                 MAX(trip_ns, 1));
     window->is_queued = trip_ns > 2 * window->least_trip_ns + JITTER_NS;
     window->deviation_ns += (ABS(error_ns) - window->deviation_ns) / 4;
     window->trip_ns += error_ns / 8;
+}
+
+/*
+ * An answer after a timeout may be to either sending, and so measures nothing.
+ * The next packet gets twice as long, so that its answer does (Karn's rule).
+ */
+void roce_window_heard(RoceWindow *window, int64_t silence_ns)
+{
+    if (window->has_timed_out) {
+        window->has_timed_out = false;
+        window->backed_off_ns = MIN(2 * silence_ns, LONGEST_TRIP_NS);
+    }
 }
 
 void roce_window_acked(RoceWindow *window, uint32_t packets, uint32_t next_psn,
@@ -109,7 +123,7 @@ void roce_window_acked(RoceWindow *window, uint32_t packets, uint32_t next_psn,
 /* Only a window that was in use can have been too large. */
 static void roce_window_halve(RoceWindow *window, uint32_t unacked)
 {
-    window->doubles_up_to = MAX(MIN(window->packets, unacked * 2) / 2, LEAST);
+    window->doubles_up_to = MAX(MIN(window->packets / 2, unacked), LEAST);
     window->packets = window->doubles_up_to;
     window->credit = 0;
 }
@@ -137,10 +151,11 @@ void roce_window_timed_out(RoceWindow *window)
     }
     window->packets = MIN(window->packets, AFTER_A_PAUSE);
     window->is_timing = false;
+    window->has_timed_out = true;
 }
 
 /* Returns whether a timeout has been undone. */
-bool roce_window_undo_timeout(RoceWindow *window, int64_t silence_ns)
+bool roce_window_undo_timeout(RoceWindow *window)
 {
     if (!window->before_timeout.packets) {
         return false;
@@ -148,7 +163,6 @@ bool roce_window_undo_timeout(RoceWindow *window, int64_t silence_ns)
     window->packets = window->before_timeout.packets;
     window->doubles_up_to = window->before_timeout.doubles_up_to;
     window->before_timeout.packets = 0;
-    roce_window_note_trip(window, silence_ns);
     return true;
 }
 
@@ -175,7 +189,8 @@ int64_t roce_window_retry_ns(const RoceWindow *window, unsigned retries,
                              int64_t own_timeout_ns)
 {
     bool lossy = roce_now() < window->lossy_until_ns;
-    int64_t expected_ns = window->trip_ns + 4 * window->deviation_ns;
+    int64_t expected_ns = MAX(window->trip_ns + 4 * window->deviation_ns,
+                              window->backed_off_ns);
     int64_t first_ns = MAX(expected_ns,
                            lossy ? LOSSY_RETRY_NS : USUAL_RETRY_NS);
 

@@ -167,6 +167,9 @@ static void verbs_take_event(Verbs *v, const struct ibv_async_event *event)
                               RDMA_PORT);
         }
         break;
+    case IBV_EVENT_GID_CHANGE:
+        verbs_cm_gids_changed(v);
+        break;
     case IBV_EVENT_DEVICE_FATAL:
         verbs_die(v);
         break;

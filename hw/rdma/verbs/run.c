@@ -61,6 +61,10 @@ bool verbs_run(RdmaBackend *backend)
         verbs_tell_death(v);
     }
     verbs_follow_nic(v);
+    /* With its port down, the guest could not end these itself. */
+    if (v->cut_off) {
+        verbs_cm_reset(v);
+    }
     verbs_release_held(v);
     /* The built-in transport must not use up the adapter's time. */
     rdma_slice_begin(backend->dev);

@@ -43,7 +43,6 @@ void verbs_cm_reset(Verbs *v)
 
     while ((conn = QTAILQ_FIRST(&v->cm->connections))) {
         cm_connection_free(conn);
-        rdma_share_lock(v->backend.dev, 0);
     }
 }
 

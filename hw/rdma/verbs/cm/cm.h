@@ -78,6 +78,7 @@ struct VerbsCm {
     RoceMadTap tap;
     GArray *allowed;            /* of RdmaPrefix; NULL without cm-allow */
     struct rdma_event_channel *events;  /* opened at first need */
+    /* connection.c calls up through these two, to the files above it. */
     IOHandler *on_event;
     void (*on_tick)(CmConnection *conn);
 
@@ -94,6 +95,8 @@ struct VerbsCm {
 /* peers.c */
 void cm_peers_init(VerbsCm *cm);
 CmPeerKind cm_peer_kind(VerbsCm *cm, const RdmaGid *gid);
+/* This holds however long ago it was found. */
+bool cm_peer_was_ours(VerbsCm *cm, const RdmaGid *gid);
 void cm_peer_note(VerbsCm *cm, const RdmaGid *gid, CmPeerKind kind);
 bool cm_peer_is_allowed(VerbsCm *cm, const RdmaGid *gid);
 /* The operator is told once of each reason, which must be a constant. */

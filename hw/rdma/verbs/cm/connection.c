@@ -161,7 +161,7 @@ void cm_reject_guest(CmConnection *conn, uint16_t reason,
     CmMessage rej = {
         .kind = CM_REJ,
         .rejects = is_calling ? CM_REJECTS_REQ : CM_REJECTS_OTHER,
-        /* Only for a timeout does a guest find its end without its own ID. */
+        /* Without the guest's ID, only a timeout is matched, by our GUID. */
         .reason = conn->guest_id ? reason : CM_REASON_TIMEOUT,
     };
 

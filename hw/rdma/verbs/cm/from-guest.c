@@ -11,6 +11,8 @@
 
 #define TICKS_PER_SECOND (1000 / CM_TICK_MS)
 #define PROBING_TICKS   TICKS_PER_SECOND
+/* Silence would end in a refusal, so a busy guest is given this long. */
+#define LONG_PROBING_TICKS (10 * TICKS_PER_SECOND)
 /* Linux gives up on a CM message after about this long. */
 #define WAITING_TICKS   (70 * TICKS_PER_SECOND)
 #define ENDED_TICKS     (20 * TICKS_PER_SECOND)
@@ -77,7 +79,7 @@ static void cm_call_by_host(CmConnection *conn)
                         RDMA_ADAPTER_NODES "/rdma_cm");
         return;
     }
-    peer.port = req.service;
+    peer.port = req.service - CM_TCP_SERVICE;
     from = rdma_sockaddr_of(&own);
     to = rdma_sockaddr_of(&peer);
     tos = req.traffic_class;
@@ -108,19 +110,17 @@ static void cm_probe(CmConnection *conn)
 }
 
 /* Real hosts often cannot answer by the guests' Ethernet. */
-static void cm_peer_was_silent(CmConnection *conn)
+static void cm_peer_is_silent(CmConnection *conn)
 {
-    VerbsCm *cm = conn->cm;
+    bool is_allowed = cm_peer_is_allowed(conn->cm, &conn->peer_gid);
 
-    if (cm->allowed || cm->verbs->config->native) {
+    if (conn->ticks < (is_allowed ? PROBING_TICKS : LONG_PROBING_TICKS)) {
+        cm_probe(conn);
+    } else if (cm_peer_was_ours(conn->cm, &conn->peer_gid)) {
+        cm_call_by_ethernet(conn);
+    } else {
         cm_call_by_host(conn);
-        return;
     }
-    /* Nobody has asked for the host's CM, and the peer may only be paused. */
-    verbs_warn(cm->verbs, "silent", "rdma_cm has no answer from %s: if that is "
-               "not a guest with this device, add it to cm-allow",
-               rdma_gid_text(&conn->peer_gid).text);
-    cm_call_by_ethernet(conn);
 }
 
 static bool cm_guest_calls(VerbsCm *cm, const RoceMad *mad,
@@ -158,13 +158,21 @@ static bool cm_guest_calls(VerbsCm *cm, const RoceMad *mad,
 static void cm_guest_accepts(CmConnection *conn, const CmMessage *rep)
 {
     struct rdma_conn_param parameters = cm_parameters_of(rep);
+    struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTR };
+    int mask;
 
     conn->guest_id = rep->local_id;
     if (!cm_take_guest_qpn(conn, rep)) {
         return;
     }
     cm_connection_enter(conn, CM_ACCEPTED);
-    if (rdma_accept(conn->host, &parameters)) {
+    if (!rdma_accept(conn->host, &parameters)) {
+        return;
+    }
+    /* No event has told us if the caller gave up while the guest thought. */
+    if (rdma_init_qp_attr(conn->host, &attr, &mask)) {
+        cm_reject_guest(conn, CM_REASON_TIMEOUT, NULL);
+    } else {
         cm_refuse_guest(conn, CM_REASON_UNSUPPORTED,
                         "the host cannot accept as the guest has asked");
     }
@@ -289,10 +297,8 @@ bool cm_mad_arriving(RoceMadTap *tap, const RoceMad *mad)
 
 void cm_connection_tick(CmConnection *conn)
 {
-    if (conn->state == CM_PROBING && conn->ticks < PROBING_TICKS) {
-        cm_probe(conn);
-    } else if (conn->state == CM_PROBING) {
-        cm_peer_was_silent(conn);
+    if (conn->state == CM_PROBING) {
+        cm_peer_is_silent(conn);
     } else if (conn->state == CM_ENDED) {
         if (conn->ticks >= ENDED_TICKS) {
             cm_connection_free(conn);

@@ -124,6 +124,12 @@ static void cm_peer_calls(VerbsCm *cm, const struct rdma_cm_event *event)
         cm_connection_free(conn);
         return;
     }
+    /* A caller names itself twice, and its packets would go to the second. */
+    if (memcmp(&conn->path.ah_attr.grh.dgid, &peer.ip, sizeof(peer.ip))) {
+        cm_report_refusal(cm, &peer.ip, "its path leads to another address");
+        cm_connection_free(conn);
+        return;
+    }
     req.service = CM_TCP_SERVICE | listener->guest_port;
     req.local_gid = peer.ip;
     req.local_port = peer.port;
@@ -184,7 +190,9 @@ static void cm_peer_hangs_up(CmConnection *conn)
 static void cm_connection_event(CmConnection *conn,
                                 const struct rdma_cm_event *event)
 {
-    bool was_established = conn->state >= CM_ESTABLISHED;
+    bool was_established = conn->state == CM_ESTABLISHED ||
+                           conn->state == CM_GUEST_HUNG_UP ||
+                           conn->state == CM_PEER_HUNG_UP;
 
     trace_verbs_cm_from_host(conn->our_id, rdma_event_str(event->event),
                              event->status);

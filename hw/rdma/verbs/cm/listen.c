@@ -99,7 +99,8 @@ static CmListener *cm_listener_open(VerbsCm *cm,
     if (rdma_bind_addr(listener.host, &own.any) ||
         rdma_listen(listener.host, BACKLOG)) {
         error_setg_errno(errp, errno, "cm-listen: cannot listen at %s, so name "
-                         "another port", rdma_socket_address_text(address).text);
+                         "another port",
+                         rdma_socket_address_text(address).text);
         rdma_destroy_id(listener.host);
         return NULL;
     }
@@ -156,8 +157,12 @@ static GArray *cm_listening_ips(VerbsCm *cm)
 bool cm_listeners_update(VerbsCm *cm, Error **errp)
 {
     g_autoptr(GArray) ips = cm_listening_ips(cm);
-    bool good = true;
+    bool good = ips->len || !cm->forwards->len || cm->verbs->config->native;
 
+    if (!good) {
+        error_setg(errp, "cm-listen: the port has no address to listen at: "
+                   "give its interface one that is not link-local");
+    }
     for (unsigned i = 0; i < cm->listeners->len; i++) {
         cm_listener_at(cm, i)->is_wanted = false;
     }
@@ -178,23 +183,24 @@ bool cm_listeners_update(VerbsCm *cm, Error **errp)
 
 bool cm_listen(VerbsCm *cm, const char *ports, Error **errp)
 {
-    g_autoptr(GArray) other = cm_forwards_parse(ports, errp);
+    g_autoptr(GArray) wanted = cm_forwards_parse(ports, errp);
     GArray *before = cm->forwards;
 
-    if (!other) {
+    if (!wanted) {
         return false;
     }
-    if (other->len && !cm->allowed && !cm->verbs->config->native) {
+    if (wanted->len && !cm->allowed && !cm->verbs->config->native) {
         error_setg(errp, "with mapped addresses, cm-listen needs "
                    "cm-allow=PREFIX, which names the peers that may connect");
         return false;
     }
-    cm->forwards = other;
+    cm->forwards = wanted;
     if (!cm_listeners_update(cm, errp)) {
         cm->forwards = before;
         cm_listeners_update(cm, NULL);
         return false;
     }
-    other = before;
+    g_array_ref(wanted);
+    g_array_unref(before);
     return true;
 }

@@ -38,7 +38,8 @@ typedef struct CmField {
 #define HAS(byte, bit, width, name) \
     { byte, bit, width, offsetof(CmMessage, name) }
 #define ALWAYS(byte, bit, width, value) { byte, bit, width, CONSTANT, value }
-#define IDS HAS(0, 0, 32, local_id), HAS(4, 0, 32, remote_id)
+#define LOCAL_ID                        HAS(0, 0, 32, local_id)
+#define REMOTE_ID                       HAS(4, 0, 32, remote_id)
 
 /* These are Linux's own: about 4 s for an answer, and 15 retries. */
 #define CM_TIMEOUT          20
@@ -51,7 +52,7 @@ static const struct {
     CmField fields[24];
 } layouts[CM_DREP + 1] = {
     [CM_REQ] = { 176, 56, {
-        HAS(0, 0, 32, local_id),
+        LOCAL_ID,
         HAS(8, 0, 64, service),
         HAS(16, 0, 64, guid),
         HAS(32, 0, 24, qpn),
@@ -74,16 +75,16 @@ static const struct {
         HAS(95, 0, 5, ack_timeout),
         HAS(142, 0, 16, local_port),
     } },
-    [CM_MRA] = { .fields = { IDS } },
+    [CM_MRA] = { .fields = { LOCAL_ID, REMOTE_ID } },
     [CM_REJ] = { 84, 148, {
-        IDS,
+        LOCAL_ID, REMOTE_ID,
         HAS(8, 0, 2, rejects),
         HAS(10, 0, 16, reason),
         /* This is the additional information for a timeout. */
         HAS(12, 0, 64, guid),
     } },
     [CM_REP] = { 36, 196, {
-        IDS,
+        LOCAL_ID, REMOTE_ID,
         HAS(12, 0, 24, qpn),
         HAS(24, 0, 8, responder_resources),
         HAS(25, 0, 8, initiator_depth),
@@ -93,9 +94,9 @@ static const struct {
         HAS(27, 3, 1, has_srq),
         HAS(28, 0, 64, guid),
     } },
-    [CM_RTU] = { .fields = { IDS } },
-    [CM_DREQ] = { .fields = { IDS, HAS(8, 0, 24, qpn) } },
-    [CM_DREP] = { .fields = { IDS } },
+    [CM_RTU] = { .fields = { LOCAL_ID, REMOTE_ID } },
+    [CM_DREQ] = { .fields = { LOCAL_ID, REMOTE_ID, HAS(8, 0, 24, qpn) } },
+    [CM_DREP] = { .fields = { LOCAL_ID, REMOTE_ID } },
 };
 
 #define FOREACH_FIELD(field, kind) \

@@ -39,7 +39,10 @@ CmPeerKind cm_peer_kind(VerbsCm *cm, const RdmaGid *gid)
     int index = cm_peer_find(cm, gid);
     CmPeer *peer;
 
-    /* The host could not be given a link-local address without an interface. */
+    /*
+     * The guest itself and those in gid-map are known to be this device. The
+     * host could not be given a link-local address without an interface.
+     */
     if (rdma_gid_is_bound(v->backend.dev, gid) ||
         rdma_gid_map_find(&v->config->map, gid) ||
         !rdma_ip_is_of_one_host(gid)) {
@@ -55,17 +58,28 @@ CmPeerKind cm_peer_kind(VerbsCm *cm, const RdmaGid *gid)
     return peer->kind;
 }
 
+bool cm_peer_was_ours(VerbsCm *cm, const RdmaGid *gid)
+{
+    int index = cm_peer_find(cm, gid);
+
+    return index >= 0 &&
+           g_array_index(cm->peers, CmPeer, index).kind == CM_PEER_OURS;
+}
+
 void cm_peer_note(VerbsCm *cm, const RdmaGid *gid, CmPeerKind kind)
 {
     int64_t now_ms = qemu_clock_get_ms(QEMU_CLOCK_VIRTUAL);
     CmPeer peer = { *gid, kind, now_ms + REMEMBER_MS };
     int index = cm_peer_find(cm, gid);
 
-    if (index < 0) {
+    /* The array has the oldest first. */
+    if (index >= 0) {
+        g_array_remove_index(cm->peers, index);
+    } else {
         trace_verbs_cm_peer(rdma_gid_text(gid).text, kind == CM_PEER_OURS);
     }
-    if (index >= 0 || cm->peers->len == MAX_PEERS) {
-        g_array_remove_index(cm->peers, MAX(index, 0));
+    if (cm->peers->len == MAX_PEERS) {
+        g_array_remove_index(cm->peers, 0);
     }
     g_array_append_val(cm->peers, peer);
 }
