@@ -170,8 +170,9 @@ void socket_write_record(int fd, Wire *w, const Packet *packet)
 
 void socket_await(int fd, Wire *w, void *bytes, size_t size)
 {
-    AWAIT(w->m, recv(fd, bytes, size, MSG_PEEK | MSG_DONTWAIT) == size);
-    g_assert_cmpint(recv(fd, bytes, size, 0), ==, size);
+    for (ssize_t got = 0; size; bytes += got, size -= got) {
+        AWAIT(w->m, (got = recv(fd, bytes, size, MSG_DONTWAIT)) > 0);
+    }
 }
 
 bool socket_was_closed(int fd)

@@ -165,6 +165,7 @@ static void test_polling_starts_and_stops(Pair *p)
         }
     }
     assert_traffic(p->b, p->a);
+    g_assert_false(info_has(p->one, "by ethernet"));
 }
 
 TESTS(host_link_tests)
