@@ -5,6 +5,7 @@
  */
 
 #include "qemu/osdep.h"
+#include <netinet/tcp.h>
 #include "far-host.h"
 #include "tests.h"
 
@@ -469,11 +470,15 @@ static void test_slow_reader(void)
 {
     const uint32_t size = 6 * MiB;
     FarHost far = start(FAR_NUMBER, FAR_IP);
-    int fd = far_host_connect(&far);
     Endpoint *ep = wire_connect(far.w, &(EndpointOptions) { .size = size },
                                 &(Path) {});
     g_autofree uint8_t *got = g_malloc(size);
+    int fd;
 
+    /* With segments of an odd size, the parts end anywhere. */
+    setsockopt(far.listener, IPPROTO_TCP, TCP_MAXSEG, &(int) { 1001 },
+               sizeof(int));
+    fd = far_host_connect(&far);
     fill(ep->data, size, 1);
     POST(ep, RDMA_WRITE, .length = size);
     for (uint32_t at = 0; at < size;) {
