@@ -164,7 +164,7 @@ def _loss() -> None:
 def _busy_host() -> None:
     """Each of eight guests sends to the next, on however few cores."""
     say("Measuring a busy host")
-    command = _command("write_bw", MIB, 40) + " -N -q 4"
+    command = _command("write_bw", MIB, 8) + " -N -q 4"
     with Lab([Node("ethernet", memory_mib=256, standalone=TOOLS)] * 8) as lab:
         def total(counter: str) -> int:
             return sum(guest.device.counters()[counter] for guest in lab)
