@@ -37,19 +37,20 @@ static void test_window_starts_small(Wire *w)
     }
 }
 
-static void test_loss_halves_the_window(Wire *w)
+static void test_loss_cuts_the_window(Wire *w)
 {
+    static const int windows[] = { 40, 25, 15, 9, 5, 3, 3 };
+
     start_long_write(w);
     g_assert_cmpint(wire_drain(w), ==, 64);
-    for (int window = 32; window >= 2; window /= 2) {
+    for (int i = 0; i < ARRAY_SIZE(windows); i++) {
         INJECT(w, ACK, 0, .syndrome = AETH_SEQUENCE);
-        g_assert_cmpint(wire_drain(w), ==, MAX(window, 3));
+        g_assert_cmpint(wire_drain(w), ==, windows[i]);
     }
-    /* From now on it grows by one for each 16 that are acknowledged. */
-    for (int sent = 3, round = 1; round <= 6; round++) {
-        acknowledge(w, sent);
-        g_assert_cmpint(wire_drain(w), ==, sent < 16 ? 3 : 4);
-        sent += 3;
+    /* From now on it grows by one for each 8 that are acknowledged. */
+    for (int acked = 3; acked <= 9; acked += 3) {
+        acknowledge(w, acked);
+        g_assert_cmpint(wire_drain(w), ==, acked < 8 ? 3 : 4);
     }
 }
 
@@ -227,7 +228,7 @@ static void test_incast(void)
 TESTS(congestion_tests)
 {
     wire_test("window-starts-small", test_window_starts_small);
-    wire_test("loss-halves-the-window", test_loss_halves_the_window);
+    wire_test("loss-cuts-the-window", test_loss_cuts_the_window);
     wire_test("slow-peer-costs-little", test_slow_peer_costs_little);
     wire_test("lost-window-is-sent-again", test_lost_window_is_sent_again);
     wire_test("retry-follows-the-round-trip",

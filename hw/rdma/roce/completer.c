@@ -163,8 +163,7 @@ static void roce_completer_lost(RoceQp *q, const char *cause)
     RoceRequester *req = &q->req;
 
     if (q->qp->attr.state != RDMA_QPS_ERR && !req->rnr_wait) {
-        roce_window_lost(&req->window,
-                         psn_diff(req->send_psn, req->unacked_psn));
+        roce_window_lost(&req->window);
         roce_completer_retry(q, cause);
     }
 }

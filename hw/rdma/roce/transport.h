@@ -304,7 +304,7 @@ void roce_window_heard(RoceWindow *window, int64_t silence_ns);
 void roce_window_acked(RoceWindow *window, uint32_t packets, uint32_t next_psn,
                        uint32_t mtu);
 void roce_window_expect_loss(RoceWindow *window);
-void roce_window_lost(RoceWindow *window, uint32_t unacked);
+void roce_window_lost(RoceWindow *window);
 void roce_window_not_ready(RoceWindow *window);
 void roce_window_timed_out(RoceWindow *window);
 bool roce_window_undo_timeout(RoceWindow *window);

@@ -2,7 +2,7 @@
  * An RC QP's window: how many packets may be under way, and for how long
  *
  * The rules are those of TCP. The window starts small and doubles with each
- * round trip. A loss halves it, and from then on it grows by small steps, so
+ * round trip. A loss cuts it, and from then on it grows by small steps, so
  * that senders which share a queue come to equal shares. rate.c answers a
  * fabric that marks packets instead of losing them. A READ needs only one free
  * place to ask for a whole piece, so it can overshoot a small window.
@@ -24,11 +24,11 @@
  * After a loss, it takes this many acknowledged packets to grow by one. Each
  * loss wastes a whole window, so a queue that is filling is probed slowly.
  */
-#define PRICE           16
-#define QUEUED_PRICE    64
+#define PRICE           8
+#define QUEUED_PRICE    128
 
 /* A trip has met a queue if it takes this much more than twice the shortest. */
-#define JITTER_NS       (100 * SCALE_US)
+#define JITTER_NS       (300 * SCALE_US)
 
 /* After a loss, a window goes in this many bursts, each with its own ACK. */
 #define BURSTS          4
@@ -120,10 +120,12 @@ void roce_window_acked(RoceWindow *window, uint32_t packets, uint32_t next_psn,
     window->packets = MIN(window->packets, roce_window_most(mtu));
 }
 
-/* Only a window that was in use can have been too large. */
-static void roce_window_halve(RoceWindow *window, uint32_t unacked)
+/* A loss with no sign of a queue may be by chance, and so costs less. */
+static void roce_window_cut(RoceWindow *window)
 {
-    window->doubles_up_to = MAX(MIN(window->packets / 2, unacked), LEAST);
+    uint32_t eighths = window->is_queued ? 4 : 5;
+
+    window->doubles_up_to = MAX(window->packets * eighths / 8, LEAST);
     window->packets = window->doubles_up_to;
     window->credit = 0;
 }
@@ -133,9 +135,9 @@ void roce_window_expect_loss(RoceWindow *window)
     window->lossy_until_ns = roce_now() + LOSSY_FOR_NS;
 }
 
-void roce_window_lost(RoceWindow *window, uint32_t unacked)
+void roce_window_lost(RoceWindow *window)
 {
-    roce_window_halve(window, unacked);
+    roce_window_cut(window);
     roce_window_expect_loss(window);
     window->is_timing = false;
     window->before_timeout.packets = 0;
