@@ -39,7 +39,7 @@ static void test_window_starts_small(Wire *w)
 
 static void test_loss_cuts_the_window(Wire *w)
 {
-    static const int windows[] = { 40, 25, 15, 9, 5, 3, 3 };
+    static const int windows[] = { 48, 36, 27, 20, 15, 11, 8, 6, 4, 3, 3 };
 
     start_long_write(w);
     g_assert_cmpint(wire_drain(w), ==, 64);

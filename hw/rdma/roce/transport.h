@@ -67,8 +67,6 @@ typedef struct RoceWindow {
     int64_t deviation_ns;
     bool has_timed_out;     /* since the last answer */
     int64_t backed_off_ns;  /* it stands in until a trip has been measured */
-    int64_t least_trip_ns;
-    bool is_queued;         /* the last trip was much longer than that */
 } RoceWindow;
 
 /* rate.c explains these. A migration keeps none of them. */

@@ -25,10 +25,13 @@
  * loss wastes a whole window, so a queue that is filling is probed slowly.
  */
 #define PRICE           8
-#define QUEUED_PRICE    128
+#define QUEUED_PRICE    32
 
-/* A trip has met a queue if it takes this much more than twice the shortest. */
-#define JITTER_NS       (300 * SCALE_US)
+/*
+ * Within a data centre, only a queue makes a round trip this long. All senders
+ * that share the queue see it alike, which keeps their shares equal.
+ */
+#define QUEUED_TRIP_NS  (600 * SCALE_US)
 
 /* After a loss, a window goes in this many bursts, each with its own ACK. */
 #define BURSTS          4
@@ -76,15 +79,17 @@ void roce_window_sent_anew(RoceWindow *window, uint32_t last_psn)
     }
 }
 
+static bool roce_window_sees_queue(const RoceWindow *window)
+{
+    return window->trip_ns > QUEUED_TRIP_NS;
+}
+
 /* The two averages are those of RFC 6298. */
 static void roce_window_note_trip(RoceWindow *window, int64_t trip_ns)
 {
     int64_t error_ns = MIN(trip_ns, LONGEST_TRIP_NS) - window->trip_ns;
 
     window->backed_off_ns = 0;
-    window->least_trip_ns = MIN(window->least_trip_ns ?: INT64_MAX,
-                                MAX(trip_ns, 1));
-    window->is_queued = trip_ns > 2 * window->least_trip_ns + JITTER_NS;
     window->deviation_ns += (ABS(error_ns) - window->deviation_ns) / 4;
     window->trip_ns += error_ns / 8;
 }
@@ -111,7 +116,7 @@ void roce_window_acked(RoceWindow *window, uint32_t packets, uint32_t next_psn,
     if (!window->doubles_up_to || window->packets < window->doubles_up_to) {
         window->packets += packets;
     } else {
-        uint32_t price = window->is_queued ? QUEUED_PRICE : PRICE;
+        uint32_t price = roce_window_sees_queue(window) ? QUEUED_PRICE : PRICE;
 
         window->credit += packets;
         window->packets += window->credit / price;
@@ -123,9 +128,9 @@ void roce_window_acked(RoceWindow *window, uint32_t packets, uint32_t next_psn,
 /* A loss with no sign of a queue may be by chance, and so costs less. */
 static void roce_window_cut(RoceWindow *window)
 {
-    uint32_t eighths = window->is_queued ? 4 : 5;
+    uint32_t quarters = roce_window_sees_queue(window) ? 2 : 3;
 
-    window->doubles_up_to = MAX(window->packets * eighths / 8, LEAST);
+    window->doubles_up_to = MAX(window->packets * quarters / 4, LEAST);
     window->packets = window->doubles_up_to;
     window->credit = 0;
 }
