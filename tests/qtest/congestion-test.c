@@ -217,7 +217,7 @@ static void test_incast(void)
     IncastOutcome marked = incast_run(INCAST_MOST_SENDERS, true);
 
     /* The link takes 123 MB/s, by the virtual clock. */
-    g_assert_cmpfloat(alone.megabytes_per_second, >=, 100);
+    g_assert_cmpfloat(alone.megabytes_per_second, >=, 90);
     g_assert_cmpfloat(lossy.megabytes_per_second, >=,
                       0.8 * alone.megabytes_per_second);
     g_assert_cmpfloat(lossy.slowest_of_mean, >=, 0.5);

@@ -16,8 +16,9 @@
 /* Rates are in bytes for each microsecond, which is MB/s. */
 #define LINE_RATE       3125.0
 #define LEAST_RATE      1.25
-#define RISE            0.625
-#define FAST_RISE       6.25
+#define RISE            0.125
+/* Later it rises by this share of itself, which suits a link of any speed. */
+#define FAST_RISE       (1.0 / 64)
 
 #define CNP_INTERVAL_NS (50 * SCALE_US)
 #define PERIOD_NS       (300 * SCALE_US)
@@ -40,7 +41,7 @@ static void roce_rate_pass_period(RoceRate *rate)
     rate->periods++;
     rate->alpha *= 1 - ALPHA_GAIN;
     if (rate->periods > 2 * STAGE_PERIODS) {
-        rate->target += FAST_RISE;
+        rate->target += RISE + rate->target * FAST_RISE;
     } else if (rate->periods > STAGE_PERIODS) {
         rate->target += RISE;
     }
