@@ -48,7 +48,8 @@ static double collect(Pair *p, const Load *load)
 
     for (int i = 0; i < load->requests; i++) {
         while (!ring_count(&p->a->cq->ring)) {
-            g_usleep(200);
+            /* On a host with one CPU, each look delays the device. */
+            g_usleep(2000);
         }
         ring_pop(&p->a->cq->ring, &cqe);
         g_assert_cmpuint(cqe.status, ==, PVRDMA_WC_SUCCESS);
@@ -62,12 +63,16 @@ static double collect(Pair *p, const Load *load)
     return (double)slowest / each;
 }
 
-/* Doorbells ring while the VM is stopped, so that qtest's cost is left out. */
+/*
+ * Many doorbells ring while the VM is stopped, to leave out qtest's cost. A
+ * single one rings while it runs, since stopping would close a host link.
+ */
 static Outcome run_load(Datapath datapath, Load load)
 {
     Pair p = pair_start_with_ram(datapath, "", 256 * MiB);
     int each = load.requests / load.busy_qps;
     g_autofree Endpoint **eps = g_new(Endpoint *, load.busy_qps);
+    bool stops = load.busy_qps > 1;
     Outcome outcome;
     double start;
 
@@ -79,13 +84,19 @@ static Outcome run_load(Datapath datapath, Load load)
     for (int i = 0; i < load.busy_qps; i++) {
         eps[i] = connect_another(&p, pow2ceil(each));
     }
-    qtest_qmp_assert_success(p.m->qts, "{'execute': 'stop'}");
+    if (stops) {
+        qtest_qmp_assert_success(p.m->qts, "{'execute': 'stop'}");
+    }
     for (int i = 0; i < load.busy_qps * each; i++) {
         POST(eps[i / each], RDMA_WRITE, .id = i / each, .length = load.length,
-             .no_doorbell = i % each < each - 1);
+             .no_doorbell = !stops || i % each < each - 1);
     }
     start = now_seconds();
-    qtest_qmp_assert_success(p.m->qts, "{'execute': 'cont'}");
+    if (stops) {
+        qtest_qmp_assert_success(p.m->qts, "{'execute': 'cont'}");
+    } else {
+        doorbell_sq(eps[0]);
+    }
     outcome.slowest_share = collect(&p, &load);
     outcome.seconds = now_seconds() - start;
     assert_filled(p.b->data, load.length, 1);
