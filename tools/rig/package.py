@@ -16,8 +16,10 @@ from pvrdma_lab.host import (BUILD, CHECKOUT, GUEST_PACKAGES, HOST_RELEASE,
 from . import build
 from .prerequisites import install
 
+# Debian 12 and 13 keep the NICs' ROMs in different folders.
 FIRMWARE = ("/usr/share/seabios/*.bin", "/usr/lib/ipxe/qemu/*.rom",
-            "/usr/share/qemu/*.bin", "/usr/share/qemu/keymaps")
+            "/usr/share/qemu/*.bin", "/usr/share/qemu/*.rom",
+            "/usr/share/qemu/keymaps")
 AUTHOR = "The pvrdma project <pvrdma@localhost>"
 
 
