@@ -16,6 +16,8 @@ from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
                      reboot_by, rping, start_rping, usage)
 
 usual_datapaths = datapaths("local", long="ethernet ibverbs")
+# TCG keeps a node of at least this size for each block that it translates.
+NODE_BYTES = 32
 
 
 def footprint(guest):
@@ -25,8 +27,11 @@ def footprint(guest):
 
 
 def heap_kib(guest):
+    """This leaves out TCG's index of code, to which each boot adds megabytes."""
     maps = Path(f"/proc/{guest.qemu.process.pid}/smaps").read_text()
-    return int(re.search(r"\[heap\].*?^Rss: *(\d+)", maps, re.S | re.M)[1])
+    heap = int(re.search(r"\[heap\].*?^Rss: *(\d+)", maps, re.S | re.M)[1])
+    blocks = re.search(r"TB count +(\d+)", guest.qemu.hmp("info jit"))
+    return heap - (int(blocks[1]) * NODE_BYTES // 1024 if blocks else 0)
 
 
 @contextlib.contextmanager
