@@ -97,7 +97,8 @@ def verify_nfs(server, client):
             exportfs -i -o rw,fsid=0,insecure,no_root_squash '*:/export'
             rpc.mountd -N 2 -N 3
             rpc.nfsd -N 3 --grace-time 10 --rdma=20049 2
-            echo Y >/proc/fs/nfsd/v4_end_grace""")
+            # This only saves time, and Linux 7 refuses it without nfsdcld.
+            echo Y >/proc/fs/nfsd/v4_end_grace || true""")
         client.run("modprobe -a nfsv4 rpcrdma")
         verify_mount(server, client, "mount.nfs -o vers=4.2,proto=rdma,"
                      f"port=20049 {server.ip}:/ /mnt", "proto=rdma")
