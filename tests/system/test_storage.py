@@ -208,7 +208,10 @@ def test_rds(pair):
     assert "checked" in job.wait()
     for guest in pair:
         guest.run("! grep rds_tcp /proc/modules")
+        assert_log_is_clean(guest)
+        # Linux 7.3 warns of a leak in RDS here, over Soft-RoCE too.
         guest.until("rmmod rds_rdma")
+        guest.run("dmesg -c")
 
 
 @datapaths("", long="ethernet local")
