@@ -39,7 +39,7 @@ static void test_window_starts_small(Wire *w)
 
 static void test_loss_cuts_the_window(Wire *w)
 {
-    static const int windows[] = { 48, 36, 27, 20, 15, 11, 8, 6, 4, 3, 3 };
+    static const int windows[] = { 48, 36, 27, 20, 15, 11, 8, 6, 4, 4 };
 
     start_long_write(w);
     g_assert_cmpint(wire_drain(w), ==, 64);
@@ -48,9 +48,9 @@ static void test_loss_cuts_the_window(Wire *w)
         g_assert_cmpint(wire_drain(w), ==, windows[i]);
     }
     /* From now on it grows by one for each 8 that are acknowledged. */
-    for (int acked = 3; acked <= 9; acked += 3) {
+    for (int acked = 4; acked <= 8; acked += 4) {
         acknowledge(w, acked);
-        g_assert_cmpint(wire_drain(w), ==, acked < 8 ? 3 : 4);
+        g_assert_cmpint(wire_drain(w), ==, acked < 8 ? 4 : 5);
     }
 }
 

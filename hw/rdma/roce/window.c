@@ -17,7 +17,7 @@
 #define MOST_BYTES      (1 * MiB)
 
 /* These count packets. */
-#define LEAST           3
+#define LEAST           4
 #define AFTER_A_PAUSE   8
 
 /*
@@ -138,6 +138,9 @@ static void roce_window_cut(RoceWindow *window)
 void roce_window_expect_loss(RoceWindow *window)
 {
     window->lossy_until_ns = roce_now() + LOSSY_FOR_NS;
+    /* The last timeout was then for a loss, and not for a long round trip. */
+    window->backed_off_ns = 0;
+    window->has_timed_out = false;
 }
 
 void roce_window_lost(RoceWindow *window)
