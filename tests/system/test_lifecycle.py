@@ -27,7 +27,7 @@ def footprint(guest):
 
 
 def heap_kib(guest):
-    """This leaves out TCG's index of code, to which each boot adds megabytes."""
+    """This leaves out TCG's index of code, which each boot makes larger."""
     maps = Path(f"/proc/{guest.qemu.process.pid}/smaps").read_text()
     heap = int(re.search(r"\[heap\].*?^Rss: *(\d+)", maps, re.S | re.M)[1])
     blocks = re.search(r"TB count +(\d+)", guest.qemu.hmp("info jit"))
