@@ -79,11 +79,10 @@ bool rdma_prefixes_cover(const GArray *prefixes, const RdmaGid *address)
 {
     for (unsigned i = 0; i < prefixes->len; i++) {
         const RdmaPrefix *prefix = &g_array_index(prefixes, RdmaPrefix, i);
-        /* "::/0" is all of IPv6, and does not take in IPv4 by the way. */
-        bool same_family = IN6_IS_ADDR_V4MAPPED(&prefix->base) ==
-                           IN6_IS_ADDR_V4MAPPED(address);
 
-        if (same_family && rdma_prefix_covers(prefix, address)) {
+        /* "::/0" is all of IPv6, and does not take in IPv4 by the way. */
+        if (rdma_gids_have_one_version(&prefix->base, address) &&
+            rdma_prefix_covers(prefix, address)) {
             return true;
         }
     }

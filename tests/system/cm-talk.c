@@ -109,6 +109,9 @@ static void serve(int scene)
         MUST(!rdma_destroy_id(id));
         return;
     }
+    if (scene == CALLER_HANGS_UP) {
+        sleep(atoi(getenv("SECONDS_TO_ACCEPT") ?: "0"));
+    }
     create_qp(id);
     MUST(!rdma_accept(id, &(struct rdma_conn_param) {
         data_for(scene, ACCEPT_BYTES), ACCEPT_BYTES, .responder_resources = 2,

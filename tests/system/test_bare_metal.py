@@ -189,6 +189,17 @@ def test_a_peer_that_never_answers(guest):
 
 
 @pytest.mark.long
+def test_a_guest_that_is_slow_to_accept(metal, guest):
+    """It takes longer than a caller would wait for a silent peer."""
+    guest.set("cm-listen", "7007")
+    program = command_for("cm-talk")
+    job = guest.start(f"SECONDS_TO_ACCEPT=80 {program} serve {guest.ip} 7007")
+    guest.wait_listen(7007, "rdma_cm")
+    metal.run(f"{program} call {MAPPED} 7007 {METAL}", 120)
+    assert "as expected" in job.wait()
+
+
+@pytest.mark.long
 def test_native_addresses_and_a_reset(metal, boot):
     guest, = boot([node(**{"native-gids": "on", "cm-listen": "7006"})])
     guest.run(f"ip address add {NATIVE}/24 dev eth0")

@@ -50,8 +50,8 @@ static bool verbs_source_gid(Verbs *v, const RdmaGid *guest, bool same_version,
     for (ssize_t i = 0; i < count; i++) {
         int merit = verbs_gid_merit(v, &table[i], guest);
 
-        if (same_version && IN6_IS_ADDR_V4MAPPED(guest) !=
-                            IN6_IS_ADDR_V4MAPPED((RdmaGid *)&table[i].gid)) {
+        if (same_version &&
+            !rdma_gids_have_one_version(guest, (RdmaGid *)&table[i].gid)) {
             continue;
         }
         if (merit > best_merit) {

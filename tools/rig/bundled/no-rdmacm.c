@@ -13,8 +13,8 @@
 
 void *rdma_create_event_channel(void)
 {
-    fputs("host-link=rdma: needs the host's own librdmacm, which is missing or "
-          "too old: install rdma-core\n", stderr);
+    fputs("rdma_cm needs the host's own librdmacm, which is missing or too "
+          "old: install rdma-core\n", stderr);
     errno = ENOSYS;
     return NULL;
 }

@@ -39,8 +39,7 @@ static char *roce_address_obstacle(const RocePath *path)
         !rdma_prefixes_cover(path->peer->host->allowed, &far.ip)) {
         return g_strdup_printf("%s is outside host-link-allow", text.text);
     }
-    if (IN6_IS_ADDR_V4MAPPED(&far.ip) !=
-        IN6_IS_ADDR_V4MAPPED(&path->carrier->address.ip)) {
+    if (!rdma_gids_have_one_version(&far.ip, &path->carrier->address.ip)) {
         return g_strdup_printf("%s is of another IP version", text.text);
     }
     return NULL;

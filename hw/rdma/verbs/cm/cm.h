@@ -90,7 +90,8 @@ struct VerbsCm {
     GArray *listeners;          /* of CmListener */
 };
 
-#define CM_TICK_MS 250
+#define CM_TICK_MS      250
+#define CM_RESOLVE_MS   5000
 
 /* peers.c */
 void cm_peers_init(VerbsCm *cm);

@@ -7,8 +7,6 @@
 #include "qemu/osdep.h"
 #include "cm.h"
 
-#define RESOLVE_MS      5000
-
 #define TICKS_PER_SECOND (1000 / CM_TICK_MS)
 #define PROBING_TICKS   TICKS_PER_SECOND
 /* Silence would end in a refusal, so a busy guest is given this long. */
@@ -86,7 +84,7 @@ static void cm_call_by_host(CmConnection *conn)
     cm_connection_enter(conn, CM_CALLING);
     if (rdma_set_option(conn->host, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos,
                         sizeof(tos)) ||
-        rdma_resolve_addr(conn->host, &from.any, &to.any, RESOLVE_MS)) {
+        rdma_resolve_addr(conn->host, &from.any, &to.any, CM_RESOLVE_MS)) {
         cm_refuse_guest(conn, CM_REASON_INVALID_GID,
                         "the host cannot look for the peer");
     }
@@ -218,6 +216,10 @@ static void cm_take_message(CmConnection *conn, const CmMessage *message)
     } else if (kind == CM_DREP && conn->state == CM_PEER_HUNG_UP) {
         rdma_disconnect(conn->host);
         cm_connection_free(conn);
+    } else if (kind == CM_MRA && (conn->state == CM_OFFERED ||
+                                  conn->state == CM_ANSWERED)) {
+        /* Its program is slow, and the host asks the peer for time as well. */
+        conn->ticks = 0;
     } else if (kind == CM_REQ || kind == CM_REP) {
         /* It is a repeat, so the guest has missed our answer if we gave one. */
         cm_tell_guest_again(conn);

@@ -7,7 +7,6 @@
 #include "qemu/osdep.h"
 #include "cm.h"
 
-#define RESOLVE_MS      5000
 #define EVENTS_AT_ONCE  8
 
 /* An ID cannot be destroyed until its event is acknowledged, so we copy it. */
@@ -76,8 +75,7 @@ static const RdmaGid *cm_guest_gid(VerbsCm *cm, const RdmaGid *host_ip)
          gid++) {
         bool suits = cm->verbs->config->native
                          ? IN6_ARE_ADDR_EQUAL(gid, host_ip)
-                         : IN6_IS_ADDR_V4MAPPED(gid) ==
-                           IN6_IS_ADDR_V4MAPPED(host_ip);
+                         : rdma_gids_have_one_version(gid, host_ip);
 
         if (suits && rdma_ip_is_of_one_host(gid)) {
             return gid;
@@ -144,7 +142,7 @@ static void cm_peer_calls(VerbsCm *cm, const struct rdma_cm_event *event)
 static void cm_host_has_found_peer(CmConnection *conn)
 {
     if (!cm_host_id_is_on_our_port(conn->cm, conn->host) ||
-        rdma_resolve_route(conn->host, RESOLVE_MS)) {
+        rdma_resolve_route(conn->host, CM_RESOLVE_MS)) {
         cm_refuse_guest(conn, CM_REASON_INVALID_GID,
                         "the host has no route to it from this port");
     }
