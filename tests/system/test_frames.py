@@ -1,12 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Every frame that the device can send, as others' decoders see it."""
 
+import zlib
+
 import pytest
 from pvrdma_lab.host import run
 from rig.build import QTEST
 from rig.suites import qtest_environment
 from scapy.contrib.roce import BTH
-from scapy.layers.inet import IP
+from scapy.layers.inet import IP, UDP
+from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 from scapy.utils import RawPcapReader
 
@@ -42,12 +45,26 @@ def test_tshark_decodes_them(capture):
     assert seen["4"] == seen["6"] == {*RC, *UC, *UD, CNP}
 
 
+def icrc_over_ipv6(frame):
+    """scapy knows only IPv4's, so mask what the specification lets vary."""
+    packet = frame[IPv6].copy()
+    packet.tc, packet.fl, packet.hlim = 0xff, 0xfffff, 0xff
+    packet[UDP].chksum = 0xffff
+    packet[BTH].fecn = packet[BTH].becn = 1
+    packet[BTH].resv6 = 0x3f
+    return BTH.pack_icrc(zlib.crc32(b"\xff" * 8 + bytes(packet)[:-4]))
+
+
 def test_scapy_finds_the_same_icrc(capture):
-    """It has no ICRC for IPv6, which only the tests against rxe confirm."""
-    seen = set()
+    seen = {4: set(), 6: set()}
     for sent, _ in RawPcapReader(str(capture)):
         frame = Ether(sent)
         if IP in frame:
-            seen.add(frame[BTH].opcode)
-            assert frame[BTH].compute_icrc(None) == sent[-4:], frame.summary()
-    assert seen == {*RC, *UC, *UD, CNP}
+            version, icrc = 4, frame[BTH].compute_icrc(None)
+        elif IPv6 in frame:
+            version, icrc = 6, icrc_over_ipv6(frame)
+        else:
+            continue
+        seen[version].add(frame[BTH].opcode)
+        assert icrc == sent[-4:], frame.summary()
+    assert seen[4] == seen[6] == {*RC, *UC, *UD, CNP}

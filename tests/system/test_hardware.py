@@ -58,8 +58,9 @@ def test_the_report(lab_keeper):
     """This is make check-adapter without its build, which a guest cannot do."""
     lab_keeper.close()
     output = run([sys.executable, "-B", "-m", "rig", "adapter-report"],
-                 cwd=CHECKOUT, env={"IBDEV": IBDEV, "SUITES": "qtest"})
+                 cwd=CHECKOUT, env={"IBDEV": IBDEV, "SUITES": ""})
     report = output.split("--- report")[1]
     print(report)
     assert re.search(r"^provider +librxe-rdmav\d+\.so$", report, re.M)
     assert re.search(r"^qtest +\d\d passed, 0 failed$", report, re.M)
+    assert re.search(r"^system +[1-9]\d* passed, 0 failed$", report, re.M)
