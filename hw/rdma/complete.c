@@ -96,6 +96,19 @@ void rdma_qp_complete_send(RdmaQp *qp, RdmaStatus status)
     }
 }
 
+void rdma_qp_begin_batch(RdmaQp *qp)
+{
+    qp->dev->frontend->hold(qp->sq.ring);
+    qp->dev->frontend->hold(qp->send_cq->ring);
+}
+
+/* Here too, the slots are free before the guest can see the completions. */
+void rdma_qp_end_batch(RdmaQp *qp)
+{
+    qp->dev->frontend->publish(qp->sq.ring, RDMA_RING_SEND);
+    rdma_cq_publish(qp->send_cq);
+}
+
 void rdma_qp_complete_recv(RdmaQp *qp, RdmaWr *wr, RdmaWc *wc)
 {
     rdma_finish_recv(qp, wr, wc);

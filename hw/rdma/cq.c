@@ -174,6 +174,21 @@ static void rdma_cq_note_overrun(RdmaCq *cq)
     rdma_device_wake(cq->dev);
 }
 
+static void rdma_cq_fail(RdmaCq *cq)
+{
+    trace_rdma_err_cq_overrun();
+    rdma_guest_error(cq->dev, "CQ %u is full or corrupt", cq->handle);
+    rdma_device_event(cq->dev, RDMA_EVENT_CQ_ERR, cq->handle);
+    rdma_cq_note_overrun(cq);
+}
+
+void rdma_cq_publish(RdmaCq *cq)
+{
+    if (!cq->dev->frontend->publish(cq->ring, RDMA_RING_CQ) && !cq->overrun) {
+        rdma_cq_fail(cq);
+    }
+}
+
 void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
 {
     RdmaDevice *dev = cq->dev;
@@ -185,10 +200,7 @@ void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
         return;
     }
     if (!rdma_cq_store(cq, qp, wc)) {
-        trace_rdma_err_cq_overrun();
-        rdma_guest_error(dev, "CQ %u is full or corrupt", cq->handle);
-        rdma_device_event(dev, RDMA_EVENT_CQ_ERR, cq->handle);
-        rdma_cq_note_overrun(cq);
+        rdma_cq_fail(cq);
         return;
     }
 

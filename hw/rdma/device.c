@@ -16,6 +16,8 @@ void rdma_device_init(RdmaDevice *dev)
     rdma_table_init(&dev->qps, "QP", dev->limits.max_qp);
     QTAILQ_INIT(&dev->flushing);
     dev->memberships = g_array_new(false, false, sizeof(RdmaMembership));
+    rdma_ram_init(dev);
+    rdma_spare_wrs_init(dev);
     rdma_keys_init(dev);
     rdma_gids_init(dev);
     rdma_turns_init(dev);
@@ -29,6 +31,8 @@ void rdma_device_finalize(RdmaDevice *dev)
     rdma_turns_finalize(dev);
     rdma_gids_finalize(dev);
     rdma_keys_finalize(dev);
+    rdma_spare_wrs_finalize(dev);
+    rdma_ram_finalize(dev);
     g_array_unref(dev->memberships);
     rdma_table_finalize(&dev->pds);
     rdma_table_finalize(&dev->mrs);
@@ -49,6 +53,6 @@ bool rdma_device_start(RdmaDevice *dev, Error **errp)
 
 void rdma_device_remove(RdmaDevice *dev)
 {
-    dev->as = NULL;
+    rdma_ram_detach(dev);
     rdma_device_update_running(dev);
 }

@@ -76,6 +76,44 @@ void rdma_gids_init(RdmaDevice *dev);
 void rdma_gids_finalize(RdmaDevice *dev);
 void rdma_gids_changed(RdmaDevice *dev);
 
+/* ram.c */
+
+/* A contiguous piece of guest RAM. Where there is none, both fields are 0. */
+typedef struct RdmaRam {
+    uint8_t *host;
+    uint64_t len;
+} RdmaRam;
+
+/* A stretch of DMA addresses that are all writable RAM */
+typedef struct RdmaRamSpan {
+    dma_addr_t start;
+    MemoryRegionCache cache;
+} RdmaRamSpan;
+
+static inline RdmaRamSpan *rdma_ram_span(RdmaDevice *dev, dma_addr_t addr)
+{
+    RdmaRamSpan *span = (RdmaRamSpan *)dev->ram.spans->data;
+
+    for (unsigned left = dev->ram.spans->len; left; left--, span++) {
+        if (addr - span->start < span->cache.len) {
+            return span;
+        }
+    }
+    return NULL;
+}
+
+void rdma_ram_init(RdmaDevice *dev);
+void rdma_ram_detach(RdmaDevice *dev);
+void rdma_ram_finalize(RdmaDevice *dev);
+/* This is for an address that lies in no span. */
+RdmaRam rdma_ram_translate(RdmaDevice *dev, dma_addr_t addr, uint64_t len,
+                           bool is_write);
+void rdma_ram_written(RdmaDevice *dev, dma_addr_t addr, RdmaRam ram);
+
+/* store.c */
+void rdma_store_iov(uint8_t *to, const struct iovec *iov, size_t skip,
+                    size_t len);
+
 /* dma.c. The vectors hold at least len bytes after the first `skip`. */
 bool rdma_dma_write_iov(RdmaDevice *dev, dma_addr_t addr,
                         const struct iovec *iov, size_t skip, size_t len);
@@ -112,6 +150,7 @@ typedef struct RdmaWaitingWc {
 int rdma_cq_set_extra_depth(RdmaCq *cq, uint32_t extra, Error **errp);
 bool rdma_cq_keep(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
 void rdma_cq_forget_qp(RdmaCq *cq, RdmaQp *qp);
+void rdma_cq_publish(RdmaCq *cq);
 void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
 void rdma_cq_free(RdmaCq *cq);
 
@@ -120,7 +159,9 @@ void rdma_queue_init(RdmaQueue *queue, RdmaRingKind kind);
 void rdma_queue_finalize(RdmaDevice *dev, RdmaQueue *queue);
 void rdma_queue_reset(RdmaDevice *dev, RdmaQueue *queue);
 int rdma_queue_unread(RdmaDevice *dev, RdmaQueue *queue);
-RdmaWr *rdma_wr_new(const RdmaQueue *queue);
+void rdma_spare_wrs_init(RdmaDevice *dev);
+void rdma_spare_wrs_finalize(RdmaDevice *dev);
+RdmaWr *rdma_wr_new(RdmaDevice *dev, const RdmaQueue *queue);
 void rdma_wr_free(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr);
 void rdma_wr_measure(RdmaWr *wr);
 void rdma_wr_alloc_payload(RdmaDevice *dev, RdmaQueue *sq, RdmaWr *wr);

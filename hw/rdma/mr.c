@@ -239,6 +239,7 @@ static const char *rdma_mr_check_access(const RdmaMr *mr, const RdmaPd *pd,
     return reason;
 }
 
+QEMU_FLATTEN
 RdmaMr *rdma_mr_for_access(RdmaPd *pd, const RdmaSge *sge, unsigned access)
 {
     RdmaMr *mr = rdma_mr_by_key(pd->dev, sge->key);
@@ -246,6 +247,7 @@ RdmaMr *rdma_mr_for_access(RdmaPd *pd, const RdmaSge *sge, unsigned access)
     return rdma_mr_check_access(mr, pd, sge, access) ? NULL : mr;
 }
 
+QEMU_FLATTEN
 const char *rdma_mr_access_error(RdmaPd *pd, const RdmaSge *sge,
                                  unsigned access)
 {

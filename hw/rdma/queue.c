@@ -7,6 +7,13 @@
 #include "qemu/osdep.h"
 #include "internal.h"
 
+/* Keeping a request for reuse would hide its misuse from the sanitizer. */
+#ifdef QEMU_SANITIZE_ADDRESS
+#define MAX_SPARE_WRS 0
+#else
+#define MAX_SPARE_WRS 4096
+#endif
+
 bool rdma_queue_check(RdmaDevice *dev, const RdmaQueue *queue,
                       uint32_t max_depth, Error **errp)
 {
@@ -27,10 +34,35 @@ void rdma_queue_init(RdmaQueue *queue, RdmaRingKind kind)
     QTAILQ_INIT(&queue->early);
 }
 
-RdmaWr *rdma_wr_new(const RdmaQueue *queue)
+void rdma_spare_wrs_init(RdmaDevice *dev)
 {
-    RdmaWr *wr = g_malloc(rdma_wr_size(queue));
+    for (int i = 0; i < ARRAY_SIZE(dev->spare_wrs); i++) {
+        QTAILQ_INIT(&dev->spare_wrs[i]);
+    }
+}
 
+void rdma_spare_wrs_finalize(RdmaDevice *dev)
+{
+    RdmaWr *wr, *next;
+
+    for (int i = 0; i < ARRAY_SIZE(dev->spare_wrs); i++) {
+        QTAILQ_FOREACH_SAFE(wr, &dev->spare_wrs[i], next, next) {
+            g_free(wr);
+        }
+    }
+}
+
+RdmaWr *rdma_wr_new(RdmaDevice *dev, const RdmaQueue *queue)
+{
+    RdmaWrList *spares = &dev->spare_wrs[queue->max_sge];
+    RdmaWr *wr = QTAILQ_FIRST(spares);
+
+    if (wr) {
+        QTAILQ_REMOVE(spares, wr, next);
+        dev->num_spare_wrs--;
+    } else {
+        wr = g_malloc(rdma_wr_size(queue));
+    }
     *wr = (RdmaWr) {};
     return wr;
 }
@@ -47,12 +79,17 @@ void rdma_wr_free(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr)
     if (wr->payload) {
         queue->num_inline--;
         dev->inline_bytes -= rdma_wr_size(queue) + wr->length;
+        g_free(wr->payload);
     }
     if (wr->opcode == RDMA_OP_FAST_REG) {
         g_free(wr->region.pages);
     }
-    g_free(wr->payload);
-    g_free(wr);
+    if (dev->num_spare_wrs < MAX_SPARE_WRS) {
+        QTAILQ_INSERT_HEAD(&dev->spare_wrs[queue->max_sge], wr, next);
+        dev->num_spare_wrs++;
+    } else {
+        g_free(wr);
+    }
     rdma_slice_count(dev, 1);
 }
 
@@ -130,7 +167,7 @@ int rdma_queue_unread(RdmaDevice *dev, RdmaQueue *queue)
 /* The copy is on no list, and the request still counts as unread. */
 RdmaWr *rdma_queue_copy_send(RdmaQp *qp, uint32_t ahead)
 {
-    RdmaWr *wr = rdma_wr_new(&qp->sq);
+    RdmaWr *wr = rdma_wr_new(qp->dev, &qp->sq);
 
     qp->dev->frontend->read_send(qp, ahead, wr);
     rdma_wr_measure(wr);
@@ -167,7 +204,7 @@ RdmaWr *rdma_queue_fetch_recv(RdmaDevice *dev, RdmaQueue *rq, Error **errp)
     if (!rdma_queue_unread(dev, rq)) {
         return NULL;
     }
-    wr = rdma_wr_new(rq);
+    wr = rdma_wr_new(dev, rq);
     wr->opcode = RDMA_OP_RECV;
     if (!dev->frontend->read_recv(rq, wr, errp)) {
         wr->status = RDMA_LOC_QP_OP_ERR;

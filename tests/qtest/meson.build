@@ -65,6 +65,7 @@ executable('pvrdma-test', files(
 
 executable('pvrdma-bench', files(
   'bench/delay.c',
+  'bench/instructions.c',
   'bench/machine.c',
   'bench/main.c',
   'bench/migration.c',

@@ -196,7 +196,7 @@ static bool rdma_early_load(RdmaStream *f, RdmaQp *qp, Error **errp)
         return false;
     }
     while (count--) {
-        RdmaWr *wr = rdma_wr_new(sq);
+        RdmaWr *wr = rdma_wr_new(qp->dev, sq);
         bool ends_list;
 
         QTAILQ_INSERT_TAIL(&sq->early, wr, next);
@@ -292,7 +292,7 @@ static bool rdma_sends_load(RdmaStream *f, RdmaQp *qp, Error **errp)
         return false;
     }
     while (count--) {
-        RdmaWr *wr = rdma_wr_new(&qp->sq);
+        RdmaWr *wr = rdma_wr_new(qp->dev, &qp->sq);
 
         rdma_queue_add(dev, &qp->sq, wr);
         if (dev->fetched_sends > RDMA_FETCHED_SHARED +
@@ -324,7 +324,7 @@ static bool rdma_current_recv_load(RdmaStream *f, RdmaQp *qp, Error **errp)
     if (!count) {
         return true;
     }
-    qp->current_recv = rdma_wr_new(rq);
+    qp->current_recv = rdma_wr_new(qp->dev, rq);
     rdma_queue_add(qp->dev, rq, qp->current_recv);
     return rdma_wr_load(f, qp, rq, qp->current_recv, errp);
 }

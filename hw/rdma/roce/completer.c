@@ -56,27 +56,40 @@ static bool roce_request_is_over(const RoceRequester *req, const RdmaWr *wr)
     return psn_diff(roce_wr_end_psn(wr), req->unacked_psn) <= 0;
 }
 
+/* Returns the oldest request if it is over, and otherwise NULL. */
+static RdmaWr *roce_request_to_retire(RoceQp *q)
+{
+    RdmaWr *wr = rdma_qp_oldest_send(q->qp);
+
+    return wr && roce_request_is_over(&q->req, wr) ? wr : NULL;
+}
+
 /* Complete the requests that are over. An error ends the QP. */
 void roce_completer_retire(RoceQp *q)
 {
-    RoceRequester *req = &q->req;
-    RdmaWr *wr;
+    RdmaWr *wr = roce_request_to_retire(q);
 
-    while ((wr = rdma_qp_oldest_send(q->qp)) && roce_request_is_over(req, wr)) {
-        if (req->sending == wr) {
-            req->sending = QTAILQ_NEXT(wr, next);
+    if (!wr) {
+        return;
+    }
+    rdma_qp_begin_batch(q->qp);
+    for (; wr; wr = roce_request_to_retire(q)) {
+        if (q->req.sending == wr) {
+            q->req.sending = QTAILQ_NEXT(wr, next);
         }
         rdma_qp_complete_send(q->qp, wr->status);
     }
+    rdma_qp_end_batch(q->qp);
 }
 
-/* The oldest request has been answered up to, and not including, psn. */
+/* Every request has been answered up to, and not including, psn. */
 static void roce_completer_advance(RoceQp *q, uint32_t psn)
 {
     RoceRequester *req = &q->req;
     uint32_t packets = psn_diff(psn, req->unacked_psn);
+    int64_t now_ns = roce_now();
 
-    roce_window_heard(&req->window, roce_now() - req->heard_ns);
+    roce_window_heard(&req->window, now_ns - req->heard_ns);
     roce_window_acked(&req->window, packets, psn, q->qp->attr.mtu_bytes);
     req->unacked_psn = psn;
     if (psn_diff(psn, req->send_psn) > 0) {
@@ -88,7 +101,7 @@ static void roce_completer_advance(RoceQp *q, uint32_t psn)
     req->rewound = false;
     req->rnr_wait = false;
     req->last_was_rnr = false;
-    req->heard_ns = roce_now();
+    req->heard_ns = now_ns;
     roce_completer_restart_timer(q);
     roce_qp_mark_ready(q);
     roce_completer_retire(q);
@@ -100,16 +113,19 @@ static void roce_completer_advance(RoceQp *q, uint32_t psn)
  */
 static bool roce_completer_ack_up_to(RoceQp *q, uint32_t psn)
 {
-    while (q->qp->attr.state != RDMA_QPS_ERR && q->req.unacked_psn != psn) {
-        RdmaWr *wr = rdma_qp_oldest_send(q->qp);
+    RdmaWr *wr = rdma_qp_oldest_send(q->qp);
+    uint32_t reached = q->req.unacked_psn;
+
+    while (reached != psn && !rdma_op_is_rd_atomic(wr->opcode)) {
         uint32_t end = roce_wr_end_psn(wr);
 
-        if (rdma_op_is_rd_atomic(wr->opcode)) {
-            return false;
-        }
-        roce_completer_advance(q, psn_diff(end, psn) < 0 ? end : psn);
+        reached = psn_diff(end, psn) < 0 ? end : psn;
+        wr = QTAILQ_NEXT(wr, next);
     }
-    return q->qp->attr.state != RDMA_QPS_ERR;
+    if (reached != q->req.unacked_psn) {
+        roce_completer_advance(q, reached);
+    }
+    return reached == psn && q->qp->attr.state != RDMA_QPS_ERR;
 }
 
 /* Go back to the oldest unacknowledged packet. */

@@ -16,8 +16,7 @@ static bool roce_mad_for_tap(Roce *roce, const RoceBurst *packet, RoceMad *mad)
         return false;
     }
     *mad = (RoceMad) { .traffic_class = packet->route.traffic_class };
-    iov_to_buf(packet->iov, packet->iov_count, packet->iov_offset, mad->bytes,
-               ROCE_MAD_BYTES);
+    roce_burst_copy_payload(packet, mad->bytes);
     return roce_port_is_up(&roce->links.port);
 }
 
@@ -52,7 +51,6 @@ static RdmaStatus roce_datagram_send(RoceQp *q, const RdmaWr *wr,
                                      RoceTxQueue *queue)
 {
     RoceBurst packet = roce_burst_to(q, &wr->ud.address, wr->ud.qpn);
-    struct iovec iov[ROCE_MAX_IOV];
 
     packet.kind = ROCE_DATAGRAM;
     packet.flags |= wr->opcode == RDMA_OP_SEND_IMM ? ROCE_IMM : 0;
@@ -61,7 +59,7 @@ static RdmaStatus roce_datagram_send(RoceQp *q, const RdmaWr *wr,
     packet.imm = wr->imm;
     packet.qkey = wr->ud.qkey;
     packet.length = wr->length;
-    if (!roce_payload_of_send(q, &packet, wr, 0, iov)) {
+    if (!roce_payload_of_send(q, &packet, wr, 0)) {
         return RDMA_LOC_PROT_ERR;
     }
     q->req.next_psn = psn_add(packet.psn, 1);

@@ -75,8 +75,7 @@ static RoceHeld *roce_fault_hold(RoceFaults *faults, const RoceBurst *packet,
 
     held->due_ns = roce_now() + ns;
     held->iov = (struct iovec) { held->payload, packet->length };
-    iov_to_buf(packet->iov, packet->iov_count, packet->iov_offset,
-               held->payload, packet->length);
+    roce_burst_copy_payload(packet, held->payload);
     held->packet = *packet;
     held->packet.iov = &held->iov;
     held->packet.iov_count = 1;

@@ -11,29 +11,30 @@
  * Point the burst at its payload in guest memory. The caller has set its
  * length.
  */
-bool roce_payload_map(RoceBurst *burst, const RdmaBuffer *from, uint32_t offset,
-                      struct iovec iov[ROCE_MAX_IOV])
+bool roce_payload_map(Roce *roce, RoceBurst *burst, const RdmaBuffer *from,
+                      uint32_t offset)
 {
-    int count = rdma_buffer_map(from, offset, burst->length, iov, ROCE_MAX_IOV);
+    int count = rdma_buffer_map(from, offset, burst->length, roce->iov,
+                                ROCE_MAX_IOV);
 
-    burst->iov = iov;
+    burst->iov = roce->iov;
     burst->iov_count = MAX(count, 0);
     return count >= 0;
 }
 
 bool roce_payload_of_send(RoceQp *q, RoceBurst *burst, const RdmaWr *wr,
-                          uint32_t offset, struct iovec iov[ROCE_MAX_IOV])
+                          uint32_t offset)
 {
     RdmaBuffer source = rdma_wr_buffer(q->qp->pd, wr, RDMA_ACCESS_LOCAL_READ);
     uint8_t *copy = q->roce->inline_payload;
 
     if (!wr->payload) {
-        return roce_payload_map(burst, &source, offset, iov);
+        return roce_payload_map(q->roce, burst, &source, offset);
     }
     /* A packet that is looped back can free the request, with its payload. */
     memcpy(copy, wr->payload + offset, burst->length);
-    iov[0] = (struct iovec) { copy, burst->length };
-    burst->iov = iov;
+    q->roce->iov[0] = (struct iovec) { copy, burst->length };
+    burst->iov = q->roce->iov;
     burst->iov_count = 1;
     return true;
 }

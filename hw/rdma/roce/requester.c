@@ -173,8 +173,7 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     uint32_t done = psn_diff(req->send_psn, roce_wr_psns(wr)->first);
     uint32_t mtu = qp->attr.mtu_bytes;
     bool rd_atomic = rdma_op_is_rd_atomic(wr->opcode);
-    struct iovec iov[ROCE_MAX_IOV];
-    RoceBurst burst;
+    RoceBurst burst QEMU_UNINITIALIZED;
     RoceTxQueue *queue;
     uint32_t psns, room;
 
@@ -203,7 +202,7 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     } else {
         psns = roce_build_data(q, wr, done, room, &burst);
     }
-    if (!roce_payload_of_send(q, &burst, wr, done * mtu, iov)) {
+    if (!roce_payload_of_send(q, &burst, wr, done * mtu)) {
         return roce_requester_fail(q, wr, RDMA_LOC_PROT_ERR);
     }
     burst.repeats = MIN(burst.packets, psn_diff(req->unsent_psn, burst.psn));

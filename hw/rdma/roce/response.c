@@ -96,8 +96,7 @@ void roce_response_repeat(RoceQp *q, const RoceBurst *request)
 }
 
 static bool roce_response_read(RoceQp *q, RoceResource *resource,
-                               uint32_t room, RoceBurst *burst,
-                               struct iovec *iov)
+                               uint32_t room, RoceBurst *burst)
 {
     uint32_t mtu = q->qp->attr.mtu_bytes;
     RdmaBuffer source = {
@@ -114,7 +113,7 @@ static bool roce_response_read(RoceQp *q, RoceResource *resource,
     }
     /* A duplicate of the READ can have brought another rkey. */
     if ((burst->length && !rdma_key_serves_qp(q->qp, resource->unsent.key)) ||
-        !roce_payload_map(burst, &source, 0, iov)) {
+        !roce_payload_map(q->roce, burst, &source, 0)) {
         return false;
     }
     resource->unsent.addr += burst->length;
@@ -160,9 +159,8 @@ static void roce_response_note_sent(RoceResource *resource, RoceBurst *burst)
 bool roce_response_step(RoceQp *q)
 {
     RoceResponder *resp = &q->resp;
-    struct iovec iov[ROCE_MAX_IOV];
     RoceResource *resource;
-    RoceBurst burst;
+    RoceBurst burst QEMU_UNINITIALIZED;
     RoceTxQueue *queue;
     uint32_t room;
 
@@ -186,7 +184,7 @@ bool roce_response_step(RoceQp *q)
     if (resource->atomic) {
         burst.kind = ROCE_ATOMIC_ACK;
         burst.original = resource->original;
-    } else if (!roce_response_read(q, resource, room, &burst, iov)) {
+    } else if (!roce_response_read(q, resource, room, &burst)) {
         roce_response_refuse(q, resource, &burst);
         return true;
     }

@@ -89,6 +89,7 @@ bool roce_run(RdmaBackend *backend)
     bool more_to_receive;
     RoceQp *q;
 
+    roce_port_begin_work(&roce->links.port);
     roce_budget_renew(&roce->links);
     more_to_receive = roce_links_run(&roce->links);
 
@@ -110,6 +111,7 @@ bool roce_run(RdmaBackend *backend)
         }
     }
     roce_links_flush(&roce->links);
+    roce_port_end_work(&roce->links.port);
     return more_to_receive || roce->unchecked || roce_next_qp(roce) ||
            !QTAILQ_EMPTY(&roce->acking);
 }

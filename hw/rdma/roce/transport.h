@@ -202,7 +202,9 @@ struct Roce {
     uint32_t unchecked;     /* deadlines left to check since the timer fired */
     QEMUTimer *timer;
 
-    uint8_t inline_payload[RDMA_MAX_INLINE];    /* of the burst being sent */
+    /* These belong to the burst that is being sent. */
+    struct iovec iov[ROCE_MAX_IOV];
+    uint8_t inline_payload[RDMA_MAX_INLINE];
 };
 
 static inline Roce *roce_of(RdmaBackend *backend)
@@ -221,10 +223,10 @@ static inline void roce_count(Roce *roce, RdmaCounter counter, uint64_t amount)
 }
 
 /* payload.c */
-bool roce_payload_map(RoceBurst *burst, const RdmaBuffer *from, uint32_t offset,
-                      struct iovec iov[ROCE_MAX_IOV]);
+bool roce_payload_map(Roce *roce, RoceBurst *burst, const RdmaBuffer *from,
+                      uint32_t offset);
 bool roce_payload_of_send(RoceQp *q, RoceBurst *burst, const RdmaWr *wr,
-                          uint32_t offset, struct iovec iov[ROCE_MAX_IOV]);
+                          uint32_t offset);
 bool roce_payload_store(const RoceBurst *burst, const RdmaBuffer *to,
                         uint32_t offset);
 

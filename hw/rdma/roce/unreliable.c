@@ -39,7 +39,6 @@ static bool roce_unreliable_send(RoceQp *q, RdmaWr *wr)
     RoceTxQueue *queue = roce_queue_or_wait(q, &q->qp->attr.address);
     uint32_t mtu = q->qp->attr.mtu_bytes;
     RoceBurst burst = roce_burst_to_peer(q);
-    struct iovec iov[ROCE_MAX_IOV];
     uint32_t room = roce_rate_room(q);
     uint32_t done;
 
@@ -50,7 +49,7 @@ static bool roce_unreliable_send(RoceQp *q, RdmaWr *wr)
     roce_build_data(q, wr, done, room, &burst);
     burst.unreliable = true;
     burst.psn = q->req.next_psn;
-    if (!roce_payload_of_send(q, &burst, wr, done * mtu, iov)) {
+    if (!roce_payload_of_send(q, &burst, wr, done * mtu)) {
         return roce_unreliable_finish(q, RDMA_LOC_PROT_ERR);
     }
     q->req.next_psn = psn_add(burst.psn, burst.packets);

@@ -39,6 +39,7 @@ struct RdmaRing {
     uint32_t stride;
     uint32_t cursor;    /* the next entry that we read or write */
     uint32_t head;      /* as published, or as last seen if we produce */
+    bool is_held;       /* our index is published only at the end of a batch */
     /* If set, entries count only up to the tail at the last doorbell. */
     bool has_rung_tail;
     uint32_t rung_tail;
@@ -75,6 +76,7 @@ struct PvrdmaState {
     char *host_interface;   /* the netdev property of QEMU's former device */
     char *mad_chardev;
 
+    PCIBus *bus;
     ObjectClass *sibling_class;
     DeviceListener sibling_listener;
     Object *watched;        /* the sibling whose registers `watch` covers */
@@ -207,6 +209,8 @@ int pvrdma_ring_unread(RdmaRing *ring);
 bool pvrdma_ring_read(RdmaRing *ring, uint32_t ahead, void *entry, size_t size);
 void pvrdma_ring_advance(RdmaRing *ring, int count);
 void pvrdma_ring_release(RdmaRing *ring);
+void pvrdma_ring_hold(RdmaRing *ring);
+bool pvrdma_ring_publish(RdmaRing *ring, RdmaRingKind kind);
 bool pvrdma_ring_write(RdmaRing *ring, const void *entry);
 
 static inline void pvrdma_pages_clear(PvrdmaPages *pages)

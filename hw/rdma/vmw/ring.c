@@ -139,15 +139,24 @@ static bool pvrdma_ring_index(RdmaRing *ring, int which, uint32_t *index)
            *index < 2 * ring->depth;
 }
 
-static bool pvrdma_ring_publish(RdmaRing *ring, int which, uint32_t index)
+static bool pvrdma_ring_set_index(RdmaRing *ring, int which, uint32_t index)
 {
-    cpu_to_le32s(&index);
-    /*
-     * The guest must see the entry before it sees the index that announces it.
-     */
-    smp_mb_release();
-    return rdma_dma_write(ring->dev, ring->indices + which, &index,
-                          sizeof(index));
+    return ring->is_held ||
+           rdma_dma_write_index(ring->dev, ring->indices + which, index);
+}
+
+void pvrdma_ring_hold(RdmaRing *ring)
+{
+    ring->is_held = true;
+}
+
+bool pvrdma_ring_publish(RdmaRing *ring, RdmaRingKind kind)
+{
+    ring->is_held = false;
+    if (kind == RDMA_RING_CQ) {
+        return pvrdma_ring_set_index(ring, PVRDMA_RING_TAIL, ring->cursor);
+    }
+    return pvrdma_ring_set_index(ring, PVRDMA_RING_HEAD, ring->head);
 }
 
 RdmaRingInfo *pvrdma_ring_describe(RdmaRing *ring, RdmaRingKind kind)
@@ -238,7 +247,7 @@ void pvrdma_ring_advance(RdmaRing *ring, int count)
 void pvrdma_ring_release(RdmaRing *ring)
 {
     ring->head = pvrdma_ring_wrap(ring, ring->head + 1);
-    pvrdma_ring_publish(ring, PVRDMA_RING_HEAD, ring->head);
+    pvrdma_ring_set_index(ring, PVRDMA_RING_HEAD, ring->head);
 }
 
 /* The guest's index is read again only when the ring seems to be full. */
@@ -261,5 +270,5 @@ bool pvrdma_ring_write(RdmaRing *ring, const void *entry)
         return false;
     }
     pvrdma_ring_advance(ring, 1);
-    return pvrdma_ring_publish(ring, PVRDMA_RING_TAIL, ring->cursor);
+    return pvrdma_ring_set_index(ring, PVRDMA_RING_TAIL, ring->cursor);
 }

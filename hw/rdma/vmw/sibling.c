@@ -23,7 +23,7 @@ static VMXNET3State *pvrdma_sibling(PvrdmaState *s)
     if (!s->rdma.as) {
         return NULL;
     }
-    first = pci_get_bus(pci)->devices[PCI_DEVFN(PCI_SLOT(pci->devfn), 0)];
+    first = s->bus->devices[PCI_DEVFN(PCI_SLOT(pci->devfn), 0)];
     /* A dynamic cast would cost every packet a search, so compare the class. */
     if (!first || OBJECT(first)->class != s->sibling_class ||
         !first->qdev.realized) {
@@ -34,6 +34,7 @@ static VMXNET3State *pvrdma_sibling(PvrdmaState *s)
 
 void pvrdma_sibling_init(PvrdmaState *s)
 {
+    s->bus = pci_get_bus(&s->parent_obj);
     s->sibling_class = object_class_by_name(TYPE_VMXNET3);
 }
 

@@ -5,6 +5,7 @@
  */
 
 #include "qemu/osdep.h"
+#include "hw/rdma/compat.h"
 #include "pvrdma.h"
 #include "extension-abi.h"
 
@@ -237,7 +238,7 @@ void pvrdma_read_send(RdmaQp *qp, uint32_t ahead, RdmaWr *wr)
     struct {
         PvrdmaSendHeader header;
         PvrdmaSge sge[RDMA_MAX_SGE];
-    } wqe;
+    } wqe QEMU_UNINITIALIZED;
     Error *err = NULL;
 
     if (pvrdma_read_wqe(&qp->sq, ahead, &wqe, sizeof(wqe.header), &err)) {
@@ -266,7 +267,7 @@ bool pvrdma_read_recv(RdmaQueue *rq, RdmaWr *wr, Error **errp)
     struct {
         PvrdmaRecvHeader header;
         PvrdmaSge sge[RDMA_MAX_SGE];
-    } wqe;
+    } wqe QEMU_UNINITIALIZED;
 
     if (!pvrdma_read_wqe(rq, 0, &wqe, sizeof(wqe.header), errp)) {
         return false;

@@ -149,6 +149,9 @@ void rdma_srq_break(RdmaSrq *srq);
 
 /* complete.c. Sends complete in order. An error frees the QP's requests. */
 void rdma_qp_complete_send(RdmaQp *qp, RdmaStatus status);
+/* The guest learns only at a batch's end of the sends that complete in it. */
+void rdma_qp_begin_batch(RdmaQp *qp);
+void rdma_qp_end_batch(RdmaQp *qp);
 void rdma_qp_complete_recv(RdmaQp *qp, RdmaWr *wr, RdmaWc *wc);
 /* Move to ERR, and flush. */
 void rdma_qp_enter_error(RdmaQp *qp);

@@ -38,6 +38,15 @@
 #include "system/ramblock.h"
 #endif
 
+/* QEMU has every variable of a function zeroed, unless it is marked so. */
+#ifndef QEMU_UNINITIALIZED
+#if __has_attribute(uninitialized)
+#define QEMU_UNINITIALIZED __attribute__((uninitialized))
+#else
+#define QEMU_UNINITIALIZED
+#endif
+#endif
+
 #if QEMU_HAS_CONST_CLASS_DATA
 typedef const void RdmaClassData;
 #else

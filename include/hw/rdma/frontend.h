@@ -26,6 +26,9 @@ struct RdmaFrontendOps {
     /* Count that many more requests as read, or fewer if it is negative. */
     void (*advance)(RdmaRing *ring, int count);
     void (*release_slot)(RdmaRing *ring);
+    /* From `hold` until `publish`, the guest is not told of a ring's index. */
+    void (*hold)(RdmaRing *ring);
+    bool (*publish)(RdmaRing *ring, RdmaRingKind kind);
     void (*reset_ring)(RdmaRing *ring);
     void (*free_ring)(RdmaRing *ring);
     RdmaRingInfo *(*describe_ring)(RdmaRing *ring, RdmaRingKind kind);
@@ -72,8 +75,9 @@ bool rdma_gid_unbind(RdmaDevice *dev, uint32_t index, Error **errp);
 
 /* dma.c. These fail for any address that is not RAM. */
 bool rdma_dma_read(RdmaDevice *dev, dma_addr_t addr, void *buf, size_t len);
-/* Read an aligned little-endian word, which the guest may be changing. */
+/* An index is an aligned little-endian word, which the guest uses meanwhile. */
 bool rdma_dma_read_index(RdmaDevice *dev, dma_addr_t addr, uint32_t *index);
+bool rdma_dma_write_index(RdmaDevice *dev, dma_addr_t addr, uint32_t index);
 bool rdma_dma_write(RdmaDevice *dev, dma_addr_t addr, const void *buf,
                     size_t len);
 

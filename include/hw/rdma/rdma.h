@@ -106,6 +106,8 @@ typedef struct RdmaCq {
     GQueue waiting;     /* of RdmaWaitingWc, the oldest first */
 } RdmaCq;
 
+typedef QTAILQ_HEAD(, RdmaWr) RdmaWrList;
+
 /*
  * A work queue. To fetch a request is to copy it out of the guest's ring. It
  * keeps its slot in that ring until it completes.
@@ -115,7 +117,7 @@ typedef struct RdmaQueue {
     uint32_t depth;
     uint32_t max_sge;
     uint32_t num_fetched;
-    QTAILQ_HEAD(, RdmaWr) fetched;  /* not yet complete, the oldest first */
+    RdmaWrList fetched;             /* not yet complete, the oldest first */
     bool broken;                    /* the guest has corrupted the ring */
     bool sends;                     /* it is a send queue */
 
@@ -123,7 +125,7 @@ typedef struct RdmaQueue {
     uint32_t num_read;      /* how many have ever been fetched; it wraps */
     uint32_t num_examined;  /* unread ones that inline.c has looked at */
     uint32_t num_inline;    /* how many have their payload with us */
-    QTAILQ_HEAD(, RdmaWr) early;    /* copied before their turn to be fetched */
+    RdmaWrList early;       /* copied before their turn to be fetched */
 } RdmaQueue;
 
 typedef struct RdmaSrq {
@@ -225,6 +227,16 @@ struct RdmaDevice {
     RdmaOwner owners[RDMA_MAX_OWNERS];
     RdmaKeyBucket *key_buckets; /* a hash table of the MRs, by key */
     uint32_t num_key_buckets;
+
+    /* See ram.c. */
+    struct {
+        MemoryListener listener;
+        GArray *spans;          /* of RdmaRamSpan */
+    } ram;
+
+    /* Requests that are kept for reuse, by how many SGEs they have room for */
+    RdmaWrList spare_wrs[RDMA_MAX_SGE + 1];
+    uint32_t num_spare_wrs;
 
     /* These take host memory, so each has a limit. */
     uint64_t registered_pages;

@@ -16,6 +16,7 @@ void measure_tcp(const char *name, const char *ip);
 void bench_machine(void);
 void bench_bare_tcp(void);
 void bench_costs(void);
+void bench_instructions(void);
 void bench_scale(void);
 void bench_stall(void);
 void bench_migration(void);

@@ -15,6 +15,7 @@ static const struct {
     { "machine", bench_machine },
     { "bare-tcp", bench_bare_tcp },
     { "costs", bench_costs },
+    { "instructions", bench_instructions },
     { "scale", bench_scale },
     { "stall", bench_stall },
     { "migration", bench_migration },

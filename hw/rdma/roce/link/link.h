@@ -13,6 +13,7 @@
 #define HW_RDMA_ROCE_LINK_LINK_H
 
 #include "hw/rdma/backend.h"
+#include "hw/rdma/compat.h"
 #include "hw/rdma/trace.h"
 #include "qemu/module.h"
 #include "qemu/timer.h"

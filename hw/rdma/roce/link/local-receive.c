@@ -119,7 +119,7 @@ static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
      */
     RoceRecord record = *(volatile RoceRecord *)at;
     struct iovec payload = { at + sizeof(record), record.length };
-    RoceBurst burst;
+    RoceBurst burst QEMU_UNINITIALIZED;
 
     if (!roce_record_is_whole(&record, unread) ||
         !roce_record_read(&record, &payload, &burst)) {
@@ -159,7 +159,7 @@ static bool roce_inbound_publish_state(RoceInbound *in)
 
     if (qatomic_read(&channel->indices->receiver) != state) {
         qatomic_set(&channel->indices->receiver, state);
-        smp_mb();   /* pairs with roce_outbound_wake_peer() */
+        smp_mb();   /* pairs with roce_outbound_publish() */
     }
     return !roce_inbound_unread(channel);
 }

@@ -16,11 +16,16 @@
  */
 #define ROOM (ROCE_MAX_BURST + 16 * KiB)
 
+/* The peer is shown our records when they add up to this, or the turn ends. */
+#define BATCH_BYTES (8 * KiB)
+
 struct RoceOutbound {
     RoceTxQueue queue;
     RoceChannel channel;
     MACAddr mac;
     uint32_t head;      /* the receiver's index, as last seen */
+    uint32_t tail;      /* our own index, as last published */
+    bool all_end_in_completion; /* the records after `tail` do */
     int64_t retry_ns;   /* when to try again to connect */
     QLIST_ENTRY(RoceOutbound) next;
 };
@@ -52,13 +57,16 @@ static void roce_outbound_update_full(RoceOutbound *out)
     }
 }
 
-static void roce_outbound_wake_peer(RoceChannel *channel, RoceKind kind)
+static void roce_outbound_publish(RoceOutbound *out)
 {
+    RoceChannel *channel = &out->channel;
     uint32_t state;
 
+    out->tail = channel->own_index;
+    qatomic_store_release(&channel->indices->tail, out->tail);
     smp_mb();   /* pairs with roce_inbound_publish_state() */
     state = qatomic_read(&channel->indices->receiver);
-    if (rdma_wake_needs_signal(state, roce_ends_in_completion(kind))) {
+    if (rdma_wake_needs_signal(state, out->all_end_in_completion)) {
         /*
          * Mark the peer as needing no more signals, until it writes its real
          * state again.
@@ -66,6 +74,7 @@ static void roce_outbound_wake_peer(RoceChannel *channel, RoceKind kind)
         qatomic_set(&channel->indices->receiver, RDMA_WAKE_LINGERING);
         roce_channel_signal(channel);
     }
+    out->all_end_in_completion = true;
 }
 
 static void roce_outbound_send(RoceTxQueue *queue, const RoceBurst *burst,
@@ -84,8 +93,10 @@ static void roce_outbound_send(RoceTxQueue *queue, const RoceBurst *burst,
     }
     roce_record_write((RoceRecord *)at, burst);
     channel->own_index += size;
-    qatomic_store_release(&channel->indices->tail, channel->own_index);
-    roce_outbound_wake_peer(channel, burst->kind);
+    out->all_end_in_completion &= roce_ends_in_completion(burst->kind);
+    if (channel->own_index - out->tail >= BATCH_BYTES) {
+        roce_outbound_publish(out);
+    }
     roce_outbound_update_full(out);
 }
 
@@ -113,6 +124,8 @@ static void roce_outbound_connect(RoceLocal *local, RoceOutbound *out)
     RoceChannel *channel = &out->channel;
 
     out->head = 0;
+    out->tail = 0;
+    out->all_end_in_completion = true;
     channel->socket = roce_local_connect(local, out->mac);
     if (channel->socket < 0 || !roce_channel_offer(channel)) {
         roce_outbound_disconnect(out);
@@ -201,6 +214,17 @@ void roce_outbound_check_room(RoceLocal *local)
     QLIST_FOREACH(out, &local->outbound, next) {
         if (out->queue.full) {
             roce_outbound_update_full(out);
+        }
+    }
+}
+
+void roce_outbound_publish_all(RoceLocal *local)
+{
+    RoceOutbound *out;
+
+    QLIST_FOREACH(out, &local->outbound, next) {
+        if (out->channel.indices && out->tail != out->channel.own_index) {
+            roce_outbound_publish(out);
         }
     }
 }

@@ -107,6 +107,11 @@ static bool roce_local_run(RoceLink *link)
     return more;
 }
 
+static void roce_local_flush(RoceLink *link)
+{
+    roce_outbound_publish_all(roce_local_of(link));
+}
+
 static void roce_local_describe(RoceLink *link, RdmaLinkInfoList **list)
 {
     roce_outbound_describe(roce_local_of(link), list);
@@ -162,6 +167,7 @@ static const RoceLinkOps roce_local_ops = {
     .explain = roce_local_explain,
     .describe = roce_local_describe,
     .run = roce_local_run,
+    .flush = roce_local_flush,
     .running_changed = roce_local_running_changed,
     .gids_changed = roce_local_gids_changed,
 };

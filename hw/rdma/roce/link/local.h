@@ -58,6 +58,7 @@ RoceTxQueue *roce_outbound_route(RoceLocal *local, const RdmaGid *dgid,
 bool roce_outbound_is_connected(RoceLocal *local, const RdmaGid *dgid,
                                 MACAddr dmac);
 void roce_outbound_check_room(RoceLocal *local);
+void roce_outbound_publish_all(RoceLocal *local);
 void roce_outbound_describe(RoceLocal *local, RdmaLinkInfoList **list);
 void roce_outbound_close_all(RoceLocal *local);
 

@@ -30,6 +30,7 @@ typedef struct RocePort {
     RocePortUser *user;
     RoceFilter *filter;     /* NULL while we are not attached to a netdev */
     unsigned queued;        /* frames that the netdev has yet to send */
+    bool stays_up;          /* see roce_port_begin_work() */
 } RocePort;
 
 /* Get the NIC. Returns false if function 0 is missing. */
@@ -42,7 +43,18 @@ static inline bool roce_port_is_up(RocePort *port)
 {
     RoceNic nic;
 
-    return roce_port_nic(port, &nic) && nic.up;
+    return port->stays_up || (roce_port_nic(port, &nic) && nic.up);
+}
+
+/* The NIC cannot change in the middle of our work, so it is asked only once. */
+static inline void roce_port_begin_work(RocePort *port)
+{
+    port->stays_up = roce_port_is_up(port);
+}
+
+static inline void roce_port_end_work(RocePort *port)
+{
+    port->stays_up = false;
 }
 
 RdmaPort roce_port_state(RocePort *port);

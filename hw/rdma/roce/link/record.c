@@ -14,8 +14,7 @@ void roce_record_write(RoceRecord *record, const RoceBurst *burst)
     record->length = burst->length;
     record->route = burst->route;
     roce_headers_write(burst, record->headers);
-    iov_to_buf(burst->iov, burst->iov_count, burst->iov_offset, record + 1,
-               burst->length);
+    roce_burst_copy_payload(burst, record + 1);
 }
 
 bool roce_record_read(const RoceRecord *record, const struct iovec *payload,

@@ -83,8 +83,8 @@ size_t roce_frame_write(const RoceBurst *packet, MACAddr smac, uint8_t *frame)
     uint8_t *end = udp + UDP_BYTES;
 
     end += roce_headers_write(packet, end);
-    end += iov_to_buf(packet->iov, packet->iov_count, packet->iov_offset, end,
-                      packet->length);
+    roce_burst_copy_payload(packet, end);
+    end += packet->length;
     stl_he_p(end, 0);
     end += roce_padding(packet->length);
 

@@ -69,7 +69,7 @@ const char *roce_opcode_name(const RoceBurst *burst)
 
 /*
  * A codec reads or writes fields, so that one function describes the layout for
- * both.
+ * both. Its two users are flattened, which gives each a copy for its direction.
  */
 typedef struct Codec {
     uint8_t *at;
@@ -127,6 +127,7 @@ static inline void roce_extended_headers(Codec *codec, RoceBurst *b)
     }
 }
 
+QEMU_FLATTEN
 size_t roce_headers_write(const RoceBurst *burst, uint8_t *headers)
 {
     Codec codec = { headers + ROCE_BTH_BYTES, true };
@@ -150,13 +151,18 @@ size_t roce_headers_write(const RoceBurst *burst, uint8_t *headers)
 }
 
 /* Returns their size, or 0 if they are malformed. */
+QEMU_FLATTEN
 size_t roce_headers_read(RoceBurst *burst, const uint8_t *headers, size_t size,
                          uint32_t *padding)
 {
     uint8_t copy[ROCE_MAX_HEADERS] = {};
     Codec codec = { copy + ROCE_BTH_BYTES, false };
 
-    memcpy(copy, headers, MIN(size, sizeof(copy)));
+    if (size >= sizeof(copy)) {
+        memcpy(copy, headers, sizeof(copy));
+    } else {
+        memcpy(copy, headers, size);
+    }
     burst->unreliable = copy[0] >= FIRST_UC_OPCODE && copy[0] <= LAST_UC_OPCODE;
     if (burst->unreliable) {
         copy[0] -= FIRST_UC_OPCODE;

@@ -7,6 +7,7 @@
 #ifndef HW_RDMA_ROCE_PACKET_H
 #define HW_RDMA_ROCE_PACKET_H
 
+#include "qemu/iov.h"
 #include "hw/rdma/types.h"
 #include "qemu/bitops.h"
 
@@ -161,6 +162,16 @@ static inline bool roce_is_advert(const RoceBurst *packet)
 static inline uint32_t roce_padding(uint32_t length)
 {
     return -length & 3;
+}
+
+static inline void roce_burst_copy_payload(const RoceBurst *burst, void *to)
+{
+    if (burst->iov_count == 1) {
+        memcpy(to, burst->iov->iov_base + burst->iov_offset, burst->length);
+    } else {
+        iov_to_buf(burst->iov, burst->iov_count, burst->iov_offset, to,
+                   burst->length);
+    }
 }
 
 /* packet.c */
