@@ -11,16 +11,19 @@ pvrdma_isal = dependency('libisal')
 pvrdma_has = configuration_data()
 foreach name, sign : {
   'CONST_CLASS_DATA': ['qom/object.h', 'klass, const void *data)'],
+  'LOCKLESS_IO': ['system/memory.h', 'enable_lockless_io('],
   'VMSTATE_INFO_LOAD': ['migration/vmstate.h', '(*load)(QEMUFile'],
   'VMSTATE_SAVE_WITH_ERR': ['migration/vmstate.h', 'save_state_with_err('],
 }
-  header = fs.read(meson.project_source_root() / 'include' / sign[0])
-  pvrdma_has.set10('QEMU_HAS_' + name, header.contains(sign[1]))
+  path = meson.project_source_root() / 'include' / sign[0]
+  pvrdma_has.set10('QEMU_HAS_' + name,
+                   fs.exists(path) and fs.read(path).contains(sign[1]))
 endforeach
 foreach name, header : {
   'CORE_BOARDS_H': 'hw/core/boards.h',
   'CORE_QDEV_PROPERTIES_H': 'hw/core/qdev-properties.h',
   'SYSTEM_ADDRESS_SPACES_H': 'system/address-spaces.h',
+  'SYSTEM_MEMORY_CACHED_H': 'system/memory_cached.h',
   'SYSTEM_RAMBLOCK_H': 'system/ramblock.h',
 }
   path = meson.project_source_root() / 'include' / header

@@ -34,6 +34,7 @@ RdmaCq *rdma_cq_create(RdmaDevice *dev, uint32_t owner, uint32_t depth,
     };
     rdma_table_insert(&dev->cqs, handle, cq);
     dev->owners[owner].cqs++;
+    rdma_wake_note_cq(cq, true);
     return cq;
 }
 
@@ -44,6 +45,7 @@ void rdma_cq_free(RdmaCq *cq)
     assert(!cq->users && !cq->waiting.length);
     dev->extra_cq_depth -= cq->extra_depth;
     dev->owners[cq->owner].cqs--;
+    rdma_wake_note_cq(cq, false);
     rdma_table_remove(&dev->cqs, cq->handle);
     dev->frontend->free_ring(cq->ring);
     g_free(cq);

@@ -10,6 +10,7 @@
 #define HW_RDMA_INTERNAL_H
 
 #include "hw/rdma/backend.h"
+#include "hw/rdma/compat.h"
 #include "hw/rdma/frontend.h"
 #include "hw/rdma/trace.h"
 #include "qapi/error.h"

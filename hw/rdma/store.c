@@ -14,7 +14,6 @@
 
 #include "qemu/osdep.h"
 #include "qemu/iov.h"
-#include "hw/rdma/compat.h"
 #include "internal.h"
 
 #define WORD_BYTES sizeof(uint64_t)

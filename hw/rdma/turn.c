@@ -32,6 +32,10 @@ static bool rdma_turn_work(RdmaDevice *dev)
         rdma_device_continue_flushing(dev);
         more = true;
     }
+    /* A poll fetches an adapter's completions, and those of a resized CQ. */
+    if (dev->backend->ops->poll_cq || dev->extra_cq_depth) {
+        rdma_wake_keep_looking(dev);
+    }
     return more;
 }
 

@@ -5,10 +5,9 @@
  */
 
 #include "qemu/osdep.h"
-#include <sched.h>
-#include "hw/core/cpu.h"
 #include "hw/rdma/wake.h"
 #include "qemu/main-loop.h"
+#include "qemu/rcu_queue.h"
 #include "qemu/timer.h"
 
 /* A guest is polling while it finds this many CQs empty in each period. */
@@ -21,20 +20,30 @@
 /* This is about what it costs to put the main loop to sleep and wake it. */
 #define LINGER_NS           (50 * SCALE_US)
 
+/* In cq_owners, this stands for a handle that has no CQ. */
+#define NO_CQ               UINT16_MAX
+
+/* It is freed by RCU, since a vCPU may be polling when the device goes. */
 struct RdmaWake {
+    struct rcu_head rcu;
     RdmaDevice *dev;
     void (*turn)(RdmaDevice *dev);
     QEMUBH *bh;
     bool in_turn;
     bool in_empty_poll;
     bool in_delivery;
-
-    bool polling;
-    uint32_t empty_polls;       /* in this period */
+    bool keeps_looking;
     QEMUTimer *period_timer;
-    uint32_t main_loop_periods; /* for how many more it is expected to work */
-
     int64_t lingers_until_ns;   /* 0 if it does not linger */
+
+    /* The rest is used without the BQL too. */
+    bool idle;
+    bool polling;
+    uint32_t empty_polls;       /* in this period, up to POLLS_PER_PERIOD */
+    uint32_t main_loop_periods; /* for how many more it is expected to work */
+    QLIST_HEAD(, RdmaWatch) watches;
+    uint32_t max_cq;
+    uint16_t cq_owners[];       /* by the CQ's handle */
 };
 
 RdmaWakeState rdma_wake_state(RdmaDevice *dev)
@@ -58,9 +67,25 @@ void rdma_device_wake(RdmaDevice *dev)
     RdmaWake *wake = dev->wake;
     bool turn_is_coming = wake->in_turn || (wake->in_delivery && wake->polling);
 
+    qatomic_set(&wake->idle, false);
     if (!turn_is_coming) {
         qemu_bh_schedule(wake->bh);
     }
+}
+
+void rdma_wake_keep_looking(RdmaDevice *dev)
+{
+    dev->wake->keeps_looking = true;
+}
+
+void rdma_watch_begin(RdmaDevice *dev, RdmaWatch *watch)
+{
+    QLIST_INSERT_HEAD_RCU(&dev->wake->watches, watch, next);
+}
+
+void rdma_watch_end(RdmaWatch *watch)
+{
+    QLIST_REMOVE_RCU(watch, next);
 }
 
 void rdma_wake_linger(RdmaDevice *dev)
@@ -74,7 +99,7 @@ void rdma_wake_linger(RdmaDevice *dev)
 void rdma_wake_delivery_begin(RdmaDevice *dev)
 {
     dev->wake->in_delivery = true;
-    dev->wake->main_loop_periods = MAIN_LOOP_PERIODS;
+    qatomic_set(&dev->wake->main_loop_periods, MAIN_LOOP_PERIODS);
 }
 
 void rdma_wake_delivery_end(RdmaDevice *dev)
@@ -98,6 +123,7 @@ void rdma_wake_before_work(RdmaDevice *dev)
 {
     RdmaWake *wake = dev->wake;
 
+    wake->keeps_looking = false;
     if (wake->lingers_until_ns && get_clock() > wake->lingers_until_ns) {
         wake->lingers_until_ns = 0;
     }
@@ -107,20 +133,31 @@ void rdma_wake_after_work(RdmaDevice *dev, bool work_is_left)
 {
     RdmaWake *wake = dev->wake;
 
+    qatomic_set(&wake->idle, !work_is_left && !wake->keeps_looking);
     if ((work_is_left || wake->lingers_until_ns) && !wake->polling) {
         qemu_bh_schedule(wake->bh);
     }
 }
 
+static void rdma_wake_set_polling(RdmaWake *wake, bool polling)
+{
+    qatomic_set(&wake->polling, polling);
+    qatomic_set(&wake->empty_polls, 0);
+}
+
 static void rdma_wake_begin_period(RdmaWake *wake)
 {
-    wake->polling = true;
-    wake->empty_polls = 0;
+    rdma_wake_set_polling(wake, true);
     if (wake->main_loop_periods) {
-        wake->main_loop_periods--;
+        qatomic_set(&wake->main_loop_periods, wake->main_loop_periods - 1);
     }
     timer_mod(wake->period_timer,
               qemu_clock_get_ns(QEMU_CLOCK_REALTIME) + POLL_PERIOD_NS);
+}
+
+static bool rdma_wake_has_enough_polls(RdmaWake *wake)
+{
+    return qatomic_read(&wake->empty_polls) >= POLLS_PER_PERIOD;
 }
 
 static void rdma_wake_end_period(void *opaque)
@@ -130,26 +167,21 @@ static void rdma_wake_end_period(void *opaque)
     if (!wake->polling) {
         return;
     }
-    if (wake->empty_polls >= POLLS_PER_PERIOD) {
+    if (rdma_wake_has_enough_polls(wake)) {
         rdma_wake_begin_period(wake);
         return;
     }
     /* Work may have been left for a poll that will not come now. */
-    wake->polling = false;
-    wake->empty_polls = 0;
+    rdma_wake_set_polling(wake, false);
     rdma_device_wake(wake->dev);
 }
 
-/*
- * Frames arrive through the main loop, which a polling vCPU would keep from the
- * BQL and from its core for a whole time slice. This runs once the vCPU has
- * left the doorbell, where the lock may be dropped.
- */
-static void rdma_vcpu_yield(CPUState *cpu, run_on_cpu_data data)
+/* Counting stops at enough, so that many vCPUs share the count unchanged. */
+static void rdma_wake_count_poll(RdmaWake *wake)
 {
-    bql_unlock();
-    sched_yield();
-    bql_lock();
+    if (!rdma_wake_has_enough_polls(wake)) {
+        qatomic_inc(&wake->empty_polls);
+    }
 }
 
 void rdma_wake_note_empty_poll(RdmaDevice *dev)
@@ -157,39 +189,82 @@ void rdma_wake_note_empty_poll(RdmaDevice *dev)
     RdmaWake *wake = dev->wake;
 
     wake->in_empty_poll = true;
-    wake->empty_polls++;
-    if (!wake->polling && wake->empty_polls >= POLLS_PER_PERIOD) {
+    rdma_wake_count_poll(wake);
+    if (!wake->polling && rdma_wake_has_enough_polls(wake)) {
         rdma_wake_begin_period(wake);
     }
-    if (!wake->polling || !current_cpu) {
-        return;
+}
+
+static bool rdma_wake_has_news(RdmaWake *wake)
+{
+    RdmaWatch *watch;
+
+    QLIST_FOREACH_RCU(watch, &wake->watches, next) {
+        if (qatomic_read(watch->tail) != qatomic_read(watch->head)) {
+            return true;
+        }
     }
-    /*
-     * Yield at every poll while the main loop is busy, and else now and then.
-     */
-    if (wake->main_loop_periods || wake->empty_polls % POLLS_PER_PERIOD == 0) {
-        async_run_on_cpu(current_cpu, rdma_vcpu_yield, RUN_ON_CPU_NULL);
+    return false;
+}
+
+/* Every access to a device's region is within one of RCU's read sections. */
+bool rdma_wake_skip_poll(RdmaDevice *dev, uint32_t owner, uint32_t cq_handle)
+{
+    RdmaWake *wake = qatomic_rcu_read(&dev->wake);
+
+    if (!wake || !qatomic_read(&wake->idle) || cq_handle >= wake->max_cq ||
+        qatomic_read(&wake->cq_owners[cq_handle]) != owner ||
+        rdma_wake_has_news(wake)) {
+        return false;
     }
+    rdma_wake_count_poll(wake);
+    /* It takes a turn to begin POLLING, and to tell the peers of that. */
+    return qatomic_read(&wake->polling) || !rdma_wake_has_enough_polls(wake);
+}
+
+/*
+ * Frames arrive through the main loop, which a polling vCPU would keep from the
+ * BQL and from its core for a whole time slice. So the vCPU yields at every
+ * poll while the main loop is busy, and else now and then.
+ */
+bool rdma_wake_poller_should_yield(RdmaDevice *dev)
+{
+    static __thread unsigned polls_of_this_vcpu;
+    RdmaWake *wake = qatomic_rcu_read(&dev->wake);
+
+    if (!wake || !qatomic_read(&wake->polling)) {
+        return false;
+    }
+    polls_of_this_vcpu++;
+    return qatomic_read(&wake->main_loop_periods) ||
+           polls_of_this_vcpu % POLLS_PER_PERIOD == 0;
+}
+
+void rdma_wake_note_cq(RdmaCq *cq, bool exists)
+{
+    qatomic_set(&cq->dev->wake->cq_owners[cq->handle],
+                exists ? cq->owner : NO_CQ);
 }
 
 /* A guest that arms a CQ is about to sleep. */
 void rdma_wake_note_arm(RdmaDevice *dev)
 {
-    dev->wake->polling = false;
-    dev->wake->empty_polls = 0;
+    rdma_wake_set_polling(dev->wake, false);
 }
 
 static void rdma_wake_bh(void *opaque)
 {
     RdmaWake *wake = opaque;
 
-    wake->main_loop_periods = MAIN_LOOP_PERIODS;
+    qatomic_set(&wake->main_loop_periods, MAIN_LOOP_PERIODS);
     wake->turn(wake->dev);
 }
 
 void rdma_wake_init(RdmaDevice *dev, void (*turn)(RdmaDevice *dev))
 {
-    RdmaWake *wake = g_new(RdmaWake, 1);
+    uint32_t max_cq = dev->limits.max_cq;
+    RdmaWake *wake = g_malloc(sizeof(*wake) +
+                              max_cq * sizeof(*wake->cq_owners));
 
     *wake = (RdmaWake) {
         .dev = dev,
@@ -198,14 +273,20 @@ void rdma_wake_init(RdmaDevice *dev, void (*turn)(RdmaDevice *dev))
                                   &dev->qdev->mem_reentrancy_guard),
         .period_timer = timer_new_ns(QEMU_CLOCK_REALTIME, rdma_wake_end_period,
                                      wake),
+        .max_cq = max_cq,
     };
-    dev->wake = wake;
+    for (uint32_t handle = 0; handle < max_cq; handle++) {
+        wake->cq_owners[handle] = NO_CQ;
+    }
+    qatomic_rcu_set(&dev->wake, wake);
 }
 
 void rdma_wake_finalize(RdmaDevice *dev)
 {
-    g_autofree RdmaWake *wake = g_steal_pointer(&dev->wake);
+    RdmaWake *wake = dev->wake;
 
+    qatomic_rcu_set(&dev->wake, NULL);
     timer_free(wake->period_timer);
     qemu_bh_delete(wake->bh);
+    g_free_rcu(wake, rcu);
 }

@@ -20,6 +20,9 @@
 #define ACPI_PCI_EJECT  0xae08
 #define FIRST_SLOT      5
 
+/* A flush is quick, unless it has to report each request as malformed. */
+#define TOO_MANY_SGES 2
+
 static void test_long_flush(Pair *p)
 {
     Endpoint *other = ENDPOINT(p->one), *peer = ENDPOINT(p->two);
@@ -31,7 +34,7 @@ static void test_long_flush(Pair *p)
         endpoint_move(p->a, RDMA_QPS_RESET);
         endpoint_connect(p->a, p->b, &(Path) {});
         for (int id = 0; id < DEEPEST; id++) {
-            RECV(p->a, .id = id, .no_doorbell = true);
+            RECV(p->a, .id = id, .no_doorbell = true)->num_sge = TOO_MANY_SGES;
         }
         endpoint_move(p->a, RDMA_QPS_ERR);
         was_partial = ring_count(&p->a->cq->ring) < DEEPEST;
@@ -53,7 +56,11 @@ static void test_long_flush_of_datagrams(Pair *p)
          .cq_depth = DEEPEST);
     POST(p->a, RDMA_WRITE, .no_doorbell = true);
     for (int i = 1; i < DEEPEST; i++) {
-        POST(p->a, SEND, .no_doorbell = true);
+        PvrdmaSendHeader *wqe = POST(p->a, SEND, .no_doorbell = true);
+
+        if (i < DEEPEST / 2) {
+            wqe->num_sge = TOO_MANY_SGES;
+        }
     }
     doorbell_sq(p->a);
     endpoint_move(p->a, RDMA_QPS_RTS);

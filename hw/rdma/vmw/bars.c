@@ -12,6 +12,7 @@
 
 #include "qemu/osdep.h"
 #include "hw/pci/pci_bus.h"
+#include "hw/rdma/compat.h"
 #include "pvrdma.h"
 
 #define UAR_BYTES       (PVRDMA_CONTEXTS * PVRDMA_PAGE_SIZE)
@@ -30,6 +31,7 @@ void pvrdma_bars_init(PvrdmaState *s)
                      &s->regs);
     memory_region_init_io(&s->uar, OBJECT(s), &pvrdma_uar_ops, &s->rdma,
                           "pvrdma-uar", UAR_BYTES);
+    memory_region_enable_lockless_io(&s->uar);
     pci_register_bar(pci, PVRDMA_BAR_UAR,
                      wide ? UAR_WIDE : PCI_BASE_ADDRESS_SPACE_MEMORY, &s->uar);
 }

@@ -1,10 +1,16 @@
 /*
  * Doorbells: one page for each context, which reaches only its own queues
  *
+ * QEMU may call us here without the BQL, and leaves it to us to refuse a write
+ * that the device itself has caused.
+ *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "qemu/osdep.h"
+#include <sched.h>
+#include "qemu/error-report.h"
+#include "qemu/main-loop.h"
 #include "pvrdma.h"
 
 /*
@@ -97,14 +103,18 @@ static void pvrdma_doorbell_turn(RdmaDevice *dev, uint32_t context,
     rdma_turn_end(dev);
 }
 
-static MemTxResult pvrdma_uar_write(void *opaque, hwaddr addr, uint64_t value,
-                                    unsigned size, MemTxAttrs attrs)
+static MemTxResult pvrdma_doorbell_ring(RdmaDevice *dev, uint32_t context,
+                                        uint32_t offset, uint32_t value,
+                                        MemTxAttrs attrs)
 {
-    RdmaDevice *dev = opaque;
-    uint32_t context = addr / PVRDMA_PAGE_SIZE;
-    uint32_t offset = addr % PVRDMA_PAGE_SIZE;
+    MemReentrancyGuard *guard = &dev->qdev->mem_reentrancy_guard;
 
-    trace_pvrdma_doorbell(context, offset, value);
+    BQL_LOCK_GUARD();
+    if (guard->engaged_in_io) {
+        warn_report_once("Blocked re-entrant IO on MemoryRegion: pvrdma-uar");
+        return MEMTX_ACCESS_ERROR;
+    }
+    guard->engaged_in_io = true;
     /* The device can be removed whenever a vCPU does not have the BQL. */
     for (int turns = 0; dev->as && turns < MAX_TURNS; turns++) {
         pvrdma_doorbell_turn(dev, context, offset, value);
@@ -115,11 +125,49 @@ static MemTxResult pvrdma_uar_write(void *opaque, hwaddr addr, uint64_t value,
             rdma_pause(dev);
         }
     }
+    guard->engaged_in_io = false;
     return MEMTX_OK;
+}
+
+/* Under TCG, and in an older QEMU, a vCPU comes here with the BQL. */
+static void pvrdma_vcpu_yield(void)
+{
+    bool locked = bql_locked();
+
+    if (locked) {
+        bql_unlock();
+    }
+    sched_yield();
+    if (locked) {
+        bql_lock();
+    }
+}
+
+static MemTxResult pvrdma_uar_write(void *opaque, hwaddr addr, uint64_t value,
+                                    unsigned size, MemTxAttrs attrs)
+{
+    RdmaDevice *dev = opaque;
+    uint32_t context = addr / PVRDMA_PAGE_SIZE;
+    uint32_t offset = addr % PVRDMA_PAGE_SIZE;
+    uint32_t handle = value & PVRDMA_UAR_HANDLE_MASK;
+    bool is_poll = offset == PVRDMA_UAR_CQ_OFFSET &&
+                   value == (handle | PVRDMA_UAR_CQ_POLL);
+    MemTxResult result = MEMTX_OK;
+
+    trace_pvrdma_doorbell(context, offset, value);
+    if (!is_poll || !rdma_wake_skip_poll(dev, context, handle)) {
+        result = pvrdma_doorbell_ring(dev, context, offset, value, attrs);
+    }
+    if (is_poll && result == MEMTX_OK && pvrdma_write_is_from_vcpu(attrs) &&
+        rdma_wake_poller_should_yield(dev)) {
+        pvrdma_vcpu_yield();
+    }
+    return result;
 }
 
 static uint64_t pvrdma_uar_read(void *opaque, hwaddr addr, unsigned size)
 {
+    BQL_LOCK_GUARD();
     trace_rdma_err_doorbell_read();
     rdma_guest_error(opaque, "a doorbell cannot be read");
     return 0;

@@ -34,6 +34,10 @@
 #include "exec/address-spaces.h"
 #endif
 
+#if QEMU_HAS_SYSTEM_MEMORY_CACHED_H
+#include "system/memory_cached.h"
+#endif
+
 #if QEMU_HAS_SYSTEM_RAMBLOCK_H
 #include "system/ramblock.h"
 #endif
@@ -45,6 +49,14 @@
 #else
 #define QEMU_UNINITIALIZED
 #endif
+#endif
+
+/* Where QEMU cannot do this, it goes on taking the BQL for each access. */
+#if !QEMU_HAS_LOCKLESS_IO
+static inline void memory_region_enable_lockless_io(MemoryRegion *region)
+{
+    region->disable_reentrancy_guard = true;
+}
 #endif
 
 #if QEMU_HAS_CONST_CLASS_DATA

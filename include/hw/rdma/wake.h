@@ -31,6 +31,10 @@
  * and a guest that waits for one may stop polling its CQ, so for those a local
  * peer still signals.
  *
+ * Most polls would find no work. So the device is marked idle when a turn has
+ * left none, and until it is woken or a peer's ring has news, a poll takes no
+ * turn and needs no lock.
+ *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
@@ -62,6 +66,30 @@ static inline bool rdma_wake_needs_signal(uint32_t state,
 /* There is work, so make sure that a turn comes. */
 void rdma_device_wake(RdmaDevice *dev);
 
+/* In a turn: some work is found only by looking, so the next poll must look. */
+void rdma_wake_keep_looking(RdmaDevice *dev);
+
+/*
+ * A ring in which a peer leaves work, which it has while its two indices
+ * differ. A watch that has ended is still read until RCU's grace period is
+ * over.
+ */
+typedef struct RdmaWatch {
+    const uint32_t *tail;
+    const uint32_t *head;
+    QLIST_ENTRY(RdmaWatch) next;
+} RdmaWatch;
+
+void rdma_watch_begin(RdmaDevice *dev, RdmaWatch *watch);
+void rdma_watch_end(RdmaWatch *watch);
+
+/*
+ * These two are for a vCPU that has found a CQ empty, and need no BQL. The
+ * first returns true if the poll needs no turn, and has then counted it.
+ */
+bool rdma_wake_skip_poll(RdmaDevice *dev, uint32_t owner, uint32_t cq_handle);
+bool rdma_wake_poller_should_yield(RdmaDevice *dev);
+
 /* More of a message is on its way, so keep taking turns for a moment. */
 void rdma_wake_linger(RdmaDevice *dev);
 
@@ -86,6 +114,8 @@ void rdma_wake_leave_turn(RdmaDevice *dev);
 void rdma_wake_before_work(RdmaDevice *dev);
 void rdma_wake_after_work(RdmaDevice *dev, bool work_is_left);
 
+/* A poll of a CQ may be skipped only while that CQ exists. */
+void rdma_wake_note_cq(RdmaCq *cq, bool exists);
 void rdma_wake_note_empty_poll(RdmaDevice *dev);
 void rdma_wake_note_arm(RdmaDevice *dev);
 

@@ -78,4 +78,7 @@ void roce_paths_flush(RoceHost *host)
     QTAILQ_FOREACH_SAFE(path, &host->busy, busy, next) {
         roce_path_flush(path);
     }
+    if (!QTAILQ_EMPTY(&host->busy)) {
+        rdma_wake_keep_looking(host->links->dev);
+    }
 }

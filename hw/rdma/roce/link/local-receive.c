@@ -6,20 +6,43 @@
 
 #include "qemu/osdep.h"
 #include "qemu/main-loop.h"
+#include "qemu/rcu.h"
 #include "local.h"
 
+/* A peer that comes and goes quickly must not use up our address space. */
+#define MAX_UNFREED 1024
+
 struct RoceInbound {
+    struct rcu_head rcu;
     RoceLocal *local;
     RoceChannel channel;
+    RdmaWatch watch;        /* from when the channel has a ring */
     QTAILQ_ENTRY(RoceInbound) next;
 };
 
+/* Channels that have ended, of all devices, since one may outlive its device */
+static unsigned num_unfreed;
+
+static void roce_inbound_reclaim(RoceInbound *in)
+{
+    num_unfreed--;
+    roce_channel_close(&in->channel);
+    g_free(in);
+}
+
+/* A vCPU may be looking at the indices, so the ring stays mapped a while. */
 static void roce_inbound_free(RoceInbound *in)
 {
     QTAILQ_REMOVE(&in->local->inbound, in, next);
     in->local->num_inbound--;
-    roce_channel_close(&in->channel);
-    g_free(in);
+    roce_channel_hang_up(&in->channel);
+    if (!in->channel.indices) {
+        g_free(in);
+        return;
+    }
+    rdma_watch_end(&in->watch);
+    num_unfreed++;
+    call_rcu(in, roce_inbound_reclaim, rcu);
 }
 
 static void roce_inbound_refuse(RoceInbound *in, const char *why)
@@ -59,6 +82,9 @@ static void roce_inbound_signalled(void *opaque)
             roce_inbound_refuse(in, reason);
             return;
         }
+        in->watch.tail = &in->channel.indices->tail;
+        in->watch.head = &in->channel.indices->head;
+        rdma_watch_begin(in->local->links->dev, &in->watch);
         qatomic_set(&in->channel.indices->knows_uc, true);
         smp_wmb();  /* a sender uses the channel once it sees our GIDs */
         roce_inbound_show_gids(in);
@@ -76,7 +102,8 @@ void roce_inbound_add(RoceLocal *local, int socket)
 {
     RoceInbound *in;
 
-    if (local->num_inbound == ROCE_LOCAL_MAX_PEERS) {
+    if (local->num_inbound == ROCE_LOCAL_MAX_PEERS ||
+        num_unfreed >= MAX_UNFREED) {
         trace_roce_local_refuse("too many peers");
         close(socket);
         return;

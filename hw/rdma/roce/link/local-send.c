@@ -47,6 +47,9 @@ static void roce_outbound_update_full(RoceOutbound *out)
     bool full = !roce_outbound_find_room(out, ROOM);
 
     /* While our guest polls, each of its turns looks for room anyway. */
+    if (full) {
+        rdma_wake_keep_looking(out->queue.links->dev);
+    }
     if (full && rdma_wake_state(out->queue.links->dev) != RDMA_WAKE_POLLING) {
         qatomic_set(&out->channel.indices->wants_room, true);
         smp_mb();   /* pairs with roce_inbound_offer_room() */
