@@ -79,18 +79,17 @@ int rdma_buffer_map(const RdmaBuffer *buffer, uint32_t offset, uint32_t len,
     return count;
 }
 
-bool rdma_buffer_write_iov(const RdmaBuffer *buffer, uint32_t offset,
-                           const struct iovec *iov, size_t skip, uint32_t len)
+bool rdma_buffer_store(const RdmaBuffer *buffer, uint32_t offset,
+                       RdmaSource *source, uint32_t len)
 {
     while (len) {
         uint64_t run = len;
         dma_addr_t addr;
 
         if (!rdma_buffer_locate(buffer, offset, &addr, &run) ||
-            !rdma_dma_write_iov(buffer->pd->dev, addr, iov, skip, run)) {
+            !rdma_dma_store(buffer->pd->dev, addr, source, run)) {
             return false;
         }
-        skip += run;
         offset += run;
         len -= run;
     }
@@ -102,7 +101,7 @@ bool rdma_buffer_write(const RdmaBuffer *buffer, uint32_t offset,
 {
     const struct iovec iov = { (void *)data, len };
 
-    return rdma_buffer_write_iov(buffer, offset, &iov, 0, len);
+    return rdma_buffer_store(buffer, offset, &(RdmaSource) { &iov }, len);
 }
 
 bool rdma_buffer_atomic(const RdmaBuffer *buffer, RdmaOpcode opcode,

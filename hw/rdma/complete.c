@@ -35,6 +35,8 @@ static const char *rdma_status_name(RdmaStatus status)
 static void rdma_note_outcome(RdmaQp *qp, const RdmaWc *wc)
 {
     if (wc->status != RDMA_SUCCESS && wc->status != RDMA_WR_FLUSH_ERR) {
+        /* A guest that sees this takes its QP to have stopped altogether. */
+        rdma_recall(qp->dev, NULL);
         rdma_qp_note_error(qp, "%s 0x%" PRIx64 " failed: %s",
                            rdma_opcode_name(wc->opcode), wc->wr_id,
                            rdma_status_name(wc->status));
@@ -54,6 +56,7 @@ static void rdma_finish_send(RdmaQp *qp, RdmaWr *wr, RdmaStatus status)
 
     trace_rdma_finish_send(qp->qpn, wr->id, status);
     rdma_note_outcome(qp, &wc);
+    rdma_recall(qp->dev, wr);
     rdma_queue_retire(qp->dev, &qp->sq, wr);
     if (report) {
         rdma_cq_post(qp->send_cq, qp, &wc);

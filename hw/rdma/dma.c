@@ -25,8 +25,8 @@ static inline RdmaRam rdma_ram_find(RdmaDevice *dev, dma_addr_t addr,
     };
 }
 
-bool rdma_dma_write_iov(RdmaDevice *dev, dma_addr_t addr,
-                        const struct iovec *iov, size_t skip, size_t len)
+bool rdma_dma_store(RdmaDevice *dev, dma_addr_t addr, RdmaSource *source,
+                    size_t len)
 {
     RdmaRam ram;
 
@@ -38,7 +38,7 @@ bool rdma_dma_write_iov(RdmaDevice *dev, dma_addr_t addr,
         if (!ram.host) {
             return false;
         }
-        rdma_store_iov(ram.host, iov, skip + done, ram.len);
+        rdma_store(ram.host, source, ram.len);
         rdma_ram_written(dev, addr + done, ram);
     }
     return true;
@@ -49,7 +49,7 @@ bool rdma_dma_write(RdmaDevice *dev, dma_addr_t addr, const void *buf,
 {
     const struct iovec iov = { (void *)buf, len };
 
-    return rdma_dma_write_iov(dev, addr, &iov, 0, len);
+    return rdma_dma_store(dev, addr, &(RdmaSource) { &iov }, len);
 }
 
 bool rdma_dma_read(RdmaDevice *dev, dma_addr_t addr, void *buf, size_t len)

@@ -112,12 +112,11 @@ RdmaRam rdma_ram_translate(RdmaDevice *dev, dma_addr_t addr, uint64_t len,
 void rdma_ram_written(RdmaDevice *dev, dma_addr_t addr, RdmaRam ram);
 
 /* store.c */
-void rdma_store_iov(uint8_t *to, const struct iovec *iov, size_t skip,
-                    size_t len);
+void rdma_store(uint8_t *to, RdmaSource *source, size_t len);
 
-/* dma.c. The vectors hold at least len bytes after the first `skip`. */
-bool rdma_dma_write_iov(RdmaDevice *dev, dma_addr_t addr,
-                        const struct iovec *iov, size_t skip, size_t len);
+/* dma.c */
+bool rdma_dma_store(RdmaDevice *dev, dma_addr_t addr, RdmaSource *source,
+                    size_t len);
 bool rdma_dma_atomic(RdmaDevice *dev, dma_addr_t addr, RdmaOpcode opcode,
                      uint64_t compare, uint64_t swap_add, uint64_t *original);
 

@@ -157,6 +157,7 @@ void rdma_window_unbind(RdmaMr *window)
 {
     RdmaMr *mr = rdma_mr_by_key(window->pd->dev, window->bound_key);
 
+    rdma_recall(window->pd->dev, NULL);
     /* The MR may have gone, and its key to another. */
     if (window->valid && mr && mr->pd == window->pd && mr->num_windows) {
         mr->num_windows--;
@@ -172,6 +173,7 @@ void rdma_mr_destroy(RdmaMr *mr)
     if (rdma_mr_is_window(mr)) {
         rdma_window_unbind(mr);
     }
+    rdma_recall(dev, NULL);
     /* The key goes first, since the backend may let other turns run. */
     QSLIST_REMOVE(rdma_key_bucket(dev, mr->key), mr, RdmaMr, same_bucket);
     rdma_table_remove(&dev->mrs, mr->handle);
@@ -334,6 +336,7 @@ bool rdma_mr_invalidate(RdmaPd *pd, uint32_t key)
     if (allowed && rdma_mr_is_window(mr)) {
         rdma_window_unbind(mr);
     } else if (allowed) {
+        rdma_recall(pd->dev, NULL);
         mr->valid = false;
     }
     return allowed;

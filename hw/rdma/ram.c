@@ -76,6 +76,9 @@ static bool rdma_ram_note_range(Int128 start, Int128 len,
                                  int128_get64(len), true);
         g_array_append_val(dev->ram.spans, span);
     }
+    if (memory_region_get_iommu(region)) {
+        dev->ram.is_behind_iommu = true;
+    }
     return false;
 }
 
@@ -100,7 +103,10 @@ static void rdma_ram_map_changed(MemoryListener *listener)
     RdmaDevice *dev = container_of(listener, RdmaDevice, ram.listener);
 
     RCU_READ_LOCK_GUARD();
+    /* What has been lent may no longer be within the device's reach. */
+    rdma_recall(dev, NULL);
     g_array_set_size(dev->ram.spans, 0);
+    dev->ram.is_behind_iommu = false;
     flatview_for_each_range(address_space_to_flatview(dev->as),
                             rdma_ram_note_range, dev);
     g_array_sort(dev->ram.spans, rdma_span_compare);
@@ -120,6 +126,7 @@ void rdma_ram_init(RdmaDevice *dev)
 /* No address is RAM after this. */
 void rdma_ram_detach(RdmaDevice *dev)
 {
+    rdma_recall(dev, NULL);
     memory_listener_unregister(&dev->ram.listener);
     g_array_set_size(dev->ram.spans, 0);
     dev->as = NULL;

@@ -18,6 +18,9 @@
 
 #define WORD_BYTES sizeof(uint64_t)
 
+/* This much of a loan is read at a time. It fits in a CPU's registers. */
+#define STAGE_BLOCKS 8
+
 typedef uint64_t Block __attribute__((vector_size(16), may_alias));
 
 /* Store the widest aligned piece that fits, and return its size. */
@@ -48,7 +51,7 @@ static inline void rdma_store_block(uint8_t *to, const uint8_t *from)
     *(volatile Block *)to = block;
 }
 
-static void rdma_store(uint8_t *to, const uint8_t *from, size_t len)
+static void rdma_store_bytes(uint8_t *to, const uint8_t *from, size_t len)
 {
     size_t done = 0;
 
@@ -68,10 +71,92 @@ static void rdma_store(uint8_t *to, const uint8_t *from, size_t len)
     }
 }
 
-/* Where two vectors meet within a word, that word is put together first. */
-static void rdma_store_scattered(uint8_t *to, const struct iovec *iov,
-                                 size_t skip, size_t len)
+static bool rdma_loan_is_recalled(const RdmaLoan *loan)
 {
+    /* Both of these pair with the lender's, in roce_loan_recall(). */
+    smp_rmb();
+    return qatomic_load_acquire(loan->is_recalled);
+}
+
+/*
+ * Once a loan is recalled, the peer's guest may put anything in that memory.
+ * So bytes are read first, and stored only if the loan has held until then.
+ * These two return false if it has not.
+ */
+static bool rdma_store_lent_bytes(uint8_t *to, const uint8_t *from, size_t len,
+                                  const RdmaLoan *loan)
+{
+    Block stage[STAGE_BLOCKS] QEMU_UNINITIALIZED;
+
+    memcpy(stage, from, len);
+    if (rdma_loan_is_recalled(loan)) {
+        return false;
+    }
+    rdma_store_bytes(to, (uint8_t *)stage, len);
+    return true;
+}
+
+static inline bool rdma_store_lent_blocks(uint8_t *to, const uint8_t *from,
+                                          const RdmaLoan *loan)
+{
+    Block stage[STAGE_BLOCKS] QEMU_UNINITIALIZED;
+
+#pragma GCC unroll 8
+    for (int i = 0; i < STAGE_BLOCKS; i++) {
+        memcpy(&stage[i], from + i * sizeof(Block), sizeof(Block));
+    }
+    if (rdma_loan_is_recalled(loan)) {
+        return false;
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < STAGE_BLOCKS; i++) {
+        ((volatile Block *)to)[i] = stage[i];
+    }
+    return true;
+}
+
+/* Returns how many bytes were stored before the loan was recalled. */
+static size_t rdma_store_lent(uint8_t *to, const uint8_t *from, size_t len,
+                              RdmaLoan loan)
+{
+    const size_t stage = STAGE_BLOCKS * sizeof(Block);
+    size_t done = MIN(len, stage - (uintptr_t)to % stage);
+
+    if (!rdma_store_lent_bytes(to, from, done, &loan)) {
+        return 0;
+    }
+    for (; done + stage < len; done += stage) {
+        if (!rdma_store_lent_blocks(to + done, from + done, &loan)) {
+            return done;
+        }
+    }
+    if (!rdma_store_lent_bytes(to + done, from + done, len - done, &loan)) {
+        return done;
+    }
+    return len;
+}
+
+/* Store the source's next bytes, which the caller has found at `from`. */
+static void rdma_store_run(uint8_t *to, const uint8_t *from, size_t len,
+                           RdmaSource *source)
+{
+    if (source->loan) {
+        size_t done = rdma_store_lent(to, from, len, *source->loan);
+
+        rdma_store_bytes(to + done, source->loan->copy + source->skip + done,
+                         len - done);
+    } else {
+        rdma_store_bytes(to, from, len);
+    }
+    source->skip += len;
+}
+
+/* Where two vectors meet within a word, that word is put together first. */
+static void rdma_store_scattered(uint8_t *to, RdmaSource *source, size_t len)
+{
+    const struct iovec *iov = source->iov;
+    size_t skip = source->skip;
+
     while (len) {
         uint8_t word[WORD_BYTES];
         size_t run, spare;
@@ -84,11 +169,11 @@ static void rdma_store_scattered(uint8_t *to, const struct iovec *iov,
         spare = run < len ? (uintptr_t)(to + run) % WORD_BYTES : 0;
         if (run > spare) {
             run -= spare;
-            rdma_store(to, iov->iov_base + skip, run);
+            rdma_store_run(to, iov->iov_base + skip, run, source);
         } else {
             run = MIN(len, WORD_BYTES - (uintptr_t)to % WORD_BYTES);
             iov_to_buf(iov, IOV_MAX, skip, word, run);
-            rdma_store(to, word, run);
+            rdma_store_run(to, word, run, source);
         }
         to += run;
         skip += run;
@@ -96,12 +181,11 @@ static void rdma_store_scattered(uint8_t *to, const struct iovec *iov,
     }
 }
 
-void rdma_store_iov(uint8_t *to, const struct iovec *iov, size_t skip,
-                    size_t len)
+void rdma_store(uint8_t *to, RdmaSource *source, size_t len)
 {
-    if (skip + len <= iov->iov_len) {
-        rdma_store(to, iov->iov_base + skip, len);
+    if (source->skip + len <= source->iov->iov_len) {
+        rdma_store_run(to, source->iov->iov_base + source->skip, len, source);
     } else {
-        rdma_store_scattered(to, iov, skip, len);
+        rdma_store_scattered(to, source, len);
     }
 }

@@ -25,7 +25,8 @@ static void run_rounds(Workload *w, int rounds)
 
 static void test_traffic_survives(void)
 {
-    for (Datapath datapath = LOOPBACK; datapath <= TCP; datapath *= 2) {
+    for (Datapath datapath = LOOPBACK; datapath;
+         datapath = next_built_in(datapath)) {
         Pair p = pair_start(datapath, EVERY_FAULT);
         Workload w = workload_start(&p, datapath);
 

@@ -265,6 +265,47 @@ static void test_interrupt_aimed_at_self(void)
                               "pvrdma-regs"), ==, 1);
 }
 
+/* The same interrupt is a doorbell, for a request that has had none. */
+static void test_interrupt_aimed_at_doorbell(void)
+{
+    Pair p = pair_start(ETHERNET, with_log());
+    Endpoint *unrung = ENDPOINT(p.one, .kernel = true);
+
+    PAIR(&p);
+    CONNECT(unrung, ENDPOINT(p.two));
+    POST(unrung, RDMA_WRITE, .no_doorbell = true);
+    device_aim_vector(p.one, PVRDMA_VECTOR_CQ, p.one->uar,
+                      PVRDMA_UAR_QP_SEND | unrung->handle);
+    doorbell_cq(p.a, PVRDMA_UAR_CQ_ARM);
+    assert_traffic(p.a, p.b);
+    expect_no_cqe(unrung);
+    machine_stop(p.m);
+    g_assert_cmpint(log_count("Blocked re-entrant IO on MemoryRegion: "
+                              "pvrdma-uar"), ==, 1);
+}
+
+/* The PC's bridge makes the same addresses RAM or ROM, as the guest says. */
+static void test_memory_map_changes(Pair *p)
+{
+    enum { PAM = 0x5c, ALL_RAM = 0x33333333, SHADOW = 0xd8000 };
+    PvrdmaSge sge = { SHADOW, 8 };
+
+    PAIR(p, .kernel = true);
+    sge.lkey = p->b->mr.key;
+    config_write(p->m, PAM, ALL_RAM);
+    fill(p->a->data, 8, 1);
+    RECV(p->b, .sges = &sge, .num_sge = 1);
+    POST(p->a, SEND, .length = 8);
+    EXPECT(p->b, 0, SUCCESS);
+
+    config_write(p->m, PAM, 0);
+    fill(p->a->data, 8, 2);
+    RECV(p->b, .sges = &sge, .num_sge = 1);
+    POST(p->a, SEND, .length = 8);
+    EXPECT(p->b, 0, LOC_PROT_ERR);
+    assert_filled(ram_at(p->m, SHADOW), 8, 1);
+}
+
 static void test_no_bus_master(Pair *p)
 {
     PAIR(p);
@@ -431,9 +472,13 @@ TESTS(hostile_tests)
     pair_test(BOTH, "dma-to-devices", test_dma_to_devices);
     pair_test(BOTH, "rings-in-devices", test_rings_in_devices);
     plain_test(BOTH, "interrupt-aimed-at-self", test_interrupt_aimed_at_self);
+    plain_test(ETHERNET, "interrupt-aimed-at-doorbell",
+               test_interrupt_aimed_at_doorbell);
+    pair_test(ETHERNET, "memory-map-changes", test_memory_map_changes);
+    needs_pc("it changes the map by the PC's host bridge");
     pair_test(ETHERNET, "no-bus-master", test_no_bus_master);
     pair_test(BOTH, "foreign-doorbells", test_foreign_doorbells);
-    pair_test(BOTH | LOCAL | TCP | RETRIES, "destroyed-in-use",
+    pair_test(BOTH | LOCAL | DIRECT | TCP | RETRIES, "destroyed-in-use",
               test_destroyed_in_use);
     pair_test(LOOPBACK, "event-ring-full", test_event_ring_full);
     pair_test(LOOPBACK, "endless-ring", test_endless_ring);

@@ -134,6 +134,27 @@ static void test_two_at_once(void)
     wire_stop(w);
 }
 
+/* A poll of an idle device takes no turn, but must notice all the same. */
+static void test_poll_finds_a_record(void)
+{
+    Wire *w = local_wire_start();
+    Peer peer = good_peer();
+
+    RECV(WIRE_CONNECT(w));
+    doorbell_cq(w->ep, PVRDMA_UAR_CQ_POLL);
+    peer_record(&peer, w, &(Packet) { SEND_ONLY });
+    peer.indices->tail = roce_record_size(0);
+    expect_no_cqe(w->ep);
+    doorbell_cq(w->ep, PVRDMA_UAR_CQ_POLL);
+    g_assert_cmpuint(ring_count(&w->ep->cq->ring), ==, 1);
+
+    doorbell(w->dev, KERNEL, PVRDMA_UAR_CQ_OFFSET,
+             PVRDMA_UAR_CQ_POLL | w->ep->cq->handle);
+    g_assert_cmpuint(counter(w->dev, "guest-errors"), ==, 1);
+    peer_close(&peer);
+    wire_stop(w);
+}
+
 static void test_foreign_address(void)
 {
     Wire *w = local_wire_start();
@@ -209,6 +230,7 @@ TESTS(local_tests)
     plain_test(LOCAL, "local/rubbish-in-ring", test_rubbish_in_ring);
     plain_test(LOCAL, "local/change-of-link", test_change_of_link);
     plain_test(LOCAL, "local/two-at-once", test_two_at_once);
+    plain_test(LOCAL, "local/poll-finds-a-record", test_poll_finds_a_record);
     plain_test(LOCAL, "local/foreign-address", test_foreign_address);
     plain_test(LOCAL, "local/receiver-stalls-then-dies",
                test_receiver_stalls_then_dies);

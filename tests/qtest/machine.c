@@ -21,6 +21,7 @@ QEMU_BUILD_BUG_ON(HOST_BIG_ENDIAN);
 
 QTestState *(*machine_launcher)(const char *arguments) = qtest_init;
 void (*machine_main_loop)(void);
+bool machine_seals_ram = true;
 
 const Board *board(void)
 {
@@ -73,8 +74,11 @@ static void machine_launch(Machine *m, const char *more)
     if (m->has_vcpu) {
         vcpu_write_firmware(bios);
     }
-    m->ram_fd = memfd_create("guest-ram", 0);
+    m->ram_fd = memfd_create("guest-ram", MFD_ALLOW_SEALING);
     g_assert_no_errno(ftruncate(m->ram_fd, m->ram_size));
+    if (machine_seals_ram) {
+        g_assert_no_errno(fcntl(m->ram_fd, F_ADD_SEALS, F_SEAL_SHRINK));
+    }
     m->ram = mmap(m->ram, m->ram_size, PROT_READ | PROT_WRITE,
                   MAP_SHARED | (m->ram ? MAP_FIXED : 0), m->ram_fd, 0);
     g_assert_true(m->ram != MAP_FAILED);

@@ -41,6 +41,9 @@ typedef struct Machine {
 extern QTestState *(*machine_launcher)(const char *arguments);
 extern void (*machine_main_loop)(void);
 
+/* Whether RAM is sealed as memory-backend-memfd would, and so can be lent */
+extern bool machine_seals_ram;
+
 Machine *machine_start(size_t ram_size, const char *format, ...)
     G_GNUC_PRINTF(2, 3);
 void machine_stop(Machine *m);

@@ -127,7 +127,7 @@ int main(int argc, char **argv)
 {
     static const char *const groups[] = {
         "loopback/", "ethernet/", "local/", "tcp/", "mapped/", "native/",
-        "rdma/",
+        "rdma/", "direct/",
     };
     int status;
 

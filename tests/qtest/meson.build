@@ -37,6 +37,7 @@ executable('pvrdma-test', files(
   'command-test.c',
   'congestion-test.c',
   'derived-test.c',
+  'direct-test.c',
   'error-test.c',
   'extension-test.c',
   'far-host-test.c',

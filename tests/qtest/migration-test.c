@@ -249,7 +249,8 @@ static void assert_migration_is_unseen(Datapath datapath, uint32_t seed,
 
 static void test_random_points(void)
 {
-    for (Datapath datapath = LOOPBACK; datapath <= TCP; datapath *= 2) {
+    for (Datapath datapath = LOOPBACK; datapath;
+         datapath = next_built_in(datapath)) {
         assert_migration_is_unseen(datapath, datapath, 8);
     }
 }
@@ -351,7 +352,7 @@ TESTS(migration_tests)
     wire_test("migrate-fetching", test_rd_atomics);
     wire_test("migrate-saved-replies", test_saved_replies);
     wire_test("migrate-rnr-wait", test_rnr_wait);
-    pair_test(ETHERNET | LOCAL | TCP | RETRIES,
+    pair_test(ETHERNET | LOCAL | DIRECT | TCP | RETRIES,
               "migrate-full-ring-and-armed-cq", test_full_ring_and_armed_cq);
     pair_test(ETHERNET | RETRIES, "migrate-error-and-masked-events",
               test_error_and_masked_events);

@@ -84,6 +84,10 @@ static char *datapath_properties(Datapath datapath, const char *more)
         return g_strconcat(",host-link=rdma:10.77.0.1,"
                            "host-link-allow=10.77.0.1/32", more, NULL);
     }
+    if (datapath == DIRECT) {
+        return g_strconcat(",local-direct=on,local-dir=", scratch_dir(), more,
+                           NULL);
+    }
     return datapath == LOCAL
                ? g_strconcat(",local-dir=", scratch_dir(), more, NULL)
                : g_strdup(more);

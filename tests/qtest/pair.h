@@ -17,12 +17,19 @@ typedef enum Datapath {
     MAPPED = 16,    /* these three need PVRDMA_IBDEV */
     NATIVE = 32,
     HOST_RDMA = 64, /* with -m slow, it takes the pair tests of TCP too */
-    BUILT_IN = LOOPBACK | ETHERNET | LOCAL | TCP,
+    DIRECT = 128,   /* the local link with local-direct */
+    BUILT_IN = LOOPBACK | ETHERNET | LOCAL | TCP | DIRECT,
     IBVERBS = MAPPED | NATIVE,
     EVERY_DATAPATH = BUILT_IN | IBVERBS,
-    LONG = 128,     /* no datapath, but a test for -m slow alone */
-    RETRIES = 256,  /* nor this: the test has cause to send a packet again */
+    LONG = 256,     /* no datapath, but a test for -m slow alone */
+    RETRIES = 512,  /* nor this: the test has cause to send a packet again */
 } Datapath;
+
+/* For a loop over the built-in datapaths. After the last, it returns 0. */
+static inline Datapath next_built_in(Datapath datapath)
+{
+    return datapath == TCP ? DIRECT : (2 * datapath) & BUILT_IN;
+}
 
 typedef struct Pair {
     Datapath datapath;

@@ -18,25 +18,31 @@ static struct sockaddr_un peer_address(int number)
     return address;
 }
 
+/* Send the bytes and the file, or with -1 for a file, receive both. */
+static int peer_exchange(Peer *peer, void *bytes, size_t size, int fd)
+{
+    struct {
+        struct cmsghdr header;
+        int fd;
+    } rights = { { CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS }, fd };
+    struct msghdr message = {
+        .msg_iov = &(struct iovec) { bytes, size }, .msg_iovlen = 1,
+        .msg_control = &rights, .msg_controllen = sizeof(rights),
+    };
+
+    g_assert_no_errno(fd >= 0 ? sendmsg(peer->socket, &message, 0)
+                              : recvmsg(peer->socket, &message, 0));
+    return rights.fd;
+}
+
 /* Sends the greeting and the memory, or with an empty greeting takes them. */
 static void peer_greet(Peer *peer, const char *greeting)
 {
     char text[sizeof(ROCE_LOCAL_GREETING)] = {};
-    struct {
-        struct cmsghdr header;
-        int fd;
-    } rights = {
-        { CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS }, peer->memory,
-    };
-    struct msghdr message = {
-        .msg_iov = &(struct iovec) { text, sizeof(text) }, .msg_iovlen = 1,
-        .msg_control = &rights, .msg_controllen = sizeof(rights),
-    };
 
     g_strlcpy(text, greeting, sizeof(text));
-    g_assert_no_errno(*greeting ? sendmsg(peer->socket, &message, 0)
-                                : recvmsg(peer->socket, &message, 0));
-    peer->memory = rights.fd;
+    peer->memory = peer_exchange(peer, text, sizeof(text),
+                                 *greeting ? peer->memory : -1);
     peer->indices = mmap(NULL, PEER_FILE_BYTES, PROT_READ | PROT_WRITE,
                          MAP_SHARED, peer->memory, 0);
     g_assert_true(peer->indices != MAP_FAILED);
@@ -48,11 +54,9 @@ Peer peer_offer(const char *greeting, size_t size, int seals)
     struct sockaddr_un address = peer_address(1);
     Peer peer = {
         socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0),
-        memfd_create("peer", MFD_ALLOW_SEALING | MFD_CLOEXEC),
+        peer_file_new(size, seals),
     };
 
-    g_assert_no_errno(ftruncate(peer.memory, size));
-    g_assert_no_errno(fcntl(peer.memory, F_ADD_SEALS, seals));
     g_assert_no_errno(connect(peer.socket, (void *)&address, sizeof(address)));
     peer_greet(&peer, greeting);
     return peer;
@@ -104,4 +108,44 @@ bool peer_was_dropped(Peer *peer)
     GPollFD fd = { peer->socket, G_IO_HUP };
 
     return g_poll(&fd, 1, 0);
+}
+
+int peer_file_new(size_t size, int seals)
+{
+    int fd = memfd_create("peer", MFD_ALLOW_SEALING | MFD_CLOEXEC);
+
+    g_assert_no_errno(ftruncate(fd, size));
+    g_assert_no_errno(fcntl(fd, F_ADD_SEALS, seals));
+    return fd;
+}
+
+void peer_give_file(Peer *peer, uint8_t number, int fd)
+{
+    peer_exchange(peer, &number, 1, fd);
+}
+
+int peer_take_file(Peer *peer)
+{
+    uint8_t number;
+    int fd;
+
+    do {
+        fd = peer_exchange(peer, &number, 1, -1);
+    } while (fd < 0);
+    peer->indices->mapped_files |= BIT(number);
+    return fd;
+}
+
+RoceLoanTerms *peer_loan(Peer *peer, Wire *w, const Packet *packet)
+{
+    RoceRecord *record = peer_record(peer, w, packet);
+    RoceLoanTerms *terms = (RoceLoanTerms *)(record + 1);
+    uint32_t half = packet->length / 2;
+
+    record->packets |= ROCE_RECORD_IS_LOAN;
+    *terms = (RoceLoanTerms) {
+        .num_ranges = 2,
+        .ranges = { { 0, half }, { half, packet->length - half } },
+    };
+    return terms;
 }

@@ -32,4 +32,12 @@ RoceRecord *peer_record(Peer *peer, Wire *w, const Packet *packet);
 void peer_publish(Peer *peer, uint32_t bytes);
 bool peer_was_dropped(Peer *peer);
 
+/* For local-direct */
+int peer_file_new(size_t size, int seals);
+void peer_give_file(Peer *peer, uint8_t number, int fd);
+/* Wait for a file of the device's, and tell the device that it is mapped. */
+int peer_take_file(Peer *peer);
+/* The next record as a loan of the start of file 0, not yet published */
+RoceLoanTerms *peer_loan(Peer *peer, Wire *w, const Packet *packet);
+
 #endif

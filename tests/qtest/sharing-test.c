@@ -132,7 +132,7 @@ static void test_atomic_beside_a_cpu(Pair *p)
 
 TESTS(sharing_tests)
 {
-    pair_test(LOOPBACK | LOCAL, "polled-byte", test_polled_byte);
+    pair_test(LOOPBACK | LOCAL | DIRECT, "polled-byte", test_polled_byte);
     pair_test(LOOPBACK, "word-is-whole", test_word_is_whole);
     pair_test(LOOPBACK, "atomic-beside-a-cpu", test_atomic_beside_a_cpu);
 }

@@ -4,49 +4,6 @@
 import contextlib
 
 NVME_MODULES = ("brd", "nvmet_rdma", "nvme_rdma", "crc32c_generic")
-RAM_DISK = "modprobe brd rd_nr=1 rd_size=65536"
-
-
-@contextlib.contextmanager
-def nvme_target(server):
-    """The target has a port on each of the server's devices."""
-    server.run(f"""
-        {RAM_DISK}
-        modprobe nvmet_rdma
-        mount -t configfs none /sys/kernel/config
-        cd /sys/kernel/config/nvmet
-        mkdir subsystems/test subsystems/test/namespaces/1
-        echo 1 >subsystems/test/attr_allow_any_host
-        echo /dev/ram0 >subsystems/test/namespaces/1/device_path
-        echo 1 >subsystems/test/namespaces/1/enable
-        for address in {" ".join(device.ip for device in server.devices)}; do
-            port=ports/$((count += 1))
-            mkdir $port
-            echo rdma >$port/addr_trtype
-            echo ipv4 >$port/addr_adrfam
-            echo $address >$port/addr_traddr
-            echo 4420 >$port/addr_trsvcid
-            ln -s $PWD/subsystems/test $port/subsystems/test
-        done""")
-    yield
-    server.run("""
-        cd /sys/kernel/config/nvmet
-        rm ports/*/subsystems/test
-        rmdir ports/* subsystems/test/namespaces/1 subsystems/test
-        cd /
-        umount /sys/kernel/config""")
-
-
-@contextlib.contextmanager
-def nvme_disk(server, client):
-    """Yields the disk's path in the client."""
-    client.run(f"""
-        modprobe nvme_rdma
-        echo transport=rdma,traddr={server.ip},nqn=test >/dev/nvme-fabrics""")
-    client.until("[ -b /dev/nvme0n1 ]")
-    yield "/dev/nvme0n1"
-    client.run("echo 1 >/sys/class/nvme/nvme0/delete_controller")
-    client.until("[ ! -e /sys/class/nvme/nvme0 ]")
 
 
 def verify_disk(client, disk, cases=(("4k", 16), ("1m", 4)), size="4m"):

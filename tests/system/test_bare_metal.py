@@ -10,7 +10,8 @@ from pvrdma_lab import LabError, Node
 from pvrdma_lab.host import run
 from pvrdma_lab.qemu import wait_until
 from rig import workloads
-from storage import nvme_disk, nvme_target, verify_disk, verify_nfs
+from rig.nvme import nvme_disk, nvme_target
+from storage import verify_disk, verify_nfs
 from support import (BARE, assert_log_is_clean, finish_rping, ports, rping,
                      start_rping)
 

@@ -41,6 +41,7 @@ def refusal(*words):
     ("ibdev=x,local-dir=.", "local-dir is for the built-in transport"),
     ("cm-allow=10.0.0.0/8", "cm-allow is for a host adapter"),
     ("cm-listen=4420", "cm-listen is for a host adapter"),
+    ("local-direct=on", "local-direct is for the local link"),
     ("local-dir=/nothing", "make it with mkdir -m 700"),
     ("local-dir=/tmp", "anybody can write to '/tmp'"),
     ("host-link=tcp:127.77.0.1", "host-link needs host-link-allow=PREFIX"),

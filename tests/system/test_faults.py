@@ -2,7 +2,8 @@
 """Faults on demand, and the monitor's view of a real guest."""
 
 from pvrdma_lab.device import FAULTS
-from storage import nvme_disk, nvme_target, verify_disk
+from rig.nvme import nvme_disk, nvme_target
+from storage import verify_disk
 from support import (await_progress, datapaths, faults, rping,
                      start_rping)
 

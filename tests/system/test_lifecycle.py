@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from pvrdma_lab import boot_files, standalone
 from pvrdma_lab.qemu import wait_until
-from storage import nvme_disk, nvme_target, verify_disk
+from rig.nvme import nvme_disk, nvme_target
+from storage import verify_disk
 from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
                      datapaths, finish_rping, nodes_for, pingpong, ports,
                      reboot_by, rping, start_rping, usage)

@@ -10,7 +10,8 @@ from programs import built, finish_counting, start_counting
 from pvrdma_lab import standalone
 from pvrdma_lab.host import LabError, run
 from pvrdma_lab.qemu import wait_until
-from storage import NVME_MODULES, nvme_disk, nvme_target
+from rig.nvme import nvme_disk, nvme_target
+from storage import NVME_MODULES
 from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
                      datapaths, nodes_for, rping, start_rping)
 

@@ -6,8 +6,9 @@ import contextlib
 import pytest
 from pvrdma_lab.qemu import wait_until
 from rig import workloads
-from storage import (RAM_DISK, exported, nvme_disk, nvme_target, verify_disk,
-                     verify_files, verify_mount, verify_nfs)
+from rig.nvme import RAM_DISK, nvme_disk, nvme_target
+from storage import (exported, verify_disk, verify_files, verify_mount,
+                     verify_nfs)
 from support import (assert_log_is_clean, built_in, datapaths, every_datapath,
                      nodes_for)
 

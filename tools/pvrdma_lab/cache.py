@@ -24,13 +24,21 @@ INNER = "initramfs-"
 SETTLED_NS = 2 * 10**9
 
 
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            checksum = zlib.crc32(piece, checksum)
+    return checksum
+
+
 def _fingerprint(path: Path) -> str:
     try:
         mode = path.lstat().st_mode
         if stat.S_ISLNK(mode):
             return f"link-{zlib.crc32(bytes(path.readlink())):08x}"
         kind = "program" if mode & stat.S_IXUSR else "file"
-        return f"{kind}-{zlib.crc32(path.read_bytes()):08x}"
+        return f"{kind}-{_checksum(path):08x}"
     except OSError:
         return "unreadable"
 

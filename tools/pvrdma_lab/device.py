@@ -80,6 +80,8 @@ class Device:
         properties = dict(self.node.properties)
         if self.node.backend == "local":
             properties["local-dir"] = on_rail(LOCAL_DIR, self.rail)
+            # The nodes belong to one user, so they may see each other's RAM.
+            properties.setdefault("local-direct", "on")
         elif self.node.backend == "tcp":
             properties = addresses.host_link(self.rank, self.rail) | properties
         elif self.node.ibdev:

@@ -23,7 +23,7 @@ from .qemu import Qemu, wait_until
 
 # initramfs/init prints this when it has nothing left to do but wait.
 WAITING = "waiting for the lab's devices"
-# A state takes about 100 MB, and each size of machine needs its own.
+# A state is a sparse file of about 100 MB, and each size of machine has one.
 MAX_STATES = 8
 FOLDER = CACHE / "head-starts"
 MAX_MEMORY_MIB = 4096
@@ -44,11 +44,11 @@ def _suits(node: Node) -> bool:
 
 def arguments(boot: BootFiles, node: Node) -> list[str]:
     """Return the options that the saved machine and a node have in common."""
-    # Loading reads every page, which would make a memfd allocate them all.
-    words = machine.core(boot, "tcg", node, "memory-backend-ram")
+    words = machine.core(boot, "tcg", node)
     # With a new ID, Linux seeds its random numbers anew, so that nodes differ.
-    return [*words, "-device", "vmgenid",
-            "-global", "migration.announce-rounds=0"]
+    words += ["-device", "vmgenid", "-global", "migration.announce-rounds=0"]
+    # Loading the usual format reads every page, so a memfd would allocate all.
+    return [*words, "-global", "migration.mapped-ram=on"]
 
 
 def _save(words: list[str], target: Path) -> None:

@@ -64,17 +64,15 @@ def _root(node: Node) -> Path:
     return Path("/")
 
 
-def core(boot: boot_files.BootFiles, accel: str, node: Node,
-         ram_backend: str = "") -> list[str]:
+def core(boot: boot_files.BootFiles, accel: str, node: Node) -> list[str]:
     """Return QEMU's options for the CPUs, RAM, kernel and console."""
     initramfs = boot.initramfs
     if node.standalone:
         initramfs = standalone.pack(boot, node.standalone)
-    ram = ram_backend or _ram_backend()
     return [
         "-accel", accel, *_board(boot.arch, accel), "-smp", str(node.cpus),
         "-m", str(node.memory_mib),
-        "-object", f"{ram},id=ram,size={node.memory_mib}M",
+        "-object", f"{_ram_backend()},id=ram,size={node.memory_mib}M",
         "-machine", "memory-backend=ram",
         "-kernel", str(boot.kernel),
         "-initrd", str(initramfs),

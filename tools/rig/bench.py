@@ -8,6 +8,7 @@ import math
 import os
 import re
 import subprocess
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -15,13 +16,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pvrdma_lab import Lab, Node, boot_files, standalone
+from pvrdma_lab import Guest, Lab, Node, boot_files, standalone
 from pvrdma_lab.addresses import IPV4_GID
 from pvrdma_lab.host import BUILD, CHECKOUT, GUEST_LIBRARY, LabError, run, say
 from pvrdma_lab.qemu import option
 from pvrdma_lab.standalone import Standalone
 
-from . import build, figures
+from . import build, figures, workloads
+from .nvme import nvme_disk, nvme_target
 from .prerequisites import install
 from .suites import DILATION, as_host, chosen, qtest_environment
 
@@ -42,19 +44,35 @@ DELAYED_NETWORK = """
     ip rule delete pref 0
     exec "$0" "$@"
 """
+# The lab's two guests, or two bare programs, take the taps of this network.
+BRIDGED_TAPS = """
+    ip link add name bridge up type bridge
+    for tap in wire0 wire2; do
+        ip tuntap add $tap mode tap
+        ip link set $tap mtu 9000 master bridge up
+    done
+    exec "$0" "$@"
+"""
+IN_NEW_NETWORK = ("unshare", "--map-root-user", "--net", "sh", "-ec")
+# Of fio's tests, these are the name and the options.
+READS = {"small": "--rw=randread --bs=4k --iodepth=32",
+         "large": "--rw=read --bs=1m --iodepth=4"}
 
 samples: figures.Samples = defaultdict(list)
 
 
 def _without_guests(*names: str, within: Sequence[str] = ()) -> None:
     for _ in range(REPEATS):
-        output = run([*within, build.BENCH, *names], env=qtest_environment())
+        output = run([*within, build.BENCH, *names], env=qtest_environment(),
+                     cwd=FOLDER)
         for name, value in re.findall(r"^(\w\S+) (\S+)$", output, re.M):
             samples[name].append(float(value))
 
 
 def _command(tool: str, size: int, count: int) -> str:
     flags = "" if tool == "read_bw" else "-I 0"
+    if tool == "events_lat":
+        tool, flags = "send_lat", f"{flags} --events"
     depth = ""
     if tool != "send_lat":
         # With perftest's default depth, over 100 MiB could be under way.
@@ -66,7 +84,7 @@ def _command(tool: str, size: int, count: int) -> str:
 def _reading(tool: str, size: int, output: str) -> float:
     """Return perftest's latency in microseconds, or its bandwidth in MB/s."""
     row = re.findall(rf"^ *{size} +\d+ .*", output, re.M)[-1].split()
-    if tool == "send_lat":
+    if tool.endswith("_lat"):
         return float(row[4])
     # Of the two columns that give the speed, use the one with more digits.
     if size > 16384:
@@ -80,7 +98,7 @@ def _perftest(pair: Lab, tool: str, size: int, count: int,
               preload: str = "") -> float:
     server, client = pair
     command = f"LD_PRELOAD={preload} {_command(tool, size, count)}"
-    if tool != "send_lat":
+    if tool.endswith("_bw"):
         command += " -N"
     # perftest gives 0 or inf if it is disturbed while it times the TSC.
     for _ in range(3):
@@ -98,7 +116,7 @@ def _measure(pair: Lab, name: str, tool: str, size: int,
              repeats: int = REPEATS) -> None:
     """Take samples of about half a second each, sized by a short first run."""
     first = _perftest(pair, tool, size, 5 if size > 16384 else 200)
-    each_us = 2 * first if tool == "send_lat" else size / first
+    each_us = 2 * first if tool.endswith("_lat") else size / first
     count = min(max(int(5e5 / each_us), 8), 100000)
     samples[f"{name}.{tool}.{size}"] += [
         _perftest(pair, tool, size, count) for _ in range(repeats)]
@@ -107,7 +125,8 @@ def _measure(pair: Lab, name: str, tool: str, size: int,
 def _path(name: str, kind: str, mtu: int, wiring: str = "stream",
           more: Sequence[tuple[str, int]] = (), sweep: bool = False) -> None:
     say(f"Measuring {name}")
-    node = Node(kind, mtu=mtu, standalone=TOOLS)
+    properties = {"local-direct": "off"} if name == "local" else {}
+    node = Node(kind, mtu=mtu, properties=properties, standalone=TOOLS)
     with Lab([node] * 2, wiring=wiring) as pair:
         for tool, size in ("write_bw", MIB), ("send_lat", 2), *more:
             _measure(pair, name, tool, size)
@@ -120,13 +139,71 @@ def _path(name: str, kind: str, mtu: int, wiring: str = "stream",
 
 
 def _guests() -> None:
-    more = [("read_bw", MIB), ("send_bw", MIB), ("write_bw", 64)]
+    large = [("read_bw", MIB), ("send_bw", MIB)]
+    more = [*large, ("write_bw", 64), ("events_lat", 2)]
+    _path("direct", "local", 9000, more=large, sweep=True)
+    _without_guests("machine")
     _path("local", "local", 9000, more=more, sweep=True)
+    _without_guests("machine")
     _path("stream", "ethernet", 9000, sweep=True)
     _path("dgram", "ethernet", 9000, "dgram")
     _path("rxe", "rxe", 9000, more=more, sweep=True)
     _path("stream1500", "ethernet", 1500)
     _path("rxe1500", "rxe", 1500)
+
+
+def _take_samples(output: str) -> figures.Samples:
+    """Read what another process of the rig has measured."""
+    taken: figures.Samples = json.loads(output.rsplit("samples ", 1)[1])
+    return taken
+
+
+def taps() -> None:
+    """Measure taps and a bridge, inside the namespace that has them."""
+    _without_guests("bare-tap")
+    _path("tap", "ethernet", 9000, "tap")
+    _without_guests("bare-tap")
+    print("samples", json.dumps(samples))
+
+
+def _taps() -> None:
+    say("Measuring taps and a bridge")
+    standalone.pack(boot_files.get(), TOOLS)
+    samples.update(_take_samples(run(
+        [*IN_NEW_NETWORK, BRIDGED_TAPS, sys.executable, "-B", "-m", "rig",
+         "tap-bench"])))
+
+
+def _fio(client: Guest, disk: str, options: str) -> float:
+    """Return the speed in MB/s."""
+    output = client.run(
+        f"fio --name=bench --filename={disk} --direct=1 --ioengine=libaio "
+        f"--time_based --ramp_time=1 --runtime=3 --thread {options} "
+        "--output-format=json", 120)
+    return float(json.loads(output)["jobs"][0]["read"]["bw_bytes"]) / 1e6
+
+
+def _storage() -> None:
+    # A node with rxe has a virtio-net, over which TCP goes as well.
+    for name, backend, transport in (("direct", "local", "rdma"),
+                                     ("rxe", "rxe", "rdma"),
+                                     ("nvme-tcp", "rxe", "tcp")):
+        say(f"Measuring NVMe: {name}")
+        node = Node(backend, mtu=9000, overlay=workloads.programs())
+        with Lab([node] * 2) as (server, client), \
+                nvme_target(server, transport), \
+                nvme_disk(server, client, transport) as disk:
+            # The target would not have to read blocks that were never written.
+            server.run("dd if=/dev/zero of=/dev/ram0 bs=1M count=64 conv=fsync")
+            for size, options in READS.items():
+                samples[f"{name}.fio.{size}"] += [
+                    _fio(client, disk, options) for _ in range(REPEATS)]
+
+
+def _device() -> None:
+    _without_guests("costs", "scale", "stall", "migration")
+    # callgrind slows QEMU down, so the device's timers must slow down too.
+    _without_guests("instructions", within=["faketime", "-m", "-f", "+0 x0.05"])
 
 
 def _between_hosts() -> None:
@@ -148,8 +225,7 @@ def _between_hosts() -> None:
     if f"rxe1500.{figures.LARGE}" not in samples:
         _path("rxe1500", "rxe", 1500)
     _without_guests("host-link")
-    _without_guests("delay", within=["unshare", "--map-root-user", "--net",
-                                     "sh", "-ec", DELAYED_NETWORK])
+    _without_guests("delay", within=[*IN_NEW_NETWORK, DELAYED_NETWORK])
 
 
 def _loss() -> None:
@@ -247,15 +323,17 @@ def _nested() -> None:
     status, output = as_host(["adapter-bench"])
     if status:
         raise LabError("the benchmark of the ibverbs backend failed")
-    for name, values in json.loads(output.rsplit("samples ", 1)[1]).items():
+    for name, values in _take_samples(output).items():
         is_a_time = name.startswith(("whole.", "stall."))
         to_real_time = DILATION if is_a_time else 1 / DILATION
         samples[name] = [value * to_real_time for value in values]
 
 
 PARTS: dict[str, Callable[[], None]] = {
-    "device": lambda: _without_guests("costs", "scale", "stall", "migration"),
+    "device": _device,
     "guests": _guests,
+    "taps": _taps,
+    "storage": _storage,
     "host-link": _between_hosts,
     "loss": _loss,
     "congestion": _congestion,
@@ -267,7 +345,7 @@ PARTS: dict[str, Callable[[], None]] = {
 
 def bench() -> None:
     parts = chosen("PARTS", PARTS)
-    install("build", "guest", "bench")
+    install("build", "guest", "nested", "bench")
     build.build(tests=True)
     FOLDER.mkdir(exist_ok=True)
     _without_guests("machine")

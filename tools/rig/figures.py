@@ -12,7 +12,8 @@ from typing import NamedTuple
 Samples = dict[str, list[float]]
 
 SIZES = (64, 1024, 16384, 131072, 1048576)
-CURVES = {"local": "local link", "stream": "Ethernet", "rxe": "Soft-RoCE"}
+CURVES = {"direct": "local-direct", "local": "local link",
+          "stream": "Ethernet", "rxe": "Soft-RoCE"}
 LARGE = "write_bw.1048576"
 
 # These yardsticks are the same work in an easier setting, so a row may well
@@ -58,11 +59,15 @@ def _machine_rows() -> Iterator[Row]:
 def _guest_rows() -> Iterator[Row]:
     for tool in "write", "read", "send":
         large = f"{tool}_bw.1048576"
+        yield _row(f"local-direct: 1 MiB {tool.upper()}", f"direct.{large}",
+                   "MB/s", "machine.memcpy", f"rxe.{large}")
         yield _row(f"local: 1 MiB {tool.upper()}", f"local.{large}", "MB/s",
                    "machine.ring", f"rxe.{large}")
     yield _row("local: 64-byte WRITE", "local.write_bw.64", "MB/s",
                "rxe.write_bw.64")
     yield _row("local: 2-byte SEND", "local.send_lat.2", "us", "rxe.send_lat.2")
+    yield _row("local: 2-byte SEND, by events", "local.events_lat.2", "us",
+               "rxe.events_lat.2")
     yield _row("local, with library: 2-byte SEND", "library.send_lat.2", "us",
                "stock.send_lat.2")
     for netdev in "stream", "dgram":
@@ -74,8 +79,15 @@ def _guest_rows() -> Iterator[Row]:
                f"rxe1500.{LARGE}")
     yield _row("stream, MTU 1500: 2-byte SEND", "stream1500.send_lat.2", "us",
                "rxe1500.send_lat.2")
+    yield _row("bare taps, 4 KiB frames", "machine.tap", "MB/s")
+    yield _row("taps: 1 MiB WRITE", f"tap.{LARGE}", "MB/s", "machine.tap")
+    yield _row("taps: 2-byte SEND", "tap.send_lat.2", "us")
     yield _row("rxe: 1 MiB WRITE", f"rxe.{LARGE}", "MB/s")
     yield _row("rxe: 2-byte SEND", "rxe.send_lat.2", "us")
+    yield _row("rxe: 2-byte SEND, by events", "rxe.events_lat.2", "us")
+    for size, what in ("small", "4 KiB random"), ("large", "1 MiB"):
+        yield _row(f"NVMe-oF: {what} reads", f"direct.fio.{size}", "MB/s",
+                   f"nvme-tcp.fio.{size}", f"rxe.fio.{size}")
     for rate in 0.001, 0.01:
         yield _row(f"stream, {rate:.1%} loss: 1 MiB WRITE",
                    f"loss{rate}.{LARGE}", "MB/s", f"loss0.{LARGE}")
@@ -126,6 +138,8 @@ def _ibverbs_rows() -> Iterator[Row]:
 
 
 def _device_rows() -> Iterator[Row]:
+    yield _row("instructions: 64-byte WRITE", "instructions.write", "")
+    yield _row("instructions: empty poll", "instructions.poll", "")
     for link in "local", "ethernet":
         costs, scale = f"costs.{link}", f"scale.{link}"
         yield _row(f"{link}, no guest: 64-byte WRITE", f"{costs}.request", "ns")

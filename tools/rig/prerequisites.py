@@ -34,7 +34,7 @@ PACKAGES = {
     "nested": "faketime",
     "fuzz": "clang libclang-rt-dev",
     "coverage": "gcovr",
-    "bench": "gnuplot-nox",
+    "bench": "automake gnuplot-nox valgrind",
     "libvirt": "libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu",
     "patches": "git",
     "manual": "python3-docutils",

@@ -76,6 +76,7 @@ static void roce_qp_halt(RdmaQp *qp)
 {
     RoceQp *q = qp->backend;
 
+    rdma_recall(qp->dev, NULL);
     roce_response_save_final_ack(q);
     roce_qp_unschedule(q);
     roce_rate_reset(&q->rate);
@@ -251,6 +252,11 @@ static void roce_gids_changed(RdmaBackend *backend)
     roce_links_gids_changed(&roce_of(backend)->links);
 }
 
+static void roce_recall(RdmaBackend *backend, const RdmaWr *wr)
+{
+    roce_links_recall(&roce_of(backend)->links, wr);
+}
+
 static bool roce_start(RdmaBackend *backend, Error **errp)
 {
     return roce_links_start(&roce_of(backend)->links, errp);
@@ -279,6 +285,7 @@ static const RdmaBackendOps roce_ops = {
     .create_qp = roce_create_qp,
     .running_changed = roce_running_changed,
     .gids_changed = roce_gids_changed,
+    .recall = roce_recall,
     .vmstate = &roce_vmstate,
 };
 

@@ -78,6 +78,7 @@ static RoceHeld *roce_fault_hold(RoceFaults *faults, const RoceBurst *packet,
     roce_burst_copy_payload(packet, held->payload);
     held->packet = *packet;
     held->packet.iov = &held->iov;
+    held->packet.owner = NULL;
     held->packet.iov_count = 1;
     held->packet.iov_offset = 0;
     timer_mod_anticipate(faults->timer, held->due_ns);

@@ -42,6 +42,7 @@ bool roce_payload_of_send(RoceQp *q, RoceBurst *burst, const RdmaWr *wr,
 bool roce_payload_store(const RoceBurst *burst, const RdmaBuffer *to,
                         uint32_t offset)
 {
-    return rdma_buffer_write_iov(to, offset, burst->iov, burst->iov_offset,
-                                 burst->length);
+    RdmaSource source = { burst->iov, burst->iov_offset, burst->loan };
+
+    return rdma_buffer_store(to, offset, &source, burst->length);
 }

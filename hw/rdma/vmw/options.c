@@ -28,6 +28,7 @@ static const Property pvrdma_properties[] = {
 
     DEFINE_PROP_UINT32("patience-ms", PvrdmaState, roce.patience_ms, 10000),
     DEFINE_PROP_STRING("local-dir", PvrdmaState, roce.local_dir),
+    DEFINE_PROP_BOOL("local-direct", PvrdmaState, roce.local_direct, false),
     DEFINE_PROP_STRING("host-link", PvrdmaState, roce.host_link),
     DEFINE_PROP_STRING("host-link-allow", PvrdmaState, roce.host_link_allow),
     DEFINE_PROP_STRING("tls-creds", PvrdmaState, roce.tls_creds),
@@ -146,6 +147,11 @@ static bool pvrdma_options_agree(PvrdmaState *s, Error **errp)
     if (s->verbs.ibdev && s->roce.local_dir) {
         error_setg(errp, "local-dir is for the built-in transport: drop it, or "
                    "drop ibdev");
+        return false;
+    }
+    if (s->roce.local_direct && !s->roce.local_dir) {
+        error_setg(errp, "local-direct is for the local link: add "
+                   "local-dir=DIR, or drop it");
         return false;
     }
     return true;

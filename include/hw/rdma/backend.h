@@ -74,6 +74,8 @@ typedef struct RdmaBackendOps {
     void (*port_reported_down)(RdmaBackend *backend);
     void (*running_changed)(RdmaBackend *backend);
     void (*gids_changed)(RdmaBackend *backend);
+    /* See rdma_recall(). A backend that counts in dev->num_loans needs it. */
+    void (*recall)(RdmaBackend *backend, const RdmaWr *wr);
     void (*destroy_pd)(RdmaPd *pd);
     void (*destroy_mr)(RdmaMr *mr);
     void (*destroy_srq)(RdmaSrq *srq);
@@ -90,6 +92,18 @@ struct RdmaBackend {
     const RdmaBackendOps *ops;
     RdmaDevice *dev;
 };
+
+/*
+ * A backend may lend guest memory to a peer, which reads it later. Call this
+ * before the guest can learn that it has its memory back: that of a send
+ * request, or with NULL any at all.
+ */
+static inline void rdma_recall(RdmaDevice *dev, const RdmaWr *wr)
+{
+    if (dev->num_loans) {
+        dev->backend->ops->recall(dev->backend, wr);
+    }
+}
 
 /*
  * slice.c. A step is about the work of completing one request. Work that a
@@ -220,6 +234,13 @@ static inline RdmaBuffer rdma_wr_buffer(RdmaPd *pd, const RdmaWr *wr,
     return (RdmaBuffer) { pd, wr->sge, wr->num_sge, access };
 }
 
+/* Bytes to store: the vectors', after the first `skip`. Storing moves it on. */
+typedef struct RdmaSource {
+    const struct iovec *iov;
+    size_t skip;
+    const RdmaLoan *loan;   /* NULL unless the vectors are a peer's memory */
+} RdmaSource;
+
 /* Returns why the keys do not grant the access, or NULL if they do. */
 const char *rdma_buffer_access_error(const RdmaBuffer *buffer);
 /* Map part of it for reading. Returns the number of vectors, or -1. */
@@ -227,9 +248,8 @@ int rdma_buffer_map(const RdmaBuffer *buffer, uint32_t offset, uint32_t len,
                     struct iovec *iov, int max_iov);
 bool rdma_buffer_write(const RdmaBuffer *buffer, uint32_t offset,
                        const void *data, uint32_t len);
-/* The vectors hold at least len bytes after the first `skip`. */
-bool rdma_buffer_write_iov(const RdmaBuffer *buffer, uint32_t offset,
-                           const struct iovec *iov, size_t skip, uint32_t len);
+bool rdma_buffer_store(const RdmaBuffer *buffer, uint32_t offset,
+                       RdmaSource *source, uint32_t len);
 /* Compare and swap, or fetch and add, on the buffer's first word */
 bool rdma_buffer_atomic(const RdmaBuffer *buffer, RdmaOpcode opcode,
                         uint64_t compare, uint64_t swap_add,

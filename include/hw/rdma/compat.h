@@ -40,6 +40,10 @@
 
 #if QEMU_HAS_SYSTEM_RAMBLOCK_H
 #include "system/ramblock.h"
+#include "system/ramlist.h"
+#else
+#include "exec/ramblock.h"
+#include "exec/ramlist.h"
 #endif
 
 /* QEMU has every variable of a function zeroed, unless it is marked so. */

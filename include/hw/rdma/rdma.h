@@ -232,7 +232,9 @@ struct RdmaDevice {
     struct {
         MemoryListener listener;
         GArray *spans;          /* of RdmaRamSpan */
+        bool is_behind_iommu;
     } ram;
+    uint32_t num_loans;         /* see rdma_recall() */
 
     /* Requests that are kept for reuse, by how many SGEs they have room for */
     RdmaWrList spare_wrs[RDMA_MAX_SGE + 1];

@@ -46,6 +46,7 @@ typedef struct RoceConfig {
     bool (*get_nic)(RdmaDevice *dev, RoceNic *nic);
     uint32_t patience_ms;
     char *local_dir;
+    bool local_direct;
     char *host_link;
     char *host_link_allow;
     char *tls_creds;

@@ -196,6 +196,15 @@ typedef struct RdmaRegion {
     uint8_t access;
 } RdmaRegion;
 
+/*
+ * A payload that lies in a peer's memory. The peer can recall that memory at
+ * any moment, and the payload is then in `copy`.
+ */
+typedef struct RdmaLoan {
+    const uint32_t *is_recalled;
+    const uint8_t *copy;
+} RdmaLoan;
+
 #define RDMA_WR_BACKEND_WORDS 2
 
 /* The device's own copy of a send or receive work request. */

@@ -14,6 +14,7 @@ double now_seconds(void);
 void measure_tcp(const char *name, const char *ip);
 
 void bench_machine(void);
+void bench_bare_tap(void);
 void bench_bare_tcp(void);
 void bench_costs(void);
 void bench_instructions(void);

@@ -5,6 +5,9 @@
  */
 
 #include "qemu/osdep.h"
+#include <net/if.h>
+#include <linux/if_tun.h>
+#include <sys/ioctl.h>
 #include <sys/wait.h>
 #include "qemu/atomic.h"
 #include "qemu/processor.h"
@@ -15,6 +18,7 @@
 #define SLOT        (64 * KiB)
 #define SLOTS       16
 #define FRAME       (4 * KiB)
+#define TAP_WINDOW  256
 
 typedef struct BareRing {
     uint8_t slots[SLOTS][SLOT];
@@ -59,6 +63,39 @@ static void socket_send(size_t offset)
 static void socket_receive(size_t offset)
 {
     g_assert_no_errno(recv(sockets[1], target + offset, FRAME, 0));
+}
+
+/* A tap drops what its reader is too slow for, so the sender holds back. */
+static void tap_send(size_t offset)
+{
+    static const uint8_t header[ETH_HLEN] = {
+        0x02, 0, 0, 0, 0, 2, 0x02, 0, 0, 0, 0, 1, 0x88, 0xb5,
+    };
+    const struct iovec frame[] = {
+        { (void *)header, ETH_HLEN }, { source + offset, FRAME },
+    };
+
+    while (qatomic_read(&ring->head) + TAP_WINDOW == ring->tail) {
+        cpu_relax();
+    }
+    g_assert_no_errno(writev(sockets[0], frame, ARRAY_SIZE(frame)));
+    ring->tail++;
+}
+
+/* The host's own frames are short, and are skipped. */
+static void tap_receive(size_t offset)
+{
+    uint8_t header[ETH_HLEN];
+    const struct iovec frame[] = {
+        { header, ETH_HLEN }, { target + offset, FRAME },
+    };
+    ssize_t size;
+
+    do {
+        size = readv(sockets[1], frame, ARRAY_SIZE(frame));
+        g_assert_no_errno(size);
+    } while (size != ETH_HLEN + FRAME);
+    qatomic_set(&ring->head, ring->head + 1);
 }
 
 static void tcp_send(size_t offset)
@@ -119,10 +156,36 @@ void measure_tcp(const char *name, const char *ip)
     close(listener);
 }
 
-void bench_machine(void)
+static void ring_new(void)
 {
     ring = mmap(NULL, sizeof(*ring), PROT_READ | PROT_WRITE,
                 MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+}
+
+static int tap_open(const char *name)
+{
+    struct ifreq request = { .ifr_flags = IFF_TAP | IFF_NO_PI };
+    int fd = open("/dev/net/tun", O_RDWR);
+
+    g_strlcpy(request.ifr_name, name, sizeof(request.ifr_name));
+    g_assert_no_errno(ioctl(fd, TUNSETIFF, &request));
+    return fd;
+}
+
+/* The rig has made the two taps, and a bridge between them. */
+void bench_bare_tap(void)
+{
+    ring_new();
+    sockets[0] = tap_open("wire0");
+    sockets[1] = tap_open("wire2");
+    /* A bridge takes up to a second to notice a tap's carrier. */
+    g_usleep(1500 * 1000);
+    measure("tap", tap_send, tap_receive, FRAME, GiB);
+}
+
+void bench_machine(void)
+{
+    ring_new();
     g_assert_no_errno(socketpair(AF_UNIX, SOCK_DGRAM, 0, sockets));
     measure("memcpy", NULL, copy_within, MESSAGE, 16 * GiB);
     measure("ring", ring_send, ring_receive, SLOT, 8 * GiB);

@@ -13,6 +13,7 @@ static const struct {
     void (*run)(void);
 } benchmarks[] = {
     { "machine", bench_machine },
+    { "bare-tap", bench_bare_tap },
     { "bare-tcp", bench_bare_tcp },
     { "costs", bench_costs },
     { "instructions", bench_instructions },

@@ -25,6 +25,7 @@ static uint8_t *recvs[MAX_ENDS];
 static uint8_t *ram;
 static bool local;
 static Peer sender, receiver;
+static int lent_file;
 
 /* What the guest library has made, in the user's PD */
 static Mr indirect, pieces[2], windows[2];
@@ -80,6 +81,11 @@ static void prepare_requests(int number)
                 ep, &(Wr) { .opcode = opcode, .length = length,
                              .key = busy.fast.key, .no_doorbell = true })));
         }
+    }
+    if (local) {
+        /* This one is long enough to be lent. */
+        g_ptr_array_add(sends[number], unpost(&ep->sq, POST(
+            ep, RDMA_WRITE, .length = PAGE, .no_doorbell = true)));
     }
     g_ptr_array_add(sends[number], unpost(&ep->sq, post_fast_reg(
         ep, &busy.fast, PAGE, RDMA_ACCESS_ALL)));
@@ -150,7 +156,7 @@ Wire *steps_prepare(bool local_link, bool library, const char *more)
         ",dev-caps-max-qp=8,dev-caps-max-cq=8,dev-caps-max-mr=",
         library ? "16" : "8",
         ",dev-caps-max-pd=8,dev-caps-max-srq=4,patience-ms=200,local-dir=",
-        scratch_dir(), more, NULL);
+        scratch_dir(), local_link ? ",local-direct=on" : "", more, NULL);
     int listener = local_link ? peer_listen() : -1;
 
     local = local_link;
@@ -177,6 +183,7 @@ Wire *steps_prepare(bool local_link, bool library, const char *more)
     ram = g_memdup2(w->m->ram + FIRST_BYTE, w->m->used - FIRST_BYTE);
     if (local) {
         receiver = peer_accept(listener);
+        lent_file = peer_file_new(ROCE_MAX_BURST, F_SEAL_SHRINK);
     }
     return w;
 }
@@ -187,6 +194,7 @@ void steps_begin(void)
     if (local) {
         receiver.indices->gids[0] = device_gid(FAR_NUMBER, GID_IPV4);
         sender = peer_offer(ROCE_LOCAL_GREETING, PEER_FILE_BYTES, PEER_SEALS);
+        peer_give_file(&sender, 0, lent_file);
         machine_settle(w->m);
     }
 }
@@ -400,6 +408,21 @@ void step_record(Input *in)
         input_patch(in, peer_record(&sender, w, &packet),
                     sizeof(RoceRecord));
         peer_publish(&sender, roce_record_size(packet.length));
+        machine_settle(w->m);
+    }
+}
+
+/* The peer lends, and from now on lets the device lend to it as well. */
+void step_loan(Input *in)
+{
+    Packet packet = input_packet(in, 3);
+
+    receiver.indices->loan_policy = ROCE_LOANS_WELCOME;
+    receiver.indices->mapped_files = UINT32_MAX;
+    if (sender.indices->tail < ROCE_LOCAL_RING / 2 &&
+        sender.indices->tail % ROCE_LOCAL_LINE == 0) {
+        input_patch(in, peer_loan(&sender, w, &packet), ROCE_LOCAL_LINE);
+        peer_publish(&sender, roce_loan_record_size(packet.length));
         machine_settle(w->m);
     }
 }

@@ -101,6 +101,17 @@ void roce_links_flush(RoceLinks *links)
     }
 }
 
+void roce_links_recall(RoceLinks *links, const void *owner)
+{
+    RoceLink *link;
+
+    QSIMPLEQ_FOREACH(link, &links->all, next) {
+        if (link->ops->recall) {
+            link->ops->recall(link, owner);
+        }
+    }
+}
+
 void roce_links_advertised(RoceLinks *links, const RoceBurst *packet,
                            MACAddr smac)
 {

@@ -15,27 +15,61 @@
 #define MAPPED_BYTES    (FILE_BYTES + ROCE_LOCAL_RING)
 #define SEALS           (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 
-typedef struct Greeting {
-    char text[sizeof(ROCE_LOCAL_GREETING)];
+/* Some bytes, and a file that goes with them */
+typedef struct Message {
     struct iovec iov;
-    struct msghdr message;
+    struct msghdr header;
     union {
         size_t aligned;
         char bytes[CMSG_LEN(sizeof(int))];  /* no room for a second file */
     } control;
-} Greeting;
+} Message;
 
-static void roce_greeting_init(Greeting *greeting)
+static void roce_message_init(Message *message, void *bytes, size_t size)
 {
-    *greeting = (Greeting) {
-        .iov = { greeting->text, sizeof(greeting->text) },
-        .message = {
-            .msg_iov = &greeting->iov,
+    *message = (Message) {
+        .iov = { bytes, size },
+        .header = {
+            .msg_iov = &message->iov,
             .msg_iovlen = 1,
-            .msg_control = greeting->control.bytes,
-            .msg_controllen = sizeof(greeting->control.bytes),
+            .msg_control = message->control.bytes,
+            .msg_controllen = sizeof(message->control.bytes),
         },
     };
+}
+
+bool roce_channel_send_file(RoceChannel *channel, const void *bytes,
+                            size_t size, int fd)
+{
+    struct cmsghdr *rights;
+    Message message;
+
+    roce_message_init(&message, (void *)bytes, size);
+    rights = CMSG_FIRSTHDR(&message.header);
+    rights->cmsg_len = CMSG_LEN(sizeof(fd));
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    memcpy(CMSG_DATA(rights), &fd, sizeof(fd));
+    return sendmsg(channel->socket, &message.header, MSG_NOSIGNAL) > 0;
+}
+
+/* Returns what recv() would. *fd is -1 if the message has no file. */
+static ssize_t roce_channel_receive(RoceChannel *channel, void *bytes,
+                                    size_t size, int *fd)
+{
+    struct cmsghdr *rights;
+    Message message;
+    ssize_t received;
+
+    roce_message_init(&message, bytes, size);
+    received = recvmsg(channel->socket, &message.header, MSG_CMSG_CLOEXEC);
+    rights = received < 0 ? NULL : CMSG_FIRSTHDR(&message.header);
+    *fd = -1;
+    if (rights && rights->cmsg_type == SCM_RIGHTS &&
+        rights->cmsg_len == CMSG_LEN(sizeof(*fd))) {
+        memcpy(fd, CMSG_DATA(rights), sizeof(*fd));
+    }
+    return received;
 }
 
 static bool roce_channel_map(RoceChannel *channel, int fd)
@@ -61,59 +95,49 @@ bool roce_channel_offer(RoceChannel *channel)
 {
     int fd = qemu_memfd_create("pvrdma-local", FILE_BYTES, false, 0, SEALS,
                                NULL);
-    struct cmsghdr *rights;
-    Greeting greeting;
     bool sent;
 
     if (fd < 0) {
         return false;
     }
-    roce_greeting_init(&greeting);
-    strcpy(greeting.text, ROCE_LOCAL_GREETING);
-    rights = CMSG_FIRSTHDR(&greeting.message);
-    rights->cmsg_len = CMSG_LEN(sizeof(fd));
-    rights->cmsg_level = SOL_SOCKET;
-    rights->cmsg_type = SCM_RIGHTS;
-    memcpy(CMSG_DATA(rights), &fd, sizeof(fd));
     sent = roce_channel_map(channel, fd) &&
-           sendmsg(channel->socket, &greeting.message, MSG_NOSIGNAL) > 0;
+           roce_channel_send_file(channel, ROCE_LOCAL_GREETING,
+                                  sizeof(ROCE_LOCAL_GREETING), fd);
     close(fd);
     return sent;
 }
 
 /* Touching memory that can shrink, or that needs huge pages, could kill us. */
-static bool roce_memory_is_safe(int fd)
+uint64_t roce_file_safe_size(int fd)
 {
     int seals = fcntl(fd, F_GET_SEALS);
     struct statfs fs;
     struct stat st;
 
-    return seals >= 0 && (seals & SEALS) == SEALS &&
-           !fstatfs(fd, &fs) && fs.f_type == TMPFS_MAGIC &&
-           !fstat(fd, &st) && st.st_size == FILE_BYTES;
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstatfs(fd, &fs) ||
+        fs.f_type != TMPFS_MAGIC || fstat(fd, &st)) {
+        return 0;
+    }
+    return st.st_size;
 }
 
 /* Returns what is wrong with the offer, if anything. */
 const char *roce_channel_accept(RoceChannel *channel)
 {
+    char greeting[sizeof(ROCE_LOCAL_GREETING)] = {};
     const char *reason = NULL;
-    struct cmsghdr *rights;
-    Greeting greeting;
     int fd;
 
-    roce_greeting_init(&greeting);
-    if (recvmsg(channel->socket, &greeting.message, MSG_CMSG_CLOEXEC) < 0) {
+    if (roce_channel_receive(channel, greeting, sizeof(greeting), &fd) < 0) {
         return "no greeting";
     }
-    rights = CMSG_FIRSTHDR(&greeting.message);
-    if (!rights || rights->cmsg_type != SCM_RIGHTS ||
-        rights->cmsg_len != CMSG_LEN(sizeof(fd))) {
+    if (fd < 0) {
         return "no memory";
     }
-    memcpy(&fd, CMSG_DATA(rights), sizeof(fd));
-    if (memcmp(greeting.text, ROCE_LOCAL_GREETING, sizeof(greeting.text))) {
+    if (memcmp(greeting, ROCE_LOCAL_GREETING, sizeof(greeting))) {
         reason = "another protocol";
-    } else if (!roce_memory_is_safe(fd) || !roce_channel_map(channel, fd)) {
+    } else if (roce_file_safe_size(fd) != FILE_BYTES ||
+               !roce_channel_map(channel, fd)) {
         reason = "unusable memory";
     }
     close(fd);
@@ -128,12 +152,20 @@ void roce_channel_signal(RoceChannel *channel)
     }
 }
 
-/* False if the peer has gone. */
-bool roce_channel_take_signals(RoceChannel *channel)
+/*
+ * False if the peer has gone. With NULL for `signal`, a file that comes is
+ * dropped. Otherwise the caller closes it.
+ */
+bool roce_channel_take_signal(RoceChannel *channel, RoceSignal *signal)
 {
+    ssize_t size;
     char byte;
-    ssize_t size = recv(channel->socket, &byte, 1, 0);
 
+    if (signal) {
+        size = roce_channel_receive(channel, &signal->byte, 1, &signal->fd);
+    } else {
+        size = recv(channel->socket, &byte, 1, 0);
+    }
     return size > 0 || (size < 0 && (errno == EAGAIN || errno == EINTR));
 }
 

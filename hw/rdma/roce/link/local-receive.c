@@ -16,6 +16,7 @@ struct RoceInbound {
     struct rcu_head rcu;
     RoceLocal *local;
     RoceChannel channel;
+    RoceBorrower *borrower; /* with local-direct, once there is a ring */
     RdmaWatch watch;        /* from when the channel has a ring */
     QTAILQ_ENTRY(RoceInbound) next;
 };
@@ -40,6 +41,7 @@ static void roce_inbound_free(RoceInbound *in)
         g_free(in);
         return;
     }
+    g_clear_pointer(&in->borrower, roce_borrower_free);
     rdma_watch_end(&in->watch);
     num_unfreed++;
     call_rcu(in, roce_inbound_reclaim, rcu);
@@ -71,29 +73,51 @@ void roce_inbound_show_gids_to_all(RoceLocal *local)
     }
 }
 
+static void roce_inbound_begin(RoceInbound *in)
+{
+    RoceLocalIndices *indices = in->channel.indices;
+    RoceLinks *links = in->local->links;
+
+    in->watch.tail = &indices->tail;
+    in->watch.head = &indices->head;
+    rdma_watch_begin(links->dev, &in->watch);
+    if (links->config->local_direct) {
+        in->borrower = roce_borrower_new(&in->channel);
+    }
+    qatomic_set(&indices->knows_uc, true);
+    smp_wmb();  /* a sender uses the channel once it sees our GIDs */
+    roce_inbound_show_gids(in);
+}
+
+static void roce_inbound_take_signal(RoceInbound *in)
+{
+    RoceSignal signal = { .fd = -1 };
+
+    /* The records of a peer that has gone are still read. */
+    if (!roce_channel_take_signal(&in->channel,
+                                  in->borrower ? &signal : NULL)) {
+        roce_channel_hang_up(&in->channel);
+    }
+    if (signal.fd >= 0) {
+        roce_borrower_map(in->borrower, signal.byte, signal.fd);
+        close(signal.fd);
+    }
+}
+
 static void roce_inbound_signalled(void *opaque)
 {
     RoceInbound *in = opaque;
 
-    if (!in->channel.indices) {
+    if (in->channel.indices) {
+        roce_inbound_take_signal(in);
+    } else {
         const char *reason = roce_channel_accept(&in->channel);
 
         if (reason) {
             roce_inbound_refuse(in, reason);
             return;
         }
-        in->watch.tail = &in->channel.indices->tail;
-        in->watch.head = &in->channel.indices->head;
-        rdma_watch_begin(in->local->links->dev, &in->watch);
-        qatomic_set(&in->channel.indices->knows_uc, true);
-        smp_wmb();  /* a sender uses the channel once it sees our GIDs */
-        roce_inbound_show_gids(in);
-    } else if (!roce_channel_take_signals(&in->channel)) {
-        /*
-         * The peer has gone, but the records that it has written are still
-         * read.
-         */
-        roce_channel_hang_up(&in->channel);
+        roce_inbound_begin(in);
     }
     rdma_device_wake(in->local->links->dev);
 }
@@ -128,28 +152,32 @@ static uint32_t roce_inbound_unread(RoceChannel *channel)
     return qatomic_load_acquire(&channel->indices->tail) - channel->own_index;
 }
 
-static bool roce_record_is_whole(const RoceRecord *record, uint32_t unread)
-{
-    return unread <= ROCE_LOCAL_RING && record->length <= ROCE_MAX_BURST &&
-           roce_record_size(record->length) <= unread;
-}
-
 /* Deliver the next record. Returns false if it is rubbish. */
 static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
 {
     RoceLinks *links = in->local->links;
     RoceChannel *channel = &in->channel;
-    uint8_t *at = channel->ring + channel->own_index % ROCE_LOCAL_RING;
+    void *at = roce_channel_at(channel, channel->own_index);
     /*
      * The peer can change the record, so volatile makes sure that it is read
      * once.
      */
     RoceRecord record = *(volatile RoceRecord *)at;
     struct iovec payload = { at + sizeof(record), record.length };
+    bool is_loan = in->borrower && record.packets & ROCE_RECORD_IS_LOAN;
+    uint32_t size = roce_record_size(record.length);
     RoceBurst burst QEMU_UNINITIALIZED;
 
-    if (!roce_record_is_whole(&record, unread) ||
-        !roce_record_read(&record, &payload, &burst)) {
+    if (is_loan) {
+        record.packets &= ~ROCE_RECORD_IS_LOAN;
+        size = roce_loan_record_size(record.length);
+    }
+    if (unread > ROCE_LOCAL_RING || record.length > ROCE_MAX_BURST ||
+        size > unread || !roce_record_read(&record, &payload, &burst)) {
+        return false;
+    }
+    if (is_loan &&
+        !roce_borrower_read_terms(in->borrower, at + sizeof(record), &burst)) {
         return false;
     }
     roce_budget_spend(links, burst.length);
@@ -159,7 +187,7 @@ static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
         burst.came_by = RDMA_LINK_LOCAL;
         roce_links_deliver(links, &burst);
     }
-    channel->own_index += roce_record_size(record.length);
+    channel->own_index += size;
     qatomic_store_release(&channel->indices->head, channel->own_index);
     return true;
 }

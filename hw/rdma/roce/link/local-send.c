@@ -22,6 +22,7 @@
 struct RoceOutbound {
     RoceTxQueue queue;
     RoceChannel channel;
+    RoceLender *lender; /* with local-direct, while it is connected */
     MACAddr mac;
     uint32_t head;      /* the receiver's index, as last seen */
     uint32_t tail;      /* our own index, as last published */
@@ -80,21 +81,41 @@ static void roce_outbound_publish(RoceOutbound *out)
     out->all_end_in_completion = true;
 }
 
+/* Write the next record and return its size, or 0 if there is no room. */
+static uint32_t roce_outbound_write(RoceOutbound *out, const RoceBurst *burst)
+{
+    RoceChannel *channel = &out->channel;
+    uint32_t size = roce_record_size(burst->length);
+
+    if (out->lender) {
+        uint32_t loan_size = roce_loan_record_size(burst->length);
+
+        roce_lender_settle(out->lender);
+        if (roce_outbound_find_room(out, loan_size) &&
+            roce_lender_lend(out->lender, burst)) {
+            return loan_size;
+        }
+    }
+    if (!roce_outbound_find_room(out, size)) {
+        return 0;
+    }
+    roce_record_write(roce_channel_at(channel, channel->own_index), burst);
+    return size;
+}
+
 static void roce_outbound_send(RoceTxQueue *queue, const RoceBurst *burst,
                                uint32_t mtu)
 {
     RoceOutbound *out = container_of(queue, RoceOutbound, queue);
     RoceChannel *channel = &out->channel;
-    uint8_t *at = channel->ring + channel->own_index % ROCE_LOCAL_RING;
-    uint32_t size = roce_record_size(burst->length);
     bool peer_can_read =
         !burst->unreliable || qatomic_read(&channel->indices->knows_uc);
+    uint32_t size = peer_can_read ? roce_outbound_write(out, burst) : 0;
 
-    if (!peer_can_read || !roce_outbound_find_room(out, size)) {
+    if (!size) {
         roce_drop(queue->links->dev, RDMA_COUNT_DROP_LINK, burst);
         return;
     }
-    roce_record_write((RoceRecord *)at, burst);
     channel->own_index += size;
     out->all_end_in_completion &= roce_ends_in_completion(burst->kind);
     if (channel->own_index - out->tail >= BATCH_BYTES) {
@@ -103,10 +124,16 @@ static void roce_outbound_send(RoceTxQueue *queue, const RoceBurst *burst,
     roce_outbound_update_full(out);
 }
 
+static void roce_outbound_close(RoceOutbound *out)
+{
+    g_clear_pointer(&out->lender, roce_lender_free);
+    roce_channel_close(&out->channel);
+}
+
 static void roce_outbound_disconnect(RoceOutbound *out)
 {
     trace_roce_local_peer(rdma_mac_text(out->mac).text, false);
-    roce_channel_close(&out->channel);
+    roce_outbound_close(out);
     roce_tx_queue_set_full(&out->queue, false);
     out->retry_ns = roce_now() + RETRY_NS;
 }
@@ -115,7 +142,7 @@ static void roce_outbound_signalled(void *opaque)
 {
     RoceOutbound *out = opaque;
 
-    if (roce_channel_take_signals(&out->channel)) {
+    if (roce_channel_take_signal(&out->channel, NULL)) {
         roce_outbound_update_full(out);
     } else {
         roce_outbound_disconnect(out);
@@ -134,22 +161,31 @@ static void roce_outbound_connect(RoceLocal *local, RoceOutbound *out)
         roce_outbound_disconnect(out);
         return;
     }
+    if (local->links->config->local_direct) {
+        out->lender = roce_lender_new(local->links->dev, channel);
+    }
     trace_roce_local_peer(rdma_mac_text(out->mac).text, true);
     qemu_set_fd_handler(channel->socket, roce_outbound_signalled, NULL, out);
 }
 
-/*
- * Find or make the entry for a MAC. At the limit of peers, it takes the place
- * of one that is not connected.
- */
-static RoceOutbound *roce_outbound_for(RoceLocal *local, MACAddr mac)
+static RoceOutbound *roce_outbound_find(RoceLocal *local, MACAddr mac)
+{
+    RoceOutbound *out;
+
+    QLIST_FOREACH(out, &local->outbound, next) {
+        if (!memcmp(&out->mac, &mac, sizeof(mac))) {
+            break;
+        }
+    }
+    return out;
+}
+
+/* At the limit of peers, this takes the place of one that is not connected. */
+static RoceOutbound *roce_outbound_add(RoceLocal *local, MACAddr mac)
 {
     RoceOutbound *out, *spare = NULL;
 
     QLIST_FOREACH(out, &local->outbound, next) {
-        if (!memcmp(&out->mac, &mac, sizeof(mac))) {
-            return out;
-        }
         if (!out->channel.indices) {
             spare = out;
         }
@@ -185,7 +221,8 @@ static bool roce_outbound_reaches(RoceOutbound *out, const RdmaGid *dgid)
 RoceTxQueue *roce_outbound_route(RoceLocal *local, const RdmaGid *dgid,
                                  MACAddr dmac)
 {
-    RoceOutbound *out = roce_outbound_for(local, dmac);
+    RoceOutbound *out = roce_outbound_find(local, dmac) ?:
+                        roce_outbound_add(local, dmac);
 
     if (!out) {
         return NULL;
@@ -197,17 +234,47 @@ RoceTxQueue *roce_outbound_route(RoceLocal *local, const RdmaGid *dgid,
 }
 
 /* Unlike roce_outbound_route(), this does not try to connect. */
-bool roce_outbound_is_connected(RoceLocal *local, const RdmaGid *dgid,
-                                MACAddr dmac)
+bool roce_outbound_explain(RoceLocal *local, const RoceEnds *ends,
+                           RdmaPathInfo *path)
+{
+    RoceOutbound *out = roce_outbound_find(local, ends->dmac);
+    g_autofree char *obstacle = NULL;
+
+    if (!out || !roce_outbound_reaches(out, ends->dgid)) {
+        roce_info_add_reason(path, RDMA_LINK_LOCAL,
+                             "the peer has not been found in local-dir");
+        return false;
+    }
+    path->kind = RDMA_LINK_LOCAL;
+    obstacle = out->lender ? roce_lender_obstacle(out->lender) : NULL;
+    if (obstacle) {
+        QAPI_LIST_PREPEND(path->why,
+                          g_strconcat("not direct: ", obstacle, NULL));
+    }
+    return true;
+}
+
+void roce_outbound_recall_all(RoceLocal *local, const void *owner)
 {
     RoceOutbound *out;
 
     QLIST_FOREACH(out, &local->outbound, next) {
-        if (!memcmp(&out->mac, &dmac, sizeof(dmac))) {
-            return roce_outbound_reaches(out, dgid);
+        if (out->lender) {
+            roce_lender_recall(out->lender, owner);
         }
     }
-    return false;
+}
+
+/* A peer unmaps our RAM only with the channel, so a new channel is needed. */
+void roce_outbound_forget_ram(RoceLocal *local, const void *host)
+{
+    RoceOutbound *out;
+
+    QLIST_FOREACH(out, &local->outbound, next) {
+        if (out->lender && roce_lender_knows_ram(out->lender, host)) {
+            roce_outbound_disconnect(out);
+        }
+    }
 }
 
 void roce_outbound_check_room(RoceLocal *local)
@@ -252,7 +319,7 @@ void roce_outbound_close_all(RoceLocal *local)
 
     while ((out = QLIST_FIRST(&local->outbound))) {
         QLIST_REMOVE(out, next);
-        roce_channel_close(&out->channel);
+        roce_outbound_close(out);
         roce_tx_queue_finalize(&out->queue);
         g_free(out);
     }

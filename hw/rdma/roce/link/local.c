@@ -88,14 +88,19 @@ static RoceTxQueue *roce_local_queue_to(RoceLink *link, const RoceEnds *ends)
 static bool roce_local_explain(RoceLink *link, const RoceEnds *ends,
                                RdmaPathInfo *path)
 {
-    if (!roce_outbound_is_connected(roce_local_of(link), ends->dgid,
-                                    ends->dmac)) {
-        roce_info_add_reason(path, RDMA_LINK_LOCAL,
-                             "the peer has not been found in local-dir");
-        return false;
-    }
-    path->kind = RDMA_LINK_LOCAL;
-    return true;
+    return roce_outbound_explain(roce_local_of(link), ends, path);
+}
+
+static void roce_local_recall(RoceLink *link, const void *owner)
+{
+    roce_outbound_recall_all(roce_local_of(link), owner);
+}
+
+static void roce_local_ram_removed(RAMBlockNotifier *notifier, void *host,
+                                   size_t size, size_t max_size)
+{
+    roce_outbound_forget_ram(container_of(notifier, RoceLocal, ram_notifier),
+                             host);
 }
 
 static bool roce_local_run(RoceLink *link)
@@ -127,6 +132,7 @@ static void roce_local_close(RoceLink *link)
     RoceLocal *local = roce_local_of(link);
 
     roce_local_withdraw(local);
+    ram_block_notifier_remove(&local->ram_notifier);
     close(local->dir);
     g_free(local);
 }
@@ -146,6 +152,8 @@ static RoceLink *roce_local_open(RoceLinks *links, Error **errp)
     local = g_new(RoceLocal, 1);
     *local = (RoceLocal) { .links = links, .dir = dir, .listener = -1 };
     QTAILQ_INIT(&local->inbound);
+    local->ram_notifier.ram_block_removed = roce_local_ram_removed;
+    ram_block_notifier_add(&local->ram_notifier);
 
     /*
      * Publish now, so that a MAC which is taken fails the command line. The
@@ -168,6 +176,7 @@ static const RoceLinkOps roce_local_ops = {
     .describe = roce_local_describe,
     .run = roce_local_run,
     .flush = roce_local_flush,
+    .recall = roce_local_recall,
     .running_changed = roce_local_running_changed,
     .gids_changed = roce_local_gids_changed,
 };

@@ -22,7 +22,20 @@ typedef struct RoceChannel {
     uint32_t own_index;         /* the index that we publish */
 } RoceChannel;
 
+/* Returns where the record at that index lies. */
+static inline void *roce_channel_at(const RoceChannel *channel, uint32_t index)
+{
+    return channel->ring + index % ROCE_LOCAL_RING;
+}
+
+typedef struct RoceSignal {
+    uint8_t byte;
+    int fd;                     /* -1 unless a file has come with it */
+} RoceSignal;
+
+typedef struct RoceBorrower RoceBorrower;
 typedef struct RoceInbound RoceInbound;
+typedef struct RoceLender RoceLender;
 typedef struct RoceOutbound RoceOutbound;
 
 typedef struct RoceLocal {
@@ -36,6 +49,7 @@ typedef struct RoceLocal {
     QTAILQ_HEAD(, RoceInbound) inbound;
     unsigned num_outbound;
     unsigned num_inbound;
+    RAMBlockNotifier ram_notifier;
 } RoceLocal;
 
 /* local-dir.c */
@@ -48,15 +62,41 @@ int roce_local_connect(RoceLocal *local, MACAddr mac);
 bool roce_channel_offer(RoceChannel *channel);
 const char *roce_channel_accept(RoceChannel *channel);
 void roce_channel_signal(RoceChannel *channel);
-bool roce_channel_take_signals(RoceChannel *channel);
+bool roce_channel_take_signal(RoceChannel *channel, RoceSignal *signal);
+bool roce_channel_send_file(RoceChannel *channel, const void *bytes,
+                            size_t size, int fd);
 void roce_channel_hang_up(RoceChannel *channel);
 void roce_channel_close(RoceChannel *channel);
+/* Returns 0 for a file that is not safe to map. */
+uint64_t roce_file_safe_size(int fd);
+
+/* local-lend.c */
+RoceLender *roce_lender_new(RdmaDevice *dev, RoceChannel *channel);
+void roce_lender_free(RoceLender *lender);
+/* Call this before each record, so that no loan outlives a turn of the ring. */
+void roce_lender_settle(RoceLender *lender);
+/* Write the channel's next record as a loan, if that can be done. */
+bool roce_lender_lend(RoceLender *lender, const RoceBurst *burst);
+void roce_lender_recall(RoceLender *lender, const void *owner);
+bool roce_lender_knows_ram(RoceLender *lender, const void *host);
+/* Returns why payloads are copied twice, or NULL if they need not be. */
+char *roce_lender_obstacle(RoceLender *lender);
+
+/* local-borrow.c */
+RoceBorrower *roce_borrower_new(RoceChannel *channel);
+void roce_borrower_free(RoceBorrower *borrower);
+void roce_borrower_map(RoceBorrower *borrower, uint8_t number, int fd);
+/* Point the burst at the ranges that are named. False if they are rubbish. */
+bool roce_borrower_read_terms(RoceBorrower *borrower,
+                              const RoceLoanTerms *terms, RoceBurst *burst);
 
 /* local-send.c */
 RoceTxQueue *roce_outbound_route(RoceLocal *local, const RdmaGid *dgid,
                                  MACAddr dmac);
-bool roce_outbound_is_connected(RoceLocal *local, const RdmaGid *dgid,
-                                MACAddr dmac);
+bool roce_outbound_explain(RoceLocal *local, const RoceEnds *ends,
+                           RdmaPathInfo *path);
+void roce_outbound_recall_all(RoceLocal *local, const void *owner);
+void roce_outbound_forget_ram(RoceLocal *local, const void *host);
 void roce_outbound_check_room(RoceLocal *local);
 void roce_outbound_publish_all(RoceLocal *local);
 void roce_outbound_describe(RoceLocal *local, RdmaLinkInfoList **list);

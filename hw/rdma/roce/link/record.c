@@ -8,12 +8,17 @@
 #include "qemu/iov.h"
 #include "record.h"
 
-void roce_record_write(RoceRecord *record, const RoceBurst *burst)
+void roce_record_write_headers(RoceRecord *record, const RoceBurst *burst)
 {
     record->packets = burst->packets;
     record->length = burst->length;
     record->route = burst->route;
     roce_headers_write(burst, record->headers);
+}
+
+void roce_record_write(RoceRecord *record, const RoceBurst *burst)
+{
+    roce_record_write_headers(record, burst);
     roce_burst_copy_payload(burst, record + 1);
 }
 

@@ -25,6 +25,7 @@ static inline uint32_t roce_record_size(uint32_t length)
     return sizeof(RoceRecord) + ROUND_UP(length, ROCE_RECORD_ALIGN);
 }
 
+void roce_record_write_headers(RoceRecord *record, const RoceBurst *burst);
 /* Write the record, and the burst's payload after it. */
 void roce_record_write(RoceRecord *record, const RoceBurst *burst);
 /*

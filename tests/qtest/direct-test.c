@@ -1,0 +1,421 @@
+/*
+ * local-direct: loans of RAM, their recall, and peers that lie about them
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "hw/pci/pci_regs.h"
+#include "peer.h"
+#include "tests.h"
+#include "workload.h"
+
+/* It ends within a word, and so do the two ranges of a peer's loan. */
+#define LENGTH  (64 * KiB - 3)
+#define PACKETS 64
+
+static Wire *direct_wire_start(void)
+{
+    g_autofree char *properties = g_strconcat(",local-direct=on,local-dir=",
+                                              scratch_dir(), NULL);
+
+    return wire_start(properties);
+}
+
+static Endpoint *connect_large(Wire *w, bool kernel)
+{
+    return wire_connect(w, &(EndpointOptions) { .size = 2 * LENGTH,
+                                                .kernel = kernel }, &(Path) {});
+}
+
+/* The device lends to the test. */
+typedef struct Borrower {
+    Wire *w;
+    Peer peer;
+    int file;
+} Borrower;
+
+/* The first message is copied, since the file of RAM only goes with it. */
+static Borrower borrower_start(void)
+{
+    Borrower b = { direct_wire_start() };
+    int listener = peer_listen();
+
+    connect_large(b.w, false);
+    b.peer = peer_accept(listener);
+    close(listener);
+    b.peer.indices->loan_policy = ROCE_LOANS_WELCOME;
+    POST(b.w->ep, RDMA_WRITE, .length = LENGTH);
+    b.file = peer_take_file(&b.peer);
+    endpoint_move(b.w->ep, RDMA_QPS_RESET);
+    g_assert_cmpuint(counter(b.w->dev, "lent-bytes"), ==, 0);
+    return b;
+}
+
+static void borrower_stop(Borrower *b)
+{
+    close(b->file);
+    peer_close(&b->peer);
+    wire_stop(b->w);
+}
+
+static RoceLoanTerms *next_terms(Borrower *b)
+{
+    return (void *)b->peer.ring + b->peer.indices->tail + sizeof(RoceRecord);
+}
+
+/* The loan is in force, and names bytes that were filled with that seed. */
+static void assert_lent(Borrower *b, const RoceLoanTerms *terms, uint32_t seed)
+{
+    g_autofree uint8_t *data = g_malloc(LENGTH);
+    const RoceRecord *record = (const RoceRecord *)terms - 1;
+
+    machine_settle(b->w->m);
+    g_assert_true(record->packets & ROCE_RECORD_IS_LOAN);
+    g_assert_false(terms->is_recalled);
+    g_assert_cmpuint(terms->num_ranges, ==, 1);
+    g_assert_cmpint(pread(b->file, data, terms->ranges[0].length,
+                          terms->ranges[0].offset), ==, record->length);
+    assert_filled(data, record->length, seed);
+    assert_zero(terms + 1, record->length);
+}
+
+static void assert_recalled(const RoceLoanTerms *terms, uint32_t seed)
+{
+    g_assert_true(terms->is_recalled);
+    assert_filled(terms + 1, ((const RoceRecord *)terms - 1)->length, seed);
+}
+
+static void test_ram_is_read_only(void)
+{
+    Borrower b = borrower_start();
+    struct stat st;
+
+    g_assert_cmpint(pwrite(b.file, "x", 1, 0), <, 0);
+    g_assert_cmpint(fallocate(b.file, FALLOC_FL_PUNCH_HOLE |
+                              FALLOC_FL_KEEP_SIZE, 0, PAGE), <, 0);
+    g_assert_true(mmap(NULL, PAGE, PROT_WRITE, MAP_SHARED, b.file, 0) ==
+                  MAP_FAILED);
+    g_assert_no_errno(fstat(b.file, &st));
+    g_assert_cmpint(st.st_mode & ALLPERMS, ==, S_IRUSR);
+    borrower_stop(&b);
+}
+
+static void deregister(Wire *w)
+{
+    DO(w->dev, DESTROY_MR, .handle = w->ep->mr.handle);
+}
+
+static void flush(Wire *w)
+{
+    endpoint_move(w->ep, RDMA_QPS_ERR);
+}
+
+static void reset_qp(Wire *w)
+{
+    endpoint_move(w->ep, RDMA_QPS_RESET);
+}
+
+static void destroy_qp(Wire *w)
+{
+    DO(w->dev, DESTROY_QP, .handle = w->ep->handle);
+}
+
+static void reset_device(Wire *w)
+{
+    reg_write(w->dev, PVRDMA_REG_CTL, PVRDMA_CTL_RESET);
+}
+
+static void end_bus_mastering(Wire *w)
+{
+    device_config_write(w->dev, 1, PCI_COMMAND, PCI_COMMAND_MEMORY);
+}
+
+static void stop_vm(Wire *w)
+{
+    qtest_qmp_assert_success(w->m->qts, "{'execute': 'stop'}");
+}
+
+/* Each of these gives the guest its memory back, while two loans are unread. */
+static void test_recall(void)
+{
+    static void (*const releases[])(Wire *) = {
+        deregister, flush, reset_qp, destroy_qp, reset_device,
+        end_bus_mastering, stop_vm,
+    };
+
+    for (int i = 0; i < ARRAY_SIZE(releases); i++) {
+        Borrower b = borrower_start();
+        Endpoint *ep = connect_large(b.w, false);
+        RoceLoanTerms *write = next_terms(&b), *response;
+
+        fill(ep->data, LENGTH, 1);
+        fill(ep->data + LENGTH, LENGTH, 2);
+        POST(ep, RDMA_WRITE, .length = LENGTH);
+        assert_lent(&b, write, 1);
+        response = next_terms(&b);
+        INJECT(b.w, READ_REQUEST, 0, .addr = ep->mr.iova + LENGTH,
+               .rkey = ep->mr.key, .total = LENGTH);
+        assert_lent(&b, response, 2);
+
+        releases[i](b.w);
+        memset(ep->data, 0, 2 * LENGTH);
+        assert_recalled(write, 1);
+        assert_recalled(response, 2);
+        g_assert_cmpuint(counter(b.w->dev, "recalled-bytes"), ==, 2 * LENGTH);
+        borrower_stop(&b);
+    }
+}
+
+/* Another link can bring the ACK for a record that is still unread. */
+static void test_completion_recalls_its_own(void)
+{
+    Borrower b = borrower_start();
+    Endpoint *ep = connect_large(b.w, false);
+    RoceLoanTerms *terms[3];
+
+    fill(ep->data, 8 * KiB, 1);
+    for (int i = 0; i < ARRAY_SIZE(terms); i++) {
+        terms[i] = next_terms(&b);
+        POST(ep, RDMA_WRITE, .id = i, .length = 8 * KiB);
+        if (i == 0) {
+            b.peer.indices->head = b.peer.indices->tail;
+        }
+    }
+    INJECT(b.w, ACK, 15, .syndrome = AETH_ACK);
+    EXPECT(ep, 0, SUCCESS);
+    EXPECT(ep, 1, SUCCESS);
+    assert_lent(&b, terms[0], 1);
+    assert_recalled(terms[1], 1);
+    assert_lent(&b, terms[2], 1);
+    borrower_stop(&b);
+}
+
+static void test_invalidation_recalls(void)
+{
+    Borrower b = borrower_start();
+    Endpoint *ep = connect_large(b.w, true);
+    Mr mr = fast_mr_new(ep, 2);
+    RoceLoanTerms *response = next_terms(&b);
+
+    mr.data = ram_alloc(ep->m, 2 * PAGE);
+    fill(mr.data, 2 * PAGE, 1);
+    post_fast_reg(ep, &mr, 2 * PAGE, RDMA_ACCESS_ALL);
+    doorbell_sq(ep);
+    EXPECT(ep, mr.key, SUCCESS);
+    INJECT(b.w, READ_REQUEST, 0, .addr = mr.iova, .rkey = mr.key,
+           .total = 2 * PAGE);
+    assert_lent(&b, response, 1);
+    POST(ep, LOCAL_INV, .key = mr.key);
+    EXPECT(ep, 0, SUCCESS);
+    assert_recalled(response, 1);
+    borrower_stop(&b);
+}
+
+/* The test lends to the device. */
+typedef struct Lender {
+    Peer peer;
+    uint8_t *ram;
+} Lender;
+
+static Lender lender_start(Wire *w)
+{
+    int fd = peer_file_new(LENGTH, F_SEAL_SHRINK);
+    Lender l = {
+        peer_offer(ROCE_LOCAL_GREETING, PEER_FILE_BYTES, PEER_SEALS),
+        mmap(NULL, LENGTH, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0),
+    };
+
+    peer_give_file(&l.peer, 0, fd);
+    close(fd);
+    AWAIT(w->m, qatomic_read(&l.peer.indices->mapped_files));
+    return l;
+}
+
+static void lender_stop(Lender *l)
+{
+    munmap(l->ram, LENGTH);
+    peer_close(&l->peer);
+}
+
+/*
+ * The loan is recalled as soon as its first byte has arrived, and its last
+ * bytes are spoilt at once. In the first round it is recalled beforehand.
+ */
+static void test_recall_in_mid_copy(void)
+{
+    Wire *w = direct_wire_start();
+    Endpoint *ep = connect_large(w, false);
+
+    for (int round = 0; round < 100; round++) {
+        Lender l = lender_start(w);
+        uint8_t *sink = ep->data + round;
+        RoceLoanTerms *terms = peer_loan(&l.peer, w, &(Packet) {
+            SEND_ONLY, round * PACKETS, .length = LENGTH,
+        });
+
+        fill(l.ram, LENGTH, round);
+        fill(terms + 1, LENGTH, round);
+        memset(sink, 0, LENGTH);
+        RECV(ep, .offset = round, .length = LENGTH);
+        if (round == 0) {
+            terms->is_recalled = true;
+            memset(l.ram, 0, LENGTH);
+        }
+        peer_publish(&l.peer, roce_loan_record_size(LENGTH));
+        while (!qatomic_read(sink) && !peer_was_dropped(&l.peer)) {
+            cpu_relax();
+        }
+        qatomic_set_mb(&terms->is_recalled, true);
+        memset(l.ram + LENGTH - PAGE, 0, PAGE);
+        EXPECT(ep, 0, SUCCESS);
+        assert_filled(sink, LENGTH, round);
+        lender_stop(&l);
+    }
+    wire_stop(w);
+}
+
+static void test_lender_dies(void)
+{
+    Wire *w = direct_wire_start();
+    Lender l = lender_start(w);
+
+    RECV(connect_large(w, false), .length = LENGTH);
+    fill(l.ram, LENGTH, 1);
+    peer_loan(&l.peer, w, &(Packet) { SEND_ONLY, .length = LENGTH });
+    /* The device finds the record only when it notices the hang-up. */
+    l.peer.indices->tail = roce_loan_record_size(LENGTH);
+    lender_stop(&l);
+    EXPECT(w->ep, 0, SUCCESS);
+    assert_filled(w->ep->data, LENGTH, 1);
+    wire_stop(w);
+}
+
+static void test_lies_about_ranges(void)
+{
+    static const RoceLoanTerms lies[] = {
+        { .num_ranges = 0 },
+        { .num_ranges = UINT32_MAX },
+        { .num_ranges = 1, .ranges = { { 1, LENGTH } } },
+        { .num_ranges = 1, .ranges = { { -1, LENGTH } } },
+        { .num_ranges = 1, .ranges = { { 0, LENGTH - 1 } } },
+        { .num_ranges = 1, .ranges = { { 0, LENGTH, .file = 1 } } },
+        { .num_ranges = 1, .ranges = { { 0, LENGTH, ROCE_LOCAL_FILES } } },
+        { .num_ranges = 2, .ranges = { { 0, LENGTH }, { 0, 1 } } },
+    };
+    Wire *w = direct_wire_start();
+
+    RECV(connect_large(w, false), .length = LENGTH);
+    for (int i = 0; i < ARRAY_SIZE(lies); i++) {
+        Lender l = lender_start(w);
+
+        fill(l.ram, LENGTH, 1);
+        *peer_loan(&l.peer, w, &(Packet) { SEND_ONLY, .length = LENGTH }) =
+            lies[i];
+        peer_publish(&l.peer, roce_loan_record_size(LENGTH));
+        AWAIT(w->m, peer_was_dropped(&l.peer));
+        lender_stop(&l);
+    }
+    expect_no_cqe(w->ep);
+    assert_zero(w->ep->data, LENGTH);
+    wire_stop(w);
+}
+
+static void test_unsafe_files(void)
+{
+    static const struct {
+        uint8_t number;
+        size_t size;
+        int seals;
+    } files[] = {
+        { 1, PAGE, F_SEAL_GROW },
+        { 1, 0, F_SEAL_SHRINK },
+        { 1, 17 * TiB, F_SEAL_SHRINK },
+        { 0, PAGE, F_SEAL_SHRINK },
+        { ROCE_LOCAL_FILES, PAGE, F_SEAL_SHRINK },
+    };
+    Wire *w = direct_wire_start();
+
+    for (int i = 0; i < ARRAY_SIZE(files); i++) {
+        Lender l = lender_start(w);
+        int fd = peer_file_new(files[i].size, files[i].seals);
+
+        peer_give_file(&l.peer, files[i].number, fd);
+        AWAIT(w->m, l.peer.indices->loan_policy == ROCE_LOANS_REFUSED);
+        g_assert_cmpuint(l.peer.indices->mapped_files, ==, BIT(0));
+        close(fd);
+        lender_stop(&l);
+    }
+    wire_stop(w);
+}
+
+/* Returns how much the two devices have lent. */
+static uint64_t run_workload(Pair *p)
+{
+    Workload w = workload_start(p, 1);
+
+    for (int round = 0; round < 4; round++) {
+        workload_post(&w);
+        workload_check(&w);
+    }
+    g_free(workload_finish(&w));
+    return counter(p->one, "lent-bytes") + counter(p->two, "lent-bytes");
+}
+
+static void test_both_ends_lend(void)
+{
+    Pair p = pair_start(DIRECT, "");
+
+    run_workload(&p);
+    g_assert_cmpuint(counter(p.one, "lent-bytes"), >, 0);
+    g_assert_cmpuint(counter(p.two, "lent-bytes"), >, 0);
+    g_assert_cmpuint(counter(p.one, "recalled-bytes"), ==, 0);
+    g_assert_true(info_has(p.one, "by local\r\n"));
+    machine_stop(p.m);
+}
+
+static void test_ram_that_cannot_be_lent(void)
+{
+    Pair p;
+
+    machine_seals_ram = false;
+    p = pair_start(DIRECT, "");
+    machine_seals_ram = true;
+    g_assert_cmpuint(run_workload(&p), ==, 0);
+    g_assert_true(info_has(p.one, "by local (not direct: RAM 'ram' must be a "
+                                  "memory-backend-memfd"));
+    machine_stop(p.m);
+}
+
+static void test_only_one_end_asks(void)
+{
+    g_autofree char *plain = g_strconcat(",local-dir=", scratch_dir(), NULL);
+    g_autofree char *direct = g_strconcat(plain, ",local-direct=on", NULL);
+    g_autofree char *one = device_arguments(1, "hubport,hubid=0", direct);
+    g_autofree char *two = device_arguments(2, "hubport,hubid=0", plain);
+    Pair p = { LOCAL, machine_start(32 * MiB, "%s %s", one, two) };
+
+    p.one = device_probe(p.m, 1);
+    p.two = device_probe(p.m, 2);
+    g_assert_cmpuint(run_workload(&p), ==, 0);
+    g_assert_true(info_has(p.one, "the peer does not have local-direct=on"));
+    machine_stop(p.m);
+}
+
+TESTS(direct_tests)
+{
+    plain_test(DIRECT, "direct/ram-is-read-only", test_ram_is_read_only);
+    plain_test(DIRECT, "direct/recall", test_recall);
+    plain_test(DIRECT, "direct/completion-recalls-its-own",
+               test_completion_recalls_its_own);
+    plain_test(DIRECT, "direct/invalidation-recalls",
+               test_invalidation_recalls);
+    plain_test(DIRECT, "direct/recall-in-mid-copy", test_recall_in_mid_copy);
+    plain_test(DIRECT, "direct/lender-dies", test_lender_dies);
+    plain_test(DIRECT, "direct/lies-about-ranges", test_lies_about_ranges);
+    plain_test(DIRECT, "direct/unsafe-files", test_unsafe_files);
+    plain_test(DIRECT, "direct/both-ends-lend", test_both_ends_lend);
+    plain_test(DIRECT, "direct/ram-that-cannot-be-lent",
+               test_ram_that_cannot_be_lent);
+    plain_test(DIRECT, "direct/only-one-end-asks", test_only_one_end_asks);
+}
