@@ -70,7 +70,7 @@ TARGETS: dict[str, tuple[Callable[[], object], str]] = {
     "patches": (package.patches, "patch series for QEMU, in build/patches/"),
     "clean": (_clean, "remove build/"),
     "help": (_help, ""),
-    # suites.as_host() runs these inside a guest, and make help omits them.
+    # These run inside a guest or a namespace, and make help omits them.
     "adapter-check": (checks.adapter_check, ""),
     "adapter-check-long": (checks.adapter_check_long, ""),
     "adapter-report": (hardware.test_and_report, ""),

@@ -19,6 +19,9 @@
 /* The peer is shown our records when they add up to this, or the turn ends. */
 #define BATCH_BYTES (8 * KiB)
 
+/* The peer may read a whole ring before it ACKs, and we refill it meanwhile. */
+#define WINDOW_FACTOR 4
+
 struct RoceOutbound {
     RoceTxQueue queue;
     RoceChannel channel;
@@ -47,11 +50,11 @@ static void roce_outbound_update_full(RoceOutbound *out)
 {
     bool full = !roce_outbound_find_room(out, ROOM);
 
-    /* While our guest polls, each of its turns looks for room anyway. */
+    /* Unless the device is asleep, its next turn looks for room anyway. */
     if (full) {
         rdma_wake_keep_looking(out->queue.links->dev);
     }
-    if (full && rdma_wake_state(out->queue.links->dev) != RDMA_WAKE_POLLING) {
+    if (full && rdma_wake_state(out->queue.links->dev) == RDMA_WAKE_ASLEEP) {
         qatomic_set(&out->channel.indices->wants_room, true);
         smp_mb();   /* pairs with roce_inbound_offer_room() */
         full = !roce_outbound_find_room(out, ROOM);
@@ -120,6 +123,10 @@ static void roce_outbound_send(RoceTxQueue *queue, const RoceBurst *burst,
     out->all_end_in_completion &= roce_ends_in_completion(burst->kind);
     if (channel->own_index - out->tail >= BATCH_BYTES) {
         roce_outbound_publish(out);
+    }
+    /* A peer that is reading makes room sooner than it could wake us. */
+    if (!roce_outbound_find_room(out, ROOM)) {
+        rdma_wake_linger(queue->links->dev);
     }
     roce_outbound_update_full(out);
 }
@@ -194,6 +201,7 @@ static RoceOutbound *roce_outbound_add(RoceLocal *local, MACAddr mac)
         spare = g_new0(RoceOutbound, 1);
         spare->channel.socket = -1;
         roce_tx_queue_init(&spare->queue, local->links, roce_outbound_send);
+        spare->queue.window_factor = WINDOW_FACTOR;
         QLIST_INSERT_HEAD(&local->outbound, spare, next);
         local->num_outbound++;
     }
