@@ -39,6 +39,7 @@ pvrdma_ss.add(files(
   'work.c',
   'inspect/describe.c',
   'migration/device.c',
+  'migration/fields.c',
   'migration/parts.c',
   'migration/qp.c',
   'migration/relations.c',

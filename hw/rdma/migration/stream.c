@@ -19,8 +19,8 @@ static bool rdma_stream_check(RdmaStream *f, bool loaded, Error **errp)
     return true;
 }
 
-void rdma_stream_put(RdmaStream *f, const VMStateDescription *vmsd,
-                     void *fields)
+void rdma_stream_put_foreign(RdmaStream *f, const VMStateDescription *vmsd,
+                             void *fields)
 {
     Error *err = NULL;
 
@@ -41,8 +41,7 @@ static bool rdma_stream_has(RdmaStream *f, const VMStateField *field,
 /*
  * QEMU's own loader will not do. After each description it looks ahead for the
  * name of a subsection, and what follows ours is often the guest's own data,
- * which can spell one. It also loads nested descriptions at their newest
- * version, whatever the stream's.
+ * which can spell one.
  */
 static bool rdma_stream_get_fields(RdmaStream *f,
                                    const VMStateDescription *vmsd, void *fields)
@@ -72,15 +71,16 @@ static bool rdma_stream_get_fields(RdmaStream *f,
     return !vmsd->post_load || !vmsd->post_load(fields, f->version);
 }
 
-bool rdma_stream_get(RdmaStream *f, const VMStateDescription *vmsd,
-                     void *fields, Error **errp)
+bool rdma_stream_get_foreign(RdmaStream *f, const VMStateDescription *vmsd,
+                             void *fields, Error **errp)
 {
     return rdma_stream_check(f, rdma_stream_get_fields(f, vmsd, fields), errp);
 }
 
 void rdma_stream_put_number(RdmaStream *f, uint32_t number)
 {
-    qemu_put_be32(f->file, number);
+    cpu_to_be32s(&number);
+    qemu_put_buffer(f->file, (uint8_t *)&number, sizeof(number));
 }
 
 bool rdma_stream_get_number(RdmaStream *f, const char *what, uint32_t max,
@@ -114,7 +114,7 @@ bool rdma_stream_get_bytes(RdmaStream *f, void *bytes, size_t size,
 void rdma_stream_put_pages(RdmaStream *f, const uint64_t *pages,
                            uint32_t count)
 {
-    uint64_t chunk[512];
+    uint64_t chunk[512] QEMU_UNINITIALIZED;
 
     for (uint32_t at = 0; at < count; at += ARRAY_SIZE(chunk)) {
         uint32_t length = MIN(count - at, ARRAY_SIZE(chunk));

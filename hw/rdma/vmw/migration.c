@@ -213,7 +213,7 @@ static int pvrdma_put_pci(QEMUFile *file, void *opaque, size_t size,
 {
     RdmaStream f = { file, vmstate_pci_device.version_id };
 
-    rdma_stream_put(&f, &vmstate_pci_device, PCI_DEVICE(opaque));
+    rdma_stream_put_foreign(&f, &vmstate_pci_device, PCI_DEVICE(opaque));
     return 0;
 }
 
@@ -228,7 +228,8 @@ static int pvrdma_get_pci(QEMUFile *file, void *opaque, size_t size,
     Error *err = NULL;
 
     pvrdma_bars_before_load(opaque);
-    if (!rdma_stream_get(&f, &vmstate_pci_device, PCI_DEVICE(opaque), &err)) {
+    if (!rdma_stream_get_foreign(&f, &vmstate_pci_device, PCI_DEVICE(opaque),
+                                 &err)) {
         return pvrdma_refuse_stream(err);
     }
     pvrdma_bars_after_load(opaque);

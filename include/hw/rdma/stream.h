@@ -12,6 +12,7 @@
 /*
  * The whole state has one version, which is also that of every description.
  * To add a field, raise this and declare the field with a VMSTATE_*_V macro.
+ * A field is an integer, a bool, a buffer, a description, or an array of one.
  */
 #define RDMA_STREAM_VERSION 3
 
@@ -26,6 +27,12 @@ void rdma_stream_put(RdmaStream *f, const VMStateDescription *vmsd,
 /* Fields that are newer than the stream keep their values. */
 bool rdma_stream_get(RdmaStream *f, const VMStateDescription *vmsd,
                      void *fields, Error **errp);
+
+/* These two are slower, and take any description of QEMU's own. */
+void rdma_stream_put_foreign(RdmaStream *f, const VMStateDescription *vmsd,
+                             void *fields);
+bool rdma_stream_get_foreign(RdmaStream *f, const VMStateDescription *vmsd,
+                             void *fields, Error **errp);
 
 void rdma_stream_put_number(RdmaStream *f, uint32_t number);
 bool rdma_stream_get_number(RdmaStream *f, const char *what, uint32_t max,
