@@ -77,6 +77,7 @@ TARGETS: dict[str, tuple[Callable[[], object], str]] = {
     "adapter-qtests": (checks.adapter_qtests, ""),
     "adapter-libvirt": (checks.adapter_libvirt, ""),
     "adapter-bench": (bench.adapter, ""),
+    "kvm-bench": (bench.kvm, ""),
     "tap-bench": (bench.taps, ""),
 }
 

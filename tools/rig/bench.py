@@ -22,7 +22,7 @@ from pvrdma_lab.host import BUILD, CHECKOUT, GUEST_LIBRARY, LabError, run, say
 from pvrdma_lab.qemu import option
 from pvrdma_lab.standalone import Standalone
 
-from . import build, figures, workloads
+from . import build, figures, kvm_counts, workloads
 from .nvme import nvme_disk, nvme_target
 from .prerequisites import install
 from .suites import DILATION, as_host, chosen, qtest_environment
@@ -31,6 +31,7 @@ FOLDER = BUILD / "bench"
 REPEATS = int(os.environ.get("REPEATS") or 3)
 MIB = 1 << 20
 TOOLS = Standalone(("ib_send_lat", "ib_send_bw", "ib_write_bw", "ib_read_bw"))
+KVM_TOOLS = Standalone(("ib_send_lat", str(kvm_counts.EMPTY_POLLS)))
 # This sends a namespace's traffic to itself through the TUN device "delay".
 DELAYED_NETWORK = """
     ip link set lo up
@@ -329,6 +330,35 @@ def _nested() -> None:
         samples[name] = [value * to_real_time for value in values]
 
 
+def kvm() -> None:
+    """Count what messages cost under KVM, in the guest that plays the host."""
+    with Lab([Node(standalone=KVM_TOOLS)] * 2) as pair:
+        guest = pair[0]
+        works: dict[str, Callable[[int], object]] = {
+            "poll": lambda count: guest.run(
+                [kvm_counts.EMPTY_POLLS, str(count)]),
+            "polled": lambda count: _perftest(pair, "send_lat", 2, count),
+            "events": lambda count: _perftest(pair, "events_lat", 2, count),
+        }
+        with kvm_counts.counting(guest):
+            for name, work in works.items():
+                # A first run brings the programs and the link up.
+                work(10)
+                costs = kvm_counts.cost_of_one(guest, work, 2000)
+                for kind, cost in costs.items():
+                    samples[f"kvm.{name}.{kind}"].append(cost)
+    print("samples", json.dumps(samples))
+
+
+def _kvm() -> None:
+    kvm_counts.build_empty_polls()
+    standalone.pack(boot_files.get(), KVM_TOOLS)
+    status, output = as_host(["kvm-bench"])
+    if status:
+        raise LabError("counting under KVM failed")
+    samples.update(_take_samples(output))
+
+
 PARTS: dict[str, Callable[[], None]] = {
     "device": _device,
     "guests": _guests,
@@ -340,6 +370,7 @@ PARTS: dict[str, Callable[[], None]] = {
     "library": _library,
     "start": _start,
     "ibverbs": _nested,
+    "kvm": _kvm,
 }
 
 

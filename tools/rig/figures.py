@@ -137,6 +137,16 @@ def _ibverbs_rows() -> Iterator[Row]:
                    "MB/s", on_host)
 
 
+def _kvm_rows() -> Iterator[Row]:
+    works = {"poll": "empty poll", "polled": "SEND, polling",
+             "events": "SEND, by events"}
+    kinds = {"exits": "exits", "locks": "locks", "signals": "signals",
+             "calls": "system calls"}
+    for work, title in works.items():
+        for kind, what in kinds.items():
+            yield _row(f"KVM, {title}: {what}", f"kvm.{work}.{kind}", "")
+
+
 def _device_rows() -> Iterator[Row]:
     yield _row("instructions: 64-byte WRITE", "instructions.write", "")
     yield _row("instructions: empty poll", "instructions.poll", "")
@@ -159,7 +169,8 @@ def _device_rows() -> Iterator[Row]:
 
 
 ROWS = [*_machine_rows(), *_guest_rows(), *_host_link_rows(),
-        *_congestion_rows(), *_ibverbs_rows(), *_device_rows(), *_lab_rows()]
+        *_congestion_rows(), *_ibverbs_rows(), *_device_rows(),
+        *_kvm_rows(), *_lab_rows()]
 
 
 def _digits(value: float) -> str:
