@@ -156,6 +156,7 @@ void rdma_cq_arm(RdmaCq *cq, RdmaArm arm)
 
 void rdma_cq_poll(RdmaCq *cq)
 {
+    trace_rdma_poll_turn(cq->handle);
     rdma_wake_note_empty_poll(cq->dev);
     if (unlikely(cq->waiting.length)) {
         rdma_cq_refill(cq);

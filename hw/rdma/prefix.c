@@ -81,7 +81,7 @@ bool rdma_prefixes_cover(const GArray *prefixes, const RdmaGid *address)
         const RdmaPrefix *prefix = &g_array_index(prefixes, RdmaPrefix, i);
 
         /* "::/0" is all of IPv6, and does not take in IPv4 by the way. */
-        if (rdma_gids_have_one_version(&prefix->base, address) &&
+        if (rdma_gids_share_ip_version(&prefix->base, address) &&
             rdma_prefix_covers(prefix, address)) {
             return true;
         }

@@ -73,7 +73,10 @@ static void rdma_store_bytes(uint8_t *to, const uint8_t *from, size_t len)
 
 static bool rdma_loan_is_recalled(const RdmaLoan *loan)
 {
-    /* Both of these pair with the lender's, in roce_loan_recall(). */
+    /*
+     * The lent bytes are read before the flag, and the copy after it. Each has
+     * its pair in roce_loan_recall().
+     */
     smp_rmb();
     return qatomic_load_acquire(loan->is_recalled);
 }
@@ -115,7 +118,10 @@ static inline bool rdma_store_lent_blocks(uint8_t *to, const uint8_t *from,
     return true;
 }
 
-/* Returns how many bytes were stored before the loan was recalled. */
+/*
+ * Returns how many bytes were stored before the loan was recalled. The first
+ * piece aligns the rest, and the last has the barriers that a write's end needs.
+ */
 static size_t rdma_store_lent(uint8_t *to, const uint8_t *from, size_t len,
                               RdmaLoan loan)
 {

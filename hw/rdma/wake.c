@@ -207,7 +207,7 @@ static bool rdma_wake_has_news(RdmaWake *wake)
     return false;
 }
 
-/* Every access to a device's region is within one of RCU's read sections. */
+/* QEMU calls a doorbell under RCU, which keeps `wake` and its watches alive. */
 bool rdma_wake_skip_poll(RdmaDevice *dev, uint32_t owner, uint32_t cq_handle)
 {
     RdmaWake *wake = qatomic_rcu_read(&dev->wake);

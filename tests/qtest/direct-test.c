@@ -6,6 +6,7 @@
 
 #include "qemu/osdep.h"
 #include "hw/pci/pci_regs.h"
+#include "library.h"
 #include "peer.h"
 #include "tests.h"
 #include "workload.h"
@@ -212,6 +213,52 @@ static void test_invalidation_recalls(void)
     borrower_stop(&b);
 }
 
+static void test_rebinding_recalls(void)
+{
+    Borrower b = borrower_start();
+    Endpoint *ep = connect_large(b.w, false);
+    uint32_t key = window_new(ep, 1);
+    Mr piece, mr = indirect_mr_new(ep, PAGE, &piece, 1);
+    Mr window = post_bind(ep, key, &mr, 0, PAGE, RDMA_ACCESS_REMOTE_READ);
+    RoceLoanTerms *response = next_terms(&b);
+
+    EXPECT(ep, key, SUCCESS);
+    fill(mr.data, PAGE, 1);
+    INJECT(b.w, READ_REQUEST, 0, .addr = window.iova, .rkey = window.key,
+           .total = PAGE);
+    assert_lent(&b, response, 1);
+    post_bind(ep, key + 1, &mr, 0, 8, RDMA_ACCESS_REMOTE_READ);
+    EXPECT(ep, key + 1, SUCCESS);
+    assert_recalled(response, 1);
+    borrower_stop(&b);
+}
+
+/* A READ that is copied now must not follow one that will be read later. */
+static void test_reads_stay_in_order(void)
+{
+    Borrower b = borrower_start();
+    Endpoint *ep = connect_large(b.w, false);
+    Packet read = { READ_REQUEST, .addr = ep->mr.iova, .rkey = ep->mr.key };
+    RoceLoanTerms *data = next_terms(&b), *version;
+
+    fill(ep->data, 8 * KiB, 1);
+    read.total = 8 * KiB;
+    wire_send(b.w, &read);
+    version = next_terms(&b);
+    read.psn = 8;
+    read.total = 8;
+    wire_send(b.w, &read);
+    assert_lent(&b, data, 1);
+    assert_lent(&b, version, 1);
+
+    b.peer.indices->loan_policy = ROCE_LOANS_REFUSED;
+    read.psn = 9;
+    wire_send(b.w, &read);
+    assert_recalled(data, 1);
+    assert_recalled(version, 1);
+    borrower_stop(&b);
+}
+
 /* The test lends to the device. */
 typedef struct Lender {
     Peer peer;
@@ -239,39 +286,66 @@ static void lender_stop(Lender *l)
 }
 
 /*
- * The loan is recalled as soon as its first byte has arrived, and its last
- * bytes are spoilt at once. In the first round it is recalled beforehand.
+ * The loan is recalled once its first byte has arrived, and its last bytes are
+ * spoilt at once. Returns whether that was before the device came to them.
  */
+static bool race_with_the_copy(Wire *w, int round)
+{
+    Lender l = lender_start(w);
+    uint32_t offset = round % 128;
+    uint8_t *sink = w->ep->data + offset;
+    RoceLoanTerms *terms = peer_loan(&l.peer, w, &(Packet) {
+        SEND_ONLY, round * PACKETS, .length = LENGTH,
+    });
+    bool was_in_time;
+
+    fill(l.ram, LENGTH, round);
+    fill(terms + 1, LENGTH, round);
+    memset(sink, 0, LENGTH);
+    RECV(w->ep, .offset = offset, .length = LENGTH);
+    peer_publish(&l.peer, roce_loan_record_size(LENGTH));
+    while (!qatomic_read(sink) && !peer_was_dropped(&l.peer)) {
+        cpu_relax();
+    }
+    qatomic_set_mb(&terms->is_recalled, true);
+    memset(l.ram + LENGTH - KiB, 0, KiB);
+    smp_mb();
+    was_in_time = !qatomic_read(&sink[LENGTH - 2 * KiB]);
+    EXPECT(w->ep, 0, SUCCESS);
+    assert_filled(sink, LENGTH, round);
+    lender_stop(&l);
+    return was_in_time;
+}
+
 static void test_recall_in_mid_copy(void)
 {
     Wire *w = direct_wire_start();
-    Endpoint *ep = connect_large(w, false);
+    int races_won = 0;
 
-    for (int round = 0; round < 100; round++) {
-        Lender l = lender_start(w);
-        uint8_t *sink = ep->data + round;
-        RoceLoanTerms *terms = peer_loan(&l.peer, w, &(Packet) {
-            SEND_ONLY, round * PACKETS, .length = LENGTH,
-        });
-
-        fill(l.ram, LENGTH, round);
-        fill(terms + 1, LENGTH, round);
-        memset(sink, 0, LENGTH);
-        RECV(ep, .offset = round, .length = LENGTH);
-        if (round == 0) {
-            terms->is_recalled = true;
-            memset(l.ram, 0, LENGTH);
-        }
-        peer_publish(&l.peer, roce_loan_record_size(LENGTH));
-        while (!qatomic_read(sink) && !peer_was_dropped(&l.peer)) {
-            cpu_relax();
-        }
-        qatomic_set_mb(&terms->is_recalled, true);
-        memset(l.ram + LENGTH - PAGE, 0, PAGE);
-        EXPECT(ep, 0, SUCCESS);
-        assert_filled(sink, LENGTH, round);
-        lender_stop(&l);
+    connect_large(w, false);
+    for (int round = 0; round < 500 && races_won < 20; round++) {
+        races_won += race_with_the_copy(w, round);
     }
+    if (!races_won) {
+        g_test_skip("the test never ran at the same time as the device");
+    }
+    wire_stop(w);
+}
+
+static void test_recalled_beforehand(void)
+{
+    Wire *w = direct_wire_start();
+    Lender l = lender_start(w);
+    RoceLoanTerms *terms;
+
+    RECV(connect_large(w, false), .length = LENGTH);
+    terms = peer_loan(&l.peer, w, &(Packet) { SEND_ONLY, .length = LENGTH });
+    fill(terms + 1, LENGTH, 1);
+    terms->is_recalled = true;
+    peer_publish(&l.peer, roce_loan_record_size(LENGTH));
+    EXPECT(w->ep, 0, SUCCESS);
+    assert_filled(w->ep->data, LENGTH, 1);
+    lender_stop(&l);
     wire_stop(w);
 }
 
@@ -330,7 +404,7 @@ static void test_unsafe_files(void)
     } files[] = {
         { 1, PAGE, F_SEAL_GROW },
         { 1, 0, F_SEAL_SHRINK },
-        { 1, 17 * TiB, F_SEAL_SHRINK },
+        { 1, 15 * TiB, F_SEAL_SHRINK },
         { 0, PAGE, F_SEAL_SHRINK },
         { ROCE_LOCAL_FILES, PAGE, F_SEAL_SHRINK },
     };
@@ -410,6 +484,9 @@ TESTS(direct_tests)
                test_completion_recalls_its_own);
     plain_test(DIRECT, "direct/invalidation-recalls",
                test_invalidation_recalls);
+    plain_test(DIRECT, "direct/rebinding-recalls", test_rebinding_recalls);
+    plain_test(DIRECT, "direct/reads-stay-in-order", test_reads_stay_in_order);
+    plain_test(DIRECT, "direct/recalled-beforehand", test_recalled_beforehand);
     plain_test(DIRECT, "direct/recall-in-mid-copy", test_recall_in_mid_copy);
     plain_test(DIRECT, "direct/lender-dies", test_lender_dies);
     plain_test(DIRECT, "direct/lies-about-ranges", test_lies_about_ranges);

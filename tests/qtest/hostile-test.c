@@ -290,9 +290,9 @@ static void test_memory_map_changes(Pair *p)
     enum { PAM = 0x5c, ALL_RAM = 0x33333333, SHADOW = 0xd8000 };
     PvrdmaSge sge = { SHADOW, 8 };
 
+    config_write(p->m, PAM, ALL_RAM);
     PAIR(p, .kernel = true);
     sge.lkey = p->b->mr.key;
-    config_write(p->m, PAM, ALL_RAM);
     fill(p->a->data, 8, 1);
     RECV(p->b, .sges = &sge, .num_sge = 1);
     POST(p->a, SEND, .length = 8);

@@ -137,16 +137,21 @@ static void test_two_at_once(void)
 /* A poll of an idle device takes no turn, but must notice all the same. */
 static void test_poll_finds_a_record(void)
 {
-    Wire *w = local_wire_start();
+    g_autofree char *properties = g_strconcat(
+        ",local-dir=", scratch_dir(), " -trace rdma_poll_turn", with_log(),
+        NULL);
+    Wire *w = wire_start(properties);
     Peer peer = good_peer();
 
     RECV(WIRE_CONNECT(w));
     doorbell_cq(w->ep, PVRDMA_UAR_CQ_POLL);
+    g_assert_cmpint(log_count("rdma_poll_turn"), ==, 0);
     peer_record(&peer, w, &(Packet) { SEND_ONLY });
     peer.indices->tail = roce_record_size(0);
     expect_no_cqe(w->ep);
     doorbell_cq(w->ep, PVRDMA_UAR_CQ_POLL);
     g_assert_cmpuint(ring_count(&w->ep->cq->ring), ==, 1);
+    g_assert_cmpint(log_count("rdma_poll_turn"), ==, 1);
 
     doorbell(w->dev, KERNEL, PVRDMA_UAR_CQ_OFFSET,
              PVRDMA_UAR_CQ_POLL | w->ep->cq->handle);

@@ -64,6 +64,14 @@ static RdmaWr *roce_request_to_retire(RoceQp *q)
     return wr && roce_request_is_over(&q->req, wr) ? wr : NULL;
 }
 
+static void roce_completer_complete(RoceQp *q, RdmaWr *wr)
+{
+    if (q->req.sending == wr) {
+        q->req.sending = QTAILQ_NEXT(wr, next);
+    }
+    rdma_qp_complete_send(q->qp, wr->status);
+}
+
 /* Complete the requests that are over. An error ends the QP. */
 void roce_completer_retire(RoceQp *q)
 {
@@ -73,13 +81,15 @@ void roce_completer_retire(RoceQp *q)
         return;
     }
     rdma_qp_begin_batch(q->qp);
-    for (; wr; wr = roce_request_to_retire(q)) {
-        if (q->req.sending == wr) {
-            q->req.sending = QTAILQ_NEXT(wr, next);
-        }
-        rdma_qp_complete_send(q->qp, wr->status);
+    while (wr && wr->status == RDMA_SUCCESS) {
+        roce_completer_complete(q, wr);
+        wr = roce_request_to_retire(q);
     }
     rdma_qp_end_batch(q->qp);
+    /* An error is in no batch, so that it is seen before what it flushes. */
+    if (wr) {
+        roce_completer_complete(q, wr);
+    }
 }
 
 /* Every request has been answered up to, and not including, psn. */

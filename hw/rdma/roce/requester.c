@@ -205,7 +205,7 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     if (!roce_payload_of_send(q, &burst, wr, done * mtu)) {
         return roce_requester_fail(q, wr, RDMA_LOC_PROT_ERR);
     }
-    burst.owner = wr->payload ? NULL : wr;
+    burst.user = wr->payload ? NULL : wr;
     burst.repeats = MIN(burst.packets, psn_diff(req->unsent_psn, burst.psn));
     roce_requester_advance(q, wr, psns);
     roce_rate_spend(q, &burst);

@@ -116,7 +116,7 @@ static bool roce_response_read(RoceQp *q, RoceResource *resource,
         !roce_payload_map(q->roce, burst, &source, 0)) {
         return false;
     }
-    burst->owner = resource;
+    burst->user = q;
     resource->unsent.addr += burst->length;
     resource->unsent.length -= burst->length;
     resource->psn = psn_add(resource->psn, burst->packets);

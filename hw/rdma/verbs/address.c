@@ -51,7 +51,7 @@ static bool verbs_source_gid(Verbs *v, const RdmaGid *guest, bool same_version,
         int merit = verbs_gid_merit(v, &table[i], guest);
 
         if (same_version &&
-            !rdma_gids_have_one_version(guest, (RdmaGid *)&table[i].gid)) {
+            !rdma_gids_share_ip_version(guest, (RdmaGid *)&table[i].gid)) {
             continue;
         }
         if (merit > best_merit) {

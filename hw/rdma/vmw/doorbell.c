@@ -129,17 +129,25 @@ static MemTxResult pvrdma_doorbell_ring(RdmaDevice *dev, uint32_t context,
     return MEMTX_OK;
 }
 
-/* Under TCG, and in an older QEMU, a vCPU comes here with the BQL. */
-static void pvrdma_vcpu_yield(void)
+static void pvrdma_yield_with_bql(CPUState *cpu, run_on_cpu_data unused)
 {
-    bool locked = bql_locked();
-
-    if (locked) {
-        bql_unlock();
-    }
+    bql_unlock();
     sched_yield();
-    if (locked) {
-        bql_lock();
+    bql_lock();
+}
+
+/*
+ * Under TCG, and in an older QEMU, a vCPU comes here with the BQL. If it may
+ * not drop that here, it yields once it has left the doorbell.
+ */
+static void pvrdma_vcpu_yield(MemTxAttrs attrs)
+{
+    if (!bql_locked()) {
+        sched_yield();
+    } else if (pvrdma_write_is_from_vcpu(attrs)) {
+        pvrdma_yield_with_bql(current_cpu, RUN_ON_CPU_NULL);
+    } else {
+        async_run_on_cpu(current_cpu, pvrdma_yield_with_bql, RUN_ON_CPU_NULL);
     }
 }
 
@@ -158,9 +166,8 @@ static MemTxResult pvrdma_uar_write(void *opaque, hwaddr addr, uint64_t value,
     if (!is_poll || !rdma_wake_skip_poll(dev, context, handle)) {
         result = pvrdma_doorbell_ring(dev, context, offset, value, attrs);
     }
-    if (is_poll && result == MEMTX_OK && pvrdma_write_is_from_vcpu(attrs) &&
-        rdma_wake_poller_should_yield(dev)) {
-        pvrdma_vcpu_yield();
+    if (is_poll && current_cpu && rdma_wake_poller_should_yield(dev)) {
+        pvrdma_vcpu_yield(attrs);
     }
     return result;
 }

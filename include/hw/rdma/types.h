@@ -141,7 +141,7 @@ static inline bool rdma_gid_is_multicast(const RdmaGid *gid)
     return IN6_IS_ADDR_MULTICAST(gid);
 }
 
-static inline bool rdma_gids_have_one_version(const RdmaGid *a,
+static inline bool rdma_gids_share_ip_version(const RdmaGid *a,
                                               const RdmaGid *b)
 {
     return IN6_IS_ADDR_V4MAPPED(a) == IN6_IS_ADDR_V4MAPPED(b);

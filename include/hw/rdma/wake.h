@@ -22,8 +22,9 @@
  * ASLEEP: no turn is expected. Whoever has work schedules the bottom half, and
  * a local peer that has sent something signals its socket.
  *
- * LINGERING: the rest of a message is on its way. The bottom half schedules
- * itself again and again, so a local peer need not signal.
+ * LINGERING: the rest of a message is on its way, or a local peer is about to
+ * make room in a ring that we have just filled. The bottom half schedules
+ * itself again and again, so the peer need not signal.
  *
  * POLLING: the guest's provider writes a doorbell whenever it finds a CQ empty,
  * so a guest that polls gives the device its turns. Nobody wakes the main loop

@@ -39,7 +39,7 @@ static char *roce_address_obstacle(const RocePath *path)
         !rdma_prefixes_cover(path->peer->host->allowed, &far.ip)) {
         return g_strdup_printf("%s is outside host-link-allow", text.text);
     }
-    if (!rdma_gids_have_one_version(&far.ip, &path->carrier->address.ip)) {
+    if (!rdma_gids_share_ip_version(&far.ip, &path->carrier->address.ip)) {
         return g_strdup_printf("%s is of another IP version", text.text);
     }
     return NULL;

@@ -86,8 +86,8 @@ typedef struct RoceLinkOps {
     bool (*run)(RoceLink *link);
     /* At the end of each turn, send what has been gathered. */
     void (*flush)(RoceLink *link);
-    /* Stop lending the memory of that owner's bursts, or with NULL of all. */
-    void (*recall)(RoceLink *link, const void *owner);
+    /* Stop lending the memory of that user's bursts, or with NULL of all. */
+    void (*recall)(RoceLink *link, const void *user);
     /* An advertisement has come by Ethernet, from that MAC. */
     void (*advertised)(RoceLink *link, const RoceBurst *packet, MACAddr smac);
     /* The VM has started or stopped, or a driver has taken the device. */
@@ -181,7 +181,7 @@ bool roce_links_start(RoceLinks *links, Error **errp);
 RoceTxQueue *roce_links_queue_to(RoceLinks *links, const RoceEnds *ends);
 bool roce_links_run(RoceLinks *links);
 void roce_links_flush(RoceLinks *links);
-void roce_links_recall(RoceLinks *links, const void *owner);
+void roce_links_recall(RoceLinks *links, const void *user);
 void roce_links_advertised(RoceLinks *links, const RoceBurst *packet,
                            MACAddr smac);
 void roce_links_running_changed(RoceLinks *links);

@@ -101,13 +101,13 @@ void roce_links_flush(RoceLinks *links)
     }
 }
 
-void roce_links_recall(RoceLinks *links, const void *owner)
+void roce_links_recall(RoceLinks *links, const void *user)
 {
     RoceLink *link;
 
     QSIMPLEQ_FOREACH(link, &links->all, next) {
         if (link->ops->recall) {
-            link->ops->recall(link, owner);
+            link->ops->recall(link, user);
         }
     }
 }

@@ -10,7 +10,10 @@
 #include "qemu/madvise.h"
 #include "local.h"
 
-/* All peers together may take this much of QEMU's address space. */
+/*
+ * All peers together may take this much of QEMU's address space, and one peer
+ * as much as the host has memory.
+ */
 #define MAX_MAPPED (16 * TiB)
 
 typedef struct RoceMapping {
@@ -22,13 +25,14 @@ struct RoceBorrower {
     RoceChannel *channel;
     RoceMapping files[ROCE_LOCAL_FILES];
     uint32_t mapped_files;
+    uint64_t mapped_bytes;
 
     /* These belong to the burst that is being delivered. */
     struct iovec ranges[ROCE_LOAN_RANGES];
     RdmaLoan loan;
 };
 
-static uint64_t mapped_bytes;
+static uint64_t all_mapped_bytes;
 
 RoceBorrower *roce_borrower_new(RoceChannel *channel)
 {
@@ -46,9 +50,9 @@ void roce_borrower_free(RoceBorrower *borrower)
 
         if (file->size) {
             munmap(file->base, file->size);
-            mapped_bytes -= file->size;
         }
     }
+    all_mapped_bytes -= borrower->mapped_bytes;
     g_free(borrower);
 }
 
@@ -75,10 +79,12 @@ void roce_borrower_map(RoceBorrower *borrower, uint8_t number, int fd)
 {
     RoceLocalIndices *indices = borrower->channel->indices;
     uint64_t size = roce_file_safe_size(fd);
+    uint64_t room = MIN(MAX_MAPPED - all_mapped_bytes,
+                        qemu_get_host_physmem() - borrower->mapped_bytes);
     uint8_t *base = NULL;
 
     if (number < ROCE_LOCAL_FILES && !borrower->files[number].size && size &&
-        size <= MAX_MAPPED - mapped_bytes) {
+        size <= room) {
         base = roce_map_for_reading(fd, size);
     }
     if (!base) {
@@ -86,7 +92,8 @@ void roce_borrower_map(RoceBorrower *borrower, uint8_t number, int fd)
         qatomic_set(&indices->loan_policy, ROCE_LOANS_REFUSED);
         return;
     }
-    mapped_bytes += size;
+    all_mapped_bytes += size;
+    borrower->mapped_bytes += size;
     borrower->files[number] = (RoceMapping) { base, size };
     borrower->mapped_files |= BIT(number);
     qatomic_set(&indices->mapped_files, borrower->mapped_files);

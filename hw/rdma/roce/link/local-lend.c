@@ -3,8 +3,8 @@
  *
  * A loan lasts until the peer has read its record. If the guest is to have the
  * memory back before that, the loan is recalled: we copy the payload into the
- * ring after all. The peer thus gets just what it would without loans, and we
- * never wait for it. local-abi.h has the protocol.
+ * ring after all. The peer thus never gets what the guest has put there since,
+ * and we never wait for it. local-abi.h has the protocol.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -29,7 +29,7 @@ typedef struct RoceLentFile {
 typedef struct RoceLoan {
     uint32_t index;     /* of its record */
     uint32_t length;
-    const void *owner;  /* NULL once it has ended */
+    const void *user;  /* NULL once it has ended */
     struct iovec ranges[ROCE_LOAN_RANGES];
 } RoceLoan;
 
@@ -124,9 +124,12 @@ bool roce_lender_knows_ram(RoceLender *lender, const void *host)
     return roce_lender_find_file(lender, host) >= 0;
 }
 
-/* Name the memory as the peer knows it. False if the peer has not mapped it. */
-static bool roce_lender_name(RoceLender *lender, const struct iovec *memory,
-                             RoceLoanRange *range)
+/*
+ * Find the memory in a file that the peer has mapped. If that fails, the peer
+ * is offered the file, for later bursts.
+ */
+static bool roce_lender_locate(RoceLender *lender, const struct iovec *memory,
+                               RoceLoanRange *range)
 {
     uint32_t mapped = qatomic_read(&lender->channel->indices->mapped_files);
     int number = roce_lender_find_file(lender, memory->iov_base);
@@ -155,7 +158,7 @@ static uint32_t roce_lender_peers_policy(RoceLender *lender)
     return qatomic_read(&lender->channel->indices->loan_policy);
 }
 
-bool roce_lender_lend(RoceLender *lender, const RoceBurst *burst)
+static bool roce_lender_try(RoceLender *lender, const RoceBurst *burst)
 {
     uint32_t index = lender->channel->own_index;
     RoceRecord *record = roce_channel_at(lender->channel, index);
@@ -163,8 +166,7 @@ bool roce_lender_lend(RoceLender *lender, const RoceBurst *burst)
     RoceLoan *loan = &lender->loans[lender->next % MAX_LOANS];
     unsigned count;
 
-    if (!burst->owner || burst->length < LEAST_BYTES ||
-        burst->iov_count > ROCE_LOAN_RANGES ||
+    if (burst->iov_count > ROCE_LOAN_RANGES ||
         lender->next - lender->oldest == MAX_LOANS ||
         roce_lender_peers_policy(lender) != ROCE_LOANS_WELCOME ||
         lender->dev->ram.is_behind_iommu) {
@@ -173,7 +175,7 @@ bool roce_lender_lend(RoceLender *lender, const RoceBurst *burst)
     count = iov_copy(loan->ranges, ROCE_LOAN_RANGES, burst->iov,
                      burst->iov_count, burst->iov_offset, burst->length);
     for (unsigned i = 0; i < count; i++) {
-        if (!roce_lender_name(lender, &loan->ranges[i], &terms->ranges[i])) {
+        if (!roce_lender_locate(lender, &loan->ranges[i], &terms->ranges[i])) {
             return false;
         }
     }
@@ -184,7 +186,7 @@ bool roce_lender_lend(RoceLender *lender, const RoceBurst *burst)
 
     loan->index = index;
     loan->length = burst->length;
-    loan->owner = burst->owner;
+    loan->user = burst->user;
     lender->next++;
     lender->dev->num_loans++;
     lender->dev->counters[RDMA_COUNT_LENT_BYTES] += burst->length;
@@ -193,8 +195,8 @@ bool roce_lender_lend(RoceLender *lender, const RoceBurst *burst)
 
 static void roce_loan_end(RoceLender *lender, RoceLoan *loan)
 {
-    if (loan->owner) {
-        loan->owner = NULL;
+    if (loan->user) {
+        loan->user = NULL;
         lender->dev->num_loans--;
     }
 }
@@ -213,6 +215,7 @@ void roce_lender_settle(RoceLender *lender)
     for (; lender->oldest != lender->next; lender->oldest++) {
         RoceLoan *loan = &lender->loans[lender->oldest % MAX_LOANS];
 
+        /* A loan is unread while it lies within the last `unread` bytes. */
         if (channel->own_index - loan->index <= MIN(unread, ROCE_LOCAL_RING)) {
             return;
         }
@@ -226,23 +229,49 @@ static void roce_loan_recall(RoceLender *lender, RoceLoan *loan)
 
     trace_roce_local_recall(loan->index, loan->length);
     iov_to_buf(loan->ranges, ROCE_LOAN_RANGES, 0, terms + 1, loan->length);
-    /* Both of these pair with rdma_loan_is_recalled(). */
+    /* The copy is whole before the flag is seen, by rdma_loan_is_recalled(). */
     qatomic_store_release(&terms->is_recalled, true);
+    /* The flag is seen before whatever the guest next puts in its memory. */
     smp_mb();
     lender->dev->counters[RDMA_COUNT_RECALLED_BYTES] += loan->length;
     roce_loan_end(lender, loan);
 }
 
-void roce_lender_recall(RoceLender *lender, const void *owner)
+/* The oldest goes first, so that READ responses are read in their order. */
+void roce_lender_recall(RoceLender *lender, const void *user)
 {
     roce_lender_settle(lender);
     for (uint32_t at = lender->oldest; at != lender->next; at++) {
         RoceLoan *loan = &lender->loans[at % MAX_LOANS];
 
-        if (loan->owner && (!owner || loan->owner == owner)) {
+        if (loan->user && (!user || loan->user == user)) {
             roce_loan_recall(lender, loan);
         }
     }
+}
+
+/*
+ * A QP's READs must see memory in their order: a program may READ data, and
+ * then a version that vouches for it. A response that we copied now would be
+ * older than one that the peer has yet to read from RAM. So behind a loan, even
+ * a short response is lent, and if it cannot be, the QP's loans are recalled.
+ */
+bool roce_lender_lend(RoceLender *lender, const RoceBurst *burst, bool has_room)
+{
+    bool is_behind_loan = burst->kind == ROCE_READ_RESPONSE &&
+                          lender->oldest != lender->next;
+
+    if (!burst->user || !burst->length ||
+        (burst->length < LEAST_BYTES && !is_behind_loan)) {
+        return false;
+    }
+    if (has_room && roce_lender_try(lender, burst)) {
+        return true;
+    }
+    if (is_behind_loan) {
+        roce_lender_recall(lender, burst->user);
+    }
+    return false;
 }
 
 /* The peer goes on reading a channel that we have closed. */

@@ -50,10 +50,10 @@ static void roce_outbound_update_full(RoceOutbound *out)
 {
     bool full = !roce_outbound_find_room(out, ROOM);
 
-    /* Unless the device is asleep, its next turn looks for room anyway. */
     if (full) {
         rdma_wake_keep_looking(out->queue.links->dev);
     }
+    /* Unless the device is asleep, its next turn looks for room anyway. */
     if (full && rdma_wake_state(out->queue.links->dev) == RDMA_WAKE_ASLEEP) {
         qatomic_set(&out->channel.indices->wants_room, true);
         smp_mb();   /* pairs with roce_inbound_offer_room() */
@@ -92,10 +92,10 @@ static uint32_t roce_outbound_write(RoceOutbound *out, const RoceBurst *burst)
 
     if (out->lender) {
         uint32_t loan_size = roce_loan_record_size(burst->length);
+        bool has_room = roce_outbound_find_room(out, loan_size);
 
         roce_lender_settle(out->lender);
-        if (roce_outbound_find_room(out, loan_size) &&
-            roce_lender_lend(out->lender, burst)) {
+        if (roce_lender_lend(out->lender, burst, has_room)) {
             return loan_size;
         }
     }
@@ -262,13 +262,13 @@ bool roce_outbound_explain(RoceLocal *local, const RoceEnds *ends,
     return true;
 }
 
-void roce_outbound_recall_all(RoceLocal *local, const void *owner)
+void roce_outbound_recall_all(RoceLocal *local, const void *user)
 {
     RoceOutbound *out;
 
     QLIST_FOREACH(out, &local->outbound, next) {
         if (out->lender) {
-            roce_lender_recall(out->lender, owner);
+            roce_lender_recall(out->lender, user);
         }
     }
 }

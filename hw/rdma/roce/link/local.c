@@ -91,9 +91,9 @@ static bool roce_local_explain(RoceLink *link, const RoceEnds *ends,
     return roce_outbound_explain(roce_local_of(link), ends, path);
 }
 
-static void roce_local_recall(RoceLink *link, const void *owner)
+static void roce_local_recall(RoceLink *link, const void *user)
 {
-    roce_outbound_recall_all(roce_local_of(link), owner);
+    roce_outbound_recall_all(roce_local_of(link), user);
 }
 
 static void roce_local_ram_removed(RAMBlockNotifier *notifier, void *host,

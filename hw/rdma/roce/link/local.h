@@ -73,11 +73,12 @@ uint64_t roce_file_safe_size(int fd);
 /* local-lend.c */
 RoceLender *roce_lender_new(RdmaDevice *dev, RoceChannel *channel);
 void roce_lender_free(RoceLender *lender);
-/* Call this before each record, so that no loan outlives a turn of the ring. */
+/* Call this before each record, so that none overwrites a loan in force. */
 void roce_lender_settle(RoceLender *lender);
 /* Write the channel's next record as a loan, if that can be done. */
-bool roce_lender_lend(RoceLender *lender, const RoceBurst *burst);
-void roce_lender_recall(RoceLender *lender, const void *owner);
+bool roce_lender_lend(RoceLender *lender, const RoceBurst *burst,
+                      bool has_room);
+void roce_lender_recall(RoceLender *lender, const void *user);
 bool roce_lender_knows_ram(RoceLender *lender, const void *host);
 /* Returns why payloads are copied twice, or NULL if they need not be. */
 char *roce_lender_obstacle(RoceLender *lender);
@@ -95,7 +96,7 @@ RoceTxQueue *roce_outbound_route(RoceLocal *local, const RdmaGid *dgid,
                                  MACAddr dmac);
 bool roce_outbound_explain(RoceLocal *local, const RoceEnds *ends,
                            RdmaPathInfo *path);
-void roce_outbound_recall_all(RoceLocal *local, const void *owner);
+void roce_outbound_recall_all(RoceLocal *local, const void *user);
 void roce_outbound_forget_ram(RoceLocal *local, const void *host);
 void roce_outbound_check_room(RoceLocal *local);
 void roce_outbound_publish_all(RoceLocal *local);

@@ -105,8 +105,11 @@ typedef struct RoceBurst {
     uint32_t src_qpn;       /* only a datagram has it on the wire */
 
     const struct iovec *iov;
-    /* If set, iov is guest RAM that a link may lend until this is recalled. */
-    const void *owner;
+    /*
+     * If this is set, iov is guest RAM that a link may lend. It tells loans
+     * apart at a recall: it is the send request, or a READ response's QP.
+     */
+    const void *user;
     const RdmaLoan *loan;   /* if set, iov is RAM that a peer has lent to us */
     uint32_t iov_count;
     uint32_t iov_offset;

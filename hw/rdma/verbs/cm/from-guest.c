@@ -218,7 +218,10 @@ static void cm_take_message(CmConnection *conn, const CmMessage *message)
         cm_connection_free(conn);
     } else if (kind == CM_MRA && (conn->state == CM_OFFERED ||
                                   conn->state == CM_ANSWERED)) {
-        /* Its program is slow, and the host asks the peer for time as well. */
+        /*
+         * The guest asks for more time. The host's kernel asks the peer for the
+         * same by itself, when the peer repeats its message.
+         */
         conn->ticks = 0;
     } else if (kind == CM_REQ || kind == CM_REP) {
         /* It is a repeat, so the guest has missed our answer if we gave one. */

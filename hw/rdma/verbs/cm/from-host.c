@@ -75,7 +75,7 @@ static const RdmaGid *cm_guest_gid(VerbsCm *cm, const RdmaGid *host_ip)
          gid++) {
         bool suits = cm->verbs->config->native
                          ? IN6_ARE_ADDR_EQUAL(gid, host_ip)
-                         : rdma_gids_have_one_version(gid, host_ip);
+                         : rdma_gids_share_ip_version(gid, host_ip);
 
         if (suits && rdma_ip_is_of_one_host(gid)) {
             return gid;
