@@ -299,6 +299,9 @@ static bool race_with_the_copy(Wire *w, int round)
     });
     bool was_in_time;
 
+    /* With one range, the device has no seam at which to notice the recall. */
+    terms->num_ranges = 1;
+    terms->ranges[0].length = LENGTH;
     fill(l.ram, LENGTH, round);
     fill(terms + 1, LENGTH, round);
     memset(sink, 0, LENGTH);
