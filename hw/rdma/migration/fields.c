@@ -17,7 +17,7 @@ typedef enum RdmaPass { MEASURE, ENCODE, DECODE } RdmaPass;
 
 #define MAX_DESCRIBED_BYTES (4 * KiB)
 
-static void rdma_encode_value(const VMStateField *field, const void *value,
+static inline void rdma_encode_value(const VMStateField *field, const void *value,
                               uint8_t *bytes)
 {
     if (field->flags & VMS_BUFFER) {
@@ -72,22 +72,14 @@ static size_t rdma_walk_fields(const VMStateDescription *vmsd, int version,
     return size;
 }
 
-static size_t rdma_measure_fields(const VMStateDescription *vmsd, int version,
-                                  void *fields, uint8_t *bytes)
-{
-    size_t size = rdma_walk_fields(vmsd, version, MEASURE, fields, bytes);
-
-    assert(size <= MAX_DESCRIBED_BYTES);
-    return size;
-}
-
 void rdma_stream_put(RdmaStream *f, const VMStateDescription *vmsd,
                      void *fields)
 {
     uint8_t bytes[MAX_DESCRIBED_BYTES] QEMU_UNINITIALIZED;
-    size_t size = rdma_measure_fields(vmsd, RDMA_STREAM_VERSION, fields, bytes);
+    size_t size = rdma_walk_fields(vmsd, RDMA_STREAM_VERSION, ENCODE, fields,
+                                   bytes);
 
-    rdma_walk_fields(vmsd, RDMA_STREAM_VERSION, ENCODE, fields, bytes);
+    assert(size <= sizeof(bytes));
     rdma_stream_put_bytes(f, bytes, size);
 }
 
@@ -95,8 +87,9 @@ bool rdma_stream_get(RdmaStream *f, const VMStateDescription *vmsd,
                      void *fields, Error **errp)
 {
     uint8_t bytes[MAX_DESCRIBED_BYTES] QEMU_UNINITIALIZED;
-    size_t size = rdma_measure_fields(vmsd, f->version, fields, bytes);
+    size_t size = rdma_walk_fields(vmsd, f->version, MEASURE, fields, bytes);
 
+    assert(size <= sizeof(bytes));
     if (!rdma_stream_get_bytes(f, bytes, size, errp)) {
         return false;
     }
