@@ -47,7 +47,7 @@ def nvme_disk(server: Guest, client: Guest,
     """Yield the disk's path in the client."""
     client.run(f"""
         modprobe nvme_{transport}
-        echo transport={transport},traddr={server.ip},nqn=test \\
+        echo transport={transport},traddr={server.ip},trsvcid=4420,nqn=test \\
             >/dev/nvme-fabrics""")
     client.until("[ -b /dev/nvme0n1 ]")
     yield "/dev/nvme0n1"
