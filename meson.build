@@ -29,6 +29,8 @@ foreach name, header : {
   path = meson.project_source_root() / 'include' / header
   pvrdma_has.set10('QEMU_HAS_' + name, fs.exists(path))
 endforeach
+pvrdma_has.set10('HAS_UNINITIALIZED',
+                 cc.has_argument('-ftrivial-auto-var-init=zero'))
 pvrdma_has.set10('HOST_IS_WEAKLY_ORDERED',
                  host_machine.cpu_family() not in ['x86', 'x86_64'])
 configure_file(output: 'qemu-has.h', configuration: pvrdma_has)

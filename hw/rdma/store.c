@@ -24,7 +24,8 @@
 typedef uint64_t Block __attribute__((vector_size(16), may_alias));
 
 /* Store the widest aligned piece that fits, and return its size. */
-static inline size_t rdma_store_piece(uint8_t *to, const uint8_t *from, size_t len)
+static inline size_t rdma_store_piece(uint8_t *to, const uint8_t *from,
+                                      size_t len)
 {
     if (len >= 8 && QEMU_PTR_IS_ALIGNED(to, 8)) {
         qatomic_set((uint64_t *)to, ldq_he_p(from));
@@ -113,14 +114,14 @@ static inline bool rdma_store_lent_blocks(uint8_t *to, const uint8_t *from,
     }
 #pragma GCC unroll 8
     for (int i = 0; i < STAGE_BLOCKS; i++) {
-        ((volatile Block *)to)[i] = stage[i];
+        rdma_store_block(to + i * sizeof(Block), (uint8_t *)&stage[i]);
     }
     return true;
 }
 
 /*
  * Returns how many bytes were stored before the loan was recalled. The first
- * piece aligns the rest, and the last has the barriers that a write's end needs.
+ * piece aligns the rest, and the last has the barriers of a write's end.
  */
 static size_t rdma_store_lent(uint8_t *to, const uint8_t *from, size_t len,
                               RdmaLoan loan)

@@ -312,7 +312,7 @@ static bool race_with_the_copy(Wire *w, int round)
     }
     qatomic_set_mb(&terms->is_recalled, true);
     memset(l.ram + LENGTH - KiB, 0, KiB);
-    smp_mb();
+    smp_mb();   /* look only once the spoiling can be seen */
     was_in_time = !qatomic_read(&sink[LENGTH - 2 * KiB]);
     EXPECT(w->ep, 0, SUCCESS);
     assert_filled(sink, LENGTH, round);

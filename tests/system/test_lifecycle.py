@@ -184,6 +184,9 @@ def test_large_guest_with_an_iommu(boot, datapath):
     pings = [start_rping(pair, 200) for _ in range(3)]
     with nvme_target(server), nvme_disk(server, client) as disk:
         verify_disk(client, disk)
+        if datapath == "local":
+            assert "behind an IOMMU" in client.qemu.hmp("info rdma")
+            assert server.get("lent-bytes") > client.get("lent-bytes") == 0
     for jobs in pings:
         finish_rping(jobs)
     assert_log_is_clean(client)

@@ -64,6 +64,14 @@ def test_perftest_bandwidth(pair, operation):
     perftest(pair, f"{operation}_bw", "" if operation == "atomic" else "-s 16K")
 
 
+@datapaths("local")
+def test_the_lab_copies_once(pair):
+    """The first window goes before the peer has mapped the sender's RAM."""
+    before = pair[1].get("lent-bytes")
+    perftest(pair, "write_bw", "-s 64K")
+    assert pair[1].get("lent-bytes") - before > 100 << 16
+
+
 @datapaths("ethernet local", long="to-rxe from-rxe ibverbs")
 @pytest.mark.parametrize("tool, flags", [
     ("send_lat", ""), ("write_lat", ""), ("read_lat", ""), ("atomic_lat", ""),

@@ -17,7 +17,7 @@ typedef enum RdmaPass { MEASURE, ENCODE, DECODE } RdmaPass;
 
 #define MAX_DESCRIBED_BYTES (4 * KiB)
 
-static inline void rdma_encode_value(const VMStateField *field, const void *value,
+static void rdma_encode_value(const VMStateField *field, const void *value,
                               uint8_t *bytes)
 {
     if (field->flags & VMS_BUFFER) {

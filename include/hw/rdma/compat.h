@@ -48,7 +48,7 @@
 
 /* QEMU has every variable of a function zeroed, unless it is marked so. */
 #ifndef QEMU_UNINITIALIZED
-#if __has_attribute(uninitialized)
+#if HAS_UNINITIALIZED
 #define QEMU_UNINITIALIZED __attribute__((uninitialized))
 #else
 #define QEMU_UNINITIALIZED
