@@ -49,7 +49,7 @@ def test_own_vm_on_a_tap(page, tmp_path):
 
 @pytest.mark.parametrize("end", ["server", "reconnect"])
 def test_own_vm_with_a_capture_and_faults(end, tmp_path):
-    on_a_tap, streams = blocks("docs/device.rst")
+    on_a_tap, streams, _ = blocks("docs/device.rst")
     netdev, = (line for line in streams.splitlines() if end in line)
     options = (re.sub("-netdev tap.*", netdev, on_a_tap)
                + block_with("filter-dump", "docs/monitor.rst"))
