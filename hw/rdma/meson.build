@@ -73,6 +73,7 @@ pvrdma_ss.add(pvrdma_isal, files(
   'roce/link/local-borrow.c',
   'roce/link/local-channel.c',
   'roce/link/local-dir.c',
+  'roce/link/local-files.c',
   'roce/link/local-lend.c',
   'roce/link/local-receive.c',
   'roce/link/local-send.c',

@@ -5,6 +5,7 @@
  */
 
 #include "qemu/osdep.h"
+#include <sys/resource.h>
 #include "peer.h"
 #include "tests.h"
 #include "workload.h"
@@ -160,6 +161,36 @@ static void test_poll_finds_a_record(void)
     wire_stop(w);
 }
 
+static void test_out_of_descriptors(void)
+{
+    Wire *w = local_wire_start();
+    pid_t qemu = qtest_pid(w->m->qts);
+    struct rlimit usual, few;
+    Peer peers[40];
+    Peer *last = &peers[ARRAY_SIZE(peers) - 1];
+
+    g_assert_no_errno(prlimit(qemu, RLIMIT_NOFILE, NULL, &usual));
+    few = (struct rlimit) { ARRAY_SIZE(peers), usual.rlim_max };
+    g_assert_no_errno(prlimit(qemu, RLIMIT_NOFILE, &few, NULL));
+    /* A peer that has yet to greet takes one descriptor, and keeps it. */
+    for (Peer *peer = peers; peer < last; peer++) {
+        peer->socket = peer_connect();
+        machine_settle(w->m);
+    }
+    *last = good_peer();
+    machine_settle(w->m);
+    g_assert_false(last->indices->knows_uc);
+
+    g_assert_no_errno(prlimit(qemu, RLIMIT_NOFILE, &usual, NULL));
+    machine_pass_time(w->m, NANOSECONDS_PER_SECOND);
+    AWAIT(w->m, last->indices->knows_uc);
+    for (Peer *peer = peers; peer < last; peer++) {
+        close(peer->socket);
+    }
+    peer_close(last);
+    wire_stop(w);
+}
+
 static void test_foreign_address(void)
 {
     Wire *w = local_wire_start();
@@ -236,6 +267,7 @@ TESTS(local_tests)
     plain_test(LOCAL, "local/change-of-link", test_change_of_link);
     plain_test(LOCAL, "local/two-at-once", test_two_at_once);
     plain_test(LOCAL, "local/poll-finds-a-record", test_poll_finds_a_record);
+    plain_test(LOCAL, "local/out-of-descriptors", test_out_of_descriptors);
     plain_test(LOCAL, "local/foreign-address", test_foreign_address);
     plain_test(LOCAL, "local/receiver-stalls-then-dies",
                test_receiver_stalls_then_dies);

@@ -49,15 +49,19 @@ static void peer_greet(Peer *peer, const char *greeting)
     peer->ring = (uint8_t *)peer->indices + ROCE_LOCAL_INDICES;
 }
 
-Peer peer_offer(const char *greeting, size_t size, int seals)
+int peer_connect(void)
 {
     struct sockaddr_un address = peer_address(1);
-    Peer peer = {
-        socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0),
-        peer_file_new(size, seals),
-    };
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
 
-    g_assert_no_errno(connect(peer.socket, (void *)&address, sizeof(address)));
+    g_assert_no_errno(connect(fd, (void *)&address, sizeof(address)));
+    return fd;
+}
+
+Peer peer_offer(const char *greeting, size_t size, int seals)
+{
+    Peer peer = { peer_connect(), peer_file_new(size, seals) };
+
     peer_greet(&peer, greeting);
     return peer;
 }

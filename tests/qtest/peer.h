@@ -21,6 +21,7 @@ typedef struct Peer {
 } Peer;
 
 /* To send to device 1 */
+int peer_connect(void);
 Peer peer_offer(const char *greeting, size_t size, int seals);
 /* To receive from it, as the far end */
 int peer_listen(void);

@@ -39,12 +39,14 @@ static void rdma_decode_value(const VMStateField *field, void *value,
     }
 }
 
-/* Returns how many bytes the fields take in a stream of that version. */
+/*
+ * The fields follow the first `size` of the bytes, in a stream of that version.
+ * Returns the size with them.
+ */
 static size_t rdma_walk_fields(const VMStateDescription *vmsd, int version,
-                               RdmaPass pass, void *fields, uint8_t *bytes)
+                               RdmaPass pass, void *fields, uint8_t *bytes,
+                               size_t size)
 {
-    size_t size = 0;
-
     for (const VMStateField *field = vmsd->fields; field->name; field++) {
         int count = field->flags & VMS_ARRAY ? field->num : 1;
 
@@ -57,10 +59,11 @@ static size_t rdma_walk_fields(const VMStateDescription *vmsd, int version,
             void *value = fields + field->offset + i * field->size;
 
             if (field->flags & VMS_STRUCT) {
-                size += rdma_walk_fields(field->vmsd, version, pass, value,
-                                         bytes + size);
+                size = rdma_walk_fields(field->vmsd, version, pass, value,
+                                        bytes, size);
                 continue;
             }
+            assert(size + field->size <= MAX_DESCRIBED_BYTES);
             if (pass == ENCODE) {
                 rdma_encode_value(field, value, bytes + size);
             } else if (pass == DECODE) {
@@ -77,9 +80,8 @@ void rdma_stream_put(RdmaStream *f, const VMStateDescription *vmsd,
 {
     uint8_t bytes[MAX_DESCRIBED_BYTES] QEMU_UNINITIALIZED;
     size_t size = rdma_walk_fields(vmsd, RDMA_STREAM_VERSION, ENCODE, fields,
-                                   bytes);
+                                   bytes, 0);
 
-    assert(size <= sizeof(bytes));
     rdma_stream_put_bytes(f, bytes, size);
 }
 
@@ -87,12 +89,11 @@ bool rdma_stream_get(RdmaStream *f, const VMStateDescription *vmsd,
                      void *fields, Error **errp)
 {
     uint8_t bytes[MAX_DESCRIBED_BYTES] QEMU_UNINITIALIZED;
-    size_t size = rdma_walk_fields(vmsd, f->version, MEASURE, fields, bytes);
+    size_t size = rdma_walk_fields(vmsd, f->version, MEASURE, fields, bytes, 0);
 
-    assert(size <= sizeof(bytes));
     if (!rdma_stream_get_bytes(f, bytes, size, errp)) {
         return false;
     }
-    rdma_walk_fields(vmsd, f->version, DECODE, fields, bytes);
+    rdma_walk_fields(vmsd, f->version, DECODE, fields, bytes, 0);
     return true;
 }

@@ -74,7 +74,7 @@ static RoceHeld *roce_fault_hold(RoceFaults *faults, const RoceBurst *packet,
     RoceHeld *held = g_malloc(sizeof(*held) + packet->length);
 
     /* Earlier READ responses must not be read later than this copy is. */
-    if (packet->user) {
+    if (packet->kind == ROCE_READ_RESPONSE) {
         roce_links_recall(&faults->roce->links, packet->user);
     }
     held->due_ns = roce_now() + ns;

@@ -128,7 +128,7 @@ struct VerbsQp {
 typedef struct VerbsSrq {
     struct ibv_srq *host;
     struct ibv_mr *overflow;    /* if its first QP took datagrams */
-    /* an RC QP uses it, so it has no overflow SGE */
+    /* An RC QP uses it, so its new receives have no overflow SGE. */
     bool serves_connections;
 } VerbsSrq;
 

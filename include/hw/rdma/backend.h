@@ -212,7 +212,8 @@ bool rdma_multicast_has_members(RdmaDevice *dev, const RdmaGid *group);
 
 /*
  * dma.c. This shortens *len to what is contiguous. The pointer is good while
- * the BQL is held.
+ * the BQL is held. A loan may keep it longer, since a change of the memory map
+ * recalls every loan.
  */
 void *rdma_dma_map(RdmaDevice *dev, dma_addr_t addr, uint64_t *len,
                    bool is_write);

@@ -2,7 +2,8 @@
  * The device and its objects, and the services that every layer uses
  *
  * frontend.h adds what a guest interface may call, and backend.h what a backend
- * may call. Everything runs under the BQL.
+ * may call. Everything runs under the BQL, except the empty polls that wake.h
+ * describes.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

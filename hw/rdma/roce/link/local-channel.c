@@ -156,7 +156,7 @@ void roce_channel_signal(RoceChannel *channel)
  * False if the peer has gone. With NULL for `signal`, a file that comes is
  * dropped. Otherwise the caller closes it.
  */
-bool roce_channel_take_signal(RoceChannel *channel, RoceSignal *signal)
+bool roce_channel_take_signal(RoceChannel *channel, RoceChannelSignal *signal)
 {
     ssize_t size;
     char byte;

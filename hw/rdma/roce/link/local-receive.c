@@ -91,7 +91,7 @@ static void roce_inbound_begin(RoceInbound *in)
 
 static void roce_inbound_take_signal(RoceInbound *in)
 {
-    RoceSignal signal = { .fd = -1 };
+    RoceChannelSignal signal = { .fd = -1 };
 
     /* The records of a peer that has gone are still read. */
     if (!roce_channel_take_signal(&in->channel,

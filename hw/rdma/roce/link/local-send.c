@@ -25,7 +25,8 @@
 struct RoceOutbound {
     RoceTxQueue queue;
     RoceChannel channel;
-    RoceLender *lender; /* with local-direct, while it is connected */
+    RoceFiles *files;   /* these two only with local-direct, while connected */
+    RoceLender *lender;
     MACAddr mac;
     uint32_t head;      /* the receiver's index, as last seen */
     uint32_t tail;      /* our own index, as last published */
@@ -134,6 +135,7 @@ static void roce_outbound_send(RoceTxQueue *queue, const RoceBurst *burst,
 static void roce_outbound_close(RoceOutbound *out)
 {
     g_clear_pointer(&out->lender, roce_lender_free);
+    g_clear_pointer(&out->files, g_free);
     roce_channel_close(&out->channel);
 }
 
@@ -169,7 +171,8 @@ static void roce_outbound_connect(RoceLocal *local, RoceOutbound *out)
         return;
     }
     if (local->links->config->local_direct) {
-        out->lender = roce_lender_new(local->links->dev, channel);
+        out->files = roce_files_new(local->links->dev, channel);
+        out->lender = roce_lender_new(local->links->dev, channel, out->files);
     }
     trace_roce_local_peer(rdma_mac_text(out->mac).text, true);
     qemu_set_fd_handler(channel->socket, roce_outbound_signalled, NULL, out);
@@ -254,7 +257,7 @@ bool roce_outbound_explain(RoceLocal *local, const RoceEnds *ends,
         return false;
     }
     path->kind = RDMA_LINK_LOCAL;
-    obstacle = out->lender ? roce_lender_obstacle(out->lender) : NULL;
+    obstacle = out->files ? roce_files_obstacle(out->files) : NULL;
     if (obstacle) {
         QAPI_LIST_PREPEND(path->why,
                           g_strconcat("not direct: ", obstacle, NULL));
@@ -279,7 +282,7 @@ void roce_outbound_forget_ram(RoceLocal *local, const void *host)
     RoceOutbound *out;
 
     QLIST_FOREACH(out, &local->outbound, next) {
-        if (out->lender && roce_lender_knows_ram(out->lender, host)) {
+        if (out->files && roce_files_have(out->files, host)) {
             roce_outbound_disconnect(out);
         }
     }

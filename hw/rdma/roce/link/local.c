@@ -13,6 +13,8 @@
 #include "qemu/main-loop.h"
 #include "local.h"
 
+#define RESUME_NS NANOSECONDS_PER_SECOND
+
 static RoceLocal *roce_local_of(RoceLink *link)
 {
     return container_of(link, RoceLocal, link);
@@ -27,12 +29,20 @@ static void roce_local_accept(void *opaque)
         roce_inbound_add(local, fd);
     } else if (errno == EMFILE || errno == ENFILE) {
         /*
-         * The listener would stay readable for ever, so stop watching it. Peers
-         * that wait there see no GID of ours, and use Ethernet.
+         * The listener would stay readable, so stop watching it for a while.
+         * Peers that wait there see no GID of ours, and use Ethernet.
          */
         trace_roce_local_refuse("out of file descriptors");
         qemu_set_fd_handler(local->listener, NULL, NULL, NULL);
+        timer_mod(local->resume_timer, roce_now() + RESUME_NS);
     }
+}
+
+static void roce_local_watch_listener(void *opaque)
+{
+    RoceLocal *local = opaque;
+
+    qemu_set_fd_handler(local->listener, roce_local_accept, NULL, local);
 }
 
 static bool roce_local_publish(RoceLocal *local, Error **errp)
@@ -46,13 +56,14 @@ static bool roce_local_publish(RoceLocal *local, Error **errp)
     if (!roce_local_listen(local, errp)) {
         return false;
     }
-    qemu_set_fd_handler(local->listener, roce_local_accept, NULL, local);
+    roce_local_watch_listener(local);
     return true;
 }
 
 static void roce_local_withdraw(RoceLocal *local)
 {
     if (local->listener >= 0) {
+        timer_del(local->resume_timer);
         roce_local_stop_listening(local);
     }
     roce_inbound_close_all(local);
@@ -133,6 +144,7 @@ static void roce_local_close(RoceLink *link)
 
     roce_local_withdraw(local);
     ram_block_notifier_remove(&local->ram_notifier);
+    timer_free(local->resume_timer);
     close(local->dir);
     g_free(local);
 }
@@ -152,6 +164,8 @@ static RoceLink *roce_local_open(RoceLinks *links, Error **errp)
     local = g_new(RoceLocal, 1);
     *local = (RoceLocal) { .links = links, .dir = dir, .listener = -1 };
     QTAILQ_INIT(&local->inbound);
+    local->resume_timer = timer_new_ns(QEMU_CLOCK_VIRTUAL,
+                                       roce_local_watch_listener, local);
     local->ram_notifier.ram_block_removed = roce_local_ram_removed;
     ram_block_notifier_add(&local->ram_notifier);
 

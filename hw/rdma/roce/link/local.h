@@ -28,12 +28,13 @@ static inline void *roce_channel_at(const RoceChannel *channel, uint32_t index)
     return channel->ring + index % ROCE_LOCAL_RING;
 }
 
-typedef struct RoceSignal {
+typedef struct RoceChannelSignal {
     uint8_t byte;
     int fd;                     /* -1 unless a file has come with it */
-} RoceSignal;
+} RoceChannelSignal;
 
 typedef struct RoceBorrower RoceBorrower;
+typedef struct RoceFiles RoceFiles;
 typedef struct RoceInbound RoceInbound;
 typedef struct RoceLender RoceLender;
 typedef struct RoceOutbound RoceOutbound;
@@ -44,6 +45,7 @@ typedef struct RoceLocal {
     int dir;
     int lock;                   /* the file by which we hold our MAC there */
     int listener;               /* -1 while we are not published */
+    QEMUTimer *resume_timer;    /* after we have run out of descriptors */
     MACAddr mac;
     QLIST_HEAD(, RoceOutbound) outbound;
     QTAILQ_HEAD(, RoceInbound) inbound;
@@ -62,7 +64,7 @@ int roce_local_connect(RoceLocal *local, MACAddr mac);
 bool roce_channel_offer(RoceChannel *channel);
 const char *roce_channel_accept(RoceChannel *channel);
 void roce_channel_signal(RoceChannel *channel);
-bool roce_channel_take_signal(RoceChannel *channel, RoceSignal *signal);
+bool roce_channel_take_signal(RoceChannel *channel, RoceChannelSignal *signal);
 bool roce_channel_send_file(RoceChannel *channel, const void *bytes,
                             size_t size, int fd);
 void roce_channel_hang_up(RoceChannel *channel);
@@ -70,18 +72,29 @@ void roce_channel_close(RoceChannel *channel);
 /* Returns 0 for a file that is not safe to map. */
 uint64_t roce_file_safe_size(int fd);
 
+/* local-files.c. The caller frees the files with g_free(). */
+RoceFiles *roce_files_new(RdmaDevice *dev, RoceChannel *channel);
+bool roce_files_are_usable(RoceFiles *files);
+bool roce_files_have(RoceFiles *files, const void *host);
+bool roce_files_locate(RoceFiles *files, const struct iovec *memory,
+                       RoceLoanRange *range);
+/* Returns why payloads are copied twice, or NULL if they need not be. */
+char *roce_files_obstacle(RoceFiles *files);
+
 /* local-lend.c */
-RoceLender *roce_lender_new(RdmaDevice *dev, RoceChannel *channel);
+RoceLender *roce_lender_new(RdmaDevice *dev, RoceChannel *channel,
+                            RoceFiles *files);
 void roce_lender_free(RoceLender *lender);
-/* Call this before each record, so that none overwrites a loan in force. */
+/* Call this before each record, or an old loan would one day look unread. */
 void roce_lender_settle(RoceLender *lender);
-/* Write the channel's next record as a loan, if that can be done. */
+/*
+ * Write the next record as a loan, if the ring has room for one and the rest
+ * allows. After false, the caller copies the payload, and any loans that must
+ * be read before that copy have been recalled.
+ */
 bool roce_lender_lend(RoceLender *lender, const RoceBurst *burst,
                       bool has_room);
 void roce_lender_recall(RoceLender *lender, const void *user);
-bool roce_lender_knows_ram(RoceLender *lender, const void *host);
-/* Returns why payloads are copied twice, or NULL if they need not be. */
-char *roce_lender_obstacle(RoceLender *lender);
 
 /* local-borrow.c */
 RoceBorrower *roce_borrower_new(RoceChannel *channel);
