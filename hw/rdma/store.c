@@ -92,7 +92,12 @@ static bool rdma_store_lent_bytes(uint8_t *to, const uint8_t *from, size_t len,
 {
     Block stage[STAGE_BLOCKS] QEMU_UNINITIALIZED;
 
-    memcpy(stage, from, len);
+    /* A copy of a constant size is much quicker, and this is the usual one. */
+    if (len == sizeof(stage)) {
+        memcpy(stage, from, sizeof(stage));
+    } else {
+        memcpy(stage, from, len);
+    }
     if (rdma_loan_is_recalled(loan)) {
         return false;
     }
@@ -127,11 +132,12 @@ static size_t rdma_store_lent(uint8_t *to, const uint8_t *from, size_t len,
                               RdmaLoan loan)
 {
     const size_t stage = STAGE_BLOCKS * sizeof(Block);
-    size_t done = MIN(len, stage - (uintptr_t)to % stage);
+    size_t done = MIN(len, -(uintptr_t)to % stage);
 
-    if (!rdma_store_lent_bytes(to, from, done, &loan)) {
+    if (done && !rdma_store_lent_bytes(to, from, done, &loan)) {
         return 0;
     }
+    smp_wmb();  /* no block may pass the write before this one */
     for (; done + stage < len; done += stage) {
         if (!rdma_store_lent_blocks(to + done, from + done, &loan)) {
             return done;
@@ -150,8 +156,11 @@ static void rdma_store_run(uint8_t *to, const uint8_t *from, size_t len,
     if (source->loan) {
         size_t done = rdma_store_lent(to, from, len, *source->loan);
 
-        rdma_store_bytes(to + done, source->loan->copy + source->skip + done,
-                         len - done);
+        if (done < len) {
+            rdma_store_bytes(to + done,
+                             source->loan->copy + source->skip + done,
+                             len - done);
+        }
     } else {
         rdma_store_bytes(to, from, len);
     }

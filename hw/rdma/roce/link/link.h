@@ -136,7 +136,7 @@ static inline void roce_drop(RdmaDevice *dev, RdmaCounter cause,
     dev->counters[cause] += MAX(burst->packets, 1);
 }
 
-/* A turn holds the BQL, so it moves at most this much, or 64 bursts. */
+/* A turn holds the BQL, so it moves about this much, or 64 bursts. */
 #define ROCE_TURN_BYTES     MiB
 #define ROCE_MIN_BURST_COST (ROCE_TURN_BYTES / 64)
 

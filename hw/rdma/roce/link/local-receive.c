@@ -180,7 +180,8 @@ static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
         !roce_borrower_read_terms(in->borrower, at + sizeof(record), &burst)) {
         return false;
     }
-    roce_budget_spend(links, burst.length);
+    /* Loans count half, so that fewer passes of the main loop slow them. */
+    roce_budget_spend(links, is_loan ? burst.length / 2 : burst.length);
     if (!rdma_gid_is_bound(links->dev, &burst.route.dgid)) {
         roce_drop(links->dev, RDMA_COUNT_DROP_LINK, &burst);
     } else {
