@@ -35,6 +35,7 @@ static void test_bad_offers(void)
     Peer peers[] = {
         peer_offer("pvrdma local link 2", PEER_FILE_BYTES, PEER_SEALS),
         peer_offer(ROCE_LOCAL_GREETING, PEER_FILE_BYTES, F_SEAL_GROW),
+        peer_offer(ROCE_LOCAL_GREETING, PEER_FILE_BYTES, F_SEAL_SHRINK),
         peer_offer(ROCE_LOCAL_GREETING, PAGE, PEER_SEALS),
     };
 

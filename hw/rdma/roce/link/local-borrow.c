@@ -78,7 +78,7 @@ static uint8_t *roce_map_for_reading(int fd, uint64_t size)
 void roce_borrower_map(RoceBorrower *borrower, uint8_t number, int fd)
 {
     RoceLocalIndices *indices = borrower->channel->indices;
-    uint64_t size = roce_file_safe_size(fd);
+    uint64_t size = roce_file_safe_size(fd, 0);
     uint64_t room = MIN(MAX_MAPPED - all_mapped_bytes,
                         qemu_get_host_physmem() - borrower->mapped_bytes);
     uint8_t *base = NULL;

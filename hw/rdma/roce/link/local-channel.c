@@ -108,13 +108,14 @@ bool roce_channel_offer(RoceChannel *channel)
 }
 
 /* Touching memory that can shrink, or that needs huge pages, could kill us. */
-uint64_t roce_file_safe_size(int fd)
+uint64_t roce_file_safe_size(int fd, int more_seals)
 {
+    int needed = F_SEAL_SHRINK | more_seals;
     int seals = fcntl(fd, F_GET_SEALS);
     struct statfs fs;
     struct stat st;
 
-    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstatfs(fd, &fs) ||
+    if (seals < 0 || (seals & needed) != needed || fstatfs(fd, &fs) ||
         fs.f_type != TMPFS_MAGIC || fstat(fd, &st)) {
         return 0;
     }
@@ -136,7 +137,7 @@ const char *roce_channel_accept(RoceChannel *channel)
     }
     if (memcmp(greeting, ROCE_LOCAL_GREETING, sizeof(greeting))) {
         reason = "another protocol";
-    } else if (roce_file_safe_size(fd) != FILE_BYTES ||
+    } else if (roce_file_safe_size(fd, SEALS) != FILE_BYTES ||
                !roce_channel_map(channel, fd)) {
         reason = "unusable memory";
     }

@@ -49,7 +49,7 @@ static int roce_open_for_reading_only(int fd)
 static bool roce_ram_can_be_lent(RAMBlock *block)
 {
     return qemu_ram_is_shared(block) &&
-           roce_file_safe_size(qemu_ram_get_fd(block));
+           roce_file_safe_size(qemu_ram_get_fd(block), 0);
 }
 
 /* A block is noted even if it cannot be passed, so that we try only once. */

@@ -69,8 +69,8 @@ bool roce_channel_send_file(RoceChannel *channel, const void *bytes,
                             size_t size, int fd);
 void roce_channel_hang_up(RoceChannel *channel);
 void roce_channel_close(RoceChannel *channel);
-/* Returns 0 for a file that is not safe to map. */
-uint64_t roce_file_safe_size(int fd);
+/* Returns 0 for a file that is not safe to map, or lacks one of the seals. */
+uint64_t roce_file_safe_size(int fd, int more_seals);
 
 /* local-files.c. The caller frees the files with g_free(). */
 RoceFiles *roce_files_new(RdmaDevice *dev, RoceChannel *channel);
