@@ -180,8 +180,8 @@ void rdma_device_finish_reset(RdmaDevice *dev)
 void rdma_device_reset(RdmaDevice *dev)
 {
     trace_rdma_reset();
-    /* The guest may have reused its rings already, so nothing may move. */
     rdma_recall(dev, NULL);
+    /* The guest may have reused its rings already, so nothing may move. */
     dev->resetting = true;
     rdma_device_update_running(dev);
     memset(dev->gids, 0, sizeof(dev->gids));

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -124,9 +124,9 @@ def _measure(pair: Lab, name: str, tool: str, size: int,
 
 
 def _path(name: str, kind: str, mtu: int, wiring: str = "stream",
-          more: Sequence[tuple[str, int]] = (), sweep: bool = False) -> None:
+          more: Sequence[tuple[str, int]] = (), sweep: bool = False,
+          properties: Mapping[str, str] = {}) -> None:
     say(f"Measuring {name}")
-    properties = {"local-direct": "off"} if name == "local" else {}
     node = Node(kind, mtu=mtu, properties=properties, standalone=TOOLS)
     with Lab([node] * 2, wiring=wiring) as pair:
         for tool, size in ("write_bw", MIB), ("send_lat", 2), *more:
@@ -144,7 +144,8 @@ def _guests() -> None:
     more = [*large, ("write_bw", 64), ("events_lat", 2)]
     _path("direct", "local", 9000, more=large, sweep=True)
     _without_guests("machine")
-    _path("local", "local", 9000, more=more, sweep=True)
+    _path("local", "local", 9000, more=more, sweep=True,
+          properties={"local-direct": "off"})
     _without_guests("machine")
     _path("stream", "ethernet", 9000, sweep=True)
     _path("dgram", "ethernet", 9000, "dgram")
@@ -319,12 +320,17 @@ def adapter() -> None:
     print("samples", json.dumps(samples))
 
 
-def _nested() -> None:
-    standalone.pack(boot_files.get(), TOOLS)
-    status, output = as_host(["adapter-bench"])
+def _samples_as_host(target: str, tools: Standalone) -> figures.Samples:
+    """Run a target in the guest that plays the host, with tools packed."""
+    standalone.pack(boot_files.get(), tools)
+    status, output = as_host([target])
     if status:
-        raise LabError("the benchmark of the ibverbs backend failed")
-    for name, values in _take_samples(output).items():
+        raise LabError(f"{target} failed in the guest that plays the host")
+    return _take_samples(output)
+
+
+def _nested() -> None:
+    for name, values in _samples_as_host("adapter-bench", TOOLS).items():
         is_a_time = name.startswith(("whole.", "stall."))
         to_real_time = DILATION if is_a_time else 1 / DILATION
         samples[name] = [value * to_real_time for value in values]
@@ -352,11 +358,7 @@ def kvm() -> None:
 
 def _kvm() -> None:
     kvm_counts.build_empty_polls()
-    standalone.pack(boot_files.get(), KVM_TOOLS)
-    status, output = as_host(["kvm-bench"])
-    if status:
-        raise LabError("counting under KVM failed")
-    samples.update(_take_samples(output))
+    samples.update(_samples_as_host("kvm-bench", KVM_TOOLS))
 
 
 PARTS: dict[str, Callable[[], None]] = {

@@ -80,7 +80,7 @@ bool rdma_stream_get_foreign(RdmaStream *f, const VMStateDescription *vmsd,
 void rdma_stream_put_number(RdmaStream *f, uint32_t number)
 {
     cpu_to_be32s(&number);
-    qemu_put_buffer(f->file, (uint8_t *)&number, sizeof(number));
+    rdma_stream_put_bytes(f, &number, sizeof(number));
 }
 
 bool rdma_stream_get_number(RdmaStream *f, const char *what, uint32_t max,

@@ -13,6 +13,9 @@ double now_seconds(void);
 /* Report a bare TCP connection between two processes at that address. */
 void measure_tcp(const char *name, const char *ip);
 
+/* Open a device that the rig has made. Its kind is IFF_TUN or IFF_TAP. */
+int tun_open(const char *name, int kind);
+
 void bench_machine(void);
 void bench_bare_tap(void);
 void bench_bare_tcp(void);

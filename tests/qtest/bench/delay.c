@@ -9,10 +9,8 @@
  */
 
 #include "qemu/osdep.h"
-#include <linux/if.h>
 #include <linux/if_tun.h>
 #include <poll.h>
-#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include "../pair.h"
 #include "bench.h"
@@ -54,12 +52,8 @@ static G_NORETURN void run_delay_line(int tun)
 
 void bench_delay(void)
 {
-    struct ifreq request = {
-        .ifr_name = "delay", .ifr_flags = IFF_TUN | IFF_NO_PI,
-    };
-    int tun = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
+    int tun = tun_open("delay", IFF_TUN);
 
-    g_assert_no_errno(ioctl(tun, TUNSETIFF, &request));
     if (!fork()) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         run_delay_line(tun);

@@ -162,10 +162,10 @@ static void ring_new(void)
                 MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 }
 
-static int tap_open(const char *name)
+int tun_open(const char *name, int kind)
 {
-    struct ifreq request = { .ifr_flags = IFF_TAP | IFF_NO_PI };
-    int fd = open("/dev/net/tun", O_RDWR);
+    struct ifreq request = { .ifr_flags = kind | IFF_NO_PI };
+    int fd = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
 
     g_strlcpy(request.ifr_name, name, sizeof(request.ifr_name));
     g_assert_no_errno(ioctl(fd, TUNSETIFF, &request));
@@ -176,8 +176,8 @@ static int tap_open(const char *name)
 void bench_bare_tap(void)
 {
     ring_new();
-    sockets[0] = tap_open("wire0");
-    sockets[1] = tap_open("wire2");
+    sockets[0] = tun_open("wire0", IFF_TAP);
+    sockets[1] = tun_open("wire2", IFF_TAP);
     /* A bridge takes up to a second to notice a tap's carrier. */
     g_usleep(1500 * 1000);
     measure("tap", tap_send, tap_receive, FRAME, GiB);

@@ -399,12 +399,18 @@ void step_frame(Input *in)
     wire_send_frame(w, frame, MAX((int)size - input_byte(in), 1));
 }
 
+/* step_indices() may have moved the tail to where no record fits. */
+static bool sender_can_write(void)
+{
+    return sender.indices->tail < ROCE_LOCAL_RING / 2 &&
+           sender.indices->tail % ROCE_LOCAL_LINE == 0;
+}
+
 void step_record(Input *in)
 {
     Packet packet = input_packet(in, 3);
 
-    if (sender.indices->tail < ROCE_LOCAL_RING / 2 &&
-        sender.indices->tail % ROCE_LOCAL_LINE == 0) {
+    if (sender_can_write()) {
         input_patch(in, peer_record(&sender, w, &packet),
                     sizeof(RoceRecord));
         peer_publish(&sender, roce_record_size(packet.length));
@@ -419,8 +425,7 @@ void step_loan(Input *in)
 
     receiver.indices->loan_policy = ROCE_LOANS_WELCOME;
     receiver.indices->mapped_files = UINT32_MAX;
-    if (sender.indices->tail < ROCE_LOCAL_RING / 2 &&
-        sender.indices->tail % ROCE_LOCAL_LINE == 0) {
+    if (sender_can_write()) {
         input_patch(in, peer_loan(&sender, w, &packet), ROCE_LOCAL_LINE);
         peer_publish(&sender, roce_loan_record_size(packet.length));
         machine_settle(w->m);

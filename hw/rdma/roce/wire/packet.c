@@ -158,6 +158,7 @@ size_t roce_headers_read(RoceBurst *burst, const uint8_t *headers, size_t size,
     uint8_t copy[ROCE_MAX_HEADERS] = {};
     Codec codec = { copy + ROCE_BTH_BYTES, false };
 
+    /* A copy of a constant size is much quicker, and this is the usual one. */
     if (size >= sizeof(copy)) {
         memcpy(copy, headers, sizeof(copy));
     } else {
