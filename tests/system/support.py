@@ -175,15 +175,28 @@ def usage(guest):
 
 
 def completions(guest):
-    """Return a value that changes while the guest's programs make progress."""
+    """Return values that change while the guest's programs make progress."""
     if guest.node.rxe:
-        return guest.run("cat /sys/class/infiniband/rxe0/ports/1/hw_counters/"
-                         "rcvd_pkts")
-    return [cq["ring"]["producer"]
-            for cq in guest.device.describe(detail=True)["objects"]["cqs"]]
+        return {"packets": guest.run("cat /sys/class/infiniband/rxe0/ports/1/"
+                                     "hw_counters/rcvd_pkts")}
+    objects = guest.device.describe(detail=True)["objects"]
+    # What completes on QP1 shows only that a connection is being made.
+    of_qp1 = [qp[cq] for qp in objects["qps"] if qp["type"] == "GSI"
+              for cq in ("send-cq", "recv-cq")]
+    return {cq["handle"]: cq["ring"]["producer"] for cq in objects["cqs"]
+            if cq["handle"] not in of_qp1}
+
+
+def await_a_completion(guest):
+    before = completions(guest)
+
+    def has_moved():
+        # A new CQ starts at 0, and its coming is no progress.
+        return any(value != before.get(name, 0)
+                   for name, value in completions(guest).items())
+    wait_until(has_moved, "traffic")
 
 
 def await_progress(guest, steps=3):
     for _ in range(steps):
-        before = completions(guest)
-        wait_until(lambda: completions(guest) != before, "traffic")
+        await_a_completion(guest)
