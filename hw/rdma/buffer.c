@@ -20,38 +20,48 @@ const char *rdma_buffer_access_error(const RdmaBuffer *buffer)
     return reason;
 }
 
+/* A part of a buffer that lies within one MR, which has pages of its own */
+typedef struct RdmaExtent {
+    const RdmaMr *mr;
+    uint64_t addr;      /* in that MR */
+    uint64_t len;
+} RdmaExtent;
+
 /*
- * Find the bytes at an offset, shortening *len to what is contiguous. The key
- * is looked up every time, since an MR can go in the middle of a message.
+ * Find the extent at an offset, which can be shorter than len. The key is
+ * looked up for each burst, since an MR can go in the middle of a message.
  */
-static bool rdma_buffer_locate(const RdmaBuffer *buffer, uint32_t offset,
-                               dma_addr_t *addr, uint64_t *len)
+static inline bool rdma_buffer_locate(const RdmaBuffer *buffer, uint32_t offset,
+                                      uint32_t len, RdmaExtent *extent)
 {
     for (uint32_t i = 0; i < buffer->num_sge; i++) {
         const RdmaSge *sge = &buffer->sge[i];
 
         if (offset < sge->length) {
-            RdmaMr *mr = rdma_mr_for_access(buffer->pd, sge, buffer->access);
-            uint64_t iova = sge->addr + offset;
-
-            *len = MIN(*len, sge->length - offset);
-            while (mr && rdma_mr_is_derived(mr)) {
-                mr = rdma_mr_follow(mr, &iova, len, buffer->access);
+            extent->mr = rdma_mr_for_access(buffer->pd, sge, buffer->access);
+            extent->addr = sge->addr + offset;
+            extent->len = MIN(len, sge->length - offset);
+            while (extent->mr && rdma_mr_is_derived(extent->mr)) {
+                extent->mr = rdma_mr_follow(extent->mr, &extent->addr,
+                                            &extent->len, buffer->access);
             }
-            if (!mr) {
-                return false;
-            }
-            *addr = rdma_mr_translate(mr, iova, len);
-            return true;
+            return extent->mr;
         }
         offset -= sge->length;
     }
     return false;
 }
 
+static void rdma_extent_skip(RdmaExtent *extent, uint64_t len)
+{
+    extent->addr += len;
+    extent->len -= len;
+}
+
 int rdma_buffer_map(const RdmaBuffer *buffer, uint32_t offset, uint32_t len,
                     struct iovec *iov, int max_iov)
 {
+    RdmaExtent extent = {};
     int count = 0;
 
     /*
@@ -60,19 +70,21 @@ int rdma_buffer_map(const RdmaBuffer *buffer, uint32_t offset, uint32_t len,
      */
     smp_rmb();
     while (len) {
-        uint64_t run = len;
         dma_addr_t addr;
+        uint64_t run;
         void *host;
 
-        if (count == max_iov ||
-            !rdma_buffer_locate(buffer, offset, &addr, &run)) {
+        if (!extent.len && !rdma_buffer_locate(buffer, offset, len, &extent)) {
             return -1;
         }
+        run = extent.len;
+        addr = rdma_mr_translate(extent.mr, extent.addr, &run);
         host = rdma_dma_map(buffer->pd->dev, addr, &run, false);
-        if (!host) {
+        if (!host || count == max_iov) {
             return -1;
         }
         iov[count++] = (struct iovec) { host, run };
+        rdma_extent_skip(&extent, run);
         offset += run;
         len -= run;
     }
@@ -82,14 +94,21 @@ int rdma_buffer_map(const RdmaBuffer *buffer, uint32_t offset, uint32_t len,
 bool rdma_buffer_store(const RdmaBuffer *buffer, uint32_t offset,
                        RdmaSource *source, uint32_t len)
 {
-    while (len) {
-        uint64_t run = len;
-        dma_addr_t addr;
+    RdmaExtent extent = {};
 
-        if (!rdma_buffer_locate(buffer, offset, &addr, &run) ||
-            !rdma_dma_store(buffer->pd->dev, addr, source, run)) {
+    while (len) {
+        dma_addr_t addr;
+        uint64_t run;
+
+        if (!extent.len && !rdma_buffer_locate(buffer, offset, len, &extent)) {
             return false;
         }
+        run = extent.len;
+        addr = rdma_mr_translate(extent.mr, extent.addr, &run);
+        if (!rdma_dma_store(buffer->pd->dev, addr, source, run)) {
+            return false;
+        }
+        rdma_extent_skip(&extent, run);
         offset += run;
         len -= run;
     }
@@ -107,11 +126,14 @@ bool rdma_buffer_write(const RdmaBuffer *buffer, uint32_t offset,
 bool rdma_buffer_atomic(const RdmaBuffer *buffer, RdmaOpcode opcode,
                         uint64_t compare, uint64_t swap_add, uint64_t *original)
 {
-    uint64_t len = RDMA_ATOMIC_BYTES;
+    RdmaExtent word;
     dma_addr_t addr;
 
-    if (!rdma_buffer_locate(buffer, 0, &addr, &len) ||
-        len != RDMA_ATOMIC_BYTES) {
+    if (!rdma_buffer_locate(buffer, 0, RDMA_ATOMIC_BYTES, &word)) {
+        return false;
+    }
+    addr = rdma_mr_translate(word.mr, word.addr, &word.len);
+    if (word.len != RDMA_ATOMIC_BYTES) {
         return false;
     }
     return rdma_dma_atomic(buffer->pd->dev, addr, opcode, compare, swap_add,

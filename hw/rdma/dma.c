@@ -13,16 +13,35 @@
 static inline RdmaRam rdma_ram_find(RdmaDevice *dev, dma_addr_t addr,
                                     uint64_t len, bool is_write)
 {
-    const RdmaRamSpan *span = rdma_ram_span(dev, addr);
-    uint64_t offset;
+    RdmaRamSpan *span = (RdmaRamSpan *)dev->ram.spans->data;
 
-    if (unlikely(!span)) {
-        return rdma_ram_translate(dev, addr, len, is_write);
+    for (unsigned left = dev->ram.spans->len; left; left--, span++) {
+        uint64_t offset = addr - span->start;
+
+        if (likely(offset < span->cache.len)) {
+            return (RdmaRam) {
+                .host = (uint8_t *)span->cache.ptr + offset,
+                .len = MIN(len, span->cache.len - offset),
+                .span = span,
+            };
+        }
     }
-    offset = addr - span->start;
-    return (RdmaRam) {
-        (uint8_t *)span->cache.ptr + offset, MIN(len, span->cache.len - offset),
-    };
+    return rdma_ram_translate(dev, addr, len, is_write);
+}
+
+/* Migration and TCG must be told of every write. */
+static inline void rdma_ram_written(RdmaDevice *dev, RdmaRam ram)
+{
+    MemoryRegionCache *cache;
+
+    if (unlikely(!ram.span)) {
+        rdma_translated_ram_written(dev, ram.host, ram.len);
+        return;
+    }
+    cache = &ram.span->cache;
+    if (memory_region_get_dirty_log_mask(cache->mrs.mr)) {
+        address_space_cache_invalidate(cache, ram.host - cache->ptr, ram.len);
+    }
 }
 
 bool rdma_dma_store(RdmaDevice *dev, dma_addr_t addr, RdmaSource *source,
@@ -39,17 +58,32 @@ bool rdma_dma_store(RdmaDevice *dev, dma_addr_t addr, RdmaSource *source,
             return false;
         }
         rdma_store(ram.host, source, ram.len);
-        rdma_ram_written(dev, addr + done, ram);
+        rdma_ram_written(dev, ram);
     }
     return true;
 }
 
+/*
+ * This needs no order among its bytes, since the guest reads them only after an
+ * index has moved or a command has returned.
+ */
 bool rdma_dma_write(RdmaDevice *dev, dma_addr_t addr, const void *buf,
                     size_t len)
 {
-    const struct iovec iov = { (void *)buf, len };
+    RdmaRam ram;
 
-    return rdma_dma_store(dev, addr, &(RdmaSource) { &iov }, len);
+    if (addr + len < addr) {
+        return false;
+    }
+    for (size_t done = 0; done < len; done += ram.len) {
+        ram = rdma_ram_find(dev, addr + done, len - done, true);
+        if (!ram.host) {
+            return false;
+        }
+        memcpy(ram.host, buf + done, ram.len);
+        rdma_ram_written(dev, ram);
+    }
+    return true;
 }
 
 bool rdma_dma_read(RdmaDevice *dev, dma_addr_t addr, void *buf, size_t len)
@@ -98,7 +132,7 @@ bool rdma_dma_write_index(RdmaDevice *dev, dma_addr_t addr, uint32_t index)
     }
     /* The guest must see an entry before the index that announces it. */
     qatomic_store_release((uint32_t *)ram.host, cpu_to_le32(index));
-    rdma_ram_written(dev, addr, ram);
+    rdma_ram_written(dev, ram);
     return true;
 }
 
@@ -136,6 +170,6 @@ bool rdma_dma_atomic(RdmaDevice *dev, dma_addr_t addr, RdmaOpcode opcode,
         } while (qatomic_cmpxchg(word, seen, wanted) != seen);
     }
     *original = le64_to_cpu(seen);
-    rdma_ram_written(dev, addr, ram);
+    rdma_ram_written(dev, ram);
     return true;
 }

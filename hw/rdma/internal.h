@@ -79,37 +79,26 @@ void rdma_gids_changed(RdmaDevice *dev);
 
 /* ram.c */
 
-/* A contiguous piece of guest RAM. Where there is none, both fields are 0. */
-typedef struct RdmaRam {
-    uint8_t *host;
-    uint64_t len;
-} RdmaRam;
-
 /* A stretch of DMA addresses that are all writable RAM */
 typedef struct RdmaRamSpan {
     dma_addr_t start;
     MemoryRegionCache cache;
 } RdmaRamSpan;
 
-static inline RdmaRamSpan *rdma_ram_span(RdmaDevice *dev, dma_addr_t addr)
-{
-    RdmaRamSpan *span = (RdmaRamSpan *)dev->ram.spans->data;
-
-    for (unsigned left = dev->ram.spans->len; left; left--, span++) {
-        if (addr - span->start < span->cache.len) {
-            return span;
-        }
-    }
-    return NULL;
-}
+/* A contiguous piece of guest RAM. Where there is none, every field is 0. */
+typedef struct RdmaRam {
+    uint8_t *host;
+    uint64_t len;
+    RdmaRamSpan *span;  /* NULL if QEMU had to translate the address */
+} RdmaRam;
 
 void rdma_ram_init(RdmaDevice *dev);
 void rdma_ram_detach(RdmaDevice *dev);
 void rdma_ram_finalize(RdmaDevice *dev);
-/* This is for an address that lies in no span. */
+/* These two are for RAM that lies in no span. */
 RdmaRam rdma_ram_translate(RdmaDevice *dev, dma_addr_t addr, uint64_t len,
                            bool is_write);
-void rdma_ram_written(RdmaDevice *dev, dma_addr_t addr, RdmaRam ram);
+void rdma_translated_ram_written(RdmaDevice *dev, void *host, uint64_t len);
 
 /* store.c */
 void rdma_store(uint8_t *to, RdmaSource *source, size_t len);

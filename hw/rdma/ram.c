@@ -43,24 +43,12 @@ RdmaRam rdma_ram_translate(RdmaDevice *dev, dma_addr_t addr, uint64_t len,
 }
 
 /* Unmapping is how QEMU lets a device tell migration and TCG of a write. */
-static void rdma_translated_ram_written(RdmaDevice *dev, RdmaRam ram)
+void rdma_translated_ram_written(RdmaDevice *dev, void *host, uint64_t len)
 {
     ram_addr_t offset;
 
-    memory_region_ref(memory_region_from_host(ram.host, &offset));
-    address_space_unmap(dev->as, ram.host, ram.len, true, ram.len);
-}
-
-void rdma_ram_written(RdmaDevice *dev, dma_addr_t addr, RdmaRam ram)
-{
-    RdmaRamSpan *span = rdma_ram_span(dev, addr);
-
-    if (!span) {
-        rdma_translated_ram_written(dev, ram);
-    } else if (memory_region_get_dirty_log_mask(span->cache.mrs.mr)) {
-        address_space_cache_invalidate(&span->cache, addr - span->start,
-                                       ram.len);
-    }
+    memory_region_ref(memory_region_from_host(host, &offset));
+    address_space_unmap(dev->as, host, len, true, len);
 }
 
 static bool rdma_ram_note_range(Int128 start, Int128 len,
