@@ -50,8 +50,9 @@ bool roce_datagram_is_tapped(Roce *roce, const RoceBurst *packet)
 static RdmaStatus roce_datagram_send(RoceQp *q, const RdmaWr *wr,
                                      RoceTxQueue *queue)
 {
-    RoceBurst packet = roce_burst_to(q, &wr->ud.address, wr->ud.qpn);
+    RoceBurst packet;
 
+    roce_burst_init(&packet, q, &wr->ud.address, wr->ud.qpn);
     packet.kind = ROCE_DATAGRAM;
     packet.flags |= wr->opcode == RDMA_OP_SEND_IMM ? ROCE_IMM : 0;
     packet.solicited = wr->solicited;

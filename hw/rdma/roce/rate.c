@@ -153,10 +153,12 @@ void roce_rate_note_mark(RoceQp *q, const RoceBurst *burst)
 void roce_rate_send_cnp(RoceQp *q)
 {
     RoceLinks *links = &q->roce->links;
-    RoceBurst cnp = roce_burst_to_peer(q);
-    RoceEnds ends = roce_ends_of_burst(&cnp);
     RoceTxQueue *queue = links->ethernet;
+    RoceBurst cnp;
+    RoceEnds ends;
 
+    roce_burst_init_to_peer(&cnp, q);
+    ends = roce_ends_of_burst(&cnp);
     if (rdma_gid_is_bound(links->dev, ends.dgid)) {
         queue = roce_links_queue_to(links, &ends);
     }

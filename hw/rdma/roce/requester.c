@@ -190,7 +190,7 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
         return false;
     }
 
-    burst = roce_burst_to_peer(q);
+    roce_burst_init_to_peer(&burst, q);
     burst.psn = req->send_psn;
     /*
      * Each burst asks for an ACK, since the retry timer runs from now and our

@@ -178,7 +178,7 @@ bool roce_response_step(RoceQp *q)
     }
 
     resource = roce_resource_at(resp, resp->first_due);
-    burst = roce_burst_to_peer(q);
+    roce_burst_init_to_peer(&burst, q);
     burst.psn = resource->psn;
     burst.syndrome = ROCE_SYNDROME_ACK;
     burst.msn = resource->msn;
@@ -210,7 +210,7 @@ static bool roce_build_due_ack(RoceQp *q, RoceBurst *ack)
     if ((!resp->ack_due && !resp->nak_due) || roce_response_find_due(resp)) {
         return false;
     }
-    *ack = roce_burst_to_peer(q);
+    roce_burst_init_to_peer(ack, q);
     ack->kind = ROCE_ACK;
     ack->msn = resp->msn;
     ack->syndrome = ROCE_SYNDROME_ACK;

@@ -19,9 +19,10 @@ uint16_t roce_udp_port(uint32_t src_qpn, uint32_t dest_qpn)
     return FIRST_UDP_PORT | (src_qpn * 31 + dest_qpn);
 }
 
-RoceBurst roce_burst_to(RoceQp *q, const RdmaAddress *address, uint32_t qpn)
+void roce_burst_init(RoceBurst *burst, RoceQp *q, const RdmaAddress *address,
+                     uint32_t qpn)
 {
-    return (RoceBurst) {
+    *burst = (RoceBurst) {
         .route = {
             .sgid = q->qp->dev->gids[address->sgid_index],
             .dgid = address->dgid,

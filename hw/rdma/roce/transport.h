@@ -276,21 +276,19 @@ void roce_faults_release(RoceFaults *faults);
 
 /* transmit.c */
 uint16_t roce_udp_port(uint32_t src_qpn, uint32_t dest_qpn);
-RoceBurst roce_burst_to(RoceQp *q, const RdmaAddress *address, uint32_t qpn);
+void roce_burst_init(RoceBurst *burst, RoceQp *q, const RdmaAddress *address,
+                     uint32_t qpn);
 RoceTxQueue *roce_queue_or_wait(RoceQp *q, const RdmaAddress *address);
 void roce_transmit(Roce *roce, RoceTxQueue *queue, const RoceBurst *burst,
                    uint32_t mtu);
 void roce_transmit_ack(Roce *roce, const RoceBurst *ack);
 
-static inline RoceBurst roce_burst_to_peer(RoceQp *q)
+static inline void roce_burst_init_to_peer(RoceBurst *burst, RoceQp *q)
 {
-    RoceBurst burst = roce_burst_to(q, &q->qp->attr.address,
-                                    q->qp->attr.dest_qpn);
-
+    roce_burst_init(burst, q, &q->qp->attr.address, q->qp->attr.dest_qpn);
     /* A connection reacts to congestion, so switches may mark its packets. */
-    burst.route.traffic_class &= ~ROCE_ECN_BITS;
-    burst.route.traffic_class |= ROCE_ECN_CAPABLE;
-    return burst;
+    burst->route.traffic_class &= ~ROCE_ECN_BITS;
+    burst->route.traffic_class |= ROCE_ECN_CAPABLE;
 }
 
 /* window.c. It counts in packets. */

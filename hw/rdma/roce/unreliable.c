@@ -38,13 +38,14 @@ static bool roce_unreliable_send(RoceQp *q, RdmaWr *wr)
 {
     RoceTxQueue *queue = roce_queue_or_wait(q, &q->qp->attr.address);
     uint32_t mtu = q->qp->attr.mtu_bytes;
-    RoceBurst burst = roce_burst_to_peer(q);
     uint32_t room = roce_rate_room(q);
+    RoceBurst burst;
     uint32_t done;
 
     if (!queue || !room) {
         return false;
     }
+    roce_burst_init_to_peer(&burst, q);
     done = roce_unreliable_progress(q, wr);
     roce_build_data(q, wr, done, room, &burst);
     burst.unreliable = true;

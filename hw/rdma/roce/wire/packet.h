@@ -184,7 +184,8 @@ static inline void roce_burst_copy_payload(const RoceBurst *burst, void *to)
 size_t roce_headers_write(const RoceBurst *burst, uint8_t *headers);
 size_t roce_headers_read(RoceBurst *burst, const uint8_t *headers, size_t size,
                          uint32_t *padding);
-const char *roce_opcode_name(const RoceBurst *burst);
+/* Since it is pure, a trace event that is off does not call it. */
+const char *roce_opcode_name(const RoceBurst *burst) G_GNUC_PURE;
 bool roce_burst_fits_mtu(const RoceBurst *burst, uint32_t mtu);
 RoceBurst roce_burst_part(const RoceBurst *burst, uint32_t first,
                           uint32_t count, uint32_t mtu);
