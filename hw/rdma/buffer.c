@@ -20,17 +20,17 @@ const char *rdma_buffer_access_error(const RdmaBuffer *buffer)
     return reason;
 }
 
-/* A part of a buffer that lies within one MR, which has pages of its own */
+/*
+ * A part of a buffer that lies within one MR that is not derived. It is good
+ * only while the BQL is held, since an MR can go in the middle of a message.
+ */
 typedef struct RdmaExtent {
     const RdmaMr *mr;
     uint64_t addr;      /* in that MR */
     uint64_t len;
 } RdmaExtent;
 
-/*
- * Find the extent at an offset, which can be shorter than len. The key is
- * looked up for each burst, since an MR can go in the middle of a message.
- */
+/* Find the extent that starts at an offset. It can be shorter than len. */
 static inline bool rdma_buffer_locate(const RdmaBuffer *buffer, uint32_t offset,
                                       uint32_t len, RdmaExtent *extent)
 {
@@ -74,13 +74,16 @@ int rdma_buffer_map(const RdmaBuffer *buffer, uint32_t offset, uint32_t len,
         uint64_t run;
         void *host;
 
+        if (count == max_iov) {
+            return -1;
+        }
         if (!extent.len && !rdma_buffer_locate(buffer, offset, len, &extent)) {
             return -1;
         }
         run = extent.len;
         addr = rdma_mr_translate(extent.mr, extent.addr, &run);
         host = rdma_dma_map(buffer->pd->dev, addr, &run, false);
-        if (!host || count == max_iov) {
+        if (!host) {
             return -1;
         }
         iov[count++] = (struct iovec) { host, run };

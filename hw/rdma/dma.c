@@ -20,7 +20,7 @@ static inline RdmaRam rdma_ram_find(RdmaDevice *dev, dma_addr_t addr,
 
         if (likely(offset < span->cache.len)) {
             return (RdmaRam) {
-                .host = (uint8_t *)span->cache.ptr + offset,
+                .host = span->cache.ptr + offset,
                 .len = MIN(len, span->cache.len - offset),
                 .span = span,
             };
@@ -63,10 +63,6 @@ bool rdma_dma_store(RdmaDevice *dev, dma_addr_t addr, RdmaSource *source,
     return true;
 }
 
-/*
- * This needs no order among its bytes, since the guest reads them only after an
- * index has moved or a command has returned.
- */
 bool rdma_dma_write(RdmaDevice *dev, dma_addr_t addr, const void *buf,
                     size_t len)
 {

@@ -1,5 +1,5 @@
 /*
- * How bytes are stored in guest memory
+ * How a message's bytes are stored in guest memory
  *
  * The guest's CPUs may be polling what we write, and may change it as soon as
  * they see it. So each byte is stored once, in rising order, and an aligned

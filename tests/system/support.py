@@ -177,6 +177,7 @@ def usage(guest):
 def completions(guest):
     """Return values that change while the guest's programs make progress."""
     if guest.node.rxe:
+        # Soft-RoCE's count includes the packets that make a connection.
         return {"packets": guest.run("cat /sys/class/infiniband/rxe0/ports/1/"
                                      "hw_counters/rcvd_pkts")}
     objects = guest.device.describe(detail=True)["objects"]

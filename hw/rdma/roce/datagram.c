@@ -50,7 +50,7 @@ bool roce_datagram_is_tapped(Roce *roce, const RoceBurst *packet)
 static RdmaStatus roce_datagram_send(RoceQp *q, const RdmaWr *wr,
                                      RoceTxQueue *queue)
 {
-    RoceBurst packet;
+    RoceBurst packet QEMU_UNINITIALIZED;
 
     roce_burst_init(&packet, q, &wr->ud.address, wr->ud.qpn);
     packet.kind = ROCE_DATAGRAM;

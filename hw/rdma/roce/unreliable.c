@@ -39,7 +39,7 @@ static bool roce_unreliable_send(RoceQp *q, RdmaWr *wr)
     RoceTxQueue *queue = roce_queue_or_wait(q, &q->qp->attr.address);
     uint32_t mtu = q->qp->attr.mtu_bytes;
     uint32_t room = roce_rate_room(q);
-    RoceBurst burst;
+    RoceBurst burst QEMU_UNINITIALIZED;
     uint32_t done;
 
     if (!queue || !room) {

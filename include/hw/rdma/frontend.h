@@ -78,6 +78,10 @@ bool rdma_dma_read(RdmaDevice *dev, dma_addr_t addr, void *buf, size_t len);
 /* An index is an aligned little-endian word, which the guest uses meanwhile. */
 bool rdma_dma_read_index(RdmaDevice *dev, dma_addr_t addr, uint32_t *index);
 bool rdma_dma_write_index(RdmaDevice *dev, dma_addr_t addr, uint32_t index);
+/*
+ * The bytes are stored in any order, so the guest must read them only after an
+ * index has moved or a command has returned.
+ */
 bool rdma_dma_write(RdmaDevice *dev, dma_addr_t addr, const void *buf,
                     size_t len);
 
