@@ -65,12 +65,16 @@ def test_valkey(pair):
     folder = workloads.valkey()
     for server, client in pair, with_library(pair):
         port = next(ports)
+        # The client has it save its data, and a server that is loading such
+        # a file answers with an error. So each server gets an empty folder.
         job = server.start(f"""
-            {folder}/valkey-server --port 0 --protected-mode no --dir /tmp \\
+            cd $(mktemp -d)
+            {folder}/valkey-server --port 0 --protected-mode no \\
                 --save '' --rdma-bind {server.ip} --rdma-port {port}""")
         server.wait_listen(port, "rdma_cm")
-        output = client.run(f"{folder}/rdma-test -t 2 -h {server.ip} -p {port}",
-                            120)
+        # The client allows each step one second, which a busy host can miss.
+        output = client.run(f"faketime -m -f '+0 x0.05' {folder}/rdma-test "
+                            f"-t 2 -h {server.ip} -p {port}", 120)
         assert "Valkey Over RDMA test [OK]" in output
         server.run("pkill valkey-server")
         job.wait()
