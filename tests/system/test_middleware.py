@@ -139,8 +139,11 @@ def test_rdma_core_suite_with_the_library(pair):
     # The suite makes rxe warn, which is no fault of ours.
     soft_roce.run("dmesg -c")
     assert len(on_rxe) > 80
-    # Only the newer suite tries this, and the manual says that we lack it.
-    assert on_rxe - on_ours <= {"test_srq.SrqTestCase.test_resize_srq"}
+    # The manual says that we lack these. Only the newer suite tries the first,
+    # and only a kernel after Linux 6.1 has the second.
+    lacking = {"test_srq.SrqTestCase.test_resize_srq",
+               "test_qpex.QpExTestCase.test_qp_ex_rc_atomic_write"}
+    assert sorted(on_rxe - on_ours - lacking) == []
 
 
 @datapaths("ethernet", long="local")
