@@ -3,6 +3,7 @@
 
 import contextlib
 import itertools
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -66,7 +67,7 @@ def test_a_peer_without_the_link_is_not_disturbed(boot, other):
     assert theirs.run("dmesg | grep -c 'rxe.*\\(qp\\|bad\\|opcode\\)' || :"
                       ) == "0\n"
     assert not [name for name, count in theirs.device.counters().items()
-                if count and ("err" in name or name.startswith("drop"))]
+                if count and re.search(r"^drop|(^|[-_])err", name)]
 
 
 def certificates(folder, addresses):
