@@ -100,7 +100,12 @@ def upheavals(pair, hot_plugs):
         client.qemu.qmp("set_link", name="nic", up=False)
         client.until("grep -q DOWN /sys/class/infiniband/*/ports/1/state")
         client.qemu.qmp("set_link", name="nic", up=True)
-        await_progress(client)
+        if client.node.ibdev:
+            # An adapter can be made to ignore a peer only by ending the QP.
+            qps = client.device.describe(detail=True)["objects"]["qps"]
+            assert [qp["type"] for qp in qps if qp["state"] == "RTS"] == ["GSI"]
+        else:
+            await_progress(client)
 
     return {
         "killed process": lambda: client.run("killall -9 rping"),
