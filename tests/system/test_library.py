@@ -100,7 +100,22 @@ def mckey(pair):
     command = f"stdbuf -oL mckey -m 239.1.2.{next(ports) % 200}"
     job = receiver.start(f"{command} -b {receiver.ip}")
     receiver.until(f"grep -q joined /rig/jobs/{job.number}.out")
-    assert "return status 0" in sender.run(f"{command} -s -b {sender.ip}")
+
+    def send():
+        assert "return status 0" in sender.run(f"{command} -s -b {sender.ip}")
+
+    def sent_by_rxe():
+        return sender.device.counters()["sent_pkts"]
+
+    if sender.node.rxe:
+        # mckey exits without waiting for its ten sends, and Soft-RoCE in
+        # Linux 7.3 drops those that it has not yet begun.
+        wanted = sent_by_rxe() + 10
+        for _ in range(20):
+            if sent_by_rxe() < wanted:
+                send()
+    else:
+        send()
     assert "data transfers complete" in job.wait()
 
 
