@@ -113,12 +113,19 @@ def _perftest(pair: Lab, tool: str, size: int, count: int,
     raise LabError(f"perftest gave no reading:\n{output}")
 
 
+def _count_for_half_a_second(pair: Lab, tool: str, size: int,
+                             trial_count: int) -> int:
+    reading = _perftest(pair, tool, size, trial_count)
+    each_us = 2 * reading if tool.endswith("_lat") else size / reading
+    return min(max(int(5e5 / each_us), 8), 100000)
+
+
 def _measure(pair: Lab, name: str, tool: str, size: int,
              repeats: int = REPEATS) -> None:
-    """Take samples of about half a second each, sized by a short first run."""
-    first = _perftest(pair, tool, size, 5 if size > 16384 else 200)
-    each_us = 2 * first if tool.endswith("_lat") else size / first
-    count = min(max(int(5e5 / each_us), 8), 100000)
+    count = 5 if size > 16384 else 200
+    # The first trial is mostly warming up, so it makes a fast path look slow.
+    for _ in range(2):
+        count = _count_for_half_a_second(pair, tool, size, count)
     samples[f"{name}.{tool}.{size}"] += [
         _perftest(pair, tool, size, count) for _ in range(repeats)]
 
