@@ -1,7 +1,8 @@
 /*
  * Several senders and one receiver, behind a switch that the test plays
  *
- * It runs on the virtual clock, so its figures do not depend on the machine.
+ * It runs on the virtual clock, so the machine's speed does not matter. The
+ * host's scheduler still decides in which step the switch finds a frame.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

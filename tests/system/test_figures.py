@@ -8,20 +8,37 @@ LOSS = "loss0.001.write_bw.1048576", "loss0.write_bw.1048576"
 SCALE = "scale.local.many", "scale.local.few"
 NESTED = "nested.write_bw.65536", "host.write_bw.65536"
 RXE = "local.write_bw.64", "rxe.write_bw.64"
+LATENCY = "tcp.send_lat.2", "rxe.beside_tcp.send_lat.2"
 
 
 @pytest.mark.parametrize("names, values, verdict", [
     (LOSS, [105, 114, 120], "same as no loss, within noise"),
     (LOSS, [70, 80, 90], "same as no loss, within noise"),
-    (LOSS, [70, 80, 89], "0.8 x no loss"),
+    (LOSS, [70, 80, 89], "0.8 x no loss (0.636 to 0.989)"),
     (SCALE, [50, 140, 200], "same as 10 QPs, within noise"),
-    (SCALE, [111, 140, 200], "1.4 x 10 QPs"),
+    (SCALE, [111, 140, 200], "1.4 x 10 QPs (1.01 to 2.22)"),
     (NESTED, [95, 98, 99], "same as the host, within noise"),
-    (NESTED, [40, 42, 44], "0.42 x host"),
-    (RXE, [105, 114, 120], "1.14 x rxe"),
+    (NESTED, [40, 42, 44], "0.42 x host (0.364 to 0.489)"),
+    (RXE, [105, 114, 120], "1.14 x rxe (0.955 to 1.33)"),
+    (LATENCY, [1, 2, 3], "1/50 of rxe (1/110 to 1/30)"),
 ])
 def test_a_row_against_its_yardstick(names, values, verdict):
     name, yardstick = names
     table = figures.table({name: values, yardstick: [90, 100, 110]})
     _, row = table.splitlines()
     assert row.endswith(f" {verdict}")
+
+
+def verdict_on(values, yardstick):
+    _, row = figures.table(dict(zip(LOSS, (values, yardstick)))).splitlines()
+    return row.rsplit("  ", 1)[1]
+
+
+def test_more_samples_tell_a_small_difference_from_noise():
+    slower, usual = [70, 80, 95], [90, 100, 110]
+    assert verdict_on(slower, usual) == "same as no loss, within noise"
+    assert verdict_on(slower * 20, usual * 20).startswith("0.8 x no loss (")
+
+
+def test_one_sample_claims_no_margin():
+    assert verdict_on([80], [100]) == "0.8 x no loss"

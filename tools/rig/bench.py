@@ -13,7 +13,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from contextlib import ExitStack
 from pathlib import Path
 
 from pvrdma_lab import Guest, Lab, Node, boot_files, standalone
@@ -45,12 +45,15 @@ DELAYED_NETWORK = """
     ip rule delete pref 0
     exec "$0" "$@"
 """
-# The lab's two guests, or two bare programs, take the taps of this network.
+# The lab's two guests take the wire taps, and two bare programs the others.
+# The lab keeps the odd numbers for guests that migrate.
 BRIDGED_TAPS = """
-    ip link add name bridge up type bridge
-    for tap in wire0 wire2; do
-        ip tuntap add $tap mode tap
-        ip link set $tap mtu 9000 master bridge up
+    for bridge in wire bare; do
+        ip link add name $bridge up type bridge
+        for tap in ${bridge}0 ${bridge}2; do
+            ip tuntap add $tap mode tap
+            ip link set $tap mtu 9000 master $bridge up
+        done
     done
     exec "$0" "$@"
 """
@@ -59,15 +62,34 @@ IN_NEW_NETWORK = ("unshare", "--map-root-user", "--net", "sh", "-ec")
 READS = {"small": "--rw=randread --bs=4k --iodepth=32",
          "large": "--rw=read --bs=1m --iodepth=4"}
 
+# Every path has these tests. Each is a perftest tool and a message size.
+USUAL_TESTS = (("write_bw", MIB), ("send_lat", 2))
+
 samples: figures.Samples = defaultdict(list)
+# Each call of a measurement adds one sample to each of its rows.
+Measurement = Callable[[], None]
 
 
-def _without_guests(*names: str, within: Sequence[str] = ()) -> None:
+def _in_turn(*measurements: Measurement) -> None:
+    """Repeat the measurements, one after the other.
+
+    A machine's speed drifts, so a row must take turns with its yardstick. For
+    the same reason, no two parts share a yardstick's samples.
+    """
     for _ in range(REPEATS):
+        for measure in measurements:
+            measure()
+
+
+def _without_guests(*names: str, within: Sequence[str] = (),
+                    suffix: str = "") -> Measurement:
+    def measure() -> None:
         output = run([*within, build.BENCH, *names], env=qtest_environment(),
                      cwd=FOLDER)
         for name, value in re.findall(r"^(\w\S+) (\S+)$", output, re.M):
-            samples[name].append(float(value))
+            samples[name + suffix].append(float(value))
+
+    return measure
 
 
 def _command(tool: str, size: int, count: int) -> str:
@@ -95,22 +117,31 @@ def _reading(tool: str, size: int, output: str) -> float:
     return million_messages_per_second * size
 
 
+def _good_reading(tool: str, size: int, run_once: Callable[[], str]) -> float:
+    """perftest gives 0 or inf if it is disturbed while it times the TSC."""
+    for _ in range(3):
+        output = run_once()
+        reading = _reading(tool, size, output)
+        if 0 < reading < math.inf:
+            return reading
+    raise LabError(f"perftest gave no reading:\n{output}")
+
+
 def _perftest(pair: Lab, tool: str, size: int, count: int,
               preload: str = "") -> float:
     server, client = pair
     command = f"LD_PRELOAD={preload} {_command(tool, size, count)}"
     if tool.endswith("_bw"):
         command += " -N"
-    # perftest gives 0 or inf if it is disturbed while it times the TSC.
-    for _ in range(3):
+
+    def run_once() -> str:
         job = server.start(command)
         server.wait_listen(18515, "tcp")
         output = client.run(f"{command} {server.ip}", 120)
         job.wait()
-        reading = _reading(tool, size, output)
-        if 0 < reading < math.inf:
-            return reading
-    raise LabError(f"perftest gave no reading:\n{output}")
+        return output
+
+    return _good_reading(tool, size, run_once)
 
 
 def _count_for_half_a_second(pair: Lab, tool: str, size: int,
@@ -120,45 +151,63 @@ def _count_for_half_a_second(pair: Lab, tool: str, size: int,
     return min(max(int(5e5 / each_us), 8), 100000)
 
 
-def _measure(pair: Lab, name: str, tool: str, size: int,
-             repeats: int = REPEATS) -> None:
+def _with_perftest(pair: Lab, name: str, tool: str, size: int) -> Measurement:
+    """Run perftest at once, to find the count that the measurement uses."""
+    say(f"Preparing {name}: {tool} of {size} bytes")
     count = 5 if size > 16384 else 200
     # The first trial is mostly warming up, so it makes a fast path look slow.
     for _ in range(2):
         count = _count_for_half_a_second(pair, tool, size, count)
-    samples[f"{name}.{tool}.{size}"] += [
-        _perftest(pair, tool, size, count) for _ in range(repeats)]
+
+    def measure() -> None:
+        reading = _perftest(pair, tool, size, count)
+        samples[f"{name}.{tool}.{size}"].append(reading)
+
+    return measure
 
 
-def _path(name: str, kind: str, mtu: int, wiring: str = "stream",
-          more: Sequence[tuple[str, int]] = (), sweep: bool = False,
-          properties: Mapping[str, str] = {}) -> None:
-    say(f"Measuring {name}")
+def _path(pair: Lab, name: str, *more: tuple[str, int]) -> list[Measurement]:
+    return [_with_perftest(pair, name, tool, size)
+            for tool, size in (*USUAL_TESTS, *more)]
+
+
+def _pair(kind: str, mtu: int, wiring: str = "stream",
+          properties: Mapping[str, str] = {}) -> Lab:
     node = Node(kind, mtu=mtu, properties=properties, standalone=TOOLS)
-    with Lab([node] * 2, wiring=wiring) as pair:
-        for tool, size in ("write_bw", MIB), ("send_lat", 2), *more:
-            _measure(pair, name, tool, size)
-        if not sweep:
-            return
-        for size in figures.SIZES:
-            for tool in "write_bw", "send_lat":
-                if f"{name}.{tool}.{size}" not in samples:
-                    _measure(pair, name, tool, size, 1)
+    return Lab([node] * 2, wiring=wiring)
+
+
+def _rest_of_curve(pair: Lab, name: str) -> None:
+    """Take one sample of each point that is in the plot but not the table."""
+    for size in figures.SIZES:
+        for tool in "write_bw", "send_lat":
+            if f"{name}.{tool}.{size}" not in samples:
+                measure = _with_perftest(pair, name, tool, size)
+                measure()
 
 
 def _guests() -> None:
+    say("Measuring the local link, Ethernet and Soft-RoCE")
     large = [("read_bw", MIB), ("send_bw", MIB)]
-    more = [*large, ("write_bw", 64), ("events_lat", 2)]
-    _path("direct", "local", 9000, more=large, sweep=True)
-    _without_guests("machine")
-    _path("local", "local", 9000, more=more, sweep=True,
-          properties={"local-direct": "off"})
-    _without_guests("machine")
-    _path("stream", "ethernet", 9000, sweep=True)
-    _path("dgram", "ethernet", 9000, "dgram")
-    _path("rxe", "rxe", 9000, more=more, sweep=True)
-    _path("stream1500", "ethernet", 1500)
-    _path("rxe1500", "rxe", 1500)
+    small = [("write_bw", 64), ("events_lat", 2)]
+    two_copies = {"local-direct": "off"}
+    with _pair("local", 9000) as direct, \
+            _pair("local", 9000, properties=two_copies) as local, \
+            _pair("ethernet", 9000) as stream, \
+            _pair("ethernet", 9000, "dgram") as dgram, \
+            _pair("rxe", 9000) as rxe:
+        _in_turn(*_path(direct, "direct", *large),
+                 _without_guests("machine"),
+                 *_path(local, "local", *large, *small),
+                 *_path(stream, "stream"),
+                 *_path(dgram, "dgram"),
+                 *_path(rxe, "rxe", *large, *small))
+        _rest_of_curve(direct, "direct")
+        _rest_of_curve(local, "local")
+        _rest_of_curve(stream, "stream")
+        _rest_of_curve(rxe, "rxe")
+    with _pair("ethernet", 1500) as stream, _pair("rxe", 1500) as rxe:
+        _in_turn(*_path(stream, "stream1500"), *_path(rxe, "rxe1500"))
 
 
 def _take_samples(output: str) -> figures.Samples:
@@ -169,9 +218,8 @@ def _take_samples(output: str) -> figures.Samples:
 
 def taps() -> None:
     """Measure taps and a bridge, inside the namespace that has them."""
-    _without_guests("bare-tap")
-    _path("tap", "ethernet", 9000, "tap")
-    _without_guests("bare-tap")
+    with _pair("ethernet", 9000, "tap") as pair:
+        _in_turn(_without_guests("bare-tap"), *_path(pair, "tap"))
     print("samples", json.dumps(samples))
 
 
@@ -192,58 +240,78 @@ def _fio(client: Guest, disk: str, options: str) -> float:
     return float(json.loads(output)["jobs"][0]["read"]["bw_bytes"]) / 1e6
 
 
+def _with_fio(stack: ExitStack, name: str, backend: str,
+              transport: str) -> Measurement:
+    """The two guests and their disk last as long as the stack does."""
+    node = Node(backend, mtu=9000, overlay=workloads.programs())
+    server, client = stack.enter_context(Lab([node] * 2))
+    stack.enter_context(nvme_target(server, transport))
+    disk = stack.enter_context(nvme_disk(server, client, transport))
+    # The target would not have to read blocks that were never written.
+    server.run("dd if=/dev/zero of=/dev/ram0 bs=1M count=64 conv=fsync")
+
+    def measure() -> None:
+        for size, options in READS.items():
+            samples[f"{name}.fio.{size}"].append(_fio(client, disk, options))
+
+    return measure
+
+
 def _storage() -> None:
-    # A node with rxe has a virtio-net, over which TCP goes as well.
-    for name, backend, transport in (("direct", "local", "rdma"),
-                                     ("rxe", "rxe", "rdma"),
-                                     ("nvme-tcp", "rxe", "tcp")):
-        say(f"Measuring NVMe: {name}")
-        node = Node(backend, mtu=9000, overlay=workloads.programs())
-        with Lab([node] * 2) as (server, client), \
-                nvme_target(server, transport), \
-                nvme_disk(server, client, transport) as disk:
-            # The target would not have to read blocks that were never written.
-            server.run("dd if=/dev/zero of=/dev/ram0 bs=1M count=64 conv=fsync")
-            for size, options in READS.items():
-                samples[f"{name}.fio.{size}"] += [
-                    _fio(client, disk, options) for _ in range(REPEATS)]
+    say("Measuring NVMe")
+    with ExitStack() as stack:
+        # A node with rxe has a virtio-net, over which TCP goes as well.
+        _in_turn(_with_fio(stack, "direct", "local", "rdma"),
+                 _with_fio(stack, "rxe", "rxe", "rdma"),
+                 _with_fio(stack, "nvme-tcp", "rxe", "tcp"))
 
 
 def _device() -> None:
-    _without_guests("costs", "scale", "stall", "migration")
     # callgrind slows QEMU down, so the device's timers must slow down too.
-    _without_guests("instructions", within=["faketime", "-m", "-f", "+0 x0.05"])
+    slow_clock = ["faketime", "-m", "-f", "+0 x0.05"]
+    _in_turn(_without_guests("machine", suffix=".beside_device"),
+             _without_guests("costs", "scale", "stall", "migration"),
+             _without_guests("instructions", within=slow_clock))
 
 
 def _between_hosts() -> None:
     say("Measuring the host link")
-    node = Node("tcp", standalone=TOOLS)
-    with Lab([node] * 2) as pair:
-        for tool in "write_bw", "read_bw", "send_bw":
-            _measure(pair, "tcp", tool, MIB)
-            _without_guests("bare-tcp")
-        _measure(pair, "tcp", "send_lat", 2)
     with tempfile.TemporaryDirectory() as keys:
         Path(keys, "keys.psk").write_text(f"qemu:{os.urandom(32).hex()}\n")
-        node = replace(node, properties={"tls-creds": "key"}, arguments=(
-            "-object", f"tls-creds-psk,id=key,dir={option(keys)},"
-            "priority=NORMAL:-CHACHA20-POLY1305"))
-        with Lab([node] * 2) as pair:
-            _measure(pair, "tls", "write_bw", MIB)
-            _measure(pair, "tls", "send_lat", 2)
-    if f"rxe1500.{figures.LARGE}" not in samples:
-        _path("rxe1500", "rxe", 1500)
-    _without_guests("host-link")
-    _without_guests("delay", within=[*IN_NEW_NETWORK, DELAYED_NETWORK])
+        with_key = Node(
+            "tcp", standalone=TOOLS, properties={"tls-creds": "key"},
+            arguments=("-object", f"tls-creds-psk,id=key,dir={option(keys)},"
+                       "priority=NORMAL:-CHACHA20-POLY1305"))
+        with _pair("tcp", 1500) as tcp, Lab([with_key] * 2) as tls, \
+                _pair("rxe", 1500) as rxe:
+            _in_turn(_without_guests("bare-tcp", "host-link"),
+                     *_path(tcp, "tcp", ("read_bw", MIB), ("send_bw", MIB)),
+                     *_path(tls, "tls"),
+                     _with_perftest(rxe, "rxe.beside_tcp", "send_lat", 2))
+    _in_turn(
+        _without_guests("delay", within=[*IN_NEW_NETWORK, DELAYED_NETWORK]))
+
+
+def _with_loss(pair: Lab, rate: float) -> Measurement:
+    def set_rate() -> None:
+        for guest in pair:
+            guest.set("fault-drop", rate)
+
+    # The trials that size the samples need the loss too.
+    set_rate()
+    write = _with_perftest(pair, f"loss{rate}", "write_bw", MIB)
+
+    def measure() -> None:
+        set_rate()
+        write()
+
+    return measure
 
 
 def _loss() -> None:
     say("Measuring goodput under loss")
-    with Lab([Node("ethernet", mtu=9000, standalone=TOOLS)] * 2) as pair:
-        for rate in 0, 0.001, 0.01:
-            for guest in pair:
-                guest.set("fault-drop", rate)
-            _measure(pair, f"loss{rate}", "write_bw", MIB)
+    with _pair("ethernet", 9000) as pair:
+        _in_turn(*[_with_loss(pair, rate) for rate in (0, 0.001, 0.01)])
 
 
 def _busy_host() -> None:
@@ -269,7 +337,7 @@ def _busy_host() -> None:
 
 
 def _congestion() -> None:
-    _without_guests("incast")
+    _in_turn(_without_guests("incast"))
     _busy_host()
 
 
@@ -302,13 +370,17 @@ def _start() -> None:
 
 def _perftest_on_host(size: int, count: int) -> float:
     command = (_command("write_bw", size, count) + " -N").split()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
-        try:
-            run(["timeout", "60", "sh", "-c", "until cat /proc/net/tcp* | "
-                 "grep -q ':4853 [0:]* 0A'; do sleep 0.1; done"])
-            return _reading("write_bw", size, run([*command, "127.0.0.1"]))
-        finally:
-            server.kill()
+
+    def run_once() -> str:
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+            try:
+                run(["timeout", "60", "sh", "-c", "until cat /proc/net/tcp* | "
+                     "grep -q ':4853 [0:]* 0A'; do sleep 0.1; done"])
+                return run([*command, "127.0.0.1"])
+            finally:
+                server.kill()
+
+    return _good_reading("write_bw", size, run_once)
 
 
 def adapter() -> None:
@@ -316,14 +388,16 @@ def adapter() -> None:
     node = Node("ibverbs", "rxe0", mtu=9000, standalone=TOOLS)
     # play-host gives the host an IPv4 GID at the same index as a guest's.
     with Lab([node] * 2) as pair:
-        for _ in range(REPEATS):
+        def measure() -> None:
             for size in 65536, MIB:
                 count = 64 * MIB // size
                 samples[f"host.write_bw.{size}"].append(
                     _perftest_on_host(size, count))
                 samples[f"nested.write_bw.{size}"].append(
                     _perftest(pair, "write_bw", size, count))
-    _without_guests("adapter", "adapter-stall")
+
+        _in_turn(measure, _without_guests("adapter"))
+    _in_turn(_without_guests("adapter-stall"))
     print("samples", json.dumps(samples))
 
 
@@ -388,10 +462,8 @@ def bench() -> None:
     install("build", "guest", "nested", "bench")
     build.build(tests=True)
     FOLDER.mkdir(exist_ok=True)
-    _without_guests("machine")
     for part in parts:
         PARTS[part]()
-        _without_guests("machine")
         (FOLDER / "samples.json").write_text(json.dumps(samples, indent=1))
     print(figures.table(samples))
     if "guests" in parts:

@@ -3,10 +3,11 @@
 
 from __future__ import annotations
 
+import random
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 from typing import NamedTuple
 
 Samples = dict[str, list[float]]
@@ -15,6 +16,8 @@ SIZES = (64, 1024, 16384, 131072, 1048576)
 CURVES = {"direct": "local-direct", "local": "local link",
           "stream": "Ethernet", "rxe": "Soft-RoCE"}
 LARGE = "write_bw.1048576"
+# More of these no longer move the ends of a confidence interval.
+IMAGINED_RUNS = 2000
 
 # These yardsticks are the same work in an easier setting, so a row may well
 # equal them. Each label maps to the words that say so.
@@ -94,15 +97,16 @@ def _guest_rows() -> Iterator[Row]:
 
 
 def _host_link_rows() -> Iterator[Row]:
+    rxe_latency = "rxe.beside_tcp.send_lat.2"
     yield _row("bare TCP", "machine.tcp", "MB/s")
     for tool in "write", "read", "send":
         yield _row(f"tcp: 1 MiB {tool.upper()}", f"tcp.{tool}_bw.1048576",
                    "MB/s", "machine.tcp")
-    yield _row("tcp: 2-byte SEND", "tcp.send_lat.2", "us", "rxe1500.send_lat.2")
+    yield _row("tcp: 2-byte SEND", "tcp.send_lat.2", "us", rxe_latency)
     yield _row("tcp with TLS: 1 MiB WRITE", f"tls.{LARGE}", "MB/s",
                "machine.tcp")
     yield _row("tcp with TLS: 2-byte SEND", "tls.send_lat.2", "us",
-               "rxe1500.send_lat.2")
+               rxe_latency)
     yield _row("tcp, no guest: 1 MiB WRITE", "costs.tcp.bandwidth", "MB/s",
                "machine.tcp")
     yield _row("bare TCP, delayed", "machine.delayed", "MB/s")
@@ -154,7 +158,7 @@ def _device_rows() -> Iterator[Row]:
         costs, scale = f"costs.{link}", f"scale.{link}"
         yield _row(f"{link}, no guest: 64-byte WRITE", f"{costs}.request", "ns")
         yield _row(f"{link}, no guest: 1 MiB WRITE", f"{costs}.bandwidth",
-                   "MB/s", "machine.memcpy")
+                   "MB/s", "machine.memcpy.beside_device")
         yield _row(f"{link}: 1000 busy QPs", f"{scale}.many", "MB/s",
                    f"{scale}.few")
         yield _row(f"{link}: the slowest of them", f"{scale}.many.slowest", "%")
@@ -188,36 +192,69 @@ def _label(yardstick: str) -> str:
     return first_word.removesuffix("1500")
 
 
-def _ranges_overlap(first: list[float], second: list[float]) -> bool:
-    return min(first) <= max(second) and min(second) <= max(first)
+def _likely_ratios(values: list[float],
+                   yardstick: list[float]) -> tuple[float, float]:
+    """Return a 95% confidence interval for the ratio of the two medians.
+
+    This is the bootstrap: it imagines many more runs, each of which draws its
+    samples from those of the real run. With few samples, it is too narrow.
+    """
+    chance = random.Random(0)
+
+    def imagined_median(real: list[float]) -> float:
+        return median(chance.choices(real, k=len(real)))
+
+    ratios = [imagined_median(values) / imagined_median(yardstick)
+              for _ in range(IMAGINED_RUNS)]
+    # The first and last of these cuts each leave out 2.5%.
+    cuts = quantiles(ratios, n=40)
+    return cuts[0], cuts[-1]
 
 
-def _ratio(samples: Samples, name: str, yardstick: str) -> str:
-    ratio = median(samples[name]) / median(samples[yardstick])
+def _ratio_as_text(ratio: float, name: str, yardstick: str) -> str:
+    if _label(yardstick) == "stock":
+        return f"{ratio - 1:+.1%}"
+    if yardstick.startswith("whole.") or "_lat" in name:
+        return f"1/{_digits(1 / ratio)}"
+    return _digits(ratio)
+
+
+def _yardstick_as_text(samples: Samples, name: str, yardstick: str) -> str:
     label = _label(yardstick)
-    overlap = _ranges_overlap(samples[name], samples[yardstick])
-    if overlap and label in BASELINES:
-        return f"same as {BASELINES[label]}, within noise"
     if yardstick.startswith("whole."):
-        whole = _digits(median(samples[yardstick]))
-        return f"1/{_digits(1 / ratio)} of its {whole} ms"
+        return f"of its {_digits(median(samples[yardstick]))} ms"
     if label == "stock":
-        return f"{ratio - 1:+.1%} on stock"
-    if "_lat" in name:
-        return f"1/{_digits(1 / ratio)} of {label}"
-    return f"{_digits(ratio)} x {label}"
+        return "on stock"
+    return f"of {label}" if "_lat" in name else f"x {label}"
+
+
+def _verdict(samples: Samples, name: str, yardstick: str) -> str:
+    ratio = median(samples[name]) / median(samples[yardstick])
+    verdict = (f"{_ratio_as_text(ratio, name, yardstick)} "
+               f"{_yardstick_as_text(samples, name, yardstick)}")
+    # One sample says nothing about the noise.
+    if len(samples[name]) == 1:
+        return verdict
+    least, most = _likely_ratios(samples[name], samples[yardstick])
+    label = _label(yardstick)
+    if label in BASELINES and least <= 1 <= most:
+        return f"same as {BASELINES[label]}, within noise"
+    return (f"{verdict} ({_ratio_as_text(least, name, yardstick)} to "
+            f"{_ratio_as_text(most, name, yardstick)})")
 
 
 def table(samples: Samples) -> str:
-    lines = [f"{'':36}{'median':>7}{'':6}{'least to most':17}ratio"]
+    heading = f"{'':36}{'median':>7}{'':6}{'least to most':17}"
+    lines = [f"{heading}ratio (95% interval)"]
+    next_line = "\n" + " " * len(heading)
     for title, name, unit, yardsticks in ROWS:
         if name in samples:
             values = samples[name]
             spread = f"{_digits(min(values))} to {_digits(max(values))}"
-            ratios = ", ".join(_ratio(samples, name, yardstick)
-                               for yardstick in yardsticks)
+            verdicts = next_line.join(_verdict(samples, name, yardstick)
+                                      for yardstick in yardsticks)
             lines.append(f"{title:36}{_digits(median(values)):>7} {unit:5}"
-                         f"{spread:17}{ratios}".rstrip())
+                         f"{spread:17}{verdicts}".rstrip())
     return "\n".join(lines)
 
 

@@ -176,8 +176,8 @@ int tun_open(const char *name, int kind)
 void bench_bare_tap(void)
 {
     ring_new();
-    sockets[0] = tun_open("wire0", IFF_TAP);
-    sockets[1] = tun_open("wire2", IFF_TAP);
+    sockets[0] = tun_open("bare0", IFF_TAP);
+    sockets[1] = tun_open("bare2", IFF_TAP);
     /* A bridge takes up to a second to notice a tap's carrier. */
     g_usleep(1500 * 1000);
     measure("tap", tap_send, tap_receive, FRAME, GiB);
