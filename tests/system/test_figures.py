@@ -12,15 +12,15 @@ LATENCY = "tcp.send_lat.2", "rxe.beside_tcp.send_lat.2"
 
 
 @pytest.mark.parametrize("names, values, verdict", [
-    (LOSS, [105, 114, 120], "same as no loss, within noise"),
-    (LOSS, [70, 80, 90], "same as no loss, within noise"),
-    (LOSS, [70, 80, 89], "0.8 x no loss (0.636 to 0.989)"),
+    (LOSS, [105, 114, 108], "same as no loss, within noise"),
+    (LOSS, [90, 80, 70], "same as no loss, within noise"),
+    (LOSS, [89, 80, 70], "0.8 x no loss (0.636 to 0.989)"),
     (SCALE, [50, 140, 200], "same as 10 QPs, within noise"),
-    (SCALE, [111, 140, 200], "1.4 x 10 QPs (1.01 to 2.22)"),
+    (SCALE, [200, 140, 111], "1.4 x 10 QPs (1.01 to 2.22)"),
     (NESTED, [95, 98, 99], "same as the host, within noise"),
-    (NESTED, [40, 42, 44], "0.42 x host (0.364 to 0.489)"),
-    (RXE, [105, 114, 120], "1.14 x rxe (0.955 to 1.33)"),
-    (LATENCY, [1, 2, 3], "1/50 of rxe (1/110 to 1/30)"),
+    (NESTED, [44, 42, 40], "0.42 x host (0.364 to 0.489)"),
+    (RXE, [120, 114, 105], "1.14 x rxe (0.955 to 1.33)"),
+    (LATENCY, [3, 2, 1], "1/50 of rxe (1/110 to 1/30)"),
 ])
 def test_a_row_against_its_yardstick(names, values, verdict):
     name, yardstick = names
@@ -35,9 +35,14 @@ def verdict_on(values, yardstick):
 
 
 def test_more_samples_tell_a_small_difference_from_noise():
-    slower, usual = [70, 80, 95], [90, 100, 110]
+    slower, usual = [95, 80, 70], [90, 100, 110]
     assert verdict_on(slower, usual) == "same as no loss, within noise"
     assert verdict_on(slower * 20, usual * 20).startswith("0.8 x no loss (")
+
+
+def test_a_drift_that_slows_row_and_yardstick_alike_is_no_noise():
+    verdict = verdict_on([80, 20, 40], [100, 25, 50])
+    assert verdict == "0.8 x no loss (0.8 to 0.8)"
 
 
 def test_one_sample_claims_no_margin():

@@ -192,22 +192,17 @@ def _label(yardstick: str) -> str:
     return first_word.removesuffix("1500")
 
 
-def _likely_ratios(values: list[float],
-                   yardstick: list[float]) -> tuple[float, float]:
-    """Return a 95% confidence interval for the ratio of the two medians.
+def _likely_medians(ratios: list[float]) -> tuple[float, float]:
+    """Return a 95% confidence interval for the median of the ratios.
 
     This is the bootstrap: it imagines many more runs, each of which draws its
-    samples from those of the real run. With few samples, it is too narrow.
+    ratios from those of the real run. With few ratios, it is too narrow.
     """
     chance = random.Random(0)
-
-    def imagined_median(real: list[float]) -> float:
-        return median(chance.choices(real, k=len(real)))
-
-    ratios = [imagined_median(values) / imagined_median(yardstick)
-              for _ in range(IMAGINED_RUNS)]
+    medians = [median(chance.choices(ratios, k=len(ratios)))
+               for _ in range(IMAGINED_RUNS)]
     # The first and last of these cuts each leave out 2.5%.
-    cuts = quantiles(ratios, n=40)
+    cuts = quantiles(medians, n=40)
     return cuts[0], cuts[-1]
 
 
@@ -229,13 +224,16 @@ def _yardstick_as_text(samples: Samples, name: str, yardstick: str) -> str:
 
 
 def _verdict(samples: Samples, name: str, yardstick: str) -> str:
-    ratio = median(samples[name]) / median(samples[yardstick])
-    verdict = (f"{_ratio_as_text(ratio, name, yardstick)} "
+    # A machine's speed drifts, so each sample is set against the yardstick's
+    # sample of the same round.
+    rounds = zip(samples[name], samples[yardstick])
+    ratios = [value / against for value, against in rounds]
+    verdict = (f"{_ratio_as_text(median(ratios), name, yardstick)} "
                f"{_yardstick_as_text(samples, name, yardstick)}")
     # One sample says nothing about the noise.
-    if len(samples[name]) == 1:
+    if len(ratios) == 1:
         return verdict
-    least, most = _likely_ratios(samples[name], samples[yardstick])
+    least, most = _likely_medians(ratios)
     label = _label(yardstick)
     if label in BASELINES and least <= 1 <= most:
         return f"same as {BASELINES[label]}, within noise"
