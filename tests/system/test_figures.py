@@ -25,7 +25,7 @@ LATENCY = "tcp.send_lat.2", "rxe.beside_tcp.send_lat.2"
 def test_a_row_against_its_yardstick(names, values, verdict):
     name, yardstick = names
     table = figures.table({name: values, yardstick: [90, 100, 110]})
-    _, row = table.splitlines()
+    row = table.splitlines()[1]
     assert row.endswith(f" {verdict}")
 
 

@@ -107,6 +107,7 @@ def _host_link_rows() -> Iterator[Row]:
                "machine.tcp")
     yield _row("tcp with TLS: 2-byte SEND", "tls.send_lat.2", "us",
                rxe_latency)
+    yield _row("rxe, beside these: 2-byte SEND", rxe_latency, "us")
     yield _row("tcp, no guest: 1 MiB WRITE", "costs.tcp.bandwidth", "MB/s",
                "machine.tcp")
     yield _row("bare TCP, delayed", "machine.delayed", "MB/s")
@@ -154,11 +155,13 @@ def _kvm_rows() -> Iterator[Row]:
 def _device_rows() -> Iterator[Row]:
     yield _row("instructions: 64-byte WRITE", "instructions.write", "")
     yield _row("instructions: empty poll", "instructions.poll", "")
+    memcpy = "machine.memcpy.beside_device"
+    yield _row("memcpy, beside the rows below", memcpy, "MB/s")
     for link in "local", "ethernet":
         costs, scale = f"costs.{link}", f"scale.{link}"
         yield _row(f"{link}, no guest: 64-byte WRITE", f"{costs}.request", "ns")
         yield _row(f"{link}, no guest: 1 MiB WRITE", f"{costs}.bandwidth",
-                   "MB/s", "machine.memcpy.beside_device")
+                   "MB/s", memcpy)
         yield _row(f"{link}: 1000 busy QPs", f"{scale}.many", "MB/s",
                    f"{scale}.few")
         yield _row(f"{link}: the slowest of them", f"{scale}.many.slowest", "%")
