@@ -11,6 +11,11 @@ RXE = "local.write_bw.64", "rxe.write_bw.64"
 LATENCY = "tcp.send_lat.2", "rxe.beside_tcp.send_lat.2"
 
 
+def verdict_on(values, yardstick, names=LOSS):
+    _, row = figures.table(dict(zip(names, (values, yardstick)))).splitlines()
+    return row.rsplit("  ", 1)[1]
+
+
 @pytest.mark.parametrize("names, values, verdict", [
     (LOSS, [105, 114, 108], "same as no loss, within noise"),
     (LOSS, [90, 80, 70], "same as no loss, within noise"),
@@ -20,18 +25,16 @@ LATENCY = "tcp.send_lat.2", "rxe.beside_tcp.send_lat.2"
     (NESTED, [95, 98, 99], "same as the host, within noise"),
     (NESTED, [44, 42, 40], "0.42 x host (0.364 to 0.489)"),
     (RXE, [120, 114, 105], "1.14 x rxe (0.955 to 1.33)"),
-    (LATENCY, [3, 2, 1], "1/50 of rxe (1/110 to 1/30)"),
 ])
 def test_a_row_against_its_yardstick(names, values, verdict):
-    name, yardstick = names
-    table = figures.table({name: values, yardstick: [90, 100, 110]})
-    row = table.splitlines()[1]
-    assert row.endswith(f" {verdict}")
+    assert verdict_on(values, [90, 100, 110], names) == verdict
 
 
-def verdict_on(values, yardstick):
-    _, row = figures.table(dict(zip(LOSS, (values, yardstick)))).splitlines()
-    return row.rsplit("  ", 1)[1]
+def test_a_latency_is_a_fraction_and_its_yardstick_has_a_row():
+    table = figures.table(dict(zip(LATENCY, ([3, 2, 1], [90, 100, 110]))))
+    _, row, yardstick = table.splitlines()
+    assert row.endswith(" 1/50 of rxe (1/110 to 1/30)")
+    assert yardstick.startswith("rxe, beside these")
 
 
 def test_more_samples_tell_a_small_difference_from_noise():
