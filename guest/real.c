@@ -15,9 +15,25 @@
  */
 #ifdef OLD_LIBDL_VERSION
 __asm__(".symver dlsym, dlsym@" OLD_LIBDL_VERSION);
+__asm__(".symver dlvsym, dlvsym@" OLD_LIBDL_VERSION);
 __asm__(".symver dlopen, dlopen@" OLD_LIBDL_VERSION);
 __asm__(".symver dlerror, dlerror@" OLD_LIBDL_VERSION);
 #endif
+
+/*
+ * Before glibc 2.36, RTLD_NEXT gives a symbol's oldest version, and those of
+ * IBVERBS_1.0 take other structures. We cannot simply ask for 1.1, as that
+ * would pass by another preloaded library, whose symbols have no version.
+ */
+static void *next_function(const char *name)
+{
+    void *function = dlsym(RTLD_NEXT, name);
+
+    if (function && function == dlvsym(RTLD_NEXT, name, "IBVERBS_1.0")) {
+        return dlvsym(RTLD_NEXT, name, "IBVERBS_1.1") ?: function;
+    }
+    return function;
+}
 
 /*
  * We are not linked to libibverbs, so that a process which uses no verbs does
@@ -32,7 +48,7 @@ void *real_function(const char *name, void **slot)
     if (function) {
         return function;
     }
-    function = dlsym(RTLD_NEXT, name);
+    function = next_function(name);
     if (!function) {
         library = dlopen("libibverbs.so.1", RTLD_LAZY);
         function = library ? dlsym(library, name) : NULL;
