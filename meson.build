@@ -34,6 +34,9 @@ pvrdma_has.set10('HAS_UNINITIALIZED',
 pvrdma_has.set10('HOST_IS_WEAKLY_ORDERED',
                  host_machine.cpu_family() not in ['x86', 'x86_64'])
 configure_file(output: 'qemu-has.h', configuration: pvrdma_has)
+configure_file(output: 'version.h', configuration: {
+  'RDMA_PRODUCT_VERSION': '"@0@"'.format(fs.read('VERSION').strip()),
+})
 
 pvrdma_ss = ss.source_set()
 pvrdma_ss.add(pvrdma_include)

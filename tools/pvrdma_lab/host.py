@@ -49,6 +49,7 @@ def _home() -> Path:
     return Path(qemu).resolve().parent.parent if qemu else package
 
 
+VERSION = Path(__file__).with_name("VERSION").read_text().strip()
 CHECKOUT = _home()
 BUILD = CHECKOUT / "build"
 INSTALLED = not (CHECKOUT / "meson.build").exists()

@@ -34,6 +34,7 @@ BENCH = BUILD / "pvrdma-bench"
 # Each of our files or folders is linked into this folder of QEMU's tree.
 LINKED = {
     "Kconfig": "pvrdma",
+    "VERSION": "pvrdma",
     "meson.build": "pvrdma",
     "trace-events": "pvrdma",
     "hw": "pvrdma",

@@ -148,7 +148,8 @@ def bundle(folder: Path = BUILD) -> Path:
         _copy(SCRIPTS / "pvrdma-lab", root / "bin/pvrdma-lab")
         licences.write(root / "share/doc/pvrdma/licences",
                        {*copied, *package.firmware()})
-        shutil.copy(CHECKOUT / "COPYING", root)
+        for name in "COPYING", "VERSION":
+            shutil.copy(CHECKOUT / name, root)
         (root / LAST_FILE).write_text("The archive ends with this file.\n")
         run(["chmod", "-R", "u=rwX,go=rX", root])
         entry = cache.Entry(home)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pvrdma_lab import boot_files
-from pvrdma_lab.host import CHECKOUT, LabError, run
+from pvrdma_lab.host import CHECKOUT, VERSION, LabError, run
 
 from . import build
 
@@ -18,7 +18,7 @@ INTRODUCTION = """\
 Each folder here has the copyright file of one part of this bundle. The full
 texts to which they refer are in common-licenses.
 
-pvrdma itself, with the lab and the guest library, is under GPL-2.0-or-later.
+pvrdma {version}, with the lab and the guest library, is under GPL-2.0-or-later.
 Its source is the pvrdma repository{commit}. "make bundle" there builds
 this bundle again, and "make patches" writes its changes to QEMU.
 
@@ -100,5 +100,6 @@ def write(folder: Path, files: Iterable[Path]) -> None:
                    "${Package}: ${source:Package}=${source:Version}\n",
                    *packages])
     (folder / "SOURCES").write_text(INTRODUCTION.format(
-        commit=_commit(), qemu=(tree / "VERSION").read_text().strip(),
+        version=VERSION, commit=_commit(),
+        qemu=(tree / "VERSION").read_text().strip(),
         tree=origin) + "".join(of_guests) + sources)

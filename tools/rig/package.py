@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import re
 import shutil
 import sys
 import tempfile
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from pvrdma_lab.architecture import AMD64, ARM64, HOST
 from pvrdma_lab.host import (BUILD, CHECKOUT, GUEST_PACKAGES, HOST_RELEASE,
-                             LabError, library_for, run, say)
+                             VERSION, LabError, library_for, run, say)
 
 from . import build
 from .prerequisites import install
@@ -20,6 +19,8 @@ from .prerequisites import install
 FIRMWARE = ("/usr/share/seabios/*.bin", "/usr/lib/ipxe/qemu/*.rom",
             "/usr/share/qemu/*.bin", "/usr/share/qemu/*.rom",
             "/usr/share/qemu/keymaps")
+# Packages with no epoch have the higher number of their QEMU, and must upgrade.
+EPOCH = 1
 AUTHOR = "The pvrdma project <pvrdma@localhost>"
 
 
@@ -76,7 +77,7 @@ def install_into(destdir: Path, prefix: Path, *, foreign: bool = True) -> None:
         (root / "bin" / name).unlink(missing_ok=True)
         (root / "bin" / name).symlink_to(f"../lib/pvrdma/{target}")
     for path in (*(CHECKOUT / "docs").iterdir(), CHECKOUT / "README.md",
-                 CHECKOUT / "COPYING"):
+                 CHECKOUT / "CHANGELOG.md", CHECKOUT / "COPYING"):
         _copy(path, manual)
     _copy(CHECKOUT / "examples", manual)
     run(["rst2html", manual / "index.rst", manual / "index.html"])
@@ -95,12 +96,11 @@ def deb() -> Path:
         install_into(root, Path("/usr"), foreign=False)
         qemu = root / "usr/lib/pvrdma/bin" / build.QEMU.name
         run(["strip", qemu])
-        version = re.findall(r"version ([\d.]+)", run([qemu, "--version"]))[0]
         depends = [*_library_packages(qemu, Path(name)), "python3 (>= 3.9)",
                    *GUEST_PACKAGES]
         (root / "DEBIAN").mkdir()
         (root / "DEBIAN/control").write_text(
-            f"Package: pvrdma\nVersion: {version}\n"
+            f"Package: pvrdma\nVersion: {EPOCH}:{VERSION}\n"
             f"Architecture: {HOST.name}\n"
             f"Maintainer: {AUTHOR}\nSection: otherosfs\nPriority: optional\n"
             f"Depends: {', '.join(depends)}\n"
@@ -108,7 +108,7 @@ def deb() -> Path:
             " It installs beside Debian's QEMU as qemu-pvrdma, with pvrdma-lab,"
             "\n which runs a command in guests that have working RDMA.\n")
         run(["chmod", "-R", "u=rwX,go=rX", root])
-        package = BUILD / f"pvrdma_{version}_{HOST.name}.deb"
+        package = BUILD / f"pvrdma_{VERSION}_{HOST.name}.deb"
         run(["dpkg-deb", "--root-owner-group", "-Zgzip", "--build", root,
              package])
     say(f"Wrote {package}")
