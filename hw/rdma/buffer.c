@@ -126,6 +126,27 @@ bool rdma_buffer_write(const RdmaBuffer *buffer, uint32_t offset,
     return rdma_buffer_store(buffer, offset, &(RdmaSource) { &iov }, len);
 }
 
+void rdma_buffer_note_written(const RdmaBuffer *buffer, uint32_t len)
+{
+    RdmaDevice *dev = buffer->pd->dev;
+    RdmaExtent extent;
+
+    for (uint32_t offset = 0; offset < len; offset += extent.len) {
+        void *host;
+
+        if (!rdma_buffer_locate(buffer, offset, len - offset, &extent)) {
+            return;
+        }
+        host = rdma_dma_map(dev, rdma_mr_translate(extent.mr, extent.addr,
+                                                   &extent.len),
+                            &extent.len, true);
+        if (!host) {
+            return;
+        }
+        rdma_translated_ram_written(dev, host, extent.len);
+    }
+}
+
 bool rdma_buffer_atomic(const RdmaBuffer *buffer, RdmaOpcode opcode,
                         uint64_t compare, uint64_t swap_add, uint64_t *original)
 {

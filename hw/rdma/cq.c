@@ -24,7 +24,7 @@ RdmaCq *rdma_cq_create(RdmaDevice *dev, uint32_t owner, uint32_t depth,
     uint32_t handle;
     RdmaCq *cq;
 
-    if (!rdma_table_find_free(&dev->cqs, 0, &handle, errp)) {
+    if (!rdma_table_find_free_for(dev, owner, &dev->cqs, 0, &handle, errp)) {
         return NULL;
     }
     cq = g_new(RdmaCq, 1);
@@ -43,7 +43,8 @@ void rdma_cq_free(RdmaCq *cq)
     RdmaDevice *dev = cq->dev;
 
     assert(!cq->users && !cq->waiting.length);
-    dev->extra_cq_depth -= cq->extra_depth;
+    rdma_share_add(dev, RDMA_BUDGET_CQ_ENTRIES, cq->owner,
+                   -(int64_t)cq->charged);
     dev->owners[cq->owner].cqs--;
     rdma_wake_note_cq(cq, false);
     rdma_table_remove(&dev->cqs, cq->handle);
@@ -51,18 +52,32 @@ void rdma_cq_free(RdmaCq *cq)
     g_free(cq);
 }
 
+/* Have the owner pay for that many entries beyond the ring. */
+static bool rdma_cq_charge(RdmaCq *cq, uint32_t entries, Error **errp)
+{
+    int64_t more = (int64_t)entries - cq->charged;
+
+    if (more > 0 && !rdma_share_allows(cq->dev, RDMA_BUDGET_CQ_ENTRIES,
+                                       cq->owner, more, errp)) {
+        return false;
+    }
+    rdma_share_add(cq->dev, RDMA_BUDGET_CQ_ENTRIES, cq->owner, more);
+    cq->charged = entries;
+    return true;
+}
+
+/* Fewer completions may be waiting than have been paid for. */
+static void rdma_cq_release_charge(RdmaCq *cq)
+{
+    rdma_cq_charge(cq, MAX(cq->extra_depth, cq->waiting.length), &error_abort);
+}
+
 int rdma_cq_set_extra_depth(RdmaCq *cq, uint32_t extra, Error **errp)
 {
-    uint32_t of_others = cq->dev->extra_cq_depth - cq->extra_depth;
-
-    if (extra > RDMA_EXTRA_CQ_DEPTH - of_others) {
-        trace_rdma_err_cq_growth();
-        error_setg(errp, "all CQs together can grow by %u entries",
-                   RDMA_EXTRA_CQ_DEPTH);
+    if (!rdma_cq_charge(cq, MAX(extra, cq->waiting.length), errp)) {
         return -ENOMEM;
     }
     cq->extra_depth = extra;
-    cq->dev->extra_cq_depth = of_others + extra;
     return 0;
 }
 
@@ -78,14 +93,20 @@ static void rdma_cq_refill(RdmaCq *cq)
         /* The guest comes again when it has emptied the ring. */
         rdma_slice_count(cq->dev, 1);
         if (rdma_slice_is_over(cq->dev)) {
-            return;
+            break;
         }
     }
+    rdma_cq_release_charge(cq);
+}
+
+static uint32_t rdma_cq_held(RdmaCq *cq)
+{
+    return cq->dev->frontend->unpolled(cq->ring) + cq->waiting.length;
 }
 
 int rdma_cq_resize(RdmaCq *cq, uint32_t depth, Error **errp)
 {
-    uint32_t held = cq->dev->frontend->unpolled(cq->ring) + cq->waiting.length;
+    uint32_t held = rdma_cq_held(cq);
     uint32_t extra = depth > cq->depth ? depth - cq->depth : 0;
 
     if (!rdma_cq_check_depth(cq->dev, depth, errp)) {
@@ -96,19 +117,22 @@ int rdma_cq_resize(RdmaCq *cq, uint32_t depth, Error **errp)
         error_setg(errp, "the CQ holds %u completions", held);
         return -EINVAL;
     }
-    return rdma_cq_set_extra_depth(cq, MAX(extra, cq->waiting.length), errp);
+    return rdma_cq_set_extra_depth(cq, extra, errp);
 }
 
-/* Keep a completion for which the ring has no room, if the CQ has. */
-bool rdma_cq_keep(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
+/* Keep a completion for which the ring has no room. */
+bool rdma_cq_keep(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc, Error **errp)
 {
     RdmaWaitingWc entry = { qp, *wc };
 
-    if (cq->waiting.length >= cq->extra_depth) {
+    if (!rdma_cq_charge(cq, MAX(cq->extra_depth, cq->waiting.length + 1),
+                        errp)) {
         return false;
     }
     qp->num_waiting++;
     g_queue_push_tail(&cq->waiting, g_memdup2(&entry, sizeof(entry)));
+    /* The guest's next empty poll must take a turn, to bring it in. */
+    rdma_device_wake(cq->dev);
     return true;
 }
 
@@ -120,6 +144,7 @@ void rdma_cq_forget_qp(RdmaCq *cq, RdmaQp *qp)
 {
     GList *next;
 
+    cq->dev->frontend->await_cleaning(cq->ring, true);
     for (GList *item = cq->waiting.head; item && qp->num_waiting; item = next) {
         RdmaWaitingWc *entry = item->data;
 
@@ -131,19 +156,36 @@ void rdma_cq_forget_qp(RdmaCq *cq, RdmaQp *qp)
             g_queue_delete_link(&cq->waiting, item);
         }
     }
+    rdma_cq_release_charge(cq);
 }
 
 /* False if the CQ has no room. Nothing may pass the completions that wait. */
 static bool rdma_cq_store(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
 {
+    const RdmaFrontendOps *frontend = cq->dev->frontend;
+    Error *err = NULL;
+
     if (unlikely(cq->waiting.length)) {
         rdma_cq_refill(cq);
     }
-    if (!cq->waiting.length &&
-        cq->dev->frontend->write_completion(cq, qp, wc)) {
-        return true;
+    if (likely(!cq->waiting.length)) {
+        if (likely(frontend->write_completion(cq, qp, wc))) {
+            return true;
+        }
+        /* Either the guest has just made room, or the ring is not in RAM. */
+        if (frontend->has_room(cq->ring)) {
+            return frontend->write_completion(cq, qp, wc);
+        }
     }
-    return rdma_cq_keep(cq, qp, wc);
+    /* Any CQ can need this, while slots of its ring are withheld. */
+    if (rdma_cq_held(cq) >= cq->depth + cq->extra_depth) {
+        return false;
+    }
+    if (!rdma_cq_keep(cq, qp, wc, &err)) {
+        rdma_guest_report(cq->dev, err, "CQ %u", cq->handle);
+        return false;
+    }
+    return true;
 }
 
 void rdma_cq_arm(RdmaCq *cq, RdmaArm arm)
@@ -152,6 +194,10 @@ void rdma_cq_arm(RdmaCq *cq, RdmaArm arm)
     cq->arm = MAX(cq->arm, arm);
     trace_rdma_cq_arm(cq->handle, cq->arm);
     rdma_wake_note_arm(cq->dev);
+    /* The kernel now looks at the ring for what it has missed, with no poll. */
+    if (unlikely(cq->waiting.length)) {
+        rdma_cq_refill(cq);
+    }
 }
 
 void rdma_cq_poll(RdmaCq *cq)

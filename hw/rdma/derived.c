@@ -130,7 +130,8 @@ RdmaMr *rdma_pd_find_key(RdmaPd *pd, uint32_t key, Error **errp)
 {
     RdmaMr *mr = rdma_mr_by_key(pd->dev, key);
 
-    if (!mr || mr->pd != pd) {
+    /* An answer for part of an MR's key would help a process to guess it. */
+    if (!mr || mr->pd != pd || (mr->key != key && !rdma_mr_is_window(mr))) {
         trace_rdma_err_foreign_key();
         error_setg(errp, "this PD has no key 0x%x", key);
         return NULL;
@@ -147,7 +148,7 @@ static RdmaMr *rdma_bind_target(RdmaPd *pd, const RdmaWr *wr, Error **errp)
     if (!mr) {
         return NULL;
     }
-    if (mr->key != wr->bind.mr_key || !mr->bindable ||
+    if (!mr->bindable ||
         rdma_right_behind(wr->bind.access & RDMA_ACCESS_REMOTE) &
         ~mr->region.access) {
         trace_rdma_err_bind_access();

@@ -16,6 +16,7 @@ void rdma_device_init(RdmaDevice *dev)
     rdma_table_init(&dev->qps, "QP", dev->limits.max_qp);
     QTAILQ_INIT(&dev->flushing);
     dev->memberships = g_array_new(false, false, sizeof(RdmaMembership));
+    rdma_shares_init(dev);
     rdma_ram_init(dev);
     rdma_spare_wrs_init(dev);
     rdma_keys_init(dev);

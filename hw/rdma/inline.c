@@ -12,10 +12,14 @@
 #include "qemu/iov.h"
 #include "internal.h"
 
+static bool rdma_wr_has_payload(const RdmaWr *wr)
+{
+    return wr->length && !rdma_op_is_rd_atomic(wr->opcode);
+}
+
 bool rdma_wr_can_be_inline(const RdmaWr *wr)
 {
-    return wr->length && wr->length <= RDMA_MAX_INLINE &&
-           !rdma_op_is_rd_atomic(wr->opcode);
+    return rdma_wr_has_payload(wr) && wr->length <= RDMA_MAX_INLINE;
 }
 
 static RdmaStatus rdma_inline_copy(RdmaQp *qp, RdmaWr *wr, Error **errp)
@@ -26,6 +30,12 @@ static RdmaStatus rdma_inline_copy(RdmaQp *qp, RdmaWr *wr, Error **errp)
     struct iovec iov[2 * RDMA_MAX_SGE];
     int count;
 
+    if (wr->length > RDMA_MAX_INLINE) {
+        trace_rdma_err_inline_length(qp->qpn, wr->length);
+        error_setg(errp, "inline data can have %" PRId64 " bytes, not %u: post "
+                   "it without IBV_SEND_INLINE", RDMA_MAX_INLINE, wr->length);
+        return RDMA_LOC_LEN_ERR;
+    }
     if (reason) {
         trace_rdma_err_inline_lkey();
         error_setg(errp, "inline data must be in registered memory, under its "
@@ -39,10 +49,8 @@ static RdmaStatus rdma_inline_copy(RdmaQp *qp, RdmaWr *wr, Error **errp)
         return RDMA_LOC_PROT_ERR;
     }
     if (qp->sq.num_inline >= RDMA_INLINE_PER_QUEUE &&
-        qp->dev->inline_bytes >= RDMA_INLINE_SHARED) {
-        trace_rdma_err_inline_limit();
-        error_setg(errp, "%" PRId64 " MiB of inline data is waiting already",
-                   RDMA_INLINE_SHARED / MiB);
+        !rdma_share_allows(qp->dev, RDMA_BUDGET_INLINE_BYTES, qp->sq.owner,
+                           rdma_wr_size(&qp->sq) + wr->length, errp)) {
         return RDMA_LOC_QP_OP_ERR;
     }
     rdma_wr_alloc_payload(qp->dev, &qp->sq, wr);
@@ -56,7 +64,7 @@ void rdma_inline_take(RdmaQp *qp, RdmaWr *wr)
 {
     Error *err = NULL;
 
-    if (wr->status == RDMA_SUCCESS && rdma_wr_can_be_inline(wr)) {
+    if (wr->status == RDMA_SUCCESS && rdma_wr_has_payload(wr)) {
         wr->status = rdma_inline_copy(qp, wr, &err);
     }
     if (err) {

@@ -22,23 +22,14 @@
 
 /*
  * Copies of requests take host memory. A send queue may always have a few, and
- * more while the whole device has fewer than RDMA_FETCHED_SHARED.
+ * more while its owner is within its share of RDMA_FETCHED_SHARED.
  */
 #define RDMA_FETCHED_PER_QUEUE  16
 #define RDMA_FETCHED_SHARED     65536
 
-static inline bool rdma_queue_may_grow(RdmaDevice *dev, const RdmaQueue *sq)
-{
-    return sq->num_fetched < RDMA_FETCHED_PER_QUEUE ||
-           dev->fetched_sends < RDMA_FETCHED_SHARED;
-}
-
-/* Inline payloads are limited in the same way, but in bytes for the device. */
+/* Inline payloads are limited in the same way, but their budget is in bytes. */
 #define RDMA_INLINE_PER_QUEUE   16
 #define RDMA_INLINE_SHARED      (128 * MiB)
-
-/* How many completions all resized CQs together may keep beyond their rings */
-#define RDMA_EXTRA_CQ_DEPTH     (512 * 1024)
 
 static inline size_t rdma_wr_size(const RdmaQueue *queue)
 {
@@ -64,11 +55,30 @@ static inline void rdma_device_update_running(RdmaDevice *dev)
 void rdma_history_add(RdmaHistory *history, const char *line);
 const char *rdma_opcode_name(RdmaOpcode opcode);
 
+/* share.c */
+void rdma_shares_init(RdmaDevice *dev);
+/* Whether the owner may hold that much more. A refusal can set an error. */
+bool rdma_share_allows(RdmaDevice *dev, RdmaBudgetKind kind, uint32_t owner,
+                       uint64_t more, Error **errp);
+void rdma_share_add(RdmaDevice *dev, RdmaBudgetKind kind, uint32_t owner,
+                    int64_t change);
+/* Whether the owner may bring the use of one of the limits to that much */
+bool rdma_reserve_allows(RdmaDevice *dev, uint32_t owner, uint64_t use,
+                         uint64_t limit, const char *unit, Error **errp);
+
+static inline uint64_t rdma_budget_used(RdmaDevice *dev, RdmaBudgetKind kind)
+{
+    return dev->budgets[kind].used;
+}
+
 /* table.c */
 void rdma_table_init(RdmaTable *table, const char *kind, uint32_t size);
 void rdma_table_finalize(RdmaTable *table);
 bool rdma_table_find_free(RdmaTable *table, uint32_t lowest, uint32_t *handle,
                           Error **errp);
+/* The same, but a process is not given the handles kept for the kernel. */
+bool rdma_table_find_free_for(RdmaDevice *dev, uint32_t owner, RdmaTable *table,
+                              uint32_t lowest, uint32_t *handle, Error **errp);
 void rdma_table_insert(RdmaTable *table, uint32_t handle, void *object);
 void rdma_table_remove(RdmaTable *table, uint32_t handle);
 
@@ -95,10 +105,9 @@ typedef struct RdmaRam {
 void rdma_ram_init(RdmaDevice *dev);
 void rdma_ram_detach(RdmaDevice *dev);
 void rdma_ram_finalize(RdmaDevice *dev);
-/* These two are for RAM that lies in no span. */
+/* This is for RAM that lies in no span. */
 RdmaRam rdma_ram_translate(RdmaDevice *dev, dma_addr_t addr, uint64_t len,
                            bool is_write);
-void rdma_translated_ram_written(RdmaDevice *dev, void *host, uint64_t len);
 
 /* store.c */
 void rdma_store(uint8_t *to, RdmaSource *source, size_t len);
@@ -137,14 +146,14 @@ typedef struct RdmaWaitingWc {
 } RdmaWaitingWc;
 
 int rdma_cq_set_extra_depth(RdmaCq *cq, uint32_t extra, Error **errp);
-bool rdma_cq_keep(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
+bool rdma_cq_keep(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc, Error **errp);
 void rdma_cq_forget_qp(RdmaCq *cq, RdmaQp *qp);
 void rdma_cq_publish(RdmaCq *cq);
 void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
 void rdma_cq_free(RdmaCq *cq);
 
 /* queue.c */
-void rdma_queue_init(RdmaQueue *queue, RdmaRingKind kind);
+void rdma_queue_init(RdmaQueue *queue, RdmaRingKind kind, uint32_t owner);
 void rdma_queue_finalize(RdmaDevice *dev, RdmaQueue *queue);
 void rdma_queue_reset(RdmaDevice *dev, RdmaQueue *queue);
 int rdma_queue_unread(RdmaDevice *dev, RdmaQueue *queue);

@@ -28,6 +28,7 @@ pvrdma_ss.add(files(
   'queue.c',
   'ram.c',
   'report.c',
+  'share.c',
   'slice.c',
   'socket-address.c',
   'srq.c',
@@ -62,6 +63,7 @@ pvrdma_ss.add(pvrdma_isal, files(
   'roce/requester.c',
   'roce/responder.c',
   'roce/response.c',
+  'roce/rollback.c',
   'roce/run.c',
   'roce/schedule.c',
   'roce/transmit.c',
@@ -94,6 +96,7 @@ pvrdma_ss.add(files(
   'roce/host/peers.c',
   'roce/host/records.c',
   'roce/host/search.c',
+  'roce/host/secrecy.c',
   'roce/host/strangers.c',
   'roce/host/tcp-stream.c',
   'roce/host/tcp.c',
@@ -102,7 +105,8 @@ pvrdma_ss.add(files(
 ))
 if pvrdma_ibverbs.found() and pvrdma_rdmacm.found()
   pvrdma_ss.add(pvrdma_rdmacm,
-                files('roce/host/rdma-queue.c', 'roce/host/rdma.c'))
+                files('cm-thread.c', 'roce/host/rdma-queue.c',
+                                     'roce/host/rdma.c'))
 else
   pvrdma_ss.add(files('roce/host/absent.c'))
 endif
@@ -118,6 +122,7 @@ pvrdma_verbs = files(
   'verbs/port.c',
   'verbs/post.c',
   'verbs/probe.c',
+  'verbs/provider.c',
   'verbs/qp.c',
   'verbs/ram.c',
   'verbs/receive.c',
@@ -146,6 +151,7 @@ pvrdma_ss.add(pvrdma_verbs, files('verbs/cm/message.c', 'verbs/gid-map.c'))
 pvrdma_ss.add(when: pvrdma_ibverbs)
 
 pvrdma_ss.add(files(
+  'vmw/abandoned.c',
   'vmw/bars.c',
   'vmw/caps.c',
   'vmw/cmd-queue.c',

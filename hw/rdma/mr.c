@@ -1,8 +1,8 @@
 /*
  * Memory regions, and the keys that grant access to them
  *
- * The backend picks the top 24 bits of a key, which find the MR. The guest
- * picks the low 8 of a fast MR's key each time it registers it.
+ * The backend picks a key, whose top 24 bits find the MR. The guest picks the
+ * low 8 of a fast MR's key anew each time it registers it.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -72,6 +72,23 @@ static bool rdma_region_check(RdmaDevice *dev, const RdmaRegion *region,
     return true;
 }
 
+static bool rdma_mr_pages_fit(const RdmaMr *mr, Error **errp)
+{
+    RdmaDevice *dev = mr->pd->dev;
+    uint64_t bytes = (dev->registered_pages + mr->max_pages) * RDMA_PAGE_COST;
+
+    if (bytes > dev->limits.max_registered) {
+        trace_rdma_err_registered_limit();
+        error_setg(errp, "the limit of %" PRIu64 " registered bytes is reached",
+                   dev->limits.max_registered);
+        return false;
+    }
+    /* The reserve is of whole pages. */
+    return rdma_reserve_allows(dev, mr->pd->owner, bytes / RDMA_PAGE_COST,
+                               dev->limits.max_registered / RDMA_PAGE_COST,
+                               "registered page", errp);
+}
+
 static bool rdma_mr_check(const RdmaMr *mr, Error **errp)
 {
     const RdmaRegion *region = &mr->region;
@@ -97,15 +114,30 @@ static bool rdma_mr_check(const RdmaMr *mr, Error **errp)
                    limits->max_fast_reg_pages, mr->max_pages);
         return false;
     }
-    if (pd->dev->registered_pages + mr->max_pages >
-        limits->max_registered / RDMA_PAGE_COST) {
-        trace_rdma_err_registered_limit();
-        error_setg(errp, "the limit of %" PRIu64 " registered bytes is reached",
-                   limits->max_registered);
-        return false;
-    }
     /* A derived MR has no pages, and its caller has checked its range. */
-    return rdma_mr_is_derived(mr) || rdma_region_check(pd->dev, region, errp);
+    if (rdma_mr_is_derived(mr)) {
+        return rdma_share_allows(pd->dev, RDMA_BUDGET_DERIVED_MRS, pd->owner, 1,
+                                 errp) &&
+               rdma_share_allows(pd->dev, RDMA_BUDGET_PIECES, pd->owner,
+                                 mr->max_pages, errp);
+    }
+    return rdma_mr_pages_fit(mr, errp) &&
+           rdma_region_check(pd->dev, region, errp);
+}
+
+/* The sign is 1 for an MR that comes, and -1 for one that goes. */
+static void rdma_mr_count(const RdmaMr *mr, int64_t sign)
+{
+    RdmaPd *pd = mr->pd;
+
+    if (rdma_mr_is_derived(mr)) {
+        rdma_share_add(pd->dev, RDMA_BUDGET_DERIVED_MRS, pd->owner, sign);
+        rdma_share_add(pd->dev, RDMA_BUDGET_PIECES, pd->owner,
+                       sign * mr->max_pages);
+    } else {
+        pd->dev->registered_pages += sign * mr->max_pages;
+    }
+    pd->users += sign;
 }
 
 RdmaMr *rdma_mr_add(const RdmaMr *template, Error **errp)
@@ -114,14 +146,14 @@ RdmaMr *rdma_mr_add(const RdmaMr *template, Error **errp)
     RdmaDevice *dev = mr->pd->dev;
 
     if (!rdma_mr_check(mr, errp) ||
-        !rdma_table_find_free(&dev->mrs, 0, &mr->handle, errp) ||
+        !rdma_table_find_free_for(dev, mr->pd->owner, &dev->mrs, 0,
+                                  &mr->handle, errp) ||
         !dev->backend->ops->create_mr(dev->backend, mr, errp)) {
         return NULL;
     }
     rdma_table_insert(&dev->mrs, mr->handle, mr);
     QSLIST_INSERT_HEAD(rdma_key_bucket(dev, mr->key), mr, same_bucket);
-    dev->registered_pages += mr->max_pages;
-    mr->pd->users++;
+    rdma_mr_count(mr, 1);
     trace_rdma_mr_register(mr->key, mr->region.iova, mr->region.length,
                            mr->region.access);
     return g_steal_pointer(&mr);
@@ -180,8 +212,7 @@ void rdma_mr_destroy(RdmaMr *mr)
     if (mr->backend) {
         dev->backend->ops->destroy_mr(mr);
     }
-    dev->registered_pages -= mr->max_pages;
-    mr->pd->users--;
+    rdma_mr_count(mr, -1);
     g_free(mr->region.pages);
     g_free(mr);
 }

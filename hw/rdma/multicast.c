@@ -47,14 +47,19 @@ int rdma_multicast_attach(RdmaQp *qp, const RdmaGid *group, Error **errp)
     if (rdma_membership_find(dev, qp, group) >= 0) {
         return 0;
     }
-    if (dev->memberships->len == RDMA_MAX_MEMBERSHIPS) {
-        trace_rdma_err_multicast_limit();
-        error_setg(errp, "the limit of %u attachments is reached",
-                   RDMA_MAX_MEMBERSHIPS);
+    if (!rdma_share_allows(dev, RDMA_BUDGET_MEMBERSHIPS, qp->pd->owner, 1,
+                           errp)) {
         return -ENOMEM;
     }
+    rdma_share_add(dev, RDMA_BUDGET_MEMBERSHIPS, qp->pd->owner, 1);
     g_array_append_val(dev->memberships, member);
     return 0;
+}
+
+static void rdma_membership_end(RdmaQp *qp, unsigned index)
+{
+    rdma_share_add(qp->dev, RDMA_BUDGET_MEMBERSHIPS, qp->pd->owner, -1);
+    g_array_remove_index(qp->dev->memberships, index);
 }
 
 int rdma_multicast_detach(RdmaQp *qp, const RdmaGid *group, Error **errp)
@@ -67,7 +72,7 @@ int rdma_multicast_detach(RdmaQp *qp, const RdmaGid *group, Error **errp)
                    rdma_gid_text(group).text);
         return -EINVAL;
     }
-    g_array_remove_index(qp->dev->memberships, index);
+    rdma_membership_end(qp, index);
     return 0;
 }
 
@@ -75,7 +80,7 @@ void rdma_multicast_leave_all(RdmaQp *qp)
 {
     for (int i = qp->dev->memberships->len - 1; i >= 0; i--) {
         if (rdma_membership_at(qp->dev, i)->qp == qp) {
-            g_array_remove_index(qp->dev->memberships, i);
+            rdma_membership_end(qp, i);
         }
     }
 }

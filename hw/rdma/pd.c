@@ -12,7 +12,7 @@ RdmaPd *rdma_pd_create(RdmaDevice *dev, uint32_t owner, Error **errp)
     uint32_t handle;
     RdmaPd *pd;
 
-    if (!rdma_table_find_free(&dev->pds, 0, &handle, errp)) {
+    if (!rdma_table_find_free_for(dev, owner, &dev->pds, 0, &handle, errp)) {
         return NULL;
     }
     pd = g_new(RdmaPd, 1);

@@ -38,7 +38,8 @@ static bool rdma_qp_choose_handle(RdmaQp *qp, Error **errp)
     uint32_t gsi = qp->dev->qpn_is_handle ? RDMA_GSI_QPN : 0;
 
     if (qp->type != RDMA_QP_GSI) {
-        return rdma_table_find_free(qps, gsi + 1, &qp->handle, errp);
+        return rdma_table_find_free_for(qp->dev, qp->pd->owner, qps, gsi + 1,
+                                        &qp->handle, errp);
     }
     if (rdma_table_find(qps, gsi)) {
         trace_rdma_err_gsi_exists();
@@ -65,8 +66,8 @@ RdmaQp *rdma_qp_create(const RdmaQp *template, Error **errp)
     RdmaDevice *dev = qp->pd->dev;
 
     qp->dev = dev;
-    rdma_queue_init(&qp->sq, RDMA_RING_SEND);
-    rdma_queue_init(&qp->rq, RDMA_RING_RECV);
+    rdma_queue_init(&qp->sq, RDMA_RING_SEND, qp->pd->owner);
+    rdma_queue_init(&qp->rq, RDMA_RING_RECV, qp->pd->owner);
     if (!rdma_qp_check(qp, errp) || !rdma_qp_choose_handle(qp, errp) ||
         !dev->backend->ops->create_qp(dev->backend, qp, errp)) {
         return NULL;

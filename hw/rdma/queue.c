@@ -27,8 +27,9 @@ bool rdma_queue_check(RdmaDevice *dev, const RdmaQueue *queue,
     return true;
 }
 
-void rdma_queue_init(RdmaQueue *queue, RdmaRingKind kind)
+void rdma_queue_init(RdmaQueue *queue, RdmaRingKind kind, uint32_t owner)
 {
+    queue->owner = owner;
     queue->sends = kind == RDMA_RING_SEND;
     QTAILQ_INIT(&queue->fetched);
     QTAILQ_INIT(&queue->early);
@@ -71,14 +72,16 @@ void rdma_wr_alloc_payload(RdmaDevice *dev, RdmaQueue *sq, RdmaWr *wr)
 {
     wr->payload = g_malloc(wr->length);
     sq->num_inline++;
-    dev->inline_bytes += rdma_wr_size(sq) + wr->length;
+    rdma_share_add(dev, RDMA_BUDGET_INLINE_BYTES, sq->owner,
+                   rdma_wr_size(sq) + wr->length);
 }
 
 void rdma_wr_free(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr)
 {
     if (wr->payload) {
         queue->num_inline--;
-        dev->inline_bytes -= rdma_wr_size(queue) + wr->length;
+        rdma_share_add(dev, RDMA_BUDGET_INLINE_BYTES, queue->owner,
+                       -(int64_t)(rdma_wr_size(queue) + wr->length));
         g_free(wr->payload);
     }
     if (wr->opcode == RDMA_OP_FAST_REG) {
@@ -105,23 +108,29 @@ void rdma_wr_measure(RdmaWr *wr)
                                                        : UINT32_MAX);
 }
 
+/* Whether the queue's newest request counts against its owner's share */
+static bool rdma_queue_is_past_its_few(const RdmaQueue *queue)
+{
+    return queue->sends && queue->num_fetched > RDMA_FETCHED_PER_QUEUE;
+}
+
 void rdma_queue_add(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr)
 {
     QTAILQ_INSERT_TAIL(&queue->fetched, wr, next);
     queue->num_fetched++;
-    if (queue->sends) {
-        dev->fetched_sends++;
+    if (rdma_queue_is_past_its_few(queue)) {
+        rdma_share_add(dev, RDMA_BUDGET_SENDS, queue->owner, 1);
     }
 }
 
 static void rdma_queue_forget(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr)
 {
     assert(queue->num_fetched);
+    if (rdma_queue_is_past_its_few(queue)) {
+        rdma_share_add(dev, RDMA_BUDGET_SENDS, queue->owner, -1);
+    }
     QTAILQ_REMOVE(&queue->fetched, wr, next);
     queue->num_fetched--;
-    if (queue->sends) {
-        dev->fetched_sends--;
-    }
     rdma_wr_free(dev, queue, wr);
 }
 

@@ -17,7 +17,7 @@ RdmaSrq *rdma_srq_create(RdmaPd *pd, const RdmaQueue *rq, Error **errp)
     }
     srq = g_new(RdmaSrq, 1);
     *srq = (RdmaSrq) { .pd = pd, .handle = handle, .rq = *rq };
-    rdma_queue_init(&srq->rq, RDMA_RING_RECV);
+    rdma_queue_init(&srq->rq, RDMA_RING_RECV, pd->owner);
     rdma_table_insert(&pd->dev->srqs, handle, srq);
     pd->users++;
     return srq;

@@ -46,6 +46,14 @@ bool rdma_table_find_free(RdmaTable *table, uint32_t lowest, uint32_t *handle,
     return true;
 }
 
+bool rdma_table_find_free_for(RdmaDevice *dev, uint32_t owner, RdmaTable *table,
+                              uint32_t lowest, uint32_t *handle, Error **errp)
+{
+    return rdma_table_find_free(table, lowest, handle, errp) &&
+           rdma_reserve_allows(dev, owner, table->count + 1, table->size,
+                               table->kind, errp);
+}
+
 void rdma_table_insert(RdmaTable *table, uint32_t handle, void *object)
 {
     assert(!table->objects[handle]);

@@ -156,7 +156,10 @@ static void rdma_reset_sweep(RdmaDevice *dev, bool may_stop)
         rdma_device_wake(dev);
         return;
     }
-    assert(!dev->registered_pages && !dev->fetched_sends && !dev->inline_bytes);
+    assert(!dev->registered_pages);
+    for (RdmaBudgetKind kind = 0; kind < RDMA_BUDGETS; kind++) {
+        assert(!rdma_budget_used(dev, kind));
+    }
     if (dev->backend->ops->reset) {
         dev->backend->ops->reset(dev->backend);
     }

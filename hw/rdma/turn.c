@@ -32,8 +32,9 @@ static bool rdma_turn_work(RdmaDevice *dev)
         rdma_device_continue_flushing(dev);
         more = true;
     }
-    /* A poll fetches an adapter's completions, and those of a resized CQ. */
-    if (dev->backend->ops->poll_cq || dev->extra_cq_depth) {
+    /* A poll fetches an adapter's completions, and those beyond a ring. */
+    if (dev->backend->ops->poll_cq ||
+        rdma_budget_used(dev, RDMA_BUDGET_CQ_ENTRIES)) {
         rdma_wake_keep_looking(dev);
     }
     return more;

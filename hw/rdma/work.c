@@ -150,6 +150,12 @@ static RdmaStatus rdma_check_send(RdmaQp *qp, RdmaWr *wr)
     return status;
 }
 
+static bool rdma_queue_may_grow(RdmaDevice *dev, const RdmaQueue *sq)
+{
+    return sq->num_fetched < RDMA_FETCHED_PER_QUEUE ||
+           rdma_share_allows(dev, RDMA_BUDGET_SENDS, sq->owner, 1, NULL);
+}
+
 RdmaWr *rdma_qp_fetch_send(RdmaQp *qp)
 {
     RdmaWr *wr;

@@ -107,57 +107,45 @@ static void test_object_sizes(void)
     machine_stop(p.m);
 }
 
-static int create_all(Device *dev, const PvrdmaCommand *cmd)
+/* It has the largest rings, full of requests that nobody will answer. */
+static void add_full_qp(Wire *w, Endpoint ep, uint64_t directory, void *page)
 {
-    int count = 0;
-
-    while (command(dev, cmd)) {
-        count++;
-    }
-    return count;
-}
-
-/* Each has the largest rings, full of requests that nobody will answer. */
-static void fill_with_qps(Wire *w, Endpoint *first, uint64_t directory,
-                          void *page)
-{
-    PvrdmaCommand *create = qp_command(first, &(EndpointOptions) {});
+    PvrdmaCommand *create = qp_command(&ep, &(EndpointOptions) {});
     PvrdmaReply *reply;
-    uint64_t sent = 0, opened = 0;
 
     create->create_qp.directory = directory;
     create->create_qp.sizes = (PvrdmaQpSizes) { 16384, 16384, 16, 16 };
     create->create_qp.send_pages = 2048;
     create->create_qp.num_pages = 4097;
-    while ((reply = command(w->dev, create))) {
-        Endpoint ep = *first;
+    reply = command_ok(w->dev, create);
+    ep.handle = reply->qp.handle;
+    ep.qpn = reply->qp.qpn;
+    /* As the first request's ID, this is harmless. */
+    *(uint32_t *)page = 16384;
+    endpoint_connect(&ep, &w->far, &(Path){ .mtu = 256, .rd_atomic = 255 });
+    INJECT(w, READ_REQUEST, 0, .qpn = ep.qpn);
+    w->ep->qpn = ep.qpn;
+}
 
-        ep.handle = reply->qp.handle;
-        ep.qpn = reply->qp.qpn;
-        /* As the first request's ID, this is harmless. */
-        *(uint32_t *)page = 16384;
-        endpoint_connect(&ep, &w->far, &(Path){ .mtu = 256, .rd_atomic = 255 });
-        INJECT(w, READ_REQUEST, 0, .qpn = ep.qpn);
-        /* These open enough windows, to 1007 packets, to fill the device. */
-        if (opened++ >= 60) {
-            continue;
-        }
-        for (int psn = 250; psn < 1000; psn += 500) {
-            AWAIT(w->m, counter(w->dev, "tx-packets") > sent + psn + 2);
-            INJECT(w, ACK, psn, .qpn = ep.qpn, .syndrome = AETH_ACK);
-        }
-        AWAIT(w->m, counter(w->dev, "tx-packets") >= sent + 751 + 1007);
-        sent = counter(w->dev, "tx-packets");
+/* The newest QP gets 751 packets acknowledged, and 1007 more under way. */
+static void open_window(Wire *w, uint64_t sent)
+{
+    for (int psn = 250; psn < 1000; psn += 500) {
+        AWAIT(w->m, counter(w->dev, "tx-packets") > sent + psn + 2);
+        INJECT(w, ACK, psn, .qpn = w->ep->qpn, .syndrome = AETH_ACK);
     }
+    AWAIT(w->m, counter(w->dev, "tx-packets") >= sent + 751 + 1007);
 }
 
 static void test_every_limit_filled(void)
 {
     enum { QPS = 128, CQS = 256, SRQS = 256, MRS = 4096, PDS = 1024 };
+    enum { WIDE_QPS = 48 };
     /* It is the manual's, less what is for inline data. */
     const size_t bound = 48 * MiB + 64 * KiB * QPS + 33 * KiB * CQS +
                          17 * KiB * SRQS + 256 * (MRS + PDS) + 8 * GiB / 512;
     PvrdmaCommand *cmd;
+    Endpoint *kernel;
     uint64_t directory;
     size_t before;
     void *page;
@@ -171,23 +159,43 @@ static void test_every_limit_filled(void)
                    "dev-caps-max-pd=1024,max-registered=8G,"
                    "dev-caps-qp-rd-atom=255,dev-caps-max-qp-init-rd-atom=255");
     before = steady_memory(w->m);
-    WIRE_CONNECT(w);
+    kernel = wire_connect(w, &(EndpointOptions) { .kernel = true }, &(Path) {});
     page = ram_alloc(w->m, PAGE);
     directory = directory_of_one_page(w->m, page);
 
-    g_assert_cmpint(create_all(w->dev, huge_mr_command(w->ep, GiB / 2)), ==,
+    /* So that no full link holds the requests back */
+    device_set(w->dev, "fault-drop", "1");
+    /* No single owner can use up the requests that the device holds. */
+    for (int i = 2; i < QPS; i++) {
+        uint64_t sent = counter(w->dev, "tx-packets");
+        Endpoint owner = *kernel;
+        Cq cq;
+
+        if (i >= 10 && i < QPS - QPS / 32) {
+            owner.context = context_new(w->dev);
+            owner.pd = pd_new(w->dev, owner.context);
+            owner.cq = &cq;
+            cq.handle = command_ok(
+                w->dev, cq_command(w->dev, owner.context, 1, &cq))->cq.handle;
+        }
+        add_full_qp(w, owner, directory, page);
+        if (i < 2 + WIDE_QPS) {
+            open_window(w, sent);
+        }
+    }
+    /* It is the kernel's part and all of the common one. */
+    AWAIT(w->m, counter(w->dev, "tx-packets") > WIDE_QPS * 751 + 65536 * 3 / 4);
+
+    command_ok(w->dev, mr_command(kernel, page, PAGE, 0));
+    g_assert_cmpint(create_all(w->dev, huge_mr_command(kernel, GiB / 2)), ==,
                     15);
-    create_all(w->dev, mr_command(w->ep, page, PAGE, 0));
+    create_all(w->dev, mr_command(kernel, page, PAGE, 0));
     create_all(w->dev, CMD(CREATE_PD));
     create_all(w->dev, CMD(CREATE_CQ,
                            .create_cq = { directory, KERNEL, 262144, 4097 }));
     cmd = CMD(CREATE_SRQ,
-              .create_srq = { directory, w->ep->pd, 2049, { 16384, 16 } });
+              .create_srq = { directory, kernel->pd, 2049, { 16384, 16 } });
     create_all(w->dev, cmd);
-    /* So that no full link holds the requests back */
-    device_set(w->dev, "fault-drop", "1");
-    fill_with_qps(w, w->ep, directory, page);
-    AWAIT(w->m, counter(w->dev, "tx-packets") > 60 * 751 + 65536);
 
     g_assert_cmpuint(device_usage(w->dev, "qp"), ==, QPS - 1);
     g_assert_cmpuint(device_usage(w->dev, "cq"), ==, CQS);
@@ -221,15 +229,14 @@ static void test_inline_data_is_bounded(void)
     }
     g_assert_cmpuint(machine_memory(p.m), <, before + 136 * MiB);
 
-    /* Each QP has a few requests whatever the others hold. */
     last = eps[QPS - 1];
     endpoint_move(last, RDMA_QPS_RTS);
-    EXPECT(last, 16, LOC_QP_OP_ERR);
+    g_assert_cmpuint(await_cqe(last).status, ==, PVRDMA_WC_LOC_QP_OP_ERR);
     first = eps[0];
     endpoint_move(first, RDMA_QPS_RTS);
     EXPECT(first, DEEPEST - 1, SUCCESS);
     machine_stop(p.m);
-    g_assert_cmpint(log_count("128 MiB of inline data is waiting"), >, 0);
+    g_assert_cmpint(log_count("bytes for inline data, and its share"), >, 0);
 }
 
 static void test_nothing_grows(void)

@@ -61,7 +61,7 @@ static void test_limits(void)
     Pair p = pair_start(LOOPBACK, ",dev-caps-max-qp=5,dev-caps-max-cq=4,"
                         "dev-caps-max-mr=6,dev-caps-max-pd=3,"
                         "dev-caps-max-srq=2,dev-caps-max-mr-size=64K,"
-                        "max-registered=128K,dev-caps-qp-rd-atom=3,"
+                        "max-registered=132K,dev-caps-qp-rd-atom=3,"
                         "dev-caps-max-qp-init-rd-atom=2");
     Endpoint *ep = ENDPOINT(p.one);
     Srq srq;

@@ -68,3 +68,13 @@ void crowd_of_inline_writes(Endpoint *ep)
              .no_doorbell = true);
     }
 }
+
+int create_all(Device *dev, const PvrdmaCommand *cmd)
+{
+    int count = 0;
+
+    while (command(dev, cmd)) {
+        count++;
+    }
+    return count;
+}

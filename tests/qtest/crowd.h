@@ -22,5 +22,7 @@ uint32_t *crowd_of_receiving_qps(Endpoint *ep, int qps, uint32_t depth);
  * Fills the send ring with inline WRITEs of the most bytes, and rings nothing.
  */
 void crowd_of_inline_writes(Endpoint *ep);
+/* Repeat the command until it is refused. Returns how often it was not. */
+int create_all(Device *dev, const PvrdmaCommand *cmd);
 
 #endif

@@ -335,6 +335,60 @@ static void test_recall_in_mid_copy(void)
     wire_stop(w);
 }
 
+/* Once such a request has come, the READ's memory may change. */
+static void test_later_requests_recall_reads(void)
+{
+    static const int opcodes[] = { SEND_ONLY, WRITE_ONLY, FETCH_ADD };
+    Borrower b = borrower_start();
+
+    for (int i = 0; i < ARRAY_SIZE(opcodes); i++) {
+        Endpoint *ep = connect_large(b.w, false);
+        RoceLoanTerms *terms = next_terms(&b);
+
+        fill(ep->data, 8 * KiB, 1);
+        RECV(ep, .length = 8);
+        INJECT(b.w, READ_REQUEST, 0, .addr = ep->mr.iova, .rkey = ep->mr.key,
+               .total = 8 * KiB);
+        assert_lent(&b, terms, 1);
+        INJECT(b.w, opcodes[i], 8, .addr = ep->mr.iova, .rkey = ep->mr.key,
+               .swap_add = 1, .total = 8,
+               .length = opcodes[i] == FETCH_ADD ? 0 : 8);
+        assert_recalled(terms, 1);
+    }
+    borrower_stop(&b);
+}
+
+/* The SEND has been delivered by the time that the READ is answered. */
+static void test_overtaken_read_is_copied(void)
+{
+    Pair p = pair_start(DIRECT, "");
+    uint64_t lent;
+
+    PAIR(&p);
+    AWAIT(p.m, (POST(p.a, RDMA_READ, .length = 8 * KiB),
+                EXPECT(p.a, 0, SUCCESS), lent = counter(p.two, "lent-bytes")));
+    RECV(p.b);
+    POST(p.a, RDMA_READ, .length = 8 * KiB, .no_doorbell = true);
+    POST(p.a, SEND);
+    EXPECT(p.a, 0, SUCCESS);
+    EXPECT(p.a, 0, SUCCESS);
+    g_assert_cmpuint(counter(p.two, "lent-bytes"), ==, lent);
+    machine_stop(p.m);
+}
+
+/* The READ's response could land in the memory before the peer has read it. */
+static void test_write_behind_a_read_is_copied(void)
+{
+    Borrower b = borrower_start();
+    Endpoint *ep = connect_large(b.w, false);
+
+    POST(ep, RDMA_READ, .length = 8 * KiB, .no_doorbell = true);
+    POST(ep, RDMA_WRITE, .length = 8 * KiB);
+    AWAIT(b.w->m, counter(b.w->dev, "tx-bytes") > LENGTH);
+    g_assert_cmpuint(counter(b.w->dev, "lent-bytes"), ==, 0);
+    borrower_stop(&b);
+}
+
 static void test_recalled_beforehand(void)
 {
     Wire *w = direct_wire_start();
@@ -444,6 +498,13 @@ static void test_both_ends_lend(void)
     Pair p = pair_start(DIRECT, "");
 
     run_workload(&p);
+    /* In the workload, other requests follow each READ. */
+    for (int i = 0; i < 2; i++) {
+        POST(p.a, RDMA_READ, .length = 2 * PAGE);
+        EXPECT(p.a, 0, SUCCESS);
+        POST(p.a, RDMA_WRITE, .length = 2 * PAGE);
+        EXPECT(p.a, 0, SUCCESS);
+    }
     g_assert_cmpuint(counter(p.one, "lent-bytes"), >, 0);
     g_assert_cmpuint(counter(p.two, "lent-bytes"), >, 0);
     g_assert_cmpuint(counter(p.one, "recalled-bytes"), ==, 0);
@@ -468,12 +529,8 @@ static void test_only_one_end_asks(void)
 {
     g_autofree char *plain = g_strconcat(",local-dir=", scratch_dir(), NULL);
     g_autofree char *direct = g_strconcat(plain, ",local-direct=on", NULL);
-    g_autofree char *one = device_arguments(1, "hubport,hubid=0", direct);
-    g_autofree char *two = device_arguments(2, "hubport,hubid=0", plain);
-    Pair p = { LOCAL, machine_start(32 * MiB, "%s %s", one, two) };
+    Pair p = pair_start_unlike(direct, plain);
 
-    p.one = device_probe(p.m, 1);
-    p.two = device_probe(p.m, 2);
     g_assert_cmpuint(run_workload(&p), ==, 0);
     g_assert_true(info_has(p.one, "the peer does not have local-direct=on"));
     machine_stop(p.m);
@@ -489,6 +546,12 @@ TESTS(direct_tests)
                test_invalidation_recalls);
     plain_test(DIRECT, "direct/rebinding-recalls", test_rebinding_recalls);
     plain_test(DIRECT, "direct/reads-stay-in-order", test_reads_stay_in_order);
+    plain_test(DIRECT, "direct/later-requests-recall-reads",
+               test_later_requests_recall_reads);
+    plain_test(DIRECT, "direct/overtaken-read-is-copied",
+               test_overtaken_read_is_copied);
+    plain_test(DIRECT, "direct/write-behind-a-read-is-copied",
+               test_write_behind_a_read_is_copied);
     plain_test(DIRECT, "direct/recalled-beforehand", test_recalled_beforehand);
     plain_test(DIRECT, "direct/recall-in-mid-copy", test_recall_in_mid_copy);
     plain_test(DIRECT, "direct/lender-dies", test_lender_dies);

@@ -178,7 +178,8 @@ static void test_bad_attachments(Pair *p)
     change_group(datagram, PVRDMA_EXT_ATTACH_MCAST, PVRDMA_EXT_EINVAL,
                  device_gid(1, GID_IPV4));
     change_group(datagram, PVRDMA_EXT_DETACH_MCAST, PVRDMA_EXT_EINVAL, group);
-    for (int i = 1; i <= RDMA_MAX_MEMBERSHIPS; i++) {
+    /* One is the context's own, and the rest are of the common part. */
+    for (int i = 0; i <= RDMA_MAX_MEMBERSHIPS; i++) {
         group.s6_addr16[4] = i;
         ATTACH(datagram, group);
     }

@@ -37,8 +37,7 @@ static RoceRecord await_record(FarHost *far, int fd)
 /* A SEND from a new QP must come by that connection, and nothing by wire. */
 static void assert_path_carries(FarHost *far, int fd)
 {
-    uint8_t payload[128];
-    RoceRecord record;
+    RoceRecord record, whole[2];
 
     fill(WIRE_CONNECT(far->w)->data, 100, 1);
     POST(far->w->ep, SEND, .length = 100);
@@ -46,8 +45,11 @@ static void assert_path_carries(FarHost *far, int fd)
     g_assert_cmphex(record.headers[0], ==, SEND_ONLY);
     g_assert_cmphex(ldl_be_p(record.headers + 4), ==, FAR_QPN);
     g_assert_cmpuint(record.length, ==, 100);
-    socket_await(fd, far->w, payload, sizeof(payload));
-    assert_filled(payload, 100, 1);
+    socket_await(fd, far->w, whole + 1, sizeof(RoceRecord));
+    assert_filled(whole + 1, 100, 1);
+    whole[0] = record;
+    record_seal(whole, 100);
+    g_assert_cmphex(record.crc, ==, whole->crc);
     socket_write_record(fd, far->w, &(Packet) { ACK, .syndrome = AETH_ACK });
     EXPECT(far->w->ep, 0, SUCCESS);
     wire_expect_silence(far->w);
@@ -71,6 +73,7 @@ static void assert_signal_is_answered(FarHost *far, int fd)
 {
     RoceRecord signal = { .headers = { ROCE_SIGNAL_PROBE } };
 
+    record_seal(&signal, 0);
     socket_write(fd, &signal, sizeof(signal));
     socket_await(fd, far->w, &signal, sizeof(signal));
     g_assert_cmpuint(signal.packets, ==, 0);
@@ -87,6 +90,7 @@ static void test_layout(void)
     g_assert_cmpuint(sizeof(RoceRecord), ==, 128);
     g_assert_cmpuint(offsetof(RoceRecord, route.flow_label), ==, 40);
     g_assert_cmpuint(offsetof(RoceRecord, headers), ==, 48);
+    g_assert_cmpuint(offsetof(RoceRecord, crc), ==, 88);
 }
 
 static void test_device_dials(void)
@@ -104,6 +108,7 @@ static void test_device_dials(void)
     RECV(far.w->ep, .length = sizeof(data));
     wire_record(far.w, &(Packet) { SEND_ONLY, .data = data,
                                    .length = sizeof(data) }, record);
+    record_seal(record, sizeof(data));
     for (size_t at = 0; at < roce_record_size(sizeof(data)); at += 56) {
         expect_no_cqe(far.w->ep);
         socket_write(fd, (uint8_t *)record + at, 56);
@@ -434,6 +439,60 @@ static void test_thousands_of_callers(void)
     stop(&far);
 }
 
+/* Two words have changed places, which TCP's checksum does not notice. */
+static void test_damaged_records(void)
+{
+    static const int places[] = { 44, 56, sizeof(RoceRecord) + 96 };
+    FarHost far = start(FAR_NUMBER, FAR_IP);
+    uint8_t payload[100];
+
+    fill(payload, sizeof(payload), 1);
+    RECV(far.w->ep, .length = sizeof(payload));
+    for (int i = 0; i < ARRAY_SIZE(places); i++) {
+        RoceRecord record[2] = {};
+        uint32_t *pair = (void *)record + places[i];
+        int fd = far_host_connect(&far);
+
+        wire_record(far.w, &(Packet) {
+            SEND_ONLY, .ack_request = true, .data = payload,
+            .length = sizeof(payload),
+        }, record);
+        record->route.udp_port = 0xc000;
+        record_seal(record, sizeof(payload));
+        *pair = rol32(*pair, 16);
+        socket_write(fd, record, sizeof(record));
+        await_hang_up(&far, fd);
+        expect_no_cqe(far.w->ep);
+    }
+    g_assert_cmpuint(counter(far.w->dev, "drop-icrc"), ==, ARRAY_SIZE(places));
+    assert_zero(far.w->ep->data, sizeof(payload));
+    stop(&far);
+}
+
+static void test_release_without_a_crc(void)
+{
+    FarHost far = start(FAR_DIALER, FAR_IP);
+    RoceGreeting greeting;
+    int fd;
+
+    far.advert.flags = 0;
+    far_host_ask(&far);
+    fd = far_host_dial(&far, FAR_IP);
+    greeting = far_greeting(&far.theirs.token, "dialer");
+    socket_write(fd, &greeting, sizeof(greeting));
+    await_hang_up(&far, fd);
+    stop(&far);
+
+    far = start(FAR_NUMBER, FAR_IP);
+    far.advert.flags = 0;
+    far_host_ask(&far);
+    far_host_confirm(&far);
+    g_assert_cmpint(far_host_accept(&far), <, 0);
+    g_assert_true(info_has(far.w->dev, "gives its records no CRC"));
+    assert_ethernet_carries(far.w);
+    stop(&far);
+}
+
 static void test_rubbish_records(void)
 {
     FarHost far = start(FAR_NUMBER, FAR_IP);
@@ -455,6 +514,7 @@ static void test_rubbish_records(void)
     for (int i = 0; i < ARRAY_SIZE(bad); i++) {
         int fd = far_host_connect(&far);
 
+        record_seal(bad[i], MIN(bad[i]->length, sizeof(RoceRecord)));
         socket_write(fd, bad[i], sizeof(good));
         await_hang_up(&far, fd);
         expect_no_cqe(far.w->ep);
@@ -563,6 +623,9 @@ TESTS(far_host_tests)
     plain_test(TCP, "far-host/accepts-are-rationed", test_accepts_are_rationed);
     plain_test(TCP, "far-host/search-on-resuming", test_search_on_resuming);
     plain_test(TCP, "far-host/thousands-of-callers", test_thousands_of_callers);
+    plain_test(TCP, "far-host/damaged-records", test_damaged_records);
+    plain_test(TCP, "far-host/release-without-a-crc",
+               test_release_without_a_crc);
     plain_test(TCP, "far-host/rubbish-records", test_rubbish_records);
     plain_test(TCP, "far-host/slow-reader", test_slow_reader);
     plain_test(TCP, "far-host/silent-path", test_silent_path);

@@ -7,6 +7,7 @@
 #include "qemu/osdep.h"
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <zlib.h>
 #include "far-host.h"
 
 static struct sockaddr_in address_of(const char *ip, uint16_t port)
@@ -36,6 +37,7 @@ FarHost far_host_start(Wire *w, int number, const char *ip)
 
     g_assert_no_errno(listen(far.listener, SOMAXCONN));
     g_assert_no_errno(getsockname(far.listener, (void *)&own, &size));
+    far.advert.flags = ROCE_ADVERT_CRC;
     fill(&far.advert.token, sizeof(RoceSecret), number);
     mapped[10] = mapped[11] = 0xff;
     memcpy(mapped + 12, &own.sin_addr, sizeof(own.sin_addr));
@@ -54,6 +56,8 @@ void far_host_send(FarHost *far, const void *advert, size_t size)
     memcpy(inner + headers, advert, size);
     size = wire_wrap(far->w, far->number, inner, headers + ROUND_UP(size, 4),
                      frame);
+    /* The ICRC does not cover IPv4's time to live. */
+    frame[14 + 8] -= far->routers;
     if (far->veiled) {
         stw_be_p(frame + 12, 0x88b5);
     }
@@ -154,6 +158,12 @@ int far_host_connect(FarHost *far)
     return fd;
 }
 
+void record_seal(RoceRecord *record, uint32_t length)
+{
+    record->crc = crc32(crc32(0, (uint8_t *)record, 88),
+                        (uint8_t *)(record + 1), length);
+}
+
 /* The device may have hung up, and the test finds that out by other means. */
 void socket_write(int fd, const void *bytes, size_t size)
 {
@@ -165,6 +175,7 @@ void socket_write_record(int fd, Wire *w, const Packet *packet)
     RoceRecord record[1 + 8 * KiB / sizeof(RoceRecord)] = {};
 
     wire_record(w, packet, record);
+    record_seal(record, packet->length);
     socket_write(fd, record, roce_record_size(packet->length));
 }
 

@@ -25,6 +25,7 @@ typedef struct FarHost {
     RoceAdvert advert;  /* ours, with no echo */
     RoceAdvert theirs;  /* the device's last answer */
     bool veiled;
+    int routers;        /* that our advertisements have passed */
     int mac_of;         /* if not 0, we send from that other device's MAC */
 } FarHost;
 
@@ -45,6 +46,8 @@ int far_host_connect(FarHost *far);
 
 RoceGreeting far_greeting(const RoceSecret *token, const char *role);
 
+/* Give the record the CRC of itself and of that much payload. */
+void record_seal(RoceRecord *record, uint32_t length);
 void socket_write(int fd, const void *bytes, size_t size);
 void socket_write_record(int fd, Wire *w, const Packet *packet);
 void socket_await(int fd, Wire *w, void *bytes, size_t size);

@@ -12,18 +12,6 @@
 #define LINK_AT(ip, allowed) ",host-link=tcp:" ip ",host-link-allow=" allowed
 #define USUAL_LINK LINK_AT("127.77.0.1", "127.77.0.0/24")
 
-/* Two devices whose properties differ */
-static Pair start_unlike(const char *for_one, const char *for_two)
-{
-    g_autofree char *one = device_arguments(1, "hubport,hubid=0", for_one);
-    g_autofree char *two = device_arguments(2, "hubport,hubid=0", for_two);
-    Pair p = { ETHERNET, machine_start(32 * MiB, "%s %s", one, two) };
-
-    p.one = device_probe(p.m, 1);
-    p.two = device_probe(p.m, 2);
-    return p;
-}
-
 /* From now on, no frame passes in either direction. */
 static void dam_ethernet(Pair *p)
 {
@@ -94,47 +82,18 @@ static void test_local_link_comes_first(void)
 
 static void test_reasons_for_ethernet(void)
 {
-    assert_path(start_unlike(USUAL_LINK, ""),
+    assert_path(pair_start_unlike(USUAL_LINK, ""),
                 "by ethernet (not tcp: the peer has not advertised");
-    assert_path(start_unlike(USUAL_LINK,
-                             LINK_AT("127.77.1.1", "127.77.0.0/16")),
+    assert_path(pair_start_unlike(USUAL_LINK,
+                                  LINK_AT("127.77.1.1", "127.77.0.0/16")),
                 "is outside host-link-allow");
-    assert_path(start_unlike(USUAL_LINK,
-                             LINK_AT("127.77.0.2", "127.77.0.2/32")),
+    assert_path(pair_start_unlike(USUAL_LINK,
+                                  LINK_AT("127.77.0.2", "127.77.0.2/32")),
                 "by ethernet (not tcp: 127.77.0.2: ");
     /* A shell reads the arguments. */
-    assert_path(start_unlike(USUAL_LINK "';'::1/128",
-                             LINK_AT("::1", "::1/128")),
+    assert_path(pair_start_unlike(USUAL_LINK "';'::1/128",
+                                  LINK_AT("::1", "::1/128")),
                 "is of another IP version");
-}
-
-/* Returns the properties of a device that has that key, and its object. */
-static char *with_key(const char *id, const char *key, const char *endpoint)
-{
-    g_autofree char *dir = g_build_filename(scratch_dir(), id, NULL);
-    g_autofree char *file = g_build_filename(dir, "keys.psk", NULL);
-    g_autofree char *line = g_strdup_printf("qemu:%s\n", key);
-
-    g_mkdir_with_parents(dir, 0700);
-    g_assert_true(g_file_set_contents(file, line, -1, NULL));
-    return g_strdup_printf(USUAL_LINK ",tls-creds=%s -object tls-creds-psk,"
-                           "id=%s,dir=%s,endpoint=%s", id, id, dir, endpoint);
-}
-
-static void test_pre_shared_keys(void)
-{
-    g_autofree char *server = with_key("a", "00112233445566778899", "server");
-    g_autofree char *client = with_key("b", "00112233445566778899", "client");
-    g_autofree char *other = with_key("c", "99887766554433221100", "server");
-
-    /* The endpoint of the object does not decide who dials. */
-    assert_path(start_unlike(server, client), "by tcp");
-    assert_path(start_unlike(client, server), "by tcp");
-    assert_path(start_unlike(client, other), "TLS handshake failed");
-    assert_path(start_unlike(client, USUAL_LINK),
-                "only this device has tls-creds");
-    assert_path(start_unlike(USUAL_LINK, server),
-                "only the peer has tls-creds");
 }
 
 /* Every buffer of the carrier fills, in both directions at once. */
@@ -177,7 +136,6 @@ TESTS(host_link_tests)
                test_local_link_comes_first);
     plain_test(TCP, "host-link/reasons-for-ethernet",
                test_reasons_for_ethernet);
-    plain_test(TCP, "host-link/pre-shared-keys", test_pre_shared_keys);
     pair_test(TCP | HOST_RDMA | RETRIES, "large-both-ways",
               test_large_both_ways);
     pair_test(TCP | HOST_RDMA | RETRIES, "polling-starts-and-stops",

@@ -90,15 +90,23 @@ static void test_key_goes(Pair *p)
     receive_all(p);
 }
 
-static void test_longer_is_read_late(Pair *p)
+/* It fails whether the device could have sent it at once or not. */
+static void test_longer_fails(Pair *p)
 {
-    PAIR(p);
-    endpoint_move(p->a, RDMA_QPS_SQD);
-    POST(p->a, RDMA_WRITE, .flags = INLINE, .length = RDMA_MAX_INLINE + 1);
-    fill(p->a->data, RDMA_MAX_INLINE + 1, 1);
-    endpoint_move(p->a, RDMA_QPS_RTS);
-    EXPECT(p->a, 0, SUCCESS);
-    assert_filled(p->b->data, RDMA_MAX_INLINE + 1, 1);
+    for (RdmaQpState state = RDMA_QPS_RTS; state <= RDMA_QPS_SQD; state++) {
+        PAIR(p);
+        if (state == RDMA_QPS_SQD) {
+            endpoint_move(p->a, state);
+        }
+        fill(p->a->data, RDMA_MAX_INLINE + 1, 1);
+        POST(p->a, RDMA_WRITE, .flags = INLINE, .length = RDMA_MAX_INLINE + 1);
+        if (state == RDMA_QPS_SQD) {
+            endpoint_move(p->a, RDMA_QPS_RTS);
+        }
+        EXPECT(p->a, 0, LOC_LEN_ERR);
+        assert_zero(p->b->data, RDMA_MAX_INLINE + 1);
+    }
+    g_assert_true(info_has(p->one, "post it without IBV_SEND_INLINE"));
 }
 
 /* The next life of the QP has other requests in the same slots. */
@@ -167,7 +175,7 @@ TESTS(inline_tests)
               test_late_receives);
     pair_test(EVERY_DATAPATH, "inline/datagram", test_datagram_while_drained);
     pair_test(EVERY_DATAPATH | RETRIES, "inline/key-goes", test_key_goes);
-    pair_test(EVERY_DATAPATH, "inline/longer", test_longer_is_read_late);
+    pair_test(EVERY_DATAPATH, "inline/longer", test_longer_fails);
     pair_test(LOOPBACK | MAPPED | RETRIES, "inline/reset", test_reset_forgets);
     plain_test(BUILT_IN, "inline/through-loss", test_through_loss);
     plain_test(BUILT_IN, "inline/through-migration", test_through_migration);

@@ -116,6 +116,16 @@ Pair pair_start(Datapath datapath, const char *more)
     return pair_start_with_ram(datapath, more, 32 * MiB);
 }
 
+Pair pair_start_unlike(const char *for_one, const char *for_two)
+{
+    g_autofree char *one = device_arguments(1, "hubport,hubid=0", for_one);
+    g_autofree char *two = device_arguments(2, "hubport,hubid=0", for_two);
+    Pair p = { ETHERNET, machine_start(32 * MiB, "%s %s", one, two) };
+
+    pair_probe(&p);
+    return p;
+}
+
 void pair_reset(Pair *p)
 {
     reg_write(p->one, PVRDMA_REG_CTL, PVRDMA_CTL_RESET);

@@ -55,6 +55,8 @@ extern const char *pair_host_ip;
 Pair pair_start(Datapath datapath, const char *properties);
 Pair pair_start_with_ram(Datapath datapath, const char *properties,
                          size_t ram_size);
+/* Two devices on one Ethernet, whose properties differ */
+Pair pair_start_unlike(const char *for_one, const char *for_two);
 void pair_reset(Pair *p);
 /* On the host link, this waits until that carries the pair's traffic. */
 void pair_connect(Pair *p, const EndpointOptions *options, const Path *path);

@@ -180,6 +180,42 @@ static void test_version_3(Wire *w)
                         BUSY_MTU));
 }
 
+/* A completion waits beside a ring that the guest is about to clean. */
+static void test_version_4(Wire *w)
+{
+    enum { KEPT_SMALL_CQ = 0x14e000, KEPT_CONTEXT = 3, KEPT_HANDLE = 3 };
+    Ring ring = {
+        (uint32_t *)(w->m->ram + KEPT_SMALL_CQ - PAGE + PVRDMA_RING_RX),
+        w->m->ram + KEPT_SMALL_CQ, 1, sizeof(PvrdmaCqe),
+    };
+    PvrdmaCqe cqe;
+
+    if (g_getenv("PVRDMA_SAVE_STREAM")) {
+        Endpoint *ep, *doomed;
+
+        busy_start(w);
+        ep = ENDPOINT(w->dev, .cq_depth = 1);
+        doomed = ENDPOINT(w->dev, .beside = ep, .same_cq = true);
+        endpoint_connect(ep, ep, &(Path) {});
+        ASK(ep, 0, RESIZE_CQ, .qpn = ep->qpn, .count = 2);
+        POST(ep, RDMA_WRITE, .id = 1);
+        POST(ep, RDMA_WRITE, .id = 2);
+        DO(w->dev, DESTROY_QP, .handle = doomed->handle);
+        g_test_message("ring 0x%" PRIx64 ", context %u, CQ %u",
+                       gpa(w->m, ep->cq->ring.entries), ep->context,
+                       ep->cq->handle);
+        save_to_keep(w);
+    }
+    load_kept(w, "v4.gz.base64");
+    carry_on(w);
+    for (int id = 1; id <= 2; id++) {
+        doorbell(w->dev, KEPT_CONTEXT, PVRDMA_UAR_CQ_OFFSET,
+                 PVRDMA_UAR_CQ_POLL | KEPT_HANDLE);
+        ring_pop(&ring, &cqe);
+        g_assert_cmpuint(cqe.wr_id, ==, id);
+    }
+}
+
 /* Returns what QEMU said if it refused. */
 static char *refusal(Machine *m, const char *arguments)
 {
@@ -285,6 +321,29 @@ static void test_doctored_psns(Wire *w)
     }
 }
 
+/* Its deadline would come after the move to RTS, and find no request. */
+static void test_doctored_rnr_wait(Wire *w)
+{
+    enum { PSN = 0xabcdef, BEFORE_RESPONDER = 17 };
+    const uint32_t responder[] = { cpu_to_be32(PSN), 0, 0, 0 };
+    Endpoint *ep = WIRE_CONNECT(w);
+    g_autofree char *stream = NULL, *said = NULL;
+    char *at;
+    size_t size;
+
+    endpoint_move(ep, RDMA_QPS_RESET);
+    command_ok(w->dev, transition(ep, RDMA_QPS_INIT, &(Path) {}));
+    command_ok(w->dev, transition(ep, RDMA_QPS_RTR, &(Path) { .psn = PSN }));
+    save(w->m);
+    g_assert_true(g_file_get_contents(stream_path(), &stream, &size, NULL));
+    at = memmem(stream, size, responder, sizeof(responder));
+    g_assert_nonnull(at);
+    at[-BEFORE_RESPONDER] = true;
+    g_file_set_contents(stream_path(), stream, size, NULL);
+    said = refusal(w->m, "");
+    g_assert_nonnull(strstr(said ?: "", "PSNs do not match its requests"));
+}
+
 TESTS(stream_tests)
 {
     wire_test("stream-version-1", test_version_1);
@@ -295,8 +354,11 @@ TESTS(stream_tests)
     needs_pc("the stream is of a PC");
     wire_test("stream-version-3", test_version_3);
     needs_pc("the stream is of a PC");
+    wire_test("stream-version-4", test_version_4);
+    needs_pc("the stream is of a PC");
     wire_test("stream-of-other-limits", test_other_limits);
     plain_test(IBVERBS, "stream-of-other-backend", test_other_backend);
     wire_test("doctored-streams", test_doctored);
     wire_test("doctored-psns", test_doctored_psns);
+    wire_test("doctored-rnr-wait", test_doctored_rnr_wait);
 }

@@ -280,6 +280,14 @@ bool wire_try_receive(Wire *w, Packet *p)
     /* A CNP has the BECN bit, and every other packet has MigReq. */
     g_assert_cmphex(bth[4], ==, p->opcode == CNP ? 0x40 : 0);
     g_assert_cmphex(bth[1] & 0x40, ==, p->opcode == CNP ? 0 : 0x40);
+    if (p->opcode == WRITE_ONLY && p->rkey == PROBE_RKEY && !w->shows_probes) {
+        /* A connection's UDP port is made of its two QP numbers. */
+        uint32_t qpn = ((lduw_be_p(bth - UDP) & 0x3fff) - p->qpn) / 31;
+
+        INJECT(w, ACK, (p->psn - PROBE_DISTANCE) & 0xffffff, .qpn = qpn,
+               .syndrome = AETH_SEQUENCE);
+        return wire_try_receive(w, p);
+    }
     return true;
 }
 

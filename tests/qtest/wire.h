@@ -13,6 +13,8 @@
 #define FAR_NUMBER  9
 #define FAR_QPN     0x99
 #define MAX_FRAME   4300
+#define PROBE_RKEY  0x70726f62
+#define PROBE_DISTANCE (1 << 22)
 
 enum {
     SEND_FIRST, SEND_MIDDLE, SEND_LAST, SEND_LAST_IMM, SEND_ONLY, SEND_ONLY_IMM,
@@ -56,6 +58,8 @@ typedef struct Wire {
     int socket;
     int their_socket;
     uint8_t frame[MAX_FRAME];   /* the last that was received */
+    /* Unless this is set, a loaded QP's probe is told that all is well. */
+    bool shows_probes;
     /* Advertisements of the host link are kept apart from other packets. */
     RoceAdvert advert;          /* the last that was received */
     int advert_to;              /* the number in its destination MAC */

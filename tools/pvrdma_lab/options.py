@@ -15,6 +15,7 @@ from typing import Generic, TypeVar
 from . import boot_files, session, values
 from .architecture import BY_NAME, HOST
 from .device import FAULTS
+from .host import VERSION
 from .lab import MAX_NODES
 from .node import BACKENDS, BUILT_IN, MAX_DEVICES, Node
 from .qemu import option
@@ -181,8 +182,8 @@ def _add_rdma_options(parser: argparse.ArgumentParser) -> None:
     add("--fault", type=values.fault, action="append", default=[],
         metavar="KIND=RATE",
         help=f"{', '.join(FAULTS)}: do that to this share of all packets")
-    add("--seed", type=within(0, 1 << 31), default=0, metavar="N",
-        help="for the faults (default: 0)")
+    add("--seed", type=within(0, 1 << 31), metavar="N",
+        help="for the faults (default: 0) and for keys (default: random)")
     add("--property", type=values.assignment, action="append", default=[],
         metavar="NAME=VALUE", help="any property of -device pvrdma")
 
@@ -206,6 +207,8 @@ def _parser() -> argparse.ArgumentParser:
         prog="pvrdma-lab", description="Stock Linux guests with working RDMA, "
         "on a host that needs no root, no KVM and no RDMA of its own.",
         epilog="Example: pvrdma-lab run --nodes 2 -- ./my-test")
+    parser.add_argument("--version", action="version",
+                        version=f"%(prog)s {VERSION}")
     actions = parser.add_subparsers(dest="action", required=True)
     run = actions.add_parser(
         "run", help="run a command in every guest",
@@ -287,8 +290,10 @@ def nodes(args: argparse.Namespace) -> list[Node]:
         words += ["-trace", f"enable={option(pattern)}"]
     described = []
     for rank, backend in enumerate(_backends(args)):
-        properties = {"fault-seed": str(args.seed + rank)}
+        properties = {"fault-seed": str((args.seed or 0) + rank)}
         if backend != "ibverbs":
+            if args.seed is not None:
+                properties["key-seed"] = properties["fault-seed"]
             properties.update((f"fault-{kind}", str(rate))
                               for kind, rate in args.fault)
         properties.update(args.property)

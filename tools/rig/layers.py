@@ -16,8 +16,8 @@ from pathlib import Path
 
 PUBLIC = "include/hw/rdma"
 FOR_ALL = [f"{PUBLIC}/{name}.h" for name in
-           ("adapter-node", "compat", "prefix", "rdma", "socket-address",
-            "stream", "trace", "types", "wake")]
+           ("adapter-node", "cm-thread", "compat", "prefix", "rdma",
+            "socket-address", "stream", "trace", "types", "wake")]
 BACKEND = f"{PUBLIC}/backend.h"
 FRONTEND = f"{PUBLIC}/frontend.h"
 ROCE = f"{PUBLIC}/roce.h"
@@ -41,7 +41,8 @@ MAY_INCLUDE: dict[str, list[str]] = {
 }
 # These headers from outside the project may be included by those folders only.
 ONLY_FOR = {"infiniband/": ["hw/rdma/verbs"],
-            "rdma/rdma_cma.h": ["hw/rdma/verbs/cm", "hw/rdma/roce/host"],
+            "rdma/rdma_cma.h": ["hw/rdma", "hw/rdma/verbs/cm",
+                                "hw/rdma/roce/host"],
             "hw/pci/": ["hw/rdma/vmw"]}
 
 # Without its library, a file of this name replaces others and has their names.

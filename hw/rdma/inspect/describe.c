@@ -5,6 +5,7 @@
  */
 
 #include "qemu/osdep.h"
+#include "pvrdma/version.h"
 #include "../internal.h"
 
 #define NEW(type, ...) \
@@ -217,6 +218,7 @@ RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev)
     RdmaCounterInfoList **counters = &info->counters;
     RdmaGidInfoList **gids = &info->gids;
 
+    info->version = g_strdup(RDMA_PRODUCT_VERSION);
     info->backend = dev->backend->ops->kind;
     info->usage = rdma_usage_describe(dev);
     info->guest_errors = rdma_history_describe(&dev->guest_errors);

@@ -162,6 +162,7 @@ void rdma_print_device(GString *out, const RdmaDeviceInfo *info)
 
     g_string_append_printf(out, "%s: backend %s\n", info->id,
                            RdmaBackendKind_str(info->backend));
+    g_string_append_printf(out, "  version: %s\n", info->version);
     FOR_EACH(usage, info->usage) {
         g_string_append_printf(out, "  %s: %" PRIu64 " of %" PRIu64 "\n",
                                RdmaResource_str(usage->name), usage->used,

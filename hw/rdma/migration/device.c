@@ -107,6 +107,8 @@ static bool rdma_cq_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
     }
     cq->arm = saved.arm;
     cq->overrun = saved.overrun;
+    /* The guest may have been stopped in the middle of cleaning it. */
+    dev->frontend->await_cleaning(ring, false);
     return !rdma_cq_set_extra_depth(cq, saved.extra_depth, errp);
 }
 
@@ -207,7 +209,7 @@ static bool rdma_kind_load(RdmaStream *f, RdmaDevice *dev, int kind,
     return true;
 }
 
-bool rdma_device_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
+static bool rdma_objects_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
 {
     const RdmaBackendOps *ops = dev->backend->ops;
 
@@ -222,4 +224,14 @@ bool rdma_device_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
     }
     rdma_gids_changed(dev);
     return rdma_stream_get(f, ops->vmstate, dev->backend, errp);
+}
+
+bool rdma_device_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
+{
+    bool loaded;
+
+    dev->loading = true;
+    loaded = rdma_objects_load(f, dev, errp);
+    dev->loading = false;
+    return loaded;
 }

@@ -120,15 +120,16 @@ static bool rdma_payload_load(RdmaStream *f, RdmaQp *qp, RdmaWr *wr,
 {
     RdmaDevice *dev = qp->dev;
     /*
-     * The limit of RDMA_INLINE_SHARED can be exceeded by one request, and by
-     * RDMA_INLINE_PER_QUEUE requests of each QP.
+     * RDMA_INLINE_SHARED can be exceeded by RDMA_INLINE_PER_QUEUE requests of
+     * each QP, and by the owners' own parts if others have taken the rest.
      */
     uint64_t beyond = (RDMA_INLINE_PER_QUEUE * dev->limits.max_qp + 1) *
                       (sizeof(*wr) + RDMA_MAX_SGE * sizeof(RdmaSge) +
                        RDMA_MAX_INLINE);
 
     rdma_wr_alloc_payload(dev, &qp->sq, wr);
-    if (dev->inline_bytes > RDMA_INLINE_SHARED + beyond) {
+    if (rdma_budget_used(dev, RDMA_BUDGET_INLINE_BYTES) >
+        RDMA_INLINE_SHARED * 3 / 2 + beyond) {
         error_setg(errp, "too much inline data is waiting");
         return false;
     }
@@ -295,12 +296,8 @@ static bool rdma_sends_load(RdmaStream *f, RdmaQp *qp, Error **errp)
         RdmaWr *wr = rdma_wr_new(qp->dev, &qp->sq);
 
         rdma_queue_add(dev, &qp->sq, wr);
-        if (dev->fetched_sends > RDMA_FETCHED_SHARED +
-                                 RDMA_FETCHED_PER_QUEUE * dev->limits.max_qp) {
-            error_setg(errp, "too many requests are under way");
-            return false;
-        }
-        if (!rdma_wr_load(f, qp, &qp->sq, wr, errp)) {
+        if (!rdma_share_allows(dev, RDMA_BUDGET_SENDS, qp->sq.owner, 0, errp) ||
+            !rdma_wr_load(f, qp, &qp->sq, wr, errp)) {
             return false;
         }
         if (wr->status == RDMA_SUCCESS &&

@@ -35,9 +35,6 @@ void rdma_relations_save(RdmaStream *f, RdmaDevice *dev)
         rdma_stream_put_bytes(f, &member->group, sizeof(member->group));
     }
     RDMA_TABLE_FOREACH(cq, &dev->cqs) {
-        if (!cq->extra_depth) {
-            continue;
-        }
         rdma_stream_put_number(f, cq->waiting.length);
         for (GList *item = cq->waiting.head; item; item = item->next) {
             RdmaWaitingWc *entry = item->data;
@@ -53,7 +50,7 @@ static bool rdma_memberships_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
     uint32_t count;
 
     if (!rdma_stream_get_number(f, "the count of multicast attachments",
-                                RDMA_MAX_MEMBERSHIPS, &count, errp)) {
+                                UINT32_MAX, &count, errp)) {
         return false;
     }
     while (count--) {
@@ -73,7 +70,7 @@ static bool rdma_waiting_load(RdmaStream *f, RdmaCq *cq, Error **errp)
     uint32_t count;
 
     if (!rdma_stream_get_number(f, "a CQ's count of waiting completions",
-                                cq->extra_depth, &count, errp)) {
+                                cq->depth + cq->extra_depth, &count, errp)) {
         return false;
     }
     while (count--) {
@@ -88,7 +85,9 @@ static bool rdma_waiting_load(RdmaStream *f, RdmaCq *cq, Error **errp)
             error_setg(errp, "CQ %u cannot have that completion", cq->handle);
             return false;
         }
-        rdma_cq_keep(cq, qp, &wc);
+        if (!rdma_cq_keep(cq, qp, &wc, errp)) {
+            return false;
+        }
     }
     return true;
 }
@@ -104,7 +103,9 @@ bool rdma_relations_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
         return false;
     }
     RDMA_TABLE_FOREACH(cq, &dev->cqs) {
-        if (cq->extra_depth && !rdma_waiting_load(f, cq, errp)) {
+        bool has_list = f->version >= 4 || cq->extra_depth;
+
+        if (has_list && !rdma_waiting_load(f, cq, errp)) {
             return false;
         }
     }

@@ -6,23 +6,18 @@
 
 #include "qemu/osdep.h"
 #include "qapi/error.h"
+#include "qemu/guest-random.h"
 #include "transport.h"
 
 /* The last 24-bit number means multicast. */
 #define LAST_QPN (RDMA_24_BITS - 1)
 
-/*
- * This only warns, since small messages still pass, and the other links have no
- * MTU.
- */
-static void roce_check_path_mtu(RoceQp *q, const RdmaQpAttr *attr)
+/* Like an adapter we take such an MTU, since small messages still pass. */
+static void roce_check_path_mtu(RdmaQp *qp, const RdmaQpAttr *attr)
 {
-    RdmaQp *qp = q->qp;
     uint32_t port_mtu = rdma_device_port(qp->dev).mtu_bytes;
 
-    if (attr->mtu_bytes > port_mtu &&
-        roce_links_all_have_mtu(&q->roce->links) &&
-        !rdma_gid_is_bound(qp->dev, &attr->address.dgid)) {
+    if (attr->mtu_bytes > port_mtu) {
         rdma_qp_note_error(qp, "path MTU %u is above the port's %u, so full "
                            "packets will be lost", attr->mtu_bytes, port_mtu);
         rdma_guest_error(qp->dev, "QP 0x%x: %s", qp->qpn, qp->last_error);
@@ -52,7 +47,7 @@ static bool roce_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
         roce_links_queue_to(&q->roce->links, &ends);
     }
     if (mask & RDMA_ATTR_MTU) {
-        roce_check_path_mtu(q, attr);
+        roce_check_path_mtu(qp, attr);
     }
     if (mask & RDMA_ATTR_RQ_PSN) {
         q->resp.expected_psn = attr->rq_psn;
@@ -80,6 +75,7 @@ static void roce_qp_halt(RdmaQp *qp)
     roce_response_save_final_ack(q);
     roce_qp_unschedule(q);
     roce_rate_reset(&q->rate);
+    q->rollback = (RoceRollbackCheck) {};
     g_free(q->resp.resources);
     /* The PSNs stay, to show where it stopped. */
     q->req = (RoceRequester) { .next_psn = q->req.next_psn };
@@ -182,19 +178,39 @@ static bool roce_create_qp(RdmaBackend *backend, RdmaQp *qp, Error **errp)
     return true;
 }
 
-/*
- * Keys go round as QPNs do. The guest chooses the low byte of a fast MR's key.
- */
+static void roce_keys_init(Roce *roce)
+{
+    if (roce->config->has_key_seed) {
+        roce->key_secret[0] = cpu_to_le64(roce->config->key_seed);
+    } else {
+        qemu_guest_getrandom_nofail(roce->key_secret, sizeof(roce->key_secret));
+    }
+}
+
+/* A key is all that guards an MR, so no key may tell what another is. */
+static uint32_t roce_draw_key(Roce *roce)
+{
+    g_autoptr(GChecksum) hash = g_checksum_new(G_CHECKSUM_SHA256);
+    uint32_t count = cpu_to_le32(roce->next_key++);
+    uint8_t digest[32];
+    gsize size = sizeof(digest);
+
+    g_checksum_update(hash, (uint8_t *)roce->key_secret,
+                      sizeof(roce->key_secret));
+    g_checksum_update(hash, (uint8_t *)&count, sizeof(count));
+    g_checksum_get_digest(hash, digest, &size);
+    return ldl_le_p(digest);
+}
+
 static bool roce_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp)
 {
-    Roce *roce = roce_of(backend);
-
     while (!mr->key) {
-        roce->next_key = (roce->next_key | 0xff) + 1;
-        if (!rdma_mr_by_key(backend->dev, roce->next_key)) {
-            mr->key = roce->next_key;
+        uint32_t key = roce_draw_key(roce_of(backend));
+
+        /* The guest can set the low byte, and must not be able to make 0. */
+        if (key > UINT8_MAX && !rdma_mr_by_key(backend->dev, key)) {
+            mr->key = key;
         }
-        rdma_share_lock(backend->dev, 1);
     }
     return true;
 }
@@ -289,6 +305,11 @@ static const RdmaBackendOps roce_ops = {
     .vmstate = &roce_vmstate,
 };
 
+bool roce_peer_needs_tls(RdmaBackend *backend, const RdmaGid *peer)
+{
+    return roce_links_peer_needs_tls(&roce_of(backend)->links, peer);
+}
+
 static void roce_release_sender(RoceSender *sender)
 {
     roce_qp_mark_ready(container_of(sender, RoceQp, sender));
@@ -311,6 +332,7 @@ RdmaBackend *roce_backend_new(RdmaDevice *dev, RoceConfig *config,
         .qps = g_hash_table_new(NULL, NULL),
         .first_qpn = first_qpn,
     };
+    roce_keys_init(roce);
     roce_schedule_init(roce);
     roce->faults = roce_faults_new(roce);
     if (!roce_links_open(&roce->links, errp)) {

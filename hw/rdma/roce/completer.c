@@ -33,9 +33,11 @@ void roce_completer_restart_timer(RoceQp *q)
 {
     unsigned timeout = q->qp->attr.timeout;
     int64_t wait_ns = roce_timeout_ns(timeout);
+    bool is_owed_answer = q->req.unacked_psn != q->req.send_psn ||
+                          q->rollback.has_asked;
 
     /* By the specification, a timeout of 0 turns the timer off. */
-    if (!timeout || q->req.unacked_psn == q->req.send_psn) {
+    if (!timeout || !is_owed_answer) {
         roce_qp_set_deadline(q, 0);
         return;
     }
@@ -148,6 +150,7 @@ static void roce_completer_rewind(RoceQp *q, const char *cause)
     req->send_psn = req->unacked_psn;
     req->rd_atomics_out = 0;
     req->rewound = true;
+    q->rollback.has_asked = false;
     roce_qp_set_deadline(q, 0);
 }
 

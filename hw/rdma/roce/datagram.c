@@ -167,6 +167,7 @@ void roce_datagram_receive(RoceQp *q, const RoceBurst *packet)
         rdma_qp_return_recv(qp, wr);
         return;
     }
+    roce_before_delivery(q->roce);
     wc.status = wr->status;
     if (wc.status == RDMA_SUCCESS) {
         wc.status = roce_datagram_store(qp, wr, packet, &wc);

@@ -2,7 +2,8 @@
  * Saving and loading the transport
  *
  * What was on the wire is lost in a move, so a loaded requester begins again at
- * its oldest unacknowledged packet. That does not count as a retry.
+ * its oldest unacknowledged packet, once rollback.c has asked the peer. That
+ * does not count as a retry.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -164,7 +165,8 @@ static bool roce_psns_are_sound(RoceQp *q, bool started)
     if (started) {
         return roce_requester_is_sound(q);
     }
-    return req->unacked_psn == req->unsent_psn;
+    /* A deadline would outlive the move to RTS, and find no request. */
+    return req->unacked_psn == req->unsent_psn && !req->rnr_wait;
 }
 
 static int64_t roce_clamp(int64_t value, int64_t min, int64_t max)
@@ -264,6 +266,7 @@ bool roce_qp_load(RdmaStream *f, RdmaQp *qp, Error **errp)
     if (!roce_requester_load(f, q, errp) || !roce_responder_load(f, q, errp)) {
         return false;
     }
+    q->rollback.is_due = qp->type == RDMA_QP_RC;
     roce_qp_mark_ready(q);
     return true;
 }

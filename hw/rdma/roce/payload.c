@@ -46,3 +46,17 @@ bool roce_payload_store(const RoceBurst *burst, const RdmaBuffer *to,
 
     return rdma_buffer_store(to, offset, &source, burst->length);
 }
+
+/*
+ * A peer's request is about to change memory, or to tell the guest that it may.
+ * The READs that came before it must not see that change any more than they
+ * would if nothing were lent. So their loans end, and they are lent no more.
+ */
+void roce_before_delivery(Roce *roce)
+{
+    roce->deliveries++;
+    if (roce->responses_may_be_lent) {
+        roce->responses_may_be_lent = false;
+        roce_links_recall(&roce->links, roce);
+    }
+}

@@ -40,6 +40,31 @@ static RoceQp *roce_find_receiver(Roce *roce, const RoceBurst *burst)
     return q->qp->type == RDMA_QP_RC ? q : NULL;
 }
 
+static void roce_request_receive(RoceQp *q, const RoceBurst *burst)
+{
+    if (burst->unreliable) {
+        roce_unreliable_receive(q, burst);
+    } else {
+        roce_responder_receive(q, burst);
+    }
+}
+
+/*
+ * On the wire, only a WRITE's last packet shows that it has an immediate. The
+ * others are stored or refused whether or not there is a receive for that.
+ */
+static void roce_write_with_imm_receive(RoceQp *q, const RoceBurst *burst)
+{
+    uint32_t mtu = q->qp->attr.mtu_bytes;
+    RoceBurst most = roce_burst_part(burst, 0, burst->packets - 1, mtu);
+    RoceBurst last = roce_burst_part(burst, burst->packets - 1, 1, mtu);
+
+    roce_request_receive(q, &most);
+    if (rdma_qp_can_receive(q->qp)) {
+        roce_request_receive(q, &last);
+    }
+}
+
 static void roce_connection_receive(RoceQp *q, const RoceBurst *burst)
 {
     if ((burst->route.traffic_class & ROCE_ECN_BITS) == ROCE_ECN_CONGESTED) {
@@ -47,12 +72,16 @@ static void roce_connection_receive(RoceQp *q, const RoceBurst *burst)
     }
     if (burst->kind == ROCE_CNP) {
         roce_rate_notified(q);
-    } else if (burst->unreliable) {
-        roce_unreliable_receive(q, burst);
+    } else if (!burst->unreliable && roce_rollback_receive(q, burst)) {
+        return;
     } else if (roce_is_response(burst->kind)) {
         roce_completer_receive(q, burst);
+    } else if (burst->kind == ROCE_WRITE && burst->flags & ROCE_IMM &&
+               burst->packets > 1 &&
+               roce_burst_fits_mtu(burst, q->qp->attr.mtu_bytes)) {
+        roce_write_with_imm_receive(q, burst);
     } else {
-        roce_responder_receive(q, burst);
+        roce_request_receive(q, burst);
     }
 }
 
@@ -62,7 +91,7 @@ void roce_receive(RoceLinks *links, const RoceBurst *burst)
     RoceQp *q = roce_find_receiver(roce, burst);
     RdmaDevice *dev = links->dev;
 
-    if (!roce_port_is_up(&links->port)) {
+    if (!roce_port_carries(&links->port, burst)) {
         roce_drop(dev, RDMA_COUNT_DROP_LINK, burst);
         return;
     }

@@ -177,6 +177,10 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     RoceTxQueue *queue;
     uint32_t psns, room;
 
+    if (unlikely(q->rollback.is_due)) {
+        roce_rollback_ask(q);
+        return false;
+    }
     if (rd_atomic && req->rd_atomics_out >= qp->attr.max_rd_atomic) {
         return false;
     }
@@ -205,7 +209,8 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     if (!roce_payload_of_send(q, &burst, wr, done * mtu)) {
         return roce_requester_fail(q, wr, RDMA_LOC_PROT_ERR);
     }
-    burst.user = wr->payload ? NULL : wr;
+    /* An earlier READ's response could land in the memory while it is lent. */
+    burst.user = wr->payload || req->rd_atomics_out ? NULL : wr;
     burst.repeats = MIN(burst.packets, psn_diff(req->unsent_psn, burst.psn));
     roce_requester_advance(q, wr, psns);
     roce_rate_spend(q, &burst);

@@ -308,6 +308,9 @@ uint8_t roce_responder_take(RoceQp *q, const RoceBurst *burst, uint32_t psns)
         return roce_invalid_operand(q, burst, "a packet's length is wrong; do "
                                     "the path MTUs agree?");
     }
+    if (burst->kind != ROCE_READ) {
+        roce_before_delivery(q->roce);
+    }
     switch (burst->kind) {
     case ROCE_SEND:
         return roce_take_send(q, burst);

@@ -52,6 +52,7 @@ RoceResource *roce_resource_new(RoceQp *q, uint32_t psn, uint32_t packets)
         .packets = packets,
         .psn = psn,
         .msn = psn_add(resp->msn, 1),
+        .deliveries = q->roce->deliveries,
     };
     return resource;
 }
@@ -85,6 +86,7 @@ void roce_response_repeat(RoceQp *q, const RoceBurst *request)
             resource->unsent = request->remote;
             resource->due = true;
             resource->begun = false;
+            resource->deliveries = q->roce->deliveries;
             if (resp->resources_taken - resp->first_due < age) {
                 resp->first_due = resp->resources_taken - age;
             }
@@ -116,7 +118,10 @@ static bool roce_response_read(RoceQp *q, RoceResource *resource,
         !roce_payload_map(q->roce, burst, &source, 0)) {
         return false;
     }
-    burst->user = q;
+    if (resource->deliveries == q->roce->deliveries) {
+        burst->user = q->roce;
+        q->roce->responses_may_be_lent = true;
+    }
     resource->unsent.addr += burst->length;
     resource->unsent.length -= burst->length;
     resource->psn = psn_add(resource->psn, burst->packets);

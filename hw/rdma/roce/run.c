@@ -43,6 +43,9 @@ static void roce_send_acks(Roce *roce)
         if (unlikely(q->rate.cnp_due)) {
             roce_rate_send_cnp(q);
         }
+        if (unlikely(q->rollback.answer_due)) {
+            roce_rollback_answer(q);
+        }
         roce_response_acknowledge(q);
     }
     if (!final_acks->len) {
@@ -90,7 +93,6 @@ bool roce_run(RdmaBackend *backend)
     RoceQp *q;
 
     roce_port_begin_work(&roce->links.port);
-    roce_budget_renew(&roce->links);
     more_to_receive = roce_links_run(&roce->links);
 
     /* Sending has a budget of its own, or a busy peer would keep us from it. */

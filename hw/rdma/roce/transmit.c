@@ -56,7 +56,8 @@ void roce_transmit(Roce *roce, RoceTxQueue *queue, const RoceBurst *burst,
     bool has_source = !IN6_IS_ADDR_UNSPECIFIED(&burst->route.sgid);
 
     roce_budget_spend(&roce->links, burst->length);
-    if (queue->stalled || !roce_port_is_up(&roce->links.port) || !has_source) {
+    if (queue->stalled || !has_source ||
+        !roce_port_carries(&roce->links.port, burst)) {
         roce_drop(roce_dev(roce), RDMA_COUNT_DROP_LINK, burst);
         return;
     }

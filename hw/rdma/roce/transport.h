@@ -128,6 +128,7 @@ typedef struct RoceResource {
     bool due;               /* a response has to be sent */
     bool begun;             /* part has been sent since the last request */
     bool answered;          /* the whole response has been sent at least once */
+    uint64_t deliveries;    /* Roce.deliveries when the request came */
 } RoceResource;
 
 typedef struct RoceResponder {
@@ -170,12 +171,21 @@ static inline bool roce_nak_is_fatal(uint8_t syndrome)
     return syndrome > ROCE_SYNDROME_SEQUENCE;
 }
 
+/* See rollback.c. */
+typedef struct RoceRollbackCheck {
+    bool is_due;            /* the QP has been loaded, and must send nothing */
+    bool has_asked;         /* its probe is under way */
+    bool answer_due;        /* to a probe of the peer's, with this PSN */
+    uint32_t answer_psn;
+} RoceRollbackCheck;
+
 struct RoceQp {
     Roce *roce;
     RdmaQp *qp;
     RoceRequester req;
     RoceResponder resp;
     RoceRate rate;
+    RoceRollbackCheck rollback;
     RoceSender sender;      /* on the ready list, or in line for a link */
     QTAILQ_ENTRY(RoceQp) acking;
     QTAILQ_ENTRY(RoceQp) timed;
@@ -191,7 +201,8 @@ struct Roce {
     GHashTable *qps;        /* by QPN */
     uint32_t first_qpn;
     uint32_t next_qpn;
-    uint32_t next_key;
+    uint32_t next_key;      /* counts the keys that have been drawn */
+    uint64_t key_secret[2];
 
     RoceSenderList ready;   /* QPs that may have something to send */
     RoceQpList acking;      /* QPs that owe an ACK or a NAK */
@@ -201,6 +212,10 @@ struct Roce {
     uint32_t num_timed;
     uint32_t unchecked;     /* deadlines left to check since the timer fired */
     QEMUTimer *timer;
+
+    /* See roce_before_delivery(). */
+    uint64_t deliveries;
+    bool responses_may_be_lent;
 
     /* These belong to the burst that is being sent. */
     struct iovec iov[ROCE_MAX_IOV];
@@ -223,6 +238,7 @@ static inline void roce_count(Roce *roce, RdmaCounter counter, uint64_t amount)
 }
 
 /* payload.c */
+void roce_before_delivery(Roce *roce);
 bool roce_payload_map(Roce *roce, RoceBurst *burst, const RdmaBuffer *from,
                       uint32_t offset);
 bool roce_payload_of_send(RoceQp *q, RoceBurst *burst, const RdmaWr *wr,
@@ -328,6 +344,12 @@ void roce_completer_restart_timer(RoceQp *q);
 void roce_completer_retire(RoceQp *q);
 void roce_completer_receive(RoceQp *q, const RoceBurst *burst);
 void roce_completer_deadline(RoceQp *q);
+
+/* rollback.c */
+void roce_rollback_ask(RoceQp *q);
+/* Returns whether the burst was a probe or the answer to one. */
+bool roce_rollback_receive(RoceQp *q, const RoceBurst *burst);
+void roce_rollback_answer(RoceQp *q);
 
 /* requester.c */
 void roce_requester_start(RoceQp *q, uint32_t psn, uint32_t mtu);

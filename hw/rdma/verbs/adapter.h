@@ -52,7 +52,17 @@ typedef struct VerbsRegion {
     size_t alias_bytes;
     unsigned mappings;      /* how many the alias is made of */
     GPtrArray *ram;         /* the MemoryRegions that must not go meanwhile */
+    RdmaDevice *dev;
+    GArray *code_runs;      /* see verbs_region_drop_code() */
 } VerbsRegion;
+
+/* One of the host's drivers, with its provider. See provider.c. */
+typedef struct VerbsProvider {
+    uint32_t driver;        /* the kernel's number for it */
+    const char *name;
+    const char *danger;     /* why a guest must not have it, if so */
+    bool lacks_send_with_inv;
+} VerbsProvider;
 
 typedef struct Verbs {
     RdmaBackend backend;
@@ -65,7 +75,7 @@ typedef struct Verbs {
     struct ibv_context *context;
     struct ibv_comp_channel *channel;
     RdmaNodeWatch *node_watch;
-    uint32_t vendor;
+    const VerbsProvider *provider;
     uint32_t max_sge;
     uint32_t max_gids;      /* of all ports */
     RdmaPort port;
@@ -167,6 +177,10 @@ void verbs_refused(Verbs *v, int error, const char *what, Error **errp);
 void verbs_warn(Verbs *v, const char *topic, const char *format, ...)
     G_GNUC_PRINTF(3, 4);
 void verbs_qp_set_state(VerbsQp *q, enum ibv_qp_state state);
+
+/* provider.c */
+bool verbs_provider_check(Verbs *v, Error **errp);
+bool verbs_provider_overruns_at_bind(Verbs *v);
 
 /* schedule.c */
 void verbs_qp_mark_ready(VerbsQp *q);

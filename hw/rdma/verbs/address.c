@@ -62,6 +62,22 @@ static bool verbs_source_gid(Verbs *v, const RdmaGid *guest, bool same_version,
     return best_merit;
 }
 
+/* The adapter sends nothing out for an address of its own port. */
+static bool verbs_gid_is_on_host(Verbs *v, const RdmaGid *gid)
+{
+    g_autofree struct ibv_gid_entry *table = g_new(struct ibv_gid_entry,
+                                                   v->max_gids);
+    ssize_t count = ibv_query_gid_table(v->context, table, v->max_gids, 0);
+
+    for (ssize_t i = 0; i < count; i++) {
+        if (table[i].port_num == v->config->ibport &&
+            !memcmp(&table[i].gid, gid, sizeof(*gid))) {
+            return true;
+        }
+    }
+    return false;
+}
+
 bool verbs_addresses_check(Verbs *v, Error **errp)
 {
     struct ibv_gid_entry entry;
@@ -93,6 +109,17 @@ bool verbs_address(Verbs *v, const RdmaAddress *address,
     }
     if (!v->config->native) {
         dgid = rdma_gid_map_find(&v->config->map, dgid) ?: (void *)&source.gid;
+    }
+    if (roce_peer_needs_tls(v->builtin, &address->dgid) &&
+        !verbs_gid_is_on_host(v, dgid)) {
+        RdmaText peer = rdma_gid_text(&address->dgid);
+
+        trace_rdma_err_host_in_clear(peer.text);
+        error_setg(errp, "tls-creds lets nothing go to %s in the clear",
+                   peer.text);
+        verbs_warn(v, "tls", "the adapter has no TLS, so %s cannot be reached: "
+                   "add it to tls-exempt if it may be", peer.text);
+        return false;
     }
     *host = (struct ibv_ah_attr) {
         .grh = {

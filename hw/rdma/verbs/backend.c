@@ -157,7 +157,7 @@ static bool verbs_claim_ram(Verbs *v, Error **errp)
 
 static bool verbs_open(Verbs *v, RoceConfig *roce_config, Error **errp)
 {
-    if (!verbs_host_open(v, errp)) {
+    if (!verbs_host_open(v, errp) || !verbs_provider_check(v, errp)) {
         return false;
     }
     verbs_events_start(v);

@@ -5,6 +5,7 @@
  */
 
 #include "qemu/osdep.h"
+#include "system/tcg.h"
 #include "adapter.h"
 
 /*
@@ -39,6 +40,16 @@ bool verbs_complete_unposted(VerbsQp *q)
     return any;
 }
 
+/* TCG would go on running its translation of what the adapter has replaced. */
+static void verbs_drop_code(RdmaPd *pd, const RdmaWr *wr, uint32_t length)
+{
+    if (tcg_enabled()) {
+        RdmaBuffer sink = rdma_wr_buffer(pd, wr, RDMA_ACCESS_LOCAL_WRITE);
+
+        rdma_buffer_note_written(&sink, length);
+    }
+}
+
 static void verbs_complete_send(VerbsQp *q, RdmaStatus status)
 {
     RdmaWr *wr = rdma_qp_oldest_send(q->qp);
@@ -48,6 +59,9 @@ static void verbs_complete_send(VerbsQp *q, RdmaStatus status)
     }
     if (rdma_op_is_local(wr->opcode)) {
         verbs_window_done(q, wr, status);
+    }
+    if (rdma_op_is_rd_atomic(wr->opcode)) {
+        verbs_drop_code(q->qp->pd, wr, wr->length);
     }
     if (wr->payload) {
         q->num_inline--;
@@ -97,14 +111,14 @@ static void verbs_complete_recv(VerbsQp *q, RdmaWr *wr,
         verbs_drop_datagram(q, wr, host->byte_len)) {
         return;
     }
-    /*
-     * A receive that an SRQ posted before its first RC QP has an overflow SGE,
-     * so the host does not notice a message that is too long.
-     */
+    /* The host has refused to take this receive again. */
     if (host->opcode == IBV_WC_RECV && host->byte_len > wr->length) {
         wc.status = RDMA_LOC_LEN_ERR;
         rdma_qp_complete_recv(q->qp, wr, &wc);
         return;
+    }
+    if (host->opcode == IBV_WC_RECV) {
+        verbs_drop_code(rdma_qp_recv_pd(q->qp), wr, host->byte_len);
     }
     wc = (RdmaWc) {
         .opcode = host->opcode == IBV_WC_RECV_RDMA_WITH_IMM
@@ -143,6 +157,7 @@ int verbs_qp_poll(VerbsQp *q)
     for (int i = 0; i < count; i++) {
         RdmaWr *wr = (RdmaWr *)(uintptr_t)wc[i].wr_id;
 
+        q->qp->dev->counters[RDMA_COUNT_ADAPTER_COMPLETIONS]++;
         trace_verbs_complete(q->qp->qpn, wr->id, wc[i].status);
         if (wr->opcode == RDMA_OP_RECV) {
             verbs_complete_recv(q, wr, &wc[i]);

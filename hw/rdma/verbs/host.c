@@ -15,12 +15,6 @@
  */
 #define MAX_DEPTH 4096
 
-/*
- * This vendor's provider copies small messages to an SGE's address, and cannot
- * be told not to.
- */
-#define VENDOR_HNS 0x19e5
-
 #define WINDOW_CAPS \
     (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
 
@@ -116,12 +110,6 @@ static bool verbs_check_port(Verbs *v, const struct ibv_device_attr *device,
                    config->ibport, config->ibdev);
         return false;
     }
-    if (device->vendor_id == VENDOR_HNS) {
-        error_setg(errp, "the provider of '%s' would take the guest's "
-                   "addresses for pointers: leave ibdev out to use the "
-                   "built-in transport", config->ibdev);
-        return false;
-    }
     v->max_gids = port.gid_tbl_len * device->phys_port_cnt;
     v->port = verbs_host_port(v);
     v->backend.dev->limits.max_message =
@@ -175,7 +163,6 @@ bool verbs_host_open(Verbs *v, Error **errp)
                          v->config->ibdev);
         return false;
     }
-    v->vendor = device.vendor_id;
     verbs_lower_limits(v, &device);
     return verbs_check_port(v, &device, errp);
 }

@@ -122,6 +122,20 @@ static bool verbs_send_defer(VerbsQp *q, RdmaWr *wr, struct ibv_ah **ah)
     return false;
 }
 
+/*
+ * Linux's NVMe target sends SEND_WITH_INV without asking whether the device has
+ * it. The peer's completion shows that its key is still valid, and an initiator
+ * then invalidates it by itself.
+ */
+static void verbs_send_without_invalidation(VerbsQp *q,
+                                            struct ibv_send_wr *host)
+{
+    host->opcode = IBV_WR_SEND;
+    verbs_warn(q->verbs, "invalidate", "%s has no SEND_WITH_INV, so the "
+               "guest's go as plain SENDs, and its peers must invalidate their "
+               "own keys", q->verbs->provider->name);
+}
+
 /* False if the host has no part in the request, or it has failed. */
 static bool verbs_send_build(VerbsQp *q, RdmaWr *wr, struct ibv_ah *ah,
                              struct ibv_send_wr *host, struct ibv_sge *sge)
@@ -151,6 +165,10 @@ static bool verbs_send_build(VerbsQp *q, RdmaWr *wr, struct ibv_ah *ah,
                          "memory-windows=on", q->qp->qpn);
         wr->status = RDMA_LOC_QP_OP_ERR;
         return false;
+    }
+    if (wr->opcode == RDMA_OP_SEND_INV &&
+        q->verbs->provider->lacks_send_with_inv) {
+        verbs_send_without_invalidation(q, host);
     }
     verbs_send_operands(q, wr, host);
     wr->status = verbs_send_payload(q, wr, host);

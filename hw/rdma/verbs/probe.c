@@ -7,8 +7,6 @@
 #include "qemu/osdep.h"
 #include "adapter.h"
 
-#define VENDOR_RXE 0xffffff
-
 /* bnxt_re's kernel driver claims windows, but its provider has none. */
 static bool verbs_host_has_windows(Verbs *v)
 {
@@ -38,13 +36,20 @@ static bool verbs_probe_windows(Verbs *v, Error **errp)
                    "memory-windows out", v->config->ibdev);
         return false;
     }
-    v->forbids_invalidation = v->vendor == VENDOR_RXE &&
+    v->forbids_invalidation = v->provider->driver == RDMA_DRIVER_RXE &&
                               wanted != ON_OFF_AUTO_ON;
     if (v->forbids_invalidation && wanted == ON_OFF_AUTO_AUTO) {
         verbs_warn(v, "windows", "the guest has no fast registration, and so "
                    "no NVMe-oF or NFS, as a peer could use it to crash this "
                    "host's rxe: set memory-windows=on if you trust every peer, "
                    "or off to silence this");
+    }
+    if (possible && wanted == ON_OFF_AUTO_AUTO &&
+        verbs_provider_overruns_at_bind(v)) {
+        verbs_warn(v, "windows", "the guest has no fast registration, and so "
+                   "no NVMe-oF or NFS, as this provider can overrun a queue "
+                   "at a bind: install rdma-core 42 or later");
+        possible = false;
     }
     if (!possible || wanted == ON_OFF_AUTO_OFF || v->forbids_invalidation) {
         limits->max_fast_reg_pages = 0;

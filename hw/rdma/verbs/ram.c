@@ -111,6 +111,22 @@ static VerbsRegion *verbs_ram_pin_one(Verbs *v, MemoryRegion *ram)
     return region;
 }
 
+/* The region holds its RAM, which would stay allocated for as long. */
+static void verbs_ram_unpin_unplugged(Verbs *v, Object *leaving)
+{
+    for (int i = v->all_ram->len - 1; i >= 0; i--) {
+        VerbsRegion *region = v->all_ram->pdata[i];
+        Object *owner = memory_region_owner(region->ram->pdata[0]);
+        HostMemoryBackend *memory = (HostMemoryBackend *)
+            object_dynamic_cast(owner, TYPE_MEMORY_BACKEND);
+
+        if (memory ? !host_memory_backend_is_mapped(memory)
+                   : leaving && owner == leaving) {
+            g_ptr_array_remove_index(v->all_ram, i);
+        }
+    }
+}
+
 /* The operator is told of a failure, and the guest when it uses that RAM. */
 void verbs_ram_pin(Verbs *v)
 {
@@ -124,6 +140,8 @@ void verbs_ram_pin(Verbs *v)
             verbs_ram_pin_one(v, ram);
         }
     }
+    /* A DIMM can have gone while the host was pinning it. */
+    verbs_ram_unpin_unplugged(v, NULL);
 }
 
 void verbs_ram_unpin(RdmaBackend *backend)
@@ -153,12 +171,19 @@ static void verbs_device_realized(DeviceListener *listener, DeviceState *qdev)
     }
 }
 
+static void verbs_device_unrealized(DeviceListener *listener, DeviceState *qdev)
+{
+    verbs_ram_unpin_unplugged(container_of(listener, Verbs, ram_listener),
+                              OBJECT(qdev));
+}
+
 bool verbs_ram_init(Verbs *v, Error **errp)
 {
     if (!verbs_ram_check(v, errp)) {
         return false;
     }
     v->ram_listener.realize = verbs_device_realized;
+    v->ram_listener.unrealize = verbs_device_unrealized;
     device_listener_register(&v->ram_listener);
     return true;
 }

@@ -9,6 +9,7 @@
 
 #include "qemu/osdep.h"
 #include "qemu/iov.h"
+#include "system/tcg.h"
 #include "adapter.h"
 
 /* One in this many of the process's mappings is left for the rest of QEMU. */
@@ -37,6 +38,22 @@ static VerbsRegion *verbs_region_alloc(void)
     return region;
 }
 
+/*
+ * TCG keeps its translation of code until it is told of a write, and we do not
+ * see a peer's WRITEs. So the translations of a region's pages go when the
+ * adapter is given it, and again when it is taken away.
+ */
+static void verbs_region_drop_code(VerbsRegion *region)
+{
+    GArray *runs = region->code_runs;
+
+    for (unsigned i = 0; runs && i < runs->len && region->dev->as; i++) {
+        struct iovec *run = &g_array_index(runs, struct iovec, i);
+
+        rdma_translated_ram_written(region->dev, run->iov_base, run->iov_len);
+    }
+}
+
 /* This is the slow part of freeing, and touches nothing of QEMU's. */
 static void verbs_region_unpin(VerbsRegion *region)
 {
@@ -56,6 +73,8 @@ void verbs_region_free(void *opaque)
         return;
     }
     verbs_region_unpin(region);
+    verbs_region_drop_code(region);
+    g_clear_pointer(&region->code_runs, g_array_unref);
     alias_mappings -= region->mappings;
     g_ptr_array_unref(region->ram);
     g_free(region);
@@ -257,6 +276,11 @@ VerbsRegion *verbs_region_new(Verbs *v, struct ibv_pd *pd,
                                         guest->length, access, errp)) {
         verbs_region_free_unlocked(v->backend.dev, region);
         return NULL;
+    }
+    if (tcg_enabled() && access & IBV_ACCESS_LOCAL_WRITE) {
+        region->dev = v->backend.dev;
+        region->code_runs = g_steal_pointer(&runs);
+        verbs_region_drop_code(region);
     }
     return region;
 }

@@ -18,6 +18,21 @@ static void verbs_srq_free(VerbsSrq *s)
     g_free(s);
 }
 
+/* With an overflow SGE, the host would acknowledge a SEND that is too long. */
+static bool verbs_srq_can_serve_connections(RdmaSrq *srq, Error **errp)
+{
+    VerbsSrq *s = srq->backend;
+
+    if (s->overflow && !s->serves_connections && srq->rq.num_fetched) {
+        trace_rdma_err_host_srq_overflows(srq->handle);
+        error_setg(errp, "SRQ %u has receives that were posted for datagrams: "
+                   "create an RC QP on it before a UD QP, or before any post",
+                   srq->handle);
+        return false;
+    }
+    return true;
+}
+
 /*
  * The host gets an SRQ only with its first QP, since it might instead serve the
  * built-in transport.
@@ -31,8 +46,11 @@ bool verbs_srq_attach(Verbs *v, RdmaSrq *srq, bool datagrams, Error **errp)
     struct ibv_pd *pd = verbs_pd(srq->pd, errp);
     VerbsSrq *s;
 
-    if (!pd || srq->backend) {
-        return pd;
+    if (!pd) {
+        return false;
+    }
+    if (srq->backend) {
+        return datagrams || verbs_srq_can_serve_connections(srq, errp);
     }
     s = g_new0(VerbsSrq, 1);
     s->host = ibv_create_srq(pd, &init);

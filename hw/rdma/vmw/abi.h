@@ -116,9 +116,15 @@ typedef struct PvrdmaRingPages {
     uint64_t directory;
 } PvrdmaRingPages;
 
+/* These bits of guest_os say which system the driver is for. */
+#define PVRDMA_OS_MASK  0x3c
+#define PVRDMA_OS_LINUX 0x04
+
 typedef struct PvrdmaSharedRegion {
     uint32_t driver_version;
-    uint32_t unused[3];
+    uint32_t unused;
+    uint32_t guest_os;
+    uint32_t unused_too;
     uint64_t command_slot;
     uint64_t reply_slot;
     PvrdmaRingPages async_ring;

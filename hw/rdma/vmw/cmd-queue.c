@@ -62,6 +62,7 @@ bool pvrdma_create_srq(PvrdmaState *s, const PvrdmaCommand *cmd,
         pvrdma_ring_free(rq.ring);
         return false;
     }
+    pvrdma_abandoned_watch(s, cmd, srq->handle);
     reply->handle = cpu_to_le32(srq->handle);
     return true;
 }
@@ -178,6 +179,7 @@ bool pvrdma_create_qp(PvrdmaState *s, const PvrdmaCommand *cmd,
         pvrdma_ring_free(template.rq.ring);
         return false;
     }
+    pvrdma_abandoned_watch(s, cmd, qp->handle);
     reply->qp.qpn = cpu_to_le32(qp->qpn);
     if (s->version < PVRDMA_VERSION_QP_HANDLES) {
         reply->qp_before_v20.sizes = pvrdma_qp_sizes(qp);

@@ -173,6 +173,7 @@ static bool pvrdma_create_mr(PvrdmaState *s, const PvrdmaCommand *cmd,
         return false;
     }
     mr->bindable = type == RDMA_MR_USER && access & RDMA_ACCESS_MW_BIND;
+    pvrdma_abandoned_watch(s, cmd, mr->handle);
     reply->mr.handle = cpu_to_le32(mr->handle);
     reply->mr.lkey = reply->mr.rkey = cpu_to_le32(mr->key);
     return true;
@@ -205,6 +206,7 @@ static bool pvrdma_create_cq(PvrdmaState *s, const PvrdmaCommand *cmd,
         pvrdma_ring_free(ring);
         return false;
     }
+    pvrdma_abandoned_watch(s, cmd, cq->handle);
     reply->cq.handle = cpu_to_le32(cq->handle);
     reply->cq.depth = cpu_to_le32(layout.depth);
     return true;
@@ -319,6 +321,7 @@ bool pvrdma_command(PvrdmaState *s, Error **errp)
     }
 
     trace_pvrdma_command(commands[code].name);
+    pvrdma_abandoned_sweep(s, &cmd);
     memset(&reply, 0, sizeof(reply));
     if (!commands[code].handler(s, &cmd, &reply, errp)) {
         error_prepend(errp, "%s: ", commands[code].name);

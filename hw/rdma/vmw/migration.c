@@ -26,7 +26,8 @@ static const VMStateDescription vmstate_registers = RDMA_VMSTATE("registers",
     VMSTATE_UINT64(uar_frame, PvrdmaState),
     VMSTATE_BOOL_ARRAY(contexts, PvrdmaState, PVRDMA_CONTEXTS),
     VMSTATE_BUFFER_V(nic_mac.a, PvrdmaState, 2),
-    VMSTATE_BOOL_ARRAY_V(uses_extension, PvrdmaState, PVRDMA_CONTEXTS, 3));
+    VMSTATE_BOOL_ARRAY_V(uses_extension, PvrdmaState, PVRDMA_CONTEXTS, 3),
+    VMSTATE_SINGLE(driver_is_linux, PvrdmaState, 4, vmstate_info_bool, bool));
 
 static const VMStateDescription vmstate_ring = RDMA_VMSTATE("ring",
     VMSTATE_UINT64(indices, RdmaRing),

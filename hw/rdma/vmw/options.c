@@ -5,6 +5,7 @@
  */
 
 #include "qemu/osdep.h"
+#include "qapi/visitor.h"
 #include "qemu/error-report.h"
 #include "pvrdma.h"
 
@@ -32,6 +33,7 @@ static const Property pvrdma_properties[] = {
     DEFINE_PROP_STRING("host-link", PvrdmaState, roce.host_link),
     DEFINE_PROP_STRING("host-link-allow", PvrdmaState, roce.host_link_allow),
     DEFINE_PROP_STRING("tls-creds", PvrdmaState, roce.tls_creds),
+    DEFINE_PROP_STRING("tls-exempt", PvrdmaState, roce.tls_exempt),
     /* Tests set this, to see on any host what a weakly ordered one does. */
     DEFINE_PROP_BOOL("x-receives-need-doorbell", PvrdmaState,
                      receives_need_doorbell, HOST_IS_WEAKLY_ORDERED),
@@ -44,6 +46,8 @@ static const Property pvrdma_properties[] = {
                             ON_OFF_AUTO_AUTO),
     DEFINE_PROP_ON_OFF_AUTO("memory-windows", PvrdmaState, verbs.windows,
                             ON_OFF_AUTO_AUTO),
+    DEFINE_PROP_BOOL("risk-host-memory", PvrdmaState, verbs.risk_host_memory,
+                     false),
 
     /* For command lines written for QEMU's former device */
     DEFINE_PROP_STRING("netdev", PvrdmaState, host_interface),
@@ -86,6 +90,19 @@ static void pvrdma_set_cm_listen(Object *obj, const char *text, Error **errp)
     s->verbs.cm_listen = g_strdup(text);
 }
 
+/* Every number is a seed, so the property must notice being set. */
+static void pvrdma_set_key_seed(Object *obj, Visitor *v, const char *name,
+                                void *opaque, Error **errp)
+{
+    RoceConfig *config = &PVRDMA(obj)->roce;
+
+    if (DEVICE(obj)->realized) {
+        error_setg(errp, "key-seed cannot change while the device is in use");
+    } else if (visit_type_uint64(v, name, &config->key_seed, errp)) {
+        config->has_key_seed = true;
+    }
+}
+
 void pvrdma_options_init(Object *obj)
 {
     PvrdmaState *s = PVRDMA(obj);
@@ -94,6 +111,8 @@ void pvrdma_options_init(Object *obj)
                             pvrdma_set_gid_map);
     object_property_add_str(obj, "cm-listen", pvrdma_get_cm_listen,
                             pvrdma_set_cm_listen);
+    object_property_add(obj, "key-seed", "uint64", NULL, pvrdma_set_key_seed,
+                        NULL, NULL);
     roce_fault_properties_add(obj, &s->roce.faults);
     for (int i = 0; i < RDMA_COUNT__MAX; i++) {
         object_property_add_uint64_ptr(obj, RdmaCounter_str(i),
@@ -126,6 +145,9 @@ static const char *pvrdma_adapter_option(PvrdmaState *s)
     if (s->verbs.windows != ON_OFF_AUTO_AUTO) {
         return "memory-windows";
     }
+    if (s->verbs.risk_host_memory) {
+        return "risk-host-memory";
+    }
     if (s->verbs.cm_allow) {
         return "cm-allow";
     }
@@ -147,6 +169,16 @@ static bool pvrdma_options_agree(PvrdmaState *s, Error **errp)
     if (s->verbs.ibdev && s->roce.local_dir) {
         error_setg(errp, "local-dir is for the built-in transport: drop it, or "
                    "drop ibdev");
+        return false;
+    }
+    if (s->verbs.ibdev && s->roce.has_key_seed) {
+        error_setg(errp, "with ibdev the adapter chooses the keys: drop "
+                   "key-seed, or drop ibdev");
+        return false;
+    }
+    if (s->roce.tls_exempt && !s->roce.tls_creds) {
+        error_setg(errp, "tls-exempt names the peers that need no TLS: add "
+                   "tls-creds=ID, or drop it");
         return false;
     }
     if (s->roce.local_direct && !s->roce.local_dir) {

@@ -43,6 +43,9 @@ struct RdmaRing {
     /* If set, entries count only up to the tail at the last doorbell. */
     bool has_rung_tail;
     uint32_t rung_tail;
+    /* See pvrdma_ring_await_cleaning(). */
+    bool awaits_cleaning;
+    uint32_t cleaned_at;
 };
 
 /* The pages of a page directory: a header page, then one or two rings. */
@@ -64,6 +67,16 @@ typedef struct PvrdmaEventQueue {
     unsigned vector;
     unsigned stride;
 } PvrdmaEventQueue;
+
+/* One of the newest objects that have a page directory. See abandoned.c. */
+typedef struct PvrdmaCreated {
+    uint32_t code;          /* of the command that made it */
+    uint32_t handle;
+    dma_addr_t directory;   /* 0 if this entry is free */
+    uint64_t first_table;   /* the directory's first entry, as it was then */
+} PvrdmaCreated;
+
+#define PVRDMA_WATCHED_OBJECTS 64
 
 struct PvrdmaState {
     PCIDevice parent_obj;
@@ -95,12 +108,15 @@ struct PvrdmaState {
     uint32_t pending_vectors;  /* raised, but not yet sent */
 
     uint32_t version;   /* agreed with the driver; 0 without one */
+    bool driver_is_linux;
     bool active;
     dma_addr_t command_slot;
     dma_addr_t reply_slot;
     uint64_t uar_frame; /* the guest's number for the first doorbell page */
     bool contexts[PVRDMA_CONTEXTS];
     bool uses_extension[PVRDMA_CONTEXTS];   /* its library has said hello */
+    PvrdmaCreated created[PVRDMA_WATCHED_OBJECTS];
+    uint32_t num_created;
     PvrdmaEventQueue async_events;
     PvrdmaEventQueue cq_events;
     QEMUTimer *backlog_timer;
@@ -211,6 +227,8 @@ void pvrdma_ring_advance(RdmaRing *ring, int count);
 void pvrdma_ring_release(RdmaRing *ring);
 void pvrdma_ring_hold(RdmaRing *ring);
 bool pvrdma_ring_publish(RdmaRing *ring, RdmaRingKind kind);
+void pvrdma_ring_await_cleaning(RdmaRing *ring, bool is_yet_to_begin);
+bool pvrdma_ring_find_room(RdmaRing *ring);
 bool pvrdma_ring_write(RdmaRing *ring, const void *entry);
 
 static inline void pvrdma_pages_clear(PvrdmaPages *pages)
@@ -238,6 +256,11 @@ RdmaRing *pvrdma_ring_load(RdmaStream *f, RdmaDevice *dev, RdmaRingKind kind,
 /* extension.c */
 void pvrdma_extension_serve(PvrdmaState *s, RdmaPd *pd,
                             const RdmaRegion *region, uint32_t access);
+
+/* abandoned.c */
+void pvrdma_abandoned_sweep(PvrdmaState *s, const PvrdmaCommand *cmd);
+void pvrdma_abandoned_watch(PvrdmaState *s, const PvrdmaCommand *cmd,
+                            uint32_t handle);
 
 /* cmd.c */
 bool pvrdma_command(PvrdmaState *s, Error **errp);

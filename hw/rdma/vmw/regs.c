@@ -11,7 +11,9 @@ void pvrdma_reset(PvrdmaState *s)
 {
     memset(s->contexts, 0, sizeof(s->contexts));
     memset(s->uses_extension, 0, sizeof(s->uses_extension));
+    memset(s->created, 0, sizeof(s->created));
     s->version = 0;
+    s->driver_is_linux = false;
     s->active = false;
     rdma_device_reset(&s->rdma);
     pvrdma_events_reset(s);
@@ -61,6 +63,8 @@ static bool pvrdma_take_shared_region(PvrdmaState *s, dma_addr_t addr,
         error_setg(errp, "a driver of version %u knows no RoCEv2", s->version);
         return false;
     }
+    s->driver_is_linux =
+        (le32_to_cpu(dsr.guest_os) & PVRDMA_OS_MASK) == PVRDMA_OS_LINUX;
     s->command_slot = le64_to_cpu(dsr.command_slot);
     s->reply_slot = le64_to_cpu(dsr.reply_slot);
     s->uar_frame = pvrdma_page_frame(s, dsr.uar_frame);

@@ -250,14 +250,42 @@ void pvrdma_ring_release(RdmaRing *ring)
     pvrdma_ring_set_index(ring, PVRDMA_RING_HEAD, ring->head);
 }
 
-/* The guest's index is read again only when the ring seems to be full. */
-static bool pvrdma_ring_find_room(RdmaRing *ring)
+static void pvrdma_ring_follow_head(RdmaRing *ring)
 {
     uint32_t head;
 
-    if (pvrdma_ring_past_head(ring, ring->cursor) >= ring->depth &&
-        pvrdma_ring_index(ring, PVRDMA_RING_HEAD, &head)) {
-        ring->head = head;
+    if (!pvrdma_ring_index(ring, PVRDMA_RING_HEAD, &head)) {
+        return;
+    }
+    if (ring->awaits_cleaning &&
+        pvrdma_ring_past_head(ring, head) <
+        pvrdma_ring_past_head(ring, ring->cleaned_at)) {
+        return;
+    }
+    ring->awaits_cleaning = false;
+    ring->head = head;
+}
+
+/*
+ * After a QP is destroyed or reset, the guest removes its completions by moving
+ * the older ones up. It raises the head before it has moved them, and never
+ * says when it has finished. So we believe the head again only when that has
+ * passed every entry which is in the ring now.
+ */
+void pvrdma_ring_await_cleaning(RdmaRing *ring, bool is_yet_to_begin)
+{
+    if (is_yet_to_begin) {
+        pvrdma_ring_follow_head(ring);
+    }
+    ring->awaits_cleaning = true;
+    ring->cleaned_at = ring->cursor;
+}
+
+/* The guest's index is read again only when the ring seems to be full. */
+bool pvrdma_ring_find_room(RdmaRing *ring)
+{
+    if (pvrdma_ring_past_head(ring, ring->cursor) >= ring->depth) {
+        pvrdma_ring_follow_head(ring);
     }
     return pvrdma_ring_past_head(ring, ring->cursor) < ring->depth;
 }

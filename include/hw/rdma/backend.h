@@ -210,6 +210,9 @@ bool rdma_key_serves_qp(const RdmaQp *qp, uint32_t key);
 /* multicast.c */
 bool rdma_multicast_has_members(RdmaDevice *dev, const RdmaGid *group);
 
+/* ram.c. Tell migration and TCG of a write to RAM at that address of ours. */
+void rdma_translated_ram_written(RdmaDevice *dev, void *host, uint64_t len);
+
 /*
  * dma.c. This shortens *len to what is contiguous. The pointer is good while
  * the BQL is held. A loan may keep it longer, since a change of the memory map
@@ -251,6 +254,8 @@ bool rdma_buffer_write(const RdmaBuffer *buffer, uint32_t offset,
                        const void *data, uint32_t len);
 bool rdma_buffer_store(const RdmaBuffer *buffer, uint32_t offset,
                        RdmaSource *source, uint32_t len);
+/* Tell TCG that an adapter has written the start of it. */
+void rdma_buffer_note_written(const RdmaBuffer *buffer, uint32_t len);
 /* Compare and swap, or fetch and add, on the buffer's first word */
 bool rdma_buffer_atomic(const RdmaBuffer *buffer, RdmaOpcode opcode,
                         uint64_t compare, uint64_t swap_add,

@@ -39,6 +39,12 @@ struct RdmaFrontendOps {
     bool (*write_completion)(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
     /* How many completions in the ring the guest has yet to take */
     uint32_t (*unpolled)(RdmaRing *cq);
+    /*
+     * The guest is about to remove a QP's completions, or has begun to. Slots
+     * that it frees meanwhile are withheld, as it may still be reading them.
+     */
+    void (*await_cleaning)(RdmaRing *cq, bool is_yet_to_begin);
+    bool (*has_room)(RdmaRing *cq);
     void (*notify)(RdmaCq *cq);
     void (*event)(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
     /* The last step of a turn, and the only one that may interrupt. */
@@ -122,7 +128,7 @@ uint64_t rdma_indirect_max_length(RdmaDevice *dev);
 int rdma_indirect_create(RdmaPd *pd, const RdmaRegion *region, uint64_t base,
                          bool bindable, RdmaMr **mr, Error **errp);
 int rdma_window_create(RdmaPd *pd, RdmaMrType type, RdmaMr **mr, Error **errp);
-/* Find an MR or a window of that PD, whatever the key's low byte. */
+/* Find an MR of that PD, or a window of it whatever the key's low byte. */
 RdmaMr *rdma_pd_find_key(RdmaPd *pd, uint32_t key, Error **errp);
 
 /* multicast.c */

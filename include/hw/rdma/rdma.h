@@ -44,6 +44,24 @@ typedef struct RdmaOwner {
     uint32_t cqs;
 } RdmaOwner;
 
+/* What costs host memory, and the guest's kernel cannot limit. See share.c. */
+typedef enum RdmaBudgetKind {
+    RDMA_BUDGET_SENDS,          /* that have been fetched */
+    RDMA_BUDGET_INLINE_BYTES,
+    RDMA_BUDGET_CQ_ENTRIES,     /* beyond the CQs' rings */
+    RDMA_BUDGET_DERIVED_MRS,
+    RDMA_BUDGET_PIECES,         /* of indirect MRs */
+    RDMA_BUDGET_MEMBERSHIPS,
+    RDMA_BUDGETS,
+} RdmaBudgetKind;
+
+typedef struct RdmaBudget {
+    uint64_t total;
+    uint64_t used;
+    uint64_t common_used;   /* what the owners hold beyond their own parts */
+    uint64_t held[RDMA_MAX_OWNERS];
+} RdmaBudget;
+
 /*
  * In each object, `backend` is the backend's own state for it, if it has any.
  */
@@ -60,7 +78,7 @@ typedef struct RdmaMr {
     RdmaPd *pd;
     uint32_t handle;
     uint32_t key;       /* both lkey and rkey */
-    uint32_t max_pages; /* the pages that count against max_registered */
+    uint32_t max_pages; /* the pages or pieces that count against a limit */
     RdmaMrType type;
     bool valid;         /* false for a fast MR that is not registered */
     RdmaRegion region;  /* an indirect MR's "pages" are its pieces' keys */
@@ -102,9 +120,13 @@ typedef struct RdmaCq {
     RdmaArm arm;
     bool overrun;       /* it was full, and takes no completion any more */
 
-    /* A ring cannot grow, so a CQ that has been resized keeps the rest here. */
+    /*
+     * A ring cannot grow, so a CQ that has been resized keeps the rest here. So
+     * does any CQ while the guest cleans its ring.
+     */
     uint32_t extra_depth;
     GQueue waiting;     /* of RdmaWaitingWc, the oldest first */
+    uint32_t charged;   /* to the owner's budget, for those two */
 } RdmaCq;
 
 typedef QTAILQ_HEAD(, RdmaWr) RdmaWrList;
@@ -117,6 +139,7 @@ typedef struct RdmaQueue {
     RdmaRing *ring;
     uint32_t depth;
     uint32_t max_sge;
+    uint32_t owner;
     uint32_t num_fetched;
     RdmaWrList fetched;             /* not yet complete, the oldest first */
     bool broken;                    /* the guest has corrupted the ring */
@@ -243,9 +266,7 @@ struct RdmaDevice {
 
     /* These take host memory, so each has a limit. */
     uint64_t registered_pages;
-    uint32_t fetched_sends;
-    uint64_t inline_bytes;
-    uint32_t extra_cq_depth;
+    RdmaBudget budgets[RDMA_BUDGETS];
     GArray *memberships;        /* of RdmaMembership */
 
     RdmaGid gids[RDMA_MAX_GIDS];
@@ -261,6 +282,7 @@ struct RdmaDevice {
 
     VMChangeStateEntry *vm_state;
     bool vm_running;
+    bool loading;               /* objects are coming from a stream */
     bool resetting;             /* the last driver's objects have yet to go */
     bool running;               /* whether guest memory may be written */
     RdmaWake *wake;             /* see wake.h */

@@ -45,17 +45,23 @@ typedef struct RoceConfig {
     /* The NIC can come and go, so it is asked for at each use. */
     bool (*get_nic)(RdmaDevice *dev, RoceNic *nic);
     uint32_t patience_ms;
+    uint64_t key_seed;
+    bool has_key_seed;
     char *local_dir;
     bool local_direct;
     char *host_link;
     char *host_link_allow;
     char *tls_creds;
+    char *tls_exempt;
     RoceFaultConfig faults;
 } RoceConfig;
 
 /* QPNs are taken from first_qpn upwards. The config must outlive it. */
 RdmaBackend *roce_backend_new(RdmaDevice *dev, RoceConfig *config,
                               uint32_t first_qpn, Error **errp);
+
+/* Whether tls-creds forbids sending to that peer in the clear */
+bool roce_peer_needs_tls(RdmaBackend *backend, const RdmaGid *peer);
 
 #define ROCE_MAD_BYTES 256
 

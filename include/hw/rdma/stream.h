@@ -14,7 +14,7 @@
  * To add a field, raise this and declare the field with a VMSTATE_*_V macro.
  * A field is an integer, a bool, a buffer, a description, or an array of one.
  */
-#define RDMA_STREAM_VERSION 3
+#define RDMA_STREAM_VERSION 4
 
 typedef struct RdmaStream {
     QEMUFile *file;

@@ -21,7 +21,7 @@
 #define RDMA_GSI_QPN        1
 #define RDMA_DEFAULT_PKEY   0xffff
 #define RDMA_MULTICAST_QPN  0xffffff
-#define RDMA_MAX_MEMBERSHIPS 1024
+#define RDMA_MAX_MEMBERSHIPS 1024   /* of a context that is alone */
 #define RDMA_MAX_GIDS       64
 #define RDMA_MAX_SGE        16
 #define RDMA_MAX_MESSAGE    (1 * GiB)

@@ -17,6 +17,7 @@ typedef struct VerbsConfig {
     int32_t gid_index;      /* below 0: choose one */
     bool native;            /* the host port has the guest's GIDs */
     OnOffAuto windows;      /* which fast registration needs */
+    bool risk_host_memory;  /* any provider will do */
     RdmaGidMap map;         /* may change at any time */
     char *cm_allow;
     char *cm_listen;

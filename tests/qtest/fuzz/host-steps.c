@@ -120,6 +120,12 @@ void step_call(Input *in)
     machine_settle(w->m);
 }
 
+/* A hostile peer can work out a CRC, so a patched record gets a good one. */
+static void reseal(RoceRecord *record, size_t size)
+{
+    record_seal(record, MIN(record->length, size - sizeof(*record)));
+}
+
 /* The bytes are patched, and may be cut short. */
 static void write_some(Input *in, void *bytes, size_t patched, size_t size)
 {
@@ -127,6 +133,9 @@ static void write_some(Input *in, void *bytes, size_t patched, size_t size)
     uint8_t cut = input_byte(in);
 
     input_patch(in, bytes, patched);
+    if (patched == sizeof(RoceRecord)) {
+        reseal(bytes, size);
+    }
     socket_write(fd, bytes, cut < 224 ? size : size * (cut - 224) / 32);
     machine_settle(w->m);
 }

@@ -31,6 +31,7 @@ typedef struct RoceSecret {
 } RoceSecret;
 
 #define ROCE_ADVERT_TLS 1
+#define ROCE_ADVERT_CRC 2   /* records on TCP without TLS have one */
 
 /* The payload of a datagram on the guests' Ethernet */
 typedef struct QEMU_PACKED RoceAdvert {

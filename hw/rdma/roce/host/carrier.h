@@ -27,6 +27,7 @@ struct RoceConn {
     bool greeted;
     bool open;              /* it can carry records */
     char *failure;          /* once this is set, it can only be closed */
+    bool handshake_has_failed;  /* that of TLS */
 
     /* The carrier calls this from the main loop, and it may close `conn`. */
     void (*notify)(RoceConn *conn);

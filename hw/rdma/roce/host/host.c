@@ -15,26 +15,6 @@ static RoceHost *roce_host_of(RoceLink *link)
     return container_of(link, RoceHost, link);
 }
 
-static RoceTxQueue *roce_host_queue_to(RoceLink *link, const RoceEnds *ends)
-{
-    RoceHost *host = roce_host_of(link);
-    RocePeer *peer;
-    RocePath *path;
-
-    /* Multicast always goes by Ethernet, which reaches every member. */
-    if (!host->links->dev->running || rdma_gid_is_multicast(ends->dgid) ||
-        !roce_port_is_up(&host->links->port)) {
-        return NULL;
-    }
-    peer = roce_peer_for_guest(host, ends);
-    if (!peer) {
-        return NULL;
-    }
-    roce_search(peer);
-    path = roce_peer_best_path(peer);
-    return path ? &path->queue : NULL;
-}
-
 static bool roce_host_run(RoceLink *link)
 {
     return roce_paths_receive(roce_host_of(link));
@@ -116,6 +96,47 @@ static char *roce_path_why_not(const RocePath *path)
     return g_strdup("the peer has not connected, and its info rdma says why");
 }
 
+/* The queue is full until TLS is up, and stalls if that takes long. */
+static RoceTxQueue *roce_peer_await_tls(RocePeer *peer)
+{
+    RocePath *path = &peer->paths[ROCE_CARRIER_TCP];
+
+    roce_tx_queue_set_full(&path->queue, true);
+    if (path->queue.stalled) {
+        g_autofree char *reason = roce_path_why_not(path);
+
+        roce_secrecy_warn(peer->host, &peer->gid,
+                          "packets for %s are dropped until TLS is up (%s)",
+                          rdma_gid_text(&peer->gid).text, reason);
+    }
+    return &path->queue;
+}
+
+static RoceTxQueue *roce_host_queue_to(RoceLink *link, const RoceEnds *ends)
+{
+    RoceHost *host = roce_host_of(link);
+    RocePeer *peer = NULL;
+
+    /* Only Ethernet reaches every member of a multicast group. */
+    if (host->links->dev->running && !rdma_gid_is_multicast(ends->dgid) &&
+        roce_port_is_up(&host->links->port)) {
+        peer = roce_peer_for_guest(host, ends);
+    }
+    if (peer) {
+        RocePath *path;
+
+        roce_search(peer);
+        path = roce_peer_best_path(peer);
+        if (path) {
+            return &path->queue;
+        }
+    }
+    if (!roce_links_peer_needs_tls(host->links, ends->dgid)) {
+        return NULL;
+    }
+    return peer ? roce_peer_await_tls(peer) : &host->nowhere;
+}
+
 static bool roce_host_explain(RoceLink *link, const RoceEnds *ends,
                               RdmaPathInfo *info)
 {
@@ -145,6 +166,13 @@ static bool roce_host_explain(RoceLink *link, const RoceEnds *ends,
         }
         roce_info_add_reason(info, link_kind, reason);
     }
+    if (roce_links_peer_needs_tls(host->links, ends->dgid)) {
+        info->kind = RDMA_LINK_NOTHING;
+        roce_info_add_reason(info, RDMA_LINK_ETHERNET,
+                             "it has no TLS, and the peer is outside "
+                             "tls-exempt");
+        return true;
+    }
     return false;
 }
 
@@ -156,6 +184,7 @@ static void roce_host_close(RoceLink *link)
         roce_peer_free(QTAILQ_FIRST(&host->peers));
     }
     roce_strangers_finalize(host);
+    roce_secrecy_finalize(host);
     for (RoceCarrierKind kind = 0; kind < ROCE_CARRIERS; kind++) {
         RoceCarrier *carrier = &host->carriers[kind];
 
@@ -212,6 +241,7 @@ static RoceLink *roce_host_open(RoceLinks *links, Error **errp)
     QTAILQ_INIT(&host->due);
     QTAILQ_INIT(&host->busy);
     roce_strangers_init(host);
+    roce_secrecy_init(host);
     if (!roce_host_read_options(host, errp) || !roce_host_listen(host, errp)) {
         roce_host_close(&host->link);
         return NULL;

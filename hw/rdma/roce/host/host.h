@@ -71,6 +71,7 @@ struct RocePeer {
     /* Its last advertisement. It stays as it is while there is a connection. */
     RoceAdvert advert;
     bool heard;             /* there has been one */
+    uint8_t routers;        /* that it has passed */
     bool confirmed;         /* it had our token, and so came from that MAC */
 
     RdmaQuota connections;
@@ -106,6 +107,9 @@ struct RoceHost {
 
     GArray *strangers;      /* of RoceStranger, the oldest first */
     QEMUTimer *stranger_timer;
+
+    RoceTxQueue nowhere;    /* see secrecy.c */
+    GHashTable *warned;     /* the addresses that the operator has heard of */
 };
 
 /* The far end runs on whether or not our VM does, so this is real time. */
@@ -151,6 +155,18 @@ static inline bool roce_peer_has_mac(const RocePeer *peer, MACAddr mac)
     return !memcmp(&peer->mac, &mac, sizeof(mac));
 }
 
+static inline bool roce_peer_is_secret(const RocePeer *peer)
+{
+    return roce_links_peer_needs_tls(peer->host->links, &peer->gid);
+}
+
+/* TLS and an adapter have checks of their own, but TCP's checksum is weak. */
+static inline bool roce_path_has_crc(const RocePath *path)
+{
+    return path->carrier->kind == ROCE_CARRIER_TCP &&
+           !path->carrier->tls.server;
+}
+
 static inline bool roce_peer_we_dial(const RocePeer *peer)
 {
     return memcmp(&peer->own_gid, &peer->gid, sizeof(RdmaGid)) < 0;
@@ -158,6 +174,16 @@ static inline bool roce_peer_we_dial(const RocePeer *peer)
 
 /* options.c */
 bool roce_host_read_options(RoceHost *host, Error **errp);
+
+/* secrecy.c */
+void roce_secrecy_init(RoceHost *host);
+void roce_secrecy_finalize(RoceHost *host);
+/* Returns why the path would not keep its packets safe, or NULL. */
+const char *roce_path_hazard(const RocePath *path);
+void roce_secrecy_warn(RoceHost *host, const RdmaGid *address,
+                       const char *format, ...) G_GNUC_PRINTF(3, 4);
+void roce_secrecy_connection_ends(RoceConn *conn);
+void roce_secrecy_path_is_up(RocePath *path);
 
 /* greeting.c */
 RoceBanner roce_banner(void);

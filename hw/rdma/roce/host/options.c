@@ -93,5 +93,8 @@ bool roce_host_read_options(RoceHost *host, Error **errp)
                    "host-link, or drop tls-creds");
         return false;
     }
-    return roce_tls_init(&tcp->tls, config->tls_creds, errp);
+    host->links->tls_exempt = rdma_prefixes_parse(
+        "tls-exempt", config->tls_exempt ?: "", errp);
+    return host->links->tls_exempt &&
+           roce_tls_init(&tcp->tls, config->tls_creds, errp);
 }

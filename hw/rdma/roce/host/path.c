@@ -54,7 +54,10 @@ static void roce_path_leave_turns(RocePath *path)
     if (QTAILQ_IN_USE(path, busy)) {
         QTAILQ_REMOVE(&path->peer->host->busy, path, busy);
     }
-    roce_tx_queue_set_full(&path->queue, false);
+    /* Those that wait for a first connection keep their time limit. */
+    if (path->up) {
+        roce_tx_queue_set_full(&path->queue, false);
+    }
 }
 
 void roce_path_close(RocePath *path, const char *why)
@@ -71,6 +74,7 @@ void roce_path_close(RocePath *path, const char *why)
     path->failure = g_strdup(why);
     roce_path_leave_turns(path);
     timer_del(path->timer);
+    roce_secrecy_connection_ends(path->conn);
     path->carrier->ops->close(g_steal_pointer(&path->conn));
     path->up = false;
 
@@ -156,6 +160,8 @@ static void roce_path_come_up(RocePath *path)
     path->came_up_ms = roce_host_now_ms();
     path->owes_receipt = path->awaits_receipt = path->unflushed = false;
     path->silent_ticks = path->lively_ticks = path->one_sided_ticks = 0;
+    roce_tx_queue_set_full(&path->queue, false);
+    roce_secrecy_path_is_up(path);
 }
 
 static void roce_path_notify(RoceConn *conn)

@@ -52,6 +52,11 @@ static void *roce_rdma_destroy(void *opaque)
     return NULL;
 }
 
+static void roce_rdma_destroy_after_lookup(void *r)
+{
+    roce_rdma_destroy(r);
+}
+
 static void roce_rdma_close(RoceConn *conn)
 {
     RoceRdma *r = roce_rdma_of(conn);
@@ -68,6 +73,11 @@ static void roce_rdma_close(RoceConn *conn)
     qemu_set_fd_handler(r->events->fd, NULL, NULL, NULL);
     if (r->completions) {
         qemu_set_fd_handler(r->completions->fd, NULL, NULL, NULL);
+    }
+    if (r->lookup) {
+        rdma_route_lookup_abandon(&r->lookup);
+        rdma_cm_thread_run(roce_rdma_destroy_after_lookup, r);
+        return;
     }
     /* The host can wait in these calls for a far end that has gone. */
     qemu_thread_create(&thread, "pvrdma-hang-up", roce_rdma_destroy, r,
@@ -95,15 +105,22 @@ static void roce_rdma_take_greeting(RoceRdma *r,
     r->conn.greeted = true;
 }
 
+static void roce_rdma_has_no_route(void *opaque, int error)
+{
+    RoceRdma *r = opaque;
+
+    roce_rdma_fail(r, error, "find a route");
+    r->conn.notify(&r->conn);
+}
+
 static void roce_rdma_take_event(RoceRdma *r, const struct rdma_cm_event *event)
 {
     struct rdma_conn_param parameters = roce_rdma_parameters(r);
 
     switch (event->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
-        if (rdma_resolve_route(r->id, RESOLVE_MS)) {
-            roce_rdma_fail(r, errno, "find a route");
-        }
+        rdma_route_lookup_start(&r->lookup, r->id, RESOLVE_MS,
+                                roce_rdma_has_no_route, r);
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         if (roce_rdma_queue_create(r) && rdma_connect(r->id, &parameters)) {

@@ -8,6 +8,7 @@
 #define HW_RDMA_ROCE_HOST_RDMA_H
 
 #include <rdma/rdma_cma.h>
+#include "hw/rdma/cm-thread.h"
 #include "carrier.h"
 
 /* No more empty messages can be under way than return all of the credits. */
@@ -28,6 +29,7 @@ typedef struct RoceRdma {
     RoceGreeting own_greeting;
     struct rdma_event_channel *events;  /* NULL until a caller is answered */
     struct rdma_cm_id *id;
+    RdmaRouteLookup *lookup;            /* while another thread uses `id` */
     uint8_t *slots;                     /* those for sending come first */
     struct ibv_pd *pd;
     struct ibv_mr *mr;

@@ -8,6 +8,7 @@
  */
 
 #include "qemu/osdep.h"
+#include <isa-l/crc.h>
 #include "host.h"
 
 /* A guest that polls often answers a message within this many doorbells. */
@@ -57,18 +58,44 @@ static void roce_path_plan_flush(RocePath *path, const RoceBurst *burst)
     path->unflushed = true;
 }
 
+/* The ICRC's polynomial, over the bytes before the CRC and the payload */
+static uint32_t roce_record_crc(const RoceRecord *record, uint32_t length)
+{
+    uint32_t crc = crc32_gzip_refl(0, (const uint8_t *)record,
+                                   offsetof(RoceRecord, crc));
+
+    return crc32_gzip_refl(crc, (const uint8_t *)(record + 1), length);
+}
+
+/* The record and its payload are in the carrier's buffer. */
+static void roce_path_finish_record(RocePath *path, RoceRecord *record)
+{
+    uint32_t length = record->length;
+
+    roce_record_swap(record);
+    if (roce_path_has_crc(path)) {
+        record->crc = cpu_to_le32(roce_record_crc(record, length));
+    }
+}
+
 void roce_path_send(RoceTxQueue *queue, const RoceBurst *burst, uint32_t mtu)
 {
     RocePath *path = container_of(queue, RocePath, queue);
-    RoceRecord *record = roce_path_reserve(path, burst->length);
+    RoceRecord *record;
 
+    /* An ACK does not wait for TLS, as it would not for room. */
+    if (!path->up) {
+        roce_drop(queue->links->dev, RDMA_COUNT_DROP_UNENCRYPTED, burst);
+        return;
+    }
+    record = roce_path_reserve(path, burst->length);
     path->awaits_receipt = true;
     if (!record) {
         roce_drop(queue->links->dev, RDMA_COUNT_DROP_LINK, burst);
         return;
     }
     roce_record_write(record, burst);
-    roce_record_swap(record);
+    roce_path_finish_record(path, record);
     roce_path_plan_flush(path, burst);
     if (!path->carrier->ops->has_room(path->conn)) {
         roce_tx_queue_set_full(queue, true);
@@ -84,6 +111,7 @@ void roce_path_signal(RocePath *path, RoceSignal signal)
     }
     if (record) {
         *record = (RoceRecord) { .headers = { signal } };
+        roce_path_finish_record(path, record);
     }
 }
 
@@ -104,6 +132,24 @@ static bool roce_path_has_route(const RocePath *path, const RoceRoute *route)
            IN6_ARE_ADDR_EQUAL(&route->dgid, &path->peer->own_gid);
 }
 
+static void roce_path_deliver(RocePath *path, RoceBurst *burst)
+{
+    RdmaDevice *dev = path->queue.links->dev;
+    bool by_tcp = path->carrier->kind == ROCE_CARRIER_TCP;
+    uint8_t routers = path->peer->routers;
+
+    /* On the guests' Ethernet, the packet would have passed those routers. */
+    if (routers && burst->route.hop_limit <= routers) {
+        roce_drop(dev, RDMA_COUNT_DROP_LINK, burst);
+        return;
+    }
+    burst->route.hop_limit -= routers;
+    burst->came_by = roce_carrier_link_kind(path->carrier->kind);
+    dev->counters[by_tcp ? RDMA_COUNT_RX_BY_TCP : RDMA_COUNT_RX_BY_RDMA] +=
+        burst->packets;
+    roce_links_deliver(path->queue.links, burst);
+}
+
 /* Returns false if the record is rubbish. */
 static bool roce_path_take(RocePath *path, const RoceRecord *record,
                            const struct iovec *payload)
@@ -122,8 +168,7 @@ static bool roce_path_take(RocePath *path, const RoceRecord *record,
     if (!roce_ends_in_completion(burst.kind)) {
         path->one_sided_ticks = ROCE_RECENT_TICKS;
     }
-    burst.came_by = roce_carrier_link_kind(path->carrier->kind);
-    roce_links_deliver(path->queue.links, &burst);
+    roce_path_deliver(path, &burst);
     return true;
 }
 
@@ -152,6 +197,14 @@ static bool roce_path_receive_one(RocePath *path)
     }
     bytes = ops->peek(path->conn, roce_record_size(record.length));
     if (!bytes) {
+        return false;
+    }
+    /* The length may be what is wrong, so no later record can be found. */
+    if (roce_path_has_crc(path) &&
+        le32_to_cpu(record.crc) != roce_record_crc((RoceRecord *)bytes,
+                                                   record.length)) {
+        path->queue.links->dev->counters[RDMA_COUNT_DROP_ICRC]++;
+        roce_conn_fail(path->conn, "a record has been damaged on its way");
         return false;
     }
     path->awaits_receipt = false;

@@ -67,6 +67,9 @@ char *roce_path_obstacle(const RocePath *path)
         return g_strdup_printf("only %s has tls-creds",
                                we_have_tls ? "this device" : "the peer");
     }
+    if (roce_path_hazard(path)) {
+        return g_strdup(roce_path_hazard(path));
+    }
     return roce_address_obstacle(path);
 }
 
@@ -210,6 +213,11 @@ void roce_search_advertised(RoceHost *host, const RoceBurst *packet,
     peer = roce_peer_for_advert(host, &ends);
     if (peer) {
         peer->veiled = packet->veiled;
+        if (!roce_peer_has_connection(peer)) {
+            peer->routers = RDMA_DEFAULT_HOP_LIMIT -
+                            MIN(packet->route.hop_limit,
+                                RDMA_DEFAULT_HOP_LIMIT);
+        }
         roce_peer_take_advert(peer, &advert);
     }
 }
@@ -219,7 +227,8 @@ static RoceAdvert roce_advert_for(const RocePeer *peer)
     const RoceCarrier *carriers = peer->host->carriers;
     RoceAdvert advert = {
         .banner = roce_banner(),
-        .flags = carriers[ROCE_CARRIER_TCP].tls.server ? ROCE_ADVERT_TLS : 0,
+        .flags = ROCE_ADVERT_CRC |
+                 (carriers[ROCE_CARRIER_TCP].tls.server ? ROCE_ADVERT_TLS : 0),
         .token = peer->token,
         .echo = peer->echo,
     };
@@ -227,6 +236,9 @@ static RoceAdvert roce_advert_for(const RocePeer *peer)
     for (RoceCarrierKind kind = 0; kind < ROCE_CARRIERS; kind++) {
         const RdmaSocketAddress *address = &carriers[kind].address;
 
+        if (!carriers[kind].tls.server && roce_peer_is_secret(peer)) {
+            continue;
+        }
         memcpy(advert.carriers[kind].ip, &address->ip, sizeof(address->ip));
         advert.carriers[kind].port = cpu_to_le16(address->port);
     }

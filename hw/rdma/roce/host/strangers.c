@@ -18,6 +18,7 @@ static void roce_stranger_refuse(RoceConn *conn, const char *why)
     trace_roce_host_refuse(roce_carrier_name(conn->carrier->kind),
                            rdma_socket_address_text(&conn->far).text, why);
     host->links->dev->counters[RDMA_COUNT_REFUSED_CONNECTIONS]++;
+    roce_secrecy_connection_ends(conn);
     conn->carrier->ops->close(conn);
 }
 
@@ -104,6 +105,9 @@ static const char *roce_stranger_objection(RoceConn *conn, RocePeer *peer)
     if (path->conn || (roce_peer_has_connection(peer) && !same_dialer)) {
         roce_peer_probe(peer);
         return "the peer is connected already";
+    }
+    if (roce_path_hazard(path)) {
+        return roce_path_hazard(path);
     }
     if (roce_path_is_resting(path, &conn->far.ip)) {
         return "that path has just failed";

@@ -136,6 +136,7 @@ static void roce_tcp_handshake_done(QIOTask *task, void *opaque)
     Error *err = NULL;
 
     if (qio_task_propagate_error(task, &err)) {
+        tcp->conn.handshake_has_failed = true;
         roce_tcp_fail(tcp, err);
     }
     if (tcp->abandoned) {

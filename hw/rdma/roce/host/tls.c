@@ -10,6 +10,13 @@
 #include "qobject/qstring.h"
 #include "carrier.h"
 
+/*
+ * With a pre-shared key, GnuTLS prefers ChaCha20, which is several times slower
+ * than AES on a CPU that has instructions for that. It is enough that the
+ * client does not offer it.
+ */
+#define FAST_PRIORITY CONFIG_TLS_PRIORITY ":-CHACHA20-POLY1305"
+
 /* These mean the same at both ends. Each kind of credentials has some. */
 static const char *const common_properties[] = {
     "dir", "verify-peer", "priority", "sanity-check", "passwordid",
@@ -32,14 +39,25 @@ static void roce_tls_copy_property(Object *from, Object *to, const char *name)
     qobject_unref(value);
 }
 
-/* Make credentials from the same folder, for the other end. */
-static QCryptoTLSCreds *roce_tls_twin(Object *given, const char *endpoint,
+/* Make credentials from the same folder, for one end. */
+static QCryptoTLSCreds *roce_tls_twin(Object *given, bool is_client,
                                       Error **errp)
 {
     g_autoptr(Object) twin = object_new(object_get_typename(given));
+    const char *endpoint = is_client ? "client" : "server";
 
     for (int i = 0; i < ARRAY_SIZE(common_properties); i++) {
         roce_tls_copy_property(given, twin, common_properties[i]);
+    }
+    if (is_client) {
+        g_autofree char *priority = object_property_get_str(given, "priority",
+                                                            &error_abort);
+
+        if (!*priority) {
+            object_property_set_str(twin, "priority", FAST_PRIORITY,
+                                    &error_abort);
+        }
+        roce_tls_copy_property(given, twin, "username");
     }
     object_property_set_str(twin, "endpoint", endpoint, &error_abort);
     if (!user_creatable_complete(USER_CREATABLE(twin), errp)) {
@@ -54,7 +72,6 @@ bool roce_tls_init(RoceTls *tls, const char *id, Error **errp)
 {
     Object *given = object_resolve_path_component(object_get_objects_root(),
                                                   id);
-    QCryptoTLSCreds *creds;
 
     if (!given || !object_dynamic_cast(given, TYPE_QCRYPTO_TLS_CREDS)) {
         error_setg(errp, "tls-creds: '%s' is not the ID of TLS credentials: "
@@ -62,14 +79,17 @@ bool roce_tls_init(RoceTls *tls, const char *id, Error **errp)
                    id);
         return false;
     }
-    creds = QCRYPTO_TLS_CREDS(object_ref(given));
     if (qcrypto_tls_creds_check_endpoint(
-            creds, QCRYPTO_TLS_CREDS_ENDPOINT_SERVER, NULL)) {
-        *tls = (RoceTls) { roce_tls_twin(given, "client", errp), creds };
+            QCRYPTO_TLS_CREDS(given), QCRYPTO_TLS_CREDS_ENDPOINT_SERVER,
+            NULL)) {
+        tls->server = QCRYPTO_TLS_CREDS(object_ref(given));
     } else {
-        *tls = (RoceTls) { creds, roce_tls_twin(given, "server", errp) };
+        tls->server = roce_tls_twin(given, false, errp);
     }
-    return tls->client && tls->server;
+    if (tls->server) {
+        tls->client = roce_tls_twin(given, true, errp);
+    }
+    return tls->client;
 }
 
 void roce_tls_finalize(RoceTls *tls)

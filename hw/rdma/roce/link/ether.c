@@ -55,6 +55,22 @@ static bool roce_ether_is_for_us(RdmaDevice *dev, const uint8_t *frame,
     return rdma_gid_is_bound(dev, dgid);
 }
 
+/* Anybody could forge such a packet, and so get round TLS. */
+static bool roce_ether_needs_tls(RoceLinks *links, const RoceBurst *packet)
+{
+    const RoceRoute *route = &packet->route;
+
+    /* A CNP has no payload, and no other way to come. */
+    if (packet->kind == ROCE_CNP) {
+        return false;
+    }
+    if (rdma_gid_is_multicast(&route->dgid) &&
+        !roce_links_peer_needs_tls(links, &route->dgid)) {
+        return false;
+    }
+    return roce_links_peer_needs_tls(links, &route->sgid);
+}
+
 static void roce_ether_deliver(RoceLinks *links, const uint8_t *frame,
                                const RoceBurst *packet)
 {
@@ -65,6 +81,11 @@ static void roce_ether_deliver(RoceLinks *links, const uint8_t *frame,
         roce_links_advertised(links, packet, smac);
         return;
     }
+    if (roce_ether_needs_tls(links, packet)) {
+        roce_drop(links->dev, RDMA_COUNT_DROP_UNENCRYPTED, packet);
+        return;
+    }
+    links->dev->counters[RDMA_COUNT_RX_BY_ETHERNET]++;
     rdma_wake_delivery_begin(links->dev);
     roce_links_deliver(links, packet);
     rdma_wake_delivery_end(links->dev);

@@ -14,6 +14,7 @@
 
 #include "hw/rdma/backend.h"
 #include "hw/rdma/compat.h"
+#include "hw/rdma/prefix.h"
 #include "hw/rdma/trace.h"
 #include "qemu/module.h"
 #include "qemu/timer.h"
@@ -113,6 +114,7 @@ struct RoceLinks {
 
     RocePort port;
     RoceTxQueue *ethernet;
+    GArray *tls_exempt;     /* of RdmaPrefix; NULL without tls-creds */
     QSIMPLEQ_HEAD(, RoceLink) all;
     /* Queues that have room again, at which senders are waiting */
     QTAILQ_HEAD(, RoceTxQueue) reopened;
@@ -205,10 +207,11 @@ static inline RoceEnds roce_ends_of_burst(const RoceBurst *burst)
     return (RoceEnds) { &burst->route.sgid, &burst->route.dgid, burst->dmac };
 }
 
-/* Whether every link that reaches another device is bound by the port's MTU */
-static inline bool roce_links_all_have_mtu(const RoceLinks *links)
+/* With tls-creds, only exempt peers are reached by a way that is in clear. */
+static inline bool roce_links_peer_needs_tls(const RoceLinks *links,
+                                             const RdmaGid *peer)
 {
-    return !links->config->local_dir && !links->config->host_link;
+    return links->tls_exempt && !rdma_prefixes_cover(links->tls_exempt, peer);
 }
 
 #endif

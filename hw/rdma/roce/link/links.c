@@ -83,7 +83,10 @@ bool roce_links_run(RoceLinks *links)
     RoceLink *link;
 
     QSIMPLEQ_FOREACH(link, &links->all, next) {
+        /* Each has a budget and a slice, so a busy one starves no other. */
         if (link->ops->run) {
+            roce_budget_renew(links);
+            rdma_slice_begin(links->dev);
             more |= link->ops->run(link);
         }
     }

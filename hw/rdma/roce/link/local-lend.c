@@ -150,7 +150,7 @@ void roce_lender_recall(RoceLender *lender, const void *user)
  * then a version that vouches for it. A response that we copied now would be
  * older than one that the peer has yet to read from RAM. So while the channel
  * has any unread loan, even a short response is lent, and if it cannot be, the
- * QP's loans are recalled.
+ * lent responses are recalled.
  */
 bool roce_lender_lend(RoceLender *lender, const RoceBurst *burst, bool has_room)
 {

@@ -186,6 +186,7 @@ static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
         roce_drop(links->dev, RDMA_COUNT_DROP_LINK, &burst);
     } else {
         burst.came_by = RDMA_LINK_LOCAL;
+        links->dev->counters[RDMA_COUNT_RX_BY_LOCAL] += burst.packets;
         roce_links_deliver(links, &burst);
     }
     channel->own_index += size;

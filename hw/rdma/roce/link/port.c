@@ -14,7 +14,6 @@
 #include "qemu/iov.h"
 #include "qemu/module.h"
 #include "qom/object_interfaces.h"
-#include "../wire/packet.h"
 #include "port.h"
 
 /* ACKs do not wait for room, so the netdev's queue needs a bound of its own. */

@@ -9,6 +9,7 @@
 
 #include "hw/rdma/roce.h"
 #include "standard-headers/linux/virtio_net.h"
+#include "../wire/packet.h"
 
 /* A frame that is sent needs this much room before it, for a vnet header. */
 #define ROCE_PORT_HEADROOM sizeof(struct virtio_net_hdr_v1_hash)
@@ -31,6 +32,7 @@ typedef struct RocePort {
     RoceFilter *filter;     /* NULL while we are not attached to a netdev */
     unsigned queued;        /* frames that the netdev has yet to send */
     bool stays_up;          /* see roce_port_begin_work() */
+    uint32_t nic_mtu;       /* while that is set */
 } RocePort;
 
 /* Get the NIC. Returns false if function 0 is missing. */
@@ -49,12 +51,34 @@ static inline bool roce_port_is_up(RocePort *port)
 /* The NIC cannot change in the middle of our work, so it is asked only once. */
 static inline void roce_port_begin_work(RocePort *port)
 {
-    port->stays_up = roce_port_is_up(port);
+    RoceNic nic = {};
+
+    port->stays_up = roce_port_nic(port, &nic) && nic.up;
+    port->nic_mtu = nic.mtu;
 }
 
 static inline void roce_port_end_work(RocePort *port)
 {
     port->stays_up = false;
+}
+
+/*
+ * Whether the port is up, and the burst's frames would fit the NIC's MTU. That
+ * holds on every link, so that what works on one works on the wire.
+ */
+static inline bool roce_port_carries(RocePort *port, const RoceBurst *burst)
+{
+    uint32_t mtu = port->nic_mtu;
+
+    if (!port->stays_up) {
+        RoceNic nic;
+
+        if (!roce_port_nic(port, &nic) || !nic.up) {
+            return false;
+        }
+        mtu = nic.mtu;
+    }
+    return burst->length + ROCE_OVERHEAD <= mtu || roce_frames_fit(burst, mtu);
 }
 
 RdmaPort roce_port_state(RocePort *port);

@@ -18,6 +18,7 @@ typedef struct RoceRecord {
     uint32_t length;
     RoceRoute route;
     uint8_t headers[ROCE_MAX_HEADERS];
+    uint32_t crc;           /* only on TCP without TLS */
 } QEMU_ALIGNED(ROCE_RECORD_ALIGN) RoceRecord;
 
 static inline uint32_t roce_record_size(uint32_t length)

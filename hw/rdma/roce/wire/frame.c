@@ -110,6 +110,31 @@ size_t roce_frame_write(const RoceBurst *packet, MACAddr smac, uint8_t *frame)
     return end + ICRC_BYTES - frame;
 }
 
+static size_t roce_udp_bytes(const RoceBurst *packet)
+{
+    uint8_t headers[ROCE_MAX_HEADERS];
+
+    return UDP_BYTES + roce_headers_write(packet, headers) +
+           ROUND_UP(packet->length, 4) + ICRC_BYTES;
+}
+
+bool roce_frames_fit(const RoceBurst *burst, uint32_t nic_mtu)
+{
+    /* Every packet but the last is full, and a path MTU is a power of two. */
+    uint32_t mtu = pow2ceil(DIV_ROUND_UP(burst->length, burst->packets));
+    size_t ip_bytes = roce_ip_bytes(&burst->route);
+    RoceBurst first, last;
+
+    if (mtu + ROCE_OVERHEAD <= nic_mtu) {
+        return true;
+    }
+    /* No packet between these two has more headers than they do. */
+    first = roce_burst_part(burst, 0, 1, mtu);
+    last = roce_burst_part(burst, burst->packets - 1, 1, mtu);
+    return ip_bytes + roce_udp_bytes(&first) <= nic_mtu &&
+           ip_bytes + roce_udp_bytes(&last) <= nic_mtu;
+}
+
 static RdmaGid roce_gid_from_ip4(const uint8_t *address)
 {
     RdmaGid gid = { .s6_addr = { [10] = 0xff, [11] = 0xff } };
@@ -211,12 +236,9 @@ RoceFrameVerdict roce_frame_read(const uint8_t *frame, size_t size,
 RdmaNetwork roce_grh_write(const RoceBurst *packet, uint8_t *grh)
 {
     size_t ip_bytes = roce_ip_bytes(&packet->route);
-    uint8_t headers[ROCE_MAX_HEADERS];
 
     memset(grh, 0, RDMA_GRH_BYTES);
-    roce_ip_write(&packet->route,
-                  UDP_BYTES + roce_headers_write(packet, headers) +
-                  ROUND_UP(packet->length, 4) + ICRC_BYTES,
+    roce_ip_write(&packet->route, roce_udp_bytes(packet),
                   grh + RDMA_GRH_BYTES - ip_bytes);
     return ip_bytes == IP4_BYTES ? RDMA_NETWORK_IPV4 : RDMA_NETWORK_IPV6;
 }

@@ -107,7 +107,7 @@ typedef struct RoceBurst {
     const struct iovec *iov;
     /*
      * If this is set, iov is guest RAM that a link may lend. It tells loans
-     * apart at a recall: it is the send request, or a READ response's QP.
+     * apart at a recall: it is the send request, or one for all READ responses.
      */
     const void *user;
     const RdmaLoan *loan;   /* if set, iov is RAM that a peer has lent to us */
@@ -198,6 +198,8 @@ typedef enum RoceFrameVerdict {
 } RoceFrameVerdict;
 
 size_t roce_frame_write(const RoceBurst *packet, MACAddr smac, uint8_t *frame);
+/* Whether each packet of the burst fits an Ethernet of that MTU */
+bool roce_frames_fit(const RoceBurst *burst, uint32_t nic_mtu);
 bool roce_frame_route(const uint8_t *frame, size_t size, RoceRoute *route);
 RoceFrameVerdict roce_frame_read(const uint8_t *frame, size_t size,
                                  RoceBurst *packet, struct iovec *payload);

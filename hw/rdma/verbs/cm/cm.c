@@ -46,6 +46,11 @@ void verbs_cm_reset(Verbs *v)
     }
 }
 
+static void cm_channel_destroy(void *events)
+{
+    rdma_destroy_event_channel(events);
+}
+
 void verbs_cm_free(Verbs *v)
 {
     VerbsCm *cm = v->cm;
@@ -58,7 +63,8 @@ void verbs_cm_free(Verbs *v)
     roce_mad_set_tap(v->builtin, NULL);
     if (cm->events) {
         qemu_set_fd_handler(cm->events->fd, NULL, NULL, NULL);
-        rdma_destroy_event_channel(cm->events);
+        /* The thread may still have IDs of this channel. */
+        rdma_cm_thread_run(cm_channel_destroy, cm->events);
     }
     g_clear_pointer(&cm->allowed, g_array_unref);
     g_array_unref(cm->peers);

@@ -15,6 +15,7 @@
 #define HW_RDMA_VERBS_CM_H
 
 #include <rdma/rdma_cma.h>
+#include "hw/rdma/cm-thread.h"
 #include "hw/rdma/socket-address.h"
 #include "../adapter.h"
 #include "message.h"
@@ -39,6 +40,7 @@ typedef struct CmConnection {
     VerbsCm *cm;
     CmState state;
     struct rdma_cm_id *host;    /* its context is this connection */
+    RdmaRouteLookup *lookup;    /* while another thread uses `host` */
     RdmaGid own_gid;
     RdmaGid peer_gid;
     /* These are what the guest's messages call each end. 0 is unknown. */
@@ -92,6 +94,7 @@ struct VerbsCm {
 
 #define CM_TICK_MS      250
 #define CM_RESOLVE_MS   5000
+#define CM_NO_TLS       "the adapter has no TLS: add the peer to tls-exempt"
 
 /* peers.c */
 void cm_peers_init(VerbsCm *cm);

@@ -52,10 +52,19 @@ static void cm_connection_timer(void *opaque)
     conn->cm->on_tick(conn);
 }
 
+static void cm_host_id_destroy(void *id)
+{
+    rdma_destroy_id(id);
+}
+
 /* The host sends the peer whatever REJ or DREQ is still due. */
 static void cm_connection_leave_host(CmConnection *conn)
 {
-    if (conn->host) {
+    if (conn->lookup) {
+        rdma_route_lookup_abandon(&conn->lookup);
+        conn->host->context = conn->cm;
+        rdma_cm_thread_run(cm_host_id_destroy, g_steal_pointer(&conn->host));
+    } else if (conn->host) {
         g_clear_pointer(&conn->host, rdma_destroy_id);
         rdma_slice_count(conn->cm->verbs->backend.dev, RDMA_HOST_CALL_STEPS);
     }

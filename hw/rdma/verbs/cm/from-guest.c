@@ -40,6 +40,10 @@ static bool cm_request_is_sound(CmConnection *conn, const CmMessage *req)
                         "add the peer to cm-allow if the guest may reach it");
         return false;
     }
+    if (roce_peer_needs_tls(conn->cm->verbs->builtin, &conn->peer_gid)) {
+        cm_refuse_guest(conn, CM_REASON_INVALID_GID, CM_NO_TLS);
+        return false;
+    }
     if (req->transport != CM_TRANSPORT_RC) {
         cm_refuse_guest(conn, CM_REASON_INVALID_TRANSPORT,
                         "the host connects only RC QPs");

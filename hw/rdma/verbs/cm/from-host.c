@@ -12,6 +12,7 @@
 /* An ID cannot be destroyed until its event is acknowledged, so we copy it. */
 typedef struct CmEvent {
     struct rdma_cm_event event;
+    void *context;      /* of its ID, which the thread may destroy at once */
     uint8_t private_data[UINT8_MAX];
 } CmEvent;
 
@@ -23,7 +24,7 @@ static bool cm_event_take(VerbsCm *cm, CmEvent *copy)
     if (rdma_get_cm_event(cm->events, &event)) {
         return false;
     }
-    *copy = (CmEvent) { *event };
+    *copy = (CmEvent) { *event, event->id->context };
     if (param->private_data) {
         memcpy(copy->private_data, param->private_data,
                param->private_data_len);
@@ -95,6 +96,10 @@ static CmConnection *cm_admit(VerbsCm *cm, struct rdma_cm_id *id,
                           "add the peer to cm-allow if it may reach the guest");
         return NULL;
     }
+    if (roce_peer_needs_tls(cm->verbs->builtin, peer)) {
+        cm_report_refusal(cm, peer, CM_NO_TLS);
+        return NULL;
+    }
     if (!guest || !cm_host_id_is_on_our_port(cm, id)) {
         cm_report_refusal(cm, peer, "the guest has no address for it");
         return NULL;
@@ -139,12 +144,19 @@ static void cm_peer_calls(VerbsCm *cm, const struct rdma_cm_event *event)
     cm_tell_guest(conn, &req);
 }
 
+static void cm_host_has_no_route(void *conn, int error)
+{
+    cm_refuse_guest(conn, CM_REASON_INVALID_GID,
+                    "the host has no route to it from this port");
+}
+
 static void cm_host_has_found_peer(CmConnection *conn)
 {
-    if (!cm_host_id_is_on_our_port(conn->cm, conn->host) ||
-        rdma_resolve_route(conn->host, CM_RESOLVE_MS)) {
-        cm_refuse_guest(conn, CM_REASON_INVALID_GID,
-                        "the host has no route to it from this port");
+    if (cm_host_id_is_on_our_port(conn->cm, conn->host)) {
+        rdma_route_lookup_start(&conn->lookup, conn->host, CM_RESOLVE_MS,
+                                cm_host_has_no_route, conn);
+    } else {
+        cm_host_has_no_route(conn, ENETUNREACH);
     }
 }
 
@@ -246,8 +258,11 @@ void cm_events_ready(void *opaque)
 
         if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
             cm_peer_calls(cm, event);
-        } else if (event->id->context) {
-            cm_connection_event(event->id->context, event);
+        } else if (copy.context == cm) {
+            /* The connection has gone, and its ID is about to. */
+            continue;
+        } else if (copy.context) {
+            cm_connection_event(copy.context, event);
         } else if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
             cm_listener_close(cm, cm_listener_of(cm, event->id));
         }

@@ -84,13 +84,9 @@ void cm_peer_note(VerbsCm *cm, const RdmaGid *gid, CmPeerKind kind)
     g_array_append_val(cm->peers, peer);
 }
 
-/* A guest with native addresses can send to anybody by verbs anyway. */
 bool cm_peer_is_allowed(VerbsCm *cm, const RdmaGid *gid)
 {
-    if (!cm->allowed) {
-        return cm->verbs->config->native;
-    }
-    return rdma_prefixes_cover(cm->allowed, gid);
+    return cm->allowed && rdma_prefixes_cover(cm->allowed, gid);
 }
 
 void cm_report_refusal(VerbsCm *cm, const RdmaGid *peer, const char *why)

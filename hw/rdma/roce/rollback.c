@@ -1,0 +1,171 @@
+/*
+ * After a load: finding out whether an RC QP's peer has moved on
+ *
+ * A migration and a rollback to an old snapshot look alike to the guest. After
+ * a rollback, the peer takes new requests for duplicates, and acknowledges them
+ * without carrying them out. So a loaded QP sends no request until it knows
+ * which PSN its peer expects.
+ *
+ * It asks with a probe, which is an empty WRITE that no peer carries out:
+ *
+ * - For one whose PSN is far ahead, a responder sends a NAK with the expected
+ *   PSN. It does that only once for each gap, so that NAK can fail to come.
+ * - For one far behind, it sends an ACK with the newest PSN. That always comes,
+ *   but rxe leaves READs out of it. So this probe goes only with a retry.
+ *
+ * This device knows a probe by its rkey, and answers with an ATOMIC_ACK. That
+ * also says how far its own requests have been acknowledged, which shows
+ * whether the loaded QP has forgotten messages that it had received.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "transport.h"
+
+#define PROBE_RKEY      0x70726f62
+#define PROBE_DISTANCE  (1 << 22)
+
+/* The 64 bits of this device's answer */
+#define EXPECTED_SHIFT  0
+#define UNACKED_SHIFT   24
+#define PSN_BITS        24
+#define HAS_UNACKED     BIT_ULL(48)
+
+static void roce_probe_send(RoceQp *q, int32_t distance)
+{
+    RoceBurst probe;
+
+    roce_burst_init_to_peer(&probe, q);
+    probe.kind = ROCE_WRITE;
+    probe.psn = psn_add(q->req.unsent_psn, distance);
+    probe.ack_request = true;
+    probe.remote.key = PROBE_RKEY;
+    /* It is no request of the guest's, so an aimed fault must not count it. */
+    probe.repeats = 1;
+    roce_transmit_ack(q->roce, &probe);
+}
+
+/* A probe that gets no answer is retried and given up as a request would be. */
+void roce_rollback_ask(RoceQp *q)
+{
+    RoceRequester *req = &q->req;
+    bool is_retry = req->retries;
+
+    if (q->rollback.has_asked ||
+        !roce_queue_or_wait(q, &q->qp->attr.address)) {
+        return;
+    }
+    if (!is_retry && req->unacked_psn == req->unsent_psn) {
+        req->heard_ns = roce_now();
+    }
+    q->rollback.has_asked = true;
+    roce_completer_restart_timer(q);
+    roce_probe_send(q, PROBE_DISTANCE);
+    if (is_retry && q->rollback.has_asked) {
+        roce_probe_send(q, -PROBE_DISTANCE);
+    }
+}
+
+static void roce_rollback_conclude(RoceQp *q, bool has_moved_on)
+{
+    RdmaQp *qp = q->qp;
+
+    trace_roce_rollback_check(qp->qpn, has_moved_on);
+    q->rollback.is_due = false;
+    q->rollback.has_asked = false;
+    if (!has_moved_on) {
+        q->req.retries = 0;
+        q->req.heard_ns = roce_now();
+        roce_completer_restart_timer(q);
+        roce_qp_mark_ready(q);
+        return;
+    }
+    rdma_qp_complete_send(qp, RDMA_RETRY_EXC_ERR);
+    rdma_qp_note_error(qp, "the peer has moved on since this VM's state was "
+                       "saved, so the connection cannot go on");
+}
+
+static bool roce_is_past_our_requests(RoceQp *q, uint32_t expected_psn)
+{
+    return psn_diff(expected_psn, q->req.unsent_psn) > 0;
+}
+
+/* In a migration, neither PSN is ahead of ours, however late the answer. */
+static bool roce_answer_shows_rollback(RoceQp *q, uint64_t answer)
+{
+    uint32_t expected_psn = extract64(answer, EXPECTED_SHIFT, PSN_BITS);
+    uint32_t unacked_psn = extract64(answer, UNACKED_SHIFT, PSN_BITS);
+
+    if (answer & HAS_UNACKED &&
+        psn_diff(unacked_psn, q->resp.expected_psn) > 0) {
+        return true;
+    }
+    return roce_is_past_our_requests(q, expected_psn);
+}
+
+static bool roce_ack_shows_rollback(RoceQp *q, const RoceBurst *ack)
+{
+    if (ack->syndrome & ROCE_SYNDROME_CLASS) {
+        return roce_is_past_our_requests(q, ack->psn);
+    }
+    /* Until rxe has carried out a SEND, WRITE or atomic, its PSN is unset. */
+    if (!ack->msn || ack->psn == RDMA_24_BITS) {
+        return false;
+    }
+    return roce_is_past_our_requests(q, psn_add(ack->psn, 1));
+}
+
+static bool roce_rollback_take_answer(RoceQp *q, const RoceBurst *burst)
+{
+    int32_t distance = psn_diff(burst->psn, q->req.unsent_psn);
+
+    if (burst->kind == ROCE_ATOMIC_ACK && ABS(distance) == PROBE_DISTANCE) {
+        roce_rollback_conclude(q, roce_answer_shows_rollback(q,
+                                                             burst->original));
+    } else if (burst->kind == ROCE_ACK) {
+        roce_rollback_conclude(q, roce_ack_shows_rollback(q, burst));
+    }
+    /* Whatever else it answers is sent again, and then answered again. */
+    return true;
+}
+
+/* A guest can post such a WRITE too, but its PSN is then near the expected. */
+static bool roce_is_probe(RoceQp *q, const RoceBurst *burst)
+{
+    return burst->kind == ROCE_WRITE && burst->flags == ROCE_ONLY &&
+           !burst->length && burst->remote.key == PROBE_RKEY &&
+           ABS(psn_diff(burst->psn, q->resp.expected_psn)) > PROBE_DISTANCE / 4;
+}
+
+bool roce_rollback_receive(RoceQp *q, const RoceBurst *burst)
+{
+    if (unlikely(q->rollback.has_asked) && roce_is_response(burst->kind)) {
+        return roce_rollback_take_answer(q, burst);
+    }
+    if (likely(!roce_is_probe(q, burst))) {
+        return false;
+    }
+    q->rollback.answer_due = true;
+    q->rollback.answer_psn = burst->psn;
+    roce_qp_schedule_ack(q);
+    return true;
+}
+
+void roce_rollback_answer(RoceQp *q)
+{
+    RoceBurst answer;
+
+    q->rollback.answer_due = false;
+    roce_burst_init_to_peer(&answer, q);
+    answer.kind = ROCE_ATOMIC_ACK;
+    answer.psn = q->rollback.answer_psn;
+    answer.syndrome = ROCE_SYNDROME_ACK;
+    answer.repeats = 1;
+    answer.original = (uint64_t)q->resp.expected_psn << EXPECTED_SHIFT;
+    if (q->qp->attr.state != RDMA_QPS_RTR) {
+        answer.original |= HAS_UNACKED |
+                           (uint64_t)q->req.unacked_psn << UNACKED_SHIFT;
+    }
+    roce_transmit_ack(q->roce, &answer);
+}
