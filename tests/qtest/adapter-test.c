@@ -167,6 +167,50 @@ static void test_ram_is_pinned_before_a_doorbell(void)
     machine_stop(p.m);
 }
 
+static void test_unplugged_dimm(void)
+{
+    enum { ACPI_SLOT = 0xa00, ACPI_FLAGS = 0xa14, EJECT = 8 };
+    Pair p = pair_start(MAPPED, " -m 32M,slots=1,maxmem=1G");
+
+    g_free(qtest_hmp(p.m->qts, "object_add memory-backend-memfd,id=more,"
+                     "size=16M"));
+    qtest_qmp_device_add(p.m->qts, "pc-dimm", "dimm", "{'memdev': 'more'}");
+    /* Each of the two devices pins it. */
+    PAIR(&p, .kernel = true);
+    g_assert_cmpuint(machine_status(p.m, "VmPin") * KiB, >=, 2 * 48 * MiB);
+    g_assert_cmpuint(machine_status(p.m, "RssShmem") * KiB, >=, 48 * MiB);
+    qtest_qmp_device_del_send(p.m->qts, "dimm");
+    qtest_outl(p.m->qts, ACPI_SLOT, 0);
+    qtest_outb(p.m->qts, ACPI_FLAGS, EJECT);
+    qtest_qmp_eventwait(p.m->qts, "DEVICE_DELETED");
+    g_assert_cmpuint(machine_status(p.m, "VmPin") * KiB, <, 2 * 40 * MiB);
+    qtest_qmp_assert_success(p.m->qts, "{'execute': 'object-del', "
+                             "'arguments': {'id': 'more'}}");
+    AWAIT(p.m, machine_status(p.m, "RssShmem") * KiB < 40 * MiB);
+    assert_traffic(p.a, p.b);
+    machine_stop(p.m);
+}
+
+/* A receive for datagrams has room to spare, which would hide a long SEND. */
+static void test_srq_of_both_types(Pair *p)
+{
+    Endpoint *ud = ENDPOINT(p->two, .type = RDMA_QP_UD, .srq = true);
+
+    RECV(ud, .length = 100);
+    g_assert_null(command(p->two, qp_command(&(Endpoint) {
+        .m = p->m, .pd = ud->pd, .cq = ud->cq, .srq = ud->srq,
+    }, &(EndpointOptions) {})));
+    g_assert_true(info_has(p->two, "receives that were posted for datagrams"));
+
+    ud = ENDPOINT(p->two, .type = RDMA_QP_UD, .srq = true);
+    p->a = ENDPOINT(p->one);
+    p->b = ENDPOINT(p->two, .beside = ud);
+    CONNECT(p->a, p->b);
+    RECV(p->b, .length = 100);
+    POST(p->a, SEND, .length = 101);
+    g_assert_cmpuint(await_cqe(p->a).status, !=, PVRDMA_WC_SUCCESS);
+}
+
 static void test_path_mtu_above_the_port(void)
 {
     g_autofree char *more = g_strconcat(",ibdev=narrow", with_log(), NULL);
@@ -333,6 +377,8 @@ TESTS(adapter_tests)
     plain_test(IBVERBS, "adapter/no-windows-unasked", test_no_windows_unasked);
     plain_test(IBVERBS, "adapter/ram-is-pinned-before-a-doorbell",
                test_ram_is_pinned_before_a_doorbell);
+    plain_test(IBVERBS, "adapter/unplugged-dimm", test_unplugged_dimm);
+    pair_test(NATIVE, "srq-of-both-types", test_srq_of_both_types);
     plain_test(IBVERBS, "adapter/path-mtu-above-the-port",
                test_path_mtu_above_the_port);
     pair_test(MAPPED | LOOPBACK, "gibibyte", test_gibibyte);

@@ -32,6 +32,7 @@ static void assert_mtu_binds(Pair *p, Device *narrow)
         assert_zero(p->b->data, length);
         endpoint_move(p->a, RDMA_QPS_RESET);
     }
+    nic_set_mtu(narrow, 9000);
 }
 
 static void test_senders_mtu(Pair *p)

@@ -7,6 +7,7 @@
  */
 
 #include "qemu/osdep.h"
+#include "quirk.h"
 #include "tests.h"
 
 #define MAD         256
@@ -107,9 +108,9 @@ static void test_our_device_gets_the_request(void)
     wire_stop(c.w);
 }
 
-static void test_without_cm_allow(void)
+static void assert_no_peer_is_allowed(const char *properties)
 {
-    Caller c = start("");
+    Caller c = start(properties);
 
     write_request(&c, 1, 0);
     send_mad(&c);
@@ -121,6 +122,59 @@ static void test_without_cm_allow(void)
     wire_expect_silence(c.w);
     wire_stop(c.w);
     g_assert_cmpint(log_count("add the peer to cm-allow"), ==, 1);
+}
+
+static void test_without_cm_allow(void)
+{
+    assert_no_peer_is_allowed("");
+    assert_no_peer_is_allowed(",native-gids=on");
+}
+
+static void neighbour(const char *action)
+{
+    g_autofree char *command = g_strdup_printf(
+        "ip neighbour %s 10.77.0.%d lladdr 2:0:0:0:0:1 dev eth0", action,
+        FAR_NUMBER);
+
+    g_assert_cmpint(system(command), ==, 0);
+}
+
+static bool host_has_cm_id(Machine *m)
+{
+    g_autofree char *command = g_strdup_printf(
+        "rdma resource show cm_id | grep -q 'pid %d '", qtest_pid(m->qts));
+
+    return !system(command);
+}
+
+/* The device goes on meanwhile, and the connection can even end. */
+static void test_waiting_for_ibacm(void)
+{
+    int ibacm;
+    Caller c;
+
+    if (!can_preload()) {
+        return;
+    }
+    neighbour("replace");
+    ibacm = ibacm_begin();
+    c = start(",cm-allow=10.77.0.0/24");
+    quirk_end();
+    write_request(&c, 1, 0);
+    send_mad(&c);
+    answer_probe(&c, 0xd872);
+    AWAIT(c.w->m, ibacm_is_asked(ibacm));
+
+    write_request(&c, 2, 0)[67] = 2;
+    send_mad(&c);
+    expect_rejection(&c, 2, 9);
+    reg_write(c.w->dev, PVRDMA_REG_CTL, PVRDMA_CTL_RESET);
+    g_assert_true(host_has_cm_id(c.w->m));
+    ibacm_answer(ibacm);
+    AWAIT(c.w->m, !host_has_cm_id(c.w->m));
+    wire_stop(c.w);
+    close(ibacm);
+    neighbour("delete");
 }
 
 static void probe_in_vain(Caller *c, int times)
@@ -207,6 +261,7 @@ TESTS(cm_tests)
     plain_test(IBVERBS, "cm/our-device-gets-the-request",
                test_our_device_gets_the_request);
     plain_test(IBVERBS, "cm/without-cm-allow", test_without_cm_allow);
+    plain_test(IBVERBS, "cm/waiting-for-ibacm", test_waiting_for_ibacm);
     plain_test(IBVERBS, "cm/silent-peers", test_silent_peers);
     plain_test(IBVERBS, "cm/bad-requests", test_bad_requests);
     plain_test(IBVERBS, "cm/flood", test_flood);

@@ -6,19 +6,14 @@
 
 #include "qemu/osdep.h"
 #include <sys/ioctl.h>
+#include <rdma/ib_user_ioctl_verbs.h>
+#include "quirk.h"
 #include "tests.h"
+
+#define FUTURE_DRIVER 99
 
 /* libibverbs has the guest's numbers for events. */
 static int events[2];
-
-static bool can_preload(void)
-{
-    if (g_getenv("PVRDMA_INSTRUMENTED")) {
-        g_test_skip("a sanitizer's library must be the first that is loaded");
-        return false;
-    }
-    return true;
-}
 
 static Pair start_with_quirk(const char *quirk)
 {
@@ -26,10 +21,9 @@ static Pair start_with_quirk(const char *quirk)
                                         NULL);
     Pair p;
 
-    g_setenv("PVRDMA_QUIRK", quirk, true);
-    g_setenv("LD_PRELOAD", QUIRKS_LIBRARY, true);
+    quirk_begin(quirk);
     p = pair_start(MAPPED, more);
-    g_unsetenv("LD_PRELOAD");
+    quirk_end();
     return p;
 }
 
@@ -39,10 +33,9 @@ static void assert_plug_is_refused(const char *quirk, const char *properties,
     g_autofree char *said = NULL;
     Machine *m;
 
-    g_setenv("PVRDMA_QUIRK", quirk, true);
-    g_setenv("LD_PRELOAD", QUIRKS_LIBRARY, true);
+    quirk_begin(quirk);
     m = machine_start(4 * MiB, " ");
-    g_unsetenv("LD_PRELOAD");
+    quirk_end();
     said = qtest_hmp(m->qts, "device_add pvrdma,addr=5.1,ibdev=%s%s",
                      g_getenv("PVRDMA_IBDEV"), properties);
     g_assert_nonnull(strstr(said, reason));
@@ -84,6 +77,97 @@ static void test_final_reset(void)
     machine_stop(p.m);
     g_assert_cmpint(log_count("cannot take a QP back from RESET"), ==, 2);
     g_assert_cmpint(log_count("the host cannot use this QP again"), ==, 1);
+}
+
+static void pass_for(int driver)
+{
+    g_autofree char *number = g_strdup_printf("%d", driver);
+
+    g_setenv("PVRDMA_QUIRK_DRIVER", number, true);
+}
+
+static void test_unchecked_providers(void)
+{
+    Pair p;
+
+    if (!can_preload()) {
+        return;
+    }
+    pass_for(RDMA_DRIVER_MLX4);
+    assert_plug_is_refused("driver", "", "mlx4 takes an MR's page size");
+    pass_for(RDMA_DRIVER_HNS);
+    assert_plug_is_refused("driver", "", "hns takes the guest's addresses");
+    pass_for(FUTURE_DRIVER);
+    assert_plug_is_refused("driver", "", "has not been checked");
+
+    quirk_begin("driver");
+    p = pair_start(MAPPED, ",risk-host-memory=on");
+    quirk_end();
+    PAIR(&p);
+    assert_traffic(p.a, p.b);
+    machine_stop(p.m);
+}
+
+/* The receiver is told of no invalidation, and its key is still valid. */
+static void test_no_send_with_inv(void)
+{
+    PvrdmaCqe cqe;
+    Pair p;
+    Mr mr;
+
+    if (!can_preload()) {
+        return;
+    }
+    pass_for(RDMA_DRIVER_BNXT_RE);
+    p = start_with_quirk("driver");
+    PAIR(&p, .kernel = true);
+    mr = fast_mr_new(p.b, 1);
+    mr.data = p.b->data;
+    post_fast_reg(p.b, &mr, PAGE, RDMA_ACCESS_ALL);
+    doorbell_sq(p.b);
+    EXPECT(p.b, mr.key, SUCCESS);
+    for (int i = 0; i < 2; i++) {
+        RECV(p.b, .length = 8);
+        POST(p.a, SEND_WITH_INV, .length = 8, .key = mr.key);
+        EXPECT(p.a, 0, SUCCESS);
+        cqe = EXPECT(p.b, 0, SUCCESS);
+        g_assert_cmphex(cqe.wc_flags & PVRDMA_WC_WITH_INVALIDATE, ==, 0);
+    }
+    POST(p.b, LOCAL_INV, .key = mr.key);
+    EXPECT(p.b, 0, SUCCESS);
+    machine_stop(p.m);
+    g_assert_cmpint(log_count("bnxt_re has no SEND_WITH_INV"), ==, 1);
+}
+
+static void test_carrier_waits_for_ibacm(void)
+{
+    int ibacm;
+    Pair p;
+
+    if (!can_preload()) {
+        return;
+    }
+    ibacm = ibacm_begin();
+    p = pair_start(HOST_RDMA, "");
+    quirk_end();
+    p.a = ENDPOINT(p.one);
+    p.b = ENDPOINT(p.two);
+    CONNECT(p.a, p.b);
+    do {
+        assert_traffic(p.a, p.b);
+    } while (!ibacm_is_asked(ibacm));
+    assert_traffic(p.a, p.b);
+    g_assert_cmpuint(counter(p.two, "rx-by-rdma"), ==, 0);
+
+    /* The carrier may have given up meanwhile, and then asks again. */
+    for (int i = 0; i < 16; i++) {
+        ibacm_answer(ibacm);
+    }
+    PAIR(&p);
+    assert_traffic(p.a, p.b);
+    g_assert_cmpuint(counter(p.two, "rx-by-rdma"), >, 0);
+    machine_stop(p.m);
+    close(ibacm);
 }
 
 static bool event_is_unread(void)
@@ -179,6 +263,10 @@ TESTS(quirk_tests)
     plain_test(IBVERBS, "quirks/claimed-windows", test_claimed_windows);
     plain_test(IBVERBS, "quirks/no-pinning", test_ram_that_cannot_be_pinned);
     plain_test(IBVERBS, "quirks/final-reset", test_final_reset);
+    plain_test(IBVERBS, "quirks/unchecked-providers", test_unchecked_providers);
+    plain_test(IBVERBS, "quirks/no-send-with-inv", test_no_send_with_inv);
+    plain_test(IBVERBS, "quirks/carrier-waits-for-ibacm",
+               test_carrier_waits_for_ibacm);
     plain_test(IBVERBS, "quirks/event-from-before-a-reset",
                test_event_from_before_a_reset);
     plain_test(IBVERBS, "quirks/last-wqe", test_last_wqe_from_the_host);

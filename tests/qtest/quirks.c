@@ -8,7 +8,10 @@
 
 #include "qemu/osdep.h"
 #include <dlfcn.h>
-#include <infiniband/verbs.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <rdma/rdma_cma.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
 
 #undef ibv_reg_mr
 
@@ -16,6 +19,7 @@
 
 static struct ibv_qp *newest_qp;
 static int real_event_fd = -1;
+static struct ibv_context_ops rxe_ops;
 
 static bool has_quirk(const char *name)
 {
@@ -27,6 +31,54 @@ static int test_event_fd(void)
     return atoi(getenv("PVRDMA_QUIRK_FD"));
 }
 
+/* The kernel's number for the driver that rxe passes for */
+static uint32_t driver(void)
+{
+    return has_quirk("driver") ? atoi(getenv("PVRDMA_QUIRK_DRIVER"))
+                               : RDMA_DRIVER_RXE;
+}
+
+/* The device asks for the driver by a call to no object. */
+int ioctl(int fd, unsigned long request, ...)
+{
+    struct ib_uverbs_ioctl_hdr *call;
+    va_list args;
+
+    va_start(args, request);
+    call = va_arg(args, void *);
+    va_end(args);
+    if (request == RDMA_VERBS_IOCTL && call->object_id == UINT16_MAX) {
+        call->driver_id = call->driver_id == driver() ? RDMA_DRIVER_RXE
+                                                      : UINT32_MAX;
+    }
+    return syscall(SYS_ioctl, fd, request, call);
+}
+
+static int post_send_of_bnxt_re(struct ibv_qp *qp, struct ibv_send_wr *first,
+                                struct ibv_send_wr **refused)
+{
+    for (struct ibv_send_wr *wr = first; wr; wr = wr->next) {
+        if (wr->opcode == IBV_WR_SEND_WITH_INV) {
+            *refused = first;
+            return EINVAL;
+        }
+    }
+    return rxe_ops.post_send(qp, first, refused);
+}
+
+/* The test plays ibacm: it is sent a byte, and answers when it likes. */
+int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
+{
+    typeof(&rdma_resolve_route) real = dlsym(RTLD_NEXT, "rdma_resolve_route");
+    char byte = 0;
+
+    if (has_quirk("ibacm") && (write(test_event_fd(), &byte, 1) != 1 ||
+                               read(test_event_fd(), &byte, 1) != 1)) {
+        return -1;
+    }
+    return real(id, timeout_ms);
+}
+
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
     static bool opened;
@@ -35,6 +87,10 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
     /* As with bnxt_re, the kernel still claims them. */
     if (has_quirk("no-windows")) {
         context->ops.alloc_mw = NULL;
+    }
+    if (driver() == RDMA_DRIVER_BNXT_RE) {
+        rxe_ops = context->ops;
+        context->ops.post_send = post_send_of_bnxt_re;
     }
     /* rxe raises no events for QPs, so the test does, for the first device. */
     if (has_quirk("events") && !opened) {

@@ -202,7 +202,8 @@ def test_a_guest_that_is_slow_to_accept(metal, guest):
 
 @pytest.mark.long
 def test_native_addresses_and_a_reset(metal, boot):
-    guest, = boot([node(**{"native-gids": "on", "cm-listen": "7006"})])
+    guest, = boot([node(**{"native-gids": "on", "cm-listen": "7006",
+                           "cm-allow": METAL})])
     guest.run(f"ip address add {NATIVE}/24 dev eth0")
     introduce(guest).run(f"ip route replace {METAL} dev eth0 src {NATIVE}")
     metal.wait_listen(7006, "rdma_cm")

@@ -40,6 +40,9 @@ def refusal(*words):
     ("memory-windows=on", "memory-windows is for a host adapter: add ibdev="),
     ("ibdev=x,local-dir=.", "local-dir is for the built-in transport"),
     ("cm-allow=10.0.0.0/8", "cm-allow is for a host adapter"),
+    ("risk-host-memory=on", "risk-host-memory is for a host adapter"),
+    ("ibdev=x,key-seed=0", "with ibdev the adapter chooses the keys"),
+    ("tls-exempt=10.0.0.0/8", "add tls-creds=ID, or drop it"),
     ("cm-listen=4420", "cm-listen is for a host adapter"),
     ("local-direct=on", "local-direct is for the local link"),
     ("local-dir=/nothing", "make it with mkdir -m 700"),
@@ -111,6 +114,8 @@ def test_other_qemu_version(tmp_path):
     (f"{ALLOW},host-link=rdma:127.0.0.1", [], "no RDMA adapter of this host"),
     (f"{ALLOW},host-link=rdma:192.0.2.99", [], "name one"),
     (f"ibdev={IBDEV},memory-windows=off,cm-listen=4420", SHARED,
+     "cm-listen needs cm-allow=PREFIX"),
+    (f"ibdev={IBDEV},memory-windows=off,native-gids=on,cm-listen=4420", SHARED,
      "cm-listen needs cm-allow=PREFIX"),
     (f"ibdev={IBDEV}", [], "add -object memory-backend-memfd"),
 ])

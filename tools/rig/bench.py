@@ -280,8 +280,7 @@ def _between_hosts() -> None:
         Path(keys, "keys.psk").write_text(f"qemu:{os.urandom(32).hex()}\n")
         with_key = Node(
             "tcp", standalone=TOOLS, properties={"tls-creds": "key"},
-            arguments=("-object", f"tls-creds-psk,id=key,dir={option(keys)},"
-                       "priority=NORMAL:-CHACHA20-POLY1305"))
+            arguments=("-object", f"tls-creds-psk,id=key,dir={option(keys)}"))
         with _pair("tcp", 1500) as tcp, Lab([with_key] * 2) as tls, \
                 _pair("rxe", 1500) as rxe:
             _in_turn(_without_guests("bare-tcp", "host-link"),

@@ -189,9 +189,9 @@ bool cm_listen(VerbsCm *cm, const char *ports, Error **errp)
     if (!wanted) {
         return false;
     }
-    if (wanted->len && !cm->allowed && !cm->verbs->config->native) {
-        error_setg(errp, "with mapped addresses, cm-listen needs "
-                   "cm-allow=PREFIX, which names the peers that may connect");
+    if (wanted->len && !cm->allowed) {
+        error_setg(errp, "cm-listen needs cm-allow=PREFIX, which names the "
+                   "peers that may connect");
         return false;
     }
     cm->forwards = wanted;
