@@ -12,6 +12,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import links
 import pytest
 from rig import workloads
 from support import BARE, DATAPATHS, IBDEV, LAB, assert_log_is_clean, nodes_for
@@ -66,31 +67,37 @@ def pytest_collection_modifyitems(items):
     items.sort(key=order_of)
 
 
-def lend(lab_keeper, datapath, cpus):
+def lend(request, lab_keeper, datapath, cpus):
     """Lend the shared guests to a test. If it fails, the next gets new ones."""
     lab = lab_keeper.shared(nodes_for(datapath, cpus=cpus), **BARE)
+    before = links.tally(lab)
     yield lab.guests
     if not lab_keeper.spoilt:
+        links.assert_taken(request.node, datapath, lab, before)
         for guest in lab:
             assert_log_is_clean(guest)
 
 
 @pytest.fixture
-def pair(lab_keeper, datapath):
+def pair(request, lab_keeper, datapath):
     """A server and a client."""
-    yield from lend(lab_keeper, datapath, cpus=1)
+    yield from lend(request, lab_keeper, datapath, cpus=1)
 
 
 @pytest.fixture
-def smp_pair(lab_keeper, datapath):
+def smp_pair(request, lab_keeper, datapath):
     """A server and a client with two vCPUs each."""
-    yield from lend(lab_keeper, datapath, cpus=2)
+    yield from lend(request, lab_keeper, datapath, cpus=2)
 
 
 @pytest.fixture
-def boot(start_lab):
+def boot(request, lab_keeper, start_lab):
     """Boots guests for this test alone."""
-    return functools.partial(start_lab, **BARE)
+    yield functools.partial(start_lab, **BARE)
+    datapath = datapath_of(request.node)
+    if datapath and not lab_keeper.spoilt:
+        for lab in lab_keeper.labs:
+            links.assert_taken(request.node, datapath, lab)
 
 
 @pytest.fixture

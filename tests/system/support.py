@@ -32,6 +32,7 @@ DATAPATHS = {
 EVERY_FAULT = {fault: 0.01 for fault in FAULTS}
 
 datapaths = pytest.mark.datapaths
+by_ethernet = pytest.mark.by_ethernet
 every_datapath = datapaths("ethernet local to-rxe from-rxe ibverbs", long="tcp")
 built_in = datapaths("ethernet local", long="tcp")
 

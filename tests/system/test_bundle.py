@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from pvrdma_lab import debian, standalone
 from pvrdma_lab.architecture import HOST
-from pvrdma_lab.host import libraries_of, run, which
+from pvrdma_lab.host import VERSION, libraries_of, run, which
 from rig import bundle
 
 VERIFIED = "100 rounds of RDMA READ and WRITE, verified"
@@ -106,6 +106,9 @@ def test_size_and_licences(archive, home):
     assert archive.stat().st_size < 100e6
     licences = home / bundle.NAME / "share/doc/pvrdma/licences"
     sources = (licences / "SOURCES").read_text()
+    assert f"pvrdma {VERSION}, " in sources
+    assert (home / bundle.NAME / "VERSION").read_text().strip() == VERSION
+    assert VERSION in run([home / bundle.NAME / "bin/pvrdma-lab", "--version"])
     for package in "libc6", "seabios", "kmod", "ibverbs-providers":
         assert f"\n{package}: " in sources
         assert (licences / package / "copyright").stat().st_size

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from pvrdma_lab.host import BUILD, CHECKOUT, QEMU, LabError, run
+from pvrdma_lab.host import BUILD, CHECKOUT, QEMU, VERSION, LabError, run
 from rig import build, downloads, package
 from rig.suites import qtest_environment
 
@@ -74,6 +74,7 @@ def test_from_a_clone_that_is_then_gone(scratch):
     run(["make", "install", "deb", f"DESTDIR={scratch}/staged",
          "PREFIX=/opt/rdma"], cwd=clone)
     deb, = clone.glob("build/*.deb")
+    assert run(["dpkg-deb", "-f", deb, "Version"]) == f"1:{VERSION}\n"
     run(["dpkg-deb", "-x", deb, scratch / "unpacked"])
     run(["apt-get", "install", "--simulate", deb])
     shutil.rmtree(clone)

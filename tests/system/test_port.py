@@ -7,7 +7,7 @@ import time
 from programs import finish_ends, start_ends
 from pvrdma_lab.addresses import IPV4_GID, IPV6_GID
 from pvrdma_lab.qemu import wait_until
-from support import datapaths, pingpong, rping
+from support import by_ethernet, datapaths, pingpong, rping
 
 OTHER_MAC = "52:54:00:77:01:99"
 INBOX = "/dev/shm/steady-writes"
@@ -84,6 +84,7 @@ def test_link_down_ends_an_adapters_connections(pair):
 
 
 @datapaths("ethernet local", long="ibverbs")
+@by_ethernet("local")
 def test_mac_set_while_down(pair):
     server, client = pair
     # The second round gives the next test the guest that it expects.

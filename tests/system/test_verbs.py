@@ -8,8 +8,8 @@ import pytest
 from pvrdma_lab import Node
 from pvrdma_lab.addresses import IPV4_GID, IPV6_GID
 from pvrdma_lab.host import run
-from support import (IBDEV, await_progress, built_in, datapaths, every_datapath,
-                     exchange, nodes_for, pingpong, ports, rping)
+from support import (IBDEV, await_progress, built_in, by_ethernet, datapaths,
+                     every_datapath, exchange, nodes_for, pingpong, ports, rping)
 
 PERFTEST = f"-F -x {IPV4_GID}"
 
@@ -26,8 +26,8 @@ def test_devinfo(pair):
 
 @every_datapath
 @pytest.mark.parametrize("kind, flags", [
-    ("rc", ""), ("rc", "-e"), ("rc", "-s 70000"), ("ud", "-s 1000"),
-    ("srq", "")])
+    ("rc", ""), ("rc", "-e"), ("rc", "-s 70000"), ("srq", ""),
+    pytest.param("ud", "-s 1000", marks=by_ethernet("ibverbs"))])
 def test_pingpong(pair, kind, flags):
     pingpong(pair, kind, flags)
 
@@ -75,7 +75,8 @@ def test_the_lab_copies_once(pair):
 @datapaths("ethernet local", long="to-rxe from-rxe ibverbs")
 @pytest.mark.parametrize("tool, flags", [
     ("send_lat", ""), ("write_lat", ""), ("read_lat", ""), ("atomic_lat", ""),
-    ("atomic_lat", "-A CMP_AND_SWAP"), ("send_lat", "-c UD"),
+    ("atomic_lat", "-A CMP_AND_SWAP"),
+    pytest.param("send_lat", "-c UD", marks=by_ethernet("ibverbs")),
     ("send_bw", "-b -s 4K"), ("send_bw", "-e -s 4K")])
 def test_perftest(pair, tool, flags):
     perftest(pair, tool, flags)
@@ -112,7 +113,7 @@ def test_gids_follow_addresses(pair):
 
 @datapaths("local")
 def test_the_local_link_carries_the_data(pair, tmp_path):
-    """Every other test of this datapath would also pass over the Ethernet."""
+    """The wire itself bears out what the counters of links.py say."""
     rping(pair)
     capture = tmp_path / "frames.pcap"
     qemu = pair[1].qemu
