@@ -60,7 +60,8 @@ static int post_send_of_bnxt_re(struct ibv_qp *qp, struct ibv_send_wr *first,
     for (struct ibv_send_wr *wr = first; wr; wr = wr->next) {
         if (wr->opcode == IBV_WR_SEND_WITH_INV) {
             *refused = first;
-            return EINVAL;
+            errno = EINVAL;
+            return errno;
         }
     }
     return rxe_ops.post_send(qp, first, refused);

@@ -1,6 +1,6 @@
 /*
- * dictation serve|call ADDRESS PORT: the client SENDs each line of its input, and
- * prints it with the status of that SEND. The server prints each that arrives.
+ * dictation serve|call ADDRESS PORT: the client SENDs each line of its input,
+ * and prints it with that SEND's status. The server prints each that arrives.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

@@ -9,7 +9,8 @@ from pvrdma_lab import Node
 from pvrdma_lab.addresses import IPV4_GID, IPV6_GID
 from pvrdma_lab.host import run
 from support import (IBDEV, await_progress, built_in, by_ethernet, datapaths,
-                     every_datapath, exchange, nodes_for, pingpong, ports, rping)
+                     every_datapath, exchange, nodes_for, pingpong, ports,
+                     rping)
 
 PERFTEST = f"-F -x {IPV4_GID}"
 
