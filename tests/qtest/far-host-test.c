@@ -533,6 +533,7 @@ static void test_slow_reader(void)
     Endpoint *ep = wire_connect(far.w, &(EndpointOptions) { .size = size },
                                 &(Path) {});
     g_autofree uint8_t *got = g_malloc(size);
+    bool was_full = false;
     int fd;
 
     /* With segments of an odd size, the parts end anywhere. */
@@ -544,6 +545,7 @@ static void test_slow_reader(void)
     for (uint32_t at = 0; at < size;) {
         RoceRecord record = await_record(&far, fd);
 
+        was_full = was_full || info_has(far.w->dev, "for room on the link");
         g_assert_cmpuint(record.length, <=, size - at);
         for (uint32_t end = at + record.length; at < end; at += 1024) {
             socket_await(fd, far.w, got + at, 1024);
@@ -554,6 +556,7 @@ static void test_slow_reader(void)
     }
     EXPECT(ep, 0, SUCCESS);
     assert_filled(got, size, 1);
+    g_assert_true(was_full);
     stop(&far);
 }
 

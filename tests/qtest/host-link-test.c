@@ -5,7 +5,6 @@
  */
 
 #include "qemu/osdep.h"
-#include "migrate.h"
 #include "tests.h"
 #include "workload.h"
 
@@ -46,6 +45,7 @@ static void test_carries_the_traffic(void)
     Pair p = pair_start(g_getenv("PVRDMA_IBDEV") ? HOST_RDMA : TCP, "");
     const char *way = p.datapath == TCP ? "by tcp" : "by rdma";
     Workload w = workload_start(&p, 1);
+    g_autoptr(GRand) points = g_rand_new_with_seed(1);
 
     /* This cuts every link. */
     g_free(qtest_hmp(p.m->qts, "set_link net1 off"));
@@ -55,8 +55,8 @@ static void test_carries_the_traffic(void)
     g_free(qtest_hmp(p.m->qts, "set_link net1 on"));
     workload_check(&w);
 
-    workload_post(&w);
-    migrate_by_file(p.m);
+    workload_post_and_cut(&w, points);
+    workload_migrate(&w);
     workload_check(&w);
     run_round(&w);
     AWAIT(p.m, info_has(p.one, way) && info_has(p.two, way));
@@ -100,16 +100,23 @@ static void test_reasons_for_ethernet(void)
 static void test_large_both_ways(Pair *p)
 {
     const size_t size = 4 * MiB;
+    bool overlapped = false;
 
     PAIR(p, .size = 2 * size);
     fill(p->a->data, size, 1);
     fill(p->b->data, size, 2);
-    POST(p->a, RDMA_WRITE, .length = size, .remote_offset = size);
-    POST(p->b, RDMA_WRITE, .length = size, .remote_offset = size);
-    EXPECT(p->a, 0, SUCCESS);
-    EXPECT(p->b, 0, SUCCESS);
-    assert_filled(p->b->data + size, size, 1);
-    assert_filled(p->a->data + size, size, 2);
+    for (int i = 0; i < 50 && !overlapped; i++) {
+        memset(p->a->data + size, 0, size);
+        memset(p->b->data + size, 0, size);
+        POST(p->a, RDMA_WRITE, .length = size, .remote_offset = size);
+        POST(p->b, RDMA_WRITE, .length = size, .remote_offset = size);
+        overlapped = !qatomic_read(&p->b->data[2 * size - 1]);
+        EXPECT(p->a, 0, SUCCESS);
+        EXPECT(p->b, 0, SUCCESS);
+        assert_filled(p->b->data + size, size, 1);
+        assert_filled(p->a->data + size, size, 2);
+    }
+    g_assert_true(overlapped);
 }
 
 /* A guest that polls has its turns read the connection, until it stops. */

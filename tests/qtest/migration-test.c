@@ -226,10 +226,12 @@ static char *run_workload(Datapath datapath, uint32_t seed, int rounds,
     char *digest;
 
     while (rounds--) {
-        workload_post(&w);
         if (migrating) {
+            workload_post_and_cut(&w, points);
             machine_pass_time(p.m, g_rand_int_range(points, 1, 2 * TIMEOUT_NS));
-            migrate_by_file(p.m);
+            workload_migrate(&w);
+        } else {
+            workload_post(&w);
         }
         workload_check(&w);
     }
@@ -313,33 +315,39 @@ static void test_source_goes_on(void)
 {
     Pair p = pair_start(LOCAL, ",fault-drop=0.05,fault-delay=0.2");
     Workload w = workload_start(&p, 1);
+    g_autoptr(GRand) points = g_rand_new_with_seed(1);
     g_autofree void *stopped = NULL;
 
-    workload_post(&w);
+    workload_post_and_cut(&w, points);
     qtest_qmp_assert_success(p.m->qts, "{'execute': 'stop'}");
+    workload_mend(&w);
     stopped = g_memdup2(p.m->ram, p.m->used);
     machine_pass_time(p.m, TIMEOUT_NS);
     g_assert_cmpint(memcmp(stopped, p.m->ram, p.m->used), ==, 0);
     qtest_qmp_assert_success(p.m->qts, "{'execute': 'cont'}");
     workload_check(&w);
 
-    workload_post(&w);
+    workload_post_and_cut(&w, points);
     /* Not to a file, since QEMU leaks the name when it is given a second. */
     g_free(qtest_hmp(p.m->qts, "migrate -d \"exec:cat >/dev/null\""));
     qobject_unref(await_migration(p.m, "completed"));
+    workload_mend(&w);
     qtest_qmp_assert_success(p.m->qts, "{'execute': 'cont'}");
     workload_check(&w);
 
-    workload_post(&w);
+    /* The clock runs while this waits, and a cut QP would lose patience. */
     save_slowly(p.m);
+    workload_post_and_cut(&w, points);
     qtest_qmp_assert_success(p.m->qts, "{'execute': 'migrate_cancel'}");
     qobject_unref(await_migration(p.m, "cancelled"));
+    workload_mend(&w);
     workload_check(&w);
 
-    workload_post(&w);
+    workload_post_and_cut(&w, points);
     qtest_qmp_assert_success(p.m->qts, "{'execute': 'migrate', 'arguments': "
                              "{'uri': 'exec:head -c 9999 >/dev/null'}}");
     qobject_unref(await_migration(p.m, "failed"));
+    workload_mend(&w);
     workload_check(&w);
     g_free(workload_finish(&w));
     machine_stop(p.m);

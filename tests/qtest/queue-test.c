@@ -6,6 +6,7 @@
 
 #include "qemu/osdep.h"
 #include "tests.h"
+#include "workload.h"
 
 static void expect_notification(Endpoint *ep)
 {
@@ -273,12 +274,15 @@ static void test_qp_reset(Pair *p)
     assert_traffic(p->b, p->a);
 }
 
-static void test_reset_in_mid_transfer(Pair *p)
+/* Returns whether the reset came before the last WRITE had ended. */
+static bool reset_in_mid_transfer(Pair *p)
 {
-    PAIR(p, .size = 4 * MiB);
+    enum { WRITES = 256 };
+
+    PAIR(p, .size = 4 * MiB, .depth = WRITES);
     fill(p->a->data, 4 * MiB, 1);
-    for (int i = 0; i < 16; i++) {
-        POST(p->a, RDMA_WRITE, .length = 4 * MiB, .no_doorbell = i < 15);
+    for (int i = 1; i <= WRITES; i++) {
+        POST(p->a, RDMA_WRITE, .length = 4 * MiB, .no_doorbell = i < WRITES);
     }
     AWAIT(p->m, qatomic_read(&p->b->data[0]));
     reg_write(p->two, PVRDMA_REG_CTL, PVRDMA_CTL_RESET);
@@ -286,6 +290,15 @@ static void test_reset_in_mid_transfer(Pair *p)
     machine_pass_time(p->m, 200 * SCALE_MS);
     assert_zero(p->b->data, 4 * MiB);
     g_assert_cmpuint(device_usage(p->two, "qp"), ==, 0);
+    return count_successes(p->a) < WRITES;
+}
+
+static void test_reset_in_mid_transfer(Pair *p)
+{
+    for (int attempts = 1; !reset_in_mid_transfer(p); attempts++) {
+        g_assert_cmpint(attempts, <, 10);
+        pair_reset(p);
+    }
 }
 
 static void test_cq_overflow(Pair *p)

@@ -5,17 +5,19 @@
  */
 
 #include "qemu/osdep.h"
+#include "migrate.h"
 #include "workload.h"
 
 /* Each request has a slot of its own at both ends. The first is the sum's. */
 #define SLOT    (16 * KiB)
 #define BYTES   ((WORKLOAD_REQUESTS + 1) * SLOT)
+#define MTU     1024
 
 Workload workload_start(Pair *p, uint32_t seed)
 {
     /* The PSNs soon wrap. */
     pair_connect(p, &(EndpointOptions) { .size = BYTES },
-                 &(Path) { .psn = 0xffff00, .rd_atomic = 4 });
+                 &(Path) { .mtu = MTU, .psn = 0xffff00, .rd_atomic = 4 });
     return (Workload) {
         p, g_rand_new_with_seed(seed), g_checksum_new(G_CHECKSUM_SHA256),
     };
@@ -27,7 +29,7 @@ static bool takes_a_receive(const Wr *wr)
            wr->opcode == PVRDMA_WR_RDMA_WRITE_WITH_IMM;
 }
 
-void workload_post(Workload *w)
+static void workload_fill_rings(Workload *w)
 {
     static const uint32_t opcodes[] = {
         PVRDMA_WR_SEND, PVRDMA_WR_RDMA_WRITE, PVRDMA_WR_RDMA_WRITE_WITH_IMM,
@@ -57,13 +59,68 @@ void workload_post(Workload *w)
         }
         post_send(a, wr);
     }
-    doorbell_sq(a);
+}
+
+void workload_post(Workload *w)
+{
+    workload_fill_rings(w);
+    doorbell_sq(w->p->a);
+}
+
+void workload_post_and_cut(Workload *w, GRand *points)
+{
+    int packets = 0;
+
+    workload_fill_rings(w);
+    for (Wr *wr = w->posted; wr < w->posted + WORKLOAD_REQUESTS; wr++) {
+        packets += wr->opcode == PVRDMA_WR_RDMA_READ
+                   ? 1 : MAX(1, DIV_ROUND_UP(wr->length, MTU));
+    }
+    qtest_qmp_assert_success(w->p->m->qts, "{'execute': 'rdma-add-fault', "
+                             "'arguments': {'id': 'rdma1', 'fault': "
+                             "{'action': 'drop', 'nth': %d, 'count': 0}}}",
+                             g_rand_int_range(points, 1, packets + 1));
+    doorbell_sq(w->p->a);
+    machine_settle(w->p->m);
+}
+
+void workload_mend(Workload *w)
+{
+    g_assert_cmpuint(ring_count(&w->p->a->cq->ring), <, WORKLOAD_REQUESTS);
+    qtest_qmp_assert_success(w->p->m->qts, "{'execute': 'rdma-remove-fault', "
+                             "'arguments': {'id': 'rdma1'}}");
+}
+
+void workload_migrate(Workload *w)
+{
+    save(w->p->m);
+    workload_mend(w);
+    machine_replace(w->p->m, "");
+    g_assert_true(load(w->p->m));
+    w->has_migrated = true;
+}
+
+/*
+ * A CQ that was loaded with entries in it can keep later ones back until the
+ * guest finds it empty and says so. An earlier doorbell would hide a device
+ * that does not go on by itself.
+ */
+static void workload_poll(Workload *w, Endpoint *ep)
+{
+    AWAIT(ep->m, ring_count(&ep->cq->ring) || !ring_count(&w->p->a->sq));
+    if (!ring_count(&ep->cq->ring)) {
+        doorbell_cq(ep, PVRDMA_UAR_CQ_POLL);
+    }
 }
 
 static PvrdmaCqe workload_expect(Workload *w, Endpoint *ep, const Wr *wr)
 {
-    PvrdmaCqe cqe = EXPECT(ep, wr->id, SUCCESS);
+    PvrdmaCqe cqe;
 
+    if (w->has_migrated) {
+        workload_poll(w, ep);
+    }
+    cqe = EXPECT(ep, wr->id, SUCCESS);
     g_checksum_update(w->record, (void *)&cqe, sizeof(cqe));
     return cqe;
 }
@@ -99,4 +156,14 @@ char *workload_finish(Workload *w)
     g_checksum_update(record, w->p->b->data, BYTES);
     g_rand_free(w->rand);
     return g_strdup(g_checksum_get_string(record));
+}
+
+int count_successes(Endpoint *ep)
+{
+    int count = 0;
+
+    while (ring_count(&ep->cq->ring)) {
+        count += await_cqe(ep).status == PVRDMA_WC_SUCCESS;
+    }
+    return count;
 }
