@@ -9,6 +9,7 @@
 #include "library.h"
 #include "peer.h"
 #include "tests.h"
+#include "vcpu.h"
 #include "workload.h"
 
 /* It ends within a word, and so do the two ranges of a peer's loan. */
@@ -326,11 +327,14 @@ static void test_recall_in_mid_copy(void)
     int races_won = 0;
 
     connect_large(w, false);
-    for (int round = 0; round < 500 && races_won < 20; round++) {
-        races_won += race_with_the_copy(w, round);
-    }
-    if (!races_won) {
-        g_test_skip("the test never ran at the same time as the device");
+    if (cores_divide(w->m)) {
+        cores_cross();
+        for (int round = 0; races_won < 20; round++) {
+            g_assert_cmpint(round, <, 20000);
+            races_won += race_with_the_copy(w, round);
+            wire_drain(w);
+        }
+        cores_unite(w->m);
     }
     wire_stop(w);
 }

@@ -7,6 +7,8 @@
 #include "qemu/osdep.h"
 #include "standard-headers/linux/pci_regs.h"
 #include "tests.h"
+#include "vcpu.h"
+#include "workload.h"
 
 #define BOTH (ETHERNET | MAPPED)
 
@@ -335,33 +337,47 @@ static void test_foreign_doorbells(Pair *p)
     g_assert_false(take_interrupt(p->one, PVRDMA_VECTOR_CQ));
 }
 
+/* Returns whether the object went before the last SEND had ended. */
+static bool destroy_in_use(Pair *p, int which, int sends)
+{
+    PvrdmaCommand destroy[5];
+    bool was_in_use;
+
+    PAIR(p, .srq = true, .size = MiB, .depth = sends);
+    memcpy(destroy, (PvrdmaCommand[]) {
+        *CMD(DESTROY_MR, .handle = p->b->mr.handle),
+        *CMD(DESTROY_QP, .handle = p->b->handle),
+        *CMD(DESTROY_CQ, .handle = p->b->cq->handle),
+        *CMD(DESTROY_SRQ, .handle = p->b->srq->handle),
+        *CMD(DESTROY_PD, .handle = p->b->pd),
+    }, sizeof(destroy));
+    fill(p->a->data, MiB, 1);
+    for (int i = 1; i <= sends; i++) {
+        RECV(p->b, .length = MiB, .no_doorbell = i < sends);
+        POST(p->b, RDMA_READ, .length = MiB, .no_doorbell = i < sends);
+        POST(p->a, SEND, .length = MiB, .no_doorbell = i < sends);
+    }
+    AWAIT(p->m, qatomic_read(&p->b->data[0]));
+    command_ok(p->two, &destroy[which]);
+    g_assert_null(command(p->two, &destroy[which]));
+    doorbell_sq(p->b);
+    doorbell_rq(p->b);
+    doorbell_cq(p->b, PVRDMA_UAR_CQ_POLL);
+    was_in_use = count_successes(p->a) < sends;
+    DO(p->two, DESTROY_UC, .handle = p->b->context);
+    DO(p->one, DESTROY_UC, .handle = p->a->context);
+    assert_no_objects(p->two);
+    return was_in_use;
+}
+
 static void test_destroyed_in_use(Pair *p)
 {
-    for (int i = 0; i < 5; i++) {
-        PvrdmaCommand destroy[5];
-
-        PAIR(p, .srq = true, .size = MiB);
-        memcpy(destroy, (PvrdmaCommand[]) {
-            *CMD(DESTROY_MR, .handle = p->b->mr.handle),
-            *CMD(DESTROY_QP, .handle = p->b->handle),
-            *CMD(DESTROY_CQ, .handle = p->b->cq->handle),
-            *CMD(DESTROY_SRQ, .handle = p->b->srq->handle),
-            *CMD(DESTROY_PD, .handle = p->b->pd),
-        }, sizeof(destroy));
-        fill(p->a->data, MiB, 1);
-        for (int j = 0; j < 8; j++) {
-            RECV(p->b, .length = MiB);
-            POST(p->b, RDMA_READ, .length = MiB, .no_doorbell = j < 7);
-            POST(p->a, SEND, .length = MiB, .no_doorbell = j < 7);
+    for (int which = 0; which < 5; which++) {
+        /* An adapter can be slow, so there are more only if need be. */
+        for (int sends = 8; !destroy_in_use(p, which, sends); sends *= 2) {
+            g_assert_cmpint(sends, <, 4096);
+            pair_reset(p);
         }
-        command_ok(p->two, &destroy[i]);
-        g_assert_null(command(p->two, &destroy[i]));
-        doorbell_sq(p->b);
-        doorbell_rq(p->b);
-        doorbell_cq(p->b, PVRDMA_UAR_CQ_POLL);
-        DO(p->two, DESTROY_UC, .handle = p->b->context);
-        DO(p->one, DESTROY_UC, .handle = p->a->context);
-        assert_no_objects(p->two);
     }
     assert_device_works(p);
 }
@@ -388,17 +404,35 @@ static void test_event_ring_full(Pair *p)
 }
 
 static bool refilling;
+static unsigned refills;
 
 static void *refill(void *opaque)
 {
     Ring *sq = opaque;
 
+    cores_cross();
     while (qatomic_read(&refilling)) {
-        qatomic_set(&sq->indices[TAIL],
-                    (qatomic_read(&sq->indices[HEAD]) + sq->depth) %
-                    (2 * sq->depth));
+        uint32_t tail = (qatomic_read(&sq->indices[HEAD]) + sq->depth) %
+                        (2 * sq->depth);
+
+        if (tail != sq->indices[TAIL]) {
+            qatomic_set(&sq->indices[TAIL], tail);
+            qatomic_inc(&refills);
+        }
     }
     return NULL;
+}
+
+/* The ring runs dry whenever the thread sleeps, and then needs a doorbell. */
+static bool traffic_met_refills(Pair *p, Endpoint *ep)
+{
+    unsigned before;
+
+    doorbell_sq(ep);
+    before = qatomic_read(&refills);
+    assert_traffic(p->a, p->b);
+    /* The first may be for what the doorbell took. */
+    return qatomic_read(&refills) - before > 1;
 }
 
 /* Other QPs and the monitor get their turns, while sending and flushing. */
@@ -408,6 +442,9 @@ static void test_endless_ring(Pair *p)
     uint64_t sent = counter(p->one, "tx-packets");
     GThread *vcpu;
 
+    if (!cores_divide(p->m)) {
+        return;
+    }
     CONNECT(ep, sink);
     for (int i = 0; i < 4096; i++) {
         POST(ep, RDMA_WRITE, .length = 8, .unsignaled = true,
@@ -418,11 +455,14 @@ static void test_endless_ring(Pair *p)
     AWAIT(p->m,
           (doorbell_sq(ep), counter(p->one, "tx-packets") > sent + 20000));
     assert_device_works(p);
+    AWAIT(p->m, traffic_met_refills(p, ep));
     endpoint_move(ep, RDMA_QPS_ERR);
     doorbell_sq(ep);
     assert_device_works(p);
+    AWAIT(p->m, traffic_met_refills(p, ep));
     qatomic_set(&refilling, false);
     g_thread_join(vcpu);
+    cores_unite(p->m);
 }
 
 static void test_log_is_bounded(void)

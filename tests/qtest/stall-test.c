@@ -23,6 +23,14 @@
 /* A flush is quick, unless it has to report each request as malformed. */
 #define TOO_MANY_SGES 2
 
+/* An attempt returns whether it has acted before the work was over. */
+static void until_in_time(bool (*attempt)(void))
+{
+    for (int attempts = 1; !attempt(); attempts++) {
+        g_assert_cmpint(attempts, <, ATTEMPTS);
+    }
+}
+
 static void test_long_flush(Pair *p)
 {
     Endpoint *other = ENDPOINT(p->one), *peer = ENDPOINT(p->two);
@@ -54,7 +62,10 @@ static void test_long_flush_of_datagrams(Pair *p)
 {
     PAIR(p, .type = RDMA_QP_UD, .depth = DEEPEST, .max_sge = 1,
          .cq_depth = DEEPEST);
-    POST(p->a, RDMA_WRITE, .no_doorbell = true);
+    POST(p->a, RDMA_WRITE);
+    EXPECT(p->a, 0, LOC_QP_OP_ERR);
+    /* In a stopped VM, the flush gets no slice but that of the doorbell. */
+    qtest_qmp_assert_success(p->m->qts, "{'execute': 'stop'}");
     for (int i = 1; i < DEEPEST; i++) {
         PvrdmaSendHeader *wqe = POST(p->a, SEND, .no_doorbell = true);
 
@@ -63,8 +74,16 @@ static void test_long_flush_of_datagrams(Pair *p)
         }
     }
     doorbell_sq(p->a);
-    endpoint_move(p->a, RDMA_QPS_RTS);
-    EXPECT(p->a, 0, LOC_QP_OP_ERR);
+    g_assert_cmpuint(ring_count(&p->a->cq->ring), >, 0);
+    g_assert_cmpuint(ring_count(&p->a->sq), >, 0);
+    *p->one->command = *CMD(MODIFY_QP, .modify_qp = {
+        p->a->handle, RDMA_ATTR_STATE, { .state = RDMA_QPS_RTS },
+    });
+    g_assert_cmpuint(reg_write(p->one, PVRDMA_REG_REQUEST, 0), ==, 0);
+    /* The reply's interrupt waits for the VM too. */
+    qtest_qmp_assert_success(p->m->qts, "{'execute': 'cont'}");
+    AWAIT(p->m, take_interrupt(p->one, PVRDMA_VECTOR_RESPONSE));
+    g_assert_cmpuint(p->one->reply->err, ==, 0);
     for (int i = 1; i < DEEPEST; i++) {
         EXPECT(p->a, 0, WR_FLUSH_ERR);
     }
@@ -103,20 +122,34 @@ static void test_overrun_of_many_qps(Pair *p)
 }
 
 /* The next driver comes while the last one's objects are still going. */
-static void test_long_reset(Pair *p)
+static bool try_long_reset(void)
 {
-    PAIR(p);
-    crowd_of_mrs(p->a, 100, MRS);
-    reg_write(p->one, PVRDMA_REG_CTL, PVRDMA_CTL_RESET);
-    device_activate(p->one);
-    assert_no_objects(p->one);
+    g_autofree char *more = g_strconcat(
+        " -trace rdma_reset -trace rdma_destroy", with_log(), NULL);
+    Pair p = pair_start(LOOPBACK, more);
+    bool in_time;
 
-    p->one->contexts = 0;
-    PAIR(p);
-    crowd_of_mrs(p->a, 100, MRS);
-    reg_write(p->one, PVRDMA_REG_CTL, PVRDMA_CTL_RESET);
-    AWAIT(p->m, device_usage(p->one, "pd") == 0);
-    assert_no_objects(p->one);
+    PAIR(&p);
+    crowd_of_mrs(p.a, 100, MRS);
+    reg_write(p.one, PVRDMA_REG_CTL, PVRDMA_CTL_RESET);
+    device_activate(p.one);
+    assert_no_objects(p.one);
+    /* The new driver causes a second reset, which must have found objects. */
+    in_time = log_count("rdma_reset " "\nrdma_destroy") == 2;
+
+    p.one->contexts = 0;
+    PAIR(&p);
+    crowd_of_mrs(p.a, 100, MRS);
+    reg_write(p.one, PVRDMA_REG_CTL, PVRDMA_CTL_RESET);
+    AWAIT(p.m, device_usage(p.one, "pd") == 0);
+    assert_no_objects(p.one);
+    machine_stop(p.m);
+    return in_time;
+}
+
+static void test_long_reset(void)
+{
+    until_in_time(try_long_reset);
 }
 
 static Pair start_with_unlock_log(Datapath datapath)
@@ -138,43 +171,62 @@ static void start_long_command(Pair *p)
     AWAIT(p->m, log_count("rdma_unlock"));
 }
 
-static void test_traffic_during_command(void)
+static bool try_traffic_during_command(void)
 {
     Pair p = start_with_unlock_log(LOOPBACK);
+    bool in_time;
 
     PAIR(&p);
     start_long_command(&p);
     assert_traffic(p.a, p.b);
+    in_time = vcpu_is_writing(p.m);
     g_assert_true(command_finish_on_vcpu(p.one));
     g_assert_cmpuint(device_usage(p.one, "mr"), ==, 2);
     assert_traffic(p.a, p.b);
     machine_stop(p.m);
+    return in_time;
 }
 
-static void eject_during_command(Pair *p)
+static void test_traffic_during_command(void)
+{
+    until_in_time(try_traffic_during_command);
+}
+
+static bool eject_during_command(Pair *p)
 {
     g_autofree char *info = NULL;
+    bool in_time;
 
     qtest_outl(p->m->qts, ACPI_PCI_EJECT, BIT(FIRST_SLOT));
+    in_time = vcpu_is_writing(p->m);
     AWAIT(p->m, !vcpu_is_writing(p->m));
     info = qtest_hmp(p->m->qts, "info rdma");
     g_assert_true(!strstr(info, "rdma1: ") && strstr(info, "rdma2: "));
     machine_stop(p->m);
+    return in_time;
 }
 
-static void test_ejected_during_command(void)
+static bool try_ejecting_during_command(void)
 {
     Pair p = start_with_unlock_log(LOCAL);
 
     PAIR(&p);
     start_long_command(&p);
-    eject_during_command(&p);
+    return eject_during_command(&p);
+}
+
+static void test_ejected_during_command(void)
+{
+    until_in_time(try_ejecting_during_command);
 }
 
 /* The doorbell takes many turns, and must not return before the last. */
-static void test_many_inline_requests(void)
+static bool try_many_inline_requests(void)
 {
-    Pair p = pair_start(LOOPBACK, WITH_VCPU);
+    g_autofree char *more = g_strconcat(
+        WITH_VCPU " -trace rdma_inline_take -trace pvrdma_reg_read", with_log(),
+        NULL);
+    Pair p = pair_start(LOOPBACK, more);
 
     PAIR(&p, .depth = DEEPEST, .max_sge = 1, .cq_depth = 4);
     endpoint_move(p.a, RDMA_QPS_SQD);
@@ -182,12 +234,19 @@ static void test_many_inline_requests(void)
     crowd_of_inline_writes(p.a);
     vcpu_start_write(p.m, p.one->uar + p.a->context * PAGE,
                      PVRDMA_UAR_QP_SEND | p.a->handle);
-    AWAIT(p.m, !vcpu_is_writing(p.m));
+    AWAIT(p.m, (reg_read(p.one, PVRDMA_REG_ERR), !vcpu_is_writing(p.m)));
     memset(p.a->data, 0, RDMA_MAX_INLINE);
     endpoint_move(p.a, RDMA_QPS_RTS);
     EXPECT(p.a, DEEPEST - 1, SUCCESS);
     assert_filled(p.b->data, RDMA_MAX_INLINE, 1);
     machine_stop(p.m);
+    /* One read comes before the first turn, and any other between two. */
+    return log_count("gives 0x0\nrdma_inline_take") > 1;
+}
+
+static void test_many_inline_requests(void)
+{
+    until_in_time(try_many_inline_requests);
 }
 
 /* No host has the address, so the adapter asks for it for a second. */
@@ -202,34 +261,48 @@ static void start_vain_lookup(Pair *p)
     AWAIT(p->m, log_count("rdma_unlock"));
 }
 
-static void test_traffic_during_lookup(void)
+static bool try_traffic_during_lookup(void)
 {
     Pair p = start_with_unlock_log(MAPPED);
+    bool in_time;
 
     PAIR(&p);
     start_vain_lookup(&p);
     /* Only a guest that breaks the rules has two commands at once. */
     g_assert_cmpuint(reg_write(p.one, PVRDMA_REG_REQUEST, 0), ==, EBUSY);
     assert_traffic(p.a, p.b);
+    in_time = vcpu_is_writing(p.m);
     g_assert_false(command_finish_on_vcpu(p.one));
     assert_traffic(p.a, p.b);
     machine_stop(p.m);
+    return in_time;
 }
 
-static void test_ejected_during_lookup(void)
+static void test_traffic_during_lookup(void)
+{
+    until_in_time(try_traffic_during_lookup);
+}
+
+static bool try_ejecting_during_lookup(void)
 {
     Pair p = start_with_unlock_log(MAPPED);
 
     PAIR(&p);
     start_vain_lookup(&p);
-    eject_during_command(&p);
+    return eject_during_command(&p);
+}
+
+static void test_ejected_during_lookup(void)
+{
+    until_in_time(try_ejecting_during_lookup);
 }
 
 /* A second's wait for one datagram's address holds up no other QP. */
-static void test_datagram_lookup(Pair *p)
+static bool try_datagram_lookup(Pair *p)
 {
     Endpoint *lost = ENDPOINT(p->one, .type = RDMA_QP_UD);
     Endpoint *doomed = ENDPOINT(p->one, .type = RDMA_QP_UD);
+    bool in_time;
 
     PAIR(p, .type = RDMA_QP_UD);
     assert_traffic(p->a, p->b);
@@ -241,9 +314,19 @@ static void test_datagram_lookup(Pair *p)
     doorbell_sq(doomed);
     g_assert_cmpuint(ring_count(&lost->cq->ring), ==, 0);
     assert_traffic(p->a, p->b);
-    EXPECT(lost, 0, LOC_QP_OP_ERR);
+    in_time = !ring_count(&lost->cq->ring);
     DO(p->one, DESTROY_UC, .handle = doomed->context);
+    in_time &= !ring_count(&doomed->cq->ring);
+    EXPECT(lost, 0, LOC_QP_OP_ERR);
     assert_traffic(p->b, p->a);
+    return in_time;
+}
+
+static void test_datagram_lookup(Pair *p)
+{
+    for (int attempts = 1; !try_datagram_lookup(p); attempts++) {
+        g_assert_cmpint(attempts, <, ATTEMPTS);
+    }
 }
 
 TESTS(stall_tests)
@@ -253,7 +336,7 @@ TESTS(stall_tests)
               test_long_flush_of_datagrams);
     wire_test("flush-after-migration", test_flush_goes_on_after_migration);
     pair_test(LOOPBACK, "stall/overrun-of-many-qps", test_overrun_of_many_qps);
-    pair_test(LOOPBACK, "stall/long-reset", test_long_reset);
+    plain_test(BUILT_IN, "stall/long-reset", test_long_reset);
     plain_test(BUILT_IN, "stall/traffic-during-command",
                test_traffic_during_command);
     needs_pc("its vCPU runs x86 code");

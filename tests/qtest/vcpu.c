@@ -9,6 +9,7 @@
  */
 
 #include "qemu/osdep.h"
+#include <sched.h>
 #include "qemu/atomic.h"
 #include "vcpu.h"
 
@@ -77,4 +78,39 @@ void vcpu_start_write(Machine *m, uint32_t addr, uint32_t value)
 bool vcpu_is_writing(Machine *m)
 {
     return qatomic_load_acquire(&mailbox_of(m)->addr);
+}
+
+static cpu_set_t all_cores, other_cores;
+
+static void confine(pid_t thread, const cpu_set_t *cores)
+{
+    g_assert_no_errno(sched_setaffinity(thread, sizeof(*cores), cores));
+}
+
+bool cores_divide(Machine *m)
+{
+    cpu_set_t this_core;
+
+    g_assert_no_errno(sched_getaffinity(0, sizeof(all_cores), &all_cores));
+    if (CPU_COUNT(&all_cores) < 2) {
+        g_test_skip("its race needs two cores");
+        return false;
+    }
+    CPU_ZERO(&this_core);
+    CPU_SET(sched_getcpu(), &this_core);
+    CPU_XOR(&other_cores, &all_cores, &this_core);
+    confine(0, &this_core);
+    confine(qtest_pid(m->qts), &this_core);
+    return true;
+}
+
+void cores_cross(void)
+{
+    confine(0, &other_cores);
+}
+
+void cores_unite(Machine *m)
+{
+    confine(0, &all_cores);
+    confine(qtest_pid(m->qts), &all_cores);
 }
