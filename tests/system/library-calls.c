@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #define GIB         (1ULL << 30)
@@ -117,32 +118,49 @@ static void check_inline(const End *end, int peer)
     sleep_for_one(qp->send_cq);
 }
 
+static pthread_barrier_t together;
+static bool posts_overlapped;
+
 static void *post_quarter(void *qp)
 {
-    static int next;
+    static int threads, next, posting;
 
+    stay_on_cpu(__atomic_fetch_add(&threads, 1, __ATOMIC_RELAXED));
     for (int i = 0; i < DEPTH / 4; i++) {
         int number = __atomic_fetch_add(&next, 1, __ATOMIC_RELAXED);
 
+        pthread_barrier_wait(&together);
+        if (__atomic_fetch_add(&posting, 1, __ATOMIC_SEQ_CST)) {
+            __atomic_store_n(&posts_overlapped, true, __ATOMIC_RELAXED);
+        }
         MUST(!post_inline(qp, number, MAX_INLINE, IBV_SEND_SIGNALED));
+        __atomic_fetch_sub(&posting, 1, __ATOMIC_SEQ_CST);
     }
     return NULL;
 }
 
-/* The child uses a device of its own, and lives while its parent goes on. */
-static pid_t fork_a_user(const End *end)
+/* The child uses a device of its own, and lives between two barriers. */
+static pid_t fork_a_user(const End *end, int *to_child)
 {
-    pid_t child = fork();
+    int sockets[2];
+    pid_t child;
 
+    MUST(!socketpair(AF_UNIX, SOCK_STREAM, 0, sockets));
+    child = fork();
     MUST(child >= 0);
     if (!child) {
         End own = { .context = ibv_open_device(end->context->device) };
 
+        close(sockets[0]);
         MUST(own.context);
         own.pd = ibv_alloc_pd(own.context);
         MUST(own.pd && new_inline_qp(&own, MAX_INLINE));
+        barrier(sockets[1]);
+        barrier(sockets[1]);
         _exit(0);
     }
+    close(sockets[1]);
+    *to_child = sockets[0];
     return child;
 }
 
@@ -151,14 +169,16 @@ static void check_threads_and_fork(const End *end, int peer)
     struct ibv_qp *qp = new_inline_qp(end, MAX_INLINE);
     pthread_t threads[4];
     pid_t child;
-    int status;
+    int to_child, status;
 
     connect_qp(peer, qp, 0, retries);
     if (end->serves) {
         receive_inline(end, qp);
         return;
     }
-    child = fork_a_user(end);
+    child = fork_a_user(end, &to_child);
+    barrier(to_child);
+    MUST(!pthread_barrier_init(&together, NULL, 4));
     for (int i = 0; i < 4; i++) {
         MUST(!pthread_create(&threads[i], NULL, post_quarter, qp));
     }
@@ -168,7 +188,11 @@ static void check_threads_and_fork(const End *end, int peer)
     for (int i = 0; i < DEPTH; i++) {
         sleep_for_one(qp->send_cq);
     }
+    barrier(to_child);
     MUST(waitpid(child, &status, 0) == child && !status);
+    if (!posts_overlapped) {
+        puts("apart");
+    }
 }
 
 /* The guest is small, so the same memory repeats. Its size divides no GiB. */

@@ -415,6 +415,9 @@ static void rebind_windows(Worker *w)
     trade(w->peer, ours, w->remote, sizeof(ours));
 }
 
+/* Without it, one thread could be done before the other has begun. */
+static pthread_barrier_t together;
+
 static void run_round(Worker *w)
 {
     bool late;
@@ -431,6 +434,7 @@ static void run_round(Worker *w)
     if (!late) {
         post_receives(w);
     }
+    pthread_barrier_wait(&together);
     barrier(w->peer);
     for (int qp = 0; qp < QPS; qp++) {
         post_sends(w, qp);
@@ -528,6 +532,7 @@ int main(int argc, char **argv)
     strict = !strcmp(end.more[2], "strict");
     has_library = !strcmp(end.more[3], "library");
 
+    MUST(!pthread_barrier_init(&together, NULL, THREADS));
     for (int i = 0; i < THREADS; i++) {
         workers[i].number = i;
         set_up(&workers[i], &end);

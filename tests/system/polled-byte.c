@@ -2,7 +2,7 @@
  * polled-byte serve|call ADDRESS PORT COUNT: the client WRITEs into one slot of
  * the server's after another. The server polls the last byte of each and clears
  * it at once, as a program with a ring of messages does. It prints how many of
- * those bytes were set again.
+ * those bytes were set again, and how many it was polling before they came.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -40,12 +40,16 @@ static void write_slots(struct ibv_qp *qp, struct ibv_mr *mr, Place slots,
     }
 }
 
-static void poll_slots(uint8_t *slots, int count)
+/* Returns how many bytes it has had to wait for. */
+static int poll_slots(uint8_t *slots, int count)
 {
+    int awaited = 0;
+
     for (int slot = 0; slot < count; slot++) {
         uint8_t *message = slots + offset_of(slot);
         uint8_t *last = &message[SIZE - 1];
 
+        awaited += !__atomic_load_n(last, __ATOMIC_RELAXED);
         /* An exchange leaves no time between seeing it and clearing it. */
         while (!__atomic_exchange_n(last, 0, __ATOMIC_ACQUIRE)) {
             /* Contending for the other cache line slows the stores further. */
@@ -54,6 +58,7 @@ static void poll_slots(uint8_t *slots, int count)
         /* The last byte says that the body has come. */
         MUST(message[0] == FILL);
     }
+    return awaited;
 }
 
 static int count_set_again(const uint8_t *slots, int count)
@@ -81,18 +86,20 @@ int main(int argc, char **argv)
     struct ibv_qp *qp = new_plain_qp(&end, 1, 0);
     int peer = meet(&end);
     Place slots = trade_places(peer, mr);
+    int awaited = 0;
 
     /* The ends may be in one guest, and must then run at the same time. */
     stay_on_cpu(end.serves);
     connect_qp(peer, qp, 0, (Retries) { .timeout = 18, .count = 7 });
     if (end.serves) {
-        poll_slots(mr->addr, count);
+        awaited = poll_slots(mr->addr, count);
     } else {
         write_slots(qp, mr, slots, count);
     }
     barrier(peer);
     if (end.serves) {
-        printf("%d of %d came back\n", count_set_again(mr->addr, count), count);
+        printf("%d of %d came back, %d awaited\n",
+               count_set_again(mr->addr, count), count, awaited);
     }
     return 0;
 }

@@ -50,8 +50,14 @@ def test_inline_sends_under_loss(pair):
 
 def poll_bytes(pair, count):
     """This can find a fault only while the host runs two threads at once."""
-    served, _ = finish_ends(start_ends(pair, "polled-byte", count), 120)
-    assert served == f"0 of {count} came back\n"
+    awaited = 0
+    for _ in range(10):
+        served, _ = finish_ends(start_ends(pair, "polled-byte", count), 120)
+        assert served.startswith(f"0 of {count} came back, ")
+        awaited += int(served.split()[-2])
+        if awaited >= count // 4:
+            return
+    pytest.fail(f"the server was in time for only {awaited} bytes")
 
 
 @datapaths("ethernet local")

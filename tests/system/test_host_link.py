@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import re
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import namespaces
@@ -19,6 +18,7 @@ from pvrdma_lab.qemu import option, wait_until
 from pvrdma_lab.standalone import Standalone
 from support import (IBDEV, assert_log_is_clean, assert_no_mismatch,
                      await_progress, datapaths, pingpong, rping, start_rping)
+from test_migration import migrate_at_once
 
 
 def has_path(pair, kind):
@@ -168,8 +168,7 @@ def test_between_three_hosts(three_hosts):
     site.move(1, 2)
     await_path(pair, "tcp")
     site.assert_carried_by("hosts", host=2)
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(site.move, (0, 1), (1, 0)))
+    migrate_at_once(pair, lambda rank: site.move(rank, 1 - rank))
     await_path(pair, "tcp")
     site.assert_carried_by("hosts", host=0)
     finish_counting(pair, counting)
@@ -182,7 +181,8 @@ def test_two_hundred_migrations(three_hosts):
     """The guests move in turn, and every third time they meet."""
     site, pair = three_hosts, three_hosts.pair
     places, seeds, jobs = [0, 1], itertools.count(1), []
-    for count in range(200):
+    under_load = 0
+    for count in range(600):
         if not all(job.running() for job in jobs) or not jobs:
             if jobs:
                 finish_ends(jobs)
@@ -191,10 +191,14 @@ def test_two_hundred_migrations(three_hosts):
         rank = count % 2
         places[rank] = (places[rank] + 1 + count // 2 % 2) % 3
         site.move(rank, places[rank])
+        under_load += all(job.running() for job in jobs)
         # A load that has ended leaves no peer to have a path to.
         kind = "local" if places[0] == places[1] else "tcp"
         wait_until(lambda: has_path(pair, kind)
                    or not all(job.running() for job in jobs), f"path {kind}")
+        if under_load == 200:
+            break
+    assert under_load == 200
     for output in finish_ends(jobs, 600):
         assert "checked 200 rounds" in output
 

@@ -35,7 +35,13 @@ def test_refusals(pair, case):
 
 @datapaths("local")
 def test_threads_and_fork(smp_pair):
-    check(smp_pair, "threads")
+    for _ in range(20):
+        served, called = finish_ends(start_ends(
+            with_library(smp_pair), "library-calls", "threads"), 120)
+        assert served == called.removeprefix("apart\n") == "checked\n"
+        if "apart" not in called:
+            return
+    pytest.fail("no two threads were ever posting at once")
 
 
 @datapaths("local", long="ethernet")

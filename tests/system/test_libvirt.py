@@ -36,6 +36,11 @@ def info_rdma(domain):
     return virsh("qemu-monitor-command", "--hmp", domain.name, "info rdma")
 
 
+def await_traffic(domain):
+    wait_until(lambda: re.search(r"rx-packets: \d{3}", info_rdma(domain)),
+               "traffic")
+
+
 @pytest.fixture(scope="module")
 def libvirtd():
     FOLDER.mkdir()
@@ -131,6 +136,7 @@ def test_built_in_backend_survives_save_and_restore(domains):
     pair = domains("libvirt-builtin.xml")
     jobs = start_rping(pair, size=1000)
     pair[1].until("rdma resource show qp | grep -q 'type RC.*state RTS'")
+    await_traffic(pair[1])
     for domain in pair:
         virsh("suspend", domain.name)
     assert all(job.running() for job in jobs)
@@ -140,8 +146,7 @@ def test_built_in_backend_survives_save_and_restore(domains):
         domain.begin("restore", FOLDER / domain.name)
     for domain in pair:
         virsh("resume", domain.name)
-    wait_until(lambda: re.search(r"rx-packets: \d{3}", info_rdma(pair[1])),
-               "traffic")
+    await_traffic(pair[1])
     assert all(job.running() for job in jobs)
     pair[1].run("killall rping")
     assert_no_mismatch(jobs)

@@ -77,6 +77,8 @@ def lean(boot, datapath, monkeypatch):
 
 def unplug_and_plug(guest):
     guest.qemu.qmp("device_del", id="nic")
+    # That only asks. The ejection waits for rping, unless it has ended rping.
+    guest.until("grep -qs +kacpi /proc/[0-9]*/comm || ! pidof rping")
     guest.run("killall -9 rping || true")
     wait_until(lambda: not guest.qemu.qmp("query-rdma"), "the unplug")
     # The guest can have a second ejection of the slot under way.
@@ -188,12 +190,18 @@ def test_large_guest_with_an_iommu(boot, datapath):
                                "iommu_group/type")
     pings = [start_rping(pair, 200) for _ in range(3)]
     with nvme_target(server), nvme_disk(server, client) as disk:
+        # The others can have ended by now.
+        endless = start_rping(pair)
+        await_progress(client)
         verify_disk(client, disk)
+        assert all(job.running() for job in endless)
         if datapath == "local":
             assert "behind an IOMMU" in client.qemu.hmp("info rdma")
             assert server.get("lent-bytes") > client.get("lent-bytes") == 0
     for jobs in pings:
         finish_rping(jobs)
+    client.run("killall rping")
+    assert_no_mismatch(endless)
     assert_log_is_clean(client)
 
 

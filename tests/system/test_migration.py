@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 from programs import built, finish_counting, start_counting
-from pvrdma_lab import standalone
+from pvrdma_lab import Guest, standalone
 from pvrdma_lab.host import LabError, run
 from pvrdma_lab.qemu import wait_until
 from rig.nvme import nvme_disk, nvme_target
@@ -28,11 +28,39 @@ def movable(boot, datapath):
     return boot_movable
 
 
-def migrate_ours(pair, jobs, **how):
+def migrate_by_postcopy(guest):
+    """Precopy can have finished before it is told to switch."""
+    for _ in range(10):
+        if guest.migrate(postcopy=True)["ram"]["postcopy-requests"]:
+            return
+    pytest.fail("the guest never had to ask for a page")
+
+
+def migrate_at_once(pair, migrate):
+    """Call migrate(rank) for both, and make their downtimes overlap."""
+    sources = [guest.qemu for guest in pair]
+    for source in sources:
+        source.qmp("migrate-set-capabilities", capabilities=[
+            {"capability": "pause-before-switchover", "state": True}])
+
+    def both_are_down():
+        return all(source.qmp("query-migrate").get("status") == "pre-switchover"
+                   for source in sources)
+
+    with ThreadPoolExecutor() as pool:
+        moves = [pool.submit(migrate, rank) for rank in (0, 1)]
+        wait_until(both_are_down, "both guests to stop", 120)
+        for source in sources:
+            source.qmp("migrate-continue", state="pre-switchover")
+        for move in moves:
+            move.result()
+
+
+def migrate_ours(pair, jobs, migrate=Guest.migrate):
     for guest in pair:
         if not guest.node.rxe:
             await_progress(pair[1])
-            guest.migrate(**how)
+            migrate(guest)
     await_progress(pair[1])
     for job in jobs:
         assert job.running(), job.result().output
@@ -89,10 +117,9 @@ def test_leaving_returning_and_both_at_once(movable):
             wait_until(has_local_link, "the local link to return")
         else:
             assert not has_local_link()
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda guest: guest.migrate(), pair))
-        await_progress(client)
-        finish_counting(pair, counting)
+    migrate_at_once(pair, lambda rank: pair[rank].migrate())
+    await_progress(client)
+    finish_counting(pair, counting)
 
 
 @datapaths("ethernet", long="local")
@@ -102,7 +129,7 @@ def test_postcopy(movable):
         pair[0].qemu.qmp("migrate-set-capabilities", capabilities=[
             {"capability": "postcopy-ram", "state": True}])
         counting = start_counting(pair)
-        migrate_ours(pair, counting, postcopy=True)
+        migrate_ours(pair, counting, migrate_by_postcopy)
     except LabError as error:
         if "Userfaultfd not available" in str(error):
             pytest.skip("this user cannot use userfaultfd on this host")

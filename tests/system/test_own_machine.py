@@ -56,8 +56,14 @@ def test_a_disk_outlasts_a_crash(boot):
     start_rping(pair)
     await_progress(client)
     server.pause()
-    client.run(f"/rig/busybox ping -c 200 -i 0.001 -s 20000 -w 2 {server.ip} "
-               "|| true")
+    sent = 0
+    for _ in range(10):
+        said = client.run("/rig/busybox ping -c 200 -i 0.001 -s 20000 -w 2 "
+                          f"{server.ip} || true")
+        sent += int(re.search(r"(\d+) packets transmitted", said)[1])
+        if sent >= 20:
+            break
+    assert sent >= 20, "a socket's buffer could hold all of that"
     server.restart()
     assert server.run("head -n 1 /dev/vda") == "kept\n"
     rping(pair)

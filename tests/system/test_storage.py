@@ -226,6 +226,20 @@ def test_nvme_multipath_loses_a_rail(boot, datapath):
         before = sent()[rail]
         wait_until(lambda: sent()[rail] > before + (2 << 20), "NVMe traffic")
 
+    def strand_requests(rail):
+        """Between two runs of fio, there would be none to fail over."""
+        is_live = f"grep -q live /sys/class/nvme/nvme{rail}/state"
+        inflight = f"/sys/block/nvme0c{rail}n1/inflight"
+        for _ in range(10):
+            await_traffic(rail)
+            server.devices[rail].fault(drop=1)
+            client.until(f"grep -q '[1-9]' {inflight} || ! {is_live}")
+            if client.run(f"cat {inflight}").split() != ["0", "0"]:
+                return
+            server.devices[rail].fault(drop=0)
+            client.until(is_live, 120)
+        pytest.fail(f"rail {rail} never had a request in flight")
+
     with nvme_target(server):
         client.run("modprobe nvme_rdma")
         for device in server.devices:
@@ -242,8 +256,9 @@ def test_nvme_multipath_loses_a_rail(boot, datapath):
                     --randrepeat=0
             done""")
         for lost, kept in (0, 1), (1, 0):
-            await_traffic(lost)
+            strand_requests(lost)
             client.run(f"lab-ctl link node0:{lost} down")
+            server.devices[lost].fault(drop=0)
             state = f"/sys/class/nvme/nvme{lost}/state"
             client.until(f"! grep -q live {state}")
             await_traffic(kept)
