@@ -22,7 +22,7 @@ static const char *rdma_status_name(RdmaStatus status)
         [RDMA_REM_INV_REQ_ERR] = "invalid request",
         [RDMA_REM_ACCESS_ERR] = "remote access error",
         [RDMA_REM_OP_ERR] = "remote operation error",
-        [RDMA_RETRY_EXC_ERR] = "the peer never answered",
+        [RDMA_RETRY_EXC_ERR] = "the peer never acknowledged it",
         [RDMA_RNR_RETRY_EXC_ERR] = "the peer never posted a receive",
     };
 

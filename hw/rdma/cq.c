@@ -44,7 +44,7 @@ void rdma_cq_free(RdmaCq *cq)
 
     assert(!cq->users && !cq->waiting.length);
     rdma_share_add(dev, RDMA_BUDGET_CQ_ENTRIES, cq->owner,
-                   -(int64_t)cq->charged);
+                   -(int64_t)cq->extra_depth);
     dev->owners[cq->owner].cqs--;
     rdma_wake_note_cq(cq, false);
     rdma_table_remove(&dev->cqs, cq->handle);
@@ -52,32 +52,43 @@ void rdma_cq_free(RdmaCq *cq)
     g_free(cq);
 }
 
-/* Have the owner pay for that many entries beyond the ring. */
-static bool rdma_cq_charge(RdmaCq *cq, uint32_t entries, Error **errp)
+/* Have the owner pay for a change of an amount that the CQ holds. */
+static bool rdma_cq_charge(RdmaCq *cq, RdmaBudgetKind kind, uint32_t *amount,
+                           uint32_t wanted, Error **errp)
 {
-    int64_t more = (int64_t)entries - cq->charged;
+    int64_t more = (int64_t)wanted - *amount;
 
-    if (more > 0 && !rdma_share_allows(cq->dev, RDMA_BUDGET_CQ_ENTRIES,
-                                       cq->owner, more, errp)) {
+    if (more > 0 && !rdma_share_allows(cq->dev, kind, cq->owner, more, errp)) {
         return false;
     }
-    rdma_share_add(cq->dev, RDMA_BUDGET_CQ_ENTRIES, cq->owner, more);
-    cq->charged = entries;
+    rdma_share_add(cq->dev, kind, cq->owner, more);
+    *amount = wanted;
     return true;
+}
+
+static bool rdma_cq_charge_waiting(RdmaCq *cq, uint32_t waiting, uint32_t extra,
+                                   Error **errp)
+{
+    return rdma_cq_charge(cq, RDMA_BUDGET_CQ_WITHHELD, &cq->withheld,
+                          waiting - MIN(waiting, extra), errp);
 }
 
 /* Fewer completions may be waiting than have been paid for. */
 static void rdma_cq_release_charge(RdmaCq *cq)
 {
-    rdma_cq_charge(cq, MAX(cq->extra_depth, cq->waiting.length), &error_abort);
+    rdma_cq_charge_waiting(cq, cq->waiting.length, cq->extra_depth,
+                           &error_abort);
 }
 
 int rdma_cq_set_extra_depth(RdmaCq *cq, uint32_t extra, Error **errp)
 {
-    if (!rdma_cq_charge(cq, MAX(extra, cq->waiting.length), errp)) {
+    if (!rdma_cq_charge_waiting(cq, cq->waiting.length,
+                                MIN(extra, cq->extra_depth), errp) ||
+        !rdma_cq_charge(cq, RDMA_BUDGET_CQ_ENTRIES, &cq->extra_depth, extra,
+                        errp)) {
         return -ENOMEM;
     }
-    cq->extra_depth = extra;
+    rdma_cq_release_charge(cq);
     return 0;
 }
 
@@ -125,8 +136,8 @@ bool rdma_cq_keep(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc, Error **errp)
 {
     RdmaWaitingWc entry = { qp, *wc };
 
-    if (!rdma_cq_charge(cq, MAX(cq->extra_depth, cq->waiting.length + 1),
-                        errp)) {
+    if (!rdma_cq_charge_waiting(cq, cq->waiting.length + 1, cq->extra_depth,
+                                errp)) {
         return false;
     }
     qp->num_waiting++;

@@ -114,6 +114,11 @@ int rdma_indirect_create(RdmaPd *pd, const RdmaRegion *region, uint64_t base,
     return *mr ? 0 : -ENOMEM;
 }
 
+uint32_t rdma_max_windows(RdmaDevice *dev)
+{
+    return dev->budgets[RDMA_BUDGET_DERIVED_MRS].total / 2;
+}
+
 int rdma_window_create(RdmaPd *pd, RdmaMrType type, RdmaMr **mr, Error **errp)
 {
     RdmaMr template = {

@@ -10,11 +10,12 @@
 #include "qemu/cutils.h"
 
 #define GID_BITS 128
+#define IP4_BITS 32
 
 GStrv rdma_list_split(const char *text)
 {
     GPtrArray *entries = g_ptr_array_new();
-    g_auto(GStrv) pieces = g_strsplit_set(text, "; ", -1);
+    g_auto(GStrv) pieces = g_strsplit_set(text, ";, ", -1);
 
     for (char **piece = pieces; *piece; piece++) {
         if (**piece) {
@@ -35,8 +36,13 @@ bool rdma_prefix_parse(const char *text, RdmaPrefix *prefix)
         bits > width) {
         return false;
     }
+    /* We print IPv4 as ::ffff:10.0.0.0, to which users add IPv4's length. */
+    if (IN6_IS_ADDR_V4MAPPED(&prefix->base) && bits <= IP4_BITS) {
+        width = IP4_BITS;
+    }
     prefix->bits = GID_BITS - width + bits;
-    return true;
+    return !IN6_IS_ADDR_V4MAPPED(&prefix->base) ||
+           prefix->bits >= GID_BITS - IP4_BITS;
 }
 
 bool rdma_prefix_covers(const RdmaPrefix *prefix, const RdmaGid *address)

@@ -22,6 +22,7 @@ static const char *const units[RDMA_BUDGETS] = {
     [RDMA_BUDGET_SENDS] = "requests under way",
     [RDMA_BUDGET_INLINE_BYTES] = "bytes for inline data",
     [RDMA_BUDGET_CQ_ENTRIES] = "entries beyond the rings of CQs",
+    [RDMA_BUDGET_CQ_WITHHELD] = "completions that wait for a CQ's cleaning",
     [RDMA_BUDGET_DERIVED_MRS] = "windows and indirect MRs",
     [RDMA_BUDGET_PIECES] = "pieces of indirect MRs",
     [RDMA_BUDGET_MEMBERSHIPS] = "attachments to multicast groups",
@@ -34,6 +35,8 @@ void rdma_shares_init(RdmaDevice *dev)
     budgets[RDMA_BUDGET_SENDS].total = RDMA_FETCHED_SHARED;
     budgets[RDMA_BUDGET_INLINE_BYTES].total = RDMA_INLINE_SHARED;
     budgets[RDMA_BUDGET_CQ_ENTRIES].total = CQ_ENTRIES;
+    /* Any program needs these, so no resizing may take them. */
+    budgets[RDMA_BUDGET_CQ_WITHHELD].total = CQ_ENTRIES;
     /* They take handles of MRs, and must leave as many for ordinary ones. */
     budgets[RDMA_BUDGET_DERIVED_MRS].total = dev->limits.max_mr / 2;
     /* A piece is an ordinary MR, so a context that is alone never runs out. */

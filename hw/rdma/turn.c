@@ -34,7 +34,8 @@ static bool rdma_turn_work(RdmaDevice *dev)
     }
     /* A poll fetches an adapter's completions, and those beyond a ring. */
     if (dev->backend->ops->poll_cq ||
-        rdma_budget_used(dev, RDMA_BUDGET_CQ_ENTRIES)) {
+        rdma_budget_used(dev, RDMA_BUDGET_CQ_ENTRIES) ||
+        rdma_budget_used(dev, RDMA_BUDGET_CQ_WITHHELD)) {
         rdma_wake_keep_looking(dev);
     }
     return more;

@@ -123,6 +123,25 @@ static void test_arming_brings_the_rest(Pair *p)
     g_assert_cmpuint(ring_count(&p->a->cq->ring), ==, 1);
 }
 
+static void test_resizing_takes_nothing_from_it(Pair *p)
+{
+    Endpoint *doomed = fill_ring(p, 0);
+
+    /* These two use up their context's share. */
+    for (int i = 0; i < 2; i++) {
+        Endpoint *ep = ENDPOINT(p->one, .beside = p->a, .cq_depth = 1);
+
+        ASK(ep, 0, RESIZE_CQ, .qpn = ep->qpn, .count = i ? 258 : 262144);
+        ASK(ep, i ? ENOMEM : 0, RESIZE_CQ, .qpn = ep->qpn,
+            .count = i ? 259 : 262144);
+    }
+    end_qp(doomed, false);
+    begin_cleaning(p);
+    complete_one_more(p, DEPTH - 1);
+    finish_cleaning(p);
+    expect_each_once(p, DEPTH);
+}
+
 static void test_migration(Pair *p)
 {
     end_qp(fill_ring(p, 0), false);
@@ -140,5 +159,7 @@ TESTS(cleaning_tests)
     pair_test(LOOPBACK | LOCAL, "cleaning/resized-cq", test_resized_cq);
     pair_test(LOOPBACK, "cleaning/overrun", test_overrun);
     pair_test(LOOPBACK, "cleaning/arming", test_arming_brings_the_rest);
+    pair_test(LOOPBACK, "cleaning/beside-resized-cqs",
+              test_resizing_takes_nothing_from_it);
     pair_test(LOOPBACK | RETRIES, "cleaning/migration", test_migration);
 }

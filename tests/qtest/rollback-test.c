@@ -102,8 +102,53 @@ static void test_ack_decides(Wire *w)
         expect_probe(w, FIRST_PSN + 1, PROBE_DISTANCE);
         expect_probe(w, FIRST_PSN + 1, -PROBE_DISTANCE);
         INJECT(w, ACK, acks[i].psn, .syndrome = AETH_ACK, .msn = acks[i].msn);
-        assert_outcome(w, acks[i].goes_on);
+        if (!acks[i].goes_on) {
+            assert_outcome(w, false);
+            continue;
+        }
+        /* The peer may yet have moved on by READs, so one packet goes alone. */
+        for (int id = 1; id <= 2; id++) {
+            wire_expect(w, SEND_ONLY, FIRST_PSN + id);
+            wire_expect_silence(w);
+            INJECT(w, ACK, FIRST_PSN + id, .syndrome = AETH_ACK);
+            EXPECT(w->ep, id, SUCCESS);
+        }
+        POST(w->ep, SEND);
+        POST(w->ep, SEND);
+        g_assert_cmpint(wire_drain(w), ==, 2);
+        DO(w->dev, DESTROY_UC, .handle = w->ep->context);
     }
+}
+
+/* The peer has ended, and would answer nothing that was sent again. */
+static void test_last_words_count(Wire *w)
+{
+    for (int refused = 0; refused < 2; refused++) {
+        Endpoint *ep = WIRE_CONNECT(w, .psn = FIRST_PSN);
+
+        POST(ep, SEND);
+        wire_expect(w, SEND_ONLY, FIRST_PSN);
+        w->shows_probes = true;
+        migrate_by_file(w->m);
+        expect_probe(w, FIRST_PSN + 1, PROBE_DISTANCE);
+        INJECT(w, ACK, FIRST_PSN, .msn = 1,
+               .syndrome = refused ? AETH_ACCESS : AETH_ACK);
+        g_assert_cmpuint(await_cqe(ep).status, ==,
+                         refused ? PVRDMA_WC_REM_ACCESS_ERR
+                                 : PVRDMA_WC_SUCCESS);
+        wire_drain(w);
+    }
+}
+
+static void test_qp_that_never_retries(Wire *w)
+{
+    Endpoint *ep = WIRE_CONNECT(w, .psn = FIRST_PSN, .timeout = NONE);
+
+    w->shows_probes = true;
+    migrate_by_file(w->m);
+    POST(ep, SEND);
+    expect_probe(w, FIRST_PSN, PROBE_DISTANCE);
+    expect_probe(w, FIRST_PSN, -PROBE_DISTANCE);
 }
 
 static uint64_t answer_of(uint64_t expected_psn, uint64_t unacked_psn)
@@ -130,12 +175,20 @@ static void test_answering(Wire *w)
     /* A guest's own WRITE may have the rkey of a probe. */
     INJECT(w, WRITE_ONLY, FIRST_PSN, .rkey = PROBE_RKEY);
     wire_expect_ack(w, FIRST_PSN, AETH_ACK);
+    /* Until it has sent, its own PSN need not be the one that we expect. */
+    INJECT(w, WRITE_ONLY, PROBE_DISTANCE, .rkey = PROBE_RKEY);
+    g_assert_cmphex(wire_expect(w, ATOMIC_ACK, PROBE_DISTANCE).original, ==,
+                    FIRST_PSN + 1);
+    POST(ep, SEND);
+    wire_expect(w, SEND_ONLY, FIRST_PSN);
+    INJECT(w, ACK, FIRST_PSN, .syndrome = AETH_ACK);
+    EXPECT(ep, 0, SUCCESS);
     for (int sign = -1; sign <= 1; sign += 2) {
         uint32_t psn = (FIRST_PSN + sign * PROBE_DISTANCE) & RDMA_24_BITS;
 
         INJECT(w, WRITE_ONLY, psn, .rkey = PROBE_RKEY);
         g_assert_cmphex(wire_expect(w, ATOMIC_ACK, psn).original, ==,
-                        answer_of(FIRST_PSN + 1, FIRST_PSN));
+                        answer_of(FIRST_PSN + 1, FIRST_PSN + 1));
     }
     wire_expect_silence(w);
     expect_no_cqe(ep);
@@ -179,6 +232,8 @@ TESTS(rollback_tests)
 {
     wire_test("rollback/nak-decides", test_nak_decides);
     wire_test("rollback/ack-decides", test_ack_decides);
+    wire_test("rollback/last-words-count", test_last_words_count);
+    wire_test("rollback/qp-that-never-retries", test_qp_that_never_retries);
     wire_test("rollback/own-answer-decides", test_own_answer_decides);
     wire_test("rollback/answering", test_answering);
     wire_test("rollback/silent-peer", test_silent_peer);

@@ -10,6 +10,7 @@
 #include "tests.h"
 #include "workload.h"
 
+#define ON_ADAPTER  ",native-gids=on,memory-windows=off"
 #define KEY         "00112233445566778899"
 #define OTHER_KEY   "99887766554433221100"
 #define SECRET      "this must not be seen on the Ethernet"
@@ -152,6 +153,16 @@ static void test_peer_without_tls(void)
     g_assert_false(secret_was_seen());
     /* What comes in the clear is not taken either. */
     assert_nothing_passes(HOST_LINK, secure, "only the peer has tls-creds");
+    g_assert_cmpint(log_count("as they come in the clear"), ==, 1);
+}
+
+static void test_ipv4_as_the_device_prints_it(void)
+{
+    g_autofree char *others = with_key(
+        "a", KEY, "server", ",tls-exempt=::ffff:10.9.9.0/24,,10.8.0.0/16");
+
+    assert_nothing_passes(others, "", "the peer has not advertised");
+    g_assert_false(secret_was_seen());
 }
 
 static void test_exempt_peer(void)
@@ -275,6 +286,43 @@ static void test_ibdev(void)
     g_assert_cmpint(log_count("the adapter has no TLS"), ==, 1);
 }
 
+static void assert_datagram_from_afar(const char *exemption, bool arrives)
+{
+    g_autofree char *more = g_strconcat(",ibdev=far" ON_ADAPTER, exemption,
+                                        NULL);
+    g_autofree char *two = with_key("a", KEY, "server", more);
+    Pair p = pair_start_unlike(",ibdev=near" ON_ADAPTER, two);
+
+    p.m->sleeps = true;
+    PAIR(&p, .type = RDMA_QP_UD);
+    RECV(p.b, .length = 100);
+    POST(p.a, SEND, .length = 8);
+    if (arrives) {
+        EXPECT(p.b, 0, SUCCESS);
+    } else {
+        AWAIT(p.m, counter(p.two, "drop-unencrypted"));
+        expect_no_cqe(p.b);
+    }
+    machine_stop(p.m);
+}
+
+/* Two adapters with a cable between them stand for two hosts. */
+static void test_datagrams_on_an_adapter(void)
+{
+    g_assert_cmpint(system(
+        "set -e; ip link add near type veth peer name far; number=1; "
+        "for end in near far; do "
+        "    sysctl -q net.ipv4.conf.$end.accept_local=1; "
+        "    ip address add 10.77.0.$number/24 dev $end; "
+        "    ip link set $end up; "
+        "    rdma link add $end type rxe netdev $end; number=2; "
+        "done"), ==, 0);
+    assert_datagram_from_afar(",tls-exempt=10.77.0.1", true);
+    assert_datagram_from_afar("", false);
+    g_assert_cmpint(system("rdma link delete near; rdma link delete far; "
+                           "ip link delete near"), ==, 0);
+}
+
 TESTS(tls_tests)
 {
     plain_test(TCP, "tls/either-endpoint", test_either_endpoint);
@@ -282,9 +330,12 @@ TESTS(tls_tests)
     plain_test(TCP, "tls/keys-differ", test_keys_differ);
     plain_test(TCP, "tls/peer-without-tls", test_peer_without_tls);
     plain_test(TCP, "tls/exempt-peer", test_exempt_peer);
+    plain_test(TCP, "tls/ipv4-as-printed", test_ipv4_as_the_device_prints_it);
     plain_test(TCP, "tls/multicast", test_multicast);
     plain_test(TCP, "tls/fast-cipher", test_fast_cipher);
     plain_test(HOST_RDMA, "tls/adapter-as-a-carrier",
                test_adapter_as_a_carrier);
     plain_test(IBVERBS, "tls/ibdev", test_ibdev);
+    plain_test(IBVERBS, "tls/datagrams-on-an-adapter",
+               test_datagrams_on_an_adapter);
 }

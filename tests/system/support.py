@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pvrdma_lab import Node
@@ -202,3 +203,23 @@ def await_a_completion(guest):
 def await_progress(guest, steps=3):
     for _ in range(steps):
         await_a_completion(guest)
+
+
+def migrate_at_once(pair, migrate):
+    """Call migrate(rank) for both, and make their downtimes overlap."""
+    sources = [guest.qemu for guest in pair]
+    for source in sources:
+        source.qmp("migrate-set-capabilities", capabilities=[
+            {"capability": "pause-before-switchover", "state": True}])
+
+    def both_are_down():
+        return all(source.qmp("query-migrate").get("status") == "pre-switchover"
+                   for source in sources)
+
+    with ThreadPoolExecutor() as pool:
+        moves = [pool.submit(migrate, rank) for rank in (0, 1)]
+        wait_until(both_are_down, "both guests to stop", 120)
+        for source in sources:
+            source.qmp("migrate-continue", state="pre-switchover")
+        for move in moves:
+            move.result()

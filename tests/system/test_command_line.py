@@ -58,6 +58,7 @@ def refusal(*words):
     (f"{ALLOW},host-link=rdma:127.77.0.1", "or use tcp: alone"),
     (f"{ALLOW},host-link=tcp:127.77.0.1,tls-creds=x", "add -object tls-creds"),
     ("host-link=tcp:127.77.0.1,host-link-allow=10.0.0.0/33", "host-link-allow"),
+    ("host-link=tcp:127.77.0.1,host-link-allow=::ffff:10.0.0.0/64", "is not"),
 ])
 def test_properties(properties, advice):
     assert advice in refusal(*devices(properties))

@@ -166,7 +166,7 @@ def test_partition(lab):
     await_progress(client)
     soft.run("lab-ctl partition node0:0 node1; lab-ctl clear node1")
     # The local link is cut too, though the port stays up.
-    wait_until(lambda: "the peer never answered" in lab.report(), "a failure")
+    wait_until(lambda: "never acknowledged it" in lab.report(), "a failure")
     assert "node0 and node1 are partitioned" in lab.report()
     assert not pings(client, "node0") and pings(client, "node0-1")
     rping([server, soft], 2)

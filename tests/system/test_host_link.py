@@ -17,8 +17,8 @@ from pvrdma_lab.host import run
 from pvrdma_lab.qemu import option, wait_until
 from pvrdma_lab.standalone import Standalone
 from support import (IBDEV, assert_log_is_clean, assert_no_mismatch,
-                     await_progress, datapaths, pingpong, rping, start_rping)
-from test_migration import migrate_at_once
+                     await_progress, datapaths, migrate_at_once, pingpong,
+                     rping, start_rping)
 
 
 def has_path(pair, kind):
@@ -52,7 +52,7 @@ def test_a_partition_cuts_it(boot):
     await_progress(lab[1])
     await_path(lab, "tcp")
     lab.partition(*lab)
-    wait_until(lambda: "the peer never answered" in lab.report(), "a failure")
+    wait_until(lambda: "never acknowledged it" in lab.report(), "a failure")
     for job in jobs:
         job.kill()
 
@@ -106,10 +106,11 @@ def test_certificates(boot, tmp_path):
         for folder in folders])
     rping([first, second])
     await_path([first, second], "tcp")
-    rping([first, third])
-    wait_until(lambda: "certificate" in first.qemu.hmp("info rdma").lower(),
-               "the reason")
-    assert first.device.path_to(third.device) == "ethernet"
+    start_rping([third, first])
+    wait_until(lambda: "are dropped until TLS is up" in first.log(), "a word")
+    assert "certificate" in first.qemu.hmp("info rdma").lower()
+    assert first.device.path_to(third.device) == "nothing"
+    assert not third.get("rx-packets")
 
 
 class ThreeHosts:

@@ -11,8 +11,8 @@ from pvrdma_lab.addresses import IPV6_GID
 from pvrdma_lab.host import GUEST_LIBRARY, run
 from rig import workloads
 from support import (EVERY_FAULT, assert_log_is_clean, await_progress,
-                     datapaths, exchange, faults, nodes_for, pingpong,
-                     ports, rping, usage, with_library)
+                     by_ethernet, datapaths, exchange, faults, nodes_for,
+                     pingpong, ports, rping, usage, with_library)
 
 with_rxe_too = datapaths("ethernet local to-rxe from-rxe", long="tcp")
 
@@ -126,6 +126,7 @@ def mckey(pair):
 
 
 @with_rxe_too
+@by_ethernet("local tcp")
 def test_mckey(pair):
     mckey(pair)
 

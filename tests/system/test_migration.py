@@ -2,7 +2,6 @@
 """Migration and snapshots, under traffic."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -13,7 +12,8 @@ from pvrdma_lab.qemu import wait_until
 from rig.nvme import nvme_disk, nvme_target
 from storage import NVME_MODULES
 from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
-                     datapaths, nodes_for, rping, start_rping)
+                     by_ethernet, datapaths, migrate_at_once, nodes_for, rping,
+                     start_rping)
 
 
 @pytest.fixture
@@ -34,26 +34,6 @@ def migrate_by_postcopy(guest):
         if guest.migrate(postcopy=True)["ram"]["postcopy-requests"]:
             return
     pytest.fail("the guest never had to ask for a page")
-
-
-def migrate_at_once(pair, migrate):
-    """Call migrate(rank) for both, and make their downtimes overlap."""
-    sources = [guest.qemu for guest in pair]
-    for source in sources:
-        source.qmp("migrate-set-capabilities", capabilities=[
-            {"capability": "pause-before-switchover", "state": True}])
-
-    def both_are_down():
-        return all(source.qmp("query-migrate").get("status") == "pre-switchover"
-                   for source in sources)
-
-    with ThreadPoolExecutor() as pool:
-        moves = [pool.submit(migrate, rank) for rank in (0, 1)]
-        wait_until(both_are_down, "both guests to stop", 120)
-        for source in sources:
-            source.qmp("migrate-continue", state="pre-switchover")
-        for move in moves:
-            move.result()
 
 
 def migrate_ours(pair, jobs, migrate=Guest.migrate):
@@ -102,6 +82,7 @@ def test_under_traffic(movable):
 
 
 @datapaths("local")
+@by_ethernet("local")
 def test_leaving_returning_and_both_at_once(movable):
     pair = server, client = movable()
     counting = start_counting(pair)

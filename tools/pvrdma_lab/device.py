@@ -168,7 +168,7 @@ class Device:
     def path_to(self, peer: Device) -> str | None:
         """Return the link that reaches a peer's IPv4 address, if it is known.
 
-        That is local, rdma, tcp or ethernet.
+        That is local, rdma, tcp, ethernet, or nothing if TLS is not up.
         """
         for path in self.describe()["paths"]:
             if path["peer"] == f"::ffff:{peer.ip}":

@@ -305,6 +305,11 @@ static const RdmaBackendOps roce_ops = {
     .vmstate = &roce_vmstate,
 };
 
+bool roce_has_tls(RdmaBackend *backend)
+{
+    return roce_of(backend)->config->tls_creds;
+}
+
 bool roce_peer_needs_tls(RdmaBackend *backend, const RdmaGid *peer)
 {
     return roce_links_peer_needs_tls(&roce_of(backend)->links, peer);

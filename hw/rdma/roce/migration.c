@@ -33,7 +33,8 @@ static const VMStateDescription vmstate_requester = RDMA_VMSTATE("requester",
     VMSTATE_UINT8(rnr_retries, RoceRequester),
     VMSTATE_BOOL(rnr_wait, RoceRequester),
     VMSTATE_INT64(heard_ns, RoceRequester),
-    VMSTATE_INT64(deadline_ns, RoceRequester));
+    VMSTATE_INT64(deadline_ns, RoceRequester),
+    VMSTATE_UINT32_V(psns_since_data, RoceRequester, 4));
 
 static const VMStateDescription vmstate_responder = RDMA_VMSTATE("responder",
     VMSTATE_UINT32(expected_psn, RoceResponder),

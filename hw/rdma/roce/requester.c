@@ -153,6 +153,8 @@ static void roce_requester_advance(RoceQp *q, RdmaWr *wr, uint32_t psns)
     }
     req->send_psn = psn_add(req->send_psn, psns);
     if (psn_diff(req->send_psn, req->unsent_psn) > 0) {
+        req->psns_since_data = rdma_op_is_rd_atomic(wr->opcode)
+            ? MIN(req->psns_since_data, RDMA_24_BITS) + psns : 0;
         req->unsent_psn = req->send_psn;
         roce_window_keep_timeout(&req->window);
     }
@@ -190,6 +192,9 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     }
     room = MIN(roce_window_room(&req->window, unacked, queue),
                roce_rate_room(q));
+    if (unlikely(q->rollback.is_in_doubt) && room) {
+        room = MIN(room, roce_rollback_room(q, wr));
+    }
     if (!room) {
         return false;
     }

@@ -11,7 +11,8 @@
  * - For one whose PSN is far ahead, a responder sends a NAK with the expected
  *   PSN. It does that only once for each gap, so that NAK can fail to come.
  * - For one far behind, it sends an ACK with the newest PSN. That always comes,
- *   but rxe leaves READs out of it. So this probe goes only with a retry.
+ *   but rxe leaves READs out of it. So this probe goes only with a retry, and
+ *   after its answer one packet must be acknowledged before any others go.
  *
  * This device knows a probe by its rkey, and answers with an ATOMIC_ACK. That
  * also says how far its own requests have been acknowledged, which shows
@@ -50,19 +51,19 @@ static void roce_probe_send(RoceQp *q, int32_t distance)
 void roce_rollback_ask(RoceQp *q)
 {
     RoceRequester *req = &q->req;
-    bool is_retry = req->retries;
+    bool may_retry = q->qp->attr.timeout && q->qp->attr.retry_cnt;
 
     if (q->rollback.has_asked ||
         !roce_queue_or_wait(q, &q->qp->attr.address)) {
         return;
     }
-    if (!is_retry && req->unacked_psn == req->unsent_psn) {
+    if (!req->retries && req->unacked_psn == req->unsent_psn) {
         req->heard_ns = roce_now();
     }
     q->rollback.has_asked = true;
     roce_completer_restart_timer(q);
     roce_probe_send(q, PROBE_DISTANCE);
-    if (is_retry && q->rollback.has_asked) {
+    if ((req->retries || !may_retry) && q->rollback.has_asked) {
         roce_probe_send(q, -PROBE_DISTANCE);
     }
 }
@@ -113,7 +114,9 @@ static bool roce_ack_shows_rollback(RoceQp *q, const RoceBurst *ack)
     if (!ack->msn || ack->psn == RDMA_24_BITS) {
         return false;
     }
-    return roce_is_past_our_requests(q, psn_add(ack->psn, 1));
+    /* After so many READs, its PSN can be old enough to seem new. */
+    return q->req.psns_since_data < PROBE_DISTANCE &&
+           roce_is_past_our_requests(q, psn_add(ack->psn, 1));
 }
 
 static bool roce_rollback_take_answer(RoceQp *q, const RoceBurst *burst)
@@ -124,10 +127,39 @@ static bool roce_rollback_take_answer(RoceQp *q, const RoceBurst *burst)
         roce_rollback_conclude(q, roce_answer_shows_rollback(q,
                                                              burst->original));
     } else if (burst->kind == ROCE_ACK) {
-        roce_rollback_conclude(q, roce_ack_shows_rollback(q, burst));
+        bool has_moved_on = roce_ack_shows_rollback(q, burst);
+
+        roce_rollback_conclude(q, has_moved_on);
+        q->rollback.is_in_doubt = !has_moved_on &&
+                                  !(burst->syndrome & ROCE_SYNDROME_CLASS);
+        /* Any other may be the last word on a request from before the load. */
+        return has_moved_on || burst->syndrome == ROCE_SYNDROME_SEQUENCE;
     }
     /* Whatever else it answers is sent again, and then answered again. */
     return true;
+}
+
+/*
+ * If a later packet were new to the peer, its ACK would also cover those that
+ * the peer had taken for duplicates. One packet alone gets no ACK of its own.
+ */
+uint32_t roce_rollback_room(RoceQp *q, const RdmaWr *wr)
+{
+    RoceRollbackCheck *check = &q->rollback;
+    RoceRequester *req = &q->req;
+
+    if (check->has_trial && psn_diff(req->unacked_psn, check->trial_psn) > 0) {
+        check->is_in_doubt = false;
+        return UINT32_MAX;
+    }
+    if (check->has_trial || req->send_psn != req->unsent_psn) {
+        return psn_diff(req->unsent_psn, req->send_psn);
+    }
+    if (!rdma_op_is_rd_atomic(wr->opcode)) {
+        check->has_trial = true;
+        check->trial_psn = req->send_psn;
+    }
+    return 1;
 }
 
 /* A guest can post such a WRITE too, but its PSN is then near the expected. */
@@ -163,7 +195,9 @@ void roce_rollback_answer(RoceQp *q)
     answer.syndrome = ROCE_SYNDROME_ACK;
     answer.repeats = 1;
     answer.original = (uint64_t)q->resp.expected_psn << EXPECTED_SHIFT;
-    if (q->qp->attr.state != RDMA_QPS_RTR) {
+    /* An end that never sends need not agree with its peer on that PSN. */
+    if (q->qp->attr.state != RDMA_QPS_RTR &&
+        q->req.unacked_psn != q->qp->attr.sq_psn) {
         answer.original |= HAS_UNACKED |
                            (uint64_t)q->req.unacked_psn << UNACKED_SHIFT;
     }

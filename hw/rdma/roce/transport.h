@@ -96,6 +96,7 @@ typedef struct RoceRequester {
     RoceWindow window;
     uint32_t rd_atomics_out;    /* READs and atomics that await a response */
     uint32_t stray_psn;     /* of the last response that came after a gap */
+    uint32_t psns_since_data;   /* of READs and atomics; it stops at 2^24 */
     uint8_t retries;        /* since the last ACK */
     uint8_t rnr_retries;
     bool rewound;           /* it has gone back, and has had no ACK since */
@@ -175,6 +176,9 @@ static inline bool roce_nak_is_fatal(uint8_t syndrome)
 typedef struct RoceRollbackCheck {
     bool is_due;            /* the QP has been loaded, and must send nothing */
     bool has_asked;         /* its probe is under way */
+    bool is_in_doubt;       /* the answer may have left READs out */
+    bool has_trial;         /* a new packet has gone since, with this PSN */
+    uint32_t trial_psn;
     bool answer_due;        /* to a probe of the peer's, with this PSN */
     uint32_t answer_psn;
 } RoceRollbackCheck;
@@ -347,6 +351,8 @@ void roce_completer_deadline(RoceQp *q);
 
 /* rollback.c */
 void roce_rollback_ask(RoceQp *q);
+/* How many packets may go while the QP is in doubt. At least one then must. */
+uint32_t roce_rollback_room(RoceQp *q, const RdmaWr *wr);
 /* Returns whether the burst was a probe or the answer to one. */
 bool roce_rollback_receive(RoceQp *q, const RoceBurst *burst);
 void roce_rollback_answer(RoceQp *q);

@@ -201,6 +201,8 @@ void verbs_follow_nic(Verbs *v);
 void verbs_qp_cut_off(VerbsQp *q);
 
 /* address.c */
+/* Whether tls-creds forbids the adapter to reach a peer at that host */
+bool verbs_host_needs_tls(Verbs *v, const RdmaGid *peer, const RdmaGid *host);
 bool verbs_addresses_check(Verbs *v, Error **errp);
 bool verbs_address(Verbs *v, const RdmaAddress *address,
                    struct ibv_ah_attr *host, Error **errp);

@@ -78,6 +78,12 @@ static bool verbs_gid_is_on_host(Verbs *v, const RdmaGid *gid)
     return false;
 }
 
+bool verbs_host_needs_tls(Verbs *v, const RdmaGid *peer, const RdmaGid *host)
+{
+    return roce_peer_needs_tls(v->builtin, peer) &&
+           !verbs_gid_is_on_host(v, host);
+}
+
 bool verbs_addresses_check(Verbs *v, Error **errp)
 {
     struct ibv_gid_entry entry;
@@ -110,8 +116,7 @@ bool verbs_address(Verbs *v, const RdmaAddress *address,
     if (!v->config->native) {
         dgid = rdma_gid_map_find(&v->config->map, dgid) ?: (void *)&source.gid;
     }
-    if (roce_peer_needs_tls(v->builtin, &address->dgid) &&
-        !verbs_gid_is_on_host(v, dgid)) {
+    if (verbs_host_needs_tls(v, &address->dgid, dgid)) {
         RdmaText peer = rdma_gid_text(&address->dgid);
 
         trace_rdma_err_host_in_clear(peer.text);

@@ -5,6 +5,8 @@
  */
 
 #include "qemu/osdep.h"
+#include "net/checksum.h"
+#include "qemu/iov.h"
 #include "system/tcg.h"
 #include "adapter.h"
 
@@ -75,20 +77,46 @@ static void verbs_complete_send(VerbsQp *q, RdmaStatus status)
     verbs_complete_unposted(q);
 }
 
-/*
- * Drop a datagram that is too long, or that came while the NIC was down, by
- * posting its receive again. Returns whether it did.
- */
+/* Anybody could forge such a datagram. Only its GRH names its source. */
+static bool verbs_datagram_needs_tls(VerbsQp *q, const RdmaWr *wr)
+{
+    enum { IP4_AT = 20, IP4_SOURCE_AT = 32, IP6_SOURCE_AT = 8 };
+    RdmaBuffer buffer = rdma_wr_buffer(rdma_qp_recv_pd(q->qp), wr, 0);
+    RdmaGid source = { .s6_addr = { [10] = 0xff, [11] = 0xff } };
+    struct iovec iov[2 * RDMA_MAX_SGE];
+    uint8_t grh[RDMA_GRH_BYTES] = {};
+    int count = rdma_buffer_map(&buffer, 0, sizeof(grh), iov, ARRAY_SIZE(iov));
+
+    iov_to_buf(iov, MAX(count, 0), 0, grh, sizeof(grh));
+    /* Before an IPv4 header, the GRH may hold anything. */
+    if (grh[0] >> 4 != 6 ||
+        (grh[IP4_AT] == 0x45 && !net_raw_checksum(grh + IP4_AT, 20))) {
+        memcpy(source.s6_addr + 12, grh + IP4_SOURCE_AT, 4);
+    } else {
+        memcpy(&source, grh + IP6_SOURCE_AT, sizeof(source));
+    }
+    return verbs_host_needs_tls(q->verbs, &source, &source);
+}
+
+/* Drop a datagram, if there is cause to, by posting its receive again. */
 static bool verbs_drop_datagram(VerbsQp *q, RdmaWr *wr, uint32_t length)
 {
-    bool too_long = length > wr->length;
-    bool must_drop = too_long || !q->verbs->nic_up;
+    RdmaCounter cause;
 
-    if (!must_drop || !verbs_post_recv(q, wr)) {
+    if (length > wr->length) {
+        cause = RDMA_COUNT_DROP_TOO_LONG;
+    } else if (!q->verbs->nic_up) {
+        cause = RDMA_COUNT_DROP_LINK;
+    } else if (roce_has_tls(q->verbs->builtin) &&
+               verbs_datagram_needs_tls(q, wr)) {
+        cause = RDMA_COUNT_DROP_UNENCRYPTED;
+    } else {
         return false;
     }
-    q->qp->dev->counters[too_long ? RDMA_COUNT_DROP_TOO_LONG
-                                  : RDMA_COUNT_DROP_LINK]++;
+    if (!verbs_post_recv(q, wr)) {
+        return false;
+    }
+    q->qp->dev->counters[cause]++;
     return true;
 }
 

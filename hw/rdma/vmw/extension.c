@@ -29,7 +29,7 @@ static int pvrdma_ext_hello(Call *call, Error **errp)
 
     call->s->uses_extension[call->pd->owner] = true;
     call->request.max_mr_size = cpu_to_le64(rdma_indirect_max_length(dev));
-    call->request.max_windows = cpu_to_le32(dev->limits.max_mr);
+    call->request.max_windows = cpu_to_le32(rdma_max_windows(dev));
     call->request.max_memberships = cpu_to_le32(RDMA_MAX_MEMBERSHIPS);
     return 0;
 }

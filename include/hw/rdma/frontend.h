@@ -127,6 +127,8 @@ uint64_t rdma_indirect_max_length(RdmaDevice *dev);
 /* The region's pages are the keys of its pieces. */
 int rdma_indirect_create(RdmaPd *pd, const RdmaRegion *region, uint64_t base,
                          bool bindable, RdmaMr **mr, Error **errp);
+/* How many a context that is alone can have */
+uint32_t rdma_max_windows(RdmaDevice *dev);
 int rdma_window_create(RdmaPd *pd, RdmaMrType type, RdmaMr **mr, Error **errp);
 /* Find an MR of that PD, or a window of it whatever the key's low byte. */
 RdmaMr *rdma_pd_find_key(RdmaPd *pd, uint32_t key, Error **errp);

@@ -48,7 +48,8 @@ typedef struct RdmaOwner {
 typedef enum RdmaBudgetKind {
     RDMA_BUDGET_SENDS,          /* that have been fetched */
     RDMA_BUDGET_INLINE_BYTES,
-    RDMA_BUDGET_CQ_ENTRIES,     /* beyond the CQs' rings */
+    RDMA_BUDGET_CQ_ENTRIES,     /* by which CQs have been resized */
+    RDMA_BUDGET_CQ_WITHHELD,    /* completions that wait for a cleaning */
     RDMA_BUDGET_DERIVED_MRS,
     RDMA_BUDGET_PIECES,         /* of indirect MRs */
     RDMA_BUDGET_MEMBERSHIPS,
@@ -126,7 +127,7 @@ typedef struct RdmaCq {
      */
     uint32_t extra_depth;
     GQueue waiting;     /* of RdmaWaitingWc, the oldest first */
-    uint32_t charged;   /* to the owner's budget, for those two */
+    uint32_t withheld;  /* how many of those extra_depth does not pay for */
 } RdmaCq;
 
 typedef QTAILQ_HEAD(, RdmaWr) RdmaWrList;

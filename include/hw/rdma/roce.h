@@ -60,6 +60,7 @@ typedef struct RoceConfig {
 RdmaBackend *roce_backend_new(RdmaDevice *dev, RoceConfig *config,
                               uint32_t first_qpn, Error **errp);
 
+bool roce_has_tls(RdmaBackend *backend);
 /* Whether tls-creds forbids sending to that peer in the clear */
 bool roce_peer_needs_tls(RdmaBackend *backend, const RdmaGid *peer);
 

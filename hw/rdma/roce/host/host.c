@@ -32,6 +32,14 @@ static void roce_host_advertised(RoceLink *link, const RoceBurst *packet,
     roce_search_advertised(roce_host_of(link), packet, smac);
 }
 
+static void roce_host_came_in_clear(RoceLink *link, const RdmaGid *peer)
+{
+    roce_secrecy_warn(roce_host_of(link), peer,
+                      "packets from %s are dropped, as they come in the clear: "
+                      "give that peer TLS, or add it to tls-exempt",
+                      rdma_gid_text(peer).text);
+}
+
 static void roce_host_forget_stale_peers(RoceLink *link)
 {
     RoceHost *host = roce_host_of(link);
@@ -93,7 +101,8 @@ static char *roce_path_why_not(const RocePath *path)
     if (path->conn || roce_peer_we_dial(path->peer)) {
         return g_strdup("it has yet to be connected");
     }
-    return g_strdup("the peer has not connected, and its info rdma says why");
+    return g_strdup("the peer has not connected, and its info rdma or its log "
+                    "says why");
 }
 
 /* The queue is full until TLS is up, and stalls if that takes long. */
@@ -106,7 +115,8 @@ static RoceTxQueue *roce_peer_await_tls(RocePeer *peer)
         g_autofree char *reason = roce_path_why_not(path);
 
         roce_secrecy_warn(peer->host, &peer->gid,
-                          "packets for %s are dropped until TLS is up (%s)",
+                          "packets for %s are dropped until TLS is up (%s), "
+                          "since it is outside tls-exempt",
                           rdma_gid_text(&peer->gid).text, reason);
     }
     return &path->queue;
@@ -260,6 +270,7 @@ static const RoceLinkOps roce_host_ops = {
     .run = roce_host_run,
     .flush = roce_host_flush,
     .advertised = roce_host_advertised,
+    .came_in_clear = roce_host_came_in_clear,
     .running_changed = roce_host_forget_stale_peers,
     .gids_changed = roce_host_forget_stale_peers,
 };

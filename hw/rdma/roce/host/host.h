@@ -109,7 +109,9 @@ struct RoceHost {
     QEMUTimer *stranger_timer;
 
     RoceTxQueue nowhere;    /* see secrecy.c */
-    GHashTable *warned;     /* the addresses that the operator has heard of */
+    /* The addresses that the operator has heard of */
+    GHashTable *warned_peers;
+    GHashTable *warned_hosts;
 };
 
 /* The far end runs on whether or not our VM does, so this is real time. */
@@ -180,7 +182,7 @@ void roce_secrecy_init(RoceHost *host);
 void roce_secrecy_finalize(RoceHost *host);
 /* Returns why the path would not keep its packets safe, or NULL. */
 const char *roce_path_hazard(const RocePath *path);
-void roce_secrecy_warn(RoceHost *host, const RdmaGid *address,
+void roce_secrecy_warn(RoceHost *host, const RdmaGid *peer,
                        const char *format, ...) G_GNUC_PRINTF(3, 4);
 void roce_secrecy_connection_ends(RoceConn *conn);
 void roce_secrecy_path_is_up(RocePath *path);

@@ -125,6 +125,15 @@ static void roce_search_for_other_paths(RocePeer *peer)
     }
 }
 
+/* Where TLS is required, nothing passes until the search has succeeded. */
+static int roce_longest_search_interval_ms(const RocePeer *peer)
+{
+    if (roce_peer_is_secret(peer)) {
+        return REDIAL_INTERVAL_MS / 2;
+    }
+    return peer->heard ? REDIAL_INTERVAL_MS : LONGEST_SEARCH_INTERVAL_MS;
+}
+
 /* The guest is sending to the peer, so look now and then for a better path. */
 void roce_search(RocePeer *peer)
 {
@@ -141,8 +150,7 @@ void roce_search(RocePeer *peer)
     }
     peer->next_search_ms = now_ms + peer->search_interval_ms;
     peer->search_interval_ms = MIN(peer->search_interval_ms * 2,
-                                   peer->heard ? REDIAL_INTERVAL_MS
-                                               : LONGEST_SEARCH_INTERVAL_MS);
+                                   roce_longest_search_interval_ms(peer));
     if (!QTAILQ_IN_USE(peer, due)) {
         /* Only the one form crosses a router, and only the other an adapter. */
         if (!peer->confirmed) {

@@ -22,21 +22,31 @@ static void roce_send_nowhere(RoceTxQueue *queue, const RoceBurst *burst,
 
     roce_drop(queue->links->dev, RDMA_COUNT_DROP_UNENCRYPTED, burst);
     roce_secrecy_warn(container_of(queue, RoceHost, nowhere), peer,
-                      "packets for %s are dropped, as TLS cannot carry them: "
-                      "add that address to tls-exempt if they may go in the "
-                      "clear", rdma_gid_text(peer).text);
+                      "packets for %s are dropped, as %s: add that address to "
+                      "tls-exempt if they may go in the clear",
+                      rdma_gid_text(peer).text,
+                      rdma_gid_is_multicast(peer) ? "TLS carries no multicast"
+                      : "the host link has too many peers, or has this one "
+                        "under another MAC");
+}
+
+static GHashTable *roce_address_set_new(void)
+{
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 }
 
 void roce_secrecy_init(RoceHost *host)
 {
     roce_tx_queue_init(&host->nowhere, host->links, roce_send_nowhere);
-    host->warned = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    host->warned_peers = roce_address_set_new();
+    host->warned_hosts = roce_address_set_new();
 }
 
 void roce_secrecy_finalize(RoceHost *host)
 {
     roce_tx_queue_finalize(&host->nowhere);
-    g_hash_table_unref(host->warned);
+    g_hash_table_unref(host->warned_peers);
+    g_hash_table_unref(host->warned_hosts);
     g_clear_pointer(&host->links->tls_exempt, g_array_unref);
 }
 
@@ -53,15 +63,19 @@ const char *roce_path_hazard(const RocePath *path)
 }
 
 /* The operator hears of an address once, until TLS with it has worked. */
-void roce_secrecy_warn(RoceHost *host, const RdmaGid *address,
+static bool roce_is_news(GHashTable *warned, const RdmaGid *address)
+{
+    return g_hash_table_size(warned) < MAX_WARNINGS &&
+           g_hash_table_add(warned, g_strdup(rdma_gid_text(address).text));
+}
+
+void roce_secrecy_warn(RoceHost *host, const RdmaGid *peer,
                        const char *format, ...)
 {
     g_autofree char *text = NULL;
     va_list args;
 
-    if (g_hash_table_size(host->warned) == MAX_WARNINGS ||
-        !g_hash_table_add(host->warned,
-                          g_strdup(rdma_gid_text(address).text))) {
+    if (!roce_is_news(host->warned_peers, peer)) {
         return;
     }
     va_start(args, format);
@@ -72,21 +86,25 @@ void roce_secrecy_warn(RoceHost *host, const RdmaGid *address,
 
 void roce_secrecy_connection_ends(RoceConn *conn)
 {
+    RoceHost *host = conn->carrier->owner;
     RdmaSocketAddress far = { conn->far.ip };
 
-    if (conn->handshake_has_failed) {
-        roce_secrecy_warn(conn->carrier->owner, &far.ip,
-                          "no TLS with the host %s: %s",
-                          rdma_socket_address_text(&far).text, conn->failure);
+    if (conn->handshake_has_failed &&
+        roce_is_news(host->warned_hosts, &far.ip)) {
+        warn_report("pvrdma: tls-creds: no TLS with the host %s (if this "
+                    "lasts, compare its keys or certificates with ours): %s",
+                    rdma_socket_address_text(&far).text, conn->failure);
     }
 }
 
 void roce_secrecy_path_is_up(RocePath *path)
 {
-    GHashTable *warned = path->peer->host->warned;
+    RoceHost *host = path->peer->host;
 
     if (path->carrier->tls.server) {
-        g_hash_table_remove(warned, rdma_gid_text(&path->far.ip).text);
-        g_hash_table_remove(warned, rdma_gid_text(&path->peer->gid).text);
+        g_hash_table_remove(host->warned_hosts,
+                            rdma_gid_text(&path->far.ip).text);
+        g_hash_table_remove(host->warned_peers,
+                            rdma_gid_text(&path->peer->gid).text);
     }
 }

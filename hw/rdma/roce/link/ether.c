@@ -83,6 +83,7 @@ static void roce_ether_deliver(RoceLinks *links, const uint8_t *frame,
     }
     if (roce_ether_needs_tls(links, packet)) {
         roce_drop(links->dev, RDMA_COUNT_DROP_UNENCRYPTED, packet);
+        roce_links_came_in_clear(links, &packet->route.sgid);
         return;
     }
     links->dev->counters[RDMA_COUNT_RX_BY_ETHERNET]++;

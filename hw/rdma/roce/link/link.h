@@ -91,6 +91,8 @@ typedef struct RoceLinkOps {
     void (*recall)(RoceLink *link, const void *user);
     /* An advertisement has come by Ethernet, from that MAC. */
     void (*advertised)(RoceLink *link, const RoceBurst *packet, MACAddr smac);
+    /* A packet has come by Ethernet from a peer that needs TLS. */
+    void (*came_in_clear)(RoceLink *link, const RdmaGid *peer);
     /* The VM has started or stopped, or a driver has taken the device. */
     void (*running_changed)(RoceLink *link);
     void (*gids_changed)(RoceLink *link);
@@ -186,6 +188,7 @@ void roce_links_flush(RoceLinks *links);
 void roce_links_recall(RoceLinks *links, const void *user);
 void roce_links_advertised(RoceLinks *links, const RoceBurst *packet,
                            MACAddr smac);
+void roce_links_came_in_clear(RoceLinks *links, const RdmaGid *peer);
 void roce_links_running_changed(RoceLinks *links);
 void roce_links_gids_changed(RoceLinks *links);
 

@@ -127,6 +127,17 @@ void roce_links_advertised(RoceLinks *links, const RoceBurst *packet,
     }
 }
 
+void roce_links_came_in_clear(RoceLinks *links, const RdmaGid *peer)
+{
+    RoceLink *link;
+
+    QSIMPLEQ_FOREACH(link, &links->all, next) {
+        if (link->ops->came_in_clear) {
+            link->ops->came_in_clear(link, peer);
+        }
+    }
+}
+
 void roce_links_running_changed(RoceLinks *links)
 {
     RoceLink *link;
