@@ -92,6 +92,8 @@ void inside_reset(void)
     rdma_device_finish_reset(dev);
     g_assert_cmpuint(dev->qps.count + dev->cqs.count + dev->srqs.count +
                      dev->mrs.count + dev->pds.count, ==, 0);
-    g_assert_cmpuint(dev->registered_pages + dev->fetched_sends +
-                     dev->inline_bytes, ==, 0);
+    g_assert_cmpuint(dev->registered_pages, ==, 0);
+    for (int kind = 0; kind < RDMA_BUDGETS; kind++) {
+        g_assert_cmpuint(dev->budgets[kind].used, ==, 0);
+    }
 }

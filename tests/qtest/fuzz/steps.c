@@ -153,7 +153,7 @@ Wire *steps_prepare(bool local_link, bool library, const char *more)
 {
     /* Small tables keep a reset quick, and bring the limits within reach. */
     g_autofree char *properties = g_strconcat(
-        ",dev-caps-max-qp=8,dev-caps-max-cq=8,dev-caps-max-mr=",
+        ",key-seed=1,dev-caps-max-qp=8,dev-caps-max-cq=8,dev-caps-max-mr=",
         library ? "16" : "8",
         ",dev-caps-max-pd=8,dev-caps-max-srq=4,patience-ms=200,local-dir=",
         scratch_dir(), local_link ? ",local-direct=on" : "", more, NULL);
