@@ -35,6 +35,7 @@ static const char *rdma_status_name(RdmaStatus status)
 static void rdma_note_outcome(RdmaQp *qp, const RdmaWc *wc)
 {
     if (wc->status != RDMA_SUCCESS && wc->status != RDMA_WR_FLUSH_ERR) {
+        qp->dev->counters[RDMA_COUNT_FAILED_REQUESTS]++;
         /* A guest that sees this takes its QP to have stopped altogether. */
         rdma_recall(qp->dev, NULL);
         rdma_qp_note_error(qp, "%s 0x%" PRIx64 " failed: %s",
@@ -56,6 +57,11 @@ static void rdma_finish_send(RdmaQp *qp, RdmaWr *wr, RdmaStatus status)
 
     trace_rdma_finish_send(qp->qpn, wr->id, status);
     rdma_note_outcome(qp, &wc);
+    if (status == RDMA_SUCCESS && qp->type != RDMA_QP_GSI &&
+        !rdma_op_is_local(wr->opcode)) {
+        qp->dev->counters[RDMA_COUNT_COMPLETED_REQUESTS]++;
+        qp->dev->counters[RDMA_COUNT_COMPLETED_BYTES] += wr->length;
+    }
     rdma_recall(qp->dev, wr);
     rdma_queue_retire(qp->dev, &qp->sq, wr);
     if (report) {
