@@ -81,20 +81,20 @@ def test_demo_with_capture_and_traces(start):
     assert all("RoCE" in line for line in decoded.splitlines())
 
 
-def test_a_full_disk_is_reported(start):
+def test_a_full_disk_is_reported(start, tmp_path):
     for name in "node0.log", "full.pcap":
-        (start.folder / name).symlink_to("/dev/full")
-    output = finish(start("run", "-n1", "--logs=.", "--capture=full.pcap",
+        (tmp_path / name).symlink_to("/dev/full")
+    output = finish(start("run", "-n1", "--logs=..", "--capture=../full.pcap",
                           "--trace=*pvrdma*", "--", "echo", "done"), 125)
     for name in "node0.log", "full.pcap":
-        assert f"Cannot write {name}: No space left on device" in output
+        assert f"Cannot write ../{name}: No space left on device" in output
     assert "[node0] done\n" in output
 
 
-def test_a_failure_is_explained_though_its_log_is_lost(start):
-    (start.folder / "node0.log").symlink_to("/dev/full")
+def test_a_failure_is_explained_though_its_log_is_lost(start, tmp_path):
+    (tmp_path / "node0.log").symlink_to("/dev/full")
     assert "must be from 2 to" in finish(start(
-        "run", "--logs=.", "--property=dev-caps-max-qp=1", "--", "true"), 125)
+        "run", "--logs=..", "--property=dev-caps-max-qp=1", "--", "true"), 125)
 
 
 def test_interrupt_and_time_limit_at_once(start):
@@ -125,7 +125,7 @@ def test_an_interrupt_while_python_starts(tmp_path, command):
 def test_the_root_folder_is_not_shared(start):
     output = finish(start("run", "-n1", "--", "cat", "/proc/mounts", cwd="/"))
     assert "nothing that a guest writes is kept" in output
-    assert "root / overlay" in output and "work /" not in output
+    assert "root / overlay" in output and output.count(" virtiofs ") == 2
 
 
 def test_shell(start):
@@ -226,8 +226,8 @@ def test_a_panic_after_a_restart_fails_the_run(start):
         [ $PVRDMA_RANK = 1 ] || exit 0
         lab-ctl restart node0
         lab-rsh node0 'echo c >/proc/sysrq-trigger'"""
-    output = finish(start("run", "--", "sh", "-ec", script), 125)
-    assert "node0: the guest has ended" in output and "Kernel panic" in output
+    output = finish(start("run", "--", "sh", "-ec", script), 123)
+    assert "node0 reports" in output and "Kernel panic" in output
 
 
 def test_a_restart_follows_no_link_that_a_guest_has_made(start, tmp_path):
@@ -239,13 +239,9 @@ def test_a_restart_follows_no_link_that_a_guest_has_made(start, tmp_path):
         ln -sf {secret} disk
         lab-ctl restart node0
         lab-rsh node0 head -c 6 /dev/vda"""
-    output = finish(start("run", "--disk=disk", "--", "sh", "-ec", script))
+    output = finish(start("run", "--disk=node0=disk", "--", "sh", "-ec",
+                          script))
     assert "[node1] public\n" in output
-
-
-def test_a_node_that_is_left_paused_does_not_hang_the_run(start):
-    script = "[ $PVRDMA_RANK = 1 ] || exec sleep 600; lab-ctl pause node0"
-    assert "Stopping node0" in finish(start("run", "--", "sh", "-c", script))
 
 
 def test_a_failure_is_explained(start):

@@ -9,6 +9,7 @@ from programs import (built, finish_ends, mixed_load, start_ends,
 from pvrdma_lab import standalone
 from pvrdma_lab.addresses import IPV6_GID
 from pvrdma_lab.host import GUEST_LIBRARY, run
+from pvrdma_lab.qemu import wait_until
 from rig import workloads
 from support import (EVERY_FAULT, assert_log_is_clean, await_progress,
                      by_ethernet, datapaths, exchange, faults, nodes_for,
@@ -105,7 +106,7 @@ def mckey(pair):
     receiver, sender = with_library(pair)
     command = f"stdbuf -oL mckey -m 239.1.2.{next(ports) % 200}"
     job = receiver.start(f"{command} -b {receiver.ip}")
-    receiver.until(f"grep -q joined /rig/jobs/{job.number}.out")
+    wait_until(lambda: "joined" in job.so_far(), "the receiver to join")
 
     def send():
         assert "return status 0" in sender.run(f"{command} -s -b {sender.ip}")

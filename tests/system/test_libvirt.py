@@ -141,6 +141,8 @@ def test_built_in_backend_survives_save_and_restore(domains):
         virsh("suspend", domain.name)
     assert all(job.running() for job in jobs)
     for domain in pair:
+        # The agent must not take the end of this QEMU for the guest's.
+        domain.channels["agent"], domain.far_end = socket.socketpair()
         virsh("save", domain.name, FOLDER / domain.name)
     for domain in pair:
         domain.begin("restore", FOLDER / domain.name)

@@ -39,7 +39,7 @@ def heap_kib(guest):
 def leaving_no_trace(pair, guest):
     """Check that the block leaks no objects, files or memory in QEMU.
 
-    This needs `lean` guests, since 9p would keep files open.
+    This needs `lean` guests, since others read the host's files into their RAM.
     """
     rping(pair)
     wait_until(lambda: usage(guest)["qp"] == 1, "the last QP to go")
@@ -154,8 +154,8 @@ def test_thousands_of_connections(lean):
 def test_kexec(boot, datapath):
     pair = server, client = boot(nodes_for(datapath))
     files = boot_files.get()
-    client.run(f"kexec -l /rig/kit/boot/vmlinuz-{files.release} "
-               f"--initrd /rig/kit/{files.initramfs.name} --reuse-cmdline")
+    client.run(f"kexec -l /rig/host/kit/boot/vmlinuz-{files.release} "
+               f"--initrd /rig/host/kit/{files.initramfs.name} --reuse-cmdline")
     idle = usage(client)
     with traffic(pair, client_reboots=True):
         reboot_by(client, lambda: client.start("kexec -e"))
@@ -171,6 +171,7 @@ def test_losing_the_peer_and_the_netdev(lean):
     start_rping(lean)
     await_progress(client)
     server.qemu.process.kill()
+    server.close()
     client.qemu.qmp("netdev_del", id="net")
     client.until("killall -9 rping; ! pidof rping")
     wait_until(lambda: usage(client) == idle, "the objects to go")

@@ -47,10 +47,10 @@ def test_own_vm_on_a_tap(page, tmp_path):
     assert "link: ethernet net up" in said and "qemu-system" not in said
 
 
-@pytest.mark.parametrize("end", ["server", "reconnect"])
+@pytest.mark.parametrize("end", ["local.path=one", "local.path=two"])
 def test_own_vm_with_a_capture_and_faults(end, tmp_path):
-    on_a_tap, streams, _ = blocks("docs/device.rst")
-    netdev, = (line for line in streams.splitlines() if end in line)
+    on_a_tap, netdevs, _ = blocks("docs/device.rst")
+    netdev, = (line for line in netdevs.splitlines() if end in line)
     options = (re.sub("-netdev tap.*", netdev, on_a_tap)
                + block_with("filter-dump", "docs/monitor.rst"))
     lines = [*monitor_lines("docs/faults.rst"), "qom-get rdma fault-drop"]
@@ -76,7 +76,7 @@ def test_installing_the_driver(boot):
     # As Debian has it, and with few modules, since depmod reads each.
     guest.run(f"""
         rmmod vmw_pvrdma vmxnet3 rdma_ucm
-        cd /rig/kit/usr/lib/modules/{boot_files.get().release}
+        cd /rig/host/kit/usr/lib/modules/{boot_files.get().release}
         cp updates/vmw_pvrdma.ko /tmp
         mount -t tmpfs modules /usr/lib/modules
         mkdir -p /etc/modprobe.d /usr/lib/modules/$(uname -r)

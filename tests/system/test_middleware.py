@@ -6,11 +6,38 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from pvrdma_lab.architecture import HOST
+from pvrdma_lab.host import run
 from rig import workloads
 from support import (WithLibrary, assert_log_is_clean, built_in, datapaths,
                      ports, with_library)
 
 HERE = Path(__file__).parent
+
+
+def assert_plain_mpi_job_works(pair, command):
+    server, client = pair
+    sent = client.get("completed-bytes")
+    output = server.run(command, 90)
+    assert output.count("checked") == 2 and "wrong" not in output, output
+    assert client.get("completed-bytes") - sent >= 1 << 20
+
+
+@datapaths("local")
+def test_plain_mpirun(pair):
+    assert_plain_mpi_job_works(
+        pair, f"mpirun.openmpi -n 2 python3 {HERE}/mpi-check.py")
+
+
+@datapaths("local")
+def test_plain_mpiexec_of_mpich(pair, tmp_path):
+    """Its launcher keeps the input of each lab-rsh open until that ends."""
+    root, program = workloads.programs() / "usr", tmp_path / "ring"
+    run(["gcc", HERE / "mpi-ring.c", "-o", program,
+         f"-I{root}/include/{HOST.triplet}/mpich",
+         f"-L{root}/lib/{HOST.triplet}", "-lmpich",
+         "-Wl,--allow-shlib-undefined"])
+    assert_plain_mpi_job_works(pair, f"mpiexec.mpich -n 2 {program}")
 
 
 @built_in

@@ -18,7 +18,7 @@ from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
 
 @pytest.fixture
 def movable(boot, datapath):
-    """Guests with no 9p mount, which would block migration."""
+    """Guests with none of the host's files, so that they can be rolled back."""
     programs = ("rping", "dd", str(built("atomic-counter")))
     contents = standalone.Standalone(programs, NVME_MODULES)
 

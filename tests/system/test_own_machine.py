@@ -30,14 +30,16 @@ def test_disks_folders_and_words(start, tmp_path):
         grep -o 'one=1 "two words"' /proc/cmdline
         cat /sys/class/dmi/id/product_serial /sys/block/vd*/size
         grep MemTotal /proc/meminfo
-        head -c 13 /dev/vda; echo
+        shared=$(ls /dev/vd* | tail -n 1)
+        head -c 13 $shared; echo
         echo $PVRDMA_DEVICE >{shlex.quote(str(extra))}/$PVRDMA_RANK
         lab-ctl barrier
         [ $PVRDMA_RANK = 0 ] || cat /new/place/0
-        [ $PVRDMA_RANK = 0 ] || printf to | dd of=/dev/vda conv=fsync
+        [ $PVRDMA_RANK = 0 ] || printf to | dd of=$shared conv=fsync
         {RPING}"""
     output = finish(start(
-        "run", "--memory", "1.5G", "--disk", image, "--disk", "node1=2G",
+        "run", "--memory", "1.5G", "--shared-disk", image,
+        "--disk", "node1=2G",
         "--rw", extra, "--rw", f"/new/place={extra}", "--backend", "node0=rxe",
         "--append", "one=1", "-a", '"two words"',
         "--qemu-arg", "-smbios 'type=1,serial=a b'", "--", "sh", "-ec", script))
@@ -139,7 +141,7 @@ def test_a_kernel_that_lacks_options(tmp_path):
     shutil.copy(files.root / f"boot/vmlinuz-{files.release}",
                 tree / HOST.image_in_tree)
     config = own_kernel.FRAGMENT.read_text()
-    for old, new in (("CONFIG_9P_FS=y", "CONFIG_9P_FS=m"),
+    for old, new in (("CONFIG_VIRTIO_FS=y", "CONFIG_VIRTIO_FS=m"),
                      ("CONFIG_PCI_MSI=y", ""), ("CONFIG_RDMA_RXE=y", ""),
                      ("CONFIG_INFINIBAND_VMWARE_PVRDMA=y", "")):
         config = config.replace(old, new)
@@ -147,7 +149,8 @@ def test_a_kernel_that_lacks_options(tmp_path):
     with pytest.raises(LabError) as refusal:
         own_kernel.get(tree, ["pvrdma"], tmp_path / "files", HOST)
     assert re.findall(r"^  (.*)", str(refusal.value), re.M) == [
-        "CONFIG_PCI_MSI", "CONFIG_9P_FS (it is m, but there is no 9p.ko)",
+        "CONFIG_PCI_MSI",
+        "CONFIG_VIRTIO_FS (it is m, but there is no virtiofs.ko)",
         "CONFIG_INFINIBAND_VMWARE_PVRDMA"]
     assert str(own_kernel.FRAGMENT) in str(refusal.value)
 
@@ -161,7 +164,7 @@ def test_a_kernel_built_from_source(start, tmp_path):
     make = ["make", "-C", tmp_path / "linux-source-6.1", f"O={tree}",
             f"-j{run(['nproc']).strip()}"]
     built_in = own_kernel.FRAGMENT.read_text() + "CONFIG_MODULES=y\n"
-    with_modules = re.sub(r"(9P_FS|VMWARE_PVRDMA|RDMA_RXE)=y", r"\1=m",
+    with_modules = re.sub(r"(VIRTIO_FS|VMWARE_PVRDMA|RDMA_RXE)=y", r"\1=m",
                           built_in)
     for config, modules in (built_in, 0), (with_modules, 1):
         fragment.write_text(config)

@@ -42,6 +42,14 @@ def test_fails(lab):
 
 def test_gets_a_new_guest(lab):
     assert lab[0].run(BOOT_ID) not in seen
+
+
+def test_whose_kernel_warns(lab):
+    lab[0].run("echo '<4>WARNING: of this test' >/dev/kmsg")
+
+
+def test_is_not_blamed_for_that(lab):
+    lab[0].run("true")
 '''
 
 
@@ -54,7 +62,8 @@ def python(tmp_path_factory):
     for name in "pyproject.toml", "meson.build":
         shutil.copy(CHECKOUT / name, source)
     (source / "build").mkdir()
-    for name in "qemu-system-x86_64", "libpvrdma-guest.so":
+    for name in ("qemu-system-x86_64", "libpvrdma-guest.so", "pvrdma-files",
+                 "pvrdma-agent-amd64"):
         (source / "build" / name).symlink_to(BUILD / name)
     run([sys.executable, "-m", "venv", "--system-site-packages",
          "--without-pip", folder / "venv"])
@@ -82,8 +91,9 @@ def test_the_fixture_shares_restores_and_explains(python, lab_keeper, tmp_path):
     lab_keeper.close()
     (tmp_path / "test_some.py").write_text(TESTS_THAT_SHARE)
     said = run_pytest(python, tmp_path)
-    assert "= 1 failed, 3 passed in" in said, said
-    known, log = said.split("Log of node0")
+    assert "= 2 failed, 4 passed in" in said, said
+    assert "FAILED test_some.py::test_whose_kernel_warns" in said
+    known, log, _ = said.split("Log of node0")
     assert "link net is down" in known and "last words" in log
 
 

@@ -10,8 +10,9 @@ from .agent import Job, NodeCrashed, Result
 from .device import AimedFault, Device, Qp
 from .guest import Guest
 from .host import LabError
-from .lab import Lab
+from .kernel_log import KernelFailure
+from .lab import Lab, NoRdma
 from .node import Node
 
-__all__ = ["AimedFault", "Device", "Guest", "Job", "Lab", "LabError", "Node",
-           "NodeCrashed", "Qp", "Result"]
+__all__ = ["AimedFault", "Device", "Guest", "Job", "KernelFailure", "Lab",
+           "LabError", "NoRdma", "Node", "NodeCrashed", "Qp", "Result"]

@@ -34,7 +34,7 @@ CACHE_NAME = "kit"
 @dataclass(frozen=True)
 class BootFiles:
     arch: Architecture
-    # A guest has this folder as /rig/kit. Its lib/modules becomes the guest's.
+    # A guest has this folder as "kit". Its lib/modules becomes the guest's.
     root: Path
     release: str
     kernel: Path
@@ -174,13 +174,13 @@ def get(kernel: str = USUAL_KERNEL, arch: Architecture = HOST) -> BootFiles:
                          root / "initramfs")
     needs.check_for_boot_files()
     root = root_of(kernel, arch)
-    initramfs = root / f"initramfs-{digest(ramdisk.recipe())}"
+    initramfs = root / f"initramfs-{digest(ramdisk.recipe(arch))}"
     with locked(CACHE_NAME):
         entry(kernel, arch).ensure(
             lambda folder: _unpack_root(kernel, arch, folder))
         release = _release(root)
         cache.Entry(initramfs).ensure(lambda archive: ramdisk.pack(
-            root, release, root / "bin/busybox", archive))
+            root, release, root / "bin/busybox", arch, archive))
     return BootFiles(arch, root, release, root / "vmlinux", initramfs)
 
 

@@ -13,13 +13,17 @@ from pathlib import Path
 from types import FrameType
 
 from . import (boot_files, doctor, guest_root, head_start, machine, modules,
-               needs, options, session, shell)
+               needs, options, session, shell, time_limit)
 from .architecture import HOST
 from .host import BUNDLED, CHECKOUT, LabError, say
-from .lab import Lab
+from .kernel_log import KernelFailure
+from .lab import Lab, NoRdma
 
+NO_RDMA = 122
+KERNEL_FAILED = 123
 TIMED_OUT = 124
 LAB_FAILED = 125
+STATUSES: dict[type, int] = {NoRdma: NO_RDMA, KernelFailure: KERNEL_FAILED}
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM)
 
 
@@ -46,7 +50,9 @@ def _described_lab(args: argparse.Namespace) -> Lab:
                path=f"{path}:/usr/sbin:/sbin",
                library=not args.stock and args.action != "demo",
                logs=args.logs or (Path.cwd() if args.trace else None),
-               capture=args.capture)
+               capture=args.capture, require_rdma=args.require_rdma,
+               allow_kernel_warnings=args.allow_kernel_warning,
+               quiet=args.quiet)
 
 
 def _act(lab: Lab, args: argparse.Namespace) -> int:
@@ -61,7 +67,9 @@ def _act(lab: Lab, args: argparse.Namespace) -> int:
 
 def _use_lab(args: argparse.Namespace) -> int:
     lab = _described_lab(args)
-    # These steps can be slow the first time, so the time limit excludes them.
+    time_limit.set_to(args.timeout or 0)
+    # These steps can be slow the first time, so the time limit counts only
+    # their waits for another lab.
     for node in lab.nodes:
         arch = node.architecture
         doctor.qemu(arch)
@@ -72,12 +80,17 @@ def _use_lab(args: argparse.Namespace) -> int:
         if arch != HOST:
             guest_root.get(arch)
         machine.accelerator(arch)
-    signal.alarm(args.timeout or 0)
-    with lab:
-        status = _act(lab, args)
-        signal.alarm(0)
-        if status:
-            lab.explain()
+    status = 0
+    try:
+        with time_limit.running(), lab:
+            status = _act(lab, args)
+            signal.alarm(0)
+            if status:
+                lab.explain()
+    except NoRdma:
+        # A command's own failure is the better explanation.
+        if not status:
+            raise
     return status
 
 
@@ -100,5 +113,7 @@ def main() -> int:
             return _build_driver(args.release)
         return _use_lab(args)
     except (LabError, OSError) as error:
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE
         print(f"pvrdma-lab: {error}", file=sys.stderr)
-        return LAB_FAILED
+        return STATUSES.get(type(error), LAB_FAILED)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .host import LabError
+from .node import Node
 from .qemu import option
 
 SECTOR = 512
@@ -33,10 +34,29 @@ def _check_raw(path: Path) -> None:
                            "whole path")
 
 
-def arguments(disks: Sequence[Path | int], prefix: Path) -> list[str]:
+def kept(node: Node) -> list[Path]:
+    """Return the images that the node can change, and that outlast the lab."""
+    return [Path(disk) for disk in (*node.disks, *node.shared_disks)
+            if not isinstance(disk, int) and os.access(disk, os.W_OK)]
+
+
+def check_sharing(nodes: Sequence[Node]) -> None:
+    """Two ordinary file systems on one image destroy each other's files."""
+    images = [path for node in nodes for path in kept(node)]
+    for node in nodes:
+        for disk in node.disks:
+            if (not isinstance(disk, int) and os.access(disk, os.W_OK)
+                    and sum(map(Path(disk).samefile, images)) > 1):
+                raise LabError(
+                    f"{disk} would be written as more than one disk: give it "
+                    f"to one node, as in --disk node0={disk}, or share it with "
+                    "--shared-disk or Node(shared_disks=)")
+
+
+def arguments(node: Node, prefix: Path) -> list[str]:
     """Return QEMU's options. New disks are files whose names start so."""
     words = []
-    for number, disk in enumerate(disks):
+    for number, disk in enumerate((*node.disks, *node.shared_disks)):
         if isinstance(disk, int):
             path = Path(f"{prefix}.disk{number}")
             _make_empty(path, disk)
@@ -44,8 +64,8 @@ def arguments(disks: Sequence[Path | int], prefix: Path) -> list[str]:
             path = Path(disk).resolve()
             _check_raw(path)
         readonly = "off" if os.access(path, os.W_OK) else "on"
-        # Several nodes may have one image, as a cluster shares a disk.
+        shared = "off" if number < len(node.disks) else "on"
         words += ["-drive", f"if=none,id=disk{number},format=raw,"
-                  f"file={option(path)},readonly={readonly}",
-                  "-device", f"virtio-blk-pci,drive=disk{number},share-rw=on"]
+                  f"file={option(path)},readonly={readonly}", "-device",
+                  f"virtio-blk-pci,drive=disk{number},share-rw={shared}"]
     return words

@@ -4,18 +4,23 @@
 from __future__ import annotations
 
 import math
+import re
 import shlex
+import socket
 import threading
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import addresses, head_start, machine, migration, toolbox
+from . import addresses, file_server, head_start, machine, migration, toolbox
 from .agent import USERS_SHELL, Agent, Job
 from .boot_files import BootFiles
 from .device import Device
+from .file_server import FileServer, Share
 from .host import LabError, qemu_for
+from .kernel_log import KernelLog
 from .node import Node
 from .qemu import Qemu, wait_until
 from .recording import Recording
@@ -30,12 +35,16 @@ class Surroundings:
     """What a lab gives one of its guests."""
     folder: Path
     boot: BootFiles
-    # Each item has a -netdev option for each rail. A migration takes the next.
-    netdevs: Sequence[Sequence[str]] = ()
+    # This gives each new QEMU a -netdev option or a socket for each rail.
+    plug: Callable[[], Sequence[str | socket.socket]] = list
     arguments: Sequence[str] = ()
     log: Recording | None = None
     # This script gives a guest that has booted its folders and its variables.
     furnishing: str = ""
+    shares: Sequence[Share] = ()
+    allowed_warnings: Sequence[re.Pattern[str]] = ()
+    # It is called when the guest has been crashed.
+    tell_peers: Callable[[Guest], None] = lambda guest: None
 
 
 class Guest:
@@ -54,8 +63,11 @@ class Guest:
         self.mac = self.device.mac
         self.folder = surroundings.folder
         self._surroundings = surroundings
-        self._migrations = 0
-        self._jobs: list[Job] = []
+        self.kernel_log = KernelLog(surroundings.allowed_warnings)
+        self._files: FileServer | None = None
+        # The counters of the QEMUs that the guest has left
+        self._earlier_counts: Counter[str] = Counter()
+        self._jobs: list[int] = []
         self._head_start: Path | None = None
         self._paused = False
         # One thread at a time may pause, resume, crash or restart the guest.
@@ -82,31 +94,52 @@ class Guest:
         arch = node.architecture
         # A reboot would hide a panic, so it ends QEMU.
         words = ["-no-reboot", "-d", "guest_errors", *node.arguments]
-        netdevs = given.netdevs[self._migrations % len(given.netdevs)]
-        for device, netdev in zip(self.devices, netdevs):
+        sockets = []
+        for device, netdev in zip(self.devices, given.plug()):
             device.node = node
+            if isinstance(netdev, socket.socket):
+                sockets.append(netdev)
+                netdev = f"stream,addr.type=fd,addr.str={netdev.fileno()}"
             words += ["-netdev", f"{netdev},id={device.netdev_id}"]
             for function in device.functions():
                 words += ["-device", function]
         if self._head_start:
             words += head_start.arguments(given.boot, node)
+        else:
+            words += machine.core(given.boot, machine.accelerator(arch), node)
+        if self._head_start and not extra:
             # A link has a name that QEMU cannot take for options.
             link = self.folder / f"{self.name}.state"
             link.symlink_to(self._head_start)
             words += ["-incoming", f"file:{link.name}"]
-        else:
-            words += machine.core(given.boot, machine.accelerator(arch), node)
-        words += machine.virtio_devices(given.boot, node)
+        words += machine.virtio_devices()
+        channels = list(machine.CHANNELS)
+        if self._files:
+            words += file_server.DEVICE
+            channels.append(file_server.CHANNEL)
         qemu = Qemu(self.name, self.folder, [*words, *given.arguments, *extra],
-                    machine.CHANNELS, given.log, qemu_for(arch), node.netns)
+                    channels, given.log, qemu_for(arch), node.netns,
+                    sockets=sockets, watch=self.kernel_log.take_line)
+        if self._files:
+            self._files.serve(qemu)
         if node.gdb:
             qemu.slowness = SLOWNESS_UNDER_GDB
         return qemu
 
+    def _take_agent(self, qemu: Qemu) -> None:
+        self.agent = Agent(qemu)
+        self._jobs = []
+        if self._files:
+            self._files.agent = self.agent
+
     def launch(self) -> None:
         """Start QEMU. The guest then boots, once it has had `wake`."""
-        self._head_start = head_start.get(self._surroundings.boot, self.node)
-        self.agent = Agent(self._new_qemu())
+        given = self._surroundings
+        self._head_start = head_start.get(given.boot, self.node)
+        if given.shares:
+            self._files = FileServer(given.shares,
+                                     self.folder / f"{self.name}.log")
+        self._take_agent(self._new_qemu())
 
     def wake(self) -> None:
         if self._head_start:
@@ -115,6 +148,8 @@ class Guest:
     def close(self) -> None:
         if hasattr(self, "agent"):
             self.qemu.stop()
+        if self._files:
+            self._files.close()
 
     def _network_script(self) -> str:
         modprobe = toolbox.path_of("modprobe", self.node)
@@ -139,7 +174,9 @@ class Guest:
     def set_up(self) -> Job:
         """Wait for the boot, and then start to make the guest ready for use."""
         self.agent.await_boot()
-        script = self._surroundings.furnishing + self._network_script()
+        # The console is slow, and so is quiet until the boot is over.
+        script = self._surroundings.furnishing + self._network_script() + """
+            echo 1 >/sys/module/printk/parameters/ignore_loglevel"""
         return self.agent.start(script, title="setting the guest up")
 
     def start(self, command: str | Sequence[str | Path]) -> Job:
@@ -149,7 +186,7 @@ class Guest:
             command = "exec " + shlex.join(str(word) for word in command)
         script = f"[ ! -e /rig/environment ] || . /rig/environment\n{command}"
         job = self.agent.start(script, USERS_SHELL, command)
-        self._jobs.append(job)
+        self._jobs.append(job.number)
         return job
 
     def run(self, command: str | Sequence[str | Path],
@@ -194,6 +231,14 @@ class Guest:
     def set(self, name: str, value: object) -> None:
         self.device.set(name, value)
 
+    def counts(self) -> Counter[str]:
+        """Return the sums of its pvrdma devices' counters, over its life."""
+        sums = self._earlier_counts.copy()
+        for device in self.qemu.qmp("query-rdma"):
+            sums.update({counter["name"]: counter["value"]
+                         for counter in device["counters"]})
+        return sums
+
     def log(self, lines: int = 200) -> str:
         """Return the last lines of the console and of QEMU's messages."""
         return self.qemu.log_tail(lines)
@@ -216,17 +261,22 @@ class Guest:
         again by their names, which a guest may since have turned into links.
         """
         with self._changing:
+            was_up = not self.agent.crashed
             self.qemu.qmp("stop")
             self.agent.note_crash()
             self._paused = False
             self.qemu.qmp("set-action", reboot="reset")
             self.qemu.qmp("system_reset")
+            if self._files:
+                self._files.reset()
+            if was_up:
+                self._surroundings.tell_peers(self)
 
     def restart(self) -> None:
         """Crash the guest if it is up, and boot it again as it first was."""
         with self._changing:
             self.crash()
-            self.agent = Agent(self.qemu)
+            self._take_agent(self.qemu)
             for device in self.devices:
                 device.restore()
             self.qemu.qmp("cont")
@@ -246,8 +296,9 @@ class Guest:
             self.restart()
         self.resume()
         jobs, self._jobs = self._jobs, []
-        self.agent.kill([job for job in jobs if job.agent is self.agent],
-                        more="/rig/rsh/sessions")
+        self.agent.kill(jobs, more="/rig/rsh/sessions")
+        # The guest remembers which of the host's files it has not found.
+        self.agent.start("echo 2 >/proc/sys/vm/drop_caches").wait()
         for device in self.devices:
             device.restore()
             device.forget_errors()
@@ -257,18 +308,14 @@ class Guest:
         """Move to a new QEMU with jobs running, and return the statistics."""
         source = self.qemu
         self.node = node or self.node
-        self._migrations += 1
         target = self._new_qemu("-incoming", "defer")
         try:
             statistics = migration.migrate(source, target, postcopy)
-            # Collect the results that the guest sent before it moved.
-            while self.agent.read(0):
-                pass
+            self._earlier_counts = self.counts()
         except BaseException:
-            self._migrations -= 1
             target.stop()
             raise
-        self.agent.qemu = target
+        self.agent.move_to(target)
         source.stop()
         wait_until(lambda: target.qmp("query-status")["running"], "the target")
         return statistics

@@ -8,16 +8,19 @@ import fcntl
 import json
 import os
 import re
+import select
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Union
+from typing import IO, Union
 
+from . import time_limit
 from .architecture import HOST, Architecture
 
 QEMU_NAME = HOST.qemu
@@ -64,6 +67,9 @@ GUEST_LIBRARY = _LIBRARY_FOLDER / LIBRARY_NAME
 # A bundle is an installation that also has all that it needs of Debian.
 BUNDLED_TOOLS = CHECKOUT / "toolbox"
 BUNDLED = INSTALLED and (CHECKOUT / "kit").exists()
+
+FILE_SERVER = (BUNDLED_TOOLS / "lab-bin" if BUNDLED
+               else _QEMU_FOLDER) / "pvrdma-files"
 
 _CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME")
                    or os.path.expanduser("~/.cache"))
@@ -112,6 +118,16 @@ def library_for(arch: Architecture) -> Path:
     return GUEST_LIBRARY.with_stem(GUEST_LIBRARY.stem + suffix)
 
 
+def agent_for(arch: Architecture) -> Path:
+    return _LIBRARY_FOLDER / f"pvrdma-agent-{arch.name}"
+
+
+def built(program: Path) -> Path:
+    if not program.exists():
+        raise LabError(f"there is no {program}: run make")
+    return program
+
+
 def tool(name: str) -> str:
     """Return the word that runs a program of which a bundle has its own."""
     return str(BUNDLED_TOOLS / "lab-bin" / name) if BUNDLED else name
@@ -119,6 +135,14 @@ def tool(name: str) -> str:
 
 def say(text: str) -> None:
     print(f"==> {text}", file=sys.stderr, flush=True)
+
+
+def readable(files: Iterable[int], seconds: float) -> list[int]:
+    """Wait for any of them. select() takes no descriptor above 1023."""
+    waiting = select.poll()
+    for file in files:
+        waiting.register(file, select.POLLIN)
+    return [file for file, _ in waiting.poll(max(seconds, 0) * 1000)]
 
 
 def run(command: Command, *, cwd: Path | None = None, show: bool = False,
@@ -173,12 +197,23 @@ def require(packages: Iterable[str]) -> None:
                        + " ".join(missing))
 
 
+def _take_lock(lock: IO[str]) -> None:
+    """Labs that start together each hold one for a moment, unremarked."""
+    for _ in range(100):
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.01)
+    say(f"Waiting for another lab or build, which holds {lock.name}")
+    fcntl.flock(lock, fcntl.LOCK_EX)
+
+
 @contextlib.contextmanager
 def locked(name: str) -> Iterator[None]:
     """Keep other checkouts away from one part of the cache."""
     CACHE.mkdir(parents=True, exist_ok=True)
     with open(CACHE / f".{name}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        with time_limit.running():
+            _take_lock(lock)
         yield
 
 

@@ -4,19 +4,24 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import shlex
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 
-from . import boot_files, disks, doctor, machine, own_kernel, report, toolbox
+from . import (boot_files, disks, doctor, kernel_log, machine, own_kernel,
+               remote_shell, report, toolbox, traffic, winding_up)
 from .addresses import host_name, on_rail
 from .barrier import Barriers
 from .control import Control
+from .file_server import Share
 from .guest import Guest, Surroundings
 from .host import LabError, say
+from .kernel_log import KernelFailure
 from .network import Network
 from .node import Node
 from .qemu import SLOWNESS
@@ -25,6 +30,13 @@ from .verbs import Verbs
 from .workspace import NO_LIBRARY, Workspace
 
 MAX_NODES = 64
+# How long the guests get to write out their disks, and the same after a failure
+WIND_UP_SECONDS = 300
+HASTY_SECONDS = 10
+
+
+class NoRdma(LabError):
+    """RDMA was required, and has carried nothing."""
 
 
 class Lab:
@@ -39,10 +51,22 @@ class Lab:
                  environment: Mapping[str, str] | None = None,
                  library: bool = True, logs: Path | None = None,
                  capture: Path | None = None, path: str | None = None,
+                 allow_kernel_warnings: Sequence[str] = (),
+                 require_rdma: bool = False, quiet: bool = False,
                  wiring: str = "") -> None:
         self.nodes = [Node()] * nodes if isinstance(nodes, int) else list(nodes)
         if not 1 <= len(self.nodes) <= MAX_NODES:
             raise LabError(f"a lab has from 1 to {MAX_NODES} nodes")
+        if require_rdma and all(node.rxe for node in self.nodes):
+            raise LabError("RDMA cannot be required of Soft-RoCE alone, whose "
+                           "counters do not tell data from rdma_cm's messages")
+        disks.check_sharing(self.nodes)
+        self._allowed_warnings = kernel_log.patterns(allow_kernel_warnings)
+        self._require_rdma = require_rdma
+        self._quiet = quiet
+        self._counts_at_restore: Counter[str] = Counter()
+        self._was_checked = False
+        self._known_ended: set[Guest] = set()
         self.guests: list[Guest] = []
         self.barriers = Barriers(self.guests)
         self._workspace = Workspace(self.nodes, folder, writable or {},
@@ -68,8 +92,9 @@ class Lab:
             raise LabError("a lab can be started only once")
         try:
             self._boot()
-        except BaseException:
+        except BaseException as error:
             self._stack.close()
+            self._blame_kernels(error)
             raise
         return self
 
@@ -79,11 +104,71 @@ class Lab:
         with self._stack:
             if error:
                 self.explain()
+            try:
+                self._wind_up(has_failed=bool(error))
+            except LabError as failure:
+                self._blame_kernels(error or failure)
+                if not error:
+                    raise
+                say(str(failure).partition("\n")[0])
+            self._blame_kernels(error)
         if not error:
             for recording in self._recordings:
                 recording.check()
 
+    def _wind_up(self, has_failed: bool) -> None:
+        is_hasty = has_failed or self.has_kernel_fault()
+        try:
+            winding_up.wind_up(self.guests, self._workspace.writable,
+                               HASTY_SECONDS if is_hasty else WIND_UP_SECONDS)
+        finally:
+            if not self._quiet:
+                say(traffic.summary(traffic.count(self.guests)))
+        if not has_failed:
+            self._check_qemus()
+            if not self._was_checked:
+                self._check_rdma()
+
+    def has_kernel_fault(self) -> bool:
+        """Whether a kernel has oopsed or hung, so that jobs may never end."""
+        return any(guest.kernel_log.has_fault() for guest in self)
+
+    def _blame_kernels(self, error: BaseException | None) -> None:
+        """A kernel's report is the likely cause of any failure of the lab."""
+        texts = []
+        for guest in self:
+            guest.qemu.console.catch_up()
+            if reports := guest.kernel_log.take_reports():
+                texts.append(f"the kernel of {guest} reports:\n{reports}")
+        if texts and (not error or isinstance(error, LabError)):
+            raise KernelFailure("\n".join(texts)) from error
+        for text in texts:
+            say(text)
+
+    def _check_qemus(self) -> None:
+        """A guest may turn itself off, but no QEMU may fail unnoticed."""
+        for guest in self:
+            status = guest.qemu.process.poll()
+            if (status and not guest.qemu.was_stopped
+                    and guest not in self._known_ended):
+                self._known_ended.add(guest)
+                raise guest.qemu.failure(f"QEMU has ended with status {status}")
+
+    def _check_rdma(self) -> None:
+        if self._require_rdma:
+            counts = traffic.count(self.guests) - self._counts_at_restore
+            if not counts["completed-requests"]:
+                raise NoRdma("RDMA was required, but has carried nothing")
+
+    def check(self) -> None:
+        """Fail now for what would fail the end of the `with` block."""
+        self._was_checked = True
+        self._blame_kernels(None)
+        self._check_qemus()
+        self._check_rdma()
+
     def _record(self, pipe: str, target: Path) -> Recording:
+        self._workspace.check_path(target)
         recording = Recording(self._folder / pipe, target)
         self._stack.callback(recording.close)
         self._recordings.append(recording)
@@ -109,11 +194,15 @@ class Lab:
     def _surroundings(self, rank: int,
                       boot: boot_files.BootFiles) -> Surroundings:
         node, name = self.nodes[rank], host_name(rank)
-        words = self._workspace.arguments(node, self._folder)
-        words += disks.arguments(node.disks, self._folder / name)
+        for image in disks.kept(node):
+            self._workspace.check_path(image)
+        words = disks.arguments(node, self._folder / name)
+        shares = []
+        if not node.standalone:
+            shares = machine.shares(boot, node) + self._workspace.shares(node)
         if toolbox.is_needed(node):
             tools = toolbox.folder_for(node, self._folder / "tools")
-            words += machine.share("tools", tools)
+            shares.append(Share("tools", tools))
         if node.gdb:
             words += self._gdb_arguments(name, boot)
         if self._capture and rank == 0:
@@ -121,8 +210,11 @@ class Lab:
         log = None
         if self._logs:
             log = self._record(f"{name}.log", self._logs / f"{name}.log")
-        return Surroundings(self._folder, boot, self._network.netdevs(rank),
-                            words, log, self._workspace.furnishing(rank))
+        return Surroundings(
+            self._folder, boot, functools.partial(self._network.plug, rank),
+            words, log, self._workspace.furnishing(rank), shares,
+            self._allowed_warnings,
+            functools.partial(remote_shell.end_calls, self.guests))
 
     def _boot_files(self) -> list[boot_files.BootFiles]:
         """Return each node's. Nodes with the same kernel share theirs."""
@@ -144,6 +236,7 @@ class Lab:
         self._folder = Path(self._stack.enter_context(
             tempfile.TemporaryDirectory(prefix="pvrdma-")))
         if self._logs:
+            self._workspace.check_path(self._logs)
             self._logs.mkdir(parents=True, exist_ok=True)
         boots = self._boot_files()
         self._network = Network(self._folder, self.nodes, self._wiring)
@@ -162,6 +255,14 @@ class Lab:
             if NO_LIBRARY in job.wait():
                 say(f"{guest} goes on as with --stock, since the programs in "
                     "its root cannot load the guest library")
+        if self._logs:
+            self._log_boots()
+
+    def _log_boots(self) -> None:
+        """The console has shown only the boot's warnings."""
+        for guest, job in [(each, each.agent.start("dmesg")) for each in self]:
+            with guest.qemu.log.open("a") as log:
+                log.write(f"--- the kernel's log so far\n{job.wait()}---\n")
 
     def partition(self, one: Guest, other: Guest,
                   rail: int | None = None) -> None:
@@ -205,3 +306,5 @@ class Lab:
         for guest in self:
             guest.restore()
         self.barriers.forget()
+        if self._require_rdma:
+            self._counts_at_restore = traffic.count(self.guests)

@@ -3,29 +3,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import tempfile
 from pathlib import Path
 
-from . import boot_files, guest_root, standalone
+from . import boot_files, file_server, guest_root, standalone
 from .agent import Agent
 from .architecture import AMD64, HOST, Architecture
+from .file_server import FileServer, Share
 from .host import BOOT_ID, CACHE, LabError, locked, say
 from .node import Node
 from .qemu import Qemu, option
 
 # The guest waits for the last of these to be named, and then has them all.
-CHANNELS = ("input", "output", "errors", "control", "agent")
+CHANNELS = ("stream", "control", "agent")
 KVM_BOOT_SECONDS = 8
-KERNEL_ARGUMENTS = ("loglevel=5 mitigations=off no_timer_check "
+KERNEL_ARGUMENTS = ("loglevel=5 printk.time=1 mitigations=off no_timer_check "
                     "cryptomgr.notests nokaslr tsc=reliable panic=-1")
-
-
-def share(tag: str, folder: Path, *, writable: bool = False) -> list[str]:
-    return ["-fsdev", f"local,id={tag},path={option(folder)},multidevs=remap,"
-            f"security_model=none,readonly={'off' if writable else 'on'}",
-            "-device", f"virtio-9p-pci,fsdev={tag},mount_tag={tag}"]
 
 
 def _ram_backend() -> str:
@@ -81,34 +77,34 @@ def core(boot: boot_files.BootFiles, accel: str, node: Node) -> list[str]:
         "-serial", "chardev:console"]
 
 
-def virtio_devices(boot: boot_files.BootFiles, node: Node) -> list[str]:
-    """Return QEMU's options for the lab's channels, and for the guest's root.
-
-    A standalone guest gets no 9p share, since a mounted one blocks migration.
-    """
+def virtio_devices() -> list[str]:
+    """Return QEMU's options for the lab's channels."""
     words = ["-device", f"virtio-serial-pci,max_ports={len(CHANNELS) + 1}"]
     for name in CHANNELS:
         words += ["-device", f"virtserialport,chardev={name},name={name}"]
-    if node.standalone:
-        return words
-    # initramfs/init mounts these by their tags.
-    words += share("root", _root(node))
-    words += share("kit", boot.root)
-    if node.overlay:
-        words += share("overlay", Path(node.overlay).resolve())
-    if boot.modules:
-        words += share("kernel", boot.modules)
     return words
+
+
+def shares(boot: boot_files.BootFiles, node: Node) -> list[Share]:
+    """Return the folders of which initramfs/init makes the guest's root."""
+    folders = {"root": _root(node), "kit": boot.root, "overlay": node.overlay,
+               "kernel": boot.modules}
+    return [Share(name, Path(folder).resolve())
+            for name, folder in folders.items() if folder]
 
 
 def _boots_on_kvm() -> bool:
     boot, node = boot_files.get(), Node(memory_mib=256)
-    words = core(boot, "kvm", node) + virtio_devices(boot, node)
+    words = core(boot, "kvm", node) + virtio_devices() + file_server.DEVICE
     say("Trying whether a guest boots on KVM")
     with tempfile.TemporaryDirectory() as folder:
-        qemu = Qemu("probe", Path(folder), words, CHANNELS)
+        qemu = Qemu("probe", Path(folder), words,
+                    (*CHANNELS, file_server.CHANNEL))
         try:
-            Agent(qemu).await_boot(KVM_BOOT_SECONDS)
+            with contextlib.closing(FileServer(shares(boot, node),
+                                               qemu.log)) as files:
+                files.serve(qemu)
+                Agent(qemu).await_boot(KVM_BOOT_SECONDS)
             return True
         except LabError:
             return False

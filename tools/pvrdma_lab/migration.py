@@ -13,7 +13,9 @@ def migrate(source: Qemu, target: Qemu, postcopy: bool) -> dict[str, Any]:
     uri = f"unix:{source.name}.migration"
     for qemu in source, target:
         qemu.qmp("migrate-set-capabilities", capabilities=[
-            {"capability": "postcopy-ram", "state": postcopy}])
+            {"capability": "postcopy-ram", "state": postcopy},
+            # A head start is in this format, which only a file can hold.
+            {"capability": "mapped-ram", "state": False}])
     target.qmp("migrate-incoming", uri=uri)
     source.qmp("migrate-set-parameters", max_bandwidth=1 << 40)
     source.qmp("migrate", uri=uri)

@@ -1,9 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""A lab's private networks, which are made of Unix sockets."""
+"""A lab's private networks, which are made of Unix sockets.
+
+No QEMU listens. QEMU 10.0 leaves a socket that it has accepted blocking, so it
+would freeze as soon as the far end, being paused or crashed, stopped reading.
+"""
 
 from __future__ import annotations
 
+import socket
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,11 +19,6 @@ from .guest import Guest
 from .host import LabError, qemu_for
 from .node import Node
 from .qemu import Qemu
-
-
-def _stream(path: str, *, server: bool) -> str:
-    role = "server=on" if server else "reconnect-ms=50"
-    return f"stream,addr.type=unix,addr.path={path},{role}"
 
 
 def _default_wiring(guests: int) -> str:
@@ -44,45 +45,56 @@ class Network:
         self._lock = threading.Lock()
         for rail in range(self._rails):
             (folder / on_rail(LOCAL_DIR, rail)).mkdir(mode=0o700)
-        self._hub = self._start_hub(folder) if self._wiring == "hub" else None
-
-    def _start_hub(self, folder: Path) -> Qemu:
-        """A guest has two ports on each rail, so that it can migrate live."""
-        words = ["-machine", "none"]
-        for rank, node in enumerate(self._nodes):
-            for rail in range(node.devices):
-                for port in 2 * rank, 2 * rank + 1:
-                    name = on_rail(f"wire{port}", rail)
-                    words += [
-                        "-netdev", f"{_stream(name, server=True)},id={name}",
-                        "-netdev",
-                        f"hubport,id=to-{name},hubid={rail},netdev={name}"]
-        program = qemu_for(self._nodes[0].architecture)
-        return Qemu("hub", folder, words, program=program)
+        self._plugged: Counter[int] = Counter()
+        self._cables: list[tuple[socket.socket, socket.socket]] = []
+        self._hub = None
+        if self._wiring == "stream":
+            self._cables = [socket.socketpair() for _ in range(self._rails)]
+        elif self._wiring == "hub":
+            self._hub = Qemu("hub", folder, ["-machine", "none"],
+                             program=qemu_for(nodes[0].architecture))
 
     def close(self) -> None:
+        for cable in self._cables:
+            for end in cable:
+                end.close()
         if self._hub:
             self._hub.stop()
 
-    def _netdev(self, rank: int, rail: int, spare: int) -> str:
+    def _port_of_hub(self, name: str, rail: int) -> socket.socket:
+        assert self._hub
+        ours, its = socket.socketpair()
+        with its:
+            self._hub.give_socket(name, its)
+        self._hub.qmp("netdev_add", type="socket", id=name, fd=name)
+        self._hub.qmp("netdev_add", type="hubport", id=f"to-{name}", hubid=rail,
+                      netdev=name)
+        return ours
+
+    def _netdev(self, rank: int, rail: int, move: int) -> str | socket.socket:
         def wire(number: int) -> str:
             return on_rail(f"wire{number}", rail)
 
+        if self._wiring == "hub":
+            return self._port_of_hub(f"{wire(rank)}.{move}", rail)
+        if self._wiring == "stream":
+            if move:
+                raise LabError("a guest can migrate only with the wiring hub")
+            return self._cables[rail][rank]
         return {
             "none": f"hubport,hubid={rail}",
-            "stream": _stream(wire(0), server=rank == 0),
             "dgram": f"dgram,local.type=unix,local.path={wire(rank)},"
                      f"remote.type=unix,remote.path={wire(1 - rank)}",
-            "hub": _stream(wire(2 * rank + spare), server=False),
-            "tap": f"tap,ifname={wire(2 * rank + spare)},script=no,"
+            "tap": f"tap,ifname={wire(2 * rank + move % 2)},script=no,"
                    "downscript=no",
         }[self._wiring]
 
-    def netdevs(self, rank: int) -> list[list[str]]:
-        """Return a guest's -netdev options, and those for after it migrates."""
-        rails = range(self._nodes[rank].devices)
-        return [[self._netdev(rank, rail, spare) for rail in rails]
-                for spare in (0, 1)]
+    def plug(self, rank: int) -> list[str | socket.socket]:
+        """Return a -netdev option or a socket for each rail of a new QEMU."""
+        netdevs = [self._netdev(rank, rail, self._plugged[rank])
+                   for rail in range(self._nodes[rank].devices)]
+        self._plugged[rank] += 1
+        return netdevs
 
     def _tell(self, guest: Guest) -> None:
         for device in guest.devices:

@@ -40,10 +40,12 @@ class Node:
     disks: Sequence[Path | int] = ()
     # These words are added to QEMU's command line.
     arguments: Sequence[str] = ()
-    # Such a guest sees no files of the host, and so it can migrate.
+    # Such a guest sees no files of the host, so it can load an old snapshot.
     standalone: Standalone | None = None
     # QEMU runs in this network namespace, as in /proc/PID/ns/net.
     netns: Path | None = None
+    # Other nodes may write these raw images too. They come after `disks`.
+    shared_disks: Sequence[Path] = ()
 
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:
@@ -61,6 +63,8 @@ class Node:
             raise LabError("a standalone node needs a checkout on Debian")
         if isinstance(self.arguments, str):
             raise LabError("QEMU's arguments are a sequence of words")
+        if any(isinstance(disk, int) for disk in self.shared_disks):
+            raise LabError("a shared disk is a file, and not a size")
         if self.root and not Path(self.root).is_dir():
             raise LabError(f"{self.root} is no folder")
 
@@ -77,4 +81,4 @@ class Node:
     def module_groups(self) -> list[str]:
         """Name what it needs of its kernel, beyond what every node needs."""
         groups = ["rxe" if self.rxe else "pvrdma"]
-        return groups + ["disks"] if self.disks else groups
+        return groups + ["disks"] if self.disks or self.shared_disks else groups

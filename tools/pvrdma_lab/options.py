@@ -36,8 +36,9 @@ command runs there as root, with PATH and these set:
 Nodes are named node0, node1 and so on. "lab-rsh node1 COMMAND" runs a command
 on another, and "lab-ctl --help" tells how to wait for one, break its link or
 crash it. An option that takes [NODE=] is for all nodes, or for one as in
---backend node1=rxe. The exit status is that of the first node to fail, 124
-after a time-out, or 125 if the lab itself failed."""
+--backend node1=rxe. The exit status is that of the first node to fail, 122
+for --require-rdma, 123 if a guest's kernel warns or oopses, 124 after a
+time-out, or 125 if the lab itself failed."""
 
 
 class _ForNodes(Generic[Value]):
@@ -106,8 +107,9 @@ def _writable(text: str) -> tuple[Path, Path]:
     """Return the folder's path in a guest, and on the host."""
     in_guest, equals, on_host = text.partition("=")
     if equals and not Path(text).is_dir():
-        return Path(in_guest), _folder(on_host)
-    return _folder(text), _folder(text)
+        _folder(on_host)
+        return Path(in_guest), Path(on_host).expanduser()
+    return _folder(text), Path(text).expanduser()
 
 
 def _qemu_words(text: str) -> list[str]:
@@ -156,6 +158,9 @@ def _add_machine_options(parser: argparse.ArgumentParser) -> None:
     add("-D", "--disk", type=lambda text: _ForNodes(text, _disk), default=[],
         action="append", metavar="[NODE=]FILE|SIZE",
         help="add a raw image, or an empty disk, as /dev/vda and so on")
+    add("--shared-disk", type=lambda text: _ForNodes(text, _disk), default=[],
+        action="append", metavar="[NODE=]FILE",
+        help="add a raw image that several nodes write, as in a cluster")
     add("--rw", "--rwdir", type=_writable, action="append", default=[],
         metavar="[GUEST-PATH=]DIR", help="let guests write to this folder too")
     add("-o", "--qemu-arg", "--qemu-opts", type=_qemu_words, action="append",
@@ -200,6 +205,13 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         metavar="NAME[=VALUE]", help="set a variable, or pass on the host's")
     add("-t", "--timeout", type=within(1, 1 << 30), metavar="SECONDS",
         help="a limit for booting and running together (default: none)")
+    add("--allow-kernel-warning", action="append", default=[],
+        metavar="PATTERN", help="pass over a kernel's report in which this "
+        "regular expression is found")
+    add("--require-rdma", action="store_true",
+        help="fail if RDMA has carried nothing")
+    add("-q", "--quiet", action="store_true",
+        help="leave out the last line, which says what RDMA has carried")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -248,7 +260,8 @@ def _backends(args: argparse.Namespace) -> list[str]:
 def _usage_error(args: argparse.Namespace) -> str | None:
     """Say what is wrong with this combination of options, if anything is."""
     backends = _backends(args)
-    for item in args.arch + args.backend + args.kernel + args.disk:
+    for item in (args.arch + args.backend + args.kernel + args.disk
+                 + args.shared_disk):
         if item.rank is not None and item.rank >= args.nodes:
             return f"there is no node{item.rank}: nodes are numbered from 0"
     if args.action == "run" and not session.split_command(args.command)[1]:
@@ -304,5 +317,6 @@ def nodes(args: argparse.Namespace) -> list[Node]:
             memory_mib=args.memory, cpus=args.cpus, mtu=args.mtu,
             kernel=[boot_files.USUAL_KERNEL, *_given(args.kernel, rank)][-1],
             append=" ".join(args.append), gdb=args.gdb, root=args.root,
+            shared_disks=_given(args.shared_disk, rank),
             disks=_given(args.disk, rank), arguments=words))
     return described

@@ -13,13 +13,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import boot_files, debian, ramdisk
+from . import boot_files, debian, file_server, ramdisk
 from .architecture import AMD64, Architecture
 from .host import LabError, run, say, tool
 
 FRAGMENT = Path(__file__).with_name("kernel.config")
-# A guest has the tree, or the folder of installed modules, mounted here.
-IN_GUEST = "/rig/kernel"
+# A guest has the tree, or the folder of installed modules, here.
+IN_GUEST = f"{file_server.IN_GUEST}/kernel"
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,8 @@ def get(path: Path, groups: Collection[str], root: Path,
         link.symlink_to(kernel.modules)
     _check(kernel, modules, [*groups, arch.name])
     initramfs = root / "initramfs"
-    ramdisk.pack(root, kernel.release, boot_files.busybox(arch), initramfs)
+    ramdisk.pack(root, kernel.release, boot_files.busybox(arch), arch,
+                 initramfs)
     # The host has done with the modules, so the link is now for the guest.
     if link:
         link.unlink()

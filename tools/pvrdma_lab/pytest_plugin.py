@@ -13,6 +13,7 @@ from typing import Any
 
 import pytest
 
+from .host import LabError
 from .lab import Lab
 from .node import Node
 
@@ -56,6 +57,14 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[KEEPER] = Keeper()
 
 
+@pytest.hookimpl(trylast=True)  # type: ignore[misc]
+def pytest_runtest_call(item: pytest.Item) -> None:
+    """This comes after a test that has passed, which a kernel can yet fail."""
+    if "lab_keeper" in getattr(item, "fixturenames", ()):
+        for lab in item.config.stash[KEEPER].labs:
+            lab.check()
+
+
 @pytest.hookimpl(hookwrapper=True)  # type: ignore[misc]
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     outcome = yield
@@ -66,6 +75,11 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
         return
     keeper.spoilt = True
     for lab in keeper.labs:
+        # Otherwise it would fail the next test, which ends this lab.
+        try:
+            lab.check()
+        except LabError as error:
+            report.sections.append(("The lab's own checks", str(error)))
         if known := lab.report():
             report.sections.append(("What the lab and its devices know", known))
         for guest in lab:

@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from .console import Console
 from .host import QEMU, LabError, tool
 from .recording import Recording
 
@@ -26,6 +27,12 @@ SLOWNESS = float(os.environ.get("PVRDMA_SLOWNESS") or 1)
 # Linux kills a QEMU when the thread that started it ends, so that a lab which
 # is killed leaves none behind. This thread lasts as long as the process does.
 _STARTER = ThreadPoolExecutor(max_workers=1)
+
+
+def _tied_to_us() -> list[str]:
+    """If we die before setpriv has asked for its signal, none will come."""
+    return [tool("setpriv"), "--pdeathsig", "KILL", "/bin/sh", "-c",
+            f'[ $PPID = {os.getpid()} ] && exec "$@"', "sh"]
 
 
 def option(value: str | Path) -> str:
@@ -48,18 +55,24 @@ class Qemu:
     def __init__(self, name: str, folder: Path, arguments: Sequence[str],
                  channels: Sequence[str] = (),
                  recording: Recording | None = None,
-                 program: Path = QEMU, netns: Path | None = None) -> None:
-        """With a recording, the log in `folder` is that recording's pipe."""
+                 program: Path = QEMU, netns: Path | None = None, *,
+                 sockets: Sequence[socket.socket] = (),
+                 watch: Callable[[str], None] = lambda line: None) -> None:
+        """With a recording, the log in `folder` is that recording's pipe.
+
+        QEMU inherits `sockets`, which are then closed here. `watch` is shown
+        each line of the console.
+        """
         self._recording = recording
         self.name = name
         self.slowness = SLOWNESS
         self.log = folder / f"{name}.log"
         self.events: deque[dict[str, Any]] = deque(maxlen=1000)
         self.channels: dict[str, socket.socket] = {}
-        theirs = []
-        command = [tool("setpriv"), "--pdeathsig", "KILL", str(program),
-                   "-nodefaults", "-no-user-config", "-display", "none",
-                   "-name", name]
+        self.was_stopped = False
+        theirs = list(sockets)
+        command = [*_tied_to_us(), str(program), "-nodefaults",
+                   "-no-user-config", "-display", "none", "-name", name]
         if netns:
             command[:0] = [tool("nsenter"), f"--net={netns}"]
         for channel in ("qmp", *channels):
@@ -67,9 +80,9 @@ class Qemu:
             theirs.append(end)
             command += ["-chardev", f"socket,id={channel},fd={end.fileno()}"]
         command += ["-mon", "qmp,mode=control", *arguments]
-        # QEMU makes its stdout non-blocking. If stderr shared that, a full
-        # pipe would lose messages.
-        with self.log.open("ab") as console, self.log.open("ab") as messages:
+        self.console = Console(self.log, watch)
+        with self.log.open("ab") as messages, \
+                open(self.console.inlet, "wb") as console:
             self.process = _STARTER.submit(lambda: subprocess.Popen(
                 command, cwd=folder, stdin=subprocess.PIPE, stdout=console,
                 stderr=messages, pass_fds=[end.fileno() for end in theirs],
@@ -84,6 +97,7 @@ class Qemu:
 
     def log_tail(self, lines: int = 40) -> str:
         title = f"--- log of {self.name}"
+        self.console.catch_up()
         if self._recording:
             data = self._recording.tail()
         else:
@@ -128,6 +142,14 @@ class Qemu:
             # A file that has been closed raises ValueError.
             raise self.failure(f"{command}: {error}") from None
 
+    def give_socket(self, name: str, given: socket.socket) -> None:
+        """Later commands can use it by that name."""
+        with self._asking:
+            self.qmp("query-status")
+            # QEMU takes a descriptor with any byte before the command's end.
+            socket.send_fds(self.channels["qmp"], [b" "], [given.fileno()])
+            self.qmp("getfd", fdname=name)
+
     def type_on_console(self, text: str) -> None:
         assert self.process.stdin
         os.write(self.process.stdin.fileno(), text.encode())
@@ -136,6 +158,9 @@ class Qemu:
         return str(self.qmp("human-monitor-command", command_line=line))
 
     def stop(self) -> None:
+        if self.was_stopped:
+            return
+        self.was_stopped = True
         self.process.terminate()
         try:
             self.process.wait(10 * SLOWNESS)
@@ -144,6 +169,7 @@ class Qemu:
             self.process.wait()
         assert self.process.stdin
         self.process.stdin.close()
+        self.console.close()
         self._replies.close()
         for channel in self.channels.values():
             channel.close()

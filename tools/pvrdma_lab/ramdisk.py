@@ -5,36 +5,38 @@ from __future__ import annotations
 
 import re
 import shutil
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from .host import run, tool
+from .architecture import Architecture
+from .host import agent_for, built, run, tool
 
 SCRIPTS = Path(__file__).parent / "initramfs"
 # A guest loads the group "node", and those that its command line names.
 MODULES = {
-    "node": ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay",
-             "ipv6", "rdma_ucm"),
+    "node": ("virtio_pci", "virtio_console", "virtiofs", "overlay", "ipv6",
+             "rdma_ucm"),
     # vmw_pvrdma binds only if vmxnet3 has been bound before it.
     "pvrdma": ("vmxnet3", "vmw_pvrdma"),
     "rxe": ("virtio_net", "crc32_generic", "rdma_rxe"),
     "disks": ("virtio_blk",),
 }
-FOLDERS = ("new", "overlay", "proc", "root", "scratch", "sys", "groups",
-           "rig/bin", "rig/dev", "rig/jobs", "rig/kernel", "rig/kit",
-           "rig/library", "rig/tools")
+FOLDERS = ("new", "proc", "sys", "groups", "rig/bin", "rig/dev", "rig/host",
+           "rig/scratch")
 # Any user of the guest may run lab-ctl and lab-rsh, which write here.
 OPEN_FOLDERS = ("rig/control", "rig/rsh")
-PLACES = {"init": ".", "agent": "rig", "lab-rshd": "rig", "lab-ctl": "rig/bin",
-          "lab-rsh": "rig/bin"}
+PLACES = {"init": ".", "prepare": "rig", "lab-rshd": "rig",
+          "lab-ctl": "rig/bin", "lab-rsh": "rig/bin"}
 DEV_LINKS = {"fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1",
              "stderr": "fd/2"}
 
 
-def recipe() -> object:
+def recipe(arch: Architecture) -> object:
     """Return something that changes whenever the initramfs would."""
     scripts = [(SCRIPTS / name).read_bytes() for name in PLACES]
-    return scripts, Path(__file__).read_bytes()
+    return (scripts, Path(__file__).read_bytes(),
+            zlib.crc32(built(agent_for(arch)).read_bytes()))
 
 
 def module_name(path: str) -> str:
@@ -89,12 +91,14 @@ def _add_modules(tree: Path, root: Path, release: str) -> None:
         "".join(f"{path.name}:\n" for path in folder.glob("*.ko")))
 
 
-def pack(root: Path, release: str, busybox: Path, archive: Path) -> None:
+def pack(root: Path, release: str, busybox: Path, arch: Architecture,
+         archive: Path) -> None:
     """`root` has the kernel's modules, in lib/modules/RELEASE."""
     tree = archive.parent / "tree"
     for name in FOLDERS + OPEN_FOLDERS:
         (tree / name).mkdir(parents=True)
     shutil.copy(busybox, tree / "rig")
+    shutil.copy(built(agent_for(arch)), tree / "rig/agent")
     for name, place in PLACES.items():
         shutil.copy(SCRIPTS / name, tree / place)
     _add_modules(tree, root, release)

@@ -8,11 +8,10 @@ copies from the pipe to the file.
 from __future__ import annotations
 
 import os
-import select
 import threading
 from pathlib import Path
 
-from .host import LabError, say
+from .host import LabError, readable, say
 
 TAIL_BYTES = 1 << 16
 
@@ -35,7 +34,7 @@ class Recording:
 
     def _follow(self) -> None:
         while not self._closing:
-            select.select([self._pipe], [], [], 0.1)
+            readable([self._pipe], 0.1)
             self._copy()
 
     def _copy(self) -> None:

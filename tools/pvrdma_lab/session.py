@@ -7,7 +7,6 @@ import contextlib
 import math
 import os
 import re
-import secrets
 import select
 import shlex
 import signal
@@ -16,17 +15,18 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
-from typing import BinaryIO
 
-from .agent import NodeCrashed
+from .agent import Job, NodeCrashed
 from .guest import Guest
 from .host import LabError, say
 from .lab import Lab
 
 # After one node has failed, its peers may be waiting for it in vain.
 GRACE_SECONDS = 10
-# Nothing arrives on a command's streams to say that its guest was crashed.
-LOOK_AGAIN_SECONDS = 0.2
+LOOK_AGAIN_SECONDS = 0.01
+# A longer line is shown as it comes, and another node's may then cut it.
+MAX_HELD_BYTES = 1 << 20
+NEVER_FINISHED = 1
 
 
 def split_command(words: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -37,45 +37,60 @@ def split_command(words: Sequence[str]) -> tuple[list[str], list[str]]:
     return variables, command
 
 
-class _Stream:
-    """A command's standard output or error, on its way to our own.
+def _await_room(file: int) -> None:
+    """Whoever shares the file with us may have made it non-blocking."""
+    waiting = select.poll()
+    waiting.register(file, select.POLLOUT)
+    waiting.poll()
 
-    A process that the command leaves running may keep it open. So the guest
-    reports the command's end by printing a random mark and the exit status.
-    """
 
-    def __init__(self, guest: Guest, channel: str, sink: BinaryIO,
-                 mark: bytes) -> None:
-        self.status: int | None = None
-        self._guest = guest
-        self._channel = guest.qemu.channels[channel]
-        self._sink = sink
-        self._mark = mark
-        self._partial = b""
+class _Outlet:
+    """Our standard output or error, where each line has its node's label."""
 
-    def fileno(self) -> int:
-        return self._channel.fileno()
+    def __init__(self, file: int, lock: threading.Lock) -> None:
+        self.error: OSError | None = None
+        self._file = file
+        self._lock = lock
+        self._held: dict[bytes, bytearray] = {}
+        # This node's line has been shown in part.
+        self._open_line = b""
+        self._is_closed = False
 
-    def _show(self, line: bytes) -> None:
-        self._sink.write(b"[%s] %s\n" % (self._guest.name.encode(), line))
-        self._sink.flush()
+    def _write(self, data: bytes) -> None:
+        left = memoryview(data)
+        try:
+            while left and not self.error:
+                _await_room(self._file)
+                with contextlib.suppress(BlockingIOError):
+                    left = left[os.write(self._file, left):]
+        except OSError as error:
+            self.error = error
 
-    def relay(self) -> None:
-        """Show the whole lines that have arrived, and look for the mark."""
-        data = self._channel.recv(1 << 16)
-        if not data:
-            raise self._guest.qemu.failure("the guest has ended")
-        *lines, self._partial = (self._partial + data).split(b"\n")
-        for line in lines:
-            text, mark, status = line.partition(self._mark)
-            if text or not mark:
-                self._show(text)
-            if mark:
-                self.status = int(status)
+    def _show(self, label: bytes, text: bytes) -> None:
+        start = b"" if self._open_line == label else label
+        if start and self._open_line:
+            start = b"\n" + start
+        self._write(start + text[:-1].replace(b"\n", b"\n" + label) + text[-1:])
+        self._open_line = b"" if text.endswith(b"\n") else label
 
-    def finish(self) -> None:
-        if self._partial:
-            self._show(self._partial)
+    def take(self, label: bytes, data: bytes) -> None:
+        with self._lock:
+            held = self._held.setdefault(label, bytearray())
+            end = data.rfind(b"\n") + 1
+            if not end and len(held) > MAX_HELD_BYTES:
+                end = len(data)
+            if end and not self._is_closed:
+                self._show(label, bytes(held) + data[:end])
+            if end:
+                held.clear()
+            held += data[end:]
+
+    def end_line(self, label: bytes) -> None:
+        if self._held.get(label) or self._open_line == label:
+            self.take(label, b"\n")
+
+    def close(self) -> None:
+        self._is_closed = True
 
 
 def _pass_input_on(channel: socket.socket) -> None:
@@ -93,116 +108,112 @@ class _Command:
     """The user's command in one guest."""
 
     def __init__(self, guest: Guest, words: Sequence[str],
-                 with_input: bool) -> None:
+                 outlets: Sequence[_Outlet], with_input: bool) -> None:
         self.guest = guest
         self.agent = guest.agent
-        mark = secrets.token_hex(16)
-        self.streams = [
-            _Stream(guest, "output", sys.stdout.buffer, mark.encode()),
-            _Stream(guest, "errors", sys.stderr.buffer, mark.encode())]
+        self.job: Job | None = None
+        self._label = f"[{guest.name}] ".encode()
+        self._outlets = outlets
         variables, command = split_command(words)
         # env itself would take a program such as ./a=b for a variable. With a
-        # session of its own, a script's "kill 0" spares the processes below.
+        # session of its own, a script's "kill 0" spares the shell that names
+        # the signal of which it has died.
         line = shlex.join(["setsid", "env", *variables, "/bin/sh", "-c",
                            'exec "$@"', "pvrdma-lab", *command])
-        reading = ""
+        self._script = f". /rig/environment\n{line}"
         if with_input:
             # A port can be opened only once, so /dev/stdin must be a pipe.
-            reading = """
+            self._script = f"""
                 mkfifo /rig/input
-                cat /rig/input.port >/rig/input &
-                exec </rig/input"""
+                dd bs=64k </rig/stream.port >/rig/input 2>/dev/null &
+                exec </rig/input
+                {self._script}"""
             threading.Thread(target=_pass_input_on, daemon=True,
-                             args=[guest.qemu.channels["input"].dup()]).start()
-        self._script = f"""{reading}
-            . /rig/environment
-            set +e
-            {{
-                {{
-                    {line}
-                    status=$?
-                    echo {mark}$status
-                    echo {mark}$status >&2
-                }} 2>&3 3>&- | cat >/rig/output.port 3>&-
-            }} 3>&1 | cat >/rig/errors.port"""
+                             args=[guest.qemu.channels["stream"].dup()]).start()
+
+    def _take(self, stream: int, data: bytes) -> None:
+        self._outlets[stream].take(self._label, data)
 
     def start(self) -> None:
         # A command that has started sooner may have crashed this guest.
         with contextlib.suppress(NodeCrashed):
-            self._job = self.agent.start(self._script)
+            self.job = self.agent.start(self._script, sink=self._take)
 
     @property
     def status(self) -> int | None:
-        """The command has a status once both of its streams have told it."""
-        output, errors = self.streams
-        return None if errors.status is None else output.status
+        return self.job.status if self.job else None
 
-    def check_not_lost(self) -> None:
-        """Call this when its streams are quiet, and have told no status."""
-        if self._job.running() or self.agent.crashed:
-            return
-        if not select.select(self.streams, [], [], GRACE_SECONDS)[0]:
-            raise LabError(f"{self.guest}: the command has killed the "
-                           "processes that pass on its output and status")
+    def end_lines(self) -> None:
+        for outlet in self._outlets:
+            outlet.end_line(self._label)
 
 
-def _relay(commands: Sequence[_Command]) -> list[_Command]:
-    """Show what arrives for a short while, and return the quiet commands."""
-    streams = [stream for command in commands for stream in command.streams]
-    readable, _, _ = select.select(streams, [], [], LOOK_AGAIN_SECONDS)
-    for stream in readable:
-        stream.relay()
-    return [command for command in commands
-            if not set(command.streams) & set(readable)]
+def _is_over(lab: Lab, command: _Command) -> bool:
+    if command.job and command.job.running():
+        return False
+    command.end_lines()
+    if command.status is None:
+        lab.barriers.excuse(command.guest)
+        say(f"{command.guest} was crashed on purpose")
+    else:
+        lab.barriers.note_finished(command.guest)
+    if command.status:
+        say(f"{command.guest} failed with status {command.status}")
+    return True
 
 
-def _is_over(lab: Lab, command: _Command, is_quiet: bool) -> bool:
-    guest = command.guest
-    if command.status is not None:
-        lab.barriers.note_finished(guest)
-        if command.status:
-            say(f"{guest} failed with status {command.status}")
-        return True
-    # What a guest has said before its crash is shown first.
-    if is_quiet and command.agent.crashed:
-        lab.barriers.excuse(guest)
-        say(f"{guest} was crashed on purpose")
-        return True
-    if is_quiet:
-        command.check_not_lost()
-    return False
+def _check_outlets(outlets: Sequence[_Outlet]) -> None:
+    for outlet in outlets:
+        # Like any program, the lab ends in silence when its reader has left.
+        if isinstance(outlet.error, BrokenPipeError):
+            sys.exit(128 + signal.SIGPIPE)
+        if outlet.error:
+            raise LabError(f"cannot show the output: {outlet.error.strerror}")
 
 
-def _await(lab: Lab, commands: Sequence[_Command]) -> int:
+def _await(lab: Lab, commands: Sequence[_Command],
+           outlets: Sequence[_Outlet]) -> int:
     running = list(commands)
     status = 0
     deadline = math.inf
-    while running:
-        quiet = _relay(commands)
+    while running and time.monotonic() < deadline:
+        time.sleep(LOOK_AGAIN_SECONDS)
         for command in list(running):
-            if _is_over(lab, command, command in quiet):
+            if _is_over(lab, command):
                 running.remove(command)
                 status = status or command.status or 0
+        _check_outlets(outlets)
         # If all that are left are paused, no command is there to resume them.
-        if status or all(each.guest.state == "paused" for each in running):
+        if (status or lab.has_kernel_fault()
+                or all(each.guest.state == "paused" for each in running)):
             deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
         else:
             deadline = math.inf
-        if running and time.monotonic() > deadline:
-            say("Stopping " + ", ".join(each.guest.name for each in running))
-            break
-    return status
+    for command in running:
+        paused = ", which is paused," * (command.guest.state == "paused")
+        say(f"Stopping {command.guest}{paused} before its command has finished")
+    if not running and all(each.status is None for each in commands):
+        say("Every node was crashed, so no command has finished")
+        return NEVER_FINISHED
+    return status or NEVER_FINISHED * bool(running)
 
 
 def run(lab: Lab, words: Sequence[str]) -> int:
     """Return the status of the first node to fail, or 0."""
     with_input = len(lab) == 1 and sys.stdin is not None
-    commands = [_Command(guest, words, with_input) for guest in lab]
+    # The two are often one file, in which their lines must not get mixed.
+    lock = threading.Lock()
+    outlets = [_Outlet(file, lock) for file in (1, 2)]
+    commands = [_Command(guest, words, outlets, with_input) for guest in lab]
     try:
         for command in commands:
             command.start()
-        return _await(lab, commands)
+        return _await(lab, commands, outlets)
     finally:
-        for command in commands:
-            for stream in command.streams:
-                stream.finish()
+        # Our reader may have stalled, and must not hold a time-out up.
+        if lock.acquire(timeout=1):
+            lock.release()
+            for command in commands:
+                command.end_lines()
+        for outlet in outlets:
+            outlet.close()

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import select
 import shlex
 import shutil
 import sys
@@ -16,7 +15,7 @@ from collections.abc import Iterator
 from . import toolbox
 from .agent import NodeCrashed
 from .guest import Guest
-from .host import say
+from .host import readable, say
 from .lab import Lab
 
 NEXT_NODE_KEY = b"\x1d"     # Ctrl-]
@@ -42,12 +41,12 @@ class _Shell:
         command = (f"stty rows {size.lines} cols {size.columns}; "
                    "if command -v bash >/dev/null; then exec bash --norc; fi; "
                    "exec /rig/bin/sh")
-        self.channel = guest.qemu.channels["output"]
+        self.channel = guest.qemu.channels["stream"]
         self.job = guest.start(f"""
             export TERM={shlex.quote(os.environ.get("TERM", "dumb"))}
             export PS1='\\h:\\w# '
             {toolbox.path_of("script", guest.node)} -qec '{command}' \\
-                /dev/null <>/rig/output.port >&0""")
+                /dev/null <>/rig/stream.port >&0""")
 
     def show_output(self) -> None:
         data = self.channel.recv(1 << 16)
@@ -61,8 +60,7 @@ def _converse(shell: _Shell) -> int | None:
     """Return the shell's status, or None if the user wants the next node."""
     keyboard, channel = sys.stdin.fileno(), shell.channel.fileno()
     while True:
-        ready, _, _ = select.select([keyboard, channel], [], [],
-                                    LOOK_AGAIN_SECONDS)
+        ready = readable([keyboard, channel], LOOK_AGAIN_SECONDS)
         if channel in ready:
             shell.show_output()
         elif not shell.job.running():

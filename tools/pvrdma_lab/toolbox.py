@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The programs that the lab needs in a guest, whatever its root.
 
-A guest that may lack them has a folder with copies, as /rig/tools.
+A guest that may lack them has a folder with copies, as its share "tools".
 """
 
 from __future__ import annotations
@@ -9,13 +9,13 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
-from . import guest_root, portable
+from . import file_server, guest_root, portable
 from .architecture import HOST
 from .guest_root import STARTERS, TOOLS
 from .host import BUNDLED, BUNDLED_TOOLS, which
 from .node import Node
 
-IN_GUEST = f"/rig/tools/{STARTERS}"
+IN_GUEST = f"{file_server.IN_GUEST}/tools/{STARTERS}"
 
 
 def is_needed(node: Node) -> bool:

@@ -3,20 +3,21 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from . import addresses, machine, toolbox
+from . import addresses, file_server, mpi, toolbox
 from .architecture import HOST
+from .file_server import Share
 from .host import BUILD, CACHE, CHECKOUT, QEMU, LabError, library_for, say
 from .node import Node
 
 # LD_PRELOAD cannot name a path with a space in it, so a guest has a copy here.
 LIBRARY_COPY = "/rig/libpvrdma-guest.so"
-# The guest mounts file systems of its own over these.
+# The guest has file systems of its own here, and does not see the host's.
 COVERED = ("/run", "/dev/shm")
 USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # The guest's own files are here, and no folder of the host may hide them.
@@ -29,23 +30,13 @@ def _has_hosts_root(node: Node) -> bool:
     return not node.root and node.architecture == HOST
 
 
-def _uncovering() -> str:
-    """Let the guest see our folders, even where its mounts cover them."""
-    script = ""
-    for path in CHECKOUT, BUILD, CACHE, QEMU:
-        folder = path.resolve()
-        if folder.is_file():
-            folder = folder.parent
-        covered = any(folder.is_relative_to(top) for top in COVERED)
-        if covered and folder.exists():
-            place = shlex.quote(str(folder))
-            # A bind mount of / leaves out all that is mounted on it.
-            script += f"""
-                mkdir -p /rig/bare {place}
-                mount --bind / /rig/bare
-                mount --bind /rig/bare{place} {place}
-                umount /rig/bare"""
-    return script
+def _covered_folders() -> list[Path]:
+    """Return those of our own folders that a guest's root does not show."""
+    folders = {path.resolve() for path in (CHECKOUT, BUILD, CACHE,
+                                           QEMU.resolve().parent)}
+    return sorted(folder for folder in folders if folder.exists()
+                  and str(folder) not in COVERED
+                  and any(map(folder.is_relative_to, COVERED)))
 
 
 def _check_writable(in_guest: Path, on_host: Path) -> None:
@@ -80,9 +71,9 @@ class Workspace:
                 "kept")
         elif self._folder:
             shared.setdefault(self._folder, self._folder)
-        # A folder must be mounted before one that lies within it.
-        self._shares = {f"work{number or ''}": pair
-                        for number, pair in enumerate(sorted(shared.items()))}
+        self.writable = shared
+        for on_host in writable.values():
+            self.check_path(on_host)
 
         self._library = library and not all(node.rxe for node in nodes)
         for arch in {node.architecture for node in nodes}:
@@ -91,20 +82,37 @@ class Workspace:
                     f"{library_for(arch)}: run make")
                 self._library = False
 
-    def arguments(self, node: Node, scratch: Path) -> list[str]:
-        """Return QEMU's options for the writable folders and the library."""
-        words: list[str] = []
-        if node.standalone:
-            return words
-        for tag, (_, on_host) in self._shares.items():
-            words += machine.share(tag, on_host, writable=True)
+    def check_path(self, path: Path) -> None:
+        """Fail if a link that a guest could have left leads the path away."""
+        path = Path(path).absolute()
+        for step in (*reversed(path.parents), path):
+            if not step.is_symlink():
+                continue
+            place, target = step.parent.resolve(), Path(os.path.realpath(step))
+            for folder in self.writable.values():
+                if (place.is_relative_to(folder)
+                        and not target.is_relative_to(folder)):
+                    raise LabError(
+                        f"{step} is a link to {target}, which a guest could "
+                        "have left: remove it, or give that path itself")
+
+    def _mounts(self, node: Node) -> dict[Path, Share]:
+        """Return the shares by their places, each before those within it."""
+        mounts = {}
+        if _has_hosts_root(node):
+            for number, folder in enumerate(_covered_folders()):
+                mounts[folder] = Share(f"own{number}", folder)
+        for number, (in_guest, on_host) in enumerate(self.writable.items()):
+            mounts[in_guest] = Share(f"work{number}", on_host, writable=True)
+        return dict(sorted(mounts.items()))
+
+    def shares(self, node: Node) -> list[Share]:
+        """Return the writable folders, and that of the library."""
+        shares = list(self._mounts(node).values())
         if self._library:
-            folder = scratch / f"library-{node.architecture.name}"
-            if not folder.exists():
-                folder.mkdir()
-                shutil.copy(library_for(node.architecture), folder / "copy")
-            words += machine.share("library", folder)
-        return words
+            folder = library_for(node.architecture).resolve().parent
+            shares.append(Share("library", folder))
+        return shares
 
     def _variables(self, rank: int) -> dict[str, str]:
         node = self._nodes[rank]
@@ -120,9 +128,7 @@ class Workspace:
             "PVRDMA_DEVICES": " ".join(f"{kind}{rail}"
                                        for rail in range(node.devices)),
             "PVRDMA_GID_INDEX": str(addresses.IPV4_GID),
-            # Open MPI 4 reads the first of these, and 5 the second.
-            "OMPI_MCA_plm_rsh_agent": "lab-rsh",
-            "PRTE_MCA_plm_ssh_agent": "lab-rsh"}
+            **mpi.VARIABLES}
         path = self._host_path if _has_hosts_root(node) else None
         tools = f"{toolbox.IN_GUEST}:" if toolbox.is_needed(node) else ""
         variables["PATH"] = f"{path or USUAL_PATH}:{tools}/rig/bin"
@@ -136,14 +142,13 @@ class Workspace:
                       for rail in range(node.devices)]
         return "".join(lines)
 
-    def _mounting(self) -> str:
+    def _mounting(self, node: Node) -> str:
         script = ""
-        for tag, (in_guest, _) in self._shares.items():
+        for in_guest, share in self._mounts(node).items():
             place = shlex.quote(str(in_guest))
             script += f"""
                 [ -d {place} ] || mkdir -p {place}
-                mount -t 9p {tag} {place} \\
-                    -o trans=virtio,version=9p2000.L,msize=512000,cache=mmap"""
+                mount --bind {file_server.IN_GUEST}/{share.name} {place}"""
         return script
 
     def _preloading(self, node: Node) -> str:
@@ -152,7 +157,8 @@ class Workspace:
         preload = shlex.quote(f"{users_own} {LIBRARY_COPY}".lstrip())
         add = (f"echo {shlex.quote(f'export LD_PRELOAD={preload}')} "
                ">>/rig/environment")
-        copy = f"\ncp /rig/library/copy {LIBRARY_COPY}"
+        name = shlex.quote(library_for(node.architecture).resolve().name)
+        copy = f"\ncp {file_server.IN_GUEST}/library/{name} {LIBRARY_COPY}"
         if not toolbox.is_needed(node):
             return f"{copy}\n{add}"
         # The library needs glibc, which another root may not have.
@@ -171,8 +177,10 @@ class Workspace:
                  for name, value in self._variables(rank).items()]
         if self._folder and not node.standalone:
             lines.append(f"cd {shlex.quote(str(self._folder))}\n")
+        names = " ".join(map(addresses.host_name, range(len(self._nodes))))
         script = f"""
             printf %s {shlex.quote("".join(lines))} >/rig/environment
+            printf '%s\\n' {names} >{mpi.HOST_FILE}
             rm -f /etc/hosts
             printf %s {shlex.quote(self._hosts())} >/etc/hosts"""
         if node.standalone:
@@ -180,10 +188,8 @@ class Workspace:
         if toolbox.is_needed(node):
             modprobe = toolbox.path_of("modprobe", node)
             script += f"\necho {modprobe} >/proc/sys/kernel/modprobe || true"
-        if _has_hosts_root(node):
-            script += _uncovering()
         if self._library:
             script += self._preloading(node)
-        return script + self._mounting() + """
+        return script + self._mounting(node) + """
             (. /rig/environment; exec nc -ll -p 514 -e /rig/lab-rshd) \\
                 >/dev/null 2>&1 &"""

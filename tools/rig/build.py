@@ -11,14 +11,15 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pvrdma_lab import cache, debian
 from pvrdma_lab.architecture import ARM64, BY_NAME, HOST, Architecture
-from pvrdma_lab.host import (BUILD, CACHE, CHECKOUT, HOST_RELEASE, LabError,
-                             library_for, locked, run, say, staged)
+from pvrdma_lab.host import (BUILD, CACHE, CHECKOUT, FILE_SERVER, HOST_RELEASE,
+                             LabError, agent_for, library_for, locked, run, say,
+                             staged)
 
 from . import downloads
 from .prerequisites import install, unavailable_flags
@@ -245,6 +246,34 @@ def compiler_for(arch: Architecture) -> list[str]:
     return [f"{arch.triplet}-gcc", "-idirafter", "/usr/include"]
 
 
+def _is_current(product: Path, inputs: Iterable[Path]) -> bool:
+    newest = max(path.stat().st_mtime for path in inputs)
+    return product.exists() and product.stat().st_mtime >= newest
+
+
+def _warnings() -> list[str]:
+    """A compiler that we have not tried may well have warnings of its own."""
+    return ["-Wall", "-Werror"] if HOST_RELEASE else ["-Wall"]
+
+
+def lab_programs(tree: Path, arch: Architecture = HOST) -> None:
+    """Build the agent for those guests, and the file server for the host."""
+    flags = ["-O2", *_warnings(), "-D_GNU_SOURCE"]
+    source = CHECKOUT / "tools/agent/agent.c"
+    if not _is_current(agent_for(arch), [source]):
+        with staged(agent_for(arch)) as agent:
+            run([*compiler_for(arch), *flags, "-static", "-s", source,
+                 "-o", agent])
+    folder = CHECKOUT / "tools/file-server"
+    vhost = tree / "subprojects/libvhost-user"
+    sources = [*sorted(folder.glob("*.c")), *vhost.glob("libvhost-user*.c")]
+    if not _is_current(FILE_SERVER, [*sources, folder / "server.h"]):
+        glib = run(["pkg-config", "--cflags", "--libs", "glib-2.0"]).split()
+        with staged(FILE_SERVER) as server:
+            run(["gcc", *flags, "-fno-strict-aliasing", f"-I{vhost}", *sources,
+                 *glib, "-o", server])
+
+
 def guest_library(arch: Architecture = HOST) -> None:
     """Build guest/. It is for guests, so QEMU's build has no part in it."""
     product = library_for(arch)
@@ -252,18 +281,15 @@ def guest_library(arch: Architecture = HOST) -> None:
     versions = CHECKOUT / "guest/versions.map"
     inputs = [*sources, versions, CHECKOUT / "guest/library.h",
               CHECKOUT / "hw/rdma/vmw/extension-abi.h"]
-    newest = max(path.stat().st_mtime for path in inputs)
-    if product.exists() and product.stat().st_mtime >= newest:
+    if _is_current(product, inputs):
         return
     say("Building the guest library")
-    # A compiler that we have not tried may well have warnings of its own.
-    warnings = ["-Wall", "-Werror"] if HOST_RELEASE else ["-Wall"]
     headers = run(["pkg-config", "--cflags", "libibverbs"]).split()
     defines = ["-D_GNU_SOURCE"]
     if arch.triplet.startswith("x86_64") and platform.libc_ver()[0] == "glibc":
         defines.append('-DOLD_LIBDL_VERSION="GLIBC_2.2.5"')
     with staged(product) as library:
-        run([*compiler_for(arch), "-O2", *warnings, *headers, *defines,
+        run([*compiler_for(arch), "-O2", *_warnings(), *headers, *defines,
              "-fPIC", "-fvisibility=hidden", "-shared", "-Wl,-z,defs", *sources,
              "-Xlinker", f"--version-script={versions}", "-o", library, "-ldl",
              # An old glibc has dlsym() only once libibverbs has loaded libdl.
@@ -288,4 +314,5 @@ def build(*, tests: bool = False, arch: Architecture = HOST) -> Objects:
         product.unlink(missing_ok=True)
         os.link(objects.folder / target, product)
     guest_library(arch)
+    lab_programs(tree, arch)
     return objects

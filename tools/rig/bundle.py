@@ -15,7 +15,7 @@ from pathlib import Path
 
 from pvrdma_lab import boot_files, cache, needs, standalone, toolbox
 from pvrdma_lab.architecture import HOST
-from pvrdma_lab.host import BUILD, CHECKOUT, libraries_of, run, say
+from pvrdma_lab.host import BUILD, CHECKOUT, FILE_SERVER, libraries_of, run, say
 
 from . import licences, package
 from .prerequisites import install
@@ -142,7 +142,9 @@ def bundle(folder: Path = BUILD) -> Path:
         home = root / "lib/pvrdma"
         say("Adding QEMU's libraries, a kernel and the lab's tools")
         copied = _add_qemu(home) | _add_demo_root(home)
-        copied |= toolbox.fill(home / "toolbox", HOST_TOOLS)
+        copied |= toolbox.fill(home / "toolbox",
+                               (*HOST_TOOLS, str(FILE_SERVER))) - {FILE_SERVER}
+        (home / "bin" / FILE_SERVER.name).unlink()
         _add_kernel(home)
         (root / "bin/pvrdma-lab").unlink()
         _copy(SCRIPTS / "pvrdma-lab", root / "bin/pvrdma-lab")

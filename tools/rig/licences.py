@@ -49,8 +49,10 @@ def _owner(path: Path) -> str:
 
 def _commit() -> str:
     try:
-        found = run(["git", "describe", "--always", "--dirty", "--abbrev=12"],
-                    cwd=CHECKOUT)
+        # In a CI's container the checkout is another user's, and git refuses
+        # it. Older versions take no safe.directory from their command line.
+        found = run(["git", f"--git-dir={CHECKOUT}/.git", "describe",
+                     "--always", "--dirty", "--abbrev=12"], cwd=CHECKOUT)
     except LabError:
         return ""
     return f" at commit {found.strip()}"

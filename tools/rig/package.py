@@ -9,8 +9,9 @@ import tempfile
 from pathlib import Path
 
 from pvrdma_lab.architecture import AMD64, ARM64, HOST
-from pvrdma_lab.host import (BUILD, CHECKOUT, GUEST_PACKAGES, HOST_RELEASE,
-                             VERSION, LabError, library_for, run, say)
+from pvrdma_lab.host import (BUILD, CHECKOUT, FILE_SERVER, GUEST_PACKAGES,
+                             HOST_RELEASE, VERSION, LabError, agent_for,
+                             library_for, run, say)
 
 from . import build
 from .prerequisites import install
@@ -61,6 +62,8 @@ def install_into(destdir: Path, prefix: Path, *, foreign: bool = True) -> None:
             build.build(arch=arch)
         _copy(BUILD / arch.qemu, home / "bin")
         _copy(library_for(arch), home / "guest")
+        _copy(agent_for(arch), home / "guest")
+    _copy(FILE_SERVER, home / "bin")
     for path in firmware():
         _copy(path, home / "share/qemu")
     for name in "pvrdma_lab", "pvrdma-lab":

@@ -14,9 +14,9 @@ from . import downloads
 
 # These are unpacked and never installed, so that no daemon starts on the host.
 PACKAGES = """
-    fio kexec-tools ksmbd-tools libfabric-bin nfs-kernel-server nvme-cli
-    open-iscsi openmpi-bin python3-mpi4py python3-pyverbs rdma-core
-    ucx-utils""".split()
+    fio kexec-tools ksmbd-tools libfabric-bin libmpich-dev mpich
+    nfs-kernel-server nvme-cli open-iscsi openmpi-bin python3-mpi4py
+    python3-pyverbs rdma-core ucx-utils""".split()
 
 # This is rdma-core 56 from Debian 13, with all that it needs.
 NEWER_RDMA_CORE = """

@@ -1,0 +1,29 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""--timeout, which raises SIGALRM, and stands still while a cache is filled."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from collections.abc import Iterator
+
+# This is 0 if there is no limit, and while it is running.
+_seconds_left = 0.0
+
+
+def set_to(seconds: float) -> None:
+    global _seconds_left
+    _seconds_left = seconds
+
+
+@contextlib.contextmanager
+def running() -> Iterator[None]:
+    if not _seconds_left:
+        yield
+        return
+    signal.setitimer(signal.ITIMER_REAL, _seconds_left)
+    set_to(0)
+    try:
+        yield
+    finally:
+        set_to(signal.setitimer(signal.ITIMER_REAL, 0)[0])
