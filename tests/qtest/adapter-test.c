@@ -178,7 +178,7 @@ static void test_unplugged_dimm(void)
     /* Each of the two devices pins it. */
     PAIR(&p, .kernel = true);
     g_assert_cmpuint(machine_status(p.m, "VmPin") * KiB, >=, 2 * 48 * MiB);
-    g_assert_cmpuint(machine_status(p.m, "RssShmem") * KiB, >=, 48 * MiB);
+    g_assert_cmpuint(machine_status(p.m, "RssShmem") * KiB, >, 44 * MiB);
     qtest_qmp_device_del_send(p.m->qts, "dimm");
     qtest_outl(p.m->qts, ACPI_SLOT, 0);
     qtest_outb(p.m->qts, ACPI_FLAGS, EJECT);

@@ -20,6 +20,17 @@ HOME = "/home/a user"
 PROGRAMS = f"{HOME}/{bundle.NAME}/bin"
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
+# The lab is not root here, yet each of the guest's users owns what it makes.
+LOOK_AROUND = """
+import os
+print(open("/proc/self/maps").read())
+for user in 0, 1000:
+    os.setuid(user)
+    os.mkdir(f"of-{user}", 0o700)
+    open(f"of-{user}/file", "w").close()
+    assert os.stat(f"of-{user}/file").st_uid == user
+"""
+
 
 @pytest.fixture(scope="module")
 def scratch():
@@ -71,8 +82,8 @@ def assert_works_without_rdma_core(root, home):
     for family in "Debian", "Red Hat", "SUSE", "Arch":
         assert f"\n  {family}" in said
     # The guests run the host's own programs, and with the guest library.
-    said = enter(root, home, """pvrdma-lab run -n1 -- python3 -c '
-        print(open("/proc/self/maps").read())'""".replace("\n        ", ""))
+    (home / "look.py").write_text(LOOK_AROUND)
+    said = enter(root, home, "pvrdma-lab run -n1 -- python3 look.py")
     assert "libpvrdma-guest.so" in said and "bin/python" in said
     said = enter(root, home, """
         echo quit | qemu-pvrdma -display none -monitor stdio

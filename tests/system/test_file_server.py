@@ -30,7 +30,8 @@ class Server:
 
     def __init__(self, folder):
         sources = [CHECKOUT / f"tools/file-server/{name}.c"
-                   for name in ("node", "names", "locks", "handles", "request")]
+                   for name in ("node", "names", "locks", "mappings", "handles",
+                                "request")]
         glib = run(["pkg-config", "--cflags", "--libs", "glib-2.0"]).split()
         run(["gcc", "-D_GNU_SOURCE", "-shared", "-fPIC", *sources, *glib,
              "-o", folder / "server.so"])
@@ -40,6 +41,7 @@ class Server:
                   name == "rw") for name in ("rw", "ro"))), 2)
         self.library.nodes_init(ctypes.byref(self.shares))
         self.library.handles_init()
+        self.library.mappings_init(bytes(folder / "rw/mappings"))
         self.reply = ctypes.create_string_buffer(1 << 20)
 
     def ask(self, code, node, arguments):
@@ -102,16 +104,19 @@ def test_no_name_or_link_leads_out(server):
 def test_random_requests(server, seed):
     chance = random.Random(seed)
     names = [b"rw", b"ro", b"file", b"file-link", b"folder-link", b"a", b"..",
-             b"../outside/file", b""]
+             b"../outside/file", b"", b"new"]
     sizes = {SETATTR: 88, MKDIR: 8, RENAME: 8, LINK: 8, CREATE: 16, LOOKUP: 0,
              SYMLINK: 0, UNLINK: 0}
     codes = [code for code in range(50) if code not in (INIT, DESTROY)]
-    rw = server.find(b"rw")
-    nodes = [TOP, rw, server.find(b"ro")]
+    nodes = [TOP]
     succeeded = set()
-    for _ in range(20000):
-        code = chance.choice(codes + [LOOKUP] * 10)
-        some = [rw, chance.choice(nodes), chance.choice(nodes[-3:])]
+    for step in range(20000):
+        # Otherwise every name would soon be taken.
+        names[-1] = b"new%d" % (step // 200)
+        code = chance.choice(codes + [*sizes] * 10)
+        some = [server.find(b"rw"), server.find(b"rw", chance.choice(names)),
+                server.find(b"ro"), chance.choice(nodes)]
+        some = [node for node in some if node > 0]
         words = b"".join(
             struct.pack("Q", chance.choice([0, 2, 8, 0o777, *some]))
             for _ in range(sizes.get(code, chance.randrange(64)) // 8))

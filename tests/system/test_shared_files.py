@@ -64,16 +64,30 @@ def test_each_sees_at_once_what_the_other_wrote(two, folder):
         writer, reader = two[length % 2], two[1 - length % 2]
         writer.run(f"printf {str(length) * length} >news")
         assert reader.run("cat news") == str(length) * length
-    jobs = [guest.start("lab-ctl barrier; for i in $(seq 200); do "
-                        "echo $PVRDMA_RANK; done >>log") for guest in two]
+    jobs = [guest.start("lab-ctl barrier; for i in $(seq 500); do "
+                        "printf %01000d, $PVRDMA_RANK; done >>log")
+            for guest in two]
     for job in jobs:
         job.wait()
-    assert sorted((folder / "log").read_text().split()) == sorted("01" * 200)
+    records = (folder / "log").read_text().split(",")[:-1]
+    assert records != sorted(records) != records[::-1], "they never overlapped"
+    assert sorted(records) == [f"{rank:01000}" for rank in (0, 1)
+                               for _ in range(500)]
+
+
+def test_one_node_at_a_time_maps_a_file(two, folder):
+    """As SQLite's WAL does. Each node would write its own page back."""
+    command = f"{command_for('mapped-write')} page"
+    holder = holding(two[0], command)
+    assert "No such device" in two[1].run(f"! {command}")
+    holder.kill()
+    assert holding(two[1], command).so_far() == "stored\n"
 
 
 def test_flock_holds_between_nodes(two):
     holder = holding(two[0], "flock lock sh -c 'echo has it; sleep 600'")
     two[1].run("! flock -n lock true; ! flock -w 0.1 lock true")
+    assert "No locks available" in two[1].run("! flock . true; flock /tmp true")
     two[1].start("flock lock true").kill()
     waiter = holding(two[1], "echo waiting; flock lock echo has it")
     two[1].until("grep -qs '^flock' /proc/[0-9]*/comm")
@@ -149,9 +163,17 @@ def test_a_rebuilt_program_is_run_anew(two, tmp_path):
     assert guest.run(f"{later}; {program} new") == "new\n"
 
 
+def test_a_file_that_the_host_keeps_writing(two, tmp_path):
+    with (tmp_path / "log").open("wb", buffering=0) as log:
+        log.write(b"x")
+        job = two[0].start(f"for i in $(seq 10); do head -c1 {log.name}; done")
+        while job.running():
+            log.write(b"x")
+    assert job.wait() == "x" * 10
+
+
 def test_what_is_unwritten_at_the_end(lab_keeper, tmp_path, capsys):
     lab_keeper.close()
-    capsys.readouterr()
     image, work, out = (tmp_path / name for name in ("image", "work", "out"))
     run(["mkfs.ext4", "-q", image, "8M"])
     work.mkdir()
@@ -165,10 +187,12 @@ def test_what_is_unwritten_at_the_end(lab_keeper, tmp_path, capsys):
             mkdir ../out /tmp/scratch /opt/results
             touch ../out/junit.xml /opt/results/a /tmp/a /tmp/scratch/a \\
                 /run/a /var/log/a /root/.history""")
+        lab[1].pause()
     assert (work / "mapped").read_text() == "abc"
     assert run(["debugfs", "-R", "cat file", image]) == "kept\n"
-    title, *lost = capsys.readouterr().err.splitlines()
-    assert title.startswith("==> node1 wrote outside")
+    said = capsys.readouterr().err
+    assert "node0 wrote" not in said
+    _, *lost = said[said.index("==> node1 wrote outside"):].splitlines()
     assert lost == sorted(["  /opt/results/a", f"  {out}/junit.xml"])
 
 
@@ -186,7 +210,7 @@ def test_sharing_a_disk_must_be_asked_for(start):
 @pytest.mark.parametrize("link, option", [
     ("logs/node0.log", "--logs=logs"), ("more", "--logs=more/new"),
     ("a.pcap", "--capture=a.pcap"), ("image", "--disk=image"),
-    ("data", "--rw=data")])
+    ("data", "--rw=data"), ("more", "--logs=../mine")])
 def test_a_link_that_a_guest_has_left(start, tmp_path, link, option):
     target = tmp_path / "precious"
     if link in ("more", "data"):
@@ -195,6 +219,7 @@ def test_a_link_that_a_guest_has_left(start, tmp_path, link, option):
         target.write_bytes(bytes(512))
     (start.folder / "logs").mkdir()
     (start.folder / link).symlink_to(target)
+    (tmp_path / "mine").symlink_to(start.folder / link)
     before = target.stat()
     assert "which a guest could have left" in finish(
         start("run", "-n1", option, "--", "true"), 125)

@@ -67,7 +67,11 @@ def test_a_hung_task_ends_the_run(start):
 
 def test_a_guest_that_is_not_used_again(alone):
     with pytest.raises(KernelFailure, match="Kernel panic"):
-        with Lab(2, allow_kernel_warnings=["panic"]) as lab:
+        with Lab(3, allow_kernel_warnings=["panic"]) as lab:
+            lab[2].start("echo b >/proc/sysrq-trigger")
+            wait_until(lambda: lab[2].state == "ended", "the reset")
+            with pytest.raises(LabError, match="has reset itself"):
+                lab.check()
             lab[1].qemu.process.kill()
             lab[1].qemu.process.wait()
             with pytest.raises(LabError, match="QEMU has ended with status -9"):
@@ -82,6 +86,7 @@ def test_a_guest_that_is_not_used_again(alone):
     ("WARNING: mm/slub.c:12 at f+0x1/0x2, CPU#0: sh/1", True),
     ("INFO: trying to register non-static key.", True),
     ("INFO: task touch:95 blocked for more than 120 seconds.", True),
+    ("BUG kmalloc-64 (Not tainted): Poison overwritten", True),
     ("UBSAN: shift-out-of-bounds in a.c:1:2", True),
     ("kernel BUG at mm/slub.c:12!", True),
     ("watchdog: BUG: soft lockup - CPU#0 stuck for 26s! [sh:1]", True),
@@ -96,6 +101,18 @@ def test_kinds_of_report(first, is_report):
     for line in "WARNING: a program's", *lines, "[    9.000000] later news":
         log.take_line(line)
     assert log.take_reports() == "\n".join(lines * is_report)
+
+
+@pytest.mark.parametrize("lines, unknown", [
+    (["BUG: KASAN: in f", "------------[ cut here ]------------", "known",
+      "WARNING: CPU: 0"], "BUG: KASAN"),
+    (["BUG: sleeping function that is known", "general protection fault: 0000 "
+      "[#1]"], "general protection")])
+def test_an_allowed_report_hides_no_other(lines, unknown):
+    log = kernel_log.KernelLog(kernel_log.patterns(["known"]))
+    for line in lines:
+        log.take_line(f"[    5.000000] {line}")
+    assert log.take_reports().startswith(f"[    5.000000] {unknown}")
 
 
 @pytest.mark.parametrize("pattern, advice", [

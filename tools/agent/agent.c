@@ -23,6 +23,7 @@
 #include <sys/mman.h>
 #include <sys/reboot.h>
 #include <sys/wait.h>
+#include "folder-locks.h"
 
 #define HOST        STDIN_FILENO
 #define SCRIPT_FD   3
@@ -240,7 +241,9 @@ static void wake(int signal)
 
 int main(void)
 {
-    static struct pollfd watched[1 + 2 * MAX_JOBS];
+    static struct pollfd watched[2 + 2 * MAX_JOBS];
+    struct pollfd *requests = watched, *locks = watched + 1;
+    struct pollfd *pipes = watched + 2;
     sigset_t children, none;
 
     sigemptyset(&none);
@@ -248,16 +251,21 @@ int main(void)
     sigaddset(&children, SIGCHLD);
     sigprocmask(SIG_BLOCK, &children, NULL);
     sigaction(SIGCHLD, &(struct sigaction) { .sa_handler = wake }, NULL);
+    *requests = (struct pollfd) { HOST, POLLIN };
+    *locks = (struct pollfd) { folder_locks_watch(), POLLIN };
     for (;;) {
-        watched[0] = (struct pollfd) { HOST, POLLIN };
         for (int i = 0; i < 2 * num_jobs; i++) {
-            watched[1 + i] = (struct pollfd) {
-                jobs[i / 2].pipes[i % 2], POLLIN,
-            };
+            pipes[i] = (struct pollfd) { jobs[i / 2].pipes[i % 2], POLLIN };
         }
-        ppoll(watched, 1 + 2 * num_jobs, NULL, &none);
+        if (ppoll(watched, 2 + 2 * num_jobs, NULL, &none) < 0) {
+            reap();
+            continue;
+        }
+        if (locks->revents) {
+            folder_locks_answer(locks->fd);
+        }
         for (int i = 0; i < 2 * num_jobs; i++) {
-            if (watched[1 + i].revents) {
+            if (pipes[i].revents) {
                 pass_on(&jobs[i / 2], i % 2);
             }
         }
@@ -268,7 +276,7 @@ int main(void)
                 jobs[i] = jobs[--num_jobs];
             }
         }
-        if (watched[0].revents) {
+        if (requests->revents) {
             take_requests();
         }
     }

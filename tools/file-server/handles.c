@@ -16,6 +16,10 @@ static void handle_free(void *opaque)
 
     locks_end_of_handle(handle);
     close(handle->fd);
+    node->appenders -= handle->is_appender;
+    if (handle->is_mapper) {
+        mapping_end(node);
+    }
     if (!--node->handles && node->parent && node->fd >= 0) {
         close(node->fd);
         node->fd = -1;
@@ -35,7 +39,7 @@ void handles_close_all(void)
     g_hash_table_remove_all(handles);
 }
 
-static void reply_with_handle(Request *r, Node *node, int fd, uint32_t flags)
+static Handle *reply_with_handle(Request *r, Node *node, int fd, uint32_t flags)
 {
     static uint64_t last_id;
     struct fuse_open_out *out = reply_add(r, sizeof(*out));
@@ -45,6 +49,29 @@ static void reply_with_handle(Request *r, Node *node, int fd, uint32_t flags)
     node->handles++;
     g_hash_table_insert(handles, &handle->id, handle);
     *out = (struct fuse_open_out) { .fh = handle->id, .open_flags = flags };
+    return handle;
+}
+
+/*
+ * The guest drops its pages of the file at each open. It would cut an append at
+ * their edges, where another node's could come between, so appends go past
+ * them. That is safe only while no mapping can write those pages back.
+ */
+static void reply_with_writable(Request *r, Node *node, int fd, int flags)
+{
+    bool only_appends = (flags & (O_ACCMODE | O_APPEND)) ==
+                        (O_WRONLY | O_APPEND);
+    bool could_map = (flags & O_ACCMODE) == O_RDWR;
+    bool is_appender = only_appends && !node->mappers;
+    bool is_mapper = could_map && !node->appenders && mapping_allow(node);
+    /* A guest refuses a shared mapping of a file that goes past its pages. */
+    bool is_direct = is_appender || (could_map && !is_mapper);
+    Handle *handle = reply_with_handle(r, node, fd,
+                                       is_direct ? FOPEN_DIRECT_IO : 0);
+
+    handle->is_appender = is_appender;
+    handle->is_mapper = is_mapper;
+    node->appenders += is_appender;
 }
 
 static Handle *handle_by_id(Request *r, uint64_t id)
@@ -69,8 +96,7 @@ static int fd_of(Request *r)
 
 static bool is_unchanged(const struct stat *a, const struct stat *b)
 {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino &&
-           a->st_size == b->st_size &&
+    return is_same_file(a, b) && a->st_size == b->st_size &&
            !memcmp(&a->st_ctim, &b->st_ctim, sizeof(a->st_ctim));
 }
 
@@ -100,8 +126,7 @@ static int open_writable(Request *r, Node *node, int flags)
     if (status) {
         close(fd);
     } else {
-        /* With no flag, the guest drops the pages that it has of the file. */
-        reply_with_handle(r, node, fd, 0);
+        reply_with_writable(r, node, fd, flags);
     }
     return status;
 }
@@ -124,10 +149,14 @@ static int open_path(Request *r, Node *node)
         reply_with_handle(r, node, fd, 0);
         return 0;
     }
-    if (!is_unchanged(&facts, &node->reported)) {
+    /* A file that is being written will have changed again by then. */
+    if (!is_unchanged(&facts, &node->reported) &&
+        !(node->was_stale && is_same_file(&facts, &node->reported))) {
+        node->was_stale = true;
         close(fd);
         return -ESTALE;
     }
+    node->was_stale = false;
     if (node->fd < 0) {
         node->fd = file;
         file = -1;
@@ -149,7 +178,7 @@ int op_open(Request *r)
         return node->type == S_IFDIR ? 0 : -EACCES;
     }
     if (node->share->writable) {
-        return open_writable(r, node, in->flags & O_ACCMODE);
+        return open_writable(r, node, in->flags & ~O_TRUNC);
     }
     return in->flags & O_ACCMODE ? -EROFS : open_path(r, node);
 }
@@ -170,7 +199,7 @@ int op_create(Request *r)
         return status;
     }
     if (fd >= 0) {
-        reply_with_handle(r, node, fd, 0);
+        reply_with_writable(r, node, fd, in->flags);
         return 0;
     }
     status = node->type != S_IFREG || node->hidden

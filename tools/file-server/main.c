@@ -1,6 +1,7 @@
 /*
- * pvrdma-files [NAME ro|rw FOLDER]...: the shares, and the lab's messages
+ * pvrdma-files CLAIMS [NAME ro|rw FOLDER]...: the shares and the lab's messages
  *
+ * CLAIMS is a file that all servers of one lab share, for mappings.c.
  * Standard input is a socket of the lab's, which file_server.py describes.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
@@ -50,7 +51,7 @@ int main(int argc, char **argv)
     GArray *shares = g_array_new(false, false, sizeof(Share));
     struct rlimit files;
 
-    for (int i = 1; i + 2 < argc; i += 3) {
+    for (int i = 2; i + 2 < argc; i += 3) {
         Share share = {
             .name = argv[i],
             .writable = !strcmp(argv[i + 1], "rw"),
@@ -72,6 +73,7 @@ int main(int argc, char **argv)
     signal(SIGXFSZ, SIG_IGN);
 
     nodes_init(shares);
+    mappings_init(argv[1]);
     handles_init();
     g_unix_fd_add(STDIN_FILENO, G_IO_IN | G_IO_HUP, take_message, NULL);
     g_main_loop_run(g_main_loop_new(NULL, false));

@@ -82,11 +82,6 @@ const char *path_of(int fd)
     return path;
 }
 
-static bool is_same_file(const struct stat *a, const struct stat *b)
-{
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
 static bool is_private(int fd, const struct stat *facts)
 {
     struct statfs system;
@@ -149,8 +144,12 @@ uint64_t inode_number(dev_t device, ino_t inode)
     return inode ^ index << 48;
 }
 
-static struct fuse_attr report(Node *node, const struct stat *facts)
+static struct fuse_attr report(Request *r, Node *node, const struct stat *facts)
 {
+    /* Unless we are root, all that the guest's users make has to be ours. */
+    bool is_callers = node->share && node->share->writable && geteuid() &&
+                      facts->st_uid == geteuid();
+
     node->reported = *facts;
     return (struct fuse_attr) {
         .ino = inode_number(facts->st_dev, facts->st_ino),
@@ -164,8 +163,8 @@ static struct fuse_attr report(Node *node, const struct stat *facts)
         .ctimensec = facts->st_ctim.tv_nsec,
         .mode = facts->st_mode,
         .nlink = facts->st_nlink,
-        .uid = facts->st_uid,
-        .gid = facts->st_gid,
+        .uid = is_callers ? r->header.uid : facts->st_uid,
+        .gid = is_callers ? r->header.gid : facts->st_gid,
         .rdev = facts->st_rdev,
         .blksize = facts->st_blksize,
     };
@@ -265,7 +264,7 @@ int node_look_up(Request *r, const char *name, Node **found)
     entry->entry_valid = share->writable && r->node != &top ? 0
                                                             : FOR_LONG_SECONDS;
     entry->attr_valid = attributes_last(node);
-    entry->attr = report(node, &facts);
+    entry->attr = report(r, node, &facts);
     if (found) {
         *found = node;
     }
@@ -291,7 +290,7 @@ int op_getattr(Request *r)
         return -ESTALE;
     }
     out->attr_valid = attributes_last(r->node);
-    out->attr = report(r->node, &facts);
+    out->attr = report(r, r->node, &facts);
     return 0;
 }
 

@@ -13,6 +13,7 @@
  *   node.c     the files that the guest knows, and what it is told of them
  *   names.c    making, finding and removing names
  *   locks.c    locks, which hold between nodes
+ *   mappings.c which node may map a file for writing
  *   handles.c  open files and folders
  *   request.c  checking a request of FUSE, and choosing its function
  *   queue.c    QEMU's connection, the virtqueues, and migration
@@ -57,6 +58,8 @@ typedef struct Node {
     mode_t type;
     bool hidden;            /* a folder that shows as empty */
     int fd;                 /* O_PATH; a path has one only while it is open */
+    unsigned appenders;     /* see reply_with_writable() */
+    unsigned mappers;
 
     /* These are for a path. */
     struct Node *parent;
@@ -64,13 +67,16 @@ typedef struct Node {
     unsigned handles;
     struct stat reported;   /* what the guest was last told */
     struct stat cached;     /* the file whose pages the guest may have */
+    bool was_stale;         /* the last open has been refused */
 } Node;
 
 typedef struct Handle {
     uint64_t id;
     Node *node;
     int fd;
-    bool appends;
+    bool appends;           /* fd has O_APPEND */
+    bool is_appender;
+    bool is_mapper;
 } Handle;
 
 typedef struct Request {
@@ -95,6 +101,11 @@ G_DEFINE_AUTO_CLEANUP_FREE_FUNC(Fd, close, -1)
 static inline long result_of(long value)
 {
     return value < 0 ? -errno : value;
+}
+
+static inline bool is_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
 static inline void *reply_add(Request *r, size_t size)
@@ -134,6 +145,11 @@ int lock_get(Handle *handle, const struct fuse_lk_in *lock,
              struct fuse_file_lock *conflict);
 void locks_end_of_owner(const Node *node, uint64_t owner);
 void locks_end_of_handle(const Handle *handle);
+
+/* mappings.c */
+void mappings_init(const char *path);
+bool mapping_allow(Node *node);
+void mapping_end(Node *node);
 
 /* handles.c */
 void handles_init(void);

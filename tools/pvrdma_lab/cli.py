@@ -84,7 +84,6 @@ def _use_lab(args: argparse.Namespace) -> int:
     try:
         with time_limit.running(), lab:
             status = _act(lab, args)
-            signal.alarm(0)
             if status:
                 lab.explain()
     except NoRdma:

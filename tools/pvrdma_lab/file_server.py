@@ -56,7 +56,8 @@ class FileServer:
         self.agent: Agent | None = None
         self._is_closing = False
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        command: list[str | Path] = [built(FILE_SERVER)]
+        command: list[str | Path] = [built(FILE_SERVER),
+                                     log.with_name("claims")]
         for share in shares:
             command += [share.name, "rw" if share.writable else "ro",
                         share.folder]

@@ -142,6 +142,8 @@ class Guest:
         self._take_agent(self._new_qemu())
 
     def wake(self) -> None:
+        # QEMU sends its events only to a monitor that has been greeted.
+        self.qemu.qmp("query-status")
         if self._head_start:
             head_start.wake(self.qemu)
 

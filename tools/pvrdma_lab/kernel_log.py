@@ -15,10 +15,11 @@ from .host import LabError
 STAMP = re.compile(r"\[ *(\d+\.\d+)\](?:\[ *[CT]\d+\])? ")
 # The kernel lives on after these, and so as a rule does the command.
 WARNING = r"WARNING: |UBSAN: |INFO: trying to register non-static key"
-FAULT = (r"(watchdog: )?BUG: |kernel BUG at |Unable to handle kernel "
+FAULT = (r"(watchdog: )?BUG: |BUG \S+ \(.*\): |kernel BUG at |Unable to handle "
          r"|INFO: task .* (blocked|can't die) for more than ")
-# Such a line follows one of FAULT, or else it comes by itself.
+# An oops has such a line, after one that gives its cause or else by itself.
 OOPS = r".*: [0-9a-f]{4,16} \[#\d+\]"
+CAUSE = r"BUG: (kernel NULL|unable to handle)|kernel BUG at |Unable to handle "
 PANIC = r"Kernel panic - not syncing"
 CUT = r"-+\[ cut here \]-+|={20,}$"
 END = r"---\[ end (trace|Kernel panic)"
@@ -85,15 +86,16 @@ class KernelLog:
             self._left_out += 1
         self._reports.append(_Report(
             self._lead(), seconds, is_warning=bool(re.match(WARNING, text)),
-            awaits_oops=bool(re.match(FAULT, text)),
+            awaits_oops=bool(re.match(CAUSE, text)),
             is_panic=bool(re.match(PANIC, text))))
         self._before.clear()
         return self._reports[-1]
 
     def _report_of(self, text: str, seconds: float) -> _Report | None:
         report = self._reports[-1] if self._reports else None
-        if report and not (report.is_open
-                           and 0 <= seconds - report.seconds < QUIET_SECONDS):
+        # The words of the next report must not make this one an allowed one.
+        if report and (not report.is_open or re.match(CUT, text)
+                       or not 0 <= seconds - report.seconds < QUIET_SECONDS):
             report.is_open, report = False, None
         is_oops = re.match(OOPS, text)
         if report and is_oops and report.awaits_oops:

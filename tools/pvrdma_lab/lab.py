@@ -146,13 +146,12 @@ class Lab:
             say(text)
 
     def _check_qemus(self) -> None:
-        """A guest may turn itself off, but no QEMU may fail unnoticed."""
+        """A guest may turn itself off, but must not end in another way."""
         for guest in self:
-            status = guest.qemu.process.poll()
-            if (status and not guest.qemu.was_stopped
+            if (guest.state == "ended" and not guest.qemu.was_stopped
                     and guest not in self._known_ended):
                 self._known_ended.add(guest)
-                raise guest.qemu.failure(f"QEMU has ended with status {status}")
+                guest.qemu.check_ending()
 
     def _check_rdma(self) -> None:
         if self._require_rdma:
@@ -194,8 +193,9 @@ class Lab:
     def _surroundings(self, rank: int,
                       boot: boot_files.BootFiles) -> Surroundings:
         node, name = self.nodes[rank], host_name(rank)
-        for image in disks.kept(node):
-            self._workspace.check_path(image)
+        for disk in (*node.disks, *node.shared_disks):
+            if not isinstance(disk, int):
+                self._workspace.check_path(disk)
         words = disks.arguments(node, self._folder / name)
         shares = []
         if not node.standalone:

@@ -20,7 +20,7 @@ from .qemu import Qemu, option
 # The guest waits for the last of these to be named, and then has them all.
 CHANNELS = ("stream", "control", "agent")
 KVM_BOOT_SECONDS = 8
-KERNEL_ARGUMENTS = ("loglevel=5 printk.time=1 mitigations=off no_timer_check "
+KERNEL_ARGUMENTS = ("loglevel=5 mitigations=off no_timer_check "
                     "cryptomgr.notests nokaslr tsc=reliable panic=-1")
 
 
@@ -38,8 +38,9 @@ def _ram_backend() -> str:
 def _kernel_arguments(node: Node) -> str:
     # The kernel passes a word that it does not know to init, as a variable.
     groups = " ".join(node.module_groups)
+    # Only its time tells a line of the kernel's from one of a program's.
     return (f"console={node.architecture.console} {KERNEL_ARGUMENTS} "
-            f'lab_modules="{groups}" {node.append}').rstrip()
+            f'lab_modules="{groups}" {node.append} printk.time=1')
 
 
 def _board(arch: Architecture, accel: str) -> list[str]:

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import os
@@ -141,6 +142,18 @@ class Qemu:
         except (OSError, ValueError) as error:
             # A file that has been closed raises ValueError.
             raise self.failure(f"{command}: {error}") from None
+
+    def check_ending(self) -> None:
+        """Fail if it has died, or its guest has reset, as at a triple fault."""
+        if status := self.process.wait():
+            raise self.failure(f"QEMU has ended with status {status}")
+        with self._asking, contextlib.suppress(OSError, ValueError):
+            for reply in map(json.loads, self._replies):
+                self.events.append(reply)
+        if any(event.get("event") == "SHUTDOWN"
+               and event["data"]["reason"] == "guest-reset"
+               for event in self.events):
+            raise self.failure("the guest has reset itself")
 
     def give_socket(self, name: str, given: socket.socket) -> None:
         """Later commands can use it by that name."""

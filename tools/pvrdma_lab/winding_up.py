@@ -19,10 +19,12 @@ SCRATCH = re.compile(r"/(etc|var/(cache|lib|lock|log|run|spool))/|/root/\."
                      r"|/(usr/)?bin/sh$")
 TEMPORARY = re.compile(r"(/var)?/tmp/[^/]+")
 
-# A file system has its files only in its journal until it is unmounted.
+# A file system has its files only in its journal until it is unmounted. Those
+# on another node's disks are left alone, since that node may have gone.
 UNMOUNT = """
     kill -KILL -1 || true
-    for disk in $(grep -o '^/dev/[^ ]*' /proc/mounts | tac); do
+    disks=$(grep -Eo '^/dev/(vd|mapper|dm-|md|loop)[^ ]*' /proc/mounts | tac)
+    for disk in $disks; do
         tries=100
         until ! grep -q "^$disk " /proc/mounts ||
               umount -d $disk || mount -o remount,ro $disk; do
@@ -43,10 +45,11 @@ def _begin(guest: Guest) -> Job | None:
     has_images = bool(disks.kept(guest.node))
     if guest.state not in ("running", "paused"):
         return None
-    if not guest.qemu.qmp("query-status")["running"]:
-        if not has_images:
-            return None
+    # A debugger may be holding it instead.
+    if guest.qemu.qmp("query-status")["status"] == "paused":
         guest.resume()
+    if not guest.qemu.qmp("query-status")["running"]:
+        return None
     return guest.agent.start(UNMOUNT * has_images + SYNC_AND_LIST,
                              title="writing out its files and disks")
 

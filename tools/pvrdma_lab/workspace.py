@@ -24,6 +24,7 @@ USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 RESERVED = ("/rig", "/proc", "/sys")
 # The status with which a guest says that its root cannot load the library
 NO_LIBRARY = "no library"
+MAX_LINKS = 40
 
 
 def _has_hosts_root(node: Node) -> bool:
@@ -82,12 +83,14 @@ class Workspace:
                     f"{library_for(arch)}: run make")
                 self._library = False
 
-    def check_path(self, path: Path) -> None:
+    def check_path(self, path: Path, links: int = 0) -> None:
         """Fail if a link that a guest could have left leads the path away."""
         path = Path(path).absolute()
         for step in (*reversed(path.parents), path):
             if not step.is_symlink():
                 continue
+            if links == MAX_LINKS:
+                raise LabError(f"the links at {step} go in a circle")
             place, target = step.parent.resolve(), Path(os.path.realpath(step))
             for folder in self.writable.values():
                 if (place.is_relative_to(folder)
@@ -95,6 +98,7 @@ class Workspace:
                     raise LabError(
                         f"{step} is a link to {target}, which a guest could "
                         "have left: remove it, or give that path itself")
+            self.check_path(place / step.readlink(), links + 1)
 
     def _mounts(self, node: Node) -> dict[Path, Share]:
         """Return the shares by their places, each before those within it."""
@@ -185,6 +189,9 @@ class Workspace:
             printf %s {shlex.quote(self._hosts())} >/etc/hosts"""
         if node.standalone:
             return script
+        if len(self._nodes) > 1:
+            # tools/agent/folder-locks.c looks for this.
+            script += "\n: >/rig/has-peers"
         if toolbox.is_needed(node):
             modprobe = toolbox.path_of("modprobe", node)
             script += f"\necho {modprobe} >/proc/sys/kernel/modprobe || true"

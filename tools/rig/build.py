@@ -259,11 +259,11 @@ def _warnings() -> list[str]:
 def lab_programs(tree: Path, arch: Architecture = HOST) -> None:
     """Build the agent for those guests, and the file server for the host."""
     flags = ["-O2", *_warnings(), "-D_GNU_SOURCE"]
-    source = CHECKOUT / "tools/agent/agent.c"
-    if not _is_current(agent_for(arch), [source]):
+    folder = CHECKOUT / "tools/agent"
+    if not _is_current(agent_for(arch), folder.iterdir()):
         with staged(agent_for(arch)) as agent:
-            run([*compiler_for(arch), *flags, "-static", "-s", source,
-                 "-o", agent])
+            run([*compiler_for(arch), *flags, "-static", "-s",
+                 *sorted(folder.glob("*.c")), "-o", agent])
     folder = CHECKOUT / "tools/file-server"
     vhost = tree / "subprojects/libvhost-user"
     sources = [*sorted(folder.glob("*.c")), *vhost.glob("libvhost-user*.c")]
