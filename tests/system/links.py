@@ -17,7 +17,7 @@ def tally(guests):
     """Return what has come by the guests' own link, and what by another."""
     own = everything = 0
     for guest in guests:
-        if guest.node.rxe or guest.state == "crashed":
+        if guest.node.rxe or guest.state in ("crashed", "ended"):
             continue
         for device in guest.devices:
             counters = device.counters()

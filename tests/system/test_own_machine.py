@@ -74,7 +74,7 @@ def test_a_disk_outlasts_a_crash(boot):
 def test_a_qcow2_image_is_not_taken_for_a_raw_one(start):
     run(["qemu-img", "create", "-f", "qcow2", start.folder / "disk", "1M"])
     assert "is in the format qcow2" in finish(
-        start("run", "--disk", "disk", "--", "true"), 125)
+        start("run", "-n1", "--disk", "disk", "--", "true"), 125)
 
 
 def test_a_root_with_nothing_but_the_users_program(start, tmp_path):

@@ -23,12 +23,6 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#ifdef __aarch64__
-#define OWN_ARCH AUDIT_ARCH_AARCH64
-#else
-#define OWN_ARCH AUDIT_ARCH_X86_64
-#endif
-
 #define LOAD(field) \
     BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 
@@ -36,7 +30,7 @@ int folder_locks_watch(void)
 {
     struct sock_filter steps[] = {
         LOAD(arch),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, OWN_ARCH, 0, 3),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, __AUDIT_ARCH_64BIT, 0, 3),
         LOAD(nr),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_flock, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),

@@ -37,8 +37,10 @@ UNMOUNT = """
 SYNC_AND_LIST = f"""
     [ -d /rig/scratch/upper ] || exit 0
     sync -f {file_server.IN_GUEST}
-    cd /rig/scratch/upper
-    find . -type f -print0 -o -type l -print0 || true"""
+    for written in /rig/scratch/upper*; do
+        cd $written
+        find . -type f -print0 -o -type l -print0 || true
+    done"""
 
 
 def _begin(guest: Guest) -> Job | None:

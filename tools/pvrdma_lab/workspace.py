@@ -35,9 +35,10 @@ def _covered_folders() -> list[Path]:
     """Return those of our own folders that a guest's root does not show."""
     folders = {path.resolve() for path in (CHECKOUT, BUILD, CACHE,
                                            QEMU.resolve().parent)}
-    return sorted(folder for folder in folders if folder.exists()
-                  and str(folder) not in COVERED
-                  and any(map(folder.is_relative_to, COVERED)))
+    covered = {folder for folder in folders if folder.exists()
+               and any(Path(top) in folder.parents for top in COVERED)}
+    return sorted(folder for folder in covered
+                  if not covered.intersection(folder.parents))
 
 
 def _check_writable(in_guest: Path, on_host: Path) -> None:
@@ -150,9 +151,20 @@ class Workspace:
         script = ""
         for in_guest, share in self._mounts(node).items():
             place = shlex.quote(str(in_guest))
+            source = f"{file_server.IN_GUEST}/{share.name}"
+            script += f"\n[ -d {place} ] || mkdir -p {place}"
+            if share.writable:
+                script += f"\nmount --bind {source} {place}"
+                continue
+            # As in the root, writes stay in the guest. A link has a name that
+            # cannot be taken for options.
+            upper = f"/rig/scratch/{share.name}"
             script += f"""
-                [ -d {place} ] || mkdir -p {place}
-                mount --bind {file_server.IN_GUEST}/{share.name} {place}"""
+                mkdir -p /rig/scratch/upper-too{place} {upper}.work
+                ln -s upper-too{place} {upper}
+                mount -t overlay own {place} \\
+                    -o lowerdir={source},upperdir={upper} \\
+                    -o workdir={upper}.work"""
         return script
 
     def _preloading(self, node: Node) -> str:
