@@ -324,7 +324,7 @@ static void test_doctored_psns(Wire *w)
 /* Its deadline would come after the move to RTS, and find no request. */
 static void test_doctored_rnr_wait(Wire *w)
 {
-    enum { PSN = 0xabcdef, BEFORE_RESPONDER = 17 };
+    enum { PSN = 0xabcdef, BEFORE_RESPONDER = 21 };
     const uint32_t responder[] = { cpu_to_be32(PSN), 0, 0, 0 };
     Endpoint *ep = WIRE_CONNECT(w);
     g_autofree char *stream = NULL, *said = NULL;
