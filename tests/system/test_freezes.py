@@ -113,7 +113,7 @@ def test_a_process_with_many_open_files(boot, tmp_path):
 
 
 def test_a_lab_that_is_killed_as_it_starts_qemu(start, tmp_path):
-    """This setpriv does its work only when the lab has gone."""
+    """This setpriv starts the hub only when the lab has gone."""
     (tmp_path / "setpriv").write_text(f"""#!/bin/sh
         echo $$ >{tmp_path}/next; mv {tmp_path}/next {tmp_path}/process
         while kill -0 $PPID; do sleep 0.05; done
@@ -121,7 +121,7 @@ def test_a_lab_that_is_killed_as_it_starts_qemu(start, tmp_path):
     (tmp_path / "setpriv").chmod(0o755)
     scratch = tmp_path / "left-behind"
     scratch.mkdir()
-    process = start("run", "-n1", "--", "true", env={
+    process = start("run", "-n3", "--", "true", env={
         **os.environ, "TMPDIR": str(scratch),
         "PATH": f"{tmp_path}:{os.environ['PATH']}"})
     wait_until((tmp_path / "process").exists, "QEMU to be started")

@@ -147,6 +147,7 @@ def test_killed_peer(boot, datapath):
     client.until("rdma resource show qp | grep -q 'type RC.*state RTS'")
     await_progress(client)
     server.qemu.process.kill()
+    server.close()
     assert "Failed status 12" in job.result(30).output
 
 
