@@ -34,19 +34,24 @@ def _check_raw(path: Path) -> None:
                            "whole path")
 
 
+def images(node: Node) -> list[Path]:
+    """Return those of its disks that are the user's files."""
+    return [Path(disk) for disk in (*node.disks, *node.shared_disks)
+            if not isinstance(disk, int)]
+
+
 def kept(node: Node) -> list[Path]:
     """Return the images that the node can change, and that outlast the lab."""
-    return [Path(disk) for disk in (*node.disks, *node.shared_disks)
-            if not isinstance(disk, int) and os.access(disk, os.W_OK)]
+    return [image for image in images(node) if os.access(image, os.W_OK)]
 
 
 def check_sharing(nodes: Sequence[Node]) -> None:
     """Two ordinary file systems on one image destroy each other's files."""
-    images = [path for node in nodes for path in kept(node)]
+    written = [path for node in nodes for path in kept(node)]
     for node in nodes:
         for disk in node.disks:
             if (not isinstance(disk, int) and os.access(disk, os.W_OK)
-                    and sum(map(Path(disk).samefile, images)) > 1):
+                    and sum(map(Path(disk).samefile, written)) > 1):
                 raise LabError(
                     f"{disk} would be written as more than one disk: give it "
                     f"to one node, as in --disk node0={disk}, or share it with "

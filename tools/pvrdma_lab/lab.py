@@ -193,9 +193,8 @@ class Lab:
     def _surroundings(self, rank: int,
                       boot: boot_files.BootFiles) -> Surroundings:
         node, name = self.nodes[rank], host_name(rank)
-        for disk in (*node.disks, *node.shared_disks):
-            if not isinstance(disk, int):
-                self._workspace.check_path(disk)
+        for image in disks.images(node):
+            self._workspace.check_path(image)
         words = disks.arguments(node, self._folder / name)
         shares = []
         if not node.standalone:
