@@ -256,22 +256,29 @@ def _warnings() -> list[str]:
     return ["-Wall", "-Werror"] if HOST_RELEASE else ["-Wall"]
 
 
-def lab_programs(tree: Path, arch: Architecture = HOST) -> None:
-    """Build the agent for those guests, and the file server for the host."""
-    flags = ["-O2", *_warnings(), "-D_GNU_SOURCE"]
+def _own_flags() -> list[str]:
+    return ["-O2", *_warnings(), "-D_GNU_SOURCE"]
+
+
+def agent(arch: Architecture = HOST) -> None:
+    """Build the first process of guests, which every initramfs holds."""
     folder = CHECKOUT / "tools/agent"
     if not _is_current(agent_for(arch), folder.iterdir()):
-        with staged(agent_for(arch)) as agent:
-            run([*compiler_for(arch), *flags, "-static", "-s",
-                 *sorted(folder.glob("*.c")), "-o", agent])
+        BUILD.mkdir(exist_ok=True)
+        with staged(agent_for(arch)) as program:
+            run([*compiler_for(arch), *_own_flags(), "-static", "-s",
+                 *sorted(folder.glob("*.c")), "-o", program])
+
+
+def file_server(tree: Path) -> None:
     folder = CHECKOUT / "tools/file-server"
     vhost = tree / "subprojects/libvhost-user"
     sources = [*sorted(folder.glob("*.c")), *vhost.glob("libvhost-user*.c")]
     if not _is_current(FILE_SERVER, [*sources, folder / "server.h"]):
         glib = run(["pkg-config", "--cflags", "--libs", "glib-2.0"]).split()
         with staged(FILE_SERVER) as server:
-            run(["gcc", *flags, "-fno-strict-aliasing", f"-I{vhost}", *sources,
-                 *glib, "-o", server])
+            run(["gcc", *_own_flags(), "-fno-strict-aliasing", f"-I{vhost}",
+                 *sources, *glib, "-o", server])
 
 
 def guest_library(arch: Architecture = HOST) -> None:
@@ -285,11 +292,11 @@ def guest_library(arch: Architecture = HOST) -> None:
         return
     say("Building the guest library")
     headers = run(["pkg-config", "--cflags", "libibverbs"]).split()
-    defines = ["-D_GNU_SOURCE"]
+    defines = []
     if arch.triplet.startswith("x86_64") and platform.libc_ver()[0] == "glibc":
         defines.append('-DOLD_LIBDL_VERSION="GLIBC_2.2.5"')
     with staged(product) as library:
-        run([*compiler_for(arch), "-O2", *_warnings(), *headers, *defines,
+        run([*compiler_for(arch), *_own_flags(), *headers, *defines,
              "-fPIC", "-fvisibility=hidden", "-shared", "-Wl,-z,defs", *sources,
              "-Xlinker", f"--version-script={versions}", "-o", library, "-ldl",
              # An old glibc has dlsym() only once libibverbs has loaded libdl.
@@ -314,5 +321,6 @@ def build(*, tests: bool = False, arch: Architecture = HOST) -> Objects:
         product.unlink(missing_ok=True)
         os.link(objects.folder / target, product)
     guest_library(arch)
-    lab_programs(tree, arch)
+    agent(arch)
+    file_server(tree)
     return objects

@@ -24,6 +24,8 @@ LEAST_COVERAGE = 90
 
 def _set_up() -> build.Objects:
     install("build", "guest", "test", "fuzz", "manual", "nested")
+    # The boot files hold the agent, and are prepared while QEMU is built.
+    build.agent()
     with ThreadPoolExecutor() as pool:
         prepared = pool.submit(workloads.prepare)
         objects = build.build(tests=True)
