@@ -45,4 +45,5 @@ system_ss.add_all(when: 'CONFIG_VMW_PVRDMA', if_true: pvrdma_ss)
 
 if have_system
   subdir('tests/qtest')
+  subdir('bench/device')
 endif

@@ -36,6 +36,7 @@ BENCH = BUILD / "pvrdma-bench"
 LINKED = {
     "Kconfig": "pvrdma",
     "VERSION": "pvrdma",
+    "bench": "pvrdma",
     "meson.build": "pvrdma",
     "trace-events": "pvrdma",
     "hw": "pvrdma",
@@ -311,8 +312,8 @@ def build(*, tests: bool = False, arch: Architecture = HOST) -> Objects:
     objects = configure(tree, arch=arch)
     products = {BUILD / arch.qemu: arch.qemu}
     if tests:
-        products |= {program: f"pvrdma/tests/qtest/{program.name}"
-                     for program in (QTEST, BENCH)}
+        products[QTEST] = f"pvrdma/tests/qtest/{QTEST.name}"
+        products[BENCH] = f"pvrdma/bench/device/{BENCH.name}"
     say(f"Building QEMU {series}")
     objects.ninja("-k0", *products.values())
     # These are hard links, since a QEMU that runs from its object folder does

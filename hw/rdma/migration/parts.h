@@ -8,7 +8,7 @@
 #define HW_RDMA_MIGRATION_PARTS_H
 
 #include "hw/rdma/stream.h"
-#include "../internal.h"
+#include "../core/internal.h"
 
 #define MIN_PAGE_SHIFT 12
 

@@ -13,7 +13,7 @@
 #ifndef HW_RDMA_ROCE_TRANSPORT_H
 #define HW_RDMA_ROCE_TRANSPORT_H
 
-#include "link/link.h"
+#include "../link/link.h"
 
 /* A burst has a vector for each page, and one more at each end of each SGE. */
 #define ROCE_MAX_IOV (ROCE_MAX_BURST / (4 * KiB) + 2 * RDMA_MAX_SGE)

@@ -11,8 +11,8 @@
 #include "hw/pci/pci_device.h"
 #include "hw/rdma/frontend.h"
 #include "hw/rdma/trace.h"
-#include "hw/rdma/verbs.h"
-#include "hw/rdma/wake.h"
+#include "hw/rdma/hca.h"
+#include "hw/rdma/sched.h"
 #include "qapi/error.h"
 #include "abi.h"
 

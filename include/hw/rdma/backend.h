@@ -12,7 +12,7 @@
 #define HW_RDMA_BACKEND_H
 
 #include "hw/rdma/rdma.h"
-#include "hw/rdma/wake.h"
+#include "hw/rdma/sched.h"
 
 struct RdmaQpOps {
     /*

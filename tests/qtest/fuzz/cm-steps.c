@@ -5,7 +5,7 @@
  */
 
 #include "qemu/osdep.h"
-#include "../../../hw/rdma/verbs/cm/message.h"
+#include "../../../hw/rdma/ibverbs/cm/message.h"
 #include "fuzz.h"
 
 #define MAD_BYTES 256

@@ -10,7 +10,7 @@
 #ifndef PVRDMA_FUZZ_H
 #define PVRDMA_FUZZ_H
 
-#include "../wire.h"
+#include "wire.h"
 
 typedef struct Input {
     const uint8_t *data;

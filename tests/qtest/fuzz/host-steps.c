@@ -5,7 +5,7 @@
  */
 
 #include "qemu/osdep.h"
-#include "../far-host.h"
+#include "far-host.h"
 #include "fuzz.h"
 
 #define MAX_RECORD_BYTES (4 * KiB)

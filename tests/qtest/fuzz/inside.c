@@ -12,7 +12,7 @@
 #include "system/qtest.h"
 #include "system/system.h"
 #include "../../../hw/rdma/vmw/pvrdma.h"
-#include "../machine.h"
+#include "machine.h"
 #include "fuzz.h"
 
 static QTestState *client;

@@ -7,8 +7,8 @@
 #include "qemu/osdep.h"
 #include "qapi/error.h"
 #include "qemu/cutils.h"
-#include "../far-host.h"
-#include "../pair.h"
+#include "far-host.h"
+#include "pair.h"
 #include "fuzz.h"
 
 #define MAX_STEPS 48

@@ -5,10 +5,10 @@
  */
 
 #include "qemu/osdep.h"
-#include "../busy.h"
-#include "../library.h"
-#include "../pair.h"
-#include "../peer.h"
+#include "busy.h"
+#include "library.h"
+#include "pair.h"
+#include "peer.h"
 #include "fuzz.h"
 
 #define MAX_ENDS    4

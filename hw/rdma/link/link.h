@@ -1,0 +1,220 @@
+/*
+ * Links: what carries the transport's bursts to a peer
+ *
+ * A link knows nothing of QPs or of retransmission. It may lose, repeat or
+ * reorder bursts, as a wire might. For each peer that it reaches, it has a
+ * transmit queue, which sends and says whether it has room. What arrives, it
+ * gives to roce_links_deliver().
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_ROCE_LINK_LINK_H
+#define HW_RDMA_ROCE_LINK_LINK_H
+
+#include "hw/rdma/backend.h"
+#include "hw/rdma/compat.h"
+#include "hw/rdma/prefix.h"
+#include "hw/rdma/trace.h"
+#include "qemu/module.h"
+#include "qemu/timer.h"
+#include "../roce/wire/packet.h"
+#include "port.h"
+
+typedef struct RoceLink RoceLink;
+typedef struct RoceLinks RoceLinks;
+typedef struct RoceTxQueue RoceTxQueue;
+
+/* Something that has bursts to send, as a member of at most one list */
+typedef struct RoceSender RoceSender;
+typedef QTAILQ_HEAD(RoceSenderList, RoceSender) RoceSenderList;
+struct RoceSender {
+    RoceSenderList *list;
+    QTAILQ_ENTRY(RoceSender) next;
+};
+
+#define ROCE_MAX_WINDOW_FACTOR 16
+
+struct RoceTxQueue {
+    /* It takes the whole burst, or loses it. */
+    void (*send)(RoceTxQueue *queue, const RoceBurst *burst, uint32_t mtu);
+    RoceLinks *links;
+    /* A QP may have this many times its usual amount unacknowledged. */
+    uint32_t window_factor;
+    bool has_icrc;          /* the peer notices a burst that is corrupted */
+    bool full;
+    bool stalled;           /* it has been full for so long that it drops */
+    RoceSenderList waiting; /* for room */
+    QTAILQ_ENTRY(RoceTxQueue) reopened;
+    QEMUTimer *stall_timer;
+    int64_t stalls_at_ns;   /* 0 while nobody waits */
+};
+
+/* Of the links that reach a peer, the one with the lowest rank is used. */
+enum {
+    ROCE_RANK_LOOPBACK = 0,
+    ROCE_RANK_LOCAL = 10,
+    ROCE_RANK_HOST = 20,
+    /* It reaches every peer, so any other link must rank below it. */
+    ROCE_RANK_ETHERNET = 100,
+};
+
+/* The addresses that decide which way a burst goes */
+typedef struct RoceEnds {
+    const RdmaGid *sgid;
+    const RdmaGid *dgid;
+    MACAddr dmac;
+} RoceEnds;
+
+typedef struct RoceLinkOps {
+    int rank;
+    /* Returns NULL with no error if the device is not to have this link. */
+    RoceLink *(*open)(RoceLinks *links, Error **errp);
+    void (*close)(RoceLink *link);
+    /* Returns the queue to that peer, or NULL if the link does not reach it. */
+    RoceTxQueue *(*queue_to)(RoceLink *link, const RoceEnds *ends);
+
+    /* The rest are optional. */
+    void (*describe)(RoceLink *link, RdmaLinkInfoList **list);
+    /* Add the RoceEnds of the peers that the link knows. */
+    void (*list_peers)(RoceLink *link, GArray *peers);
+    /*
+     * If the link reaches the peer, say how and return true. Otherwise add the
+     * reason why not. This changes nothing.
+     */
+    bool (*explain)(RoceLink *link, const RoceEnds *ends, RdmaPathInfo *path);
+    /* In each turn, deliver what has come. Returns whether more is waiting. */
+    bool (*run)(RoceLink *link);
+    /* At the end of each turn, send what has been gathered. */
+    void (*flush)(RoceLink *link);
+    /* Stop lending the memory of that user's bursts, or with NULL of all. */
+    void (*recall)(RoceLink *link, const void *user);
+    /* An advertisement has come by Ethernet, from that MAC. */
+    void (*advertised)(RoceLink *link, const RoceBurst *packet, MACAddr smac);
+    /* A packet has come by Ethernet from a peer that needs TLS. */
+    void (*came_in_clear)(RoceLink *link, const RdmaGid *peer);
+    /* The VM has started or stopped, or a driver has taken the device. */
+    void (*running_changed)(RoceLink *link);
+    void (*gids_changed)(RoceLink *link);
+} RoceLinkOps;
+
+/* Each link's own state begins with this. */
+struct RoceLink {
+    const RoceLinkOps *ops;
+    QSIMPLEQ_ENTRY(RoceLink) next;
+};
+
+/* All of one device's links */
+struct RoceLinks {
+    /* The transport sets these four before roce_links_open(). */
+    RdmaDevice *dev;
+    const RoceConfig *config;
+    /* A burst has come for one of our GIDs, and the VM is running. */
+    void (*receive)(RoceLinks *links, const RoceBurst *burst);
+    /* The sender need wait no longer, as its queue has stalled or gone. */
+    void (*release)(RoceSender *sender);
+
+    RocePort port;
+    RoceTxQueue *ethernet;
+    GArray *tls_exempt;     /* of RdmaPrefix; NULL without tls-creds */
+    QSIMPLEQ_HEAD(, RoceLink) all;
+    /* Queues that have room again, at which senders are waiting */
+    QTAILQ_HEAD(, RoceTxQueue) reopened;
+    int64_t budget;         /* the bytes that this turn may still move */
+};
+
+static inline void roce_links_deliver(RoceLinks *links, const RoceBurst *burst)
+{
+    links->receive(links, burst);
+}
+
+static inline int64_t roce_now(void)
+{
+    return qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL);
+}
+
+static inline void roce_drop(RdmaDevice *dev, RdmaCounter cause,
+                             const RoceBurst *burst)
+{
+    trace_roce_drop(RdmaCounter_str(cause), burst->dest_qpn, burst->psn);
+    dev->counters[cause] += MAX(burst->packets, 1);
+}
+
+/* A turn holds the BQL, so it moves about this much, or 64 bursts. */
+#define ROCE_TURN_BYTES     MiB
+#define ROCE_MIN_BURST_COST (ROCE_TURN_BYTES / 64)
+
+static inline void roce_budget_renew(RoceLinks *links)
+{
+    links->budget = ROCE_TURN_BYTES;
+}
+
+static inline void roce_budget_spend(RoceLinks *links, uint32_t bytes)
+{
+    links->budget -= MAX(bytes, ROCE_MIN_BURST_COST);
+}
+
+static inline bool roce_budget_is_left(RoceLinks *links)
+{
+    return links->budget > 0 && !rdma_slice_is_over(links->dev);
+}
+
+/* tx-queue.c. For a link: */
+void roce_tx_queue_init(RoceTxQueue *queue, RoceLinks *links,
+                        void (*send)(RoceTxQueue *, const RoceBurst *,
+                                     uint32_t));
+void roce_tx_queue_finalize(RoceTxQueue *queue);
+void roce_tx_queue_set_full(RoceTxQueue *queue, bool full);
+
+/* For the transport: */
+
+/* Take the sender off its list, and put it at the end of that one, if any. */
+void roce_sender_move(RoceSender *sender, RoceSenderList *list);
+/* If the queue is full, this puts the sender in line and returns false. */
+bool roce_tx_queue_admit(RoceTxQueue *queue, RoceSender *sender);
+/* Returns the first in line at a queue that has room again, or NULL. */
+RoceSender *roce_links_next_waiting(RoceLinks *links);
+
+/* links.c. A link calls this from its type_init(). */
+void roce_link_register(const RoceLinkOps *ops);
+
+/* Each of these goes through all links. Call close even if open has failed. */
+bool roce_links_open(RoceLinks *links, Error **errp);
+void roce_links_close(RoceLinks *links);
+bool roce_links_start(RoceLinks *links, Error **errp);
+RoceTxQueue *roce_links_queue_to(RoceLinks *links, const RoceEnds *ends);
+bool roce_links_run(RoceLinks *links);
+void roce_links_flush(RoceLinks *links);
+void roce_links_recall(RoceLinks *links, const void *user);
+void roce_links_advertised(RoceLinks *links, const RoceBurst *packet,
+                           MACAddr smac);
+void roce_links_came_in_clear(RoceLinks *links, const RdmaGid *peer);
+void roce_links_running_changed(RoceLinks *links);
+void roce_links_gids_changed(RoceLinks *links);
+
+/* describe.c. `peers` has the RoceEnds of the QPs, and the links add theirs. */
+void roce_links_describe(RoceLinks *links, GArray *peers, RdmaDeviceInfo *info);
+void roce_info_add_reason(RdmaPathInfo *path, RdmaLinkKind kind,
+                          const char *reason);
+
+static inline RoceEnds roce_ends_of_address(RdmaDevice *dev,
+                                            const RdmaAddress *address)
+{
+    return (RoceEnds) {
+        &dev->gids[address->sgid_index], &address->dgid, address->dmac,
+    };
+}
+
+static inline RoceEnds roce_ends_of_burst(const RoceBurst *burst)
+{
+    return (RoceEnds) { &burst->route.sgid, &burst->route.dgid, burst->dmac };
+}
+
+/* With tls-creds, only exempt peers are reached by a way that is in clear. */
+static inline bool roce_links_peer_needs_tls(const RoceLinks *links,
+                                             const RdmaGid *peer)
+{
+    return links->tls_exempt && !rdma_prefixes_cover(links->tls_exempt, peer);
+}
+
+#endif

@@ -1,0 +1,295 @@
+/*
+ * Finding a peer's host by advertisements, and dialing it
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "hw/rdma/prefix.h"
+#include "net/eth.h"
+#include "qemu/iov.h"
+#include "net.h"
+
+/* A peer that is not our device never answers, so it is asked less and less. */
+#define LONGEST_SEARCH_INTERVAL_MS  16000
+#define REDIAL_INTERVAL_MS          1000
+
+#define ADVERT_UDP_PORT     0xc000
+
+static RdmaSocketAddress roce_path_advertised_address(const RocePath *path)
+{
+    const RoceAdvert *advert = &path->peer->advert;
+    RoceCarrierKind kind = path->carrier->kind;
+    RdmaSocketAddress address;
+
+    memcpy(&address.ip, advert->carriers[kind].ip, sizeof(address.ip));
+    address.port = le16_to_cpu(advert->carriers[kind].port);
+    return address;
+}
+
+static char *roce_address_obstacle(const RocePath *path)
+{
+    RdmaSocketAddress far = roce_path_advertised_address(path);
+    RdmaText text = rdma_socket_address_text(&far);
+
+    if (!far.port) {
+        return g_strdup("the peer does not offer it");
+    }
+    if (!rdma_ip_is_of_one_host(&far.ip) ||
+        !rdma_prefixes_cover(path->peer->host->allowed, &far.ip)) {
+        return g_strdup_printf("%s is outside host-link-allow", text.text);
+    }
+    if (!rdma_gids_share_ip_version(&far.ip, &path->carrier->address.ip)) {
+        return g_strdup_printf("%s is of another IP version", text.text);
+    }
+    return NULL;
+}
+
+char *roce_path_obstacle(const RocePath *path)
+{
+    const RoceAdvert *advert = &path->peer->advert;
+    bool we_have_tls = path->carrier->tls.server;
+    bool peer_has_tls = advert->flags & ROCE_ADVERT_TLS;
+
+    if (!path->carrier->listening) {
+        return g_strdup("the adapter has gone");
+    }
+    if (!path->peer->heard) {
+        return g_strdup("the peer has not advertised a host link");
+    }
+    if (advert->banner.version != ROCE_HOST_VERSION) {
+        return g_strdup_printf("the peer speaks version %u, and we speak %u",
+                               advert->banner.version, ROCE_HOST_VERSION);
+    }
+    if (path->carrier->kind == ROCE_CARRIER_TCP &&
+        roce_path_advertised_address(path).port &&
+        we_have_tls != peer_has_tls) {
+        return g_strdup_printf("only %s has tls-creds",
+                               we_have_tls ? "this device" : "the peer");
+    }
+    if (roce_path_hazard(path)) {
+        return g_strdup(roce_path_hazard(path));
+    }
+    return roce_address_obstacle(path);
+}
+
+/* Whether the path has no connection, and nothing known stands in its way */
+static bool roce_path_is_wanted(const RocePath *path)
+{
+    g_autofree char *obstacle = NULL;
+
+    if (!path->carrier->ops || path->conn) {
+        return false;
+    }
+    obstacle = roce_path_obstacle(path);
+    return !obstacle;
+}
+
+/* Every carrier is dialed, so that a second is ready when the first fails. */
+static void roce_peer_dial(RocePeer *peer)
+{
+    if (!roce_peer_we_dial(peer) || !peer->confirmed) {
+        return;
+    }
+    ROCE_FOREACH_PATH(path, peer) {
+        RdmaSocketAddress far = roce_path_advertised_address(path);
+        RoceCarrier *carrier = path->carrier;
+        RoceGreeting greeting;
+
+        if (!roce_path_is_wanted(path) || roce_path_is_resting(path, &far.ip) ||
+            !roce_peer_may_connect(peer)) {
+            continue;
+        }
+        trace_roce_host_dial(roce_carrier_name(carrier->kind),
+                             rdma_socket_address_text(&far).text);
+        greeting = roce_greeting(peer, &peer->advert.token,
+                                 ROCE_PROOF_OF_DIALER);
+        roce_path_attach(path, carrier->ops->dial(carrier, &far, &greeting));
+    }
+}
+
+/*
+ * With a connection, the dialer knows all that it needs. But it may have no
+ * traffic of its own, so the acceptor reminds it.
+ */
+static void roce_search_for_other_paths(RocePeer *peer)
+{
+    if (roce_peer_we_dial(peer)) {
+        roce_peer_dial(peer);
+        return;
+    }
+    ROCE_FOREACH_PATH(path, peer) {
+        if (roce_path_is_wanted(path)) {
+            roce_peer_advertise(peer, (RoceSecret) {});
+        }
+    }
+}
+
+/* Where TLS is required, nothing passes until the search has succeeded. */
+static int roce_longest_search_interval_ms(const RocePeer *peer)
+{
+    if (roce_peer_is_secret(peer)) {
+        return REDIAL_INTERVAL_MS / 2;
+    }
+    return peer->heard ? REDIAL_INTERVAL_MS : LONGEST_SEARCH_INTERVAL_MS;
+}
+
+/* The guest is sending to the peer, so look now and then for a better path. */
+void roce_search(RocePeer *peer)
+{
+    /* The caller has just read the clock into this, and each burst comes by. */
+    int64_t now_ms = peer->used_ms;
+
+    if (now_ms < peer->next_search_ms) {
+        return;
+    }
+    if (roce_peer_has_connection(peer)) {
+        peer->next_search_ms = now_ms + REDIAL_INTERVAL_MS;
+        roce_search_for_other_paths(peer);
+        return;
+    }
+    peer->next_search_ms = now_ms + peer->search_interval_ms;
+    peer->search_interval_ms = MIN(peer->search_interval_ms * 2,
+                                   roce_longest_search_interval_ms(peer));
+    if (!QTAILQ_IN_USE(peer, due)) {
+        /* Only the one form crosses a router, and only the other an adapter. */
+        if (!peer->confirmed) {
+            peer->veiled = peer->requests++ % 2;
+        }
+        roce_peer_advertise(peer, (RoceSecret) {});
+    }
+}
+
+/* Of another version's advertisement, only the banner is kept. */
+static bool roce_advert_read(const RoceBurst *packet, RoceAdvert *advert)
+{
+    RoceBanner banner = {};
+    size_t size;
+
+    iov_to_buf(packet->iov, packet->iov_count, 0, &banner, sizeof(banner));
+    size = roce_banner_is_ours(&banner) ? sizeof(*advert) : sizeof(banner);
+    *advert = (RoceAdvert) {};
+    if (memcmp(banner.text, ROCE_HOST_BANNER, sizeof(banner.text))) {
+        return false;
+    }
+    return iov_to_buf(packet->iov, packet->iov_count, 0, advert, size) == size;
+}
+
+static void roce_peer_take_advert(RocePeer *peer, const RoceAdvert *advert)
+{
+    bool has_our_token = roce_secrets_match(&advert->echo, &peer->token);
+    bool is_reply = !roce_secrets_match(&advert->echo, &(RoceSecret) {});
+
+    trace_roce_host_advertised(rdma_gid_text(&peer->gid).text, has_our_token);
+    /* It is a reminder, or a forgery, or from a peer that has begun anew. */
+    if (roce_peer_has_connection(peer)) {
+        roce_peer_probe(peer);
+        roce_peer_dial(peer);
+        return;
+    }
+    peer->advert = *advert;
+    peer->heard = true;
+    peer->confirmed = has_our_token;
+    if (!roce_banner_is_ours(&advert->banner)) {
+        return;
+    }
+    roce_peer_dial(peer);
+    /*
+     * Every request is answered. If the acceptor has asked, it also answers the
+     * dialer's reply, since the dialer needs its own token echoed.
+     */
+    if (!is_reply || (has_our_token && !roce_peer_we_dial(peer))) {
+        roce_peer_advertise(peer, advert->token);
+    }
+}
+
+void roce_search_advertised(RoceHost *host, const RoceBurst *packet,
+                            MACAddr smac)
+{
+    RdmaDevice *dev = host->links->dev;
+    RoceEnds ends = { &packet->route.dgid, &packet->route.sgid, smac };
+    RoceAdvert advert;
+    RocePeer *peer;
+
+    if (!roce_advert_read(packet, &advert) ||
+        is_multicast_ether_addr(smac.a) || rdma_gid_is_multicast(ends.dgid) ||
+        !rdma_gid_is_bound(dev, ends.sgid) ||
+        rdma_gid_is_bound(dev, ends.dgid)) {
+        roce_drop(dev, RDMA_COUNT_DROP_MALFORMED, packet);
+        return;
+    }
+    peer = roce_peer_for_advert(host, &ends);
+    if (peer) {
+        peer->veiled = packet->veiled;
+        if (!roce_peer_has_connection(peer)) {
+            peer->routers = RDMA_DEFAULT_HOP_LIMIT -
+                            MIN(packet->route.hop_limit,
+                                RDMA_DEFAULT_HOP_LIMIT);
+        }
+        roce_peer_take_advert(peer, &advert);
+    }
+}
+
+static RoceAdvert roce_advert_for(const RocePeer *peer)
+{
+    const RoceCarrier *carriers = peer->host->carriers;
+    RoceAdvert advert = {
+        .banner = roce_banner(),
+        .flags = ROCE_ADVERT_CRC |
+                 (carriers[ROCE_CARRIER_TCP].tls.server ? ROCE_ADVERT_TLS : 0),
+        .token = peer->token,
+        .echo = peer->echo,
+    };
+
+    for (RoceCarrierKind kind = 0; kind < ROCE_CARRIERS; kind++) {
+        const RdmaSocketAddress *address = &carriers[kind].address;
+
+        if (!carriers[kind].tls.server && roce_peer_is_secret(peer)) {
+            continue;
+        }
+        memcpy(advert.carriers[kind].ip, &address->ip, sizeof(address->ip));
+        advert.carriers[kind].port = cpu_to_le16(address->port);
+    }
+    return advert;
+}
+
+/* An advertisement is not the guest's traffic, so it meets no fault. */
+static void roce_advert_send(const RocePeer *peer)
+{
+    RoceTxQueue *ethernet = peer->host->links->ethernet;
+    RoceAdvert advert = roce_advert_for(peer);
+    struct iovec payload = { &advert, sizeof(advert) };
+    RoceBurst packet = {
+        .route = {
+            .sgid = peer->own_gid,
+            .dgid = peer->gid,
+            .udp_port = ADVERT_UDP_PORT,
+            .hop_limit = RDMA_DEFAULT_HOP_LIMIT,
+        },
+        .dmac = peer->mac,
+        .kind = ROCE_DATAGRAM,
+        .flags = ROCE_ONLY,
+        .veiled = peer->veiled,
+        .pkey = RDMA_DEFAULT_PKEY,
+        .qkey = ROCE_ADVERT_QKEY,
+        .packets = 1,
+        .iov = &payload,
+        .iov_count = 1,
+        .length = sizeof(advert),
+    };
+
+    trace_roce_host_advertise(rdma_gid_text(&peer->gid).text);
+    ethernet->send(ethernet, &packet, RDMA_MTU_MAX);
+}
+
+void roce_search_send_adverts(RoceHost *host)
+{
+    RocePeer *peer;
+
+    while ((peer = QTAILQ_FIRST(&host->due))) {
+        QTAILQ_REMOVE(&host->due, peer, due);
+        if (roce_port_is_up(&host->links->port)) {
+            roce_advert_send(peer);
+        }
+    }
+}

@@ -1,0 +1,241 @@
+/*
+ * The host link: what its files share
+ *
+ * A peer is a pair of GIDs, one of ours and one of another device. It has a
+ * path on each carrier. While a better path may be had, the two devices send
+ * each other advertisements by Ethernet. The one with the lower GID then dials,
+ * and proves that it has seen the other's token. The transport keeps all state,
+ * so a connection that is lost only loses packets.
+ *
+ * The files are listed from the bottom up. The carriers are below them all, and
+ * host.c is above.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_ROCE_HOST_H
+#define HW_RDMA_ROCE_HOST_H
+
+#include "../link.h"
+#include "carrier/carrier.h"
+
+typedef struct RoceHost RoceHost;
+typedef struct RocePeer RocePeer;
+
+/* A path with traffic is looked at this often. */
+#define ROCE_TICK_MS        100
+#define ROCE_RECENT_TICKS   2
+
+typedef struct RocePath {
+    RoceTxQueue queue;
+    RocePeer *peer;
+    RoceCarrier *carrier;
+    RoceConn *conn;         /* NULL while there is none */
+    bool up;                /* both ends have greeted, and records can pass */
+    QEMUTimer *timer;       /* while it is being opened, or has traffic */
+
+    /* Its last connection: where to, why it ended, and when to try again */
+    RdmaSocketAddress far;
+    char *failure;
+    int64_t rests_until_ms;
+    int64_t rest_ms;
+    int64_t came_up_ms;
+
+    /* Noticing that it has stopped carrying */
+    bool owes_receipt;
+    bool awaits_receipt;
+    unsigned silent_ticks;
+
+    /* Its work in turns */
+    QTAILQ_ENTRY(RocePath) busy;
+    bool unread;            /* more may have come than has been delivered */
+    bool polled;            /* each turn looks, and the main loop does not */
+    unsigned lively_ticks;      /* for how long it has recent traffic */
+    unsigned one_sided_ticks;   /* the same for WRITEs and READs that come */
+    unsigned turns_to_flush;    /* for which ACKs may still wait for company */
+    bool unflushed;
+} RocePath;
+
+struct RocePeer {
+    RoceHost *host;
+    RdmaGid own_gid;
+    RdmaGid gid;
+    MACAddr mac;            /* our token goes to this MAC and to no other */
+    int64_t used_ms;        /* when our guest last sent to it, or 0 */
+    RocePath paths[ROCE_CARRIERS];
+
+    RoceSecret token;
+    RoceSecret dialers_proof;   /* of that token */
+    RoceSecret session;         /* the dialer's, once there is a connection */
+
+    /* Its last advertisement. It stays as it is while there is a connection. */
+    RoceAdvert advert;
+    bool heard;             /* there has been one */
+    uint8_t routers;        /* that it has passed */
+    bool confirmed;         /* it had our token, and so came from that MAC */
+
+    RdmaQuota connections;
+    int64_t next_search_ms;
+    int64_t search_interval_ms;
+    RoceSecret echo;        /* for our next advertisement */
+    bool veiled;            /* the form of that */
+    unsigned requests;
+    QTAILQ_ENTRY(RocePeer) due;
+    QTAILQ_ENTRY(RocePeer) next;
+};
+
+/* A connection that has been accepted, and has yet to greet us */
+typedef struct RoceStranger {
+    RoceConn *conn;
+    int64_t expires_ms;
+} RoceStranger;
+
+struct RoceHost {
+    RoceLink link;
+    RoceLinks *links;
+    RoceCarrier carriers[ROCE_CARRIERS];
+    GArray *allowed;        /* of RdmaPrefix */
+
+    QTAILQ_HEAD(, RocePeer) peers;  /* the most recently used first */
+    unsigned num_peers;
+    QTAILQ_HEAD(, RocePeer) due;    /* those that are to get an advertisement */
+    QTAILQ_HEAD(, RocePath) busy;   /* paths at which the next turn looks */
+    unsigned num_polled;
+    /* Others must not use up the connections for our guest's own peers. */
+    RdmaQuota connections_for_guest;
+    RdmaQuota connections_for_others;
+
+    GArray *strangers;      /* of RoceStranger, the oldest first */
+    QEMUTimer *stranger_timer;
+
+    RoceTxQueue nowhere;    /* see secrecy.c */
+    /* The addresses that the operator has heard of */
+    GHashTable *warned_peers;
+    GHashTable *warned_hosts;
+};
+
+/* The far end runs on whether or not our VM does, so this is real time. */
+static inline int64_t roce_host_now_ms(void)
+{
+    return qemu_clock_get_ms(QEMU_CLOCK_REALTIME);
+}
+
+static inline RdmaLinkKind roce_carrier_link_kind(RoceCarrierKind kind)
+{
+    return kind == ROCE_CARRIER_RDMA ? RDMA_LINK_RDMA : RDMA_LINK_TCP;
+}
+
+static inline const char *roce_carrier_name(RoceCarrierKind kind)
+{
+    return RdmaLinkKind_str(roce_carrier_link_kind(kind));
+}
+
+#define ROCE_FOREACH_PATH(path, peer) \
+    for (RocePath *path = (peer)->paths; \
+         path < (peer)->paths + ROCE_CARRIERS; path++)
+
+/* A connection that is still being opened counts too. */
+static inline bool roce_peer_has_connection(RocePeer *peer)
+{
+    return peer->paths[ROCE_CARRIER_RDMA].conn ||
+           peer->paths[ROCE_CARRIER_TCP].conn;
+}
+
+/* Returns NULL if no path is up. */
+static inline RocePath *roce_peer_best_path(RocePeer *peer)
+{
+    ROCE_FOREACH_PATH(path, peer) {
+        if (path->up) {
+            return path;
+        }
+    }
+    return NULL;
+}
+
+static inline bool roce_peer_has_mac(const RocePeer *peer, MACAddr mac)
+{
+    return !memcmp(&peer->mac, &mac, sizeof(mac));
+}
+
+static inline bool roce_peer_is_secret(const RocePeer *peer)
+{
+    return roce_links_peer_needs_tls(peer->host->links, &peer->gid);
+}
+
+/* TLS and an adapter have checks of their own, but TCP's checksum is weak. */
+static inline bool roce_path_has_crc(const RocePath *path)
+{
+    return path->carrier->kind == ROCE_CARRIER_TCP &&
+           !path->carrier->tls.server;
+}
+
+static inline bool roce_peer_we_dial(const RocePeer *peer)
+{
+    return memcmp(&peer->own_gid, &peer->gid, sizeof(RdmaGid)) < 0;
+}
+
+/* options.c */
+bool roce_host_read_options(RoceHost *host, Error **errp);
+
+/* secrecy.c */
+void roce_secrecy_init(RoceHost *host);
+void roce_secrecy_finalize(RoceHost *host);
+/* Returns why the path would not keep its packets safe, or NULL. */
+const char *roce_path_hazard(const RocePath *path);
+void roce_secrecy_warn(RoceHost *host, const RdmaGid *peer,
+                       const char *format, ...) G_GNUC_PRINTF(3, 4);
+void roce_secrecy_connection_ends(RoceConn *conn);
+void roce_secrecy_path_is_up(RocePath *path);
+
+/* greeting.c */
+RoceBanner roce_banner(void);
+bool roce_banner_is_ours(const RoceBanner *banner);
+bool roce_secrets_match(const RoceSecret *a, const RoceSecret *b);
+RoceSecret roce_proof(const RoceSecret *token, const char *role);
+RoceGreeting roce_greeting(const RocePeer *peer, const RoceSecret *token,
+                           const char *role);
+void roce_peer_start_afresh(RocePeer *peer);
+void roce_peer_advertise(RocePeer *peer, RoceSecret echo);
+
+/* records.c */
+void roce_path_mark_busy(RocePath *path);
+void roce_path_send(RoceTxQueue *queue, const RoceBurst *burst, uint32_t mtu);
+void roce_path_signal(RocePath *path, RoceSignal signal);
+void roce_peer_probe(RocePeer *peer);
+bool roce_path_receive(RocePath *path);
+
+/* path.c */
+void roce_path_init(RocePath *path, RocePeer *peer, RoceCarrier *carrier);
+void roce_path_finalize(RocePath *path);
+void roce_path_attach(RocePath *path, RoceConn *conn);
+void roce_path_close(RocePath *path, const char *why);
+bool roce_path_is_resting(const RocePath *path, const RdmaGid *ip);
+void roce_path_set_polled(RocePath *path, bool polled);
+
+/* turn.c */
+bool roce_paths_receive(RoceHost *host);
+void roce_paths_flush(RoceHost *host);
+
+/* peers.c */
+RocePeer *roce_peer_find(RoceHost *host, const RdmaGid *own_gid,
+                         const RdmaGid *gid);
+bool roce_peer_is_in_use(const RocePeer *peer);
+RocePeer *roce_peer_for_guest(RoceHost *host, const RoceEnds *ends);
+RocePeer *roce_peer_for_advert(RoceHost *host, const RoceEnds *ends);
+bool roce_peer_may_connect(RocePeer *peer);
+void roce_peer_free(RocePeer *peer);
+
+/* search.c */
+/* Returns why the path cannot be dialed as things are, or NULL. Free it. */
+char *roce_path_obstacle(const RocePath *path);
+void roce_search(RocePeer *peer);
+void roce_search_advertised(RoceHost *host, const RoceBurst *packet,
+                            MACAddr smac);
+void roce_search_send_adverts(RoceHost *host);
+
+/* strangers.c */
+void roce_strangers_init(RoceHost *host);
+void roce_strangers_finalize(RoceHost *host);
+void roce_stranger_arrived(RoceConn *conn);
+
+#endif

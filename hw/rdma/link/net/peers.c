@@ -1,0 +1,189 @@
+/*
+ * The table of peers, and who gives way when it is full
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "net.h"
+
+#define MAX_PEERS   256
+#define IN_USE_MS   10000
+
+/* Of the peers, this many can be ones to which our guest has never sent. */
+#define MAX_UNASKED 32
+
+/* These are for each 10 s. The guest can reach every peer on each carrier. */
+#define CONNECTIONS_FOR_GUEST   (MAX_PEERS * ROCE_CARRIERS)
+#define CONNECTIONS_FOR_OTHERS  64
+#define CONNECTIONS_FOR_ONE     64
+
+RocePeer *roce_peer_find(RoceHost *host, const RdmaGid *own_gid,
+                         const RdmaGid *gid)
+{
+    RocePeer *peer;
+
+    QTAILQ_FOREACH(peer, &host->peers, next) {
+        if (IN6_ARE_ADDR_EQUAL(&peer->gid, gid) &&
+            IN6_ARE_ADDR_EQUAL(&peer->own_gid, own_gid)) {
+            return peer;
+        }
+    }
+    return NULL;
+}
+
+/* Whether our own guest has sent to the peer lately */
+bool roce_peer_is_in_use(const RocePeer *peer)
+{
+    return peer->used_ms && roce_host_now_ms() - peer->used_ms < IN_USE_MS;
+}
+
+/* Returns whether the rations allow one more connection, in or out. */
+bool roce_peer_may_connect(RocePeer *peer)
+{
+    RoceHost *host = peer->host;
+
+    if (!rdma_quota_take(&peer->connections, CONNECTIONS_FOR_ONE)) {
+        return false;
+    }
+    if (roce_peer_is_in_use(peer)) {
+        return rdma_quota_take(&host->connections_for_guest,
+                               CONNECTIONS_FOR_GUEST);
+    }
+    return rdma_quota_take(&host->connections_for_others,
+                           CONNECTIONS_FOR_OTHERS);
+}
+
+void roce_peer_free(RocePeer *peer)
+{
+    RoceHost *host = peer->host;
+
+    ROCE_FOREACH_PATH(path, peer) {
+        roce_path_finalize(path);
+    }
+    if (QTAILQ_IN_USE(peer, due)) {
+        QTAILQ_REMOVE(&host->due, peer, due);
+    }
+    QTAILQ_REMOVE(&host->peers, peer, next);
+    host->num_peers--;
+    g_free(peer);
+}
+
+/*
+ * Returns the least recently used of the peers that can be spared, or NULL.
+ * Anybody can send advertisements, so only our guest can displace a connection.
+ */
+static RocePeer *roce_peer_to_spare(RoceHost *host, bool for_guest)
+{
+    int64_t used_after_ms = roce_host_now_ms() - IN_USE_MS;
+    RocePeer *peer, *connected = NULL;
+
+    QTAILQ_FOREACH_REVERSE(peer, &host->peers, next) {
+        if (peer->used_ms && peer->used_ms > used_after_ms) {
+            continue;
+        }
+        if (!roce_peer_has_connection(peer)) {
+            return peer;
+        }
+        connected = connected ?: peer;
+    }
+    return for_guest ? connected : NULL;
+}
+
+static RocePeer *roce_peer_new(RoceHost *host, const RoceEnds *ends,
+                               bool for_guest)
+{
+    RocePeer *peer;
+
+    if (host->num_peers == MAX_PEERS) {
+        peer = roce_peer_to_spare(host, for_guest);
+        if (!peer) {
+            return NULL;
+        }
+        roce_peer_free(peer);
+    }
+    peer = g_new(RocePeer, 1);
+    *peer = (RocePeer) {
+        .host = host,
+        .own_gid = *ends->sgid,
+        .gid = *ends->dgid,
+        .mac = ends->dmac,
+    };
+    for (RoceCarrierKind kind = 0; kind < ROCE_CARRIERS; kind++) {
+        roce_path_init(&peer->paths[kind], peer, &host->carriers[kind]);
+    }
+    roce_peer_start_afresh(peer);
+    QTAILQ_INSERT_HEAD(&host->peers, peer, next);
+    host->num_peers++;
+    return peer;
+}
+
+/* Returns NULL if the guest's traffic to those ends must go by Ethernet. */
+RocePeer *roce_peer_for_guest(RoceHost *host, const RoceEnds *ends)
+{
+    RocePeer *peer = roce_peer_find(host, ends->sgid, ends->dgid);
+
+    /*
+     * Anybody can claim a GID in an advertisement. Traffic goes only to a peer
+     * that had our token from the MAC which the guest itself has named.
+     */
+    if (peer && !roce_peer_has_mac(peer, ends->dmac)) {
+        if (roce_peer_is_in_use(peer)) {
+            return NULL;
+        }
+        g_clear_pointer(&peer, roce_peer_free);
+    }
+    if (!peer && rdma_gid_is_bound(host->links->dev, ends->sgid)) {
+        peer = roce_peer_new(host, ends, true);
+    }
+    if (peer) {
+        peer->used_ms = roce_host_now_ms();
+        QTAILQ_REMOVE(&host->peers, peer, next);
+        QTAILQ_INSERT_HEAD(&host->peers, peer, next);
+    }
+    return peer;
+}
+
+/* Returns false if all places for unasked peers have connections. */
+static bool roce_peers_make_room_for_unasked(RoceHost *host)
+{
+    RocePeer *peer, *oldest_unconnected = NULL;
+    unsigned unasked = 0;
+
+    QTAILQ_FOREACH(peer, &host->peers, next) {
+        if (!peer->used_ms) {
+            unasked++;
+            if (!roce_peer_has_connection(peer)) {
+                oldest_unconnected = peer;
+            }
+        }
+    }
+    if (unasked < MAX_UNASKED) {
+        return true;
+    }
+    if (!oldest_unconnected) {
+        return false;
+    }
+    roce_peer_free(oldest_unconnected);
+    return true;
+}
+
+RocePeer *roce_peer_for_advert(RoceHost *host, const RoceEnds *ends)
+{
+    RocePeer *peer = roce_peer_find(host, ends->sgid, ends->dgid);
+
+    /*
+     * Our answer echoes the sender's token. It may go to a MAC that our guest
+     * has named, but not to one that has merely claimed the GID first.
+     */
+    if (peer && !peer->used_ms && !roce_peer_has_mac(peer, ends->dmac)) {
+        if (roce_peer_has_connection(peer)) {
+            return NULL;
+        }
+        g_clear_pointer(&peer, roce_peer_free);
+    }
+    if (!peer && roce_peers_make_room_for_unasked(host)) {
+        peer = roce_peer_new(host, ends, false);
+    }
+    return peer;
+}

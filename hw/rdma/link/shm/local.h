@@ -1,0 +1,125 @@
+/*
+ * The local link: what its files share
+ *
+ * The files are listed from the bottom up, and local.c is above them all.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_ROCE_LOCAL_H
+#define HW_RDMA_ROCE_LOCAL_H
+
+#include "../link.h"
+#include "abi.h"
+
+#define ROCE_LOCAL_MAX_PEERS 256
+
+/* One direction between two devices: a socket, and a ring in shared memory */
+typedef struct RoceChannel {
+    int socket;
+    RoceLocalIndices *indices;  /* NULL until there is a ring */
+    uint8_t *ring;              /* mapped twice over, so that no record wraps */
+    uint32_t own_index;         /* the index that we publish */
+} RoceChannel;
+
+/* Returns where the record at that index lies. */
+static inline void *roce_channel_at(const RoceChannel *channel, uint32_t index)
+{
+    return channel->ring + index % ROCE_LOCAL_RING;
+}
+
+typedef struct RoceChannelSignal {
+    uint8_t byte;
+    int fd;                     /* -1 unless a file has come with it */
+} RoceChannelSignal;
+
+typedef struct RoceBorrower RoceBorrower;
+typedef struct RoceFiles RoceFiles;
+typedef struct RoceInbound RoceInbound;
+typedef struct RoceLender RoceLender;
+typedef struct RoceOutbound RoceOutbound;
+
+typedef struct RoceLocal {
+    RoceLink link;
+    RoceLinks *links;
+    int dir;
+    int lock;                   /* the file by which we hold our MAC there */
+    int listener;               /* -1 while we are not published */
+    QEMUTimer *resume_timer;    /* after we have run out of descriptors */
+    MACAddr mac;
+    QLIST_HEAD(, RoceOutbound) outbound;
+    QTAILQ_HEAD(, RoceInbound) inbound;
+    unsigned num_outbound;
+    unsigned num_inbound;
+    RAMBlockNotifier ram_notifier;
+} RoceLocal;
+
+/* local-dir.c */
+int roce_local_dir_open(const char *path, Error **errp);
+bool roce_local_listen(RoceLocal *local, Error **errp);
+void roce_local_stop_listening(RoceLocal *local);
+int roce_local_connect(RoceLocal *local, MACAddr mac);
+
+/* local-channel.c */
+bool roce_channel_offer(RoceChannel *channel);
+const char *roce_channel_accept(RoceChannel *channel);
+void roce_channel_signal(RoceChannel *channel);
+bool roce_channel_take_signal(RoceChannel *channel, RoceChannelSignal *signal);
+bool roce_channel_send_file(RoceChannel *channel, const void *bytes,
+                            size_t size, int fd);
+void roce_channel_hang_up(RoceChannel *channel);
+void roce_channel_close(RoceChannel *channel);
+/* Returns 0 for a file that is not safe to map, or lacks one of the seals. */
+uint64_t roce_file_safe_size(int fd, int more_seals);
+
+/* local-files.c. The caller frees the files with g_free(). */
+RoceFiles *roce_files_new(RdmaDevice *dev, RoceChannel *channel);
+bool roce_files_are_usable(RoceFiles *files);
+bool roce_files_have(RoceFiles *files, const void *host);
+bool roce_files_locate(RoceFiles *files, const struct iovec *memory,
+                       RoceLoanRange *range);
+/* Returns why payloads are copied twice, or NULL if they need not be. */
+char *roce_files_obstacle(RoceFiles *files);
+
+/* local-lend.c */
+RoceLender *roce_lender_new(RdmaDevice *dev, RoceChannel *channel,
+                            RoceFiles *files);
+void roce_lender_free(RoceLender *lender);
+/* Call this before each record, or an old loan would one day look unread. */
+void roce_lender_settle(RoceLender *lender);
+/*
+ * Write the next record as a loan, if the ring has room for one and the rest
+ * allows. After false, the caller copies the payload, and any loans that must
+ * be read before that copy have been recalled.
+ */
+bool roce_lender_lend(RoceLender *lender, const RoceBurst *burst,
+                      bool has_room);
+void roce_lender_recall(RoceLender *lender, const void *user);
+
+/* local-borrow.c */
+RoceBorrower *roce_borrower_new(RoceChannel *channel);
+void roce_borrower_free(RoceBorrower *borrower);
+void roce_borrower_map(RoceBorrower *borrower, uint8_t number, int fd);
+/* Point the burst at the ranges that are named. False if they are rubbish. */
+bool roce_borrower_read_terms(RoceBorrower *borrower,
+                              const RoceLoanTerms *terms, RoceBurst *burst);
+
+/* local-send.c */
+RoceTxQueue *roce_outbound_route(RoceLocal *local, const RdmaGid *dgid,
+                                 MACAddr dmac);
+bool roce_outbound_explain(RoceLocal *local, const RoceEnds *ends,
+                           RdmaPathInfo *path);
+void roce_outbound_recall_all(RoceLocal *local, const void *user);
+void roce_outbound_forget_ram(RoceLocal *local, const void *host);
+void roce_outbound_check_room(RoceLocal *local);
+void roce_outbound_publish_all(RoceLocal *local);
+void roce_outbound_describe(RoceLocal *local, RdmaLinkInfoList **list);
+void roce_outbound_close_all(RoceLocal *local);
+
+/* local-receive.c */
+void roce_inbound_add(RoceLocal *local, int socket);
+void roce_inbound_show_gids_to_all(RoceLocal *local);
+bool roce_inbound_run_all(RoceLocal *local);
+void roce_inbound_close_all(RoceLocal *local);
+
+#endif

@@ -1,0 +1,171 @@
+/*
+ * Every access by the device to guest memory
+ *
+ * Only RAM is reached, so an access never runs another device's code.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "../core/internal.h"
+
+/* The piece can be shorter than was asked for. */
+static inline RdmaRam rdma_ram_find(RdmaDevice *dev, dma_addr_t addr,
+                                    uint64_t len, bool is_write)
+{
+    RdmaRamSpan *span = (RdmaRamSpan *)dev->ram.spans->data;
+
+    for (unsigned left = dev->ram.spans->len; left; left--, span++) {
+        uint64_t offset = addr - span->start;
+
+        if (likely(offset < span->cache.len)) {
+            return (RdmaRam) {
+                .host = span->cache.ptr + offset,
+                .len = MIN(len, span->cache.len - offset),
+                .span = span,
+            };
+        }
+    }
+    return rdma_ram_translate(dev, addr, len, is_write);
+}
+
+/* Migration and TCG must be told of every write. */
+static inline void rdma_ram_written(RdmaDevice *dev, RdmaRam ram)
+{
+    MemoryRegionCache *cache;
+
+    if (unlikely(!ram.span)) {
+        rdma_translated_ram_written(dev, ram.host, ram.len);
+        return;
+    }
+    cache = &ram.span->cache;
+    if (memory_region_get_dirty_log_mask(cache->mrs.mr)) {
+        address_space_cache_invalidate(cache, ram.host - cache->ptr, ram.len);
+    }
+}
+
+bool rdma_dma_store(RdmaDevice *dev, dma_addr_t addr, RdmaSource *source,
+                    size_t len)
+{
+    RdmaRam ram;
+
+    if (addr + len < addr) {
+        return false;
+    }
+    for (size_t done = 0; done < len; done += ram.len) {
+        ram = rdma_ram_find(dev, addr + done, len - done, true);
+        if (!ram.host) {
+            return false;
+        }
+        rdma_store(ram.host, source, ram.len);
+        rdma_ram_written(dev, ram);
+    }
+    return true;
+}
+
+bool rdma_dma_write(RdmaDevice *dev, dma_addr_t addr, const void *buf,
+                    size_t len)
+{
+    RdmaRam ram;
+
+    if (addr + len < addr) {
+        return false;
+    }
+    for (size_t done = 0; done < len; done += ram.len) {
+        ram = rdma_ram_find(dev, addr + done, len - done, true);
+        if (!ram.host) {
+            return false;
+        }
+        memcpy(ram.host, buf + done, ram.len);
+        rdma_ram_written(dev, ram);
+    }
+    return true;
+}
+
+bool rdma_dma_read(RdmaDevice *dev, dma_addr_t addr, void *buf, size_t len)
+{
+    RdmaRam ram;
+
+    if (addr + len < addr) {
+        return false;
+    }
+    for (size_t done = 0; done < len; done += ram.len) {
+        ram = rdma_ram_find(dev, addr + done, len - done, false);
+        if (!ram.host) {
+            return false;
+        }
+        memcpy(buf + done, ram.host, ram.len);
+    }
+    return true;
+}
+
+static bool rdma_ram_is_word(RdmaRam ram, size_t size)
+{
+    return ram.len == size && QEMU_PTR_IS_ALIGNED(ram.host, size);
+}
+
+bool rdma_dma_read_index(RdmaDevice *dev, dma_addr_t addr, uint32_t *index)
+{
+    RdmaRam ram = rdma_ram_find(dev, addr, sizeof(*index), false);
+
+    if (!rdma_ram_is_word(ram, sizeof(*index))) {
+        return false;
+    }
+    /*
+     * Pairs with the guest's barrier between an entry and its index. A
+     * program's receives have none, for which see pvrdma_ring_note_doorbell().
+     */
+    *index = le32_to_cpu(qatomic_load_acquire((uint32_t *)ram.host));
+    return true;
+}
+
+bool rdma_dma_write_index(RdmaDevice *dev, dma_addr_t addr, uint32_t index)
+{
+    RdmaRam ram = rdma_ram_find(dev, addr, sizeof(index), true);
+
+    if (!rdma_ram_is_word(ram, sizeof(index))) {
+        return false;
+    }
+    /* The guest must see an entry before the index that announces it. */
+    qatomic_store_release((uint32_t *)ram.host, cpu_to_le32(index));
+    rdma_ram_written(dev, ram);
+    return true;
+}
+
+void *rdma_dma_map(RdmaDevice *dev, dma_addr_t addr, uint64_t *len,
+                   bool is_write)
+{
+    RdmaRam ram = rdma_ram_find(dev, addr, *len, is_write);
+
+    if (ram.host) {
+        *len = ram.len;
+    }
+    return ram.host;
+}
+
+bool rdma_dma_atomic(RdmaDevice *dev, dma_addr_t addr, RdmaOpcode opcode,
+                     uint64_t compare, uint64_t swap_add, uint64_t *original)
+{
+    RdmaRam ram = rdma_ram_find(dev, addr, RDMA_ATOMIC_BYTES, true);
+    uint64_t *word, seen, wanted;
+
+    if (!rdma_ram_is_word(ram, RDMA_ATOMIC_BYTES)) {
+        return false;
+    }
+    word = (uint64_t *)ram.host;
+    /* A store by the guest between our load and our store must not be lost. */
+    if (opcode == RDMA_OP_CMP_SWAP) {
+        seen = qatomic_cmpxchg(word, cpu_to_le64(compare),
+                               cpu_to_le64(swap_add));
+    } else if (!HOST_BIG_ENDIAN) {
+        seen = qatomic_fetch_add(word, swap_add);
+    } else {
+        do {
+            seen = qatomic_read(word);
+            wanted = cpu_to_le64(le64_to_cpu(seen) + swap_add);
+        } while (qatomic_cmpxchg(word, seen, wanted) != seen);
+    }
+    *original = le64_to_cpu(seen);
+    rdma_ram_written(dev, ram);
+    return true;
+}

@@ -1,0 +1,126 @@
+/*
+ * Where the guest's RAM is, for a DMA address
+ *
+ * QEMU's translation is slow, so we keep its answers for all of RAM, and ask
+ * anew whenever the memory map changes. What lies behind an IOMMU is never
+ * kept, since the guest changes that mapping without changing the map.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qemu/rcu.h"
+#include "../core/internal.h"
+
+static const MemTxAttrs ram_only = { .memory = true };
+
+static bool rdma_is_ram(MemoryRegion *region, bool is_write)
+{
+    return memory_region_is_ram(region) &&
+           !memory_region_is_ram_device(region) &&
+           !(is_write && memory_region_is_rom(region));
+}
+
+RdmaRam rdma_ram_translate(RdmaDevice *dev, dma_addr_t addr, uint64_t len,
+                           bool is_write)
+{
+    MemoryRegion *region;
+    hwaddr offset;
+
+    if (!dev->as) {
+        return (RdmaRam) {};
+    }
+    RCU_READ_LOCK_GUARD();
+    region = address_space_translate(dev->as, addr, &offset, &len, is_write,
+                                     ram_only);
+    if (!rdma_is_ram(region, is_write)) {
+        trace_rdma_dma_fault(addr, len, is_write);
+        return (RdmaRam) {};
+    }
+    return (RdmaRam) {
+        (uint8_t *)memory_region_get_ram_ptr(region) + offset, len,
+    };
+}
+
+/* Unmapping is how QEMU lets a device tell migration and TCG of a write. */
+void rdma_translated_ram_written(RdmaDevice *dev, void *host, uint64_t len)
+{
+    ram_addr_t offset;
+
+    memory_region_ref(memory_region_from_host(host, &offset));
+    address_space_unmap(dev->as, host, len, true, len);
+}
+
+static bool rdma_ram_note_range(Int128 start, Int128 len,
+                                const MemoryRegion *found, hwaddr offset,
+                                void *opaque)
+{
+    MemoryRegion *region = (MemoryRegion *)found;
+    RdmaDevice *dev = opaque;
+    RdmaRamSpan span = { .start = int128_get64(start) };
+
+    if (rdma_is_ram(region, true)) {
+        address_space_cache_init(&span.cache, dev->as, span.start,
+                                 int128_get64(len), true);
+        g_array_append_val(dev->ram.spans, span);
+    }
+    if (memory_region_get_iommu(region)) {
+        dev->ram.is_behind_iommu = true;
+    }
+    return false;
+}
+
+/* The largest spans come first, since most accesses are to them. */
+static int rdma_span_compare(const void *a, const void *b)
+{
+    const RdmaRamSpan *one = a, *other = b;
+
+    if (one->cache.len == other->cache.len) {
+        return 0;
+    }
+    return one->cache.len > other->cache.len ? -1 : 1;
+}
+
+static void rdma_span_clear(void *span)
+{
+    address_space_cache_destroy(&((RdmaRamSpan *)span)->cache);
+}
+
+static void rdma_ram_map_changed(MemoryListener *listener)
+{
+    RdmaDevice *dev = container_of(listener, RdmaDevice, ram.listener);
+
+    RCU_READ_LOCK_GUARD();
+    /* What has been lent may no longer be within the device's reach. */
+    rdma_recall(dev, NULL);
+    g_array_set_size(dev->ram.spans, 0);
+    dev->ram.is_behind_iommu = false;
+    flatview_for_each_range(address_space_to_flatview(dev->as),
+                            rdma_ram_note_range, dev);
+    g_array_sort(dev->ram.spans, rdma_span_compare);
+}
+
+void rdma_ram_init(RdmaDevice *dev)
+{
+    dev->ram.spans = g_array_new(false, false, sizeof(RdmaRamSpan));
+    g_array_set_clear_func(dev->ram.spans, rdma_span_clear);
+    dev->ram.listener = (MemoryListener) {
+        .name = "rdma",
+        .commit = rdma_ram_map_changed,
+    };
+    memory_listener_register(&dev->ram.listener, dev->as);
+}
+
+/* No address is RAM after this. */
+void rdma_ram_detach(RdmaDevice *dev)
+{
+    rdma_recall(dev, NULL);
+    memory_listener_unregister(&dev->ram.listener);
+    g_array_set_size(dev->ram.spans, 0);
+    dev->as = NULL;
+}
+
+void rdma_ram_finalize(RdmaDevice *dev)
+{
+    g_array_unref(dev->ram.spans);
+}

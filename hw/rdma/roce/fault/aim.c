@@ -1,0 +1,223 @@
+/*
+ * Aimed faults: which packets they strike, and the NAKs that they send
+ *
+ * fault.c does the dropping and delaying.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "../transport.h"
+
+#define ANY_PLACE (-1)
+
+static const struct {
+    RoceKind kind;
+    int place;      /* of the packet in its message */
+} opcodes[RDMA_PACKET__MAX] = {
+    [RDMA_PACKET_SEND] = { ROCE_SEND, ANY_PLACE },
+    [RDMA_PACKET_SEND_FIRST] = { ROCE_SEND, ROCE_FIRST },
+    [RDMA_PACKET_SEND_MIDDLE] = { ROCE_SEND, ROCE_MIDDLE },
+    [RDMA_PACKET_SEND_LAST] = { ROCE_SEND, ROCE_LAST },
+    [RDMA_PACKET_SEND_ONLY] = { ROCE_SEND, ROCE_ONLY },
+    [RDMA_PACKET_WRITE] = { ROCE_WRITE, ANY_PLACE },
+    [RDMA_PACKET_WRITE_FIRST] = { ROCE_WRITE, ROCE_FIRST },
+    [RDMA_PACKET_WRITE_MIDDLE] = { ROCE_WRITE, ROCE_MIDDLE },
+    [RDMA_PACKET_WRITE_LAST] = { ROCE_WRITE, ROCE_LAST },
+    [RDMA_PACKET_WRITE_ONLY] = { ROCE_WRITE, ROCE_ONLY },
+    [RDMA_PACKET_READ] = { ROCE_READ, ANY_PLACE },
+    [RDMA_PACKET_RESPONSE] = { ROCE_READ_RESPONSE, ANY_PLACE },
+    [RDMA_PACKET_RESPONSE_FIRST] = { ROCE_READ_RESPONSE, ROCE_FIRST },
+    [RDMA_PACKET_RESPONSE_MIDDLE] = { ROCE_READ_RESPONSE, ROCE_MIDDLE },
+    [RDMA_PACKET_RESPONSE_LAST] = { ROCE_READ_RESPONSE, ROCE_LAST },
+    [RDMA_PACKET_RESPONSE_ONLY] = { ROCE_READ_RESPONSE, ROCE_ONLY },
+    [RDMA_PACKET_CMP_SWAP] = { ROCE_CMP_SWAP, ANY_PLACE },
+    [RDMA_PACKET_FETCH_ADD] = { ROCE_FETCH_ADD, ANY_PLACE },
+    [RDMA_PACKET_ACK] = { ROCE_ACK, ANY_PLACE },
+    [RDMA_PACKET_ATOMIC_ACK] = { ROCE_ATOMIC_ACK, ANY_PLACE },
+    [RDMA_PACKET_DATAGRAM] = { ROCE_DATAGRAM, ANY_PLACE },
+};
+
+/* What a fault must know of a packet, besides its headers */
+typedef struct RocePassage {
+    uint32_t own_qpn;
+    const RdmaGid *peer_gid;
+    MACAddr peer_mac;
+    bool is_received;       /* and not sent */
+    bool is_repeat;
+} RocePassage;
+
+static bool roce_aim_is_spent(const RoceAim *aim)
+{
+    return aim->info->count && aim->info->struck >= aim->info->count;
+}
+
+void roce_faults_changed(RoceFaultConfig *config)
+{
+    config->any = false;
+    config->any_nak = false;
+    for (int fault = 0; fault < ROCE_FAULTS; fault++) {
+        config->any |= config->rates[fault] > 0;
+    }
+    for (GSList *item = config->aims; item; item = item->next) {
+        RoceAim *aim = item->data;
+
+        if (!roce_aim_is_spent(aim)) {
+            config->any = true;
+            config->any_nak |= aim->info->action == RDMA_FAULT_NAK;
+        }
+    }
+}
+
+static bool roce_has_opcode(const RoceBurst *packet, RdmaPacketOpcode opcode)
+{
+    int place = opcodes[opcode].place;
+
+    /* A NAK has the opcode of an ACK, but nobody who says "ack" means one. */
+    if (packet->kind == ROCE_ACK && packet->syndrome != ROCE_SYNDROME_ACK) {
+        return false;
+    }
+    return packet->kind == opcodes[opcode].kind &&
+           (place == ANY_PLACE || place == (packet->flags & ROCE_ONLY));
+}
+
+static bool roce_aim_covers(const RoceAim *aim, const RoceBurst *packet,
+                            const RocePassage *passage)
+{
+    const RdmaFaultInfo *info = aim->info;
+
+    if (info->has_qpn && info->qpn != passage->own_qpn) {
+        return false;
+    }
+    if (info->has_opcode && !roce_has_opcode(packet, info->opcode)) {
+        return false;
+    }
+    if (!info->peer) {
+        return true;
+    }
+    if (aim->peer_is_mac) {
+        return !memcmp(&aim->mac, &passage->peer_mac, sizeof(aim->mac));
+    }
+    return IN6_ARE_ADDR_EQUAL(&aim->gid, passage->peer_gid);
+}
+
+/* Count the packet, and return whether the fault has come to its nth. */
+static bool roce_aim_count(RdmaFaultInfo *info, bool is_repeat)
+{
+    /* "Every packet from now on" must also stop those that are under way. */
+    bool takes_all = info->nth == 1 && !info->count;
+
+    if ((!is_repeat || takes_all) && info->seen < info->nth) {
+        info->seen++;
+    }
+    return info->seen == info->nth;
+}
+
+/*
+ * Every fault counts the packet. If several are due, one strikes it and the
+ * others wait for the next. That is the oldest, except that a drop comes before
+ * a delay.
+ */
+static const RdmaFaultInfo *roce_aims_meet(Roce *roce, const RoceBurst *packet,
+                                           const RocePassage *passage)
+{
+    RoceFaultConfig *config = &roce->config->faults;
+    RdmaFaultInfo *strikes = NULL;
+
+    for (GSList *item = config->aims; item; item = item->next) {
+        RoceAim *aim = item->data;
+        RdmaFaultInfo *info = aim->info;
+        bool is_for_received = info->action == RDMA_FAULT_NAK;
+
+        if (is_for_received != passage->is_received || roce_aim_is_spent(aim) ||
+            !roce_aim_covers(aim, packet, passage) ||
+            !roce_aim_count(info, passage->is_repeat)) {
+            continue;
+        }
+        if (!strikes || (strikes->action == RDMA_FAULT_DELAY &&
+                         info->action == RDMA_FAULT_DROP)) {
+            strikes = info;
+        }
+    }
+    if (strikes) {
+        trace_roce_aimed_fault(strikes->number, roce_opcode_name(packet),
+                               passage->own_qpn, packet->psn);
+        strikes->struck++;
+        roce_faults_changed(config);
+    }
+    return strikes;
+}
+
+const RdmaFaultInfo *roce_aim_at_sent(Roce *roce, const RoceBurst *packet,
+                                      bool is_repeat)
+{
+    RocePassage passage = {
+        .own_qpn = packet->src_qpn,
+        .peer_gid = &packet->route.dgid,
+        .peer_mac = packet->dmac,
+        .is_repeat = is_repeat,
+    };
+
+    return roce_aims_meet(roce, packet, &passage);
+}
+
+const RdmaFaultInfo *roce_aim_at_request(RoceQp *q, const RoceBurst *packet,
+                                         bool is_repeat)
+{
+    RocePassage passage = {
+        .own_qpn = q->qp->qpn,
+        .peer_gid = &q->qp->attr.address.dgid,
+        .peer_mac = q->qp->attr.address.dmac,
+        .is_received = true,
+        .is_repeat = is_repeat,
+    };
+
+    return roce_aims_meet(q->roce, packet, &passage);
+}
+
+bool roce_opcode_is_rc_request(RdmaPacketOpcode opcode)
+{
+    RoceKind kind = opcodes[opcode].kind;
+
+    return !roce_is_response(kind) && kind != ROCE_DATAGRAM;
+}
+
+/*
+ * Refuse the packet as the aimed fault says. Our own guest gets the status that
+ * the usual cause of that NAK gives.
+ */
+uint8_t roce_aim_refuse(RoceQp *q, const RoceBurst *packet,
+                        const RdmaFaultInfo *aim)
+{
+    static const struct {
+        uint8_t syndrome;
+        RdmaStatus recv_status;
+    } naks[RDMA_NAK__MAX] = {
+        [RDMA_NAK_RNR] = { ROCE_SYNDROME_RNR },
+        [RDMA_NAK_SEQUENCE] = { ROCE_SYNDROME_SEQUENCE },
+        [RDMA_NAK_INVALID_REQUEST] = {
+            ROCE_SYNDROME_INVALID_REQUEST, RDMA_LOC_LEN_ERR
+        },
+        [RDMA_NAK_ACCESS] = { ROCE_SYNDROME_ACCESS, RDMA_LOC_ACCESS_ERR },
+        [RDMA_NAK_OPERATION] = { ROCE_SYNDROME_OPERATION, RDMA_LOC_PROT_ERR },
+        [RDMA_NAK_BAD_RESPONSE] = {
+            ROCE_SYNDROME_INVALID_RD, RDMA_REM_INV_REQ_ERR
+        },
+    };
+    uint8_t syndrome = naks[aim->nak].syndrome;
+    bool takes_receive = packet->kind == ROCE_SEND || packet->flags & ROCE_IMM;
+    RdmaQp *qp = q->qp;
+
+    roce_count(q->roce, RDMA_COUNT_INJECTED_NAK, 1);
+    rdma_qp_note_error(qp, "aimed fault %u refused %s with the NAK %s",
+                       aim->number, roce_opcode_name(packet),
+                       RdmaNak_str(aim->nak));
+    if (syndrome == ROCE_SYNDROME_RNR) {
+        return syndrome | qp->attr.min_rnr_timer;
+    }
+    if (roce_nak_is_fatal(syndrome) && takes_receive) {
+        qp->current_recv = qp->current_recv ?: rdma_qp_fetch_recv(qp);
+        q->resp.recv_status = naks[aim->nak].recv_status;
+    }
+    return syndrome;
+}

@@ -1,0 +1,292 @@
+/*
+ * Who wakes whom. wake.h describes the states.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "hw/rdma/sched.h"
+#include "qemu/main-loop.h"
+#include "qemu/rcu_queue.h"
+#include "qemu/timer.h"
+
+/* A guest is polling while it finds this many CQs empty in each period. */
+#define POLLS_PER_PERIOD    16
+#define POLL_PERIOD_NS      SCALE_MS
+
+/* For this many periods after the main loop has brought work, expect more. */
+#define MAIN_LOOP_PERIODS   3
+
+/* This is about what it costs to put the main loop to sleep and wake it. */
+#define LINGER_NS           (50 * SCALE_US)
+
+/* In cq_owners, this stands for a handle that has no CQ. */
+#define NO_CQ               UINT16_MAX
+
+/* It is freed by RCU, since a vCPU may be polling when the device goes. */
+struct RdmaWake {
+    struct rcu_head rcu;
+    RdmaDevice *dev;
+    void (*turn)(RdmaDevice *dev);
+    QEMUBH *bh;
+    bool in_turn;
+    bool in_empty_poll;
+    bool in_delivery;
+    bool keeps_looking;
+    QEMUTimer *period_timer;
+    int64_t lingers_until_ns;   /* 0 if it does not linger */
+
+    /* The rest is used without the BQL too. */
+    bool idle;
+    bool polling;
+    uint32_t empty_polls;       /* in this period, up to POLLS_PER_PERIOD */
+    uint32_t main_loop_periods; /* for how many more it is expected to work */
+    QLIST_HEAD(, RdmaWatch) watches;
+    uint32_t max_cq;
+    uint16_t cq_owners[];       /* by the CQ's handle */
+};
+
+RdmaWakeState rdma_wake_state(RdmaDevice *dev)
+{
+    if (dev->wake->polling) {
+        return RDMA_WAKE_POLLING;
+    }
+    if (dev->wake->lingers_until_ns) {
+        return RDMA_WAKE_LINGERING;
+    }
+    return RDMA_WAKE_ASLEEP;
+}
+
+bool rdma_wake_poll_is_coming(RdmaDevice *dev)
+{
+    return dev->wake->polling && !dev->wake->in_empty_poll;
+}
+
+void rdma_device_wake(RdmaDevice *dev)
+{
+    RdmaWake *wake = dev->wake;
+    bool turn_is_coming = wake->in_turn || (wake->in_delivery && wake->polling);
+
+    qatomic_set(&wake->idle, false);
+    if (!turn_is_coming) {
+        qemu_bh_schedule(wake->bh);
+    }
+}
+
+void rdma_wake_keep_looking(RdmaDevice *dev)
+{
+    dev->wake->keeps_looking = true;
+}
+
+void rdma_watch_begin(RdmaDevice *dev, RdmaWatch *watch)
+{
+    QLIST_INSERT_HEAD_RCU(&dev->wake->watches, watch, next);
+}
+
+void rdma_watch_end(RdmaWatch *watch)
+{
+    QLIST_REMOVE_RCU(watch, next);
+}
+
+void rdma_wake_linger(RdmaDevice *dev)
+{
+    if (!dev->wake->polling) {
+        dev->wake->lingers_until_ns = get_clock() + LINGER_NS;
+        rdma_device_wake(dev);
+    }
+}
+
+void rdma_wake_delivery_begin(RdmaDevice *dev)
+{
+    dev->wake->in_delivery = true;
+    qatomic_set(&dev->wake->main_loop_periods, MAIN_LOOP_PERIODS);
+}
+
+void rdma_wake_delivery_end(RdmaDevice *dev)
+{
+    dev->wake->in_delivery = false;
+}
+
+void rdma_wake_enter_turn(RdmaDevice *dev)
+{
+    dev->wake->in_turn = true;
+}
+
+void rdma_wake_leave_turn(RdmaDevice *dev)
+{
+    dev->wake->in_turn = false;
+    dev->wake->in_empty_poll = false;
+}
+
+/* Lingering ends before the work, in which the local link tells its peers. */
+void rdma_wake_before_work(RdmaDevice *dev)
+{
+    RdmaWake *wake = dev->wake;
+
+    wake->keeps_looking = false;
+    if (wake->lingers_until_ns && get_clock() > wake->lingers_until_ns) {
+        wake->lingers_until_ns = 0;
+    }
+}
+
+void rdma_wake_after_work(RdmaDevice *dev, bool work_is_left)
+{
+    RdmaWake *wake = dev->wake;
+
+    qatomic_set(&wake->idle, !work_is_left && !wake->keeps_looking);
+    if ((work_is_left || wake->lingers_until_ns) && !wake->polling) {
+        qemu_bh_schedule(wake->bh);
+    }
+}
+
+static void rdma_wake_set_polling(RdmaWake *wake, bool polling)
+{
+    qatomic_set(&wake->polling, polling);
+    qatomic_set(&wake->empty_polls, 0);
+}
+
+static void rdma_wake_begin_period(RdmaWake *wake)
+{
+    rdma_wake_set_polling(wake, true);
+    if (wake->main_loop_periods) {
+        qatomic_set(&wake->main_loop_periods, wake->main_loop_periods - 1);
+    }
+    timer_mod(wake->period_timer,
+              qemu_clock_get_ns(QEMU_CLOCK_REALTIME) + POLL_PERIOD_NS);
+}
+
+static bool rdma_wake_has_enough_polls(RdmaWake *wake)
+{
+    return qatomic_read(&wake->empty_polls) >= POLLS_PER_PERIOD;
+}
+
+static void rdma_wake_end_period(void *opaque)
+{
+    RdmaWake *wake = opaque;
+
+    if (!wake->polling) {
+        return;
+    }
+    if (rdma_wake_has_enough_polls(wake)) {
+        rdma_wake_begin_period(wake);
+        return;
+    }
+    /* Work may have been left for a poll that will not come now. */
+    rdma_wake_set_polling(wake, false);
+    rdma_device_wake(wake->dev);
+}
+
+/* Counting stops at enough, so that many vCPUs share the count unchanged. */
+static void rdma_wake_count_poll(RdmaWake *wake)
+{
+    if (!rdma_wake_has_enough_polls(wake)) {
+        qatomic_inc(&wake->empty_polls);
+    }
+}
+
+void rdma_wake_note_empty_poll(RdmaDevice *dev)
+{
+    RdmaWake *wake = dev->wake;
+
+    wake->in_empty_poll = true;
+    rdma_wake_count_poll(wake);
+    if (!wake->polling && rdma_wake_has_enough_polls(wake)) {
+        rdma_wake_begin_period(wake);
+    }
+}
+
+static bool rdma_wake_has_news(RdmaWake *wake)
+{
+    RdmaWatch *watch;
+
+    QLIST_FOREACH_RCU(watch, &wake->watches, next) {
+        if (qatomic_read(watch->tail) != qatomic_read(watch->head)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* QEMU calls a doorbell under RCU, which keeps `wake` and its watches alive. */
+bool rdma_wake_skip_poll(RdmaDevice *dev, uint32_t owner, uint32_t cq_handle)
+{
+    RdmaWake *wake = qatomic_rcu_read(&dev->wake);
+
+    if (!wake || !qatomic_read(&wake->idle) || cq_handle >= wake->max_cq ||
+        qatomic_read(&wake->cq_owners[cq_handle]) != owner ||
+        rdma_wake_has_news(wake)) {
+        return false;
+    }
+    rdma_wake_count_poll(wake);
+    /* It takes a turn to begin POLLING, and to tell the peers of that. */
+    return qatomic_read(&wake->polling) || !rdma_wake_has_enough_polls(wake);
+}
+
+/*
+ * Frames arrive through the main loop, which a polling vCPU would keep from the
+ * BQL and from its core for a whole time slice. So the vCPU yields at every
+ * poll while the main loop is busy, and else now and then.
+ */
+bool rdma_wake_poller_should_yield(RdmaDevice *dev)
+{
+    static __thread unsigned polls_of_this_vcpu;
+    RdmaWake *wake = qatomic_rcu_read(&dev->wake);
+
+    if (!wake || !qatomic_read(&wake->polling)) {
+        return false;
+    }
+    polls_of_this_vcpu++;
+    return qatomic_read(&wake->main_loop_periods) ||
+           polls_of_this_vcpu % POLLS_PER_PERIOD == 0;
+}
+
+void rdma_wake_note_cq(RdmaCq *cq, bool exists)
+{
+    qatomic_set(&cq->dev->wake->cq_owners[cq->handle],
+                exists ? cq->owner : NO_CQ);
+}
+
+/* A guest that arms a CQ is about to sleep. */
+void rdma_wake_note_arm(RdmaDevice *dev)
+{
+    rdma_wake_set_polling(dev->wake, false);
+}
+
+static void rdma_wake_bh(void *opaque)
+{
+    RdmaWake *wake = opaque;
+
+    qatomic_set(&wake->main_loop_periods, MAIN_LOOP_PERIODS);
+    wake->turn(wake->dev);
+}
+
+void rdma_wake_init(RdmaDevice *dev, void (*turn)(RdmaDevice *dev))
+{
+    uint32_t max_cq = dev->limits.max_cq;
+    RdmaWake *wake = g_malloc(sizeof(*wake) +
+                              max_cq * sizeof(*wake->cq_owners));
+
+    *wake = (RdmaWake) {
+        .dev = dev,
+        .turn = turn,
+        .bh = qemu_bh_new_guarded(rdma_wake_bh, wake,
+                                  &dev->qdev->mem_reentrancy_guard),
+        .period_timer = timer_new_ns(QEMU_CLOCK_REALTIME, rdma_wake_end_period,
+                                     wake),
+        .max_cq = max_cq,
+    };
+    for (uint32_t handle = 0; handle < max_cq; handle++) {
+        wake->cq_owners[handle] = NO_CQ;
+    }
+    qatomic_rcu_set(&dev->wake, wake);
+}
+
+void rdma_wake_finalize(RdmaDevice *dev)
+{
+    RdmaWake *wake = dev->wake;
+
+    qatomic_rcu_set(&dev->wake, NULL);
+    timer_free(wake->period_timer);
+    qemu_bh_delete(wake->bh);
+    g_free_rcu(wake, rcu);
+}
