@@ -72,7 +72,7 @@ int rdma_buffer_map(const RdmaBuffer *buffer, uint32_t offset, uint32_t len,
     while (len) {
         dma_addr_t addr;
         uint64_t run;
-        void *host;
+        void *hva;
 
         if (count == max_iov) {
             return -1;
@@ -82,11 +82,11 @@ int rdma_buffer_map(const RdmaBuffer *buffer, uint32_t offset, uint32_t len,
         }
         run = extent.len;
         addr = rdma_mr_translate(extent.mr, extent.addr, &run);
-        host = rdma_dma_map(buffer->pd->dev, addr, &run, false);
-        if (!host) {
+        hva = rdma_dma_map(buffer->pd->dev, addr, &run, false);
+        if (!hva) {
             return -1;
         }
-        iov[count++] = (struct iovec) { host, run };
+        iov[count++] = (struct iovec) { hva, run };
         rdma_extent_skip(&extent, run);
         offset += run;
         len -= run;
@@ -132,18 +132,18 @@ void rdma_buffer_note_written(const RdmaBuffer *buffer, uint32_t len)
     RdmaExtent extent;
 
     for (uint32_t offset = 0; offset < len; offset += extent.len) {
-        void *host;
+        void *hva;
 
         if (!rdma_buffer_locate(buffer, offset, len - offset, &extent)) {
             return;
         }
-        host = rdma_dma_map(dev, rdma_mr_translate(extent.mr, extent.addr,
-                                                   &extent.len),
-                            &extent.len, true);
-        if (!host) {
+        hva = rdma_dma_map(dev, rdma_mr_translate(extent.mr, extent.addr,
+                                                  &extent.len),
+                           &extent.len, true);
+        if (!hva) {
             return;
         }
-        rdma_translated_ram_written(dev, host, extent.len);
+        rdma_translated_ram_written(dev, hva, extent.len);
     }
 }
 

@@ -92,10 +92,10 @@ bool rdma_gid_bind(RdmaDevice *dev, uint32_t index, const RdmaGid *gid,
 {
     if (index >= RDMA_MAX_GIDS || IN6_IS_ADDR_UNSPECIFIED(gid)) {
         trace_rdma_err_gid_bind();
-        error_setg(errp, "GID %u cannot be %s", index, rdma_gid_text(gid).text);
+        error_setg(errp, "GID %u cannot be %s", index, gid_text(gid).text);
         return false;
     }
-    trace_rdma_gid_bind(index, rdma_gid_text(gid).text);
+    trace_rdma_gid_bind(index, gid_text(gid).text);
     dev->gids[index] = *gid;
     rdma_gids_changed(dev);
     return true;

@@ -97,7 +97,7 @@ typedef struct RdmaRamSpan {
 
 /* A contiguous piece of guest RAM. Where there is none, every field is 0. */
 typedef struct RdmaRam {
-    uint8_t *host;
+    uint8_t *hva;
     uint64_t len;
     RdmaRamSpan *span;  /* NULL if QEMU had to translate the address */
 } RdmaRam;

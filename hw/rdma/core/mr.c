@@ -209,7 +209,7 @@ void rdma_mr_destroy(RdmaMr *mr)
     /* The key goes first, since the backend may let other turns run. */
     QSLIST_REMOVE(rdma_key_bucket(dev, mr->key), mr, RdmaMr, same_bucket);
     rdma_table_remove(&dev->mrs, mr->handle);
-    if (mr->backend) {
+    if (mr->opaque) {
         dev->backend->ops->destroy_mr(mr);
     }
     rdma_mr_count(mr, -1);

@@ -37,7 +37,7 @@ int rdma_multicast_attach(RdmaQp *qp, const RdmaGid *group, Error **errp)
     RdmaDevice *dev = qp->dev;
     RdmaMembership member = { qp, *group };
 
-    if (qp->type != RDMA_QP_UD || !rdma_gid_is_multicast(group)) {
+    if (qp->type != RDMA_QP_UD || !gid_is_multicast(group)) {
         trace_rdma_err_multicast_attach();
         error_setg(errp, "only a UD QP can be attached, and only to a "
                    "multicast GID");
@@ -69,7 +69,7 @@ int rdma_multicast_detach(RdmaQp *qp, const RdmaGid *group, Error **errp)
     if (index < 0) {
         trace_rdma_err_multicast_detach();
         error_setg(errp, "the QP is not attached to %s",
-                   rdma_gid_text(group).text);
+                   gid_text(group).text);
         return -EINVAL;
     }
     rdma_membership_end(qp, index);

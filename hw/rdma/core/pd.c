@@ -25,7 +25,7 @@ RdmaPd *rdma_pd_create(RdmaDevice *dev, uint32_t owner, Error **errp)
 void rdma_pd_free(RdmaPd *pd)
 {
     assert(!pd->users);
-    if (pd->backend) {
+    if (pd->opaque) {
         pd->dev->backend->ops->destroy_pd(pd);
     }
     rdma_table_remove(&pd->dev->pds, pd->handle);

@@ -138,7 +138,7 @@ bool rdma_address_check(RdmaDevice *dev, const RdmaAddress *address,
         error_setg(errp, "source GID %u is not bound", address->sgid_index);
         return false;
     }
-    if (!rdma_gids_share_ip_version(sgid, &address->dgid)) {
+    if (!gids_share_ip_version(sgid, &address->dgid)) {
         trace_rdma_err_ip_version();
         error_setg(errp, "source GID %u and the destination differ in IP "
                    "version", address->sgid_index);

@@ -28,7 +28,7 @@ void rdma_srq_free(RdmaSrq *srq)
     RdmaDevice *dev = srq->pd->dev;
 
     assert(!srq->users);
-    if (srq->backend) {
+    if (srq->opaque) {
         dev->backend->ops->destroy_srq(srq);
     }
     rdma_table_remove(&dev->srqs, srq->handle);
@@ -51,7 +51,7 @@ bool rdma_srq_set_limit(RdmaSrq *srq, uint32_t limit, Error **errp)
 
 void rdma_srq_posted(RdmaSrq *srq)
 {
-    if (srq->backend) {
+    if (srq->opaque) {
         srq->pd->dev->backend->ops->srq_posted(srq);
     }
 }

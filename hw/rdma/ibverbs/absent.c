@@ -8,15 +8,15 @@
 #include "hw/rdma/hca.h"
 #include "qapi/error.h"
 
-RdmaBackend *verbs_backend_new(RdmaDevice *dev, const VerbsConfig *config,
-                               RoceConfig *roce_config, Error **errp)
+RdmaBackend *hca_backend_new(RdmaDevice *dev, const HcaConfig *config,
+                             RoceConfig *roce_config, Error **errp)
 {
     error_setg(errp, "this QEMU was built without libibverbs: leave ibdev out "
                "to use the built-in transport");
     return NULL;
 }
 
-bool verbs_backend_listen(RdmaBackend *backend, const char *ports, Error **errp)
+bool hca_backend_listen(RdmaBackend *backend, const char *ports, Error **errp)
 {
     g_assert_not_reached();
 }

@@ -17,20 +17,20 @@ QEMU_BUILD_BUG_ON(sizeof(union ibv_gid) != sizeof(RdmaGid));
  * How well a GID of the host suits as the source. Higher is better, and 0 will
  * not do.
  */
-static int verbs_gid_merit(Verbs *v, const struct ibv_gid_entry *entry,
-                           const RdmaGid *guest)
+static int hca_gid_merit(Hca *h, const struct ibv_gid_entry *entry,
+                         const RdmaGid *guest)
 {
     const RdmaGid *gid = (const RdmaGid *)&entry->gid;
 
-    if (entry->port_num != v->config->ibport ||
+    if (entry->port_num != h->config->ibport ||
         entry->gid_type != IBV_GID_TYPE_ROCE_V2) {
         return 0;
     }
-    if (v->config->native) {
+    if (h->config->native) {
         return IN6_ARE_ADDR_EQUAL(gid, guest);
     }
-    if (v->config->gid_index >= 0) {
-        return entry->gid_index == v->config->gid_index;
+    if (h->config->gid_index >= 0) {
+        return entry->gid_index == h->config->gid_index;
     }
     if (IN6_IS_ADDR_V4MAPPED(gid)) {
         return 3;
@@ -39,19 +39,19 @@ static int verbs_gid_merit(Verbs *v, const struct ibv_gid_entry *entry,
 }
 
 /* The table is read each time, as the host's addresses come and go. */
-static bool verbs_source_gid(Verbs *v, const RdmaGid *guest, bool same_version,
-                             struct ibv_gid_entry *best)
+static bool hca_source_gid(Hca *h, const RdmaGid *guest, bool same_version,
+                           struct ibv_gid_entry *best)
 {
     g_autofree struct ibv_gid_entry *table = g_new(struct ibv_gid_entry,
-                                                   v->max_gids);
-    ssize_t count = ibv_query_gid_table(v->context, table, v->max_gids, 0);
+                                                   h->max_gids);
+    ssize_t count = ibv_query_gid_table(h->context, table, h->max_gids, 0);
     int best_merit = 0;
 
     for (ssize_t i = 0; i < count; i++) {
-        int merit = verbs_gid_merit(v, &table[i], guest);
+        int merit = hca_gid_merit(h, &table[i], guest);
 
         if (same_version &&
-            !rdma_gids_share_ip_version(guest, (RdmaGid *)&table[i].gid)) {
+            !gids_share_ip_version(guest, (RdmaGid *)&table[i].gid)) {
             continue;
         }
         if (merit > best_merit) {
@@ -63,14 +63,14 @@ static bool verbs_source_gid(Verbs *v, const RdmaGid *guest, bool same_version,
 }
 
 /* The adapter sends nothing out for an address of its own port. */
-static bool verbs_gid_is_on_host(Verbs *v, const RdmaGid *gid)
+static bool hca_gid_is_on_host(Hca *h, const RdmaGid *gid)
 {
     g_autofree struct ibv_gid_entry *table = g_new(struct ibv_gid_entry,
-                                                   v->max_gids);
-    ssize_t count = ibv_query_gid_table(v->context, table, v->max_gids, 0);
+                                                   h->max_gids);
+    ssize_t count = ibv_query_gid_table(h->context, table, h->max_gids, 0);
 
     for (ssize_t i = 0; i < count; i++) {
-        if (table[i].port_num == v->config->ibport &&
+        if (table[i].port_num == h->config->ibport &&
             !memcmp(&table[i].gid, gid, sizeof(*gid))) {
             return true;
         }
@@ -78,52 +78,52 @@ static bool verbs_gid_is_on_host(Verbs *v, const RdmaGid *gid)
     return false;
 }
 
-bool verbs_host_needs_tls(Verbs *v, const RdmaGid *peer, const RdmaGid *host)
+bool hca_host_needs_tls(Hca *h, const RdmaGid *peer, const RdmaGid *host)
 {
-    return roce_peer_needs_tls(v->builtin, peer) &&
-           !verbs_gid_is_on_host(v, host);
+    return roce_peer_needs_tls(h->builtin, peer) &&
+           !hca_gid_is_on_host(h, host);
 }
 
-bool verbs_addresses_check(Verbs *v, Error **errp)
+bool hca_addresses_check(Hca *h, Error **errp)
 {
     struct ibv_gid_entry entry;
 
-    if (!v->config->native && !verbs_source_gid(v, NULL, false, &entry)) {
+    if (!h->config->native && !hca_source_gid(h, NULL, false, &entry)) {
         error_setg(errp, "port %u of '%s' has no RoCEv2 GID%s: give its "
                    "interface an address, or see ibv_devinfo -v",
-                   v->config->ibport, v->config->ibdev,
-                   v->config->gid_index < 0 ? "" : " at that gid-index");
+                   h->config->ibport, h->config->ibdev,
+                   h->config->gid_index < 0 ? "" : " at that gid-index");
         return false;
     }
     return true;
 }
 
-bool verbs_address(Verbs *v, const RdmaAddress *address,
-                   struct ibv_ah_attr *host, Error **errp)
+bool hca_address(Hca *h, const RdmaAddress *address,
+                 struct ibv_ah_attr *host, Error **errp)
 {
-    const RdmaGid *guest = &v->backend.dev->gids[address->sgid_index];
+    const RdmaGid *guest = &h->backend.dev->gids[address->sgid_index];
     const void *dgid = &address->dgid;
     struct ibv_gid_entry source;
 
-    if (!verbs_source_gid(v, guest, false, &source)) {
+    if (!hca_source_gid(h, guest, false, &source)) {
         trace_rdma_err_host_gid();
         error_setg(errp, "the host port has no GID for %s",
-                   rdma_gid_text(guest).text);
-        verbs_warn(v, "gid", "the port has no GID for the guest's %s: add the "
-                   "address to its interface", rdma_gid_text(guest).text);
+                   gid_text(guest).text);
+        hca_warn(h, "gid", "the port has no GID for the guest's %s: add the "
+                 "address to its interface", gid_text(guest).text);
         return false;
     }
-    if (!v->config->native) {
-        dgid = rdma_gid_map_find(&v->config->map, dgid) ?: (void *)&source.gid;
+    if (!h->config->native) {
+        dgid = gid_map_find(&h->config->map, dgid) ?: (void *)&source.gid;
     }
-    if (verbs_host_needs_tls(v, &address->dgid, dgid)) {
-        RdmaText peer = rdma_gid_text(&address->dgid);
+    if (hca_host_needs_tls(h, &address->dgid, dgid)) {
+        RdmaText peer = gid_text(&address->dgid);
 
         trace_rdma_err_host_in_clear(peer.text);
         error_setg(errp, "tls-creds lets nothing go to %s in the clear",
                    peer.text);
-        verbs_warn(v, "tls", "the adapter has no TLS, so %s cannot be reached: "
-                   "add it to tls-exempt if it may be", peer.text);
+        hca_warn(h, "tls", "the adapter has no TLS, so %s cannot be reached: "
+                 "add it to tls-exempt if it may be", peer.text);
         return false;
     }
     *host = (struct ibv_ah_attr) {
@@ -135,19 +135,19 @@ bool verbs_address(Verbs *v, const RdmaAddress *address,
         },
         .sl = address->service_level,
         .is_global = true,
-        .port_num = v->config->ibport,
+        .port_num = h->config->ibport,
     };
     memcpy(&host->grh.dgid, dgid, sizeof(RdmaGid));
     return true;
 }
 
-bool verbs_host_ip(Verbs *v, const RdmaGid *guest, RdmaGid *ip)
+bool hca_host_ip(Hca *h, const RdmaGid *guest, RdmaGid *ip)
 {
     struct ibv_gid_entry source;
 
-    if (!verbs_source_gid(v, guest, true, &source)) {
+    if (!hca_source_gid(h, guest, true, &source)) {
         return false;
     }
     memcpy(ip, &source.gid, sizeof(*ip));
-    return rdma_ip_is_of_one_host(ip);
+    return ip_is_of_one_host(ip);
 }

@@ -14,8 +14,8 @@
 
 #define MAX_CACHED_AHS 256  /* for each QP */
 
-struct VerbsLookup {
-    VerbsQp *q;             /* NULL once nobody wants the outcome */
+struct HcaLookup {
+    HcaQp *q;             /* NULL once nobody wants the outcome */
     GBytes *key;
     QemuThread thread;
     QEMUBH *done;
@@ -31,7 +31,7 @@ struct VerbsLookup {
  * The key has the source GID itself, since the guest can bind another at the
  * same index.
  */
-static GBytes *verbs_ah_key(VerbsQp *q, const RdmaAddress *address)
+static GBytes *hca_ah_key(HcaQp *q, const RdmaAddress *address)
 {
     const struct {
         RdmaGid sgid, dgid;
@@ -44,20 +44,20 @@ static GBytes *verbs_ah_key(VerbsQp *q, const RdmaAddress *address)
     return g_bytes_new(&key, sizeof(key));
 }
 
-static void verbs_ah_free(void *ah)
+static void hca_ah_free(void *ah)
 {
     ibv_destroy_ah(ah);
 }
 
-static void verbs_datagram_fail(VerbsQp *q, RdmaWr *wr, Error *err)
+static void hca_datagram_fail(HcaQp *q, RdmaWr *wr, Error *err)
 {
     rdma_wr_report(q->qp, wr, err);
     wr->status = RDMA_LOC_QP_OP_ERR;
 }
 
-static void *verbs_lookup_thread(void *opaque)
+static void *hca_lookup_thread(void *opaque)
 {
-    VerbsLookup *lookup = opaque;
+    HcaLookup *lookup = opaque;
 
     lookup->ah = ibv_create_ah(lookup->pd, &lookup->address);
     lookup->error = errno;
@@ -65,18 +65,18 @@ static void *verbs_lookup_thread(void *opaque)
     return NULL;
 }
 
-static void verbs_lookup_free(Verbs *v)
+static void hca_lookup_free(Hca *h)
 {
-    g_autofree VerbsLookup *lookup = g_steal_pointer(&v->lookup);
+    g_autofree HcaLookup *lookup = g_steal_pointer(&h->lookup);
 
     qemu_bh_delete(lookup->done);
-    g_clear_pointer(&lookup->ah, verbs_ah_free);
+    g_clear_pointer(&lookup->ah, hca_ah_free);
     g_bytes_unref(lookup->key);
-    verbs_release_held(v);
+    hca_release_held(h);
 }
 
 /* The datagram that asked may have been flushed since. */
-static void verbs_lookup_failed(VerbsQp *q, VerbsLookup *lookup)
+static void hca_lookup_failed(HcaQp *q, HcaLookup *lookup)
 {
     g_autoptr(GBytes) key = NULL;
     Error *err = NULL;
@@ -84,18 +84,18 @@ static void verbs_lookup_failed(VerbsQp *q, VerbsLookup *lookup)
     if (!q->unposted) {
         return;
     }
-    key = verbs_ah_key(q, &q->unposted->ud.address);
+    key = hca_ah_key(q, &q->unposted->ud.address);
     if (g_bytes_equal(key, lookup->key)) {
-        verbs_refused(q->verbs, lookup->error, "reach a datagram's address",
-                      &err);
-        verbs_datagram_fail(q, q->unposted, err);
+        hca_refused(q->hca, lookup->error, "reach a datagram's address",
+                    &err);
+        hca_datagram_fail(q, q->unposted, err);
     }
 }
 
-static void verbs_lookup_done(void *opaque)
+static void hca_lookup_done(void *opaque)
 {
-    VerbsLookup *lookup = opaque;
-    VerbsQp *q = lookup->q;
+    HcaLookup *lookup = opaque;
+    HcaQp *q = lookup->q;
 
     if (!q) {
         return;
@@ -106,34 +106,34 @@ static void verbs_lookup_done(void *opaque)
         g_hash_table_insert(q->ah_cache, g_bytes_ref(lookup->key),
                             g_steal_pointer(&lookup->ah));
     } else {
-        verbs_lookup_failed(q, lookup);
+        hca_lookup_failed(q, lookup);
     }
-    verbs_lookup_free(q->verbs);
+    hca_lookup_free(q->hca);
     q->sends_posted = true;
-    verbs_qp_mark_ready(q);
+    hca_qp_mark_ready(q);
 }
 
-static void verbs_lookup_start(VerbsQp *q, RdmaWr *wr, GBytes *key)
+static void hca_lookup_start(HcaQp *q, RdmaWr *wr, GBytes *key)
 {
     struct ibv_ah_attr address;
-    VerbsLookup *lookup;
+    HcaLookup *lookup;
     Error *err = NULL;
 
-    if (!verbs_address(q->verbs, &wr->ud.address, &address, &err)) {
-        verbs_datagram_fail(q, wr, err);
+    if (!hca_address(q->hca, &wr->ud.address, &address, &err)) {
+        hca_datagram_fail(q, wr, err);
         return;
     }
-    lookup = g_new(VerbsLookup, 1);
-    *lookup = (VerbsLookup) {
+    lookup = g_new(HcaLookup, 1);
+    *lookup = (HcaLookup) {
         .q = q,
         .key = g_bytes_ref(key),
-        .done = qemu_bh_new_guarded(verbs_lookup_done, lookup,
+        .done = qemu_bh_new_guarded(hca_lookup_done, lookup,
                                     &q->qp->dev->qdev->mem_reentrancy_guard),
         .pd = q->host->pd,
         .address = address,
     };
-    q->verbs->lookup = lookup;
-    qemu_thread_create(&lookup->thread, "pvrdma-lookup", verbs_lookup_thread,
+    q->hca->lookup = lookup;
+    qemu_thread_create(&lookup->thread, "pvrdma-lookup", hca_lookup_thread,
                        lookup, QEMU_THREAD_JOINABLE);
 }
 
@@ -141,15 +141,15 @@ static void verbs_lookup_start(VerbsQp *q, RdmaWr *wr, GBytes *key)
  * Without a handle, either the request has been given an error, or its QP will
  * be made ready when it is worth asking again.
  */
-struct ibv_ah *verbs_ah_get(VerbsQp *q, RdmaWr *wr)
+struct ibv_ah *hca_ah_get(HcaQp *q, RdmaWr *wr)
 {
-    g_autoptr(GBytes) key = verbs_ah_key(q, &wr->ud.address);
+    g_autoptr(GBytes) key = hca_ah_key(q, &wr->ud.address);
     struct ibv_ah *ah;
 
     if (!q->ah_cache) {
         q->ah_cache = g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
                                             (GDestroyNotify)g_bytes_unref,
-                                            verbs_ah_free);
+                                            hca_ah_free);
     }
     ah = g_hash_table_lookup(q->ah_cache, key);
     if (ah) {
@@ -163,17 +163,17 @@ struct ibv_ah *verbs_ah_get(VerbsQp *q, RdmaWr *wr)
         trace_verbs_handles_full(q->qp->qpn);
         g_hash_table_remove_all(q->ah_cache);
     }
-    if (q->verbs->lookup) {
-        verbs_qp_hold(q);
+    if (q->hca->lookup) {
+        hca_qp_hold(q);
     } else {
-        verbs_lookup_start(q, wr, key);
+        hca_lookup_start(q, wr, key);
     }
     return NULL;
 }
 
-void verbs_ah_cache_free(VerbsQp *q)
+void hca_ah_cache_free(HcaQp *q)
 {
-    VerbsLookup *lookup = q->verbs->lookup;
+    HcaLookup *lookup = q->hca->lookup;
 
     /* The thread uses the QP's PD, which may be the next thing to go. */
     if (lookup && lookup->q == q) {
@@ -183,7 +183,7 @@ void verbs_ah_cache_free(VerbsQp *q)
         unlocked = rdma_unlock(q->qp->dev);
         qemu_thread_join(&lookup->thread);
         rdma_relock(q->qp->dev, unlocked);
-        verbs_lookup_free(q->verbs);
+        hca_lookup_free(q->hca);
     }
     g_clear_pointer(&q->ah_cache, g_hash_table_unref);
 }

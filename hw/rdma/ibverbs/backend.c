@@ -19,171 +19,171 @@
 #define FIRST_BUILTIN_QPN 0xff0000
 
 /* An SRQ's first QP decides whether the host has it. */
-static bool verbs_srq_suits(const RdmaSrq *srq, bool on_host)
+static bool hca_srq_suits(const RdmaSrq *srq, bool on_host)
 {
-    if (srq->backend) {
+    if (srq->opaque) {
         return on_host;
     }
     return !on_host || !srq->users;
 }
 
-static bool verbs_choose_and_create_qp(RdmaBackend *backend, RdmaQp *qp,
-                                       Error **errp)
+static bool hca_choose_and_create_qp(RdmaBackend *backend, RdmaQp *qp,
+                                     Error **errp)
 {
-    Verbs *v = verbs_of(backend->dev);
+    Hca *h = hca_of(backend->dev);
     bool on_host = qp->type == RDMA_QP_RC ||
-                   (qp->type == RDMA_QP_UD && v->config->native);
+                   (qp->type == RDMA_QP_UD && h->config->native);
 
-    if (qp->srq && !verbs_srq_suits(qp->srq, on_host)) {
+    if (qp->srq && !hca_srq_suits(qp->srq, on_host)) {
         trace_rdma_err_host_shared_srq();
         error_setg(errp, "an SRQ cannot serve both the host adapter and the "
                    "built-in transport");
         return false;
     }
     if (on_host) {
-        return verbs_create_qp(v, qp, errp);
+        return hca_create_qp(h, qp, errp);
     }
-    return v->builtin->ops->create_qp(v->builtin, qp, errp);
+    return h->builtin->ops->create_qp(h->builtin, qp, errp);
 }
 
-static bool verbs_start(RdmaBackend *backend, Error **errp)
+static bool hca_start(RdmaBackend *backend, Error **errp)
 {
-    Verbs *v = verbs_of(backend->dev);
+    Hca *h = hca_of(backend->dev);
 
     if (backend->dev->qpn_is_handle) {
         trace_rdma_err_host_old_driver();
         error_setg(errp, "the driver is too old to take the host's QP numbers");
-        verbs_warn(v, "driver", "the guest needs Linux 5.5 or later");
+        hca_warn(h, "driver", "the guest needs Linux 5.5 or later");
         return false;
     }
-    v->port = verbs_host_port(v);
-    return v->builtin->ops->start(v->builtin, errp);
+    h->port = hca_host_port(h);
+    return h->builtin->ops->start(h->builtin, errp);
 }
 
-static void verbs_describe(RdmaBackend *backend, RdmaDeviceInfo *info)
+static void hca_describe(RdmaBackend *backend, RdmaDeviceInfo *info)
 {
-    Verbs *v = verbs_of(backend->dev);
-    g_autofree char *port = g_strdup_printf("%s/%u", v->config->ibdev,
-                                            v->config->ibport);
+    Hca *h = hca_of(backend->dev);
+    g_autofree char *port = g_strdup_printf("%s/%u", h->config->ibdev,
+                                            h->config->ibport);
 
-    v->builtin->ops->describe(v->builtin, info);
-    rdma_link_describe(&info->links, RDMA_LINK_ADAPTER, port, v->port.active);
+    h->builtin->ops->describe(h->builtin, info);
+    rdma_link_describe(&info->links, RDMA_LINK_ADAPTER, port, h->port.active);
 }
 
-static void verbs_running_changed(RdmaBackend *backend)
+static void hca_running_changed(RdmaBackend *backend)
 {
-    RdmaBackend *builtin = verbs_of(backend->dev)->builtin;
+    RdmaBackend *builtin = hca_of(backend->dev)->builtin;
 
     builtin->ops->running_changed(builtin);
 }
 
-static void verbs_gids_changed(RdmaBackend *backend)
+static void hca_gids_changed(RdmaBackend *backend)
 {
-    RdmaBackend *builtin = verbs_of(backend->dev)->builtin;
+    RdmaBackend *builtin = hca_of(backend->dev)->builtin;
 
     builtin->ops->gids_changed(builtin);
-    verbs_cm_gids_changed(verbs_of(backend->dev));
+    hca_cm_gids_changed(hca_of(backend->dev));
 }
 
-static void verbs_reset(RdmaBackend *backend)
+static void hca_reset(RdmaBackend *backend)
 {
-    verbs_cm_reset(verbs_of(backend->dev));
-    verbs_ram_unpin(backend);
+    hca_cm_reset(hca_of(backend->dev));
+    hca_ram_unpin(backend);
 }
 
-bool verbs_backend_listen(RdmaBackend *backend, const char *ports, Error **errp)
+bool hca_backend_listen(RdmaBackend *backend, const char *ports, Error **errp)
 {
-    return verbs_cm_listen(verbs_of(backend->dev), ports, errp);
+    return hca_cm_listen(hca_of(backend->dev), ports, errp);
 }
 
-static void verbs_free(RdmaBackend *backend)
+static void hca_free(RdmaBackend *backend)
 {
-    Verbs *v = container_of(backend, Verbs, backend);
+    Hca *h = container_of(backend, Hca, backend);
 
-    verbs_cm_free(v);
-    if (v->builtin) {
-        v->builtin->ops->free(v->builtin);
+    hca_cm_free(h);
+    if (h->builtin) {
+        h->builtin->ops->free(h->builtin);
     }
-    verbs_ram_finalize(v);
-    g_ptr_array_unref(v->all_ram);
-    verbs_region_free(v->no_access);
-    if (v->kernel_pd) {
-        ibv_dealloc_pd(v->kernel_pd);
+    hca_ram_finalize(h);
+    g_ptr_array_unref(h->all_ram);
+    hca_region_free(h->no_access);
+    if (h->kernel_pd) {
+        ibv_dealloc_pd(h->kernel_pd);
     }
-    verbs_events_stop(v);
-    verbs_host_close(v);
-    if (v->discard_disabled) {
+    hca_events_stop(h);
+    hca_host_close(h);
+    if (h->discard_disabled) {
         ram_block_discard_disable(false);
     }
-    migrate_del_blocker(&v->migration_blocker);
-    g_hash_table_unref(v->warned);
-    g_free(v);
+    migrate_del_blocker(&h->migration_blocker);
+    g_hash_table_unref(h->warned);
+    g_free(h);
 }
 
-static const RdmaBackendOps verbs_ops = {
+static const RdmaBackendOps hca_ops = {
     .kind = RDMA_BACKEND_IBVERBS,
     .has_adapter = true,
-    .free = verbs_free,
-    .start = verbs_start,
-    .run = verbs_run,
-    .port = verbs_port,
-    .describe = verbs_describe,
-    .create_mr = verbs_create_mr,
-    .create_qp = verbs_choose_and_create_qp,
-    .reset = verbs_reset,
-    .port_reported_down = verbs_port_reported_down,
-    .running_changed = verbs_running_changed,
-    .gids_changed = verbs_gids_changed,
-    .destroy_pd = verbs_destroy_pd,
-    .destroy_mr = verbs_destroy_mr,
-    .destroy_srq = verbs_destroy_srq,
-    .poll_cq = verbs_poll_cq,
-    .srq_posted = verbs_srq_posted,
+    .free = hca_free,
+    .start = hca_start,
+    .run = hca_run,
+    .port = hca_port,
+    .describe = hca_describe,
+    .create_mr = hca_create_mr,
+    .create_qp = hca_choose_and_create_qp,
+    .reset = hca_reset,
+    .port_reported_down = hca_port_reported_down,
+    .running_changed = hca_running_changed,
+    .gids_changed = hca_gids_changed,
+    .destroy_pd = hca_destroy_pd,
+    .destroy_mr = hca_destroy_mr,
+    .destroy_srq = hca_destroy_srq,
+    .poll_cq = hca_poll_cq,
+    .srq_posted = hca_srq_posted,
 };
 
 /* The adapter pins guest pages, and writes to them unseen. */
-static bool verbs_claim_ram(Verbs *v, Error **errp)
+static bool hca_claim_ram(Hca *h, Error **errp)
 {
-    v->discard_disabled = !ram_block_discard_disable(true);
-    if (!v->discard_disabled) {
+    h->discard_disabled = !ram_block_discard_disable(true);
+    if (!h->discard_disabled) {
         error_setg(errp, "ibdev pins guest RAM, which virtio-mem and the like "
                    "must be able to discard: remove one of the two");
         return false;
     }
-    error_setg(&v->migration_blocker, "pvrdma with ibdev=%s cannot migrate, as "
-               "its connections are in the host's adapter", v->config->ibdev);
-    return !migrate_add_blocker(&v->migration_blocker, errp);
+    error_setg(&h->migration_blocker, "pvrdma with ibdev=%s cannot migrate, as "
+               "its connections are in the host's adapter", h->config->ibdev);
+    return !migrate_add_blocker(&h->migration_blocker, errp);
 }
 
-static bool verbs_open(Verbs *v, RoceConfig *roce_config, Error **errp)
+static bool hca_open(Hca *h, RoceConfig *roce_config, Error **errp)
 {
-    if (!verbs_host_open(v, errp) || !verbs_provider_check(v, errp)) {
+    if (!hca_host_open(h, errp) || !hca_provider_check(h, errp)) {
         return false;
     }
-    verbs_events_start(v);
-    if (!verbs_addresses_check(v, errp) || !verbs_claim_ram(v, errp)) {
+    hca_events_start(h);
+    if (!hca_addresses_check(h, errp) || !hca_claim_ram(h, errp)) {
         return false;
     }
-    v->kernel_pd = ibv_alloc_pd(v->context);
-    if (!v->kernel_pd) {
-        verbs_refused(v, errno, "create a PD", errp);
+    h->kernel_pd = ibv_alloc_pd(h->context);
+    if (!h->kernel_pd) {
+        hca_refused(h, errno, "create a PD", errp);
         return false;
     }
-    if (!verbs_ram_init(v, errp) || !verbs_probe(v, errp)) {
+    if (!hca_ram_init(h, errp) || !hca_probe(h, errp)) {
         return false;
     }
-    v->no_access = verbs_region_without_access(v, errp);
-    if (v->no_access) {
-        v->builtin = roce_backend_new(v->backend.dev, roce_config,
+    h->no_access = hca_region_without_access(h, errp);
+    if (h->no_access) {
+        h->builtin = roce_backend_new(h->backend.dev, roce_config,
                                       FIRST_BUILTIN_QPN, errp);
     }
-    return v->builtin && verbs_cm_new(v, errp);
+    return h->builtin && hca_cm_new(h, errp);
 }
 
-RdmaBackend *verbs_backend_new(RdmaDevice *dev, const VerbsConfig *config,
-                               RoceConfig *roce_config, Error **errp)
+RdmaBackend *hca_backend_new(RdmaDevice *dev, const HcaConfig *config,
+                             RoceConfig *roce_config, Error **errp)
 {
-    Verbs *v = g_new(Verbs, 1);
+    Hca *h = g_new(Hca, 1);
 
     /*
      * Without this, libibverbs keeps the memory of a device that has been
@@ -195,18 +195,18 @@ RdmaBackend *verbs_backend_new(RdmaDevice *dev, const VerbsConfig *config,
      * pointers, and copy small messages there.
      */
     g_setenv("MLX5_SCATTER_TO_CQE", "0", true);
-    *v = (Verbs) {
-        .backend = { &verbs_ops, dev },
+    *h = (Hca) {
+        .backend = { &hca_ops, dev },
         .config = config,
-        .all_ram = g_ptr_array_new_with_free_func(verbs_region_free),
+        .all_ram = g_ptr_array_new_with_free_func(hca_region_free),
         .warned = g_hash_table_new(g_str_hash, g_str_equal),
     };
-    QTAILQ_INIT(&v->qps);
-    QTAILQ_INIT(&v->ready);
-    QTAILQ_INIT(&v->held);
-    if (!verbs_open(v, roce_config, errp)) {
-        verbs_free(&v->backend);
+    QTAILQ_INIT(&h->qps);
+    QTAILQ_INIT(&h->ready);
+    QTAILQ_INIT(&h->held);
+    if (!hca_open(h, roce_config, errp)) {
+        hca_free(&h->backend);
         return NULL;
     }
-    return &v->backend;
+    return &h->backend;
 }

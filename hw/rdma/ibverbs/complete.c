@@ -22,7 +22,7 @@ QEMU_BUILD_BUG_ON((int)RDMA_GENERAL_ERR != (int)IBV_WC_GENERAL_ERR);
  * Complete the oldest requests, for as long as they are not the host's. Returns
  * whether there were any.
  */
-bool verbs_complete_unposted(VerbsQp *q)
+bool hca_complete_unposted(HcaQp *q)
 {
     bool any = false;
     RdmaWr *wr;
@@ -43,7 +43,7 @@ bool verbs_complete_unposted(VerbsQp *q)
 }
 
 /* TCG would go on running its translation of what the adapter has replaced. */
-static void verbs_drop_code(RdmaPd *pd, const RdmaWr *wr, uint32_t length)
+static void hca_drop_code(RdmaPd *pd, const RdmaWr *wr, uint32_t length)
 {
     if (tcg_enabled()) {
         RdmaBuffer sink = rdma_wr_buffer(pd, wr, RDMA_ACCESS_LOCAL_WRITE);
@@ -52,7 +52,7 @@ static void verbs_drop_code(RdmaPd *pd, const RdmaWr *wr, uint32_t length)
     }
 }
 
-static void verbs_complete_send(VerbsQp *q, RdmaStatus status)
+static void hca_complete_send(HcaQp *q, RdmaStatus status)
 {
     RdmaWr *wr = rdma_qp_oldest_send(q->qp);
 
@@ -60,10 +60,10 @@ static void verbs_complete_send(VerbsQp *q, RdmaStatus status)
         return;
     }
     if (rdma_op_is_local(wr->opcode)) {
-        verbs_window_done(q, wr, status);
+        hca_window_done(q, wr, status);
     }
     if (rdma_op_is_rd_atomic(wr->opcode)) {
-        verbs_drop_code(q->qp->pd, wr, wr->length);
+        hca_drop_code(q->qp->pd, wr, wr->length);
     }
     if (wr->payload) {
         q->num_inline--;
@@ -74,11 +74,11 @@ static void verbs_complete_send(VerbsQp *q, RdmaStatus status)
     }
     q->sends_posted = true;
     rdma_qp_complete_send(q->qp, status);
-    verbs_complete_unposted(q);
+    hca_complete_unposted(q);
 }
 
 /* Anybody could forge such a datagram. Only its GRH names its source. */
-static bool verbs_datagram_needs_tls(VerbsQp *q, const RdmaWr *wr)
+static bool hca_datagram_needs_tls(HcaQp *q, const RdmaWr *wr)
 {
     enum { IP4_AT = 20, IP4_SOURCE_AT = 32, IP6_SOURCE_AT = 8 };
     RdmaBuffer buffer = rdma_wr_buffer(rdma_qp_recv_pd(q->qp), wr, 0);
@@ -95,33 +95,33 @@ static bool verbs_datagram_needs_tls(VerbsQp *q, const RdmaWr *wr)
     } else {
         memcpy(&source, grh + IP6_SOURCE_AT, sizeof(source));
     }
-    return verbs_host_needs_tls(q->verbs, &source, &source);
+    return hca_host_needs_tls(q->hca, &source, &source);
 }
 
 /* Drop a datagram, if there is cause to, by posting its receive again. */
-static bool verbs_drop_datagram(VerbsQp *q, RdmaWr *wr, uint32_t length)
+static bool hca_drop_datagram(HcaQp *q, RdmaWr *wr, uint32_t length)
 {
     RdmaCounter cause;
 
     if (length > wr->length) {
         cause = RDMA_COUNT_DROP_TOO_LONG;
-    } else if (!q->verbs->nic_up) {
+    } else if (!q->hca->nic_up) {
         cause = RDMA_COUNT_DROP_LINK;
-    } else if (roce_has_tls(q->verbs->builtin) &&
-               verbs_datagram_needs_tls(q, wr)) {
+    } else if (roce_has_tls(q->hca->builtin) &&
+               hca_datagram_needs_tls(q, wr)) {
         cause = RDMA_COUNT_DROP_UNENCRYPTED;
     } else {
         return false;
     }
-    if (!verbs_post_recv(q, wr)) {
+    if (!hca_post_recv(q, wr)) {
         return false;
     }
     q->qp->dev->counters[cause]++;
     return true;
 }
 
-static void verbs_complete_recv(VerbsQp *q, RdmaWr *wr,
-                                const struct ibv_wc *host)
+static void hca_complete_recv(HcaQp *q, RdmaWr *wr,
+                              const struct ibv_wc *host)
 {
     RdmaWc wc = { .status = (int)host->status };
 
@@ -136,7 +136,7 @@ static void verbs_complete_recv(VerbsQp *q, RdmaWr *wr,
         return;
     }
     if (q->qp->type != RDMA_QP_RC &&
-        verbs_drop_datagram(q, wr, host->byte_len)) {
+        hca_drop_datagram(q, wr, host->byte_len)) {
         return;
     }
     /* The host has refused to take this receive again. */
@@ -146,7 +146,7 @@ static void verbs_complete_recv(VerbsQp *q, RdmaWr *wr,
         return;
     }
     if (host->opcode == IBV_WC_RECV) {
-        verbs_drop_code(rdma_qp_recv_pd(q->qp), wr, host->byte_len);
+        hca_drop_code(rdma_qp_recv_pd(q->qp), wr, host->byte_len);
     }
     wc = (RdmaWc) {
         .opcode = host->opcode == IBV_WC_RECV_RDMA_WITH_IMM
@@ -171,16 +171,16 @@ static void verbs_complete_recv(VerbsQp *q, RdmaWr *wr,
         wc.imm = be32_to_cpu(host->imm_data);
     } else if (wc.invalidated) {
         wc.imm = host->invalidated_rkey;
-        verbs_window_invalidated(q, wc.imm);
+        hca_window_invalidated(q, wc.imm);
     }
     rdma_qp_complete_recv(q->qp, wr, &wc);
 }
 
-/* Take up to VERBS_BATCH completions, and return how many there were. */
-int verbs_qp_poll(VerbsQp *q)
+/* Take up to HCA_BATCH completions, and return how many there were. */
+int hca_qp_poll(HcaQp *q)
 {
-    struct ibv_wc wc[VERBS_BATCH];
-    int count = ibv_poll_cq(q->cq, VERBS_BATCH, wc);
+    struct ibv_wc wc[HCA_BATCH];
+    int count = ibv_poll_cq(q->cq, HCA_BATCH, wc);
 
     for (int i = 0; i < count; i++) {
         RdmaWr *wr = (RdmaWr *)(uintptr_t)wc[i].wr_id;
@@ -188,16 +188,16 @@ int verbs_qp_poll(VerbsQp *q)
         q->qp->dev->counters[RDMA_COUNT_ADAPTER_COMPLETIONS]++;
         trace_verbs_complete(q->qp->qpn, wr->id, wc[i].status);
         if (wr->opcode == RDMA_OP_RECV) {
-            verbs_complete_recv(q, wr, &wc[i]);
+            hca_complete_recv(q, wr, &wc[i]);
         } else {
-            verbs_complete_send(q, (int)wc[i].status);
+            hca_complete_send(q, (int)wc[i].status);
         }
     }
     return count;
 }
 
 /* For a QP that is being reset: only an SRQ's receives outlive that. */
-void verbs_qp_discard_completions(VerbsQp *q)
+void hca_qp_discard_completions(HcaQp *q)
 {
     struct ibv_wc wc;
 

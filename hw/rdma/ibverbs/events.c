@@ -14,26 +14,26 @@
 
 QEMU_BUILD_BUG_ON((int)RDMA_EVENT_COMM_EST != (int)IBV_EVENT_COMM_EST);
 
-static void verbs_qp_flushed(void *opaque)
+static void hca_qp_flushed(void *opaque)
 {
-    VerbsQp *q = opaque;
+    HcaQp *q = opaque;
 
     q->host_has_flushed = true;
-    verbs_qp_mark_ready(q);
+    hca_qp_mark_ready(q);
 }
 
 /* The adapter may hold receives of the SRQ, whose completions come first. */
-void verbs_qp_await_flush(VerbsQp *q)
+void hca_qp_await_flush(HcaQp *q)
 {
     if (!q->flush_timer) {
-        q->flush_timer = timer_new_ms(QEMU_CLOCK_REALTIME, verbs_qp_flushed, q);
+        q->flush_timer = timer_new_ms(QEMU_CLOCK_REALTIME, hca_qp_flushed, q);
     }
     q->last_wqe_due = true;
     timer_mod(q->flush_timer,
               qemu_clock_get_ms(QEMU_CLOCK_REALTIME) + FLUSH_PATIENCE_MS);
 }
 
-static void verbs_qp_tell_event(RdmaQp *qp, RdmaEvent event)
+static void hca_qp_tell_event(RdmaQp *qp, RdmaEvent event)
 {
     g_autofree char *cause = NULL;
 
@@ -48,13 +48,13 @@ static void verbs_qp_tell_event(RdmaQp *qp, RdmaEvent event)
 }
 
 /* Events follow completions, so call this when the QP's CQ has been emptied. */
-void verbs_qp_tell_events(VerbsQp *q)
+void hca_qp_tell_events(HcaQp *q)
 {
     while (q->events) {
         RdmaEvent event = ctz32(q->events);
 
         q->events &= ~BIT(event);
-        verbs_qp_tell_event(q->qp, event);
+        hca_qp_tell_event(q->qp, event);
     }
     if (q->last_wqe_due && q->host_has_flushed) {
         q->last_wqe_due = false;
@@ -64,15 +64,15 @@ void verbs_qp_tell_events(VerbsQp *q)
 }
 
 /* No completion will come, so every request is ours to flush. */
-void verbs_qp_abandon(VerbsQp *q)
+void hca_qp_abandon(HcaQp *q)
 {
     RdmaWr *wr;
 
     /* A device that is being removed may go on until it is closed. */
-    verbs_qp_set_state(q, IBV_QPS_RESET);
+    hca_qp_set_state(q, IBV_QPS_RESET);
     q->ended = true;
     QTAILQ_FOREACH(wr, &q->qp->sq.fetched, next) {
-        g_clear_pointer(&verbs_wr(wr)->invalidated, verbs_region_free);
+        g_clear_pointer(&hca_wr(wr)->invalidated, hca_region_free);
         wr->held_by_host = false;
     }
     QTAILQ_FOREACH(wr, &q->qp->rq.fetched, next) {
@@ -82,35 +82,35 @@ void verbs_qp_abandon(VerbsQp *q)
         rdma_qp_note_error(q->qp, "the host device has gone");
         rdma_qp_enter_error(q->qp);
         q->host_has_flushed = true;
-        verbs_qp_tell_events(q);
+        hca_qp_tell_events(q);
     }
 }
 
-void verbs_tell_death(Verbs *v)
+void hca_tell_death(Hca *h)
 {
-    RdmaDevice *dev = v->backend.dev;
-    VerbsQp *q;
+    RdmaDevice *dev = h->backend.dev;
+    HcaQp *q;
 
-    v->death_told = true;
+    h->death_told = true;
     rdma_device_event(dev, RDMA_EVENT_PORT_ERR, RDMA_PORT);
     rdma_device_event(dev, RDMA_EVENT_DEVICE_FATAL, RDMA_PORT);
-    QTAILQ_FOREACH(q, &v->qps, next) {
-        verbs_qp_mark_ready(q);
+    QTAILQ_FOREACH(q, &h->qps, next) {
+        hca_qp_mark_ready(q);
     }
 }
 
-static void verbs_die(Verbs *v)
+static void hca_die(Hca *h)
 {
-    verbs_warn(v, "death", "the device has failed or been removed");
-    qemu_set_fd_handler(v->channel->fd, NULL, NULL, NULL);
-    qemu_set_fd_handler(v->context->async_fd, NULL, NULL, NULL);
-    v->dead = true;
-    v->port.active = false;
-    rdma_device_wake(v->backend.dev);
+    hca_warn(h, "death", "the device has failed or been removed");
+    qemu_set_fd_handler(h->channel->fd, NULL, NULL, NULL);
+    qemu_set_fd_handler(h->context->async_fd, NULL, NULL, NULL);
+    h->dead = true;
+    h->port.active = false;
+    rdma_device_wake(h->backend.dev);
 }
 
 /* An event can be read long after it was raised, and its QP reset since. */
-static bool verbs_event_is_stale(VerbsQp *q, enum ibv_event_type event)
+static bool hca_event_is_stale(HcaQp *q, enum ibv_event_type event)
 {
     struct ibv_qp_init_attr init;
     struct ibv_qp_attr host;
@@ -125,25 +125,25 @@ static bool verbs_event_is_stale(VerbsQp *q, enum ibv_event_type event)
                                        : host.qp_state != IBV_QPS_ERR;
 }
 
-static void verbs_qp_event(VerbsQp *q, enum ibv_event_type event)
+static void hca_qp_event(HcaQp *q, enum ibv_event_type event)
 {
-    if (verbs_event_is_stale(q, event)) {
+    if (hca_event_is_stale(q, event)) {
         trace_verbs_stale_event(q->qp->qpn, ibv_event_type_str(event));
     } else if (event == IBV_EVENT_QP_LAST_WQE_REACHED) {
-        verbs_qp_flushed(q);
+        hca_qp_flushed(q);
     } else {
         q->events |= BIT(event);
-        verbs_qp_mark_ready(q);
+        hca_qp_mark_ready(q);
     }
 }
 
-static void verbs_cq_failed(VerbsQp *q)
+static void hca_cq_failed(HcaQp *q)
 {
-    verbs_qp_set_state(q, IBV_QPS_ERR);
-    verbs_qp_event(q, IBV_EVENT_QP_FATAL);
+    hca_qp_set_state(q, IBV_QPS_ERR);
+    hca_qp_event(q, IBV_EVENT_QP_FATAL);
 }
 
-static void verbs_take_event(Verbs *v, const struct ibv_async_event *event)
+static void hca_take_event(Hca *h, const struct ibv_async_event *event)
 {
     switch (event->event_type) {
     case IBV_EVENT_QP_FATAL:
@@ -151,27 +151,27 @@ static void verbs_take_event(Verbs *v, const struct ibv_async_event *event)
     case IBV_EVENT_QP_ACCESS_ERR:
     case IBV_EVENT_COMM_EST:
     case IBV_EVENT_QP_LAST_WQE_REACHED:
-        verbs_qp_event(event->element.qp->qp_context, event->event_type);
+        hca_qp_event(event->element.qp->qp_context, event->event_type);
         break;
     case IBV_EVENT_CQ_ERR:
-        verbs_cq_failed(event->element.cq->cq_context);
+        hca_cq_failed(event->element.cq->cq_context);
         break;
     case IBV_EVENT_SRQ_ERR:
         rdma_srq_break(event->element.srq->srq_context);
         break;
     case IBV_EVENT_PORT_ACTIVE:
     case IBV_EVENT_PORT_ERR:
-        if (event->element.port_num == v->config->ibport) {
-            v->port = verbs_host_port(v);
-            rdma_device_event(v->backend.dev, (int)event->event_type,
+        if (event->element.port_num == h->config->ibport) {
+            h->port = hca_host_port(h);
+            rdma_device_event(h->backend.dev, (int)event->event_type,
                               RDMA_PORT);
         }
         break;
     case IBV_EVENT_GID_CHANGE:
-        verbs_cm_gids_changed(v);
+        hca_cm_gids_changed(h);
         break;
     case IBV_EVENT_DEVICE_FATAL:
-        verbs_die(v);
+        hca_die(h);
         break;
     default:
         /* Limits and draining are worked out above us. */
@@ -179,22 +179,22 @@ static void verbs_take_event(Verbs *v, const struct ibv_async_event *event)
     }
 }
 
-static void verbs_event_ready(void *opaque)
+static void hca_event_ready(void *opaque)
 {
-    Verbs *v = opaque;
+    Hca *h = opaque;
     struct ibv_async_event event;
 
-    if (!ibv_get_async_event(v->context, &event)) {
+    if (!ibv_get_async_event(h->context, &event)) {
         trace_verbs_event(ibv_event_type_str(event.event_type));
-        verbs_take_event(v, &event);
+        hca_take_event(h, &event);
         ibv_ack_async_event(&event);
     } else if (errno != EAGAIN && errno != EINTR) {
-        verbs_die(v);
+        hca_die(h);
     }
 }
 
 /* The QP has been reset, and its next life must inherit nothing. */
-void verbs_qp_forget_events(VerbsQp *q)
+void hca_qp_forget_events(HcaQp *q)
 {
     q->events = 0;
     q->last_wqe_due = false;
@@ -202,47 +202,47 @@ void verbs_qp_forget_events(VerbsQp *q)
     g_clear_pointer(&q->flush_timer, timer_free);
 }
 
-static void verbs_channel_ready(void *opaque)
+static void hca_channel_ready(void *opaque)
 {
-    Verbs *v = opaque;
+    Hca *h = opaque;
     struct ibv_cq *cq;
     void *context;
 
-    if (!ibv_get_cq_event(v->channel, &cq, &context)) {
-        VerbsQp *q = context;
+    if (!ibv_get_cq_event(h->channel, &cq, &context)) {
+        HcaQp *q = context;
 
         ibv_ack_cq_events(cq, 1);
         q->must_arm = true;
-        verbs_qp_mark_ready(q);
+        hca_qp_mark_ready(q);
     } else if (errno != EAGAIN && errno != EINTR) {
-        verbs_die(v);
+        hca_die(h);
     }
 }
 
-static void verbs_watch(Verbs *v, int fd, IOHandler *handler)
+static void hca_watch(Hca *h, int fd, IOHandler *handler)
 {
     g_unix_set_fd_nonblocking(fd, true, NULL);
-    qemu_set_fd_handler(fd, handler, NULL, v);
+    qemu_set_fd_handler(fd, handler, NULL, h);
 }
 
-static void verbs_node_gone(void *opaque)
+static void hca_node_gone(void *opaque)
 {
-    verbs_die(opaque);
+    hca_die(opaque);
 }
 
-void verbs_events_start(Verbs *v)
+void hca_events_start(Hca *h)
 {
-    verbs_watch(v, v->channel->fd, verbs_channel_ready);
-    verbs_watch(v, v->context->async_fd, verbs_event_ready);
-    v->node_watch = rdma_node_watch_new(v->context->device->dev_name,
-                                        verbs_node_gone, v);
+    hca_watch(h, h->channel->fd, hca_channel_ready);
+    hca_watch(h, h->context->async_fd, hca_event_ready);
+    h->node_watch = adapter_node_watch_new(h->context->device->dev_name,
+                                           hca_node_gone, h);
 }
 
-void verbs_events_stop(Verbs *v)
+void hca_events_stop(Hca *h)
 {
-    g_clear_pointer(&v->node_watch, rdma_node_watch_free);
-    if (v->channel) {
-        qemu_set_fd_handler(v->channel->fd, NULL, NULL, NULL);
-        qemu_set_fd_handler(v->context->async_fd, NULL, NULL, NULL);
+    g_clear_pointer(&h->node_watch, adapter_node_watch_free);
+    if (h->channel) {
+        qemu_set_fd_handler(h->channel->fd, NULL, NULL, NULL);
+        qemu_set_fd_handler(h->context->async_fd, NULL, NULL, NULL);
     }
 }

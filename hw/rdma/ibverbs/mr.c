@@ -19,65 +19,65 @@ SAME_RIGHT(REMOTE_WRITE);
 SAME_RIGHT(REMOTE_READ);
 SAME_RIGHT(REMOTE_ATOMIC);
 
-struct ibv_pd *verbs_pd(RdmaPd *pd, Error **errp)
+struct ibv_pd *hca_pd(RdmaPd *pd, Error **errp)
 {
-    Verbs *v = verbs_of(pd->dev);
+    Hca *h = hca_of(pd->dev);
 
-    if (v->dead) {
+    if (h->dead) {
         trace_rdma_err_host_gone();
         error_setg(errp, "the host device has gone");
         return NULL;
     }
     if (pd->owner == RDMA_OWNER_KERNEL) {
-        return v->kernel_pd;
+        return h->kernel_pd;
     }
-    if (!pd->backend) {
-        pd->backend = ibv_alloc_pd(v->context);
-        if (!pd->backend) {
-            verbs_refused(v, errno, "create a PD", errp);
+    if (!pd->opaque) {
+        pd->opaque = ibv_alloc_pd(h->context);
+        if (!pd->opaque) {
+            hca_refused(h, errno, "create a PD", errp);
         }
     }
-    return pd->backend;
+    return pd->opaque;
 }
 
-void verbs_destroy_pd(RdmaPd *pd)
+void hca_destroy_pd(RdmaPd *pd)
 {
-    ibv_dealloc_pd(pd->backend);
+    ibv_dealloc_pd(pd->opaque);
 }
 
-static bool verbs_mr_acquire(Verbs *v, RdmaMr *mr, Error **errp)
+static bool hca_mr_acquire(Hca *h, RdmaMr *mr, Error **errp)
 {
-    struct ibv_pd *pd = verbs_pd(mr->pd, errp);
-    VerbsRegion *region;
+    struct ibv_pd *pd = hca_pd(mr->pd, errp);
+    HcaRegion *region;
 
     if (!pd) {
         return false;
     }
     if (mr->type == RDMA_MR_FAST) {
-        mr->backend = verbs_window_new(mr, errp);
-        return mr->backend;
+        mr->opaque = hca_window_new(mr, errp);
+        return mr->opaque;
     }
     /* The kernel's PDs are one on the host, which could not tell them apart. */
-    if (pd == v->kernel_pd && mr->region.access & RDMA_ACCESS_REMOTE) {
+    if (pd == h->kernel_pd && mr->region.access & RDMA_ACCESS_REMOTE) {
         trace_rdma_err_host_kernel_rkey();
         error_setg(errp, "the kernel grants remote rights by fast MRs only");
         return false;
     }
     if (mr->region.length) {
-        region = verbs_region_new(v, pd, &mr->region, mr->region.access, errp);
+        region = hca_region_new(h, pd, &mr->region, mr->region.access, errp);
     } else {
-        region = verbs_region_without_access(v, errp);
+        region = hca_region_without_access(h, errp);
     }
     if (region) {
         mr->key = region->mr->rkey ?: region->mr->lkey;
     }
-    mr->backend = region;
+    mr->opaque = region;
     return region;
 }
 
-bool verbs_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp)
+bool hca_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp)
 {
-    if (!verbs_mr_acquire(verbs_of(backend->dev), mr, errp)) {
+    if (!hca_mr_acquire(hca_of(backend->dev), mr, errp)) {
         return false;
     }
     /*
@@ -87,25 +87,25 @@ bool verbs_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp)
     if (rdma_mr_by_key(backend->dev, mr->key)) {
         trace_rdma_err_host_key_taken();
         error_setg(errp, "the host's key 0x%x is still in use", mr->key);
-        verbs_destroy_mr(mr);
+        hca_destroy_mr(mr);
         return false;
     }
     return true;
 }
 
-void verbs_destroy_mr(RdmaMr *mr)
+void hca_destroy_mr(RdmaMr *mr)
 {
     if (mr->type == RDMA_MR_FAST) {
-        verbs_window_free(mr->backend);
+        hca_window_free(mr->opaque);
     } else {
-        verbs_region_free_unlocked(mr->pd->dev, mr->backend);
+        hca_region_free_unlocked(mr->pd->dev, mr->opaque);
     }
 }
 
 /* Returns the number of host SGEs, or -1 if the keys do not grant them. */
-int verbs_translate(const RdmaBuffer *buffer, struct ibv_sge *host, int max_sge)
+int hca_translate(const RdmaBuffer *buffer, struct ibv_sge *host, int max_sge)
 {
-    Verbs *v = verbs_of(buffer->pd->dev);
+    Hca *h = hca_of(buffer->pd->dev);
     int count = 0;
 
     for (uint32_t i = 0; i < buffer->num_sge; i++) {
@@ -114,17 +114,17 @@ int verbs_translate(const RdmaBuffer *buffer, struct ibv_sge *host, int max_sge)
         while (rest.length) {
             RdmaMr *mr = rdma_mr_for_access(buffer->pd, &rest, buffer->access);
             uint64_t len = rest.length, iova = rest.addr;
-            VerbsRegion *region;
+            HcaRegion *region;
 
             if (!mr || count == max_sge) {
                 return -1;
             }
             if (mr->type == RDMA_MR_USER) {
-                region = mr->backend;
+                region = mr->opaque;
             } else if (mr->type == RDMA_MR_FAST) {
-                region = verbs_window_region(mr->backend);
+                region = hca_window_region(mr->opaque);
             } else {
-                region = verbs_ram_at(v, rest.addr, &len, &iova);
+                region = hca_ram_at(h, rest.addr, &len, &iova);
             }
             if (!region) {
                 return -1;

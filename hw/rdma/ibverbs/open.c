@@ -19,20 +19,20 @@
     (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
 
 /* Warn only once for each topic, since a guest can repeat the cause at will. */
-void verbs_warn(Verbs *v, const char *topic, const char *format, ...)
+void hca_warn(Hca *h, const char *topic, const char *format, ...)
 {
     g_autofree char *text = NULL;
     va_list args;
 
-    if (g_hash_table_add(v->warned, (void *)topic)) {
+    if (g_hash_table_add(h->warned, (void *)topic)) {
         va_start(args, format);
         text = g_strdup_vprintf(format, args);
         va_end(args);
-        warn_report("ibdev %s: %s", v->config->ibdev, text);
+        warn_report("ibdev %s: %s", h->config->ibdev, text);
     }
 }
 
-void verbs_refused(Verbs *v, int error, const char *what, Error **errp)
+void hca_refused(Hca *h, int error, const char *what, Error **errp)
 {
     struct rlimit memlock = { RLIM_INFINITY };
 
@@ -40,15 +40,15 @@ void verbs_refused(Verbs *v, int error, const char *what, Error **errp)
     error_setg_errno(errp, error, "the host cannot %s", what);
     getrlimit(RLIMIT_MEMLOCK, &memlock);
     if (error == ENOMEM && memlock.rlim_cur != RLIM_INFINITY) {
-        verbs_warn(v, "memlock", "cannot %s within the memlock limit of %"
-                   PRIu64 " KiB: raise it with ulimit -l", what,
-                   (uint64_t)memlock.rlim_cur / KiB);
-    } else if (error != EINVAL && !v->dead) {
-        verbs_warn(v, what, "cannot %s: %s", what, strerror(error));
+        hca_warn(h, "memlock", "cannot %s within the memlock limit of %"
+                 PRIu64 " KiB: raise it with ulimit -l", what,
+                 (uint64_t)memlock.rlim_cur / KiB);
+    } else if (error != EINVAL && !h->dead) {
+        hca_warn(h, what, "cannot %s: %s", what, strerror(error));
     }
 }
 
-static bool verbs_open_device(Verbs *v, Error **errp)
+static bool hca_open_device(Hca *h, Error **errp)
 {
     struct ibv_device **list = ibv_get_device_list(NULL);
     g_autoptr(GString) found = g_string_new(NULL);
@@ -57,69 +57,69 @@ static bool verbs_open_device(Verbs *v, Error **errp)
     for (struct ibv_device **device = list; list && *device; device++) {
         const char *name = ibv_get_device_name(*device);
 
-        if (!strcmp(name, v->config->ibdev)) {
+        if (!strcmp(name, h->config->ibdev)) {
             chosen = *device;
         }
         g_string_append_printf(found, "%s%s", found->len ? ", " : "", name);
     }
-    v->context = chosen ? ibv_open_device(chosen) : NULL;
+    h->context = chosen ? ibv_open_device(chosen) : NULL;
     if (!chosen) {
         error_setg(errp, "the host has no RDMA device '%s' (it has: %s): name "
                    "one of those, or leave ibdev out to use the built-in "
-                   "transport", v->config->ibdev,
+                   "transport", h->config->ibdev,
                    found->len ? found->str : "none");
-    } else if (!v->context) {
+    } else if (!h->context) {
         error_setg_errno(errp, errno, "cannot open '%s'; QEMU needs read and "
-                         "write access to " RDMA_ADAPTER_NODES "/%s",
-                         v->config->ibdev, chosen->dev_name);
+                         "write access to " ADAPTER_NODES "/%s",
+                         h->config->ibdev, chosen->dev_name);
     }
     if (list) {
         ibv_free_device_list(list);
     }
-    return v->context;
+    return h->context;
 }
 
-RdmaPort verbs_host_port(Verbs *v)
+RdmaPort hca_host_port(Hca *h)
 {
     struct ibv_port_attr port;
 
-    if (v->dead || ibv_query_port(v->context, v->config->ibport, &port)) {
+    if (h->dead || ibv_query_port(h->context, h->config->ibport, &port)) {
         return (RdmaPort) { .mtu_bytes = RDMA_MTU_MIN };
     }
     return (RdmaPort) {
         .active = port.state == IBV_PORT_ACTIVE,
-        .mtu_bytes = rdma_mtu_bytes(port.active_mtu) ?: RDMA_MTU_MIN,
+        .mtu_bytes = ib_mtu_bytes(port.active_mtu) ?: RDMA_MTU_MIN,
     };
 }
 
-static bool verbs_check_port(Verbs *v, const struct ibv_device_attr *device,
-                             Error **errp)
+static bool hca_check_port(Hca *h, const struct ibv_device_attr *device,
+                           Error **errp)
 {
-    const VerbsConfig *config = v->config;
+    const HcaConfig *config = h->config;
     struct ibv_port_attr port;
 
-    if (ibv_query_port(v->context, config->ibport, &port)) {
+    if (ibv_query_port(h->context, config->ibport, &port)) {
         error_setg(errp, "'%s' has no port %u: ibport must be from 1 to %u",
                    config->ibdev, config->ibport, device->phys_port_cnt);
         return false;
     }
     if (port.link_layer != IBV_LINK_LAYER_ETHERNET ||
-        v->context->device->transport_type != IBV_TRANSPORT_IB) {
+        h->context->device->transport_type != IBV_TRANSPORT_IB) {
         error_setg(errp, "port %u of '%s' is not RoCE: name one that is, or "
                    "leave ibdev out to use the built-in transport",
                    config->ibport, config->ibdev);
         return false;
     }
-    v->max_gids = port.gid_tbl_len * device->phys_port_cnt;
-    v->port = verbs_host_port(v);
-    v->backend.dev->limits.max_message =
-        MIN(v->backend.dev->limits.max_message, port.max_msg_sz);
+    h->max_gids = port.gid_tbl_len * device->phys_port_cnt;
+    h->port = hca_host_port(h);
+    h->backend.dev->limits.max_message =
+        MIN(h->backend.dev->limits.max_message, port.max_msg_sz);
     return true;
 }
 
-static void verbs_lower_limits(Verbs *v, const struct ibv_device_attr *host)
+static void hca_lower_limits(Hca *h, const struct ibv_device_attr *host)
 {
-    RdmaLimits *limits = &v->backend.dev->limits;
+    RdmaLimits *limits = &h->backend.dev->limits;
     /* One host CQ holds a QP's sends and its receives. */
     uint32_t max_depth = MIN(host->max_cqe / 2, MAX_DEPTH);
 
@@ -137,47 +137,47 @@ static void verbs_lower_limits(Verbs *v, const struct ibv_device_attr *host)
     LOWER(max_qp_wr, pow2floor(MIN(host->max_qp_wr, max_depth)));
     LOWER(max_srq_wr, pow2floor(MIN(host->max_srq_wr, max_depth)));
 
-    v->max_sge = MIN(host->max_sge, host->max_sge_rd ?: host->max_sge);
+    h->max_sge = MIN(host->max_sge, host->max_sge_rd ?: host->max_sge);
     if (limits->max_srq) {
-        v->max_sge = MIN(v->max_sge, host->max_srq_sge);
+        h->max_sge = MIN(h->max_sge, host->max_srq_sge);
     }
-    LOWER(max_sge, pow2floor(v->max_sge));
+    LOWER(max_sge, pow2floor(h->max_sge));
     limits->atomics = host->atomic_cap != IBV_ATOMIC_NONE;
     if (!(host->device_cap_flags & WINDOW_CAPS)) {
         limits->max_fast_reg_pages = 0;
     }
 }
 
-bool verbs_host_open(Verbs *v, Error **errp)
+bool hca_host_open(Hca *h, Error **errp)
 {
     struct ibv_device_attr device;
     int error;
 
-    if (!verbs_open_device(v, errp)) {
+    if (!hca_open_device(h, errp)) {
         return false;
     }
-    error = ibv_query_device(v->context, &device);
-    v->channel = error ? NULL : ibv_create_comp_channel(v->context);
-    if (!v->channel) {
+    error = ibv_query_device(h->context, &device);
+    h->channel = error ? NULL : ibv_create_comp_channel(h->context);
+    if (!h->channel) {
         error_setg_errno(errp, error ?: errno, "cannot use '%s'",
-                         v->config->ibdev);
+                         h->config->ibdev);
         return false;
     }
-    verbs_lower_limits(v, &device);
-    return verbs_check_port(v, &device, errp);
+    hca_lower_limits(h, &device);
+    return hca_check_port(h, &device, errp);
 }
 
-void verbs_host_close(Verbs *v)
+void hca_host_close(Hca *h)
 {
-    if (v->channel) {
-        ibv_destroy_comp_channel(v->channel);
+    if (h->channel) {
+        ibv_destroy_comp_channel(h->channel);
     }
-    if (v->context) {
-        ibv_close_device(v->context);
+    if (h->context) {
+        ibv_close_device(h->context);
     }
 }
 
-void verbs_qp_set_state(VerbsQp *q, enum ibv_qp_state state)
+void hca_qp_set_state(HcaQp *q, enum ibv_qp_state state)
 {
     struct ibv_qp_attr attr = { .qp_state = state };
 

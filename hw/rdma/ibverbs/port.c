@@ -12,37 +12,37 @@
 #include "qemu/osdep.h"
 #include "adapter.h"
 
-RdmaPort verbs_port(RdmaBackend *backend)
+RdmaPort hca_port(RdmaBackend *backend)
 {
-    Verbs *v = verbs_of(backend->dev);
-    RdmaPort nic = v->builtin->ops->port(v->builtin);
+    Hca *h = hca_of(backend->dev);
+    RdmaPort nic = h->builtin->ops->port(h->builtin);
 
     return (RdmaPort) {
-        .active = v->port.active && nic.active,
+        .active = h->port.active && nic.active,
         .unplugged = nic.unplugged,
-        .mtu_bytes = MIN(v->port.mtu_bytes, nic.mtu_bytes),
+        .mtu_bytes = MIN(h->port.mtu_bytes, nic.mtu_bytes),
     };
 }
 
-void verbs_port_reported_down(RdmaBackend *backend)
+void hca_port_reported_down(RdmaBackend *backend)
 {
-    verbs_of(backend->dev)->down_reported = true;
+    hca_of(backend->dev)->down_reported = true;
 }
 
-static void verbs_cut_off(Verbs *v)
+static void hca_cut_off(Hca *h)
 {
-    VerbsQp *q;
+    HcaQp *q;
 
-    v->cut_off = true;
-    QTAILQ_FOREACH(q, &v->qps, next) {
+    h->cut_off = true;
+    QTAILQ_FOREACH(q, &h->qps, next) {
         if (rdma_qp_is_connected(q->qp)) {
             q->must_cut_off = true;
-            verbs_qp_mark_ready(q);
+            hca_qp_mark_ready(q);
         }
     }
 }
 
-void verbs_qp_cut_off(VerbsQp *q)
+void hca_qp_cut_off(HcaQp *q)
 {
     q->must_cut_off = false;
     if (rdma_qp_can_receive(q->qp)) {
@@ -50,15 +50,15 @@ void verbs_qp_cut_off(VerbsQp *q)
     }
 }
 
-void verbs_follow_nic(Verbs *v)
+void hca_follow_nic(Hca *h)
 {
-    RdmaPort nic = v->builtin->ops->port(v->builtin);
+    RdmaPort nic = h->builtin->ops->port(h->builtin);
 
-    v->nic_up = nic.active;
-    if (v->nic_up) {
-        v->down_reported = false;
-        v->cut_off = false;
-    } else if (!v->cut_off && (nic.unplugged || v->down_reported)) {
-        verbs_cut_off(v);
+    h->nic_up = nic.active;
+    if (h->nic_up) {
+        h->down_reported = false;
+        h->cut_off = false;
+    } else if (!h->cut_off && (nic.unplugged || h->down_reported)) {
+        hca_cut_off(h);
     }
 }

@@ -18,8 +18,8 @@ static const enum ibv_wr_opcode opcodes[RDMA_OP__MAX] = {
     [RDMA_OP_FETCH_ADD] = IBV_WR_ATOMIC_FETCH_AND_ADD,
 };
 
-static void verbs_send_operands(VerbsQp *q, const RdmaWr *wr,
-                                struct ibv_send_wr *host)
+static void hca_send_operands(HcaQp *q, const RdmaWr *wr,
+                              struct ibv_send_wr *host)
 {
     if (wr->opcode == RDMA_OP_SEND_INV) {
         host->invalidate_rkey = wr->key;
@@ -41,15 +41,15 @@ static void verbs_send_operands(VerbsQp *q, const RdmaWr *wr,
 }
 
 /* They are made at the QP's first inline request, as most QPs have none. */
-static bool verbs_inline_slots_new(VerbsQp *q)
+static bool hca_inline_slots_new(HcaQp *q)
 {
-    size_t size = VERBS_INLINE_SLOTS * RDMA_MAX_INLINE;
+    size_t size = HCA_INLINE_SLOTS * RDMA_MAX_INLINE;
     void *slots = g_malloc0(size);
     Error *err = NULL;
 
     q->inline_slots = ibv_reg_mr(q->host->pd, slots, size, 0);
     if (!q->inline_slots) {
-        verbs_refused(q->verbs, errno, "register a buffer", &err);
+        hca_refused(q->hca, errno, "register a buffer", &err);
         rdma_guest_report(q->qp->dev, err, "inline data of QP 0x%x",
                           q->qp->qpn);
         g_free(slots);
@@ -57,7 +57,7 @@ static bool verbs_inline_slots_new(VerbsQp *q)
     return q->inline_slots;
 }
 
-void verbs_inline_slots_free(VerbsQp *q)
+void hca_inline_slots_free(HcaQp *q)
 {
     if (q->inline_slots) {
         void *slots = q->inline_slots->addr;
@@ -68,12 +68,12 @@ void verbs_inline_slots_free(VerbsQp *q)
 }
 
 /* Requests complete in order, so the next slot is the one longest free. */
-static RdmaStatus verbs_inline_stage(VerbsQp *q, const RdmaWr *wr,
-                                     struct ibv_sge *sge)
+static RdmaStatus hca_inline_stage(HcaQp *q, const RdmaWr *wr,
+                                   struct ibv_sge *sge)
 {
     uint8_t *slot;
 
-    if (!q->inline_slots && !verbs_inline_slots_new(q)) {
+    if (!q->inline_slots && !hca_inline_slots_new(q)) {
         return RDMA_LOC_QP_OP_ERR;
     }
     slot = q->inline_slots->addr + q->next_inline_slot * RDMA_MAX_INLINE;
@@ -81,13 +81,13 @@ static RdmaStatus verbs_inline_stage(VerbsQp *q, const RdmaWr *wr,
     *sge = (struct ibv_sge) {
         (uintptr_t)slot, wr->length, q->inline_slots->lkey,
     };
-    q->next_inline_slot = (q->next_inline_slot + 1) % VERBS_INLINE_SLOTS;
+    q->next_inline_slot = (q->next_inline_slot + 1) % HCA_INLINE_SLOTS;
     q->num_inline++;
     return RDMA_SUCCESS;
 }
 
-static RdmaStatus verbs_send_payload(VerbsQp *q, const RdmaWr *wr,
-                                     struct ibv_send_wr *host)
+static RdmaStatus hca_send_payload(HcaQp *q, const RdmaWr *wr,
+                                   struct ibv_send_wr *host)
 {
     RdmaQp *qp = q->qp;
     /* The right to write was checked at the fetch. */
@@ -95,10 +95,10 @@ static RdmaStatus verbs_send_payload(VerbsQp *q, const RdmaWr *wr,
 
     if (wr->payload) {
         host->num_sge = 1;
-        return verbs_inline_stage(q, wr, host->sg_list);
+        return hca_inline_stage(q, wr, host->sg_list);
     }
-    host->num_sge = verbs_translate(&buffer, host->sg_list,
-                                    verbs_sges_for(qp->pd, &qp->sq, false));
+    host->num_sge = hca_translate(&buffer, host->sg_list,
+                                  hca_sges_for(qp->pd, &qp->sq, false));
     return host->num_sge < 0 ? RDMA_LOC_PROT_ERR : RDMA_SUCCESS;
 }
 
@@ -106,17 +106,17 @@ static RdmaStatus verbs_send_payload(VerbsQp *q, const RdmaWr *wr,
  * Returns whether the request must wait. Whatever ends the wait marks the QP
  * ready.
  */
-static bool verbs_send_defer(VerbsQp *q, RdmaWr *wr, struct ibv_ah **ah)
+static bool hca_send_defer(HcaQp *q, RdmaWr *wr, struct ibv_ah **ah)
 {
-    if (wr->payload && q->num_inline == VERBS_INLINE_SLOTS) {
+    if (wr->payload && q->num_inline == HCA_INLINE_SLOTS) {
         return true;
     }
-    if (q->qp->type == RDMA_QP_RC && !q->verbs->nic_up) {
-        verbs_qp_hold(q);
+    if (q->qp->type == RDMA_QP_RC && !q->hca->nic_up) {
+        hca_qp_hold(q);
         return true;
     }
-    if (q->qp->type != RDMA_QP_RC && q->verbs->nic_up) {
-        *ah = verbs_ah_get(q, wr);
+    if (q->qp->type != RDMA_QP_RC && q->hca->nic_up) {
+        *ah = hca_ah_get(q, wr);
         return !*ah;
     }
     return false;
@@ -127,18 +127,18 @@ static bool verbs_send_defer(VerbsQp *q, RdmaWr *wr, struct ibv_ah **ah)
  * it. The peer's completion shows that its key is still valid, and an initiator
  * then invalidates it by itself.
  */
-static void verbs_send_without_invalidation(VerbsQp *q,
-                                            struct ibv_send_wr *host)
+static void hca_send_without_invalidation(HcaQp *q,
+                                          struct ibv_send_wr *host)
 {
     host->opcode = IBV_WR_SEND;
-    verbs_warn(q->verbs, "invalidate", "%s has no SEND_WITH_INV, so the "
-               "guest's go as plain SENDs, and its peers must invalidate their "
-               "own keys", q->verbs->provider->name);
+    hca_warn(q->hca, "invalidate", "%s has no SEND_WITH_INV, so the "
+             "guest's go as plain SENDs, and its peers must invalidate their "
+             "own keys", q->hca->provider->name);
 }
 
 /* False if the host has no part in the request, or it has failed. */
-static bool verbs_send_build(VerbsQp *q, RdmaWr *wr, struct ibv_ah *ah,
-                             struct ibv_send_wr *host, struct ibv_sge *sge)
+static bool hca_send_build(HcaQp *q, RdmaWr *wr, struct ibv_ah *ah,
+                           struct ibv_send_wr *host, struct ibv_sge *sge)
 {
     RdmaDevice *dev = q->qp->dev;
 
@@ -151,15 +151,15 @@ static bool verbs_send_build(VerbsQp *q, RdmaWr *wr, struct ibv_ah *ah,
                       (wr->solicited ? IBV_SEND_SOLICITED : 0),
     };
     if (rdma_op_is_local(wr->opcode)) {
-        return verbs_window_request(q, wr, host);
+        return hca_window_request(q, wr, host);
     }
-    if (!q->verbs->nic_up) {
+    if (!q->hca->nic_up) {
         /* Only a datagram comes this far, and its sender never learns. */
         dev->counters[RDMA_COUNT_DROP_LINK]++;
         wr->applied = true;
         return false;
     }
-    if (wr->opcode == RDMA_OP_SEND_INV && q->verbs->forbids_invalidation) {
+    if (wr->opcode == RDMA_OP_SEND_INV && q->hca->forbids_invalidation) {
         trace_rdma_err_host_invalidate();
         rdma_guest_error(dev, "QP 0x%x: on rxe, SEND_WITH_INV needs "
                          "memory-windows=on", q->qp->qpn);
@@ -167,16 +167,16 @@ static bool verbs_send_build(VerbsQp *q, RdmaWr *wr, struct ibv_ah *ah,
         return false;
     }
     if (wr->opcode == RDMA_OP_SEND_INV &&
-        q->verbs->provider->lacks_send_with_inv) {
-        verbs_send_without_invalidation(q, host);
+        q->hca->provider->lacks_send_with_inv) {
+        hca_send_without_invalidation(q, host);
     }
-    verbs_send_operands(q, wr, host);
-    wr->status = verbs_send_payload(q, wr, host);
+    hca_send_operands(q, wr, host);
+    wr->status = hca_send_payload(q, wr, host);
     return wr->status == RDMA_SUCCESS;
 }
 
 /* Those that the host refuses are ours again, to complete in error. */
-static void verbs_send_batch(VerbsQp *q, struct ibv_send_wr *batch, int count)
+static void hca_send_batch(HcaQp *q, struct ibv_send_wr *batch, int count)
 {
     struct ibv_send_wr *refused = batch + count, *bad = NULL;
 
@@ -194,11 +194,11 @@ static void verbs_send_batch(VerbsQp *q, struct ibv_send_wr *batch, int count)
 
         if (host < refused) {
             trace_verbs_post(q->qp->qpn, wr->id, host->opcode);
-            verbs_window_posted(host);
+            hca_window_posted(host);
             continue;
         }
         if (rdma_op_is_local(wr->opcode)) {
-            verbs_window_done(q, wr, RDMA_LOC_QP_OP_ERR);
+            hca_window_done(q, wr, RDMA_LOC_QP_OP_ERR);
         }
         if (wr->payload) {
             q->num_inline--;
@@ -210,27 +210,27 @@ static void verbs_send_batch(VerbsQp *q, struct ibv_send_wr *batch, int count)
 }
 
 /* Whether the guest may have posted more. */
-bool verbs_post_sends(VerbsQp *q)
+bool hca_post_sends(HcaQp *q)
 {
-    struct ibv_sge sge[VERBS_BATCH][VERBS_MAX_SGE];
-    struct ibv_send_wr batch[VERBS_BATCH];
+    struct ibv_sge sge[HCA_BATCH][HCA_MAX_SGE];
+    struct ibv_send_wr batch[HCA_BATCH];
     bool more = true;
     int count = 0;
 
-    for (int i = 0; i < VERBS_BATCH && !rdma_slice_is_over(q->qp->dev); i++) {
+    for (int i = 0; i < HCA_BATCH && !rdma_slice_is_over(q->qp->dev); i++) {
         RdmaWr *wr = q->unposted ?: rdma_qp_fetch_send(q->qp);
         struct ibv_ah *ah = NULL;
 
         /* Until it has completed, a failed request holds up the rest. */
         q->unposted = wr;
         if (!wr || wr->status != RDMA_SUCCESS ||
-            verbs_send_defer(q, wr, &ah)) {
+            hca_send_defer(q, wr, &ah)) {
             more = false;
             break;
         }
         /* It is marked at once, or a flush at the next fetch would free it. */
-        wr->held_by_host = verbs_send_build(q, wr, ah, &batch[count],
-                                            sge[count]);
+        wr->held_by_host = hca_send_build(q, wr, ah, &batch[count],
+                                          sge[count]);
         if (wr->held_by_host) {
             count++;
         }
@@ -241,14 +241,14 @@ bool verbs_post_sends(VerbsQp *q)
         q->unposted = NULL;
         /* A bind ends the batch, since it changes the window's key. */
         if (wr->opcode == RDMA_OP_FAST_REG) {
-            verbs_send_batch(q, batch, count);
+            hca_send_batch(q, batch, count);
             count = 0;
         }
     }
-    verbs_send_batch(q, batch, count);
+    hca_send_batch(q, batch, count);
     /*
      * The host will not wake us for requests that we complete ourselves, so ask
      * for another step.
      */
-    return verbs_complete_unposted(q) || more;
+    return hca_complete_unposted(q) || more;
 }

@@ -19,9 +19,9 @@
 /* The kernel's numbers for its drivers, of which older headers lack the last */
 #define DRIVER_IONIC 21
 
-static const VerbsProvider providers[] = {
+static const HcaProvider providers[] = {
     { RDMA_DRIVER_RXE, "rxe" },
-    /* verbs_backend_new() stops it from copying small messages to an SGE. */
+    /* hca_backend_new() stops it from copying small messages to an SGE. */
     { RDMA_DRIVER_MLX5, "mlx5" },
     { RDMA_DRIVER_IRDMA, "irdma" },
     { RDMA_DRIVER_QEDR, "qedr" },
@@ -41,7 +41,7 @@ static const VerbsProvider providers[] = {
     },
 };
 
-static const VerbsProvider unknown = {
+static const HcaProvider unknown = {
     RDMA_DRIVER_UNKNOWN, "its driver",
     .danger = "has not been checked for use by a guest",
 };
@@ -51,7 +51,7 @@ static const VerbsProvider unknown = {
  * the driver's number in a call before it looks for the method, of which we
  * name none that exists.
  */
-static bool verbs_driver_is(Verbs *v, uint32_t driver)
+static bool hca_driver_is(Hca *h, uint32_t driver)
 {
     struct ib_uverbs_ioctl_hdr call = {
         .length = sizeof(call),
@@ -60,35 +60,35 @@ static bool verbs_driver_is(Verbs *v, uint32_t driver)
         .driver_id = driver,
     };
 
-    return ioctl(v->context->cmd_fd, RDMA_VERBS_IOCTL, &call) &&
+    return ioctl(h->context->cmd_fd, RDMA_VERBS_IOCTL, &call) &&
            errno == EPROTONOSUPPORT;
 }
 
-static const VerbsProvider *verbs_provider_find(Verbs *v)
+static const HcaProvider *hca_provider_find(Hca *h)
 {
     /* A kernel that says yes to every number has told us nothing. */
-    if (verbs_driver_is(v, UINT32_MAX)) {
+    if (hca_driver_is(h, UINT32_MAX)) {
         return &unknown;
     }
     for (int i = 0; i < ARRAY_SIZE(providers); i++) {
-        if (verbs_driver_is(v, providers[i].driver)) {
+        if (hca_driver_is(h, providers[i].driver)) {
             return &providers[i];
         }
     }
     return &unknown;
 }
 
-bool verbs_provider_check(Verbs *v, Error **errp)
+bool hca_provider_check(Hca *h, Error **errp)
 {
-    const VerbsProvider *provider = verbs_provider_find(v);
+    const HcaProvider *provider = hca_provider_find(h);
 
-    v->provider = provider;
+    h->provider = provider;
     trace_verbs_provider(provider->name);
-    if (provider->danger && !v->config->risk_host_memory) {
+    if (provider->danger && !h->config->risk_host_memory) {
         error_setg(errp, "with '%s' a guest might read or write the host's "
                    "memory, since %s %s: leave ibdev out to use the built-in "
                    "transport, or accept that with risk-host-memory=on",
-                   v->config->ibdev, provider->name, provider->danger);
+                   h->config->ibdev, provider->name, provider->danger);
         return false;
     }
     return true;
@@ -98,12 +98,12 @@ bool verbs_provider_check(Verbs *v, Error **errp)
  * Before rdma-core 42, mlx5's provider writes past the end of a send queue if a
  * bind wraps round it. That release also added this function.
  */
-bool verbs_provider_overruns_at_bind(Verbs *v)
+bool hca_provider_overruns_at_bind(Hca *h)
 {
     void *library;
     bool is_mended;
 
-    if (v->provider->driver != RDMA_DRIVER_MLX5) {
+    if (h->provider->driver != RDMA_DRIVER_MLX5) {
         return false;
     }
     library = dlopen("libmlx5.so.1", RTLD_LAZY | RTLD_NOLOAD);

@@ -19,25 +19,25 @@ SAME_BIT(DEST_QPN, DEST_QPN);
 #define NOT_FOR_THE_HOST \
     (RDMA_ATTR_CUR_STATE | RDMA_ATTR_SQD_NOTIFY | RDMA_ATTR_PATH_MIG_STATE)
 
-static void verbs_qp_send_posted(RdmaQp *qp)
+static void hca_qp_send_posted(RdmaQp *qp)
 {
-    VerbsQp *q = qp->backend;
+    HcaQp *q = qp->opaque;
 
     q->sends_posted = true;
-    verbs_qp_mark_ready(q);
+    hca_qp_mark_ready(q);
 }
 
 /* Receives are posted at once, as the guest may next tell its peer to send. */
-static void verbs_qp_recv_posted(RdmaQp *qp)
+static void hca_qp_recv_posted(RdmaQp *qp)
 {
-    verbs_post_recvs(qp->backend);
+    hca_post_recvs(qp->opaque);
 }
 
 /* Refuse the changes that the host would accept and then not honour. */
-static bool verbs_qp_check_modify(VerbsQp *q, const RdmaQpAttr *attr,
-                                  uint32_t mask, Error **errp)
+static bool hca_qp_check_modify(HcaQp *q, const RdmaQpAttr *attr,
+                                uint32_t mask, Error **errp)
 {
-    Verbs *v = q->verbs;
+    Hca *h = q->hca;
     uint32_t port_mtu;
 
     if (q->ended) {
@@ -49,41 +49,41 @@ static bool verbs_qp_check_modify(VerbsQp *q, const RdmaQpAttr *attr,
     if (!(mask & RDMA_ATTR_MTU)) {
         return true;
     }
-    verbs_follow_nic(v);
-    if (v->cut_off) {
+    hca_follow_nic(h);
+    if (h->cut_off) {
         trace_rdma_err_host_port_down();
         error_setg(errp, "the port is down");
         return false;
     }
-    port_mtu = verbs_host_port(v).mtu_bytes;
+    port_mtu = hca_host_port(h).mtu_bytes;
     if (attr->mtu_bytes > port_mtu) {
         trace_rdma_err_host_mtu();
         error_setg(errp, "path MTU %u is above the host port's %u",
                    attr->mtu_bytes, port_mtu);
-        verbs_warn(v, "mtu", "the guest asks for path MTU %u, but the port has "
-                   "%u: raise the MTU of its interface", attr->mtu_bytes,
-                   port_mtu);
+        hca_warn(h, "mtu", "the guest asks for path MTU %u, but the port has "
+                 "%u: raise the MTU of its interface", attr->mtu_bytes,
+                 port_mtu);
         return false;
     }
     return true;
 }
 
-static bool verbs_qp_path(VerbsQp *q, const RdmaQpAttr *attr,
-                          struct ibv_qp_attr *host, Error **errp)
+static bool hca_qp_path(HcaQp *q, const RdmaQpAttr *attr,
+                        struct ibv_qp_attr *host, Error **errp)
 {
-    q->by_host_cm = verbs_cm_path(q->verbs, q->qp, attr, host);
+    q->by_host_cm = hca_cm_path(q->hca, q->qp, attr, host);
     q->host_sq_psn = host->sq_psn;
     return q->by_host_cm ||
-           verbs_address(q->verbs, &attr->address, &host->ah_attr, errp);
+           hca_address(q->hca, &attr->address, &host->ah_attr, errp);
 }
 
-static bool verbs_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
-                            Error **errp)
+static bool hca_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
+                          Error **errp)
 {
-    VerbsQp *q = qp->backend;
+    HcaQp *q = qp->opaque;
     struct ibv_qp_attr host = {
         .qp_state = (int)MIN(attr->state, RDMA_QPS_RTS),
-        .path_mtu = rdma_mtu_code(attr->mtu_bytes),
+        .path_mtu = ib_mtu_code(attr->mtu_bytes),
         .qkey = attr->qkey,
         .rq_psn = attr->rq_psn,
         .sq_psn = attr->sq_psn,
@@ -92,7 +92,7 @@ static bool verbs_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
         .max_rd_atomic = attr->max_rd_atomic,
         .max_dest_rd_atomic = attr->max_dest_rd_atomic,
         .min_rnr_timer = attr->min_rnr_timer,
-        .port_num = q->verbs->config->ibport,
+        .port_num = q->hca->config->ibport,
         .timeout = attr->timeout,
         .retry_cnt = attr->retry_cnt,
         .rnr_retry = attr->rnr_retry,
@@ -100,7 +100,7 @@ static bool verbs_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
     bool unlocked;
     int error;
 
-    if (!verbs_qp_check_modify(q, attr, mask, errp)) {
+    if (!hca_qp_check_modify(q, attr, mask, errp)) {
         return false;
     }
     if (qp->attr.state == RDMA_QPS_RESET) {
@@ -112,7 +112,7 @@ static bool verbs_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
          */
         mask &= ~(RDMA_ATTR_PORT | RDMA_ATTR_PKEY_INDEX);
     }
-    if (mask & RDMA_ATTR_ADDRESS && !verbs_qp_path(q, attr, &host, errp)) {
+    if (mask & RDMA_ATTR_ADDRESS && !hca_qp_path(q, attr, &host, errp)) {
         return false;
     }
     if (q->by_host_cm) {
@@ -124,19 +124,19 @@ static bool verbs_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
                           (mask & ~NOT_FOR_THE_HOST) | RDMA_ATTR_STATE);
     rdma_relock(qp->dev, unlocked);
     if (error) {
-        verbs_refused(q->verbs, error, "modify a QP", errp);
+        hca_refused(q->hca, error, "modify a QP", errp);
         return false;
     }
     q->started = true;
     /* The port can have gone down meanwhile. */
-    q->must_cut_off |= qp->type == RDMA_QP_RC && q->verbs->cut_off;
-    verbs_qp_mark_ready(q);
+    q->must_cut_off |= qp->type == RDMA_QP_RC && q->hca->cut_off;
+    hca_qp_mark_ready(q);
     return true;
 }
 
-static void verbs_qp_query(RdmaQp *qp, RdmaQpAttr *attr)
+static void hca_qp_query(RdmaQp *qp, RdmaQpAttr *attr)
 {
-    VerbsQp *q = qp->backend;
+    HcaQp *q = qp->opaque;
     struct ibv_qp_init_attr init;
     struct ibv_qp_attr host;
 
@@ -151,22 +151,22 @@ static void verbs_qp_query(RdmaQp *qp, RdmaQpAttr *attr)
     }
 }
 
-static void verbs_qp_halt(RdmaQp *qp)
+static void hca_qp_halt(RdmaQp *qp)
 {
-    VerbsQp *q = qp->backend;
+    HcaQp *q = qp->opaque;
 
     q->unposted = NULL;
     q->started = true;
-    verbs_qp_set_state(q, IBV_QPS_ERR);
+    hca_qp_set_state(q, IBV_QPS_ERR);
     if (qp->srq) {
-        verbs_qp_await_flush(q);
+        hca_qp_await_flush(q);
     }
-    verbs_qp_mark_ready(q);
+    hca_qp_mark_ready(q);
 }
 
-static void verbs_qp_reset(RdmaQp *qp)
+static void hca_qp_reset(RdmaQp *qp)
 {
-    VerbsQp *q = qp->backend;
+    HcaQp *q = qp->opaque;
     RdmaWr *wr;
 
     if (!q->started) {
@@ -175,34 +175,34 @@ static void verbs_qp_reset(RdmaQp *qp)
     q->started = false;
     /* A QP that works could take more of the SRQ's receives, and lose them. */
     if (qp->srq) {
-        verbs_qp_set_state(q, IBV_QPS_ERR);
+        hca_qp_set_state(q, IBV_QPS_ERR);
     }
     /*
      * Some providers empty the CQ on a reset and some do not, so look before
      * and after.
      */
-    verbs_qp_discard_completions(q);
-    verbs_qp_set_state(q, IBV_QPS_RESET);
-    verbs_qp_discard_completions(q);
+    hca_qp_discard_completions(q);
+    hca_qp_set_state(q, IBV_QPS_RESET);
+    hca_qp_discard_completions(q);
     /* Where RESET is final, the host goes on to flush what we now free. */
-    q->ended |= q->verbs->reset_is_final;
+    q->ended |= q->hca->reset_is_final;
     q->unposted = NULL;
     q->num_inline = 0;
     q->must_cut_off = false;
-    verbs_qp_forget_events(q);
+    hca_qp_forget_events(q);
     QTAILQ_FOREACH(wr, &qp->sq.fetched, next) {
         if (wr->held_by_host && rdma_op_is_local(wr->opcode)) {
-            verbs_window_done(q, wr, RDMA_WR_FLUSH_ERR);
+            hca_window_done(q, wr, RDMA_WR_FLUSH_ERR);
             rdma_share_lock(qp->dev, RDMA_HOST_CALL_STEPS);
         }
     }
-    verbs_windows_unbind(q);
+    hca_windows_unbind(q);
 }
 
-static void verbs_qp_free(VerbsQp *q)
+static void hca_qp_free(HcaQp *q)
 {
-    verbs_ah_cache_free(q);
-    verbs_qp_unschedule(q);
+    hca_ah_cache_free(q);
+    hca_qp_unschedule(q);
     if (q->host) {
         ibv_destroy_qp(q->host);
     }
@@ -212,45 +212,45 @@ static void verbs_qp_free(VerbsQp *q)
     if (q->overflow) {
         ibv_dereg_mr(q->overflow);
     }
-    verbs_inline_slots_free(q);
+    hca_inline_slots_free(q);
     rdma_slice_count(q->qp->dev, RDMA_HOST_CALL_STEPS);
     g_free(q);
 }
 
-static void verbs_qp_destroy(RdmaQp *qp)
+static void hca_qp_destroy(RdmaQp *qp)
 {
-    VerbsQp *q = qp->backend;
+    HcaQp *q = qp->opaque;
 
-    QTAILQ_REMOVE(&q->verbs->qps, q, next);
-    verbs_qp_reset(qp);
-    verbs_qp_free(q);
+    QTAILQ_REMOVE(&q->hca->qps, q, next);
+    hca_qp_reset(qp);
+    hca_qp_free(q);
 }
 
-static char *verbs_qp_waiting(RdmaQp *qp)
+static char *hca_qp_waiting(RdmaQp *qp)
 {
-    VerbsQp *q = qp->backend;
+    HcaQp *q = qp->opaque;
 
-    return g_strdup(q->verbs->nic_up ? "for the host adapter"
+    return g_strdup(q->hca->nic_up ? "for the host adapter"
                                      : "for the port to come up");
 }
 
-static const RdmaQpOps verbs_qp_ops = {
-    .modify = verbs_qp_modify,
-    .query = verbs_qp_query,
-    .halt = verbs_qp_halt,
-    .reset = verbs_qp_reset,
-    .destroy = verbs_qp_destroy,
-    .send_posted = verbs_qp_send_posted,
+static const RdmaQpOps hca_qp_ops = {
+    .modify = hca_qp_modify,
+    .query = hca_qp_query,
+    .halt = hca_qp_halt,
+    .reset = hca_qp_reset,
+    .destroy = hca_qp_destroy,
+    .send_posted = hca_qp_send_posted,
     .reports_last_wqe = true,
-    .recv_posted = verbs_qp_recv_posted,
-    .waiting = verbs_qp_waiting,
+    .recv_posted = hca_qp_recv_posted,
+    .waiting = hca_qp_waiting,
 };
 
-static bool verbs_qp_create_on_host(VerbsQp *q, struct ibv_pd *pd, Error **errp)
+static bool hca_qp_create_on_host(HcaQp *q, struct ibv_pd *pd, Error **errp)
 {
-    Verbs *v = q->verbs;
+    Hca *h = q->hca;
     RdmaQp *qp = q->qp;
-    VerbsSrq *s = qp->srq ? qp->srq->backend : NULL;
+    HcaSrq *s = qp->srq ? qp->srq->opaque : NULL;
     bool overflow = qp->type != RDMA_QP_RC && !s;
     struct ibv_qp_init_attr init = {
         .qp_context = q,
@@ -259,54 +259,54 @@ static bool verbs_qp_create_on_host(VerbsQp *q, struct ibv_pd *pd, Error **errp)
         .sq_sig_all = true,
         .cap = {
             .max_send_wr = qp->sq.depth,
-            .max_send_sge = verbs_sges_for(qp->pd, &qp->sq, false),
+            .max_send_sge = hca_sges_for(qp->pd, &qp->sq, false),
             .max_recv_wr = qp->rq.depth,
-            .max_recv_sge = s ? 0 : verbs_sges_for(qp->pd, &qp->rq, overflow),
+            .max_recv_sge = s ? 0 : hca_sges_for(qp->pd, &qp->rq, overflow),
         },
     };
     uint32_t recvs = s ? qp->srq->rq.depth : qp->rq.depth;
 
-    q->cq = ibv_create_cq(v->context, qp->sq.depth + recvs, q, v->channel, 0);
+    q->cq = ibv_create_cq(h->context, qp->sq.depth + recvs, q, h->channel, 0);
     init.send_cq = init.recv_cq = q->cq;
     q->host = q->cq ? ibv_create_qp(pd, &init) : NULL;
     if (!q->host || ibv_req_notify_cq(q->cq, false)) {
-        verbs_refused(v, errno, "create a QP", errp);
+        hca_refused(h, errno, "create a QP", errp);
         return false;
     }
     if (s && qp->type == RDMA_QP_RC) {
         s->serves_connections = true;
     }
     if (overflow) {
-        q->overflow = verbs_overflow_new(v, pd, errp);
+        q->overflow = hca_overflow_new(h, pd, errp);
         return q->overflow;
     }
     return true;
 }
 
-bool verbs_create_qp(Verbs *v, RdmaQp *qp, Error **errp)
+bool hca_create_qp(Hca *h, RdmaQp *qp, Error **errp)
 {
-    struct ibv_pd *pd = verbs_pd(qp->pd, errp);
-    VerbsQp *q;
+    struct ibv_pd *pd = hca_pd(qp->pd, errp);
+    HcaQp *q;
 
     if (!pd) {
         return false;
     }
-    if (pd == v->kernel_pd) {
-        verbs_ram_pin(v);
+    if (pd == h->kernel_pd) {
+        hca_ram_pin(h);
     }
     if (qp->srq &&
-        !verbs_srq_attach(v, qp->srq, qp->type != RDMA_QP_RC, errp)) {
+        !hca_srq_attach(h, qp->srq, qp->type != RDMA_QP_RC, errp)) {
         return false;
     }
-    q = g_new(VerbsQp, 1);
-    *q = (VerbsQp) { .verbs = v, .qp = qp };
-    if (!verbs_qp_create_on_host(q, pd, errp)) {
-        verbs_qp_free(q);
+    q = g_new(HcaQp, 1);
+    *q = (HcaQp) { .hca = h, .qp = qp };
+    if (!hca_qp_create_on_host(q, pd, errp)) {
+        hca_qp_free(q);
         return false;
     }
-    QTAILQ_INSERT_TAIL(&v->qps, q, next);
+    QTAILQ_INSERT_TAIL(&h->qps, q, next);
     qp->qpn = q->host->qp_num;
-    qp->ops = &verbs_qp_ops;
-    qp->backend = q;
+    qp->ops = &hca_qp_ops;
+    qp->opaque = q;
     return true;
 }

@@ -13,7 +13,7 @@
 #include "system/hostmem.h"
 #include "adapter.h"
 
-static int verbs_collect_ram(Object *obj, void *all)
+static int hca_collect_ram(Object *obj, void *all)
 {
     HostMemoryBackend *memory = (HostMemoryBackend *)
         object_dynamic_cast(obj, TYPE_MEMORY_BACKEND);
@@ -28,20 +28,20 @@ static int verbs_collect_ram(Object *obj, void *all)
 }
 
 /* The MemoryRegion of each memory backend that the machine uses */
-static GPtrArray *verbs_guest_ram(void)
+static GPtrArray *hca_guest_ram(void)
 {
     GPtrArray *all = g_ptr_array_new_with_free_func(
         (GDestroyNotify)memory_region_unref);
 
-    object_child_foreach(object_get_objects_root(), verbs_collect_ram, all);
+    object_child_foreach(object_get_objects_root(), hca_collect_ram, all);
     return all;
 }
 
 /* Since 6.5, Linux does not pin a file's pages if it may write them back. */
-static bool verbs_host_can_pin(Verbs *v, MemoryRegion *ram)
+static bool hca_host_can_pin(Hca *h, MemoryRegion *ram)
 {
-    struct ibv_mr *mr = ibv_reg_mr(v->kernel_pd, memory_region_get_ram_ptr(ram),
-                                   VERBS_PAGE_BYTES, IBV_ACCESS_LOCAL_WRITE);
+    struct ibv_mr *mr = ibv_reg_mr(h->kernel_pd, memory_region_get_ram_ptr(ram),
+                                   HCA_PAGE_BYTES, IBV_ACCESS_LOCAL_WRITE);
 
     if (!mr) {
         /* The memlock limit gets a message of its own, when it is reached. */
@@ -55,26 +55,26 @@ static bool verbs_host_can_pin(Verbs *v, MemoryRegion *ram)
  * Only main memory must be pinnable. A guest can do without DMA to the rest,
  * such as pmem.
  */
-static bool verbs_is_main_memory(MemoryRegion *ram)
+static bool hca_is_main_memory(MemoryRegion *ram)
 {
     return ram == current_machine->ram ||
            ram->container == current_machine->ram;
 }
 
-static bool verbs_ram_check(Verbs *v, Error **errp)
+static bool hca_ram_check(Hca *h, Error **errp)
 {
-    g_autoptr(GPtrArray) all = verbs_guest_ram();
+    g_autoptr(GPtrArray) all = hca_guest_ram();
 
     for (unsigned i = 0; i < all->len; i++) {
         MemoryRegion *ram = all->pdata[i];
-        const char *reason = verbs_ram_why_unusable(ram);
+        const char *reason = hca_ram_why_unusable(ram);
 
-        if (qemu_real_host_page_size() != VERBS_PAGE_BYTES) {
+        if (qemu_real_host_page_size() != HCA_PAGE_BYTES) {
             error_setg(errp, "ibdev needs a host with pages of 4 KiB");
             return false;
         }
-        if (!reason && verbs_is_main_memory(ram) &&
-            !verbs_host_can_pin(v, ram)) {
+        if (!reason && hca_is_main_memory(ram) &&
+            !hca_host_can_pin(h, ram)) {
             reason = "the host will not pin, as with a file on a disk";
         }
         if (reason) {
@@ -89,109 +89,109 @@ static bool verbs_ram_check(Verbs *v, Error **errp)
     return true;
 }
 
-static VerbsRegion *verbs_pinned_ram_at(Verbs *v, void *host)
+static HcaRegion *hca_pinned_ram_at(Hca *h, void *hva)
 {
-    for (unsigned i = 0; i < v->all_ram->len; i++) {
-        VerbsRegion *region = v->all_ram->pdata[i];
+    for (unsigned i = 0; i < h->all_ram->len; i++) {
+        HcaRegion *region = h->all_ram->pdata[i];
 
-        if ((size_t)(host - region->mr->addr) < region->mr->length) {
+        if ((size_t)(hva - region->mr->addr) < region->mr->length) {
             return region;
         }
     }
     return NULL;
 }
 
-static VerbsRegion *verbs_ram_pin_one(Verbs *v, MemoryRegion *ram)
+static HcaRegion *hca_ram_pin_one(Hca *h, MemoryRegion *ram)
 {
-    VerbsRegion *region = verbs_region_of_ram(v, ram, NULL);
+    HcaRegion *region = hca_region_of_ram(h, ram, NULL);
 
     if (region) {
-        g_ptr_array_add(v->all_ram, region);
+        g_ptr_array_add(h->all_ram, region);
     }
     return region;
 }
 
 /* The region holds its RAM, which would stay allocated for as long. */
-static void verbs_ram_unpin_unplugged(Verbs *v, Object *leaving)
+static void hca_ram_unpin_unplugged(Hca *h, Object *leaving)
 {
-    for (int i = v->all_ram->len - 1; i >= 0; i--) {
-        VerbsRegion *region = v->all_ram->pdata[i];
+    for (int i = h->all_ram->len - 1; i >= 0; i--) {
+        HcaRegion *region = h->all_ram->pdata[i];
         Object *owner = memory_region_owner(region->ram->pdata[0]);
         HostMemoryBackend *memory = (HostMemoryBackend *)
             object_dynamic_cast(owner, TYPE_MEMORY_BACKEND);
 
         if (memory ? !host_memory_backend_is_mapped(memory)
                    : leaving && owner == leaving) {
-            g_ptr_array_remove_index(v->all_ram, i);
+            g_ptr_array_remove_index(h->all_ram, i);
         }
     }
 }
 
 /* The operator is told of a failure, and the guest when it uses that RAM. */
-void verbs_ram_pin(Verbs *v)
+void hca_ram_pin(Hca *h)
 {
-    g_autoptr(GPtrArray) all = verbs_guest_ram();
+    g_autoptr(GPtrArray) all = hca_guest_ram();
 
     for (unsigned i = 0; i < all->len; i++) {
         MemoryRegion *ram = all->pdata[i];
 
         if (!memory_region_is_rom(ram) &&
-            !verbs_pinned_ram_at(v, memory_region_get_ram_ptr(ram))) {
-            verbs_ram_pin_one(v, ram);
+            !hca_pinned_ram_at(h, memory_region_get_ram_ptr(ram))) {
+            hca_ram_pin_one(h, ram);
         }
     }
     /* A DIMM can have gone while the host was pinning it. */
-    verbs_ram_unpin_unplugged(v, NULL);
+    hca_ram_unpin_unplugged(h, NULL);
 }
 
-void verbs_ram_unpin(RdmaBackend *backend)
+void hca_ram_unpin(RdmaBackend *backend)
 {
-    GPtrArray *all_ram = verbs_of(backend->dev)->all_ram;
+    GPtrArray *all_ram = hca_of(backend->dev)->all_ram;
 
     while (all_ram->len) {
-        verbs_region_free_unlocked(backend->dev,
-                                   g_ptr_array_steal_index(all_ram, 0));
+        hca_region_free_unlocked(backend->dev,
+                                 g_ptr_array_steal_index(all_ram, 0));
     }
 }
 
 /* It is too late to refuse a DIMM that comes after us. */
-static void verbs_device_realized(DeviceListener *listener, DeviceState *qdev)
+static void hca_device_realized(DeviceListener *listener, DeviceState *qdev)
 {
-    Verbs *v = container_of(listener, Verbs, ram_listener);
+    Hca *h = container_of(listener, Hca, ram_listener);
     Error *err = NULL;
 
-    if (v->dead || !object_dynamic_cast(OBJECT(qdev), TYPE_MEMORY_DEVICE)) {
+    if (h->dead || !object_dynamic_cast(OBJECT(qdev), TYPE_MEMORY_DEVICE)) {
         return;
     }
-    if (!verbs_ram_check(v, &err)) {
+    if (!hca_ram_check(h, &err)) {
         warn_report_err(err);
     }
-    if (v->all_ram->len) {
-        verbs_ram_pin(v);
+    if (h->all_ram->len) {
+        hca_ram_pin(h);
     }
 }
 
-static void verbs_device_unrealized(DeviceListener *listener, DeviceState *qdev)
+static void hca_device_unrealized(DeviceListener *listener, DeviceState *qdev)
 {
-    verbs_ram_unpin_unplugged(container_of(listener, Verbs, ram_listener),
-                              OBJECT(qdev));
+    hca_ram_unpin_unplugged(container_of(listener, Hca, ram_listener),
+                            OBJECT(qdev));
 }
 
-bool verbs_ram_init(Verbs *v, Error **errp)
+bool hca_ram_init(Hca *h, Error **errp)
 {
-    if (!verbs_ram_check(v, errp)) {
+    if (!hca_ram_check(h, errp)) {
         return false;
     }
-    v->ram_listener.realize = verbs_device_realized;
-    v->ram_listener.unrealize = verbs_device_unrealized;
-    device_listener_register(&v->ram_listener);
+    h->ram_listener.realize = hca_device_realized;
+    h->ram_listener.unrealize = hca_device_unrealized;
+    device_listener_register(&h->ram_listener);
     return true;
 }
 
-void verbs_ram_finalize(Verbs *v)
+void hca_ram_finalize(Hca *h)
 {
-    if (v->ram_listener.realize) {
-        device_listener_unregister(&v->ram_listener);
+    if (h->ram_listener.realize) {
+        device_listener_unregister(&h->ram_listener);
     }
 }
 
@@ -199,19 +199,19 @@ void verbs_ram_finalize(Verbs *v)
  * The MR for the RAM at a DMA address. Shortens *len to what is contiguous, and
  * gives the address in that MR's terms.
  */
-VerbsRegion *verbs_ram_at(Verbs *v, dma_addr_t addr, uint64_t *len,
-                          uint64_t *iova)
+HcaRegion *hca_ram_at(Hca *h, dma_addr_t addr, uint64_t *len,
+                      uint64_t *iova)
 {
-    RdmaDevice *dev = v->backend.dev;
-    void *host = rdma_dma_map(dev, addr, len, true);
-    VerbsRegion *region;
+    RdmaDevice *dev = h->backend.dev;
+    void *hva = rdma_dma_map(dev, addr, len, true);
+    HcaRegion *region;
     ram_addr_t offset;
 
-    if (!host) {
+    if (!hva) {
         return NULL;
     }
-    *iova = (uintptr_t)host;
-    region = verbs_pinned_ram_at(v, host);
+    *iova = (uintptr_t)hva;
+    region = hca_pinned_ram_at(h, hva);
     /*
      * RAM that is not pinned yet is small, such as a display's memory. Our
      * caller is in the middle of a queue, so no other turn may run meanwhile.
@@ -220,7 +220,7 @@ VerbsRegion *verbs_ram_at(Verbs *v, dma_addr_t addr, uint64_t *len,
         bool may_unlock = dev->may_unlock;
 
         dev->may_unlock = false;
-        region = verbs_ram_pin_one(v, memory_region_from_host(host, &offset));
+        region = hca_ram_pin_one(h, memory_region_from_host(hva, &offset));
         dev->may_unlock = may_unlock;
     }
     return region;

@@ -13,7 +13,7 @@
 
 #define LONGEST_DATAGRAM (RDMA_GRH_BYTES + RDMA_MTU_MAX)
 
-struct ibv_mr *verbs_overflow_new(Verbs *v, struct ibv_pd *pd, Error **errp)
+struct ibv_mr *hca_overflow_new(Hca *h, struct ibv_pd *pd, Error **errp)
 {
     /* Nobody reads it, so all queues can share it. */
     static uint8_t sink[LONGEST_DATAGRAM];
@@ -21,27 +21,27 @@ struct ibv_mr *verbs_overflow_new(Verbs *v, struct ibv_pd *pd, Error **errp)
                                    IBV_ACCESS_LOCAL_WRITE);
 
     if (!mr) {
-        verbs_refused(v, errno, "register a buffer", errp);
+        hca_refused(h, errno, "register a buffer", errp);
     }
     return mr;
 }
 
-static struct ibv_recv_wr verbs_recv_build(RdmaPd *pd, const RdmaQueue *rq,
-                                           struct ibv_mr *overflow, RdmaWr *wr,
-                                           struct ibv_sge *sge)
+static struct ibv_recv_wr hca_recv_build(RdmaPd *pd, const RdmaQueue *rq,
+                                         struct ibv_mr *overflow, RdmaWr *wr,
+                                         struct ibv_sge *sge)
 {
     RdmaBuffer buffer = rdma_wr_buffer(pd, wr, RDMA_ACCESS_LOCAL_WRITE);
-    int max_sge = verbs_sges_for(pd, rq, overflow != NULL);
+    int max_sge = hca_sges_for(pd, rq, overflow != NULL);
     int count = -1;
 
     if (wr->status == RDMA_SUCCESS) {
-        count = verbs_translate(&buffer, sge, max_sge);
+        count = hca_translate(&buffer, sge, max_sge);
     }
     if (count < 0) {
         /*
          * A bad receive fails when a message comes, so the host must have it.
          */
-        struct ibv_mr *no_access = verbs_of(pd->dev)->no_access->mr;
+        struct ibv_mr *no_access = hca_of(pd->dev)->no_access->mr;
 
         *sge = (struct ibv_sge) { 0, RDMA_MAX_MESSAGE, no_access->lkey };
         wr->status = wr->status ?: RDMA_LOC_PROT_ERR;
@@ -54,29 +54,29 @@ static struct ibv_recv_wr verbs_recv_build(RdmaPd *pd, const RdmaQueue *rq,
     return (struct ibv_recv_wr) { (uintptr_t)wr, NULL, sge, count };
 }
 
-static bool verbs_srq_post_recv(RdmaSrq *srq, RdmaWr *wr)
+static bool hca_srq_post_recv(RdmaSrq *srq, RdmaWr *wr)
 {
-    VerbsSrq *s = srq->backend;
-    struct ibv_sge sge[VERBS_MAX_SGE];
+    HcaSrq *s = srq->opaque;
+    struct ibv_sge sge[HCA_MAX_SGE];
     struct ibv_recv_wr host, *refused;
 
-    host = verbs_recv_build(srq->pd, &srq->rq,
-                            s->serves_connections ? NULL : s->overflow, wr,
-                            sge);
+    host = hca_recv_build(srq->pd, &srq->rq,
+                          s->serves_connections ? NULL : s->overflow, wr,
+                          sge);
     return !ibv_post_srq_recv(s->host, &host, &refused);
 }
 
 /* Give the host a receive of the QP or of its SRQ. */
-bool verbs_post_recv(VerbsQp *q, RdmaWr *wr)
+bool hca_post_recv(HcaQp *q, RdmaWr *wr)
 {
-    struct ibv_sge sge[VERBS_MAX_SGE];
+    struct ibv_sge sge[HCA_MAX_SGE];
     struct ibv_recv_wr host, *refused;
     RdmaQp *qp = q->qp;
 
     if (qp->srq) {
-        return verbs_srq_post_recv(qp->srq, wr);
+        return hca_srq_post_recv(qp->srq, wr);
     }
-    host = verbs_recv_build(qp->pd, &qp->rq, q->overflow, wr, sge);
+    host = hca_recv_build(qp->pd, &qp->rq, q->overflow, wr, sge);
     wr->held_by_host = !ibv_post_recv(q->host, &host, &refused);
     return wr->held_by_host;
 }
@@ -85,26 +85,26 @@ bool verbs_post_recv(VerbsQp *q, RdmaWr *wr)
  * Post at most one ring of receives. Any that the guest adds meanwhile come
  * with a doorbell of their own.
  */
-void verbs_post_recvs(VerbsQp *q)
+void hca_post_recvs(HcaQp *q)
 {
     RdmaQp *qp = q->qp;
     RdmaWr *wr;
 
     for (uint32_t i = 0; i < qp->rq.depth && (wr = rdma_qp_fetch_recv(qp));
          i++) {
-        if (q->ended || !verbs_post_recv(q, wr)) {
+        if (q->ended || !hca_post_recv(q, wr)) {
             rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL, "the host refused a receive");
             return;
         }
     }
 }
 
-void verbs_srq_posted(RdmaSrq *srq)
+void hca_srq_posted(RdmaSrq *srq)
 {
     RdmaWr *wr;
 
     for (uint32_t i = 0; i < srq->rq.depth && (wr = rdma_srq_fetch(srq)); i++) {
-        if (!verbs_srq_post_recv(srq, wr)) {
+        if (!hca_srq_post_recv(srq, wr)) {
             rdma_srq_break(srq);
             return;
         }

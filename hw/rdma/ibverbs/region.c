@@ -18,20 +18,20 @@
 /* This counts for all devices, since the limit is the process's. */
 static unsigned alias_mappings;
 
-const char *verbs_ram_why_unusable(MemoryRegion *ram)
+const char *hca_ram_why_unusable(MemoryRegion *ram)
 {
     if (!qemu_ram_is_shared(ram->ram_block)) {
         return "is not shared";
     }
-    if (qemu_ram_pagesize(ram->ram_block) != VERBS_PAGE_BYTES) {
+    if (qemu_ram_pagesize(ram->ram_block) != HCA_PAGE_BYTES) {
         return "has pages larger than 4 KiB";
     }
     return NULL;
 }
 
-static VerbsRegion *verbs_region_alloc(void)
+static HcaRegion *hca_region_alloc(void)
 {
-    VerbsRegion *region = g_new0(VerbsRegion, 1);
+    HcaRegion *region = g_new0(HcaRegion, 1);
 
     region->ram = g_ptr_array_new_with_free_func(
         (GDestroyNotify)memory_region_unref);
@@ -43,7 +43,7 @@ static VerbsRegion *verbs_region_alloc(void)
  * see a peer's WRITEs. So the translations of a region's pages go when the
  * adapter is given it, and again when it is taken away.
  */
-static void verbs_region_drop_code(VerbsRegion *region)
+static void hca_region_drop_code(HcaRegion *region)
 {
     GArray *runs = region->code_runs;
 
@@ -55,7 +55,7 @@ static void verbs_region_drop_code(VerbsRegion *region)
 }
 
 /* This is the slow part of freeing, and touches nothing of QEMU's. */
-static void verbs_region_unpin(VerbsRegion *region)
+static void hca_region_unpin(HcaRegion *region)
 {
     if (region->mr) {
         ibv_dereg_mr(g_steal_pointer(&region->mr));
@@ -65,15 +65,15 @@ static void verbs_region_unpin(VerbsRegion *region)
     }
 }
 
-void verbs_region_free(void *opaque)
+void hca_region_free(void *opaque)
 {
-    VerbsRegion *region = opaque;
+    HcaRegion *region = opaque;
 
     if (!region) {
         return;
     }
-    verbs_region_unpin(region);
-    verbs_region_drop_code(region);
+    hca_region_unpin(region);
+    hca_region_drop_code(region);
     g_clear_pointer(&region->code_runs, g_array_unref);
     alias_mappings -= region->mappings;
     g_ptr_array_unref(region->ram);
@@ -81,16 +81,16 @@ void verbs_region_free(void *opaque)
 }
 
 /* For a region that no turn can find any more */
-void verbs_region_free_unlocked(RdmaDevice *dev, VerbsRegion *region)
+void hca_region_free_unlocked(RdmaDevice *dev, HcaRegion *region)
 {
     bool unlocked = rdma_unlock(dev);
 
-    verbs_region_unpin(region);
+    hca_region_unpin(region);
     rdma_relock(dev, unlocked);
-    verbs_region_free(region);
+    hca_region_free(region);
 }
 
-static void verbs_region_hold(VerbsRegion *region, MemoryRegion *ram)
+static void hca_region_hold(HcaRegion *region, MemoryRegion *ram)
 {
     if (!g_ptr_array_find(region->ram, ram, NULL)) {
         memory_region_ref(ram);
@@ -98,19 +98,19 @@ static void verbs_region_hold(VerbsRegion *region, MemoryRegion *ram)
     }
 }
 
-static bool verbs_region_register(Verbs *v, VerbsRegion *region,
-                                  struct ibv_pd *pd, void *host,
-                                  uint64_t length, unsigned access,
-                                  Error **errp)
+static bool hca_region_register(Hca *h, HcaRegion *region,
+                                struct ibv_pd *pd, void *hva,
+                                uint64_t length, unsigned access,
+                                Error **errp)
 {
-    bool unlocked = rdma_unlock(v->backend.dev);
+    bool unlocked = rdma_unlock(h->backend.dev);
     int error;
 
-    region->mr = ibv_reg_mr_iova2(pd, host, length, region->iova, access);
+    region->mr = ibv_reg_mr_iova2(pd, hva, length, region->iova, access);
     error = errno;
-    rdma_relock(v->backend.dev, unlocked);
+    rdma_relock(h->backend.dev, unlocked);
     if (!region->mr) {
-        verbs_refused(v, error, "register guest memory", errp);
+        hca_refused(h, error, "register guest memory", errp);
         return false;
     }
     trace_verbs_register(region->mr->lkey, region->iova, length,
@@ -119,20 +119,20 @@ static bool verbs_region_register(Verbs *v, VerbsRegion *region,
 }
 
 /* An MR that grants nothing, but holds a key that no other can have. */
-VerbsRegion *verbs_region_without_access(Verbs *v, Error **errp)
+HcaRegion *hca_region_without_access(Hca *h, Error **errp)
 {
-    static uint8_t nothing QEMU_ALIGNED(VERBS_PAGE_BYTES);
-    VerbsRegion *region = verbs_region_alloc();
+    static uint8_t nothing QEMU_ALIGNED(HCA_PAGE_BYTES);
+    HcaRegion *region = hca_region_alloc();
 
-    if (!verbs_region_register(v, region, v->kernel_pd, &nothing,
-                               sizeof(nothing), 0, errp)) {
-        verbs_region_free(region);
+    if (!hca_region_register(h, region, h->kernel_pd, &nothing,
+                             sizeof(nothing), 0, errp)) {
+        hca_region_free(region);
         return NULL;
     }
     return region;
 }
 
-static unsigned verbs_mapping_limit(void)
+static unsigned hca_mapping_limit(void)
 {
     static unsigned limit;
     g_autofree char *text = NULL;
@@ -151,14 +151,14 @@ static unsigned verbs_mapping_limit(void)
  * The runs of whole pages, in our address space, that the guest's region lies
  * in. Our region holds their RAM from here on.
  */
-static GArray *verbs_find_runs(RdmaDevice *dev, VerbsRegion *region,
-                               const RdmaRegion *guest)
+static GArray *hca_find_runs(RdmaDevice *dev, HcaRegion *region,
+                             const RdmaRegion *guest)
 {
     g_autoptr(GArray) runs = g_array_new(false, false, sizeof(struct iovec));
     const RdmaMr mr = { .type = RDMA_MR_USER, .region = *guest };
-    uint64_t addr = ROUND_DOWN(guest->iova, VERBS_PAGE_BYTES);
+    uint64_t addr = ROUND_DOWN(guest->iova, HCA_PAGE_BYTES);
     uint64_t left = ROUND_UP(guest->iova - addr + guest->length,
-                             VERBS_PAGE_BYTES);
+                             HCA_PAGE_BYTES);
 
     while (left) {
         uint64_t len = left;
@@ -167,12 +167,12 @@ static GArray *verbs_find_runs(RdmaDevice *dev, VerbsRegion *region,
         ram_addr_t offset;
 
         if (!run.iov_base ||
-            !QEMU_PTR_IS_ALIGNED(run.iov_base, VERBS_PAGE_BYTES) ||
-            !QEMU_IS_ALIGNED(len, VERBS_PAGE_BYTES)) {
+            !QEMU_PTR_IS_ALIGNED(run.iov_base, HCA_PAGE_BYTES) ||
+            !QEMU_IS_ALIGNED(len, HCA_PAGE_BYTES)) {
             return NULL;
         }
-        verbs_region_hold(region, memory_region_from_host(run.iov_base,
-                                                          &offset));
+        hca_region_hold(region, memory_region_from_host(run.iov_base,
+                                                        &offset));
         run.iov_len = len;
         g_array_append_val(runs, run);
         addr += len;
@@ -182,26 +182,26 @@ static GArray *verbs_find_runs(RdmaDevice *dev, VerbsRegion *region,
     return g_steal_pointer(&runs);
 }
 
-static bool verbs_region_check_alias(Verbs *v, VerbsRegion *region,
-                                     unsigned mappings, Error **errp)
+static bool hca_region_check_alias(Hca *h, HcaRegion *region,
+                                   unsigned mappings, Error **errp)
 {
-    unsigned limit = verbs_mapping_limit();
+    unsigned limit = hca_mapping_limit();
 
     if (alias_mappings + mappings > limit - limit / MAPPINGS_RESERVE) {
         trace_rdma_err_host_mappings();
         error_setg(errp, "the host's limit of mappings is reached");
-        verbs_warn(v, "mappings", "the guest's scattered pages need %u "
-                   "mappings: raise sysctl vm.max_map_count above its %u",
-                   alias_mappings + mappings, limit);
+        hca_warn(h, "mappings", "the guest's scattered pages need %u "
+                 "mappings: raise sysctl vm.max_map_count above its %u",
+                 alias_mappings + mappings, limit);
         return false;
     }
     for (unsigned i = 0; i < region->ram->len; i++) {
-        const char *reason = verbs_ram_why_unusable(region->ram->pdata[i]);
+        const char *reason = hca_ram_why_unusable(region->ram->pdata[i]);
 
         if (reason) {
             trace_rdma_err_host_unfit_ram();
             error_setg(errp, "a page is in RAM that %s", reason);
-            verbs_warn(v, "ram", "some guest RAM %s", reason);
+            hca_warn(h, "ram", "some guest RAM %s", reason);
             return false;
         }
     }
@@ -209,7 +209,7 @@ static bool verbs_region_check_alias(Verbs *v, VerbsRegion *region,
 }
 
 /* Returns 0 or an errno, and touches nothing of QEMU's. */
-static int verbs_region_map_runs(VerbsRegion *region, const struct iovec *runs)
+static int hca_region_map_runs(HcaRegion *region, const struct iovec *runs)
 {
     void *at;
 
@@ -231,72 +231,72 @@ static int verbs_region_map_runs(VerbsRegion *region, const struct iovec *runs)
     return 0;
 }
 
-static void *verbs_region_alias(Verbs *v, VerbsRegion *region, GArray *runs,
-                                Error **errp)
+static void *hca_region_alias(Hca *h, HcaRegion *region, GArray *runs,
+                              Error **errp)
 {
     bool unlocked;
     int error;
 
-    if (!verbs_region_check_alias(v, region, runs->len, errp)) {
+    if (!hca_region_check_alias(h, region, runs->len, errp)) {
         return NULL;
     }
     region->mappings = runs->len;
     alias_mappings += runs->len;
 
-    unlocked = rdma_unlock(v->backend.dev);
-    error = verbs_region_map_runs(region, (struct iovec *)runs->data);
-    rdma_relock(v->backend.dev, unlocked);
+    unlocked = rdma_unlock(h->backend.dev);
+    error = hca_region_map_runs(region, (struct iovec *)runs->data);
+    rdma_relock(h->backend.dev, unlocked);
     if (error) {
-        verbs_refused(v, error, "map guest memory", errp);
+        hca_refused(h, error, "map guest memory", errp);
         return NULL;
     }
     return region->alias;
 }
 
 /* The guest's region is not empty. */
-VerbsRegion *verbs_region_new(Verbs *v, struct ibv_pd *pd,
-                              const RdmaRegion *guest, unsigned access,
-                              Error **errp)
+HcaRegion *hca_region_new(Hca *h, struct ibv_pd *pd,
+                          const RdmaRegion *guest, unsigned access,
+                          Error **errp)
 {
-    VerbsRegion *region = verbs_region_alloc();
-    g_autoptr(GArray) runs = verbs_find_runs(v->backend.dev, region, guest);
-    void *host = NULL;
+    HcaRegion *region = hca_region_alloc();
+    g_autoptr(GArray) runs = hca_find_runs(h->backend.dev, region, guest);
+    void *hva = NULL;
 
     region->iova = guest->iova;
     if (!runs) {
         trace_rdma_err_host_not_ram();
         error_setg(errp, "a page is not in RAM");
     } else if (runs->len == 1) {
-        host = g_array_index(runs, struct iovec, 0).iov_base;
+        hva = g_array_index(runs, struct iovec, 0).iov_base;
     } else {
-        host = verbs_region_alias(v, region, runs, errp);
+        hva = hca_region_alias(h, region, runs, errp);
     }
-    if (!host || !verbs_region_register(v, region, pd,
-                                        host + guest->iova % VERBS_PAGE_BYTES,
-                                        guest->length, access, errp)) {
-        verbs_region_free_unlocked(v->backend.dev, region);
+    if (!hva || !hca_region_register(h, region, pd,
+                                     hva + guest->iova % HCA_PAGE_BYTES,
+                                     guest->length, access, errp)) {
+        hca_region_free_unlocked(h->backend.dev, region);
         return NULL;
     }
     if (tcg_enabled() && access & IBV_ACCESS_LOCAL_WRITE) {
-        region->dev = v->backend.dev;
+        region->dev = h->backend.dev;
         region->code_runs = g_steal_pointer(&runs);
-        verbs_region_drop_code(region);
+        hca_region_drop_code(region);
     }
     return region;
 }
 
 /* A local-only MR for the guest's kernel, whose addresses are our own. */
-VerbsRegion *verbs_region_of_ram(Verbs *v, MemoryRegion *ram, Error **errp)
+HcaRegion *hca_region_of_ram(Hca *h, MemoryRegion *ram, Error **errp)
 {
-    VerbsRegion *region = verbs_region_alloc();
-    void *host = memory_region_get_ram_ptr(ram);
+    HcaRegion *region = hca_region_alloc();
+    void *hva = memory_region_get_ram_ptr(ram);
 
-    region->iova = (uintptr_t)host;
-    verbs_region_hold(region, ram);
-    if (!verbs_region_register(v, region, v->kernel_pd, host,
-                               memory_region_size(ram), IBV_ACCESS_LOCAL_WRITE,
-                               errp)) {
-        verbs_region_free(region);
+    region->iova = (uintptr_t)hva;
+    hca_region_hold(region, ram);
+    if (!hca_region_register(h, region, h->kernel_pd, hva,
+                             memory_region_size(ram), IBV_ACCESS_LOCAL_WRITE,
+                             errp)) {
+        hca_region_free(region);
         return NULL;
     }
     return region;

@@ -14,30 +14,30 @@
  * Returns whether the QP needs another step. It polls before it posts, so that
  * it knows which windows a peer has invalidated.
  */
-static bool verbs_qp_step(VerbsQp *q)
+static bool hca_qp_step(HcaQp *q)
 {
     int completions;
 
-    if (q->verbs->dead && !q->ended) {
-        verbs_qp_abandon(q);
+    if (q->hca->dead && !q->ended) {
+        hca_qp_abandon(q);
     }
     /* A reset lets other turns run before it has discarded the requests. */
     if (q->ended || q->qp->attr.state == RDMA_QPS_RESET) {
         return false;
     }
     if (q->must_cut_off) {
-        verbs_qp_cut_off(q);
+        hca_qp_cut_off(q);
     }
-    completions = verbs_qp_poll(q);
-    if (completions == VERBS_BATCH) {
+    completions = hca_qp_poll(q);
+    if (completions == HCA_BATCH) {
         return true;
     }
-    verbs_qp_tell_events(q);
+    hca_qp_tell_events(q);
     if (completions || q->sends_posted) {
-        verbs_qp_mark_hot(q);
+        hca_qp_mark_hot(q);
     }
     if (q->sends_posted) {
-        q->sends_posted = verbs_post_sends(q);
+        q->sends_posted = hca_post_sends(q);
     }
     if (q->must_arm) {
         /*
@@ -51,32 +51,32 @@ static bool verbs_qp_step(VerbsQp *q)
     return q->sends_posted;
 }
 
-bool verbs_run(RdmaBackend *backend)
+bool hca_run(RdmaBackend *backend)
 {
-    Verbs *v = verbs_of(backend->dev);
-    bool more = v->builtin->ops->run(v->builtin);
-    VerbsQp *q;
+    Hca *h = hca_of(backend->dev);
+    bool more = h->builtin->ops->run(h->builtin);
+    HcaQp *q;
 
-    if (v->dead && !v->death_told) {
-        verbs_tell_death(v);
+    if (h->dead && !h->death_told) {
+        hca_tell_death(h);
     }
-    verbs_follow_nic(v);
+    hca_follow_nic(h);
     /* With its port down, the guest could not end these itself. */
-    if (v->cut_off) {
-        verbs_cm_reset(v);
+    if (h->cut_off) {
+        hca_cm_reset(h);
     }
-    verbs_release_held(v);
+    hca_release_held(h);
     /* The built-in transport must not use up the adapter's time. */
     rdma_slice_begin(backend->dev);
-    for (int i = 0; i < TURN_QPS && (q = QTAILQ_FIRST(&v->ready)); i++) {
-        QTAILQ_REMOVE(&v->ready, q, ready);
-        if (verbs_qp_step(q)) {
-            verbs_qp_mark_ready(q);
+    for (int i = 0; i < TURN_QPS && (q = QTAILQ_FIRST(&h->ready)); i++) {
+        QTAILQ_REMOVE(&h->ready, q, ready);
+        if (hca_qp_step(q)) {
+            hca_qp_mark_ready(q);
         }
         rdma_slice_count(backend->dev, RDMA_HOST_CALL_STEPS);
         if (rdma_slice_is_over(backend->dev)) {
             break;
         }
     }
-    return more || !QTAILQ_EMPTY(&v->ready) || verbs_can_release(v);
+    return more || !QTAILQ_EMPTY(&h->ready) || hca_can_release(h);
 }

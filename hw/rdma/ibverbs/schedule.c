@@ -7,82 +7,82 @@
 #include "qemu/osdep.h"
 #include "adapter.h"
 
-void verbs_qp_mark_ready(VerbsQp *q)
+void hca_qp_mark_ready(HcaQp *q)
 {
     if (!QTAILQ_IN_USE(q, ready)) {
-        QTAILQ_INSERT_TAIL(&q->verbs->ready, q, ready);
+        QTAILQ_INSERT_TAIL(&q->hca->ready, q, ready);
         rdma_device_wake(q->qp->dev);
     }
 }
 
 /* Its sends wait for the NIC to come up, or for another QP's lookup to end. */
-void verbs_qp_hold(VerbsQp *q)
+void hca_qp_hold(HcaQp *q)
 {
     if (!QTAILQ_IN_USE(q, held)) {
-        QTAILQ_INSERT_TAIL(&q->verbs->held, q, held);
+        QTAILQ_INSERT_TAIL(&q->hca->held, q, held);
     }
 }
 
-bool verbs_can_release(Verbs *v)
+bool hca_can_release(Hca *h)
 {
-    return !QTAILQ_EMPTY(&v->held) && v->nic_up && !v->lookup;
+    return !QTAILQ_EMPTY(&h->held) && h->nic_up && !h->lookup;
 }
 
 /* Only the first QP goes, since it may start the next lookup. */
-void verbs_release_held(Verbs *v)
+void hca_release_held(Hca *h)
 {
-    VerbsQp *q = QTAILQ_FIRST(&v->held);
+    HcaQp *q = QTAILQ_FIRST(&h->held);
 
-    if (verbs_can_release(v)) {
-        QTAILQ_REMOVE(&v->held, q, held);
+    if (hca_can_release(h)) {
+        QTAILQ_REMOVE(&h->held, q, held);
         q->sends_posted = true;
-        verbs_qp_mark_ready(q);
+        hca_qp_mark_ready(q);
     }
 }
 
-void verbs_qp_unschedule(VerbsQp *q)
+void hca_qp_unschedule(HcaQp *q)
 {
-    Verbs *v = q->verbs;
+    Hca *h = q->hca;
 
     if (QTAILQ_IN_USE(q, ready)) {
-        QTAILQ_REMOVE(&v->ready, q, ready);
+        QTAILQ_REMOVE(&h->ready, q, ready);
     }
     if (QTAILQ_IN_USE(q, held)) {
-        QTAILQ_REMOVE(&v->held, q, held);
+        QTAILQ_REMOVE(&h->held, q, held);
     }
-    for (int i = 0; i < VERBS_HOT_QPS; i++) {
-        if (v->hot[i] == q) {
-            v->hot[i] = NULL;
+    for (int i = 0; i < HCA_HOT_QPS; i++) {
+        if (h->hot[i] == q) {
+            h->hot[i] = NULL;
         }
     }
 }
 
 /* Remember it among the few that were busy last. */
-void verbs_qp_mark_hot(VerbsQp *q)
+void hca_qp_mark_hot(HcaQp *q)
 {
-    Verbs *v = q->verbs;
+    Hca *h = q->hca;
 
-    for (int i = 0; i < VERBS_HOT_QPS; i++) {
-        if (v->hot[i] == q) {
+    for (int i = 0; i < HCA_HOT_QPS; i++) {
+        if (h->hot[i] == q) {
             return;
         }
     }
-    v->hot[v->next_hot++ % VERBS_HOT_QPS] = q;
+    h->hot[h->next_hot++ % HCA_HOT_QPS] = q;
 }
 
 /*
  * A guest that polls a CQ has us poll the host for its busiest QPs. The
  * completion channel covers the others, a little later.
  */
-void verbs_poll_cq(RdmaCq *cq)
+void hca_poll_cq(RdmaCq *cq)
 {
-    Verbs *v = verbs_of(cq->dev);
+    Hca *h = hca_of(cq->dev);
 
-    for (int i = 0; i < VERBS_HOT_QPS; i++) {
-        VerbsQp *q = v->hot[i];
+    for (int i = 0; i < HCA_HOT_QPS; i++) {
+        HcaQp *q = h->hot[i];
 
         if (q && (q->qp->send_cq == cq || q->qp->recv_cq == cq)) {
-            verbs_qp_mark_ready(q);
+            hca_qp_mark_ready(q);
         }
     }
 }

@@ -7,7 +7,7 @@
 #include "qemu/osdep.h"
 #include "adapter.h"
 
-static void verbs_srq_free(VerbsSrq *s)
+static void hca_srq_free(HcaSrq *s)
 {
     if (s->host) {
         ibv_destroy_srq(s->host);
@@ -19,9 +19,9 @@ static void verbs_srq_free(VerbsSrq *s)
 }
 
 /* With an overflow SGE, the host would acknowledge a SEND that is too long. */
-static bool verbs_srq_can_serve_connections(RdmaSrq *srq, Error **errp)
+static bool hca_srq_can_serve_connections(RdmaSrq *srq, Error **errp)
 {
-    VerbsSrq *s = srq->backend;
+    HcaSrq *s = srq->opaque;
 
     if (s->overflow && !s->serves_connections && srq->rq.num_fetched) {
         trace_rdma_err_host_srq_overflows(srq->handle);
@@ -37,39 +37,39 @@ static bool verbs_srq_can_serve_connections(RdmaSrq *srq, Error **errp)
  * The host gets an SRQ only with its first QP, since it might instead serve the
  * built-in transport.
  */
-bool verbs_srq_attach(Verbs *v, RdmaSrq *srq, bool datagrams, Error **errp)
+bool hca_srq_attach(Hca *h, RdmaSrq *srq, bool datagrams, Error **errp)
 {
     struct ibv_srq_init_attr init = {
         .srq_context = srq,
-        .attr = { srq->rq.depth, verbs_sges_for(srq->pd, &srq->rq, datagrams) },
+        .attr = { srq->rq.depth, hca_sges_for(srq->pd, &srq->rq, datagrams) },
     };
-    struct ibv_pd *pd = verbs_pd(srq->pd, errp);
-    VerbsSrq *s;
+    struct ibv_pd *pd = hca_pd(srq->pd, errp);
+    HcaSrq *s;
 
     if (!pd) {
         return false;
     }
-    if (srq->backend) {
-        return datagrams || verbs_srq_can_serve_connections(srq, errp);
+    if (srq->opaque) {
+        return datagrams || hca_srq_can_serve_connections(srq, errp);
     }
-    s = g_new0(VerbsSrq, 1);
+    s = g_new0(HcaSrq, 1);
     s->host = ibv_create_srq(pd, &init);
     if (!s->host) {
-        verbs_refused(v, errno, "create an SRQ", errp);
+        hca_refused(h, errno, "create an SRQ", errp);
     } else if (datagrams) {
-        s->overflow = verbs_overflow_new(v, pd, errp);
+        s->overflow = hca_overflow_new(h, pd, errp);
     }
     if (!s->host || (datagrams && !s->overflow)) {
-        verbs_srq_free(s);
+        hca_srq_free(s);
         return false;
     }
-    srq->backend = s;
-    verbs_srq_posted(srq);
+    srq->opaque = s;
+    hca_srq_posted(srq);
     return true;
 }
 
-void verbs_destroy_srq(RdmaSrq *srq)
+void hca_destroy_srq(RdmaSrq *srq)
 {
-    verbs_srq_free(srq->backend);
+    hca_srq_free(srq->opaque);
     rdma_slice_count(srq->pd->dev, RDMA_HOST_CALL_STEPS);
 }

@@ -15,51 +15,51 @@
 /* A fast registration pins its pages in a doorbell, so it must be quick. */
 #define MAX_WINDOW_BYTES (8 * MiB)
 
-struct VerbsWindow {
+struct HcaWindow {
     RdmaMr *mr;
     struct ibv_mw *host;    /* NULL once it is lost */
-    VerbsRegion *region;    /* while it is bound */
-    QLIST_ENTRY(VerbsWindow) bound;
+    HcaRegion *region;    /* while it is bound */
+    QLIST_ENTRY(HcaWindow) bound;
 };
 
-VerbsWindow *verbs_window_new(RdmaMr *mr, Error **errp)
+HcaWindow *hca_window_new(RdmaMr *mr, Error **errp)
 {
-    Verbs *v = verbs_of(mr->pd->dev);
-    struct ibv_mw *host = ibv_alloc_mw(v->kernel_pd, IBV_MW_TYPE_2);
-    VerbsWindow *window;
+    Hca *h = hca_of(mr->pd->dev);
+    struct ibv_mw *host = ibv_alloc_mw(h->kernel_pd, IBV_MW_TYPE_2);
+    HcaWindow *window;
 
     if (!host) {
-        verbs_refused(v, errno, "create a memory window", errp);
+        hca_refused(h, errno, "create a memory window", errp);
         return NULL;
     }
-    window = g_new(VerbsWindow, 1);
-    *window = (VerbsWindow) { .mr = mr, .host = host };
+    window = g_new(HcaWindow, 1);
+    *window = (HcaWindow) { .mr = mr, .host = host };
     mr->key = host->rkey;
     return window;
 }
 
-static VerbsRegion *verbs_window_take_region(VerbsWindow *window)
+static HcaRegion *hca_window_take_region(HcaWindow *window)
 {
     QLIST_SAFE_REMOVE(window, bound);
     return g_steal_pointer(&window->region);
 }
 
-static void verbs_window_destroy(VerbsWindow *window)
+static void hca_window_destroy(HcaWindow *window)
 {
     if (window->host) {
         ibv_dealloc_mw(g_steal_pointer(&window->host));
     }
-    verbs_region_free(verbs_window_take_region(window));
+    hca_region_free(hca_window_take_region(window));
     rdma_slice_count(window->mr->pd->dev, RDMA_HOST_CALL_STEPS);
 }
 
-void verbs_window_free(VerbsWindow *window)
+void hca_window_free(HcaWindow *window)
 {
-    verbs_window_destroy(window);
+    hca_window_destroy(window);
     g_free(window);
 }
 
-VerbsRegion *verbs_window_region(VerbsWindow *window)
+HcaRegion *hca_window_region(HcaWindow *window)
 {
     return window->region;
 }
@@ -68,36 +68,36 @@ VerbsRegion *verbs_window_region(VerbsWindow *window)
  * Without a working QP, only destroying a window unbinds it. The MR can be used
  * again if the host gives the next window the same key.
  */
-static void verbs_window_replace(VerbsWindow *window)
+static void hca_window_replace(HcaWindow *window)
 {
     RdmaMr *mr = window->mr;
 
-    verbs_window_destroy(window);
+    hca_window_destroy(window);
     mr->valid = false;
-    window->host = ibv_alloc_mw(verbs_of(mr->pd->dev)->kernel_pd,
+    window->host = ibv_alloc_mw(hca_of(mr->pd->dev)->kernel_pd,
                                 IBV_MW_TYPE_2);
     if (window->host && rdma_mr_by_key(mr->pd->dev, window->host->rkey) != mr) {
-        verbs_window_destroy(window);
+        hca_window_destroy(window);
     }
 }
 
-void verbs_windows_unbind(VerbsQp *q)
+void hca_windows_unbind(HcaQp *q)
 {
     while (!QLIST_EMPTY(&q->windows)) {
-        verbs_window_replace(QLIST_FIRST(&q->windows));
+        hca_window_replace(QLIST_FIRST(&q->windows));
         rdma_share_lock(q->qp->dev, RDMA_HOST_CALL_STEPS);
     }
 }
 
-static VerbsWindow *verbs_window_by_key(VerbsQp *q, uint32_t key)
+static HcaWindow *hca_window_by_key(HcaQp *q, uint32_t key)
 {
     RdmaMr *mr = rdma_mr_by_key(q->qp->dev, key);
 
-    return mr && mr->type == RDMA_MR_FAST ? mr->backend : NULL;
+    return mr && mr->type == RDMA_MR_FAST ? mr->opaque : NULL;
 }
 
-static bool verbs_window_bind(VerbsQp *q, VerbsWindow *window, RdmaWr *wr,
-                              struct ibv_send_wr *host)
+static bool hca_window_bind(HcaQp *q, HcaWindow *window, RdmaWr *wr,
+                            struct ibv_send_wr *host)
 {
     RdmaMr *mr = window->mr;
     Error *err = NULL;
@@ -107,8 +107,8 @@ static bool verbs_window_bind(VerbsQp *q, VerbsWindow *window, RdmaWr *wr,
         error_setg(&err, "it is above the limit of %" PRId64 " MiB",
                    MAX_WINDOW_BYTES / MiB);
     } else if (window->host) {
-        window->region = verbs_region_new(
-            q->verbs, q->verbs->kernel_pd, &mr->region,
+        window->region = hca_region_new(
+            q->hca, q->hca->kernel_pd, &mr->region,
             IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND, &err);
     } else {
         trace_rdma_err_host_window_lost();
@@ -135,9 +135,9 @@ static bool verbs_window_bind(VerbsQp *q, VerbsWindow *window, RdmaWr *wr,
 }
 
 /* Apply a local operation. True if the host has a part in it. */
-bool verbs_window_request(VerbsQp *q, RdmaWr *wr, struct ibv_send_wr *host)
+bool hca_window_request(HcaQp *q, RdmaWr *wr, struct ibv_send_wr *host)
 {
-    VerbsWindow *window = verbs_window_by_key(q, wr->key);
+    HcaWindow *window = hca_window_by_key(q, wr->key);
 
     wr->status = rdma_wr_apply_local(q->qp, wr);
     if (wr->status != RDMA_SUCCESS) {
@@ -145,27 +145,27 @@ bool verbs_window_request(VerbsQp *q, RdmaWr *wr, struct ibv_send_wr *host)
     }
     if (wr->opcode == RDMA_OP_FAST_REG) {
         return window->mr->region.length &&
-               verbs_window_bind(q, window, wr, host);
+               hca_window_bind(q, window, wr, host);
     }
     /*
      * Earlier requests may still be using the host's MR, so it lasts until this
      * one completes.
      */
-    verbs_wr(wr)->invalidated = verbs_window_take_region(window);
+    hca_wr(wr)->invalidated = hca_window_take_region(window);
     host->opcode = IBV_WR_LOCAL_INV;
     host->invalidate_rkey = wr->key;
     /*
      * The host is never asked to invalidate a free window, at which rxe 6.1
      * would dereference NULL.
      */
-    return verbs_wr(wr)->invalidated;
+    return hca_wr(wr)->invalidated;
 }
 
 /*
  * Record the new key, since the provider names the window by it at the next
  * bind.
  */
-void verbs_window_posted(const struct ibv_send_wr *host)
+void hca_window_posted(const struct ibv_send_wr *host)
 {
     if (host->opcode == IBV_WR_BIND_MW) {
         host->bind_mw.mw->rkey = host->bind_mw.rkey;
@@ -173,21 +173,21 @@ void verbs_window_posted(const struct ibv_send_wr *host)
 }
 
 /* After a failure there is no knowing whether the window is bound. */
-void verbs_window_done(VerbsQp *q, RdmaWr *wr, RdmaStatus status)
+void hca_window_done(HcaQp *q, RdmaWr *wr, RdmaStatus status)
 {
-    VerbsWindow *window = verbs_window_by_key(q, wr->key);
+    HcaWindow *window = hca_window_by_key(q, wr->key);
 
     if (window && status != RDMA_SUCCESS) {
-        verbs_window_replace(window);
+        hca_window_replace(window);
     }
-    g_clear_pointer(&verbs_wr(wr)->invalidated, verbs_region_free);
+    g_clear_pointer(&hca_wr(wr)->invalidated, hca_region_free);
 }
 
-void verbs_window_invalidated(VerbsQp *q, uint32_t key)
+void hca_window_invalidated(HcaQp *q, uint32_t key)
 {
-    VerbsWindow *window = verbs_window_by_key(q, key);
+    HcaWindow *window = hca_window_by_key(q, key);
 
     if (window && rdma_mr_invalidate(window->mr->pd, key)) {
-        verbs_region_free(verbs_window_take_region(window));
+        hca_region_free(hca_window_take_region(window));
     }
 }

@@ -27,8 +27,8 @@ static RdmaPathInfo *roce_info_for_peer(RoceLinks *links, const RoceEnds *ends)
     RdmaPathInfo *path = g_new0(RdmaPathInfo, 1);
     RoceLink *link;
 
-    path->peer = g_strdup(rdma_gid_text(ends->dgid).text);
-    path->source = g_strdup(rdma_gid_text(ends->sgid).text);
+    path->peer = g_strdup(gid_text(ends->dgid).text);
+    path->source = g_strdup(gid_text(ends->sgid).text);
     QSIMPLEQ_FOREACH(link, &links->all, next) {
         if (link->ops->explain && link->ops->explain(link, ends, path)) {
             break;

@@ -33,14 +33,14 @@ struct RoceSender {
     QTAILQ_ENTRY(RoceSender) next;
 };
 
-#define ROCE_MAX_WINDOW_FACTOR 16
+#define ROCE_MAX_CWND_FACTOR 16
 
 struct RoceTxQueue {
     /* It takes the whole burst, or loses it. */
     void (*send)(RoceTxQueue *queue, const RoceBurst *burst, uint32_t mtu);
     RoceLinks *links;
     /* A QP may have this many times its usual amount unacknowledged. */
-    uint32_t window_factor;
+    uint32_t cwnd_factor;
     bool has_icrc;          /* the peer notices a burst that is corrupted */
     bool full;
     bool stalled;           /* it has been full for so long that it drops */
@@ -116,7 +116,7 @@ struct RoceLinks {
 
     RocePort port;
     RoceTxQueue *ethernet;
-    GArray *tls_exempt;     /* of RdmaPrefix; NULL without tls-creds */
+    GArray *tls_exempt;     /* of IpPrefix; NULL without tls-creds */
     QSIMPLEQ_HEAD(, RoceLink) all;
     /* Queues that have room again, at which senders are waiting */
     QTAILQ_HEAD(, RoceTxQueue) reopened;
@@ -214,7 +214,7 @@ static inline RoceEnds roce_ends_of_burst(const RoceBurst *burst)
 static inline bool roce_links_peer_needs_tls(const RoceLinks *links,
                                              const RdmaGid *peer)
 {
-    return links->tls_exempt && !rdma_prefixes_cover(links->tls_exempt, peer);
+    return links->tls_exempt && !ip_prefixes_cover(links->tls_exempt, peer);
 }
 
 #endif

@@ -103,7 +103,7 @@ void roce_tx_queue_init(RoceTxQueue *queue, RoceLinks *links,
     *queue = (RoceTxQueue) {
         .send = send,
         .links = links,
-        .window_factor = 1,
+        .cwnd_factor = 1,
         .stall_timer = timer_new_ns(QEMU_CLOCK_VIRTUAL, roce_tx_queue_stall,
                                     queue),
     };

@@ -20,7 +20,7 @@ static inline RdmaRam rdma_ram_find(RdmaDevice *dev, dma_addr_t addr,
 
         if (likely(offset < span->cache.len)) {
             return (RdmaRam) {
-                .host = span->cache.ptr + offset,
+                .hva = span->cache.ptr + offset,
                 .len = MIN(len, span->cache.len - offset),
                 .span = span,
             };
@@ -35,12 +35,12 @@ static inline void rdma_ram_written(RdmaDevice *dev, RdmaRam ram)
     MemoryRegionCache *cache;
 
     if (unlikely(!ram.span)) {
-        rdma_translated_ram_written(dev, ram.host, ram.len);
+        rdma_translated_ram_written(dev, ram.hva, ram.len);
         return;
     }
     cache = &ram.span->cache;
     if (memory_region_get_dirty_log_mask(cache->mrs.mr)) {
-        address_space_cache_invalidate(cache, ram.host - cache->ptr, ram.len);
+        address_space_cache_invalidate(cache, ram.hva - cache->ptr, ram.len);
     }
 }
 
@@ -54,10 +54,10 @@ bool rdma_dma_store(RdmaDevice *dev, dma_addr_t addr, RdmaSource *source,
     }
     for (size_t done = 0; done < len; done += ram.len) {
         ram = rdma_ram_find(dev, addr + done, len - done, true);
-        if (!ram.host) {
+        if (!ram.hva) {
             return false;
         }
-        rdma_store(ram.host, source, ram.len);
+        rdma_store(ram.hva, source, ram.len);
         rdma_ram_written(dev, ram);
     }
     return true;
@@ -73,10 +73,10 @@ bool rdma_dma_write(RdmaDevice *dev, dma_addr_t addr, const void *buf,
     }
     for (size_t done = 0; done < len; done += ram.len) {
         ram = rdma_ram_find(dev, addr + done, len - done, true);
-        if (!ram.host) {
+        if (!ram.hva) {
             return false;
         }
-        memcpy(ram.host, buf + done, ram.len);
+        memcpy(ram.hva, buf + done, ram.len);
         rdma_ram_written(dev, ram);
     }
     return true;
@@ -91,17 +91,17 @@ bool rdma_dma_read(RdmaDevice *dev, dma_addr_t addr, void *buf, size_t len)
     }
     for (size_t done = 0; done < len; done += ram.len) {
         ram = rdma_ram_find(dev, addr + done, len - done, false);
-        if (!ram.host) {
+        if (!ram.hva) {
             return false;
         }
-        memcpy(buf + done, ram.host, ram.len);
+        memcpy(buf + done, ram.hva, ram.len);
     }
     return true;
 }
 
 static bool rdma_ram_is_word(RdmaRam ram, size_t size)
 {
-    return ram.len == size && QEMU_PTR_IS_ALIGNED(ram.host, size);
+    return ram.len == size && QEMU_PTR_IS_ALIGNED(ram.hva, size);
 }
 
 bool rdma_dma_read_index(RdmaDevice *dev, dma_addr_t addr, uint32_t *index)
@@ -115,7 +115,7 @@ bool rdma_dma_read_index(RdmaDevice *dev, dma_addr_t addr, uint32_t *index)
      * Pairs with the guest's barrier between an entry and its index. A
      * program's receives have none, for which see pvrdma_ring_note_doorbell().
      */
-    *index = le32_to_cpu(qatomic_load_acquire((uint32_t *)ram.host));
+    *index = le32_to_cpu(qatomic_load_acquire((uint32_t *)ram.hva));
     return true;
 }
 
@@ -127,7 +127,7 @@ bool rdma_dma_write_index(RdmaDevice *dev, dma_addr_t addr, uint32_t index)
         return false;
     }
     /* The guest must see an entry before the index that announces it. */
-    qatomic_store_release((uint32_t *)ram.host, cpu_to_le32(index));
+    qatomic_store_release((uint32_t *)ram.hva, cpu_to_le32(index));
     rdma_ram_written(dev, ram);
     return true;
 }
@@ -137,10 +137,10 @@ void *rdma_dma_map(RdmaDevice *dev, dma_addr_t addr, uint64_t *len,
 {
     RdmaRam ram = rdma_ram_find(dev, addr, *len, is_write);
 
-    if (ram.host) {
+    if (ram.hva) {
         *len = ram.len;
     }
-    return ram.host;
+    return ram.hva;
 }
 
 bool rdma_dma_atomic(RdmaDevice *dev, dma_addr_t addr, RdmaOpcode opcode,
@@ -152,7 +152,7 @@ bool rdma_dma_atomic(RdmaDevice *dev, dma_addr_t addr, RdmaOpcode opcode,
     if (!rdma_ram_is_word(ram, RDMA_ATOMIC_BYTES)) {
         return false;
     }
-    word = (uint64_t *)ram.host;
+    word = (uint64_t *)ram.hva;
     /* A store by the guest between our load and our store must not be lost. */
     if (opcode == RDMA_OP_CMP_SWAP) {
         seen = qatomic_cmpxchg(word, cpu_to_le64(compare),

@@ -43,12 +43,12 @@ RdmaRam rdma_ram_translate(RdmaDevice *dev, dma_addr_t addr, uint64_t len,
 }
 
 /* Unmapping is how QEMU lets a device tell migration and TCG of a write. */
-void rdma_translated_ram_written(RdmaDevice *dev, void *host, uint64_t len)
+void rdma_translated_ram_written(RdmaDevice *dev, void *hva, uint64_t len)
 {
     ram_addr_t offset;
 
-    memory_region_ref(memory_region_from_host(host, &offset));
-    address_space_unmap(dev->as, host, len, true, len);
+    memory_region_ref(memory_region_from_host(hva, &offset));
+    address_space_unmap(dev->as, hva, len, true, len);
 }
 
 static bool rdma_ram_note_range(Int128 start, Int128 len,

@@ -47,7 +47,7 @@ static const VMStateDescription vmstate_wr = RDMA_VMSTATE("request",
     VMSTATE_BOOL(solicited, RdmaWr),
     VMSTATE_BOOL(fence, RdmaWr),
     VMSTATE_BOOL(applied, RdmaWr),
-    VMSTATE_UINT32_ARRAY(backend, RdmaWr, RDMA_WR_BACKEND_WORDS),
+    VMSTATE_UINT32_ARRAY(opaque, RdmaWr, RDMA_WR_OPAQUE_WORDS),
     VMSTATE_UINT32(num_sge, RdmaWr),
     VMSTATE_SINGLE(is_inline, RdmaWr, 2, vmstate_info_bool, bool));
 
@@ -210,7 +210,7 @@ static bool rdma_early_load(RdmaStream *f, RdmaQp *qp, Error **errp)
         ends_list = !count && wr->status != RDMA_SUCCESS;
         if (ahead < sq->num_examined || (!wr->payload && !ends_list) ||
             wr->applied ||
-            !buffer_is_zero(wr->backend, sizeof(wr->backend))) {
+            !buffer_is_zero(wr->opaque, sizeof(wr->opaque))) {
             return rdma_wr_refuse(wr, errp);
         }
         wr->place = sq->num_read + ahead;

@@ -58,9 +58,9 @@ static RdmaPeerInfo *rdma_peer_describe(const RdmaQp *qp)
 
     return NEW(RdmaPeerInfo, .qpn = qp->attr.dest_qpn,
                .mtu = qp->attr.mtu_bytes,
-               .gid = g_strdup(rdma_gid_text(&address->dgid).text),
-               .mac = g_strdup(rdma_mac_text(address->dmac).text),
-               .source_gid = g_strdup(rdma_gid_text(sgid).text));
+               .gid = g_strdup(gid_text(&address->dgid).text),
+               .mac = g_strdup(mac_text(address->dmac).text),
+               .source_gid = g_strdup(gid_text(sgid).text));
 }
 
 static strList *rdma_groups_describe(const RdmaQp *qp)
@@ -73,7 +73,7 @@ static strList *rdma_groups_describe(const RdmaQp *qp)
 
         if (member->qp == qp) {
             QAPI_LIST_APPEND(tail,
-                             g_strdup(rdma_gid_text(&member->group).text));
+                             g_strdup(gid_text(&member->group).text));
         }
     }
     return groups;
@@ -228,7 +228,7 @@ RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev)
         if (rdma_gid_get(dev, i)) {
             QAPI_LIST_APPEND(gids, NEW(
                 RdmaGidInfo, .index = i,
-                .gid = g_strdup(rdma_gid_text(&dev->gids[i]).text)));
+                .gid = g_strdup(gid_text(&dev->gids[i]).text)));
         }
     }
     for (int i = 0; i < RDMA_COUNT__MAX; i++) {

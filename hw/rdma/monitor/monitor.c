@@ -18,28 +18,29 @@
 /* QMP takes a few milliseconds over this many QPs, with the BQL held. */
 #define MAX_PAGE_COUNT 64
 
-static int rdma_collect_provider(Object *obj, void *providers)
+static int rdma_collect_device(Object *obj, void *devices)
 {
-    if (object_dynamic_cast(obj, TYPE_RDMA_PROVIDER) && DEVICE(obj)->realized) {
-        g_ptr_array_add(providers, obj);
+    if (object_dynamic_cast(obj, TYPE_RDMA_MONITORED) &&
+        DEVICE(obj)->realized) {
+        g_ptr_array_add(devices, obj);
     }
     return 0;
 }
 
-static char *rdma_provider_id(Object *obj)
+static char *rdma_device_id(Object *obj)
 {
     return g_strdup(DEVICE(obj)->id ?: DEVICE(obj)->canonical_path);
 }
 
 /* Returns all RDMA devices, or only the one with that ID. */
-static GPtrArray *rdma_find_providers(const char *id, Error **errp)
+static GPtrArray *rdma_find_devices(const char *id, Error **errp)
 {
     g_autoptr(GPtrArray) all = g_ptr_array_new();
 
-    object_child_foreach_recursive(object_get_root(), rdma_collect_provider,
+    object_child_foreach_recursive(object_get_root(), rdma_collect_device,
                                    all);
     for (int i = all->len - 1; id && i >= 0; i--) {
-        g_autofree char *own = rdma_provider_id(all->pdata[i]);
+        g_autofree char *own = rdma_device_id(all->pdata[i]);
 
         if (strcmp(own, id)) {
             g_ptr_array_remove_index(all, i);
@@ -55,7 +56,7 @@ static GPtrArray *rdma_find_providers(const char *id, Error **errp)
 RdmaDeviceInfoList *qmp_query_rdma(const char *id, bool has_detail, bool detail,
                                    RdmaPage *page, Error **errp)
 {
-    g_autoptr(GPtrArray) providers = NULL;
+    g_autoptr(GPtrArray) devices = NULL;
     RdmaDeviceInfoList *list = NULL, **tail = &list;
 
     if (page && !page->has_count) {
@@ -66,56 +67,56 @@ RdmaDeviceInfoList *qmp_query_rdma(const char *id, bool has_detail, bool detail,
                    MAX_PAGE_COUNT, page->count);
         return NULL;
     }
-    providers = rdma_find_providers(id, errp);
-    for (int i = 0; providers && i < providers->len; i++) {
-        Object *obj = providers->pdata[i];
-        RdmaProviderClass *provider = RDMA_PROVIDER_GET_CLASS(obj);
-        RdmaDeviceInfo *info = provider->describe(obj);
+    devices = rdma_find_devices(id, errp);
+    for (int i = 0; devices && i < devices->len; i++) {
+        Object *obj = devices->pdata[i];
+        RdmaMonitoredClass *class = RDMA_MONITORED_GET_CLASS(obj);
+        RdmaDeviceInfo *info = class->describe(obj);
 
-        info->id = rdma_provider_id(obj);
+        info->id = rdma_device_id(obj);
         if (page || (has_detail && detail)) {
-            info->objects = provider->describe_objects(obj, page);
+            info->objects = class->describe_objects(obj, page);
         }
         QAPI_LIST_APPEND(tail, info);
     }
     return list;
 }
 
-static Object *rdma_find_provider(const char *id, Error **errp)
+static Object *rdma_find_device(const char *id, Error **errp)
 {
-    g_autoptr(GPtrArray) providers = rdma_find_providers(id, errp);
+    g_autoptr(GPtrArray) devices = rdma_find_devices(id, errp);
 
-    return providers ? providers->pdata[0] : NULL;
+    return devices ? devices->pdata[0] : NULL;
 }
 
 void qmp_rdma_fail_qp(const char *id, uint32_t qpn, Error **errp)
 {
-    Object *obj = rdma_find_provider(id, errp);
+    Object *obj = rdma_find_device(id, errp);
 
     if (obj) {
-        RDMA_PROVIDER_GET_CLASS(obj)->fail_qp(obj, qpn, errp);
+        RDMA_MONITORED_GET_CLASS(obj)->fail_qp(obj, qpn, errp);
     }
 }
 
 RdmaFaultInfo *qmp_rdma_add_fault(const char *id, RdmaFault *fault,
                                   Error **errp)
 {
-    Object *obj = rdma_find_provider(id, errp);
+    Object *obj = rdma_find_device(id, errp);
 
     if (!obj) {
         return NULL;
     }
-    return RDMA_PROVIDER_GET_CLASS(obj)->add_fault(obj, fault, errp);
+    return RDMA_MONITORED_GET_CLASS(obj)->add_fault(obj, fault, errp);
 }
 
 void qmp_rdma_remove_fault(const char *id, bool has_number, uint32_t number,
                            Error **errp)
 {
-    Object *obj = rdma_find_provider(id, errp);
+    Object *obj = rdma_find_device(id, errp);
     const uint32_t *which = has_number ? &number : NULL;
 
     if (obj) {
-        RDMA_PROVIDER_GET_CLASS(obj)->remove_fault(obj, which, errp);
+        RDMA_MONITORED_GET_CLASS(obj)->remove_fault(obj, which, errp);
     }
 }
 
@@ -152,13 +153,13 @@ static void hmp_info_rdma(Monitor *mon, const QDict *qdict)
 
 static void rdma_monitor_register(void)
 {
-    static const TypeInfo provider = {
-        .name = TYPE_RDMA_PROVIDER,
+    static const TypeInfo interface = {
+        .name = TYPE_RDMA_MONITORED,
         .parent = TYPE_INTERFACE,
-        .class_size = sizeof(RdmaProviderClass),
+        .class_size = sizeof(RdmaMonitoredClass),
     };
 
-    type_register_static(&provider);
+    type_register_static(&interface);
     monitor_register_hmp("rdma", true, hmp_info_rdma);
 }
 

@@ -70,7 +70,7 @@ void qmp_rdma_partition(const char *netdev, strList *peers, Error **errp)
     for (strList *peer = peers; peer; peer = peer->next) {
         MACAddr mac;
 
-        if (!rdma_mac_parse(peer->value, &mac)) {
+        if (!mac_parse(peer->value, &mac)) {
             error_setg(errp, "'%s' is no MAC address", peer->value);
             return;
         }

@@ -27,7 +27,7 @@ static void roce_check_path_mtu(RdmaQp *qp, const RdmaQpAttr *attr)
 static bool roce_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
                            Error **errp)
 {
-    RoceQp *q = qp->backend;
+    RoceQp *q = qp->opaque;
 
     if (attr->max_dest_rd_atomic != qp->attr.max_dest_rd_atomic) {
         if (roce_response_find_due(&q->resp)) {
@@ -61,7 +61,7 @@ static bool roce_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
 
 static void roce_qp_query(RdmaQp *qp, RdmaQpAttr *attr)
 {
-    RoceQp *q = qp->backend;
+    RoceQp *q = qp->opaque;
 
     attr->sq_psn = q->req.next_psn;
     attr->rq_psn = q->resp.expected_psn;
@@ -69,7 +69,7 @@ static void roce_qp_query(RdmaQp *qp, RdmaQpAttr *attr)
 
 static void roce_qp_halt(RdmaQp *qp)
 {
-    RoceQp *q = qp->backend;
+    RoceQp *q = qp->opaque;
 
     rdma_recall(qp->dev, NULL);
     roce_response_save_final_ack(q);
@@ -84,7 +84,7 @@ static void roce_qp_halt(RdmaQp *qp)
 
 static void roce_qp_reset(RdmaQp *qp)
 {
-    RoceQp *q = qp->backend;
+    RoceQp *q = qp->opaque;
 
     roce_qp_halt(qp);
     q->req.next_psn = q->resp.expected_psn = 0;
@@ -92,7 +92,7 @@ static void roce_qp_reset(RdmaQp *qp)
 
 static void roce_qp_destroy(RdmaQp *qp)
 {
-    RoceQp *q = qp->backend;
+    RoceQp *q = qp->opaque;
 
     roce_qp_halt(qp);
     g_hash_table_remove(q->roce->qps, GUINT_TO_POINTER(qp->qpn));
@@ -101,12 +101,12 @@ static void roce_qp_destroy(RdmaQp *qp)
 
 static void roce_qp_send_posted(RdmaQp *qp)
 {
-    roce_qp_mark_ready(qp->backend);
+    roce_qp_mark_ready(qp->opaque);
 }
 
 static char *roce_qp_waiting(RdmaQp *qp)
 {
-    RoceQp *q = qp->backend;
+    RoceQp *q = qp->opaque;
 
     if (q->req.rnr_wait || q->req.last_was_rnr) {
         return g_strdup("for the peer to post a receive");
@@ -173,7 +173,7 @@ static bool roce_create_qp(RdmaBackend *backend, RdmaQp *qp, Error **errp)
     q = g_new(RoceQp, 1);
     *q = (RoceQp) { .roce = roce, .qp = qp };
     qp->ops = &roce_qp_ops;
-    qp->backend = q;
+    qp->opaque = q;
     g_hash_table_insert(roce->qps, GUINT_TO_POINTER(qp->qpn), q);
     return true;
 }

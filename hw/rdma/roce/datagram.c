@@ -67,7 +67,7 @@ static RdmaStatus roce_datagram_send(RoceQp *q, const RdmaWr *wr,
     if (roce_tap_takes_leaving(q->roce, &packet)) {
         return RDMA_SUCCESS;
     }
-    if (!rdma_gid_is_multicast(&packet.route.dgid)) {
+    if (!gid_is_multicast(&packet.route.dgid)) {
         roce_transmit(q->roce, queue, &packet, RDMA_MTU_MAX);
         return RDMA_SUCCESS;
     }
@@ -190,7 +190,7 @@ void roce_multicast_receive(Roce *roce, const RoceBurst *packet)
 
         if (IN6_ARE_ADDR_EQUAL(&member->group, &packet->route.dgid) &&
             rdma_qp_can_receive(member->qp)) {
-            roce_datagram_receive(member->qp->backend, packet);
+            roce_datagram_receive(member->qp->opaque, packet);
         }
     }
 }

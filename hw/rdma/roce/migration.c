@@ -76,7 +76,7 @@ QEMU_BUILD_BUG_ON(offsetof(Roce, backend));
 
 void roce_qp_save(RdmaStream *f, RdmaQp *qp)
 {
-    RoceQp *q = qp->backend;
+    RoceQp *q = qp->opaque;
     RoceRequester req = q->req;
 
     req.heard_ns = qp->sq.num_fetched ? roce_now() - req.heard_ns : 0;
@@ -149,7 +149,7 @@ static bool roce_requester_is_sound(RoceQp *q)
         return false;
     }
     if (sent - acked >
-        most_unacked * ROCE_MAX_WINDOW_FACTOR + ROCE_READ_PACKETS) {
+        most_unacked * ROCE_MAX_CWND_FACTOR + ROCE_READ_PACKETS) {
         return false;
     }
     return req->window.packets >= 1 && req->window.packets <= most_unacked;
@@ -262,7 +262,7 @@ static bool roce_responder_load(RdmaStream *f, RoceQp *q, Error **errp)
 
 bool roce_qp_load(RdmaStream *f, RdmaQp *qp, Error **errp)
 {
-    RoceQp *q = qp->backend;
+    RoceQp *q = qp->opaque;
 
     if (!roce_requester_load(f, q, errp) || !roce_responder_load(f, q, errp)) {
         return false;

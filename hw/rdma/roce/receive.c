@@ -106,7 +106,7 @@ void roce_receive(RoceLinks *links, const RoceBurst *burst)
     /* We are a full member of the default partition, so any member may send. */
     if ((burst->pkey | PKEY_FULL_MEMBER) != RDMA_DEFAULT_PKEY) {
         roce_drop(dev, RDMA_COUNT_DROP_PKEY, burst);
-    } else if (rdma_gid_is_multicast(&burst->route.dgid)) {
+    } else if (gid_is_multicast(&burst->route.dgid)) {
         roce_multicast_receive(roce, burst);
     } else if (!q) {
         roce_drop(dev, RDMA_COUNT_DROP_NO_QP, burst);
@@ -116,7 +116,7 @@ void roce_receive(RoceLinks *links, const RoceBurst *burst)
         }
     } else if (!roce_is_from_peer(q->qp, &burst->route)) {
         rdma_qp_note_error(q->qp, "dropped a packet from %s, not its peer "
-                           "(%s)", rdma_gid_text(&burst->route.sgid).text,
+                           "(%s)", gid_text(&burst->route.sgid).text,
                            roce_opcode_name(burst));
         roce_drop(dev, RDMA_COUNT_DROP_WRONG_PEER, burst);
     } else {

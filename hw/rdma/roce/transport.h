@@ -35,11 +35,11 @@ typedef struct RocePsnRange {
     uint32_t count;         /* 0 for a local or a malformed request */
 } RocePsnRange;
 
-QEMU_BUILD_BUG_ON(sizeof(RocePsnRange) != sizeof_field(RdmaWr, backend));
+QEMU_BUILD_BUG_ON(sizeof(RocePsnRange) != sizeof_field(RdmaWr, opaque));
 
 static inline RocePsnRange *roce_wr_psns(const RdmaWr *wr)
 {
-    return (RocePsnRange *)wr->backend;
+    return (RocePsnRange *)wr->opaque;
 }
 
 /* The PSN after the request's last */

@@ -9,13 +9,13 @@
 #include "hw/rdma/cma.h"
 #include "qemu/main-loop.h"
 
-typedef struct RdmaCmJob {
+typedef struct CmaJob {
     void (*function)(void *opaque);
     void *opaque;
-} RdmaCmJob;
+} CmaJob;
 
-struct RdmaRouteLookup {
-    RdmaRouteLookup **owner;    /* NULL once it has been abandoned */
+struct CmaLookup {
+    CmaLookup **owner;    /* NULL once it has been abandoned */
     void (*failed)(void *opaque, int error);
     void *opaque;
 
@@ -25,10 +25,10 @@ struct RdmaRouteLookup {
     int error;
 };
 
-static void *rdma_cm_thread(void *jobs)
+static void *cma_thread(void *jobs)
 {
     for (;;) {
-        g_autofree RdmaCmJob *job = g_async_queue_pop(jobs);
+        g_autofree CmaJob *job = g_async_queue_pop(jobs);
 
         job->function(job->opaque);
     }
@@ -36,24 +36,24 @@ static void *rdma_cm_thread(void *jobs)
 }
 
 /* One serves all devices, as librdmacm talks to ibacm under one lock. */
-void rdma_cm_thread_run(void (*function)(void *opaque), void *opaque)
+void cma_thread_run(void (*function)(void *opaque), void *opaque)
 {
     static GAsyncQueue *jobs;
-    RdmaCmJob job = { function, opaque };
+    CmaJob job = { function, opaque };
 
     if (!jobs) {
         QemuThread thread;
 
         jobs = g_async_queue_new();
-        qemu_thread_create(&thread, "pvrdma-cm", rdma_cm_thread, jobs,
+        qemu_thread_create(&thread, "pvrdma-cm", cma_thread, jobs,
                            QEMU_THREAD_DETACHED);
     }
     g_async_queue_push(jobs, g_memdup2(&job, sizeof(job)));
 }
 
-static void rdma_route_lookup_done(void *opaque)
+static void cma_lookup_done(void *opaque)
 {
-    g_autofree RdmaRouteLookup *lookup = opaque;
+    g_autofree CmaLookup *lookup = opaque;
 
     if (!lookup->owner) {
         return;
@@ -64,30 +64,30 @@ static void rdma_route_lookup_done(void *opaque)
     }
 }
 
-static void rdma_route_lookup_run(void *opaque)
+static void cma_lookup_run(void *opaque)
 {
-    RdmaRouteLookup *lookup = opaque;
+    CmaLookup *lookup = opaque;
 
     if (qatomic_read(&lookup->owner) &&
         rdma_resolve_route(lookup->id, lookup->timeout_ms)) {
         lookup->error = errno;
     }
-    aio_bh_schedule_oneshot(qemu_get_aio_context(), rdma_route_lookup_done,
+    aio_bh_schedule_oneshot(qemu_get_aio_context(), cma_lookup_done,
                             lookup);
 }
 
-void rdma_route_lookup_start(RdmaRouteLookup **lookup, struct rdma_cm_id *id,
-                             int timeout_ms,
-                             void (*failed)(void *opaque, int error),
-                             void *opaque)
+void cma_lookup_start(CmaLookup **lookup, struct rdma_cm_id *id,
+                      int timeout_ms,
+                      void (*failed)(void *opaque, int error),
+                      void *opaque)
 {
     assert(!*lookup);
-    *lookup = g_new(RdmaRouteLookup, 1);
-    **lookup = (RdmaRouteLookup) { lookup, failed, opaque, id, timeout_ms };
-    rdma_cm_thread_run(rdma_route_lookup_run, *lookup);
+    *lookup = g_new(CmaLookup, 1);
+    **lookup = (CmaLookup) { lookup, failed, opaque, id, timeout_ms };
+    cma_thread_run(cma_lookup_run, *lookup);
 }
 
-void rdma_route_lookup_abandon(RdmaRouteLookup **lookup)
+void cma_lookup_abandon(CmaLookup **lookup)
 {
     qatomic_set(&(*lookup)->owner, NULL);
     *lookup = NULL;

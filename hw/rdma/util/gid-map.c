@@ -10,7 +10,7 @@
 #include "qapi/error.h"
 
 typedef struct RdmaGidRoute {
-    RdmaPrefix guests;
+    IpPrefix guests;
     RdmaGid host;
 } RdmaGidRoute;
 
@@ -18,14 +18,14 @@ static bool rdma_gid_route_parse(const char *text, RdmaGidRoute *route)
 {
     g_auto(GStrv) sides = g_strsplit(text, "=", 2);
 
-    return sides[1] && rdma_prefix_parse(sides[0], &route->guests) &&
-           rdma_gid_parse(sides[1], &route->host);
+    return sides[1] && ip_prefix_parse(sides[0], &route->guests) &&
+           gid_parse(sides[1], &route->host);
 }
 
-bool rdma_gid_map_set(RdmaGidMap *map, const char *text, Error **errp)
+bool gid_map_set(GidMap *map, const char *text, Error **errp)
 {
     g_autoptr(GArray) routes = g_array_new(false, false, sizeof(RdmaGidRoute));
-    g_auto(GStrv) entries = rdma_list_split(text);
+    g_auto(GStrv) entries = property_list_split(text);
 
     for (char **entry = entries; *entry; entry++) {
         RdmaGidRoute route;
@@ -37,25 +37,25 @@ bool rdma_gid_map_set(RdmaGidMap *map, const char *text, Error **errp)
         }
         g_array_append_val(routes, route);
     }
-    rdma_gid_map_clear(map);
-    *map = (RdmaGidMap) { g_strdup(text), g_steal_pointer(&routes) };
+    gid_map_clear(map);
+    *map = (GidMap) { g_strdup(text), g_steal_pointer(&routes) };
     return true;
 }
 
-void rdma_gid_map_clear(RdmaGidMap *map)
+void gid_map_clear(GidMap *map)
 {
     g_clear_pointer(&map->text, g_free);
     g_clear_pointer(&map->routes, g_array_unref);
 }
 
-const RdmaGid *rdma_gid_map_find(const RdmaGidMap *map, const RdmaGid *guest)
+const RdmaGid *gid_map_find(const GidMap *map, const RdmaGid *guest)
 {
     const RdmaGidRoute *best = NULL;
 
     for (unsigned i = 0; map->routes && i < map->routes->len; i++) {
         RdmaGidRoute *route = &g_array_index(map->routes, RdmaGidRoute, i);
 
-        if (rdma_prefix_covers(&route->guests, guest) &&
+        if (ip_prefix_covers(&route->guests, guest) &&
             (!best || route->guests.bits > best->guests.bits)) {
             best = route;
         }

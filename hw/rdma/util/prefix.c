@@ -12,7 +12,7 @@
 #define GID_BITS 128
 #define IP4_BITS 32
 
-GStrv rdma_list_split(const char *text)
+GStrv property_list_split(const char *text)
 {
     GPtrArray *entries = g_ptr_array_new();
     g_auto(GStrv) pieces = g_strsplit_set(text, ";, ", -1);
@@ -26,10 +26,10 @@ GStrv rdma_list_split(const char *text)
     return (GStrv)g_ptr_array_free(entries, false);
 }
 
-bool rdma_prefix_parse(const char *text, RdmaPrefix *prefix)
+bool ip_prefix_parse(const char *text, IpPrefix *prefix)
 {
     g_auto(GStrv) parts = g_strsplit(text, "/", 2);
-    unsigned width = parts[0] ? rdma_gid_parse(parts[0], &prefix->base) : 0;
+    unsigned width = parts[0] ? gid_parse(parts[0], &prefix->base) : 0;
     unsigned bits = width;
 
     if (!width || (parts[1] && qemu_strtoui(parts[1], NULL, 10, &bits)) ||
@@ -45,7 +45,7 @@ bool rdma_prefix_parse(const char *text, RdmaPrefix *prefix)
            prefix->bits >= GID_BITS - IP4_BITS;
 }
 
-bool rdma_prefix_covers(const RdmaPrefix *prefix, const RdmaGid *address)
+bool ip_prefix_covers(const IpPrefix *prefix, const RdmaGid *address)
 {
     unsigned whole_bytes = prefix->bits / 8;
     unsigned more_bits = prefix->bits % 8;
@@ -62,16 +62,16 @@ bool rdma_prefix_covers(const RdmaPrefix *prefix, const RdmaGid *address)
     return difference >> (8 - more_bits) == 0;
 }
 
-GArray *rdma_prefixes_parse(const char *property, const char *text,
-                            Error **errp)
+GArray *ip_prefixes_parse(const char *property, const char *text,
+                          Error **errp)
 {
-    g_autoptr(GArray) prefixes = g_array_new(false, false, sizeof(RdmaPrefix));
-    g_auto(GStrv) entries = rdma_list_split(text);
+    g_autoptr(GArray) prefixes = g_array_new(false, false, sizeof(IpPrefix));
+    g_auto(GStrv) entries = property_list_split(text);
 
     for (char **entry = entries; *entry; entry++) {
-        RdmaPrefix prefix;
+        IpPrefix prefix;
 
-        if (!rdma_prefix_parse(*entry, &prefix)) {
+        if (!ip_prefix_parse(*entry, &prefix)) {
             error_setg(errp, "%s: '%s' is not ADDRESS[/BITS], as in "
                        "10.0.0.0/24 or fd00::/64", property, *entry);
             return NULL;
@@ -81,14 +81,14 @@ GArray *rdma_prefixes_parse(const char *property, const char *text,
     return g_steal_pointer(&prefixes);
 }
 
-bool rdma_prefixes_cover(const GArray *prefixes, const RdmaGid *address)
+bool ip_prefixes_cover(const GArray *prefixes, const RdmaGid *address)
 {
     for (unsigned i = 0; i < prefixes->len; i++) {
-        const RdmaPrefix *prefix = &g_array_index(prefixes, RdmaPrefix, i);
+        const IpPrefix *prefix = &g_array_index(prefixes, IpPrefix, i);
 
         /* "::/0" is all of IPv6, and does not take in IPv4 by the way. */
-        if (rdma_gids_share_ip_version(&prefix->base, address) &&
-            rdma_prefix_covers(prefix, address)) {
+        if (gids_share_ip_version(&prefix->base, address) &&
+            ip_prefix_covers(prefix, address)) {
             return true;
         }
     }

@@ -8,9 +8,9 @@
 #include "hw/rdma/socket-address.h"
 #include "qemu/cutils.h"
 
-RdmaSockaddr rdma_sockaddr_of(const RdmaSocketAddress *address)
+IpSockaddr ip_port_sockaddr(const IpPort *address)
 {
-    RdmaSockaddr sockaddr;
+    IpSockaddr sockaddr;
 
     memset(&sockaddr, 0, sizeof(sockaddr));
     if (IN6_IS_ADDR_V4MAPPED(&address->ip)) {
@@ -25,10 +25,10 @@ RdmaSockaddr rdma_sockaddr_of(const RdmaSocketAddress *address)
     return sockaddr;
 }
 
-RdmaSocketAddress rdma_socket_address_of(const struct sockaddr *any)
+IpPort ip_port_of(const struct sockaddr *any)
 {
-    const RdmaSockaddr *sockaddr = (const RdmaSockaddr *)any;
-    RdmaSocketAddress address = {};
+    const IpSockaddr *sockaddr = (const IpSockaddr *)any;
+    IpPort address = {};
 
     if (any->sa_family == AF_INET) {
         address.ip.s6_addr32[2] = htonl(0xffff);
@@ -41,14 +41,14 @@ RdmaSocketAddress rdma_socket_address_of(const struct sockaddr *any)
     return address;
 }
 
-bool rdma_socket_address_parse(const char *text, RdmaSocketAddress *address)
+bool ip_port_parse(const char *text, IpPort *address)
 {
     g_autofree char *copy = g_strdup(text);
     char *ip = copy, *rest;
     unsigned port = 0;
 
     /* An IPv6 address has colons of its own, so only brackets can end it. */
-    if (rdma_gid_parse(text, &address->ip)) {
+    if (gid_parse(text, &address->ip)) {
         address->port = 0;
         return true;
     }
@@ -71,10 +71,10 @@ bool rdma_socket_address_parse(const char *text, RdmaSocketAddress *address)
         return false;
     }
     address->port = port;
-    return port <= UINT16_MAX && rdma_gid_parse(ip, &address->ip);
+    return port <= UINT16_MAX && gid_parse(ip, &address->ip);
 }
 
-RdmaText rdma_socket_address_text(const RdmaSocketAddress *address)
+RdmaText ip_port_text(const IpPort *address)
 {
     bool is_v4 = IN6_IS_ADDR_V4MAPPED(&address->ip);
     char ip[INET6_ADDRSTRLEN];
@@ -94,9 +94,9 @@ RdmaText rdma_socket_address_text(const RdmaSocketAddress *address)
     return result;
 }
 
-bool rdma_ip_is_of_one_host(const RdmaGid *ip)
+bool ip_is_of_one_host(const RdmaGid *ip)
 {
-    if (rdma_gid_is_multicast(ip)) {
+    if (gid_is_multicast(ip)) {
         return false;
     }
     if (IN6_IS_ADDR_V4MAPPED(ip)) {

@@ -205,7 +205,7 @@ static RdmaQpAttr pvrdma_attr_from_guest(const PvrdmaQpAttr *guest)
         },
         .access = le32_to_cpu(guest->access),
         .qkey = le32_to_cpu(guest->qkey),
-        .mtu_bytes = rdma_mtu_bytes(le32_to_cpu(guest->path_mtu)),
+        .mtu_bytes = ib_mtu_bytes(le32_to_cpu(guest->path_mtu)),
         .rq_psn = le32_to_cpu(guest->rq_psn),
         .sq_psn = le32_to_cpu(guest->sq_psn),
         .dest_qpn = le32_to_cpu(guest->dest_qpn),
@@ -232,7 +232,7 @@ static void pvrdma_attr_to_guest(const RdmaQpAttr *attr, PvrdmaQpAttr *guest)
     *guest = (PvrdmaQpAttr) {
         .state = cpu_to_le32(attr->state),
         .cur_state = cpu_to_le32(attr->state),
-        .path_mtu = cpu_to_le32(rdma_mtu_code(attr->mtu_bytes)),
+        .path_mtu = cpu_to_le32(ib_mtu_code(attr->mtu_bytes)),
         .qkey = cpu_to_le32(attr->qkey),
         .rq_psn = cpu_to_le32(attr->rq_psn),
         .sq_psn = cpu_to_le32(attr->sq_psn),

@@ -29,8 +29,8 @@ static bool pvrdma_query_port(PvrdmaState *s, const PvrdmaCommand *cmd,
         .state = cpu_to_le32(port.active ? PVRDMA_PORT_ACTIVE
                                          : PVRDMA_PORT_DOWN),
         .phys_state = port.active ? PVRDMA_PHYS_LINK_UP : PVRDMA_PHYS_DISABLED,
-        .max_mtu = cpu_to_le32(rdma_mtu_code(RDMA_MTU_MAX)),
-        .active_mtu = cpu_to_le32(rdma_mtu_code(port.mtu_bytes)),
+        .max_mtu = cpu_to_le32(ib_mtu_code(RDMA_MTU_MAX)),
+        .active_mtu = cpu_to_le32(ib_mtu_code(port.mtu_bytes)),
         .gid_tbl_len = cpu_to_le32(RDMA_MAX_GIDS),
         .cap_flags = cpu_to_le32(PVRDMA_PORT_CAP_CM),
         .max_msg_size = cpu_to_le32(s->rdma.limits.max_message),
@@ -66,8 +66,8 @@ static bool pvrdma_context_check(PvrdmaState *s, uint32_t context, Error **errp)
     return true;
 }
 
-static bool pvrdma_create_uc(PvrdmaState *s, const PvrdmaCommand *cmd,
-                             PvrdmaReply *reply, Error **errp)
+static bool pvrdma_create_context(PvrdmaState *s, const PvrdmaCommand *cmd,
+                                  PvrdmaReply *reply, Error **errp)
 {
     uint64_t page = pvrdma_page_frame(s, cmd->uar_frame) - s->uar_frame;
 
@@ -89,8 +89,8 @@ static bool pvrdma_create_uc(PvrdmaState *s, const PvrdmaCommand *cmd,
     return true;
 }
 
-static bool pvrdma_destroy_uc(PvrdmaState *s, const PvrdmaCommand *cmd,
-                              PvrdmaReply *reply, Error **errp)
+static bool pvrdma_destroy_context(PvrdmaState *s, const PvrdmaCommand *cmd,
+                                   PvrdmaReply *reply, Error **errp)
 {
     uint32_t context = le32_to_cpu(cmd->handle);
 
@@ -275,8 +275,9 @@ static const struct {
 } commands[PVRDMA_CMD__MAX] = {
     COMMAND(QUERY_PORT, query_port, REPLIES),
     COMMAND(QUERY_PKEY, query_pkey, REPLIES),
-    COMMAND(CREATE_UC, create_uc, REPLIES),
-    COMMAND(DESTROY_UC, destroy_uc, SILENT),
+    /* The log has the driver's names, in which UC means "user context". */
+    [PVRDMA_CMD_CREATE_CONTEXT] = { "CREATE_UC", pvrdma_create_context, true },
+    [PVRDMA_CMD_DESTROY_CONTEXT] = { "DESTROY_UC", pvrdma_destroy_context },
     COMMAND(CREATE_PD, create_pd, REPLIES),
     COMMAND(DESTROY_PD, destroy_pd, SILENT),
     COMMAND(CREATE_MR, create_mr, REPLIES),

@@ -38,15 +38,15 @@ static const Property pvrdma_properties[] = {
     DEFINE_PROP_BOOL("x-receives-need-doorbell", PvrdmaState,
                      receives_need_doorbell, HOST_IS_WEAKLY_ORDERED),
 
-    DEFINE_PROP_STRING("ibdev", PvrdmaState, verbs.ibdev),
-    DEFINE_PROP_UINT8("ibport", PvrdmaState, verbs.ibport, 1),
-    DEFINE_PROP_STRING("cm-allow", PvrdmaState, verbs.cm_allow),
-    DEFINE_PROP_INT32("gid-index", PvrdmaState, verbs.gid_index, -1),
+    DEFINE_PROP_STRING("ibdev", PvrdmaState, hca.ibdev),
+    DEFINE_PROP_UINT8("ibport", PvrdmaState, hca.ibport, 1),
+    DEFINE_PROP_STRING("cm-allow", PvrdmaState, hca.cm_allow),
+    DEFINE_PROP_INT32("gid-index", PvrdmaState, hca.gid_index, -1),
     DEFINE_PROP_ON_OFF_AUTO("native-gids", PvrdmaState, native_gids,
                             ON_OFF_AUTO_AUTO),
-    DEFINE_PROP_ON_OFF_AUTO("memory-windows", PvrdmaState, verbs.windows,
+    DEFINE_PROP_ON_OFF_AUTO("memory-windows", PvrdmaState, hca.windows,
                             ON_OFF_AUTO_AUTO),
-    DEFINE_PROP_BOOL("risk-host-memory", PvrdmaState, verbs.risk_host_memory,
+    DEFINE_PROP_BOOL("risk-host-memory", PvrdmaState, hca.risk_host_memory,
                      false),
 
     /* For command lines written for QEMU's former device */
@@ -61,33 +61,33 @@ void pvrdma_options_class_init(DeviceClass *dc)
 
 static char *pvrdma_get_gid_map(Object *obj, Error **errp)
 {
-    return g_strdup(PVRDMA(obj)->verbs.map.text ?: "");
+    return g_strdup(PVRDMA(obj)->hca.map.text ?: "");
 }
 
 static void pvrdma_set_gid_map(Object *obj, const char *text, Error **errp)
 {
-    rdma_gid_map_set(&PVRDMA(obj)->verbs.map, text, errp);
+    gid_map_set(&PVRDMA(obj)->hca.map, text, errp);
 }
 
 static char *pvrdma_get_cm_listen(Object *obj, Error **errp)
 {
-    return g_strdup(PVRDMA(obj)->verbs.cm_listen ?: "");
+    return g_strdup(PVRDMA(obj)->hca.cm_listen ?: "");
 }
 
 static void pvrdma_set_cm_listen(Object *obj, const char *text, Error **errp)
 {
     PvrdmaState *s = PVRDMA(obj);
 
-    if (DEVICE(obj)->realized && !s->verbs.ibdev) {
+    if (DEVICE(obj)->realized && !s->hca.ibdev) {
         error_setg(errp, "cm-listen is for a device that has ibdev");
         return;
     }
     if (DEVICE(obj)->realized &&
-        !verbs_backend_listen(s->rdma.backend, text, errp)) {
+        !hca_backend_listen(s->rdma.backend, text, errp)) {
         return;
     }
-    g_free(s->verbs.cm_listen);
-    s->verbs.cm_listen = g_strdup(text);
+    g_free(s->hca.cm_listen);
+    s->hca.cm_listen = g_strdup(text);
 }
 
 /* Every number is a seed, so the property must notice being set. */
@@ -123,8 +123,8 @@ void pvrdma_options_init(Object *obj)
 
 void pvrdma_options_finalize(Object *obj)
 {
-    rdma_gid_map_clear(&PVRDMA(obj)->verbs.map);
-    g_free(PVRDMA(obj)->verbs.cm_listen);
+    gid_map_clear(&PVRDMA(obj)->hca.map);
+    g_free(PVRDMA(obj)->hca.cm_listen);
     roce_aims_clear(&PVRDMA(obj)->roce.faults);
 }
 
@@ -139,39 +139,39 @@ static const char *pvrdma_adapter_option(PvrdmaState *s)
     if (s->native_gids == ON_OFF_AUTO_ON) {
         return "native-gids";
     }
-    if (s->verbs.gid_index >= 0) {
+    if (s->hca.gid_index >= 0) {
         return "gid-index";
     }
-    if (s->verbs.windows != ON_OFF_AUTO_AUTO) {
+    if (s->hca.windows != ON_OFF_AUTO_AUTO) {
         return "memory-windows";
     }
-    if (s->verbs.risk_host_memory) {
+    if (s->hca.risk_host_memory) {
         return "risk-host-memory";
     }
-    if (s->verbs.cm_allow) {
+    if (s->hca.cm_allow) {
         return "cm-allow";
     }
-    if (s->verbs.cm_listen) {
+    if (s->hca.cm_listen) {
         return "cm-listen";
     }
-    return s->verbs.map.text ? "gid-map" : NULL;
+    return s->hca.map.text ? "gid-map" : NULL;
 }
 
 static bool pvrdma_options_agree(PvrdmaState *s, Error **errp)
 {
     const char *for_ibdev = pvrdma_adapter_option(s);
 
-    if (!s->verbs.ibdev && for_ibdev) {
+    if (!s->hca.ibdev && for_ibdev) {
         error_setg(errp, "%s is for a host adapter: add ibdev=NAME, or drop it "
                    "(the network is that of the vmxnet3)", for_ibdev);
         return false;
     }
-    if (s->verbs.ibdev && s->roce.local_dir) {
+    if (s->hca.ibdev && s->roce.local_dir) {
         error_setg(errp, "local-dir is for the built-in transport: drop it, or "
                    "drop ibdev");
         return false;
     }
-    if (s->verbs.ibdev && s->roce.has_key_seed) {
+    if (s->hca.ibdev && s->roce.has_key_seed) {
         error_setg(errp, "with ibdev the adapter chooses the keys: drop "
                    "key-seed, or drop ibdev");
         return false;
@@ -193,7 +193,7 @@ bool pvrdma_machine_check(PvrdmaState *s, Error **errp)
 {
     PCIDevice *pci = &s->parent_obj;
 
-    if (!s->verbs.ibdev) {
+    if (!s->hca.ibdev) {
         return true;
     }
     if (pci_device_iommu_address_space(pci) != &address_space_memory) {
@@ -212,14 +212,14 @@ RdmaBackend *pvrdma_backend_new(PvrdmaState *s, Error **errp)
     if (s->mad_chardev) {
         info_report("pvrdma needs no daemon, so mad-chardev is ignored");
     }
-    if (!s->verbs.ibdev) {
+    if (!s->hca.ibdev) {
         return roce_backend_new(&s->rdma, &s->roce, RDMA_GSI_QPN + 1, errp);
     }
     s->rdma.port_name = s->host_interface;
     if (s->native_gids == ON_OFF_AUTO_AUTO) {
-        s->verbs.native = s->host_interface != NULL;
+        s->hca.native = s->host_interface != NULL;
     } else {
-        s->verbs.native = s->native_gids == ON_OFF_AUTO_ON;
+        s->hca.native = s->native_gids == ON_OFF_AUTO_ON;
     }
-    return verbs_backend_new(&s->rdma, &s->verbs, &s->roce, errp);
+    return hca_backend_new(&s->rdma, &s->hca, &s->roce, errp);
 }

@@ -168,7 +168,7 @@ static RdmaFaultInfo *pvrdma_add_fault(Object *obj, const RdmaFault *fault,
 {
     PvrdmaState *s = PVRDMA(obj);
 
-    if (s->verbs.ibdev) {
+    if (s->hca.ibdev) {
         error_setg(errp, "with ibdev the adapter moves the packets, so no "
                    "fault can be aimed at them");
         return NULL;
@@ -200,11 +200,11 @@ static void pvrdma_class_init(ObjectClass *oc, RdmaClassData *data)
     pc->revision = 1;
     pc->class_id = PCI_CLASS_NETWORK_OTHER;
     RESETTABLE_CLASS(oc)->phases.hold = pvrdma_reset_hold;
-    RDMA_PROVIDER_CLASS(oc)->describe = pvrdma_describe;
-    RDMA_PROVIDER_CLASS(oc)->describe_objects = pvrdma_describe_objects;
-    RDMA_PROVIDER_CLASS(oc)->fail_qp = pvrdma_fail_qp;
-    RDMA_PROVIDER_CLASS(oc)->add_fault = pvrdma_add_fault;
-    RDMA_PROVIDER_CLASS(oc)->remove_fault = pvrdma_remove_fault;
+    RDMA_MONITORED_CLASS(oc)->describe = pvrdma_describe;
+    RDMA_MONITORED_CLASS(oc)->describe_objects = pvrdma_describe_objects;
+    RDMA_MONITORED_CLASS(oc)->fail_qp = pvrdma_fail_qp;
+    RDMA_MONITORED_CLASS(oc)->add_fault = pvrdma_add_fault;
+    RDMA_MONITORED_CLASS(oc)->remove_fault = pvrdma_remove_fault;
     dc->desc = "VMware paravirtual RDMA adapter";
     dc->vmsd = &pvrdma_vmstate;
     pvrdma_options_class_init(dc);
@@ -221,7 +221,7 @@ static const TypeInfo pvrdma_types[] = {
         .class_init = pvrdma_class_init,
         .interfaces = (InterfaceInfo[]) {
             { INTERFACE_CONVENTIONAL_PCI_DEVICE },
-            { TYPE_RDMA_PROVIDER },
+            { TYPE_RDMA_MONITORED },
             { }
         },
     },

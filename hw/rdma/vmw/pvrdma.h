@@ -84,7 +84,7 @@ struct PvrdmaState {
     RdmaDevice rdma;
     bool receives_need_doorbell;
     RoceConfig roce;
-    VerbsConfig verbs;
+    HcaConfig hca;
     OnOffAuto native_gids;
     char *host_interface;   /* the netdev property of QEMU's former device */
     char *mad_chardev;

@@ -10,17 +10,17 @@
 #ifndef HW_RDMA_ADAPTER_NODE_H
 #define HW_RDMA_ADAPTER_NODE_H
 
-#define RDMA_ADAPTER_NODES "/dev/infiniband"
+#define ADAPTER_NODES "/dev/infiniband"
 
-typedef struct RdmaNodeWatch RdmaNodeWatch;
+typedef struct AdapterNodeWatch AdapterNodeWatch;
 
 /*
  * The name is such as "uverbs0". The main loop calls `gone`, which must not
  * free the watch. Returns NULL if the host cannot watch files.
  */
-RdmaNodeWatch *rdma_node_watch_new(const char *name, void (*gone)(void *),
-                                   void *opaque);
-void rdma_node_watch_free(RdmaNodeWatch *watch);
-bool rdma_node_exists(const char *name);
+AdapterNodeWatch *adapter_node_watch_new(const char *name, void (*gone)(void *),
+                                         void *opaque);
+void adapter_node_watch_free(AdapterNodeWatch *watch);
+bool adapter_node_exists(const char *name);
 
 #endif

@@ -40,7 +40,7 @@ struct RdmaQpOps {
     void (*recv_posted)(RdmaQp *qp);
     /*
      * The backend's part of a QP follows the QP's requests in the stream. The
-     * load must check RdmaWr.backend in each of those requests.
+     * load must check RdmaWr.opaque in each of those requests.
      */
     void (*save)(RdmaStream *f, RdmaQp *qp);
     bool (*load)(RdmaStream *f, RdmaQp *qp, Error **errp);
@@ -211,7 +211,7 @@ bool rdma_key_serves_qp(const RdmaQp *qp, uint32_t key);
 bool rdma_multicast_has_members(RdmaDevice *dev, const RdmaGid *group);
 
 /* ram.c. Tell migration and TCG of a write to RAM at that address of ours. */
-void rdma_translated_ram_written(RdmaDevice *dev, void *host, uint64_t len);
+void rdma_translated_ram_written(RdmaDevice *dev, void *hva, uint64_t len);
 
 /*
  * dma.c. This shortens *len to what is contiguous. The pointer is good while

@@ -9,17 +9,17 @@
 
 #include "hw/rdma/types.h"
 
-typedef struct RdmaGidMap {
+typedef struct GidMap {
     char *text;
     GArray *routes;
-} RdmaGidMap;
+} GidMap;
 
 /*
  * The text has entries "GUEST[/BITS]=HOST", separated by spaces or semicolons.
  */
-bool rdma_gid_map_set(RdmaGidMap *map, const char *text, Error **errp);
-void rdma_gid_map_clear(RdmaGidMap *map);
+bool gid_map_set(GidMap *map, const char *text, Error **errp);
+void gid_map_clear(GidMap *map);
 /* Returns the host's GID for the longest prefix that matches, or NULL. */
-const RdmaGid *rdma_gid_map_find(const RdmaGidMap *map, const RdmaGid *guest);
+const RdmaGid *gid_map_find(const GidMap *map, const RdmaGid *guest);
 
 #endif

@@ -4,34 +4,34 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
-#ifndef HW_RDMA_VERBS_H
-#define HW_RDMA_VERBS_H
+#ifndef HW_RDMA_HCA_H
+#define HW_RDMA_HCA_H
 
 #include "hw/rdma/gid-map.h"
 #include "hw/rdma/roce.h"
 #include "qapi/qapi-types-common.h"
 
-typedef struct VerbsConfig {
+typedef struct HcaConfig {
     char *ibdev;
     uint8_t ibport;
     int32_t gid_index;      /* below 0: choose one */
     bool native;            /* the host port has the guest's GIDs */
     OnOffAuto windows;      /* which fast registration needs */
     bool risk_host_memory;  /* any provider will do */
-    RdmaGidMap map;         /* may change at any time */
+    GidMap map;         /* may change at any time */
     char *cm_allow;
     char *cm_listen;
-} VerbsConfig;
+} HcaConfig;
 
 /*
  * Lowers the device's limits to the host's. Datagrams that the host cannot
  * carry take the built-in transport. Both configs must outlive the backend.
  */
-RdmaBackend *verbs_backend_new(RdmaDevice *dev, const VerbsConfig *config,
-                               RoceConfig *roce_config, Error **errp);
+RdmaBackend *hca_backend_new(RdmaDevice *dev, const HcaConfig *config,
+                             RoceConfig *roce_config, Error **errp);
 
 /* Listen as that value of cm-listen says. On an error, nothing changes. */
-bool verbs_backend_listen(RdmaBackend *backend, const char *ports,
-                          Error **errp);
+bool hca_backend_listen(RdmaBackend *backend, const char *ports,
+                        Error **errp);
 
 #endif

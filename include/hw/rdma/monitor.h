@@ -10,9 +10,9 @@
 #include "qapi/qapi-types-rdma.h"
 #include "qom/object.h"
 
-#define TYPE_RDMA_PROVIDER "rdma-provider"
+#define TYPE_RDMA_MONITORED "rdma-monitored"
 
-typedef struct RdmaProviderClass {
+typedef struct RdmaMonitoredClass {
     InterfaceClass parent;
 
     RdmaDeviceInfo *(*describe)(Object *obj);
@@ -23,9 +23,9 @@ typedef struct RdmaProviderClass {
                                 Error **errp);
     /* Every fault if there is no number */
     bool (*remove_fault)(Object *obj, const uint32_t *number, Error **errp);
-} RdmaProviderClass;
+} RdmaMonitoredClass;
 
-DECLARE_CLASS_CHECKERS(RdmaProviderClass, RDMA_PROVIDER, TYPE_RDMA_PROVIDER)
+DECLARE_CLASS_CHECKERS(RdmaMonitoredClass, RDMA_MONITORED, TYPE_RDMA_MONITORED)
 
 void rdma_print_device(GString *out, const RdmaDeviceInfo *info);
 

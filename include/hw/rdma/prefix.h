@@ -10,21 +10,21 @@
 #include "hw/rdma/types.h"
 
 /* An IPv4 prefix is mapped into IPv6, and so has 96 bits more. */
-typedef struct RdmaPrefix {
+typedef struct IpPrefix {
     RdmaGid base;
     unsigned bits;
-} RdmaPrefix;
+} IpPrefix;
 
 /* Cut a property into its entries, at semicolons and spaces. None is empty. */
-GStrv rdma_list_split(const char *text);
+GStrv property_list_split(const char *text);
 
 /* The text is "ADDRESS[/BITS]". */
-bool rdma_prefix_parse(const char *text, RdmaPrefix *prefix);
-bool rdma_prefix_covers(const RdmaPrefix *prefix, const RdmaGid *address);
+bool ip_prefix_parse(const char *text, IpPrefix *prefix);
+bool ip_prefix_covers(const IpPrefix *prefix, const RdmaGid *address);
 
-/* Returns an array of RdmaPrefix. An error names the property. */
-GArray *rdma_prefixes_parse(const char *property, const char *text,
-                            Error **errp);
-bool rdma_prefixes_cover(const GArray *prefixes, const RdmaGid *address);
+/* Returns an array of IpPrefix. An error names the property. */
+GArray *ip_prefixes_parse(const char *property, const char *text,
+                          Error **errp);
+bool ip_prefixes_cover(const GArray *prefixes, const RdmaGid *address);
 
 #endif

@@ -64,7 +64,7 @@ typedef struct RdmaBudget {
 } RdmaBudget;
 
 /*
- * In each object, `backend` is the backend's own state for it, if it has any.
+ * In each object, `opaque` is the backend's own state for it, if it has any.
  */
 
 typedef struct RdmaPd {
@@ -72,7 +72,7 @@ typedef struct RdmaPd {
     uint32_t handle;
     uint32_t owner;
     uint32_t users;     /* its MRs, SRQs and QPs */
-    void *backend;
+    void *opaque;
 } RdmaPd;
 
 typedef struct RdmaMr {
@@ -95,7 +95,7 @@ typedef struct RdmaMr {
     uint32_t bound_qpn;     /* the only QP that a window of type 2 serves */
 
     QSLIST_ENTRY(RdmaMr) same_bucket;
-    void *backend;
+    void *opaque;
 } RdmaMr;
 
 static inline bool rdma_mr_is_window(const RdmaMr *mr)
@@ -160,7 +160,7 @@ typedef struct RdmaSrq {
     /* An event is raised when fewer receives than this are left. 0 is never. */
     uint32_t limit;
     RdmaQueue rq;
-    void *backend;
+    void *opaque;
 } RdmaSrq;
 
 typedef struct RdmaQp {
@@ -182,7 +182,7 @@ typedef struct RdmaQp {
     QTAILQ_ENTRY(RdmaQp) flushing;  /* while its rings have more to flush */
     char last_error[128];   /* for the operator who asks */
     const RdmaQpOps *ops;
-    void *backend;
+    void *opaque;
     uint32_t num_waiting;   /* of its completions, beyond their CQs' rings */
 } RdmaQp;
 

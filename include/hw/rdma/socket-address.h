@@ -9,27 +9,27 @@
 
 #include "hw/rdma/types.h"
 
-typedef struct RdmaSocketAddress {
+typedef struct IpPort {
     RdmaGid ip;
     uint16_t port;
-} RdmaSocketAddress;
+} IpPort;
 
 /* The same, as the host's calls take it */
-typedef union RdmaSockaddr {
+typedef union IpSockaddr {
     struct sockaddr any;
     struct sockaddr_in v4;
     struct sockaddr_in6 v6;
-} RdmaSockaddr;
+} IpSockaddr;
 
-RdmaSockaddr rdma_sockaddr_of(const RdmaSocketAddress *address);
-RdmaSocketAddress rdma_socket_address_of(const struct sockaddr *sockaddr);
+IpSockaddr ip_port_sockaddr(const IpPort *address);
+IpPort ip_port_of(const struct sockaddr *sockaddr);
 
 /* The text is "IP", "IPV4:PORT" or "[IPV6]:PORT". With no port, that is 0. */
-bool rdma_socket_address_parse(const char *text, RdmaSocketAddress *address);
+bool ip_port_parse(const char *text, IpPort *address);
 /* A port of 0 is left out. */
-RdmaText rdma_socket_address_text(const RdmaSocketAddress *address);
+RdmaText ip_port_text(const IpPort *address);
 
 /* Whether the address names one host, and does so without an interface */
-bool rdma_ip_is_of_one_host(const RdmaGid *ip);
+bool ip_is_of_one_host(const RdmaGid *ip);
 
 #endif

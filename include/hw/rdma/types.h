@@ -133,7 +133,7 @@ enum {
 /* An IPv6 address, or an IPv4 one mapped into IPv6. All zeroes is none. */
 typedef struct in6_addr RdmaGid;
 
-static inline bool rdma_gid_is_multicast(const RdmaGid *gid)
+static inline bool gid_is_multicast(const RdmaGid *gid)
 {
     if (IN6_IS_ADDR_V4MAPPED(gid)) {
         return IN_MULTICAST(ntohl(gid->s6_addr32[3]));
@@ -141,8 +141,8 @@ static inline bool rdma_gid_is_multicast(const RdmaGid *gid)
     return IN6_IS_ADDR_MULTICAST(gid);
 }
 
-static inline bool rdma_gids_share_ip_version(const RdmaGid *a,
-                                              const RdmaGid *b)
+static inline bool gids_share_ip_version(const RdmaGid *a,
+                                         const RdmaGid *b)
 {
     return IN6_IS_ADDR_V4MAPPED(a) == IN6_IS_ADDR_V4MAPPED(b);
 }
@@ -205,7 +205,7 @@ typedef struct RdmaLoan {
     const uint8_t *copy;
 } RdmaLoan;
 
-#define RDMA_WR_BACKEND_WORDS 2
+#define RDMA_WR_OPAQUE_WORDS 2
 
 /* The device's own copy of a send or receive work request. */
 typedef struct RdmaWr {
@@ -247,7 +247,7 @@ typedef struct RdmaWr {
     bool applied;           /* it needs no packet, and has taken effect */
     bool held_by_host;      /* only the host's completion can end it */
     /* The backend's own. They begin as zeroes, and are migrated. */
-    uint32_t backend[RDMA_WR_BACKEND_WORDS] QEMU_ALIGNED(8);
+    uint32_t opaque[RDMA_WR_OPAQUE_WORDS] QEMU_ALIGNED(8);
 
     uint32_t num_sge;
     RdmaSge sge[];
@@ -304,7 +304,7 @@ typedef struct RdmaText {
     char text[INET6_ADDRSTRLEN + sizeof("[]:65535")];
 } RdmaText;
 
-static inline RdmaText rdma_gid_text(const RdmaGid *gid)
+static inline RdmaText gid_text(const RdmaGid *gid)
 {
     RdmaText result;
 
@@ -313,7 +313,7 @@ static inline RdmaText rdma_gid_text(const RdmaGid *gid)
 }
 
 /* Returns how many bits the IPv4 or IPv6 address has, or 0 if it is neither. */
-static inline unsigned rdma_gid_parse(const char *text, RdmaGid *gid)
+static inline unsigned gid_parse(const char *text, RdmaGid *gid)
 {
     *gid = (RdmaGid) { .s6_addr = { [10] = 0xff, [11] = 0xff } };
     if (inet_pton(AF_INET, text, &gid->s6_addr[12]) == 1) {
@@ -322,7 +322,7 @@ static inline unsigned rdma_gid_parse(const char *text, RdmaGid *gid)
     return inet_pton(AF_INET6, text, gid) == 1 ? 128 : 0;
 }
 
-static inline RdmaText rdma_mac_text(MACAddr mac)
+static inline RdmaText mac_text(MACAddr mac)
 {
     RdmaText result;
 
@@ -332,13 +332,13 @@ static inline RdmaText rdma_mac_text(MACAddr mac)
 }
 
 /* QEMU's own parser also takes a plain number, or bytes that are too large. */
-static inline bool rdma_mac_parse(const char *text, MACAddr *mac)
+static inline bool mac_parse(const char *text, MACAddr *mac)
 {
     uint8_t *a = mac->a;
 
     return sscanf(text, "%2hhx:%2hhx:%2hhx:%2hhx:%2hhx:%2hhx",
                   a, a + 1, a + 2, a + 3, a + 4, a + 5) == sizeof(mac->a) &&
-           !g_ascii_strcasecmp(text, rdma_mac_text(*mac).text);
+           !g_ascii_strcasecmp(text, mac_text(*mac).text);
 }
 
 static inline bool rdma_op_is_atomic(RdmaOpcode opcode)
@@ -363,12 +363,12 @@ static inline bool rdma_op_is_local(RdmaOpcode opcode)
 }
 
 /* Verbs interfaces number the five path MTUs from 1. */
-static inline uint32_t rdma_mtu_code(uint32_t bytes)
+static inline uint32_t ib_mtu_code(uint32_t bytes)
 {
     return bytes ? ctz32(bytes / RDMA_MTU_MIN) + 1 : 0;
 }
 
-static inline uint32_t rdma_mtu_bytes(uint32_t code)
+static inline uint32_t ib_mtu_bytes(uint32_t code)
 {
     return code >= 1 && code <= 5 ? RDMA_MTU_MIN << (code - 1) : 0;
 }

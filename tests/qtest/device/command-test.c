@@ -140,7 +140,7 @@ static void test_port(Pair *p)
     PvrdmaPortAttr port = DO(p->one, QUERY_PORT, .query.port = 1)->port;
 
     g_assert_cmpuint(port.state, ==, PVRDMA_PORT_ACTIVE);
-    g_assert_cmpuint(rdma_mtu_bytes(port.active_mtu), ==, 4096);
+    g_assert_cmpuint(ib_mtu_bytes(port.active_mtu), ==, 4096);
     g_assert_cmpuint(port.gid_tbl_len, ==, RDMA_MAX_GIDS);
     g_assert_cmphex(DO(p->one, QUERY_PKEY, .query.port = 1)->pkey, ==, 0xffff);
     REFUSED(p->one, QUERY_PORT, .query.port = 2);
@@ -168,18 +168,18 @@ static void test_contexts(Pair *p)
     uint64_t first = p->one->uar / PAGE;
     Endpoint *ep = ENDPOINT(p->one, .srq = true);
 
-    REFUSED(p->one, CREATE_UC, .uar_frame = first);
-    REFUSED(p->one, CREATE_UC, .uar_frame = first - 1);
-    REFUSED(p->one, CREATE_UC, .uar_frame = first + 512);
-    REFUSED(p->one, DESTROY_UC, .handle = KERNEL);
-    REFUSED(p->one, DESTROY_UC, .handle = 7);
+    REFUSED(p->one, CREATE_CONTEXT, .uar_frame = first);
+    REFUSED(p->one, CREATE_CONTEXT, .uar_frame = first - 1);
+    REFUSED(p->one, CREATE_CONTEXT, .uar_frame = first + 512);
+    REFUSED(p->one, DESTROY_CONTEXT, .handle = KERNEL);
+    REFUSED(p->one, DESTROY_CONTEXT, .handle = 7);
     REFUSED(p->one, CREATE_PD, .handle = 7);
     REFUSED(p->one, CREATE_PD, .handle = UINT32_MAX);
 
     /* A page that is asked for again has been abandoned, with all it had. */
-    DO(p->one, CREATE_UC, .uar_frame = first + ep->context);
+    DO(p->one, CREATE_CONTEXT, .uar_frame = first + ep->context);
     assert_no_objects(p->one);
-    DO(p->one, DESTROY_UC, .handle = ENDPOINT(p->one)->context);
+    DO(p->one, DESTROY_CONTEXT, .handle = ENDPOINT(p->one)->context);
     assert_no_objects(p->one);
 }
 

@@ -364,8 +364,8 @@ static bool destroy_in_use(Pair *p, int which, int sends)
     doorbell_rq(p->b);
     doorbell_cq(p->b, PVRDMA_UAR_CQ_POLL);
     was_in_use = count_successes(p->a) < sends;
-    DO(p->two, DESTROY_UC, .handle = p->b->context);
-    DO(p->one, DESTROY_UC, .handle = p->a->context);
+    DO(p->two, DESTROY_CONTEXT, .handle = p->b->context);
+    DO(p->one, DESTROY_CONTEXT, .handle = p->a->context);
     assert_no_objects(p->two);
     return was_in_use;
 }

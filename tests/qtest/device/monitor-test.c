@@ -169,7 +169,7 @@ static void test_pages(Pair *p)
 
     for (int i = 0; i < 3; i++) {
         PAIR(p, .srq = true);
-        DO(p->one, DESTROY_UC, .handle = p->a->context);
+        DO(p->one, DESTROY_CONTEXT, .handle = p->a->context);
     }
     crowd_of_mrs(p->b, 3, 9);
     info = device_query(p->one, true);

@@ -167,7 +167,7 @@ static void start_long_command(Pair *p)
 
     crowd_of_mrs(ep, 1, 3 * MRS);
     g_assert_cmpint(log_count("rdma_unlock"), ==, 0);
-    command_start_on_vcpu(p->one, CMD(DESTROY_UC, .handle = ep->context));
+    command_start_on_vcpu(p->one, CMD(DESTROY_CONTEXT, .handle = ep->context));
     AWAIT(p->m, log_count("rdma_unlock"));
 }
 
@@ -315,7 +315,7 @@ static bool try_datagram_lookup(Pair *p)
     g_assert_cmpuint(ring_count(&lost->cq->ring), ==, 0);
     assert_traffic(p->a, p->b);
     in_time = !ring_count(&lost->cq->ring);
-    DO(p->one, DESTROY_UC, .handle = doomed->context);
+    DO(p->one, DESTROY_CONTEXT, .handle = doomed->context);
     in_time &= !ring_count(&doomed->cq->ring);
     EXPECT(lost, 0, LOC_QP_OP_ERR);
     assert_traffic(p->b, p->a);

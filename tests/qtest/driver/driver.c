@@ -35,7 +35,7 @@ char *device_arguments(int number, const char *netdev, const char *properties)
         "-netdev %s,id=net%d -device vmxnet3,netdev=net%d,addr=%x.0,romfile=,"
         "multifunction=on,mac=%s -device pvrdma,id=rdma%d,addr=%x.1%s ",
         netdev, number, number, device_slot(number),
-        rdma_mac_text(device_mac(number)).text, number, device_slot(number),
+        mac_text(device_mac(number)).text, number, device_slot(number),
         properties);
 }
 
@@ -222,7 +222,7 @@ PvrdmaReply *command(Device *dev, const PvrdmaCommand *cmd)
 {
     const uint32_t silent = BIT(PVRDMA_CMD_DESTROY_PD) |
         BIT(PVRDMA_CMD_DESTROY_MR) | BIT(PVRDMA_CMD_DESTROY_CQ) |
-        BIT(PVRDMA_CMD_DESTROY_QP) | BIT(PVRDMA_CMD_DESTROY_UC) |
+        BIT(PVRDMA_CMD_DESTROY_QP) | BIT(PVRDMA_CMD_DESTROY_CONTEXT) |
         BIT(PVRDMA_CMD_CREATE_BIND) | BIT(PVRDMA_CMD_DESTROY_BIND) |
         BIT(PVRDMA_CMD_MODIFY_SRQ) | BIT(PVRDMA_CMD_DESTROY_SRQ);
     bool refused, replied;

@@ -12,7 +12,7 @@
 
 uint32_t context_new(Device *dev)
 {
-    return DO(dev, CREATE_UC,
+    return DO(dev, CREATE_CONTEXT,
               .uar_frame = dev->uar / PAGE + ++dev->contexts)->handle;
 }
 
@@ -223,7 +223,7 @@ PvrdmaCommand *transition(Endpoint *ep, RdmaQpState state, const Path *path)
     MACAddr dmac = device_mac(ep->peer->dev->number);
     PvrdmaQpAttr attr = {
         .state = state,
-        .path_mtu = rdma_mtu_code(path->mtu ?: 1024),
+        .path_mtu = ib_mtu_code(path->mtu ?: 1024),
         .qkey = QKEY,
         .rq_psn = path->psn,
         .sq_psn = path->psn,

@@ -193,7 +193,7 @@ void steps_begin(void)
     memcpy(w->m->ram + FIRST_BYTE, ram, w->m->used - FIRST_BYTE);
     if (local) {
         receiver.indices->gids[0] = device_gid(FAR_NUMBER, GID_IPV4);
-        sender = peer_offer(ROCE_LOCAL_GREETING, PEER_FILE_BYTES, PEER_SEALS);
+        sender = peer_offer(ROCE_SHM_GREETING, PEER_FILE_BYTES, PEER_SEALS);
         peer_give_file(&sender, 0, lent_file);
         machine_settle(w->m);
     }
@@ -402,8 +402,8 @@ void step_frame(Input *in)
 /* step_indices() may have moved the tail to where no record fits. */
 static bool sender_can_write(void)
 {
-    return sender.indices->tail < ROCE_LOCAL_RING / 2 &&
-           sender.indices->tail % ROCE_LOCAL_LINE == 0;
+    return sender.indices->tail < ROCE_SHM_RING / 2 &&
+           sender.indices->tail % ROCE_SHM_LINE == 0;
 }
 
 void step_record(Input *in)
@@ -426,7 +426,7 @@ void step_loan(Input *in)
     receiver.indices->loan_policy = ROCE_LOANS_WELCOME;
     receiver.indices->mapped_files = UINT32_MAX;
     if (sender_can_write()) {
-        input_patch(in, peer_loan(&sender, w, &packet), ROCE_LOCAL_LINE);
+        input_patch(in, peer_loan(&sender, w, &packet), ROCE_SHM_LINE);
         peer_publish(&sender, roce_loan_record_size(packet.length));
         machine_settle(w->m);
     }

@@ -270,7 +270,7 @@ static Lender lender_start(Wire *w)
 {
     int fd = peer_file_new(LENGTH, F_SEAL_SHRINK);
     Lender l = {
-        peer_offer(ROCE_LOCAL_GREETING, PEER_FILE_BYTES, PEER_SEALS),
+        peer_offer(ROCE_SHM_GREETING, PEER_FILE_BYTES, PEER_SEALS),
         mmap(NULL, LENGTH, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0),
     };
 
@@ -435,7 +435,7 @@ static void test_lies_about_ranges(void)
         { .num_ranges = 1, .ranges = { { -1, LENGTH } } },
         { .num_ranges = 1, .ranges = { { 0, LENGTH - 1 } } },
         { .num_ranges = 1, .ranges = { { 0, LENGTH, .file = 1 } } },
-        { .num_ranges = 1, .ranges = { { 0, LENGTH, ROCE_LOCAL_FILES } } },
+        { .num_ranges = 1, .ranges = { { 0, LENGTH, ROCE_SHM_FILES } } },
         { .num_ranges = 2, .ranges = { { 0, LENGTH }, { 0, 1 } } },
     };
     Wire *w = direct_wire_start();
@@ -467,7 +467,7 @@ static void test_unsafe_files(void)
         { 1, 0, F_SEAL_SHRINK },
         { 1, 15 * TiB, F_SEAL_SHRINK },
         { 0, PAGE, F_SEAL_SHRINK },
-        { ROCE_LOCAL_FILES, PAGE, F_SEAL_SHRINK },
+        { ROCE_SHM_FILES, PAGE, F_SEAL_SHRINK },
     };
     Wire *w = direct_wire_start();
 

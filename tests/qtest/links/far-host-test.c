@@ -165,21 +165,21 @@ static bool asks_veiled(Wire *w)
     WIRE_CONNECT(w);
     wire_drain(w);
     g_usleep(20000);
-    return w->veiled_adverts;
+    return w->non_ip_adverts;
 }
 
 /* An adapter on the way takes every frame for RoCE's port. */
-static void test_veiled_adverts(void)
+static void test_non_ip_adverts(void)
 {
     FarHost far = start(FAR_NUMBER, FAR_IP);
     int plain;
 
     AWAIT(far.w->m, asks_veiled(far.w));
-    plain = far.w->adverts - far.w->veiled_adverts;
+    plain = far.w->adverts - far.w->non_ip_adverts;
     g_assert_cmpint(plain, >, 0);
-    far.veiled = true;
+    far.non_ip = true;
     assert_path_carries(&far, far_host_connect(&far));
-    g_assert_cmpint(far.w->adverts - far.w->veiled_adverts, ==, plain);
+    g_assert_cmpint(far.w->adverts - far.w->non_ip_adverts, ==, plain);
     stop(&far);
 }
 
@@ -608,7 +608,7 @@ TESTS(far_host_tests)
     plain_test(TCP, "far-host/device-dials", test_device_dials);
     plain_test(TCP, "far-host/device-accepts", test_device_accepts);
     plain_test(TCP, "far-host/foreign-peer", test_foreign_peer);
-    plain_test(TCP, "far-host/veiled-adverts", test_veiled_adverts);
+    plain_test(TCP, "far-host/veiled-adverts", test_non_ip_adverts);
     plain_test(TCP, "far-host/other-version", test_other_version);
     plain_test(TCP, "far-host/dials-only-what-is-allowed",
                test_dials_only_what_is_allowed);

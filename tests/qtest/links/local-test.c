@@ -19,7 +19,7 @@ static Wire *local_wire_start(void)
 
 static Peer good_peer(void)
 {
-    return peer_offer(ROCE_LOCAL_GREETING, PEER_FILE_BYTES, PEER_SEALS);
+    return peer_offer(ROCE_SHM_GREETING, PEER_FILE_BYTES, PEER_SEALS);
 }
 
 static void assert_ethernet_works(Wire *w)
@@ -34,9 +34,9 @@ static void test_bad_offers(void)
     Wire *w = local_wire_start();
     Peer peers[] = {
         peer_offer("pvrdma local link 2", PEER_FILE_BYTES, PEER_SEALS),
-        peer_offer(ROCE_LOCAL_GREETING, PEER_FILE_BYTES, F_SEAL_GROW),
-        peer_offer(ROCE_LOCAL_GREETING, PEER_FILE_BYTES, F_SEAL_SHRINK),
-        peer_offer(ROCE_LOCAL_GREETING, PAGE, PEER_SEALS),
+        peer_offer(ROCE_SHM_GREETING, PEER_FILE_BYTES, F_SEAL_GROW),
+        peer_offer(ROCE_SHM_GREETING, PEER_FILE_BYTES, F_SEAL_SHRINK),
+        peer_offer(ROCE_SHM_GREETING, PAGE, PEER_SEALS),
     };
 
     for (int i = 0; i < ARRAY_SIZE(peers); i++) {

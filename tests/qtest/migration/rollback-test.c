@@ -66,7 +66,7 @@ static void assert_outcome(Wire *w, bool goes_on)
         g_assert_true(info_has(w->dev, "the peer has moved on"));
     }
     wire_expect_silence(w);
-    DO(w->dev, DESTROY_UC, .handle = w->ep->context);
+    DO(w->dev, DESTROY_CONTEXT, .handle = w->ep->context);
 }
 
 static void test_nak_decides(Wire *w)
@@ -116,7 +116,7 @@ static void test_ack_decides(Wire *w)
         POST(w->ep, SEND);
         POST(w->ep, SEND);
         g_assert_cmpint(wire_drain(w), ==, 2);
-        DO(w->dev, DESTROY_UC, .handle = w->ep->context);
+        DO(w->dev, DESTROY_CONTEXT, .handle = w->ep->context);
     }
 }
 

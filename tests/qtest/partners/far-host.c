@@ -58,7 +58,7 @@ void far_host_send(FarHost *far, const void *advert, size_t size)
                      frame);
     /* The ICRC does not cover IPv4's time to live. */
     frame[14 + 8] -= far->routers;
-    if (far->veiled) {
+    if (far->non_ip) {
         stw_be_p(frame + 12, 0x88b5);
     }
     if (far->mac_of) {

@@ -24,7 +24,7 @@ typedef struct FarHost {
     int listener;
     RoceAdvert advert;  /* ours, with no echo */
     RoceAdvert theirs;  /* the device's last answer */
-    bool veiled;
+    bool non_ip;
     int routers;        /* that our advertisements have passed */
     int mac_of;         /* if not 0, we send from that other device's MAC */
 } FarHost;

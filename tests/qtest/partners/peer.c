@@ -14,7 +14,7 @@ static struct sockaddr_un peer_address(int number)
     struct sockaddr_un address = { .sun_family = AF_UNIX };
 
     snprintf(address.sun_path, sizeof(address.sun_path), "%s/%s", scratch_dir(),
-             rdma_mac_text(device_mac(number)).text);
+             mac_text(device_mac(number)).text);
     return address;
 }
 
@@ -38,7 +38,7 @@ static int peer_exchange(Peer *peer, void *bytes, size_t size, int fd)
 /* Sends the greeting and the memory, or with an empty greeting takes them. */
 static void peer_greet(Peer *peer, const char *greeting)
 {
-    char text[sizeof(ROCE_LOCAL_GREETING)] = {};
+    char text[sizeof(ROCE_SHM_GREETING)] = {};
 
     g_strlcpy(text, greeting, sizeof(text));
     peer->memory = peer_exchange(peer, text, sizeof(text),
@@ -46,7 +46,7 @@ static void peer_greet(Peer *peer, const char *greeting)
     peer->indices = mmap(NULL, PEER_FILE_BYTES, PROT_READ | PROT_WRITE,
                          MAP_SHARED, peer->memory, 0);
     g_assert_true(peer->indices != MAP_FAILED);
-    peer->ring = (uint8_t *)peer->indices + ROCE_LOCAL_INDICES;
+    peer->ring = (uint8_t *)peer->indices + ROCE_SHM_INDICES;
 }
 
 int peer_connect(void)

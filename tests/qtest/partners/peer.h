@@ -10,13 +10,13 @@
 #include "../../../hw/rdma/link/shm/abi.h"
 #include "wire.h"
 
-#define PEER_FILE_BYTES (ROCE_LOCAL_INDICES + ROCE_LOCAL_RING)
+#define PEER_FILE_BYTES (ROCE_SHM_INDICES + ROCE_SHM_RING)
 #define PEER_SEALS      (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 
 typedef struct Peer {
     int socket;
     int memory;
-    RoceLocalIndices *indices;
+    RoceShmIndices *indices;
     uint8_t *ring;
 } Peer;
 

@@ -253,7 +253,7 @@ bool wire_try_receive(Wire *w, Packet *p)
         memcpy(&w->advert, bth + BTH + DETH, sizeof(w->advert));
         w->advert_to = w->frame[5];
         w->adverts++;
-        w->veiled_adverts += lduw_be_p(w->frame + 12) == 0x88b5;
+        w->non_ip_adverts += lduw_be_p(w->frame + 12) == 0x88b5;
         return wire_try_receive(w, p);
     }
     /* After a migration, QEMU announces function 0. */

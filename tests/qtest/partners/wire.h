@@ -64,7 +64,7 @@ typedef struct Wire {
     RoceAdvert advert;          /* the last that was received */
     int advert_to;              /* the number in its destination MAC */
     int adverts;
-    int veiled_adverts;         /* those of them with the other EtherType */
+    int non_ip_adverts;         /* those of them with the other EtherType */
 } Wire;
 
 /* The clock moves only when the test says. */

@@ -156,7 +156,7 @@ static void test_one_qp_or_peer(Wire *w)
     static const char *const others[] = {
         "10.77.0.8", "fd10::9", "52:54:00:00:00:77",
     };
-    RdmaText far_mac = rdma_mac_text(device_mac(FAR_NUMBER));
+    RdmaText far_mac = mac_text(device_mac(FAR_NUMBER));
     const char *far[] = { "10.77.0.9", "::ffff:10.77.0.9", far_mac.text };
 
     wire_connect(w, &(EndpointOptions) { .type = RDMA_QP_UD }, &(Path) {});
@@ -303,7 +303,7 @@ static void test_partition(Wire *w)
 {
     WIRE_CONNECT(w);
     qobject_unref(partition(w, "net1",
-                            rdma_mac_text(device_mac(FAR_NUMBER)).text));
+                            mac_text(device_mac(FAR_NUMBER)).text));
     assert_error(partition(w, "net1", "node1"), "is no MAC address");
     assert_error(partition(w, "none", "52:54:00:00:00:77"), "netdev");
     INJECT(w, WRITE_ONLY, 0);

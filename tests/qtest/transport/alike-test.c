@@ -120,7 +120,7 @@ static void test_busy_link_starves_no_other(void)
     }, &(Path) {});
     FarHost far = far_host_start(w, FAR_NUMBER, FAR_IP);
     int fd = far_host_connect(&far), place = 0;
-    Peer peer = peer_offer(ROCE_LOCAL_GREETING, PEER_FILE_BYTES, PEER_SEALS);
+    Peer peer = peer_offer(ROCE_SHM_GREETING, PEER_FILE_BYTES, PEER_SEALS);
 
     for (int i = 1; i <= FLOOD; i++) {
         RECV(flooded, .no_doorbell = i < FLOOD);

@@ -7,35 +7,35 @@
 #include "qemu/osdep.h"
 #include "../adapter.h"
 
-bool verbs_cm_listen(Verbs *v, const char *ports, Error **errp)
+bool hca_cm_listen(Hca *h, const char *ports, Error **errp)
 {
     error_setg(errp, "this QEMU was built without librdmacm, which cm-allow "
                "and cm-listen need");
     return false;
 }
 
-bool verbs_cm_new(Verbs *v, Error **errp)
+bool hca_cm_new(Hca *h, Error **errp)
 {
-    if (v->config->cm_allow || v->config->cm_listen) {
-        return verbs_cm_listen(v, "", errp);
+    if (h->config->cm_allow || h->config->cm_listen) {
+        return hca_cm_listen(h, "", errp);
     }
     return true;
 }
 
-void verbs_cm_free(Verbs *v)
+void hca_cm_free(Hca *h)
 {
 }
 
-void verbs_cm_reset(Verbs *v)
+void hca_cm_reset(Hca *h)
 {
 }
 
-void verbs_cm_gids_changed(Verbs *v)
+void hca_cm_gids_changed(Hca *h)
 {
 }
 
-bool verbs_cm_path(Verbs *v, const RdmaQp *qp, const RdmaQpAttr *attr,
-                   struct ibv_qp_attr *host)
+bool hca_cm_path(Hca *h, const RdmaQp *qp, const RdmaQpAttr *attr,
+                 struct ibv_qp_attr *host)
 {
     return false;
 }

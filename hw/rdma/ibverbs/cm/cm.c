@@ -9,12 +9,12 @@
 #include "qemu/main-loop.h"
 #include "cm.h"
 
-bool verbs_cm_new(Verbs *v, Error **errp)
+bool hca_cm_new(Hca *h, Error **errp)
 {
-    VerbsCm *cm = g_new(VerbsCm, 1);
+    HcaCm *cm = g_new(HcaCm, 1);
 
-    *cm = (VerbsCm) {
-        .verbs = v,
+    *cm = (HcaCm) {
+        .hca = h,
         .tap = { cm_mad_leaving, cm_mad_arriving },
         .on_event = cm_events_ready,
         .on_tick = cm_connection_tick,
@@ -25,23 +25,23 @@ bool verbs_cm_new(Verbs *v, Error **errp)
     QTAILQ_INIT(&cm->connections);
     cm_peers_init(cm);
     cm_forwards_init(cm);
-    v->cm = cm;
-    roce_mad_set_tap(v->builtin, &cm->tap);
-    if (v->config->cm_allow) {
-        cm->allowed = rdma_prefixes_parse("cm-allow", v->config->cm_allow,
-                                          errp);
+    h->cm = cm;
+    roce_mad_set_tap(h->builtin, &cm->tap);
+    if (h->config->cm_allow) {
+        cm->allowed = ip_prefixes_parse("cm-allow", h->config->cm_allow,
+                                        errp);
         if (!cm->allowed) {
             return false;
         }
     }
-    return cm_listen(cm, v->config->cm_listen ?: "", errp);
+    return cm_listen(cm, h->config->cm_listen ?: "", errp);
 }
 
-void verbs_cm_reset(Verbs *v)
+void hca_cm_reset(Hca *h)
 {
     CmConnection *conn;
 
-    while ((conn = QTAILQ_FIRST(&v->cm->connections))) {
+    while ((conn = QTAILQ_FIRST(&h->cm->connections))) {
         cm_connection_free(conn);
     }
 }
@@ -51,41 +51,41 @@ static void cm_channel_destroy(void *events)
     rdma_destroy_event_channel(events);
 }
 
-void verbs_cm_free(Verbs *v)
+void hca_cm_free(Hca *h)
 {
-    VerbsCm *cm = v->cm;
+    HcaCm *cm = h->cm;
 
     if (!cm) {
         return;
     }
-    verbs_cm_reset(v);
+    hca_cm_reset(h);
     cm_listen(cm, "", &error_abort);
-    roce_mad_set_tap(v->builtin, NULL);
+    roce_mad_set_tap(h->builtin, NULL);
     if (cm->events) {
         qemu_set_fd_handler(cm->events->fd, NULL, NULL, NULL);
         /* The thread may still have IDs of this channel. */
-        rdma_cm_thread_run(cm_channel_destroy, cm->events);
+        cma_thread_run(cm_channel_destroy, cm->events);
     }
     g_clear_pointer(&cm->allowed, g_array_unref);
     g_array_unref(cm->peers);
     g_array_unref(cm->forwards);
     g_array_unref(cm->listeners);
-    g_clear_pointer(&v->cm, g_free);
+    g_clear_pointer(&h->cm, g_free);
 }
 
-void verbs_cm_gids_changed(Verbs *v)
+void hca_cm_gids_changed(Hca *h)
 {
     Error *err = NULL;
 
-    if (!cm_listeners_update(v->cm, &err)) {
-        verbs_warn(v, "cm-listen", "%s", error_get_pretty(err));
+    if (!cm_listeners_update(h->cm, &err)) {
+        hca_warn(h, "cm-listen", "%s", error_get_pretty(err));
         error_free(err);
     }
 }
 
-bool verbs_cm_listen(Verbs *v, const char *ports, Error **errp)
+bool hca_cm_listen(Hca *h, const char *ports, Error **errp)
 {
-    return cm_listen(v->cm, ports, errp);
+    return cm_listen(h->cm, ports, errp);
 }
 
 /* A guest that is called connects its QP before it tells us which that is. */
@@ -97,13 +97,13 @@ static bool cm_connection_is_for(const CmConnection *conn, const RdmaQp *qp,
            (!conn->guest_qpn || conn->guest_qpn == qp->qpn);
 }
 
-bool verbs_cm_path(Verbs *v, const RdmaQp *qp, const RdmaQpAttr *attr,
-                   struct ibv_qp_attr *host)
+bool hca_cm_path(Hca *h, const RdmaQp *qp, const RdmaQpAttr *attr,
+                 struct ibv_qp_attr *host)
 {
     CmConnection *conn;
 
     /* A peer can use a QPN again, and then the newest connection has it. */
-    QTAILQ_FOREACH_REVERSE(conn, &v->cm->connections, next) {
+    QTAILQ_FOREACH_REVERSE(conn, &h->cm->connections, next) {
         if (cm_connection_is_for(conn, qp, attr)) {
             host->ah_attr = conn->path.ah_attr;
             host->path_mtu = conn->path.path_mtu;

@@ -11,8 +11,8 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
-#ifndef HW_RDMA_VERBS_CM_H
-#define HW_RDMA_VERBS_CM_H
+#ifndef HW_RDMA_HCA_CM_H
+#define HW_RDMA_HCA_CM_H
 
 #include <rdma/rdma_cma.h>
 #include "hw/rdma/cma.h"
@@ -37,10 +37,10 @@ typedef enum CmState {
 } CmState;
 
 typedef struct CmConnection {
-    VerbsCm *cm;
+    HcaCm *cm;
     CmState state;
     struct rdma_cm_id *host;    /* its context is this connection */
-    RdmaRouteLookup *lookup;    /* while another thread uses `host` */
+    CmaLookup *lookup;    /* while another thread uses `host` */
     RdmaGid own_gid;
     RdmaGid peer_gid;
     /* These are what the guest's messages call each end. 0 is unknown. */
@@ -70,15 +70,15 @@ typedef enum CmPeerKind {
 
 typedef struct CmListener {
     struct rdma_cm_id *host;    /* its context is NULL */
-    RdmaSocketAddress address;
+    IpPort address;
     uint16_t guest_port;
     bool is_wanted;
 } CmListener;
 
-struct VerbsCm {
-    Verbs *verbs;
+struct HcaCm {
+    Hca *hca;
     RoceMadTap tap;
-    GArray *allowed;            /* of RdmaPrefix; NULL without cm-allow */
+    GArray *allowed;            /* of IpPrefix; NULL without cm-allow */
     struct rdma_event_channel *events;  /* opened at first need */
     /* connection.c calls up through these two, to the files above it. */
     IOHandler *on_event;
@@ -97,21 +97,21 @@ struct VerbsCm {
 #define CM_NO_TLS       "the adapter has no TLS: add the peer to tls-exempt"
 
 /* peers.c */
-void cm_peers_init(VerbsCm *cm);
-CmPeerKind cm_peer_kind(VerbsCm *cm, const RdmaGid *gid);
+void cm_peers_init(HcaCm *cm);
+CmPeerKind cm_peer_kind(HcaCm *cm, const RdmaGid *gid);
 /* This holds however long ago it was found. */
-bool cm_peer_was_ours(VerbsCm *cm, const RdmaGid *gid);
-void cm_peer_note(VerbsCm *cm, const RdmaGid *gid, CmPeerKind kind);
-bool cm_peer_is_allowed(VerbsCm *cm, const RdmaGid *gid);
+bool cm_peer_was_ours(HcaCm *cm, const RdmaGid *gid);
+void cm_peer_note(HcaCm *cm, const RdmaGid *gid, CmPeerKind kind);
+bool cm_peer_is_allowed(HcaCm *cm, const RdmaGid *gid);
 /* The operator is told once of each reason, which must be a constant. */
-void cm_report_refusal(VerbsCm *cm, const RdmaGid *peer, const char *why);
+void cm_report_refusal(HcaCm *cm, const RdmaGid *peer, const char *why);
 
 /* connection.c */
 /* Returns NULL, with errno set, if it fails. */
-struct rdma_cm_id *cm_host_id_new(VerbsCm *cm, void *context);
-bool cm_host_id_is_on_our_port(VerbsCm *cm, struct rdma_cm_id *id);
+struct rdma_cm_id *cm_host_id_new(HcaCm *cm, void *context);
+bool cm_host_id_is_on_our_port(HcaCm *cm, struct rdma_cm_id *id);
 /* Returns NULL if there are too many. */
-CmConnection *cm_connection_new(VerbsCm *cm, const RdmaGid *own_gid,
+CmConnection *cm_connection_new(HcaCm *cm, const RdmaGid *own_gid,
                                 const RdmaGid *peer_gid);
 void cm_connection_free(CmConnection *conn);
 void cm_connection_enter(CmConnection *conn, CmState state);
@@ -124,11 +124,11 @@ void cm_refuse_guest(CmConnection *conn, uint16_t reason, const char *why);
 struct rdma_conn_param cm_parameters_of(const CmMessage *message);
 
 /* listen.c */
-void cm_forwards_init(VerbsCm *cm);
-bool cm_listen(VerbsCm *cm, const char *ports, Error **errp);
-bool cm_listeners_update(VerbsCm *cm, Error **errp);
-CmListener *cm_listener_of(VerbsCm *cm, struct rdma_cm_id *id);
-void cm_listener_close(VerbsCm *cm, CmListener *listener);
+void cm_forwards_init(HcaCm *cm);
+bool cm_listen(HcaCm *cm, const char *ports, Error **errp);
+bool cm_listeners_update(HcaCm *cm, Error **errp);
+CmListener *cm_listener_of(HcaCm *cm, struct rdma_cm_id *id);
+void cm_listener_close(HcaCm *cm, CmListener *listener);
 
 /* from-guest.c */
 bool cm_mad_leaving(RoceMadTap *tap, const RoceMad *mad);

@@ -14,7 +14,7 @@
 /* The low half of a GUID is the connection's ID. */
 #define GUID_PREFIX     0x0270766300000000ULL
 
-struct rdma_cm_id *cm_host_id_new(VerbsCm *cm, void *context)
+struct rdma_cm_id *cm_host_id_new(HcaCm *cm, void *context)
 {
     struct rdma_cm_id *id;
 
@@ -30,9 +30,9 @@ struct rdma_cm_id *cm_host_id_new(VerbsCm *cm, void *context)
 }
 
 /* The host chooses by address, and two adapters can have the same one. */
-bool cm_host_id_is_on_our_port(VerbsCm *cm, struct rdma_cm_id *id)
+bool cm_host_id_is_on_our_port(HcaCm *cm, struct rdma_cm_id *id)
 {
-    const VerbsConfig *config = cm->verbs->config;
+    const HcaConfig *config = cm->hca->config;
 
     return id->verbs && id->port_num == config->ibport &&
            !strcmp(ibv_get_device_name(id->verbs->device), config->ibdev);
@@ -61,12 +61,12 @@ static void cm_host_id_destroy(void *id)
 static void cm_connection_leave_host(CmConnection *conn)
 {
     if (conn->lookup) {
-        rdma_route_lookup_abandon(&conn->lookup);
+        cma_lookup_abandon(&conn->lookup);
         conn->host->context = conn->cm;
-        rdma_cm_thread_run(cm_host_id_destroy, g_steal_pointer(&conn->host));
+        cma_thread_run(cm_host_id_destroy, g_steal_pointer(&conn->host));
     } else if (conn->host) {
         g_clear_pointer(&conn->host, rdma_destroy_id);
-        rdma_slice_count(conn->cm->verbs->backend.dev, RDMA_HOST_CALL_STEPS);
+        rdma_slice_count(conn->cm->hca->backend.dev, RDMA_HOST_CALL_STEPS);
     }
     conn->has_path = false;
 }
@@ -80,7 +80,7 @@ void cm_connection_free(CmConnection *conn)
     g_free(conn);
 }
 
-static bool cm_make_room(VerbsCm *cm)
+static bool cm_make_room(HcaCm *cm)
 {
     CmConnection *conn;
 
@@ -96,7 +96,7 @@ static bool cm_make_room(VerbsCm *cm)
     return false;
 }
 
-CmConnection *cm_connection_new(VerbsCm *cm, const RdmaGid *own_gid,
+CmConnection *cm_connection_new(HcaCm *cm, const RdmaGid *own_gid,
                                 const RdmaGid *peer_gid)
 {
     CmConnection *conn;
@@ -142,7 +142,7 @@ void cm_connection_enter(CmConnection *conn, CmState state)
 void cm_tell_guest_again(CmConnection *conn)
 {
     if (conn->has_told) {
-        roce_mad_deliver(conn->cm->verbs->builtin, &conn->told);
+        roce_mad_deliver(conn->cm->hca->builtin, &conn->told);
     }
 }
 

@@ -15,16 +15,16 @@
 #define WAITING_TICKS   (70 * TICKS_PER_SECOND)
 #define ENDED_TICKS     (20 * TICKS_PER_SECOND)
 
-static VerbsCm *cm_of_tap(RoceMadTap *tap)
+static HcaCm *cm_of_tap(RoceMadTap *tap)
 {
-    return container_of(tap, VerbsCm, tap);
+    return container_of(tap, HcaCm, tap);
 }
 
 /* The peer will aim its packets at that number, so it must be the guest's. */
 static bool cm_take_guest_qpn(CmConnection *conn, const CmMessage *message)
 {
     if (message->qpn == RDMA_GSI_QPN ||
-        !rdma_qp_by_qpn(conn->cm->verbs->backend.dev, message->qpn)) {
+        !rdma_qp_by_qpn(conn->cm->hca->backend.dev, message->qpn)) {
         cm_refuse_guest(conn, CM_REASON_NO_QP,
                         "the guest has named a QP that is not its own");
         return false;
@@ -40,7 +40,7 @@ static bool cm_request_is_sound(CmConnection *conn, const CmMessage *req)
                         "add the peer to cm-allow if the guest may reach it");
         return false;
     }
-    if (roce_peer_needs_tls(conn->cm->verbs->builtin, &conn->peer_gid)) {
+    if (roce_peer_needs_tls(conn->cm->hca->builtin, &conn->peer_gid)) {
         cm_refuse_guest(conn, CM_REASON_INVALID_GID, CM_NO_TLS);
         return false;
     }
@@ -60,8 +60,8 @@ static bool cm_request_is_sound(CmConnection *conn, const CmMessage *req)
 /* from-host.c goes on when the host has found the peer. */
 static void cm_call_by_host(CmConnection *conn)
 {
-    RdmaSocketAddress own = {}, peer = { conn->peer_gid };
-    RdmaSockaddr from, to;
+    IpPort own = {}, peer = { conn->peer_gid };
+    IpSockaddr from, to;
     CmMessage req;
     uint8_t tos;
 
@@ -69,7 +69,7 @@ static void cm_call_by_host(CmConnection *conn)
     if (!cm_request_is_sound(conn, &req)) {
         return;
     }
-    if (!verbs_host_ip(conn->cm->verbs, &conn->own_gid, &own.ip)) {
+    if (!hca_host_ip(conn->cm->hca, &conn->own_gid, &own.ip)) {
         cm_refuse_guest(conn, CM_REASON_INVALID_GID,
                         "the host's port has no address to connect from");
         return;
@@ -78,12 +78,12 @@ static void cm_call_by_host(CmConnection *conn)
     if (!conn->host) {
         cm_refuse_guest(conn, CM_REASON_NO_RESOURCES, "the host needs the "
                         "module rdma_ucm, and QEMU needs access to "
-                        RDMA_ADAPTER_NODES "/rdma_cm");
+                        ADAPTER_NODES "/rdma_cm");
         return;
     }
     peer.port = req.service - CM_TCP_SERVICE;
-    from = rdma_sockaddr_of(&own);
-    to = rdma_sockaddr_of(&peer);
+    from = ip_port_sockaddr(&own);
+    to = ip_port_sockaddr(&peer);
     tos = req.traffic_class;
     cm_connection_enter(conn, CM_CALLING);
     if (rdma_set_option(conn->host, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos,
@@ -96,7 +96,7 @@ static void cm_call_by_host(CmConnection *conn)
 
 static void cm_call_by_ethernet(CmConnection *conn)
 {
-    RdmaBackend *builtin = conn->cm->verbs->builtin;
+    RdmaBackend *builtin = conn->cm->hca->builtin;
     RoceMad request = conn->request;
 
     cm_connection_free(conn);
@@ -108,7 +108,7 @@ static void cm_probe(CmConnection *conn)
     RoceMad probe = conn->request;
 
     cm_probe_write(probe.bytes);
-    roce_mad_send(conn->cm->verbs->builtin, &probe);
+    roce_mad_send(conn->cm->hca->builtin, &probe);
 }
 
 /* Real hosts often cannot answer by the guests' Ethernet. */
@@ -125,7 +125,7 @@ static void cm_peer_is_silent(CmConnection *conn)
     }
 }
 
-static bool cm_guest_calls(VerbsCm *cm, const RoceMad *mad,
+static bool cm_guest_calls(HcaCm *cm, const RoceMad *mad,
                            const CmMessage *req)
 {
     CmPeerKind kind = cm_peer_kind(cm, &mad->peer_gid);
@@ -142,7 +142,7 @@ static bool cm_guest_calls(VerbsCm *cm, const RoceMad *mad,
             CM_REJ, req->transaction, .remote_id = req->local_id,
             .rejects = CM_REJECTS_REQ, .reason = CM_REASON_NO_RESOURCES,
         }, answer.bytes);
-        roce_mad_deliver(cm->verbs->builtin, &answer);
+        roce_mad_deliver(cm->hca->builtin, &answer);
         return true;
     }
     conn->guest_id = req->local_id;
@@ -234,7 +234,7 @@ static void cm_take_message(CmConnection *conn, const CmMessage *message)
 }
 
 /* Until the guest has had an answer, it knows only its own ID. */
-static CmConnection *cm_connection_for(VerbsCm *cm, const RoceMad *mad,
+static CmConnection *cm_connection_for(HcaCm *cm, const RoceMad *mad,
                                        const CmMessage *message)
 {
     CmConnection *conn;
@@ -254,7 +254,7 @@ static CmConnection *cm_connection_for(VerbsCm *cm, const RoceMad *mad,
 
 bool cm_mad_leaving(RoceMadTap *tap, const RoceMad *mad)
 {
-    VerbsCm *cm = cm_of_tap(tap);
+    HcaCm *cm = cm_of_tap(tap);
     CmConnection *conn;
     CmMessage message;
 
@@ -270,7 +270,7 @@ bool cm_mad_leaving(RoceMadTap *tap, const RoceMad *mad)
 }
 
 /* Sending can deliver at once, and so change the list. */
-static CmConnection *cm_next_probing(VerbsCm *cm, const RdmaGid *peer)
+static CmConnection *cm_next_probing(HcaCm *cm, const RdmaGid *peer)
 {
     CmConnection *conn;
 
@@ -285,7 +285,7 @@ static CmConnection *cm_next_probing(VerbsCm *cm, const RdmaGid *peer)
 
 bool cm_mad_arriving(RoceMadTap *tap, const RoceMad *mad)
 {
-    VerbsCm *cm = cm_of_tap(tap);
+    HcaCm *cm = cm_of_tap(tap);
     bool is_answer = cm_is_answer_to_probe(mad->bytes);
     CmConnection *conn;
 

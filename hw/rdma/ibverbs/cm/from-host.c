@@ -16,7 +16,7 @@ typedef struct CmEvent {
     uint8_t private_data[UINT8_MAX];
 } CmEvent;
 
-static bool cm_event_take(VerbsCm *cm, CmEvent *copy)
+static bool cm_event_take(HcaCm *cm, CmEvent *copy)
 {
     struct rdma_cm_event *event;
     struct rdma_conn_param *param = &copy->event.param.conn;
@@ -68,17 +68,17 @@ static CmMessage cm_message_of(CmKind kind, const struct rdma_conn_param *param)
 }
 
 /* Returns the guest's address for a caller of that one of the host, or NULL. */
-static const RdmaGid *cm_guest_gid(VerbsCm *cm, const RdmaGid *host_ip)
+static const RdmaGid *cm_guest_gid(HcaCm *cm, const RdmaGid *host_ip)
 {
-    RdmaDevice *dev = cm->verbs->backend.dev;
+    RdmaDevice *dev = cm->hca->backend.dev;
 
     for (const RdmaGid *gid = dev->gids; gid < dev->gids + RDMA_MAX_GIDS;
          gid++) {
-        bool suits = cm->verbs->config->native
+        bool suits = cm->hca->config->native
                          ? IN6_ARE_ADDR_EQUAL(gid, host_ip)
-                         : rdma_gids_share_ip_version(gid, host_ip);
+                         : gids_share_ip_version(gid, host_ip);
 
-        if (suits && rdma_ip_is_of_one_host(gid)) {
+        if (suits && ip_is_of_one_host(gid)) {
             return gid;
         }
     }
@@ -86,7 +86,7 @@ static const RdmaGid *cm_guest_gid(VerbsCm *cm, const RdmaGid *host_ip)
 }
 
 /* Returns NULL if the caller is to be turned away. */
-static CmConnection *cm_admit(VerbsCm *cm, struct rdma_cm_id *id,
+static CmConnection *cm_admit(HcaCm *cm, struct rdma_cm_id *id,
                               const CmListener *listener, const RdmaGid *peer)
 {
     const RdmaGid *guest = cm_guest_gid(cm, &listener->address.ip);
@@ -96,7 +96,7 @@ static CmConnection *cm_admit(VerbsCm *cm, struct rdma_cm_id *id,
                           "add the peer to cm-allow if it may reach the guest");
         return NULL;
     }
-    if (roce_peer_needs_tls(cm->verbs->builtin, peer)) {
+    if (roce_peer_needs_tls(cm->hca->builtin, peer)) {
         cm_report_refusal(cm, peer, CM_NO_TLS);
         return NULL;
     }
@@ -107,14 +107,14 @@ static CmConnection *cm_admit(VerbsCm *cm, struct rdma_cm_id *id,
     return cm_connection_new(cm, guest, peer);
 }
 
-static void cm_peer_calls(VerbsCm *cm, const struct rdma_cm_event *event)
+static void cm_peer_calls(HcaCm *cm, const struct rdma_cm_event *event)
 {
     const CmListener *listener = cm_listener_of(cm, event->listen_id);
-    RdmaSocketAddress peer = rdma_socket_address_of(
+    IpPort peer = ip_port_of(
         rdma_get_peer_addr(event->id));
     CmConnection *conn = cm_admit(cm, event->id, listener, &peer.ip);
     CmMessage req = cm_message_of(CM_REQ, &event->param.conn);
-    RdmaPort port = verbs_port(&cm->verbs->backend);
+    RdmaPort port = hca_port(&cm->hca->backend);
 
     if (!conn) {
         rdma_reject(event->id, NULL, 0);
@@ -137,7 +137,7 @@ static void cm_peer_calls(VerbsCm *cm, const struct rdma_cm_event *event)
     req.local_gid = peer.ip;
     req.local_port = peer.port;
     req.remote_gid = conn->own_gid;
-    req.mtu_code = MIN(conn->path.path_mtu, rdma_mtu_code(port.mtu_bytes));
+    req.mtu_code = MIN(conn->path.path_mtu, ib_mtu_code(port.mtu_bytes));
     req.traffic_class = conn->path.ah_attr.grh.traffic_class;
     req.ack_timeout = conn->path.timeout;
     cm_connection_enter(conn, CM_OFFERED);
@@ -153,8 +153,8 @@ static void cm_host_has_no_route(void *conn, int error)
 static void cm_host_has_found_peer(CmConnection *conn)
 {
     if (cm_host_id_is_on_our_port(conn->cm, conn->host)) {
-        rdma_route_lookup_start(&conn->lookup, conn->host, CM_RESOLVE_MS,
-                                cm_host_has_no_route, conn);
+        cma_lookup_start(&conn->lookup, conn->host, CM_RESOLVE_MS,
+                         cm_host_has_no_route, conn);
     } else {
         cm_host_has_no_route(conn, ENETUNREACH);
     }
@@ -250,7 +250,7 @@ static void cm_connection_event(CmConnection *conn,
 
 void cm_events_ready(void *opaque)
 {
-    VerbsCm *cm = opaque;
+    HcaCm *cm = opaque;
     CmEvent copy;
 
     for (int i = 0; i < EVENTS_AT_ONCE && cm_event_take(cm, &copy); i++) {

@@ -16,7 +16,7 @@ typedef struct CmForward {
     uint16_t guest_port;
 } CmForward;
 
-void cm_forwards_init(VerbsCm *cm)
+void cm_forwards_init(HcaCm *cm)
 {
     cm->forwards = g_array_new(false, false, sizeof(CmForward));
 }
@@ -34,7 +34,7 @@ static bool cm_port_parse(const char *text, uint16_t *port)
 static GArray *cm_forwards_parse(const char *text, Error **errp)
 {
     g_autoptr(GArray) forwards = g_array_new(false, false, sizeof(CmForward));
-    g_auto(GStrv) entries = rdma_list_split(text);
+    g_auto(GStrv) entries = property_list_split(text);
 
     if (g_strv_length(entries) > MAX_PORTS) {
         error_setg(errp, "cm-listen can have at most %d ports", MAX_PORTS);
@@ -63,12 +63,12 @@ static GArray *cm_forwards_parse(const char *text, Error **errp)
     return g_steal_pointer(&forwards);
 }
 
-static CmListener *cm_listener_at(VerbsCm *cm, unsigned index)
+static CmListener *cm_listener_at(HcaCm *cm, unsigned index)
 {
     return &g_array_index(cm->listeners, CmListener, index);
 }
 
-CmListener *cm_listener_of(VerbsCm *cm, struct rdma_cm_id *id)
+CmListener *cm_listener_of(HcaCm *cm, struct rdma_cm_id *id)
 {
     for (unsigned i = 0; i < cm->listeners->len; i++) {
         if (cm_listener_at(cm, i)->host == id) {
@@ -78,29 +78,29 @@ CmListener *cm_listener_of(VerbsCm *cm, struct rdma_cm_id *id)
     return NULL;
 }
 
-void cm_listener_close(VerbsCm *cm, CmListener *listener)
+void cm_listener_close(HcaCm *cm, CmListener *listener)
 {
     rdma_destroy_id(listener->host);
     g_array_remove_index(cm->listeners, listener - cm_listener_at(cm, 0));
 }
 
-static CmListener *cm_listener_open(VerbsCm *cm,
-                                    const RdmaSocketAddress *address,
+static CmListener *cm_listener_open(HcaCm *cm,
+                                    const IpPort *address,
                                     Error **errp)
 {
     CmListener listener = { cm_host_id_new(cm, NULL), *address };
-    RdmaSockaddr own = rdma_sockaddr_of(address);
+    IpSockaddr own = ip_port_sockaddr(address);
 
     if (!listener.host) {
         error_setg_errno(errp, errno, "cm-listen needs the module rdma_ucm, "
-                         "and access to " RDMA_ADAPTER_NODES "/rdma_cm");
+                         "and access to " ADAPTER_NODES "/rdma_cm");
         return NULL;
     }
     if (rdma_bind_addr(listener.host, &own.any) ||
         rdma_listen(listener.host, BACKLOG)) {
         error_setg_errno(errp, errno, "cm-listen: cannot listen at %s, so name "
                          "another port",
-                         rdma_socket_address_text(address).text);
+                         ip_port_text(address).text);
         rdma_destroy_id(listener.host);
         return NULL;
     }
@@ -109,14 +109,14 @@ static CmListener *cm_listener_open(VerbsCm *cm,
 }
 
 /* Keep the listener at that address, or open one. */
-static bool cm_listener_want(VerbsCm *cm, const RdmaGid *ip, CmForward forward,
+static bool cm_listener_want(HcaCm *cm, const RdmaGid *ip, CmForward forward,
                              Error **errp)
 {
-    RdmaSocketAddress address = { *ip, forward.host_port };
+    IpPort address = { *ip, forward.host_port };
     CmListener *listener = NULL;
 
     for (unsigned i = 0; i < cm->listeners->len && !listener; i++) {
-        const RdmaSocketAddress *its = &cm_listener_at(cm, i)->address;
+        const IpPort *its = &cm_listener_at(cm, i)->address;
 
         if (its->port == address.port && IN6_ARE_ADDR_EQUAL(&its->ip, ip)) {
             listener = cm_listener_at(cm, i);
@@ -131,22 +131,22 @@ static bool cm_listener_want(VerbsCm *cm, const RdmaGid *ip, CmForward forward,
 }
 
 /* Returns the host's addresses at which peers reach the guest. */
-static GArray *cm_listening_ips(VerbsCm *cm)
+static GArray *cm_listening_ips(HcaCm *cm)
 {
     /* These stand for any guest address of each IP version. */
     static const RdmaGid mapped[] = {
         { .s6_addr = { [10] = 0xff, 0xff } }, {},
     };
-    Verbs *v = cm->verbs;
+    Hca *h = cm->hca;
     GArray *ips = g_array_new(false, false, sizeof(RdmaGid));
-    const RdmaGid *guests = v->config->native ? v->backend.dev->gids : mapped;
-    int count = v->config->native ? RDMA_MAX_GIDS : ARRAY_SIZE(mapped);
+    const RdmaGid *guests = h->config->native ? h->backend.dev->gids : mapped;
+    int count = h->config->native ? RDMA_MAX_GIDS : ARRAY_SIZE(mapped);
 
     for (int i = 0; i < count && cm->forwards->len; i++) {
-        bool is_free = v->config->native && IN6_IS_ADDR_UNSPECIFIED(&guests[i]);
+        bool is_free = h->config->native && IN6_IS_ADDR_UNSPECIFIED(&guests[i]);
         RdmaGid ip;
 
-        if (!is_free && verbs_host_ip(v, &guests[i], &ip)) {
+        if (!is_free && hca_host_ip(h, &guests[i], &ip)) {
             g_array_append_val(ips, ip);
         }
     }
@@ -154,10 +154,10 @@ static GArray *cm_listening_ips(VerbsCm *cm)
 }
 
 /* It opens all that it can, and reports the first failure. */
-bool cm_listeners_update(VerbsCm *cm, Error **errp)
+bool cm_listeners_update(HcaCm *cm, Error **errp)
 {
     g_autoptr(GArray) ips = cm_listening_ips(cm);
-    bool good = ips->len || !cm->forwards->len || cm->verbs->config->native;
+    bool good = ips->len || !cm->forwards->len || cm->hca->config->native;
 
     if (!good) {
         error_setg(errp, "cm-listen: the port has no address to listen at: "
@@ -181,7 +181,7 @@ bool cm_listeners_update(VerbsCm *cm, Error **errp)
     return good;
 }
 
-bool cm_listen(VerbsCm *cm, const char *ports, Error **errp)
+bool cm_listen(HcaCm *cm, const char *ports, Error **errp)
 {
     g_autoptr(GArray) wanted = cm_forwards_parse(ports, errp);
     GArray *before = cm->forwards;

@@ -4,8 +4,8 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
-#ifndef HW_RDMA_VERBS_CM_MESSAGE_H
-#define HW_RDMA_VERBS_CM_MESSAGE_H
+#ifndef HW_RDMA_HCA_CM_MESSAGE_H
+#define HW_RDMA_HCA_CM_MESSAGE_H
 
 #include "hw/rdma/types.h"
 

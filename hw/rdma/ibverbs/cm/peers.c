@@ -17,13 +17,13 @@ typedef struct CmPeer {
     int64_t expires_ms;
 } CmPeer;
 
-void cm_peers_init(VerbsCm *cm)
+void cm_peers_init(HcaCm *cm)
 {
     cm->peers = g_array_new(false, false, sizeof(CmPeer));
 }
 
 /* Returns its index, or -1. */
-static int cm_peer_find(VerbsCm *cm, const RdmaGid *gid)
+static int cm_peer_find(HcaCm *cm, const RdmaGid *gid)
 {
     for (int i = 0; i < cm->peers->len; i++) {
         if (IN6_ARE_ADDR_EQUAL(&g_array_index(cm->peers, CmPeer, i).gid, gid)) {
@@ -33,9 +33,9 @@ static int cm_peer_find(VerbsCm *cm, const RdmaGid *gid)
     return -1;
 }
 
-CmPeerKind cm_peer_kind(VerbsCm *cm, const RdmaGid *gid)
+CmPeerKind cm_peer_kind(HcaCm *cm, const RdmaGid *gid)
 {
-    Verbs *v = cm->verbs;
+    Hca *h = cm->hca;
     int index = cm_peer_find(cm, gid);
     CmPeer *peer;
 
@@ -43,9 +43,9 @@ CmPeerKind cm_peer_kind(VerbsCm *cm, const RdmaGid *gid)
      * The guest itself and those in gid-map are known to be this device. The
      * host could not be given a link-local address without an interface.
      */
-    if (rdma_gid_is_bound(v->backend.dev, gid) ||
-        rdma_gid_map_find(&v->config->map, gid) ||
-        !rdma_ip_is_of_one_host(gid)) {
+    if (rdma_gid_is_bound(h->backend.dev, gid) ||
+        gid_map_find(&h->config->map, gid) ||
+        !ip_is_of_one_host(gid)) {
         return CM_PEER_OURS;
     }
     if (index < 0) {
@@ -58,7 +58,7 @@ CmPeerKind cm_peer_kind(VerbsCm *cm, const RdmaGid *gid)
     return peer->kind;
 }
 
-bool cm_peer_was_ours(VerbsCm *cm, const RdmaGid *gid)
+bool cm_peer_was_ours(HcaCm *cm, const RdmaGid *gid)
 {
     int index = cm_peer_find(cm, gid);
 
@@ -66,7 +66,7 @@ bool cm_peer_was_ours(VerbsCm *cm, const RdmaGid *gid)
            g_array_index(cm->peers, CmPeer, index).kind == CM_PEER_OURS;
 }
 
-void cm_peer_note(VerbsCm *cm, const RdmaGid *gid, CmPeerKind kind)
+void cm_peer_note(HcaCm *cm, const RdmaGid *gid, CmPeerKind kind)
 {
     int64_t now_ms = qemu_clock_get_ms(QEMU_CLOCK_VIRTUAL);
     CmPeer peer = { *gid, kind, now_ms + REMEMBER_MS };
@@ -76,7 +76,7 @@ void cm_peer_note(VerbsCm *cm, const RdmaGid *gid, CmPeerKind kind)
     if (index >= 0) {
         g_array_remove_index(cm->peers, index);
     } else {
-        trace_verbs_cm_peer(rdma_gid_text(gid).text, kind == CM_PEER_OURS);
+        trace_verbs_cm_peer(gid_text(gid).text, kind == CM_PEER_OURS);
     }
     if (cm->peers->len == MAX_PEERS) {
         g_array_remove_index(cm->peers, 0);
@@ -84,14 +84,14 @@ void cm_peer_note(VerbsCm *cm, const RdmaGid *gid, CmPeerKind kind)
     g_array_append_val(cm->peers, peer);
 }
 
-bool cm_peer_is_allowed(VerbsCm *cm, const RdmaGid *gid)
+bool cm_peer_is_allowed(HcaCm *cm, const RdmaGid *gid)
 {
-    return cm->allowed && rdma_prefixes_cover(cm->allowed, gid);
+    return cm->allowed && ip_prefixes_cover(cm->allowed, gid);
 }
 
-void cm_report_refusal(VerbsCm *cm, const RdmaGid *peer, const char *why)
+void cm_report_refusal(HcaCm *cm, const RdmaGid *peer, const char *why)
 {
-    trace_verbs_cm_refuse(rdma_gid_text(peer).text, why);
-    verbs_warn(cm->verbs, why, "refused a connection of rdma_cm with %s: %s",
-               rdma_gid_text(peer).text, why);
+    trace_verbs_cm_refuse(gid_text(peer).text, why);
+    hca_warn(cm->hca, why, "refused a connection of rdma_cm with %s: %s",
+             gid_text(peer).text, why);
 }

@@ -64,7 +64,7 @@ static bool roce_ether_needs_tls(RoceLinks *links, const RoceBurst *packet)
     if (packet->kind == ROCE_CNP) {
         return false;
     }
-    if (rdma_gid_is_multicast(&route->dgid) &&
+    if (gid_is_multicast(&route->dgid) &&
         !roce_links_peer_needs_tls(links, &route->dgid)) {
         return false;
     }
@@ -128,7 +128,7 @@ static bool roce_ether_receive(RocePortUser *user, const uint8_t *frame,
     if (vlan) {
         rdma_guest_error(dev, "dropped a packet for %s on VLAN %u: the driver "
                          "cannot use a VLAN, so have the host add and remove "
-                         "the tag", rdma_gid_text(&packet.route.dgid).text,
+                         "the tag", gid_text(&packet.route.dgid).text,
                          vlan);
         roce_drop(dev, RDMA_COUNT_DROP_VLAN, &packet);
         return true;

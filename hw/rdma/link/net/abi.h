@@ -4,14 +4,14 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
-#ifndef HW_RDMA_ROCE_HOST_ABI_H
-#define HW_RDMA_ROCE_HOST_ABI_H
+#ifndef HW_RDMA_ROCE_NET_ABI_H
+#define HW_RDMA_ROCE_NET_ABI_H
 
 #include "qemu/bswap.h"
 #include "../record.h"
 
-#define ROCE_HOST_BANNER    "pvrdmaHL"
-#define ROCE_HOST_VERSION   1
+#define ROCE_NET_BANNER    "pvrdmaHL"
+#define ROCE_NET_VERSION   1
 
 /* The better comes first. */
 typedef enum RoceCarrierKind {

@@ -8,58 +8,58 @@
 #include "hw/rdma/prefix.h"
 #include "net.h"
 
-#define MAX_STRANGERS   64
+#define MAX_CALLERS   64
 #define PATIENCE_MS     2000
 
-static void roce_stranger_refuse(RoceConn *conn, const char *why)
+static void roce_caller_refuse(RoceConn *conn, const char *why)
 {
-    RoceHost *host = conn->carrier->owner;
+    RoceNet *net = conn->carrier->owner;
 
     trace_roce_host_refuse(roce_carrier_name(conn->carrier->kind),
-                           rdma_socket_address_text(&conn->far).text, why);
-    host->links->dev->counters[RDMA_COUNT_REFUSED_CONNECTIONS]++;
-    roce_secrecy_connection_ends(conn);
+                           ip_port_text(&conn->far).text, why);
+    net->links->dev->counters[RDMA_COUNT_REFUSED_CONNECTIONS]++;
+    roce_tls_policy_connection_ends(conn);
     conn->carrier->ops->close(conn);
 }
 
-static RoceStranger *roce_stranger_at(RoceHost *host, unsigned index)
+static RoceCaller *roce_caller_at(RoceNet *net, unsigned index)
 {
-    return &g_array_index(host->strangers, RoceStranger, index);
+    return &g_array_index(net->callers, RoceCaller, index);
 }
 
-static void roce_stranger_dismiss(RoceHost *host, unsigned index,
-                                  const char *why)
+static void roce_caller_dismiss(RoceNet *net, unsigned index,
+                                const char *why)
 {
-    roce_stranger_refuse(roce_stranger_at(host, index)->conn, why);
-    g_array_remove_index(host->strangers, index);
+    roce_caller_refuse(roce_caller_at(net, index)->conn, why);
+    g_array_remove_index(net->callers, index);
 }
 
-static void roce_strangers_expire(void *opaque)
+static void roce_callers_expire(void *opaque)
 {
-    RoceHost *host = opaque;
+    RoceNet *net = opaque;
 
-    while (host->strangers->len) {
-        int64_t expires_ms = roce_stranger_at(host, 0)->expires_ms;
+    while (net->callers->len) {
+        int64_t expires_ms = roce_caller_at(net, 0)->expires_ms;
 
-        if (expires_ms > roce_host_now_ms()) {
-            timer_mod(host->stranger_timer, expires_ms);
+        if (expires_ms > roce_net_now_ms()) {
+            timer_mod(net->caller_timer, expires_ms);
             return;
         }
-        roce_stranger_dismiss(host, 0, "it has not greeted in time");
+        roce_caller_dismiss(net, 0, "it has not greeted in time");
     }
 }
 
 /* The host that has the most gives up its oldest, so a flood harms no other. */
-static void roce_strangers_make_room(RoceHost *host)
+static void roce_callers_make_room(RoceNet *net)
 {
     unsigned chosen = 0, most = 0;
 
-    for (unsigned i = 0; i < host->strangers->len; i++) {
-        const RdmaGid *ip = &roce_stranger_at(host, i)->conn->far.ip;
+    for (unsigned i = 0; i < net->callers->len; i++) {
+        const RdmaGid *ip = &roce_caller_at(net, i)->conn->far.ip;
         unsigned count = 0;
 
-        for (unsigned j = i; j < host->strangers->len; j++) {
-            RoceConn *other = roce_stranger_at(host, j)->conn;
+        for (unsigned j = i; j < net->callers->len; j++) {
+            RoceConn *other = roce_caller_at(net, j)->conn;
 
             count += IN6_ARE_ADDR_EQUAL(&other->far.ip, ip);
         }
@@ -68,14 +68,14 @@ static void roce_strangers_make_room(RoceHost *host)
             chosen = i;
         }
     }
-    roce_stranger_dismiss(host, chosen, "too many have yet to greet");
+    roce_caller_dismiss(net, chosen, "too many have yet to greet");
 }
 
-static RocePeer *roce_peer_by_proof(RoceHost *host, const RoceSecret *proof)
+static RocePeer *roce_peer_by_proof(RoceNet *net, const RoceSecret *proof)
 {
     RocePeer *peer;
 
-    QTAILQ_FOREACH(peer, &host->peers, next) {
+    QTAILQ_FOREACH(peer, &net->peers, next) {
         if (!roce_peer_we_dial(peer) &&
             roce_secrets_match(&peer->dialers_proof, proof)) {
             return peer;
@@ -85,7 +85,7 @@ static RocePeer *roce_peer_by_proof(RoceHost *host, const RoceSecret *proof)
 }
 
 /* Returns why the connection cannot be that peer's, or NULL. */
-static const char *roce_stranger_objection(RoceConn *conn, RocePeer *peer)
+static const char *roce_caller_objection(RoceConn *conn, RocePeer *peer)
 {
     RocePath *path;
     bool same_dialer;
@@ -109,7 +109,7 @@ static const char *roce_stranger_objection(RoceConn *conn, RocePeer *peer)
     if (roce_path_hazard(path)) {
         return roce_path_hazard(path);
     }
-    if (roce_path_is_resting(path, &conn->far.ip)) {
+    if (roce_path_is_backing_off(path, &conn->far.ip)) {
         return "that path has just failed";
     }
     if (!roce_peer_may_connect(peer)) {
@@ -118,14 +118,14 @@ static const char *roce_stranger_objection(RoceConn *conn, RocePeer *peer)
     return NULL;
 }
 
-static void roce_stranger_judge(RoceHost *host, RoceConn *conn)
+static void roce_caller_judge(RoceNet *net, RoceConn *conn)
 {
-    RocePeer *peer = roce_peer_by_proof(host, &conn->greeting.proof);
-    const char *objection = roce_stranger_objection(conn, peer);
+    RocePeer *peer = roce_peer_by_proof(net, &conn->greeting.proof);
+    const char *objection = roce_caller_objection(conn, peer);
     RoceGreeting answer;
 
     if (objection) {
-        roce_stranger_refuse(conn, objection);
+        roce_caller_refuse(conn, objection);
         return;
     }
     peer->session = conn->greeting.session;
@@ -134,55 +134,55 @@ static void roce_stranger_judge(RoceHost *host, RoceConn *conn)
     roce_path_attach(&peer->paths[conn->carrier->kind], conn);
 }
 
-static void roce_stranger_notify(RoceConn *conn)
+static void roce_caller_notify(RoceConn *conn)
 {
-    RoceHost *host = conn->carrier->owner;
+    RoceNet *net = conn->carrier->owner;
     unsigned index = 0;
 
-    while (roce_stranger_at(host, index)->conn != conn) {
+    while (roce_caller_at(net, index)->conn != conn) {
         index++;
     }
     if (conn->failure) {
-        roce_stranger_dismiss(host, index, conn->failure);
+        roce_caller_dismiss(net, index, conn->failure);
     } else if (conn->greeted) {
-        g_array_remove_index(host->strangers, index);
-        roce_stranger_judge(host, conn);
+        g_array_remove_index(net->callers, index);
+        roce_caller_judge(net, conn);
     }
 }
 
-void roce_stranger_arrived(RoceConn *conn)
+void roce_caller_arrived(RoceConn *conn)
 {
-    RoceHost *host = conn->carrier->owner;
-    RoceStranger stranger = { conn, roce_host_now_ms() + PATIENCE_MS };
+    RoceNet *net = conn->carrier->owner;
+    RoceCaller caller = { conn, roce_net_now_ms() + PATIENCE_MS };
 
-    if (!rdma_prefixes_cover(host->allowed, &conn->far.ip)) {
-        roce_stranger_refuse(conn, "it is outside host-link-allow");
+    if (!ip_prefixes_cover(net->allowed, &conn->far.ip)) {
+        roce_caller_refuse(conn, "it is outside host-link-allow");
         return;
     }
     if (conn->greeted) {
-        roce_stranger_judge(host, conn);
+        roce_caller_judge(net, conn);
         return;
     }
-    if (host->strangers->len == MAX_STRANGERS) {
-        roce_strangers_make_room(host);
+    if (net->callers->len == MAX_CALLERS) {
+        roce_callers_make_room(net);
     }
-    conn->notify = roce_stranger_notify;
-    g_array_append_val(host->strangers, stranger);
-    timer_mod_anticipate(host->stranger_timer, stranger.expires_ms);
+    conn->notify = roce_caller_notify;
+    g_array_append_val(net->callers, caller);
+    timer_mod_anticipate(net->caller_timer, caller.expires_ms);
 }
 
-void roce_strangers_init(RoceHost *host)
+void roce_callers_init(RoceNet *net)
 {
-    host->strangers = g_array_new(false, false, sizeof(RoceStranger));
-    host->stranger_timer = timer_new_ms(QEMU_CLOCK_REALTIME,
-                                        roce_strangers_expire, host);
+    net->callers = g_array_new(false, false, sizeof(RoceCaller));
+    net->caller_timer = timer_new_ms(QEMU_CLOCK_REALTIME,
+                                     roce_callers_expire, net);
 }
 
-void roce_strangers_finalize(RoceHost *host)
+void roce_callers_finalize(RoceNet *net)
 {
-    while (host->strangers->len) {
-        roce_stranger_dismiss(host, 0, "the device is going");
+    while (net->callers->len) {
+        roce_caller_dismiss(net, 0, "the device is going");
     }
-    timer_free(host->stranger_timer);
-    g_array_unref(host->strangers);
+    timer_free(net->caller_timer);
+    g_array_unref(net->callers);
 }

@@ -16,11 +16,11 @@
 
 #define ADVERT_UDP_PORT     0xc000
 
-static RdmaSocketAddress roce_path_advertised_address(const RocePath *path)
+static IpPort roce_path_advertised_address(const RocePath *path)
 {
     const RoceAdvert *advert = &path->peer->advert;
     RoceCarrierKind kind = path->carrier->kind;
-    RdmaSocketAddress address;
+    IpPort address;
 
     memcpy(&address.ip, advert->carriers[kind].ip, sizeof(address.ip));
     address.port = le16_to_cpu(advert->carriers[kind].port);
@@ -29,17 +29,17 @@ static RdmaSocketAddress roce_path_advertised_address(const RocePath *path)
 
 static char *roce_address_obstacle(const RocePath *path)
 {
-    RdmaSocketAddress far = roce_path_advertised_address(path);
-    RdmaText text = rdma_socket_address_text(&far);
+    IpPort far = roce_path_advertised_address(path);
+    RdmaText text = ip_port_text(&far);
 
     if (!far.port) {
         return g_strdup("the peer does not offer it");
     }
-    if (!rdma_ip_is_of_one_host(&far.ip) ||
-        !rdma_prefixes_cover(path->peer->host->allowed, &far.ip)) {
+    if (!ip_is_of_one_host(&far.ip) ||
+        !ip_prefixes_cover(path->peer->net->allowed, &far.ip)) {
         return g_strdup_printf("%s is outside host-link-allow", text.text);
     }
-    if (!rdma_gids_share_ip_version(&far.ip, &path->carrier->address.ip)) {
+    if (!gids_share_ip_version(&far.ip, &path->carrier->address.ip)) {
         return g_strdup_printf("%s is of another IP version", text.text);
     }
     return NULL;
@@ -57,9 +57,9 @@ char *roce_path_obstacle(const RocePath *path)
     if (!path->peer->heard) {
         return g_strdup("the peer has not advertised a host link");
     }
-    if (advert->banner.version != ROCE_HOST_VERSION) {
+    if (advert->banner.version != ROCE_NET_VERSION) {
         return g_strdup_printf("the peer speaks version %u, and we speak %u",
-                               advert->banner.version, ROCE_HOST_VERSION);
+                               advert->banner.version, ROCE_NET_VERSION);
     }
     if (path->carrier->kind == ROCE_CARRIER_TCP &&
         roce_path_advertised_address(path).port &&
@@ -92,16 +92,17 @@ static void roce_peer_dial(RocePeer *peer)
         return;
     }
     ROCE_FOREACH_PATH(path, peer) {
-        RdmaSocketAddress far = roce_path_advertised_address(path);
+        IpPort far = roce_path_advertised_address(path);
         RoceCarrier *carrier = path->carrier;
         RoceGreeting greeting;
 
-        if (!roce_path_is_wanted(path) || roce_path_is_resting(path, &far.ip) ||
+        if (!roce_path_is_wanted(path) ||
+            roce_path_is_backing_off(path, &far.ip) ||
             !roce_peer_may_connect(peer)) {
             continue;
         }
         trace_roce_host_dial(roce_carrier_name(carrier->kind),
-                             rdma_socket_address_text(&far).text);
+                             ip_port_text(&far).text);
         greeting = roce_greeting(peer, &peer->advert.token,
                                  ROCE_PROOF_OF_DIALER);
         roce_path_attach(path, carrier->ops->dial(carrier, &far, &greeting));
@@ -112,7 +113,7 @@ static void roce_peer_dial(RocePeer *peer)
  * With a connection, the dialer knows all that it needs. But it may have no
  * traffic of its own, so the acceptor reminds it.
  */
-static void roce_search_for_other_paths(RocePeer *peer)
+static void roce_discovery_for_other_paths(RocePeer *peer)
 {
     if (roce_peer_we_dial(peer)) {
         roce_peer_dial(peer);
@@ -128,14 +129,14 @@ static void roce_search_for_other_paths(RocePeer *peer)
 /* Where TLS is required, nothing passes until the search has succeeded. */
 static int roce_longest_search_interval_ms(const RocePeer *peer)
 {
-    if (roce_peer_is_secret(peer)) {
+    if (roce_peer_requires_tls(peer)) {
         return REDIAL_INTERVAL_MS / 2;
     }
     return peer->heard ? REDIAL_INTERVAL_MS : LONGEST_SEARCH_INTERVAL_MS;
 }
 
 /* The guest is sending to the peer, so look now and then for a better path. */
-void roce_search(RocePeer *peer)
+void roce_discover(RocePeer *peer)
 {
     /* The caller has just read the clock into this, and each burst comes by. */
     int64_t now_ms = peer->used_ms;
@@ -145,7 +146,7 @@ void roce_search(RocePeer *peer)
     }
     if (roce_peer_has_connection(peer)) {
         peer->next_search_ms = now_ms + REDIAL_INTERVAL_MS;
-        roce_search_for_other_paths(peer);
+        roce_discovery_for_other_paths(peer);
         return;
     }
     peer->next_search_ms = now_ms + peer->search_interval_ms;
@@ -154,7 +155,7 @@ void roce_search(RocePeer *peer)
     if (!QTAILQ_IN_USE(peer, due)) {
         /* Only the one form crosses a router, and only the other an adapter. */
         if (!peer->confirmed) {
-            peer->veiled = peer->requests++ % 2;
+            peer->non_ip = peer->requests++ % 2;
         }
         roce_peer_advertise(peer, (RoceSecret) {});
     }
@@ -169,7 +170,7 @@ static bool roce_advert_read(const RoceBurst *packet, RoceAdvert *advert)
     iov_to_buf(packet->iov, packet->iov_count, 0, &banner, sizeof(banner));
     size = roce_banner_is_ours(&banner) ? sizeof(*advert) : sizeof(banner);
     *advert = (RoceAdvert) {};
-    if (memcmp(banner.text, ROCE_HOST_BANNER, sizeof(banner.text))) {
+    if (memcmp(banner.text, ROCE_NET_BANNER, sizeof(banner.text))) {
         return false;
     }
     return iov_to_buf(packet->iov, packet->iov_count, 0, advert, size) == size;
@@ -180,7 +181,7 @@ static void roce_peer_take_advert(RocePeer *peer, const RoceAdvert *advert)
     bool has_our_token = roce_secrets_match(&advert->echo, &peer->token);
     bool is_reply = !roce_secrets_match(&advert->echo, &(RoceSecret) {});
 
-    trace_roce_host_advertised(rdma_gid_text(&peer->gid).text, has_our_token);
+    trace_roce_host_advertised(gid_text(&peer->gid).text, has_our_token);
     /* It is a reminder, or a forgery, or from a peer that has begun anew. */
     if (roce_peer_has_connection(peer)) {
         roce_peer_probe(peer);
@@ -203,24 +204,24 @@ static void roce_peer_take_advert(RocePeer *peer, const RoceAdvert *advert)
     }
 }
 
-void roce_search_advertised(RoceHost *host, const RoceBurst *packet,
-                            MACAddr smac)
+void roce_discovery_advertised(RoceNet *net, const RoceBurst *packet,
+                               MACAddr smac)
 {
-    RdmaDevice *dev = host->links->dev;
+    RdmaDevice *dev = net->links->dev;
     RoceEnds ends = { &packet->route.dgid, &packet->route.sgid, smac };
     RoceAdvert advert;
     RocePeer *peer;
 
     if (!roce_advert_read(packet, &advert) ||
-        is_multicast_ether_addr(smac.a) || rdma_gid_is_multicast(ends.dgid) ||
+        is_multicast_ether_addr(smac.a) || gid_is_multicast(ends.dgid) ||
         !rdma_gid_is_bound(dev, ends.sgid) ||
         rdma_gid_is_bound(dev, ends.dgid)) {
         roce_drop(dev, RDMA_COUNT_DROP_MALFORMED, packet);
         return;
     }
-    peer = roce_peer_for_advert(host, &ends);
+    peer = roce_peer_for_advert(net, &ends);
     if (peer) {
-        peer->veiled = packet->veiled;
+        peer->non_ip = packet->non_ip;
         if (!roce_peer_has_connection(peer)) {
             peer->routers = RDMA_DEFAULT_HOP_LIMIT -
                             MIN(packet->route.hop_limit,
@@ -232,7 +233,7 @@ void roce_search_advertised(RoceHost *host, const RoceBurst *packet,
 
 static RoceAdvert roce_advert_for(const RocePeer *peer)
 {
-    const RoceCarrier *carriers = peer->host->carriers;
+    const RoceCarrier *carriers = peer->net->carriers;
     RoceAdvert advert = {
         .banner = roce_banner(),
         .flags = ROCE_ADVERT_CRC |
@@ -242,9 +243,9 @@ static RoceAdvert roce_advert_for(const RocePeer *peer)
     };
 
     for (RoceCarrierKind kind = 0; kind < ROCE_CARRIERS; kind++) {
-        const RdmaSocketAddress *address = &carriers[kind].address;
+        const IpPort *address = &carriers[kind].address;
 
-        if (!carriers[kind].tls.server && roce_peer_is_secret(peer)) {
+        if (!carriers[kind].tls.server && roce_peer_requires_tls(peer)) {
             continue;
         }
         memcpy(advert.carriers[kind].ip, &address->ip, sizeof(address->ip));
@@ -256,7 +257,7 @@ static RoceAdvert roce_advert_for(const RocePeer *peer)
 /* An advertisement is not the guest's traffic, so it meets no fault. */
 static void roce_advert_send(const RocePeer *peer)
 {
-    RoceTxQueue *ethernet = peer->host->links->ethernet;
+    RoceTxQueue *ethernet = peer->net->links->ethernet;
     RoceAdvert advert = roce_advert_for(peer);
     struct iovec payload = { &advert, sizeof(advert) };
     RoceBurst packet = {
@@ -269,7 +270,7 @@ static void roce_advert_send(const RocePeer *peer)
         .dmac = peer->mac,
         .kind = ROCE_DATAGRAM,
         .flags = ROCE_ONLY,
-        .veiled = peer->veiled,
+        .non_ip = peer->non_ip,
         .pkey = RDMA_DEFAULT_PKEY,
         .qkey = ROCE_ADVERT_QKEY,
         .packets = 1,
@@ -278,17 +279,17 @@ static void roce_advert_send(const RocePeer *peer)
         .length = sizeof(advert),
     };
 
-    trace_roce_host_advertise(rdma_gid_text(&peer->gid).text);
+    trace_roce_host_advertise(gid_text(&peer->gid).text);
     ethernet->send(ethernet, &packet, RDMA_MTU_MAX);
 }
 
-void roce_search_send_adverts(RoceHost *host)
+void roce_discovery_send_adverts(RoceNet *net)
 {
     RocePeer *peer;
 
-    while ((peer = QTAILQ_FIRST(&host->due))) {
-        QTAILQ_REMOVE(&host->due, peer, due);
-        if (roce_port_is_up(&host->links->port)) {
+    while ((peer = QTAILQ_FIRST(&net->due))) {
+        QTAILQ_REMOVE(&net->due, peer, due);
+        if (roce_port_is_up(&net->links->port)) {
             roce_advert_send(peer);
         }
     }

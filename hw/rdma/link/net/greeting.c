@@ -16,9 +16,9 @@
 
 RoceBanner roce_banner(void)
 {
-    RoceBanner banner = { .version = ROCE_HOST_VERSION };
+    RoceBanner banner = { .version = ROCE_NET_VERSION };
 
-    memcpy(banner.text, ROCE_HOST_BANNER, sizeof(banner.text));
+    memcpy(banner.text, ROCE_NET_BANNER, sizeof(banner.text));
     return banner;
 }
 
@@ -73,7 +73,7 @@ void roce_peer_start_afresh(RocePeer *peer)
     peer->heard = false;
     peer->confirmed = false;
     /* The first request has the form that has last got through. */
-    peer->requests = peer->veiled;
+    peer->requests = peer->non_ip;
     peer->next_search_ms = 0;
     peer->search_interval_ms = FIRST_SEARCH_INTERVAL_MS;
 }
@@ -83,7 +83,7 @@ void roce_peer_advertise(RocePeer *peer, RoceSecret echo)
 {
     peer->echo = echo;
     if (!QTAILQ_IN_USE(peer, due)) {
-        QTAILQ_INSERT_TAIL(&peer->host->due, peer, due);
+        QTAILQ_INSERT_TAIL(&peer->net->due, peer, due);
     }
-    rdma_device_wake(peer->host->links->dev);
+    rdma_device_wake(peer->net->links->dev);
 }

@@ -10,69 +10,69 @@
 #include "qemu/osdep.h"
 #include "net.h"
 
-static RoceHost *roce_host_of(RoceLink *link)
+static RoceNet *roce_net_of(RoceLink *link)
 {
-    return container_of(link, RoceHost, link);
+    return container_of(link, RoceNet, link);
 }
 
-static bool roce_host_run(RoceLink *link)
+static bool roce_net_run(RoceLink *link)
 {
-    return roce_paths_receive(roce_host_of(link));
+    return roce_paths_receive(roce_net_of(link));
 }
 
-static void roce_host_flush(RoceLink *link)
+static void roce_net_flush(RoceLink *link)
 {
-    roce_paths_flush(roce_host_of(link));
-    roce_search_send_adverts(roce_host_of(link));
+    roce_paths_flush(roce_net_of(link));
+    roce_discovery_send_adverts(roce_net_of(link));
 }
 
-static void roce_host_advertised(RoceLink *link, const RoceBurst *packet,
-                                 MACAddr smac)
+static void roce_net_advertised(RoceLink *link, const RoceBurst *packet,
+                                MACAddr smac)
 {
-    roce_search_advertised(roce_host_of(link), packet, smac);
+    roce_discovery_advertised(roce_net_of(link), packet, smac);
 }
 
-static void roce_host_came_in_clear(RoceLink *link, const RdmaGid *peer)
+static void roce_net_came_in_clear(RoceLink *link, const RdmaGid *peer)
 {
-    roce_secrecy_warn(roce_host_of(link), peer,
-                      "packets from %s are dropped, as they come in the clear: "
-                      "give that peer TLS, or add it to tls-exempt",
-                      rdma_gid_text(peer).text);
+    roce_tls_policy_warn(roce_net_of(link), peer,
+                         "packets from %s are dropped, as they come in the "
+                         "clear: give that peer TLS, or add it to tls-exempt",
+                         gid_text(peer).text);
 }
 
-static void roce_host_forget_stale_peers(RoceLink *link)
+static void roce_net_forget_stale_peers(RoceLink *link)
 {
-    RoceHost *host = roce_host_of(link);
-    RdmaDevice *dev = host->links->dev;
+    RoceNet *net = roce_net_of(link);
+    RdmaDevice *dev = net->links->dev;
     RocePeer *peer, *next;
 
-    QTAILQ_FOREACH_SAFE(peer, &host->peers, next, next) {
+    QTAILQ_FOREACH_SAFE(peer, &net->peers, next, next) {
         if (!dev->vm_running || !rdma_gid_is_bound(dev, &peer->own_gid)) {
             roce_peer_free(peer);
         }
     }
 }
 
-static void roce_host_describe(RoceLink *link, RdmaLinkInfoList **list)
+static void roce_net_describe(RoceLink *link, RdmaLinkInfoList **list)
 {
-    RoceHost *host = roce_host_of(link);
+    RoceNet *net = roce_net_of(link);
 
     for (RoceCarrierKind kind = 0; kind < ROCE_CARRIERS; kind++) {
-        RoceCarrier *carrier = &host->carriers[kind];
+        RoceCarrier *carrier = &net->carriers[kind];
 
         if (carrier->ops) {
             rdma_link_describe(list, roce_carrier_link_kind(kind),
-                               rdma_socket_address_text(&carrier->address).text,
+                               ip_port_text(&carrier->address).text,
                                carrier->listening);
         }
     }
 }
 
-static void roce_host_list_peers(RoceLink *link, GArray *peers)
+static void roce_net_list_peers(RoceLink *link, GArray *peers)
 {
     RocePeer *peer;
 
-    QTAILQ_FOREACH(peer, &roce_host_of(link)->peers, next) {
+    QTAILQ_FOREACH(peer, &roce_net_of(link)->peers, next) {
         RoceEnds ends = { &peer->own_gid, &peer->gid, peer->mac };
 
         if (peer->used_ms || roce_peer_best_path(peer)) {
@@ -93,9 +93,9 @@ static char *roce_path_why_not(const RocePath *path)
     }
     if (path->failure) {
         /* The port from which a peer has dialed would only mislead. */
-        RdmaSocketAddress far = { path->far.ip };
+        IpPort far = { path->far.ip };
 
-        return g_strdup_printf("%s: %s", rdma_socket_address_text(&far).text,
+        return g_strdup_printf("%s: %s", ip_port_text(&far).text,
                                path->failure);
     }
     if (path->conn || roce_peer_we_dial(path->peer)) {
@@ -114,50 +114,50 @@ static RoceTxQueue *roce_peer_await_tls(RocePeer *peer)
     if (path->queue.stalled) {
         g_autofree char *reason = roce_path_why_not(path);
 
-        roce_secrecy_warn(peer->host, &peer->gid,
-                          "packets for %s are dropped until TLS is up (%s), "
-                          "since it is outside tls-exempt",
-                          rdma_gid_text(&peer->gid).text, reason);
+        roce_tls_policy_warn(peer->net, &peer->gid,
+                             "packets for %s are dropped until TLS is up (%s), "
+                             "since it is outside tls-exempt",
+                             gid_text(&peer->gid).text, reason);
     }
     return &path->queue;
 }
 
-static RoceTxQueue *roce_host_queue_to(RoceLink *link, const RoceEnds *ends)
+static RoceTxQueue *roce_net_queue_to(RoceLink *link, const RoceEnds *ends)
 {
-    RoceHost *host = roce_host_of(link);
+    RoceNet *net = roce_net_of(link);
     RocePeer *peer = NULL;
 
     /* Only Ethernet reaches every member of a multicast group. */
-    if (host->links->dev->running && !rdma_gid_is_multicast(ends->dgid) &&
-        roce_port_is_up(&host->links->port)) {
-        peer = roce_peer_for_guest(host, ends);
+    if (net->links->dev->running && !gid_is_multicast(ends->dgid) &&
+        roce_port_is_up(&net->links->port)) {
+        peer = roce_peer_for_guest(net, ends);
     }
     if (peer) {
         RocePath *path;
 
-        roce_search(peer);
+        roce_discover(peer);
         path = roce_peer_best_path(peer);
         if (path) {
             return &path->queue;
         }
     }
-    if (!roce_links_peer_needs_tls(host->links, ends->dgid)) {
+    if (!roce_links_peer_needs_tls(net->links, ends->dgid)) {
         return NULL;
     }
-    return peer ? roce_peer_await_tls(peer) : &host->nowhere;
+    return peer ? roce_peer_await_tls(peer) : &net->nowhere;
 }
 
-static bool roce_host_explain(RoceLink *link, const RoceEnds *ends,
-                              RdmaPathInfo *info)
+static bool roce_net_explain(RoceLink *link, const RoceEnds *ends,
+                             RdmaPathInfo *info)
 {
-    RoceHost *host = roce_host_of(link);
-    RocePeer *peer = roce_peer_find(host, ends->sgid, ends->dgid);
+    RoceNet *net = roce_net_of(link);
+    RocePeer *peer = roce_peer_find(net, ends->sgid, ends->dgid);
 
     for (RoceCarrierKind kind = 0; kind < ROCE_CARRIERS; kind++) {
         RdmaLinkKind link_kind = roce_carrier_link_kind(kind);
         g_autofree char *reason = NULL;
 
-        if (!host->carriers[kind].ops) {
+        if (!net->carriers[kind].ops) {
             continue;
         }
         if (!peer) {
@@ -168,15 +168,15 @@ static bool roce_host_explain(RoceLink *link, const RoceEnds *ends,
         } else if (!peer->paths[kind].up) {
             reason = roce_path_why_not(&peer->paths[kind]);
         } else {
-            RdmaSocketAddress far = { peer->paths[kind].far.ip };
+            IpPort far = { peer->paths[kind].far.ip };
 
             info->kind = link_kind;
-            info->via = g_strdup(rdma_socket_address_text(&far).text);
+            info->via = g_strdup(ip_port_text(&far).text);
             return true;
         }
         roce_info_add_reason(info, link_kind, reason);
     }
-    if (roce_links_peer_needs_tls(host->links, ends->dgid)) {
+    if (roce_links_peer_needs_tls(net->links, ends->dgid)) {
         info->kind = RDMA_LINK_NOTHING;
         roce_info_add_reason(info, RDMA_LINK_ETHERNET,
                              "it has no TLS, and the peer is outside "
@@ -186,98 +186,98 @@ static bool roce_host_explain(RoceLink *link, const RoceEnds *ends,
     return false;
 }
 
-static void roce_host_close(RoceLink *link)
+static void roce_net_close(RoceLink *link)
 {
-    RoceHost *host = roce_host_of(link);
+    RoceNet *net = roce_net_of(link);
 
-    while (host->num_peers) {
-        roce_peer_free(QTAILQ_FIRST(&host->peers));
+    while (net->num_peers) {
+        roce_peer_free(QTAILQ_FIRST(&net->peers));
     }
-    roce_strangers_finalize(host);
-    roce_secrecy_finalize(host);
+    roce_callers_finalize(net);
+    roce_tls_policy_finalize(net);
     for (RoceCarrierKind kind = 0; kind < ROCE_CARRIERS; kind++) {
-        RoceCarrier *carrier = &host->carriers[kind];
+        RoceCarrier *carrier = &net->carriers[kind];
 
         if (carrier->listener) {
             carrier->ops->stop(carrier);
         }
         roce_tls_finalize(&carrier->tls);
     }
-    g_clear_pointer(&host->allowed, g_array_unref);
-    g_free(host);
+    g_clear_pointer(&net->allowed, g_array_unref);
+    g_free(net);
 }
 
-static void roce_host_carrier_lost(RoceCarrier *carrier)
+static void roce_net_carrier_lost(RoceCarrier *carrier)
 {
-    RoceHost *host = carrier->owner;
+    RoceNet *net = carrier->owner;
     RocePeer *peer;
 
-    QTAILQ_FOREACH(peer, &host->peers, next) {
+    QTAILQ_FOREACH(peer, &net->peers, next) {
         roce_path_close(&peer->paths[carrier->kind], "the adapter has gone");
     }
 }
 
-static bool roce_host_listen(RoceHost *host, Error **errp)
+static bool roce_net_listen(RoceNet *net, Error **errp)
 {
     ERRP_GUARD();
 
     for (RoceCarrierKind kind = 0; kind < ROCE_CARRIERS; kind++) {
-        RoceCarrier *carrier = &host->carriers[kind];
+        RoceCarrier *carrier = &net->carriers[kind];
 
         carrier->kind = kind;
-        carrier->owner = host;
-        carrier->arrived = roce_stranger_arrived;
-        carrier->lost = roce_host_carrier_lost;
+        carrier->owner = net;
+        carrier->arrived = roce_caller_arrived;
+        carrier->lost = roce_net_carrier_lost;
         if (carrier->ops && !carrier->ops->listen(carrier, errp)) {
             error_prepend(errp, "host-link=%s:%s: ", roce_carrier_name(kind),
-                          rdma_socket_address_text(&carrier->address).text);
+                          ip_port_text(&carrier->address).text);
             return false;
         }
     }
     return true;
 }
 
-static RoceLink *roce_host_open(RoceLinks *links, Error **errp)
+static RoceLink *roce_net_open(RoceLinks *links, Error **errp)
 {
     const RoceConfig *config = links->config;
-    RoceHost *host;
+    RoceNet *net;
 
     if (!config->host_link && !config->host_link_allow && !config->tls_creds) {
         return NULL;
     }
-    host = g_new0(RoceHost, 1);
-    host->links = links;
-    QTAILQ_INIT(&host->peers);
-    QTAILQ_INIT(&host->due);
-    QTAILQ_INIT(&host->busy);
-    roce_strangers_init(host);
-    roce_secrecy_init(host);
-    if (!roce_host_read_options(host, errp) || !roce_host_listen(host, errp)) {
-        roce_host_close(&host->link);
+    net = g_new0(RoceNet, 1);
+    net->links = links;
+    QTAILQ_INIT(&net->peers);
+    QTAILQ_INIT(&net->due);
+    QTAILQ_INIT(&net->busy);
+    roce_callers_init(net);
+    roce_tls_policy_init(net);
+    if (!roce_net_read_options(net, errp) || !roce_net_listen(net, errp)) {
+        roce_net_close(&net->link);
         return NULL;
     }
-    return &host->link;
+    return &net->link;
 }
 
-static const RoceLinkOps roce_host_ops = {
+static const RoceLinkOps roce_net_ops = {
     .rank = ROCE_RANK_HOST,
-    .open = roce_host_open,
-    .close = roce_host_close,
-    .queue_to = roce_host_queue_to,
-    .describe = roce_host_describe,
-    .list_peers = roce_host_list_peers,
-    .explain = roce_host_explain,
-    .run = roce_host_run,
-    .flush = roce_host_flush,
-    .advertised = roce_host_advertised,
-    .came_in_clear = roce_host_came_in_clear,
-    .running_changed = roce_host_forget_stale_peers,
-    .gids_changed = roce_host_forget_stale_peers,
+    .open = roce_net_open,
+    .close = roce_net_close,
+    .queue_to = roce_net_queue_to,
+    .describe = roce_net_describe,
+    .list_peers = roce_net_list_peers,
+    .explain = roce_net_explain,
+    .run = roce_net_run,
+    .flush = roce_net_flush,
+    .advertised = roce_net_advertised,
+    .came_in_clear = roce_net_came_in_clear,
+    .running_changed = roce_net_forget_stale_peers,
+    .gids_changed = roce_net_forget_stale_peers,
 };
 
-static void roce_host_register(void)
+static void roce_net_register(void)
 {
-    roce_link_register(&roce_host_ops);
+    roce_link_register(&roce_net_ops);
 }
 
-type_init(roce_host_register)
+type_init(roce_net_register)

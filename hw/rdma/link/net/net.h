@@ -13,13 +13,13 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
-#ifndef HW_RDMA_ROCE_HOST_H
-#define HW_RDMA_ROCE_HOST_H
+#ifndef HW_RDMA_ROCE_NET_H
+#define HW_RDMA_ROCE_NET_H
 
 #include "../link.h"
 #include "carrier/carrier.h"
 
-typedef struct RoceHost RoceHost;
+typedef struct RoceNet RoceNet;
 typedef struct RocePeer RocePeer;
 
 /* A path with traffic is looked at this often. */
@@ -35,10 +35,10 @@ typedef struct RocePath {
     QEMUTimer *timer;       /* while it is being opened, or has traffic */
 
     /* Its last connection: where to, why it ended, and when to try again */
-    RdmaSocketAddress far;
+    IpPort far;
     char *failure;
-    int64_t rests_until_ms;
-    int64_t rest_ms;
+    int64_t backoff_ends_ms;
+    int64_t backoff_ms;
     int64_t came_up_ms;
 
     /* Noticing that it has stopped carrying */
@@ -50,14 +50,14 @@ typedef struct RocePath {
     QTAILQ_ENTRY(RocePath) busy;
     bool unread;            /* more may have come than has been delivered */
     bool polled;            /* each turn looks, and the main loop does not */
-    unsigned lively_ticks;      /* for how long it has recent traffic */
+    unsigned active_ticks;      /* for how long it has recent traffic */
     unsigned one_sided_ticks;   /* the same for WRITEs and READs that come */
     unsigned turns_to_flush;    /* for which ACKs may still wait for company */
     bool unflushed;
 } RocePath;
 
 struct RocePeer {
-    RoceHost *host;
+    RoceNet *net;
     RdmaGid own_gid;
     RdmaGid gid;
     MACAddr mac;            /* our token goes to this MAC and to no other */
@@ -78,23 +78,23 @@ struct RocePeer {
     int64_t next_search_ms;
     int64_t search_interval_ms;
     RoceSecret echo;        /* for our next advertisement */
-    bool veiled;            /* the form of that */
+    bool non_ip;            /* the form of that */
     unsigned requests;
     QTAILQ_ENTRY(RocePeer) due;
     QTAILQ_ENTRY(RocePeer) next;
 };
 
 /* A connection that has been accepted, and has yet to greet us */
-typedef struct RoceStranger {
+typedef struct RoceCaller {
     RoceConn *conn;
     int64_t expires_ms;
-} RoceStranger;
+} RoceCaller;
 
-struct RoceHost {
+struct RoceNet {
     RoceLink link;
     RoceLinks *links;
     RoceCarrier carriers[ROCE_CARRIERS];
-    GArray *allowed;        /* of RdmaPrefix */
+    GArray *allowed;        /* of IpPrefix */
 
     QTAILQ_HEAD(, RocePeer) peers;  /* the most recently used first */
     unsigned num_peers;
@@ -105,8 +105,8 @@ struct RoceHost {
     RdmaQuota connections_for_guest;
     RdmaQuota connections_for_others;
 
-    GArray *strangers;      /* of RoceStranger, the oldest first */
-    QEMUTimer *stranger_timer;
+    GArray *callers;      /* of RoceCaller, the oldest first */
+    QEMUTimer *caller_timer;
 
     RoceTxQueue nowhere;    /* see secrecy.c */
     /* The addresses that the operator has heard of */
@@ -115,7 +115,7 @@ struct RoceHost {
 };
 
 /* The far end runs on whether or not our VM does, so this is real time. */
-static inline int64_t roce_host_now_ms(void)
+static inline int64_t roce_net_now_ms(void)
 {
     return qemu_clock_get_ms(QEMU_CLOCK_REALTIME);
 }
@@ -157,9 +157,9 @@ static inline bool roce_peer_has_mac(const RocePeer *peer, MACAddr mac)
     return !memcmp(&peer->mac, &mac, sizeof(mac));
 }
 
-static inline bool roce_peer_is_secret(const RocePeer *peer)
+static inline bool roce_peer_requires_tls(const RocePeer *peer)
 {
-    return roce_links_peer_needs_tls(peer->host->links, &peer->gid);
+    return roce_links_peer_needs_tls(peer->net->links, &peer->gid);
 }
 
 /* TLS and an adapter have checks of their own, but TCP's checksum is weak. */
@@ -175,17 +175,17 @@ static inline bool roce_peer_we_dial(const RocePeer *peer)
 }
 
 /* options.c */
-bool roce_host_read_options(RoceHost *host, Error **errp);
+bool roce_net_read_options(RoceNet *net, Error **errp);
 
 /* secrecy.c */
-void roce_secrecy_init(RoceHost *host);
-void roce_secrecy_finalize(RoceHost *host);
+void roce_tls_policy_init(RoceNet *net);
+void roce_tls_policy_finalize(RoceNet *net);
 /* Returns why the path would not keep its packets safe, or NULL. */
 const char *roce_path_hazard(const RocePath *path);
-void roce_secrecy_warn(RoceHost *host, const RdmaGid *peer,
-                       const char *format, ...) G_GNUC_PRINTF(3, 4);
-void roce_secrecy_connection_ends(RoceConn *conn);
-void roce_secrecy_path_is_up(RocePath *path);
+void roce_tls_policy_warn(RoceNet *net, const RdmaGid *peer,
+                          const char *format, ...) G_GNUC_PRINTF(3, 4);
+void roce_tls_policy_connection_ends(RoceConn *conn);
+void roce_tls_policy_path_is_up(RocePath *path);
 
 /* greeting.c */
 RoceBanner roce_banner(void);
@@ -209,33 +209,33 @@ void roce_path_init(RocePath *path, RocePeer *peer, RoceCarrier *carrier);
 void roce_path_finalize(RocePath *path);
 void roce_path_attach(RocePath *path, RoceConn *conn);
 void roce_path_close(RocePath *path, const char *why);
-bool roce_path_is_resting(const RocePath *path, const RdmaGid *ip);
+bool roce_path_is_backing_off(const RocePath *path, const RdmaGid *ip);
 void roce_path_set_polled(RocePath *path, bool polled);
 
 /* turn.c */
-bool roce_paths_receive(RoceHost *host);
-void roce_paths_flush(RoceHost *host);
+bool roce_paths_receive(RoceNet *net);
+void roce_paths_flush(RoceNet *net);
 
 /* peers.c */
-RocePeer *roce_peer_find(RoceHost *host, const RdmaGid *own_gid,
+RocePeer *roce_peer_find(RoceNet *net, const RdmaGid *own_gid,
                          const RdmaGid *gid);
 bool roce_peer_is_in_use(const RocePeer *peer);
-RocePeer *roce_peer_for_guest(RoceHost *host, const RoceEnds *ends);
-RocePeer *roce_peer_for_advert(RoceHost *host, const RoceEnds *ends);
+RocePeer *roce_peer_for_guest(RoceNet *net, const RoceEnds *ends);
+RocePeer *roce_peer_for_advert(RoceNet *net, const RoceEnds *ends);
 bool roce_peer_may_connect(RocePeer *peer);
 void roce_peer_free(RocePeer *peer);
 
 /* search.c */
 /* Returns why the path cannot be dialed as things are, or NULL. Free it. */
 char *roce_path_obstacle(const RocePath *path);
-void roce_search(RocePeer *peer);
-void roce_search_advertised(RoceHost *host, const RoceBurst *packet,
-                            MACAddr smac);
-void roce_search_send_adverts(RoceHost *host);
+void roce_discover(RocePeer *peer);
+void roce_discovery_advertised(RoceNet *net, const RoceBurst *packet,
+                               MACAddr smac);
+void roce_discovery_send_adverts(RoceNet *net);
 
 /* strangers.c */
-void roce_strangers_init(RoceHost *host);
-void roce_strangers_finalize(RoceHost *host);
-void roce_stranger_arrived(RoceConn *conn);
+void roce_callers_init(RoceNet *net);
+void roce_callers_finalize(RoceNet *net);
+void roce_caller_arrived(RoceConn *conn);
 
 #endif

@@ -14,14 +14,14 @@
 #define MAX_SILENT_TICKS 10
 
 /* After each failure in a row, a path rests for twice as long. */
-typedef struct RoceRest {
+typedef struct RoceBackoff {
     int64_t first_ms;
     int64_t longest_ms;
-} RoceRest;
+} RoceBackoff;
 
-static const RoceRest after_opening = { 100, 4000 };
+static const RoceBackoff after_opening = { 100, 4000 };
 /* Such a path may still carry a greeting, and then stall the traffic again. */
-static const RoceRest after_silence = { 4000, 64000 };
+static const RoceBackoff after_silence = { 4000, 64000 };
 
 /* A path that has been up for this long has its earlier failures forgiven. */
 #define STEADY_MS       10000
@@ -30,21 +30,22 @@ void roce_path_set_polled(RocePath *path, bool polled)
 {
     if (polled != path->polled) {
         path->polled = polled;
-        path->peer->host->num_polled += polled ? 1 : -1;
+        path->peer->net->num_polled += polled ? 1 : -1;
         path->carrier->ops->watch(path->conn, !polled);
     }
 }
 
-static void roce_path_rest(RocePath *path, RoceRest rest)
+static void roce_path_back_off(RocePath *path, RoceBackoff backoff)
 {
-    path->rest_ms = CLAMP(path->rest_ms * 2, rest.first_ms, rest.longest_ms);
-    path->rests_until_ms = roce_host_now_ms() + path->rest_ms;
+    path->backoff_ms = CLAMP(path->backoff_ms * 2, backoff.first_ms,
+                             backoff.longest_ms);
+    path->backoff_ends_ms = roce_net_now_ms() + path->backoff_ms;
 }
 
 /* A peer that has moved to another host need not wait. */
-bool roce_path_is_resting(const RocePath *path, const RdmaGid *ip)
+bool roce_path_is_backing_off(const RocePath *path, const RdmaGid *ip)
 {
-    return roce_host_now_ms() < path->rests_until_ms &&
+    return roce_net_now_ms() < path->backoff_ends_ms &&
            IN6_ARE_ADDR_EQUAL(ip, &path->far.ip);
 }
 
@@ -52,7 +53,7 @@ static void roce_path_leave_turns(RocePath *path)
 {
     roce_path_set_polled(path, false);
     if (QTAILQ_IN_USE(path, busy)) {
-        QTAILQ_REMOVE(&path->peer->host->busy, path, busy);
+        QTAILQ_REMOVE(&path->peer->net->busy, path, busy);
     }
     /* Those that wait for a first connection keep their time limit. */
     if (path->up) {
@@ -69,21 +70,21 @@ void roce_path_close(RocePath *path, const char *why)
         return;
     }
     trace_roce_host_path_down(roce_carrier_name(path->carrier->kind),
-                              rdma_gid_text(&peer->gid).text, why);
+                              gid_text(&peer->gid).text, why);
     g_free(path->failure);
     path->failure = g_strdup(why);
     roce_path_leave_turns(path);
     timer_del(path->timer);
-    roce_secrecy_connection_ends(path->conn);
+    roce_tls_policy_connection_ends(path->conn);
     path->carrier->ops->close(g_steal_pointer(&path->conn));
     path->up = false;
 
     if (!was_up) {
-        roce_path_rest(path, after_opening);
+        roce_path_back_off(path, after_opening);
         return;
     }
-    if (roce_host_now_ms() - path->came_up_ms >= STEADY_MS) {
-        path->rest_ms = 0;
+    if (roce_net_now_ms() - path->came_up_ms >= STEADY_MS) {
+        path->backoff_ms = 0;
     }
     /* The peer may have moved, and will then have new addresses. */
     if (!roce_peer_best_path(peer)) {
@@ -110,7 +111,7 @@ static void roce_path_tick(RocePath *path)
     if (path->silent_ticks == MAX_SILENT_TICKS) {
         roce_conn_fail(path->conn, "it has stopped carrying");
         roce_path_close(path, path->conn->failure);
-        roce_path_rest(path, after_silence);
+        roce_path_back_off(path, after_silence);
         return;
     }
     if (path->owes_receipt) {
@@ -120,10 +121,10 @@ static void roce_path_tick(RocePath *path)
         path->one_sided_ticks--;
     }
     if (!path->awaits_receipt) {
-        path->lively_ticks--;
+        path->active_ticks--;
     }
-    if (path->lively_ticks) {
-        timer_mod(path->timer, roce_host_now_ms() + ROCE_TICK_MS);
+    if (path->active_ticks) {
+        timer_mod(path->timer, roce_net_now_ms() + ROCE_TICK_MS);
     }
 }
 
@@ -152,16 +153,16 @@ static bool roce_path_answer_is_good(const RocePath *path)
 static void roce_path_come_up(RocePath *path)
 {
     trace_roce_host_path_up(roce_carrier_name(path->carrier->kind),
-                            rdma_gid_text(&path->peer->gid).text,
-                            rdma_socket_address_text(&path->far).text);
+                            gid_text(&path->peer->gid).text,
+                            ip_port_text(&path->far).text);
     timer_del(path->timer);
     g_clear_pointer(&path->failure, g_free);
     path->up = true;
-    path->came_up_ms = roce_host_now_ms();
+    path->came_up_ms = roce_net_now_ms();
     path->owes_receipt = path->awaits_receipt = path->unflushed = false;
-    path->silent_ticks = path->lively_ticks = path->one_sided_ticks = 0;
+    path->silent_ticks = path->active_ticks = path->one_sided_ticks = 0;
     roce_tx_queue_set_full(&path->queue, false);
-    roce_secrecy_path_is_up(path);
+    roce_tls_policy_path_is_up(path);
 }
 
 static void roce_path_notify(RoceConn *conn)
@@ -197,7 +198,7 @@ void roce_path_attach(RocePath *path, RoceConn *conn)
     path->far = conn->far;
     conn->owner = path;
     conn->notify = roce_path_notify;
-    timer_mod(path->timer, roce_host_now_ms() + OPENING_MS);
+    timer_mod(path->timer, roce_net_now_ms() + OPENING_MS);
     roce_path_notify(conn);
 }
 
@@ -208,9 +209,9 @@ void roce_path_init(RocePath *path, RocePeer *peer, RoceCarrier *carrier)
         .carrier = carrier,
         .timer = timer_new_ms(QEMU_CLOCK_REALTIME, roce_path_timer, path),
     };
-    roce_tx_queue_init(&path->queue, peer->host->links, roce_path_send);
+    roce_tx_queue_init(&path->queue, peer->net->links, roce_path_send);
     /* The carrier paces itself, and may have a long way to go. */
-    path->queue.window_factor = ROCE_MAX_WINDOW_FACTOR;
+    path->queue.cwnd_factor = ROCE_MAX_CWND_FACTOR;
 }
 
 void roce_path_finalize(RocePath *path)

@@ -18,12 +18,12 @@
 #define CONNECTIONS_FOR_OTHERS  64
 #define CONNECTIONS_FOR_ONE     64
 
-RocePeer *roce_peer_find(RoceHost *host, const RdmaGid *own_gid,
+RocePeer *roce_peer_find(RoceNet *net, const RdmaGid *own_gid,
                          const RdmaGid *gid)
 {
     RocePeer *peer;
 
-    QTAILQ_FOREACH(peer, &host->peers, next) {
+    QTAILQ_FOREACH(peer, &net->peers, next) {
         if (IN6_ARE_ADDR_EQUAL(&peer->gid, gid) &&
             IN6_ARE_ADDR_EQUAL(&peer->own_gid, own_gid)) {
             return peer;
@@ -35,37 +35,37 @@ RocePeer *roce_peer_find(RoceHost *host, const RdmaGid *own_gid,
 /* Whether our own guest has sent to the peer lately */
 bool roce_peer_is_in_use(const RocePeer *peer)
 {
-    return peer->used_ms && roce_host_now_ms() - peer->used_ms < IN_USE_MS;
+    return peer->used_ms && roce_net_now_ms() - peer->used_ms < IN_USE_MS;
 }
 
 /* Returns whether the rations allow one more connection, in or out. */
 bool roce_peer_may_connect(RocePeer *peer)
 {
-    RoceHost *host = peer->host;
+    RoceNet *net = peer->net;
 
     if (!rdma_quota_take(&peer->connections, CONNECTIONS_FOR_ONE)) {
         return false;
     }
     if (roce_peer_is_in_use(peer)) {
-        return rdma_quota_take(&host->connections_for_guest,
+        return rdma_quota_take(&net->connections_for_guest,
                                CONNECTIONS_FOR_GUEST);
     }
-    return rdma_quota_take(&host->connections_for_others,
+    return rdma_quota_take(&net->connections_for_others,
                            CONNECTIONS_FOR_OTHERS);
 }
 
 void roce_peer_free(RocePeer *peer)
 {
-    RoceHost *host = peer->host;
+    RoceNet *net = peer->net;
 
     ROCE_FOREACH_PATH(path, peer) {
         roce_path_finalize(path);
     }
     if (QTAILQ_IN_USE(peer, due)) {
-        QTAILQ_REMOVE(&host->due, peer, due);
+        QTAILQ_REMOVE(&net->due, peer, due);
     }
-    QTAILQ_REMOVE(&host->peers, peer, next);
-    host->num_peers--;
+    QTAILQ_REMOVE(&net->peers, peer, next);
+    net->num_peers--;
     g_free(peer);
 }
 
@@ -73,12 +73,12 @@ void roce_peer_free(RocePeer *peer)
  * Returns the least recently used of the peers that can be spared, or NULL.
  * Anybody can send advertisements, so only our guest can displace a connection.
  */
-static RocePeer *roce_peer_to_spare(RoceHost *host, bool for_guest)
+static RocePeer *roce_peer_to_spare(RoceNet *net, bool for_guest)
 {
-    int64_t used_after_ms = roce_host_now_ms() - IN_USE_MS;
+    int64_t used_after_ms = roce_net_now_ms() - IN_USE_MS;
     RocePeer *peer, *connected = NULL;
 
-    QTAILQ_FOREACH_REVERSE(peer, &host->peers, next) {
+    QTAILQ_FOREACH_REVERSE(peer, &net->peers, next) {
         if (peer->used_ms && peer->used_ms > used_after_ms) {
             continue;
         }
@@ -90,13 +90,13 @@ static RocePeer *roce_peer_to_spare(RoceHost *host, bool for_guest)
     return for_guest ? connected : NULL;
 }
 
-static RocePeer *roce_peer_new(RoceHost *host, const RoceEnds *ends,
+static RocePeer *roce_peer_new(RoceNet *net, const RoceEnds *ends,
                                bool for_guest)
 {
     RocePeer *peer;
 
-    if (host->num_peers == MAX_PEERS) {
-        peer = roce_peer_to_spare(host, for_guest);
+    if (net->num_peers == MAX_PEERS) {
+        peer = roce_peer_to_spare(net, for_guest);
         if (!peer) {
             return NULL;
         }
@@ -104,24 +104,24 @@ static RocePeer *roce_peer_new(RoceHost *host, const RoceEnds *ends,
     }
     peer = g_new(RocePeer, 1);
     *peer = (RocePeer) {
-        .host = host,
+        .net = net,
         .own_gid = *ends->sgid,
         .gid = *ends->dgid,
         .mac = ends->dmac,
     };
     for (RoceCarrierKind kind = 0; kind < ROCE_CARRIERS; kind++) {
-        roce_path_init(&peer->paths[kind], peer, &host->carriers[kind]);
+        roce_path_init(&peer->paths[kind], peer, &net->carriers[kind]);
     }
     roce_peer_start_afresh(peer);
-    QTAILQ_INSERT_HEAD(&host->peers, peer, next);
-    host->num_peers++;
+    QTAILQ_INSERT_HEAD(&net->peers, peer, next);
+    net->num_peers++;
     return peer;
 }
 
 /* Returns NULL if the guest's traffic to those ends must go by Ethernet. */
-RocePeer *roce_peer_for_guest(RoceHost *host, const RoceEnds *ends)
+RocePeer *roce_peer_for_guest(RoceNet *net, const RoceEnds *ends)
 {
-    RocePeer *peer = roce_peer_find(host, ends->sgid, ends->dgid);
+    RocePeer *peer = roce_peer_find(net, ends->sgid, ends->dgid);
 
     /*
      * Anybody can claim a GID in an advertisement. Traffic goes only to a peer
@@ -133,24 +133,24 @@ RocePeer *roce_peer_for_guest(RoceHost *host, const RoceEnds *ends)
         }
         g_clear_pointer(&peer, roce_peer_free);
     }
-    if (!peer && rdma_gid_is_bound(host->links->dev, ends->sgid)) {
-        peer = roce_peer_new(host, ends, true);
+    if (!peer && rdma_gid_is_bound(net->links->dev, ends->sgid)) {
+        peer = roce_peer_new(net, ends, true);
     }
     if (peer) {
-        peer->used_ms = roce_host_now_ms();
-        QTAILQ_REMOVE(&host->peers, peer, next);
-        QTAILQ_INSERT_HEAD(&host->peers, peer, next);
+        peer->used_ms = roce_net_now_ms();
+        QTAILQ_REMOVE(&net->peers, peer, next);
+        QTAILQ_INSERT_HEAD(&net->peers, peer, next);
     }
     return peer;
 }
 
 /* Returns false if all places for unasked peers have connections. */
-static bool roce_peers_make_room_for_unasked(RoceHost *host)
+static bool roce_peers_make_room_for_unasked(RoceNet *net)
 {
     RocePeer *peer, *oldest_unconnected = NULL;
     unsigned unasked = 0;
 
-    QTAILQ_FOREACH(peer, &host->peers, next) {
+    QTAILQ_FOREACH(peer, &net->peers, next) {
         if (!peer->used_ms) {
             unasked++;
             if (!roce_peer_has_connection(peer)) {
@@ -168,9 +168,9 @@ static bool roce_peers_make_room_for_unasked(RoceHost *host)
     return true;
 }
 
-RocePeer *roce_peer_for_advert(RoceHost *host, const RoceEnds *ends)
+RocePeer *roce_peer_for_advert(RoceNet *net, const RoceEnds *ends)
 {
-    RocePeer *peer = roce_peer_find(host, ends->sgid, ends->dgid);
+    RocePeer *peer = roce_peer_find(net, ends->sgid, ends->dgid);
 
     /*
      * Our answer echoes the sender's token. It may go to a MAC that our guest
@@ -182,8 +182,8 @@ RocePeer *roce_peer_for_advert(RoceHost *host, const RoceEnds *ends)
         }
         g_clear_pointer(&peer, roce_peer_free);
     }
-    if (!peer && roce_peers_make_room_for_unasked(host)) {
-        peer = roce_peer_new(host, ends, false);
+    if (!peer && roce_peers_make_room_for_unasked(net)) {
+        peer = roce_peer_new(net, ends, false);
     }
     return peer;
 }

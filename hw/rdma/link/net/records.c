@@ -16,21 +16,21 @@
 
 void roce_path_mark_busy(RocePath *path)
 {
-    RoceHost *host = path->peer->host;
+    RoceNet *net = path->peer->net;
 
     if (!QTAILQ_IN_USE(path, busy)) {
-        QTAILQ_INSERT_TAIL(&host->busy, path, busy);
+        QTAILQ_INSERT_TAIL(&net->busy, path, busy);
     }
-    rdma_device_wake(host->links->dev);
+    rdma_device_wake(net->links->dev);
 }
 
 /* The path's timer ticks only while there is traffic, and a little longer. */
 static void roce_path_note_traffic(RocePath *path)
 {
-    if (!path->lively_ticks) {
-        timer_mod(path->timer, roce_host_now_ms() + ROCE_TICK_MS);
+    if (!path->active_ticks) {
+        timer_mod(path->timer, roce_net_now_ms() + ROCE_TICK_MS);
     }
-    path->lively_ticks = ROCE_RECENT_TICKS;
+    path->active_ticks = ROCE_RECENT_TICKS;
 }
 
 /* Whatever we send serves as a receipt. */

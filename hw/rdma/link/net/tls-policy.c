@@ -21,13 +21,13 @@ static void roce_send_nowhere(RoceTxQueue *queue, const RoceBurst *burst,
     const RdmaGid *peer = &burst->route.dgid;
 
     roce_drop(queue->links->dev, RDMA_COUNT_DROP_UNENCRYPTED, burst);
-    roce_secrecy_warn(container_of(queue, RoceHost, nowhere), peer,
-                      "packets for %s are dropped, as %s: add that address to "
-                      "tls-exempt if they may go in the clear",
-                      rdma_gid_text(peer).text,
-                      rdma_gid_is_multicast(peer) ? "TLS carries no multicast"
-                      : "the host link has too many peers, or has this one "
-                        "under another MAC");
+    roce_tls_policy_warn(container_of(queue, RoceNet, nowhere), peer,
+                         "packets for %s are dropped, as %s: add that address "
+                         "to tls-exempt if they may go in the clear",
+                         gid_text(peer).text,
+                         gid_is_multicast(peer) ? "TLS carries no multicast"
+                         : "the host link has too many peers, or has this one "
+                           "under another MAC");
 }
 
 static GHashTable *roce_address_set_new(void)
@@ -35,24 +35,24 @@ static GHashTable *roce_address_set_new(void)
     return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 }
 
-void roce_secrecy_init(RoceHost *host)
+void roce_tls_policy_init(RoceNet *net)
 {
-    roce_tx_queue_init(&host->nowhere, host->links, roce_send_nowhere);
-    host->warned_peers = roce_address_set_new();
-    host->warned_hosts = roce_address_set_new();
+    roce_tx_queue_init(&net->nowhere, net->links, roce_send_nowhere);
+    net->warned_peers = roce_address_set_new();
+    net->warned_hosts = roce_address_set_new();
 }
 
-void roce_secrecy_finalize(RoceHost *host)
+void roce_tls_policy_finalize(RoceNet *net)
 {
-    roce_tx_queue_finalize(&host->nowhere);
-    g_hash_table_unref(host->warned_peers);
-    g_hash_table_unref(host->warned_hosts);
-    g_clear_pointer(&host->links->tls_exempt, g_array_unref);
+    roce_tx_queue_finalize(&net->nowhere);
+    g_hash_table_unref(net->warned_peers);
+    g_hash_table_unref(net->warned_hosts);
+    g_clear_pointer(&net->links->tls_exempt, g_array_unref);
 }
 
 const char *roce_path_hazard(const RocePath *path)
 {
-    if (!path->carrier->tls.server && roce_peer_is_secret(path->peer)) {
+    if (!path->carrier->tls.server && roce_peer_requires_tls(path->peer)) {
         return "it has no TLS, and the peer is outside tls-exempt";
     }
     if (roce_path_has_crc(path) && path->peer->heard &&
@@ -66,16 +66,16 @@ const char *roce_path_hazard(const RocePath *path)
 static bool roce_is_news(GHashTable *warned, const RdmaGid *address)
 {
     return g_hash_table_size(warned) < MAX_WARNINGS &&
-           g_hash_table_add(warned, g_strdup(rdma_gid_text(address).text));
+           g_hash_table_add(warned, g_strdup(gid_text(address).text));
 }
 
-void roce_secrecy_warn(RoceHost *host, const RdmaGid *peer,
-                       const char *format, ...)
+void roce_tls_policy_warn(RoceNet *net, const RdmaGid *peer,
+                          const char *format, ...)
 {
     g_autofree char *text = NULL;
     va_list args;
 
-    if (!roce_is_news(host->warned_peers, peer)) {
+    if (!roce_is_news(net->warned_peers, peer)) {
         return;
     }
     va_start(args, format);
@@ -84,27 +84,27 @@ void roce_secrecy_warn(RoceHost *host, const RdmaGid *peer,
     warn_report("pvrdma: tls-creds: %s", text);
 }
 
-void roce_secrecy_connection_ends(RoceConn *conn)
+void roce_tls_policy_connection_ends(RoceConn *conn)
 {
-    RoceHost *host = conn->carrier->owner;
-    RdmaSocketAddress far = { conn->far.ip };
+    RoceNet *net = conn->carrier->owner;
+    IpPort far = { conn->far.ip };
 
     if (conn->handshake_has_failed &&
-        roce_is_news(host->warned_hosts, &far.ip)) {
+        roce_is_news(net->warned_hosts, &far.ip)) {
         warn_report("pvrdma: tls-creds: no TLS with the host %s (if this "
                     "lasts, compare its keys or certificates with ours): %s",
-                    rdma_socket_address_text(&far).text, conn->failure);
+                    ip_port_text(&far).text, conn->failure);
     }
 }
 
-void roce_secrecy_path_is_up(RocePath *path)
+void roce_tls_policy_path_is_up(RocePath *path)
 {
-    RoceHost *host = path->peer->host;
+    RoceNet *net = path->peer->net;
 
     if (path->carrier->tls.server) {
-        g_hash_table_remove(host->warned_hosts,
-                            rdma_gid_text(&path->far.ip).text);
-        g_hash_table_remove(host->warned_peers,
-                            rdma_gid_text(&path->peer->gid).text);
+        g_hash_table_remove(net->warned_hosts,
+                            gid_text(&path->far.ip).text);
+        g_hash_table_remove(net->warned_peers,
+                            gid_text(&path->peer->gid).text);
     }
 }

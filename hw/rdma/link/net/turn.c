@@ -16,23 +16,23 @@
 
 static bool roce_path_should_be_polled(const RocePath *path)
 {
-    RoceHost *host = path->peer->host;
+    RoceNet *net = path->peer->net;
 
-    if (rdma_wake_state(host->links->dev) != RDMA_WAKE_POLLING ||
-        !path->lively_ticks || path->one_sided_ticks) {
+    if (rdma_wake_state(net->links->dev) != RDMA_WAKE_POLLING ||
+        !path->active_ticks || path->one_sided_ticks) {
         return false;
     }
-    return path->polled || host->num_polled < MAX_POLLED;
+    return path->polled || net->num_polled < MAX_POLLED;
 }
 
-bool roce_paths_receive(RoceHost *host)
+bool roce_paths_receive(RoceNet *net)
 {
     /* A guest that posts work must not wait for a system call that looks. */
-    bool look = !rdma_wake_poll_is_coming(host->links->dev);
+    bool look = !rdma_wake_poll_is_coming(net->links->dev);
     bool more = false;
     RocePath *path;
 
-    QTAILQ_FOREACH(path, &host->busy, busy) {
+    QTAILQ_FOREACH(path, &net->busy, busy) {
         if (path->unread || (path->polled && look)) {
             roce_path_set_polled(path, roce_path_should_be_polled(path));
             path->unread = roce_path_receive(path);
@@ -41,9 +41,9 @@ bool roce_paths_receive(RoceHost *host)
     }
     /* The first may have used the whole budget, so another leads next time. */
     if (more) {
-        path = QTAILQ_FIRST(&host->busy);
-        QTAILQ_REMOVE(&host->busy, path, busy);
-        QTAILQ_INSERT_TAIL(&host->busy, path, busy);
+        path = QTAILQ_FIRST(&net->busy);
+        QTAILQ_REMOVE(&net->busy, path, busy);
+        QTAILQ_INSERT_TAIL(&net->busy, path, busy);
     }
     return more;
 }
@@ -67,18 +67,18 @@ static void roce_path_flush(RocePath *path)
         roce_tx_queue_set_full(&path->queue, false);
     }
     if (!path->unread && !path->polled) {
-        QTAILQ_REMOVE(&path->peer->host->busy, path, busy);
+        QTAILQ_REMOVE(&path->peer->net->busy, path, busy);
     }
 }
 
-void roce_paths_flush(RoceHost *host)
+void roce_paths_flush(RoceNet *net)
 {
     RocePath *path, *next;
 
-    QTAILQ_FOREACH_SAFE(path, &host->busy, busy, next) {
+    QTAILQ_FOREACH_SAFE(path, &net->busy, busy, next) {
         roce_path_flush(path);
     }
-    if (!QTAILQ_EMPTY(&host->busy)) {
-        rdma_wake_keep_looking(host->links->dev);
+    if (!QTAILQ_EMPTY(&net->busy)) {
+        rdma_wake_keep_looking(net->links->dev);
     }
 }

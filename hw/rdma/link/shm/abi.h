@@ -17,19 +17,19 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
-#ifndef HW_RDMA_ROCE_LOCAL_ABI_H
-#define HW_RDMA_ROCE_LOCAL_ABI_H
+#ifndef HW_RDMA_ROCE_SHM_ABI_H
+#define HW_RDMA_ROCE_SHM_ABI_H
 
 #include "../record.h"
 
 /* This is sent with the memfd. A new protocol takes a new greeting. */
-#define ROCE_LOCAL_GREETING "pvrdma local link 1"
+#define ROCE_SHM_GREETING "pvrdma local link 1"
 
-#define ROCE_LOCAL_LINE     64
-#define ROCE_LOCAL_INDICES  (64 * KiB)  /* a whole page on any host */
-#define ROCE_LOCAL_RING     (1 * MiB)
+#define ROCE_SHM_LINE     64
+#define ROCE_SHM_INDICES  (64 * KiB)  /* a whole page on any host */
+#define ROCE_SHM_RING     (1 * MiB)
 
-#define ROCE_LOCAL_FILES    32
+#define ROCE_SHM_FILES    32
 
 typedef enum RoceLoanPolicy {
     ROCE_LOANS_UNWANTED = 0,
@@ -38,20 +38,20 @@ typedef enum RoceLoanPolicy {
 } RoceLoanPolicy;
 
 /* Indices count bytes, and are never reduced to the ring's size. */
-typedef struct RoceLocalIndices {
-    uint32_t tail QEMU_ALIGNED(ROCE_LOCAL_LINE);
-    uint32_t head QEMU_ALIGNED(ROCE_LOCAL_LINE);
+typedef struct RoceShmIndices {
+    uint32_t tail QEMU_ALIGNED(ROCE_SHM_LINE);
+    uint32_t head QEMU_ALIGNED(ROCE_SHM_LINE);
     /* The receiver's RdmaWakeState, from which the sender knows to signal */
-    uint32_t receiver QEMU_ALIGNED(ROCE_LOCAL_LINE);
+    uint32_t receiver QEMU_ALIGNED(ROCE_SHM_LINE);
     /* The sender sets this to be signalled when the ring has room again. */
     uint32_t wants_room;
     /* The receiver's GIDs. Traffic for any other address goes by Ethernet. */
-    RdmaGid gids[RDMA_MAX_GIDS] QEMU_ALIGNED(ROCE_LOCAL_LINE);
+    RdmaGid gids[RDMA_MAX_GIDS] QEMU_ALIGNED(ROCE_SHM_LINE);
     /* A receiver that leaves this 0 would close the channel at a UC packet. */
     uint32_t knows_uc;
     uint32_t loan_policy;       /* the receiver's */
     uint32_t mapped_files;      /* a bit for each file's number */
-} RoceLocalIndices;
+} RoceShmIndices;
 
 /* With this bit in `packets`, terms come between a record and its payload. */
 #define ROCE_RECORD_IS_LOAN 0x80000000
@@ -69,7 +69,7 @@ typedef struct RoceLoanTerms {
     uint32_t is_recalled;
     uint32_t num_ranges;
     RoceLoanRange ranges[ROCE_LOAN_RANGES];
-} QEMU_ALIGNED(ROCE_LOCAL_LINE) RoceLoanTerms;
+} QEMU_ALIGNED(ROCE_SHM_LINE) RoceLoanTerms;
 
 static inline uint32_t roce_loan_record_size(uint32_t length)
 {

@@ -23,7 +23,7 @@ typedef struct RoceMapping {
 
 struct RoceBorrower {
     RoceChannel *channel;
-    RoceMapping files[ROCE_LOCAL_FILES];
+    RoceMapping files[ROCE_SHM_FILES];
     uint32_t mapped_files;
     uint64_t mapped_bytes;
 
@@ -45,7 +45,7 @@ RoceBorrower *roce_borrower_new(RoceChannel *channel)
 
 void roce_borrower_free(RoceBorrower *borrower)
 {
-    for (int number = 0; number < ROCE_LOCAL_FILES; number++) {
+    for (int number = 0; number < ROCE_SHM_FILES; number++) {
         RoceMapping *file = &borrower->files[number];
 
         if (file->size) {
@@ -77,13 +77,13 @@ static uint8_t *roce_map_for_reading(int fd, uint64_t size)
 
 void roce_borrower_map(RoceBorrower *borrower, uint8_t number, int fd)
 {
-    RoceLocalIndices *indices = borrower->channel->indices;
+    RoceShmIndices *indices = borrower->channel->indices;
     uint64_t size = roce_file_safe_size(fd, 0);
     uint64_t room = MIN(MAX_MAPPED - all_mapped_bytes,
                         qemu_get_host_physmem() - borrower->mapped_bytes);
     uint8_t *base = NULL;
 
-    if (number < ROCE_LOCAL_FILES && !borrower->files[number].size && size &&
+    if (number < ROCE_SHM_FILES && !borrower->files[number].size && size &&
         size <= room) {
         base = roce_map_for_reading(fd, size);
     }
@@ -104,7 +104,7 @@ static bool roce_borrower_find(RoceBorrower *borrower, RoceLoanRange range,
 {
     const RoceMapping *file;
 
-    if (range.file >= ROCE_LOCAL_FILES) {
+    if (range.file >= ROCE_SHM_FILES) {
         return false;
     }
     file = &borrower->files[range.file];

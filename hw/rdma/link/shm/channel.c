@@ -11,8 +11,8 @@
 #include "qemu/memfd.h"
 #include "local.h"
 
-#define FILE_BYTES      (ROCE_LOCAL_INDICES + ROCE_LOCAL_RING)
-#define MAPPED_BYTES    (FILE_BYTES + ROCE_LOCAL_RING)
+#define FILE_BYTES      (ROCE_SHM_INDICES + ROCE_SHM_RING)
+#define MAPPED_BYTES    (FILE_BYTES + ROCE_SHM_RING)
 #define SEALS           (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 
 /* Some bytes, and a file that goes with them */
@@ -80,13 +80,13 @@ static bool roce_channel_map(RoceChannel *channel, int fd)
     if (base == MAP_FAILED) {
         return false;
     }
-    if (mmap(base + FILE_BYTES, ROCE_LOCAL_RING, PROT_READ | PROT_WRITE,
-             MAP_SHARED | MAP_FIXED, fd, ROCE_LOCAL_INDICES) == MAP_FAILED) {
+    if (mmap(base + FILE_BYTES, ROCE_SHM_RING, PROT_READ | PROT_WRITE,
+             MAP_SHARED | MAP_FIXED, fd, ROCE_SHM_INDICES) == MAP_FAILED) {
         munmap(base, MAPPED_BYTES);
         return false;
     }
-    channel->indices = (RoceLocalIndices *)base;
-    channel->ring = base + ROCE_LOCAL_INDICES;
+    channel->indices = (RoceShmIndices *)base;
+    channel->ring = base + ROCE_SHM_INDICES;
     channel->own_index = 0;
     return true;
 }
@@ -101,8 +101,8 @@ bool roce_channel_offer(RoceChannel *channel)
         return false;
     }
     sent = roce_channel_map(channel, fd) &&
-           roce_channel_send_file(channel, ROCE_LOCAL_GREETING,
-                                  sizeof(ROCE_LOCAL_GREETING), fd);
+           roce_channel_send_file(channel, ROCE_SHM_GREETING,
+                                  sizeof(ROCE_SHM_GREETING), fd);
     close(fd);
     return sent;
 }
@@ -125,7 +125,7 @@ uint64_t roce_file_safe_size(int fd, int more_seals)
 /* Returns what is wrong with the offer, if anything. */
 const char *roce_channel_accept(RoceChannel *channel)
 {
-    char greeting[sizeof(ROCE_LOCAL_GREETING)] = {};
+    char greeting[sizeof(ROCE_SHM_GREETING)] = {};
     const char *reason = NULL;
     int fd;
 
@@ -135,7 +135,7 @@ const char *roce_channel_accept(RoceChannel *channel)
     if (fd < 0) {
         return "no memory";
     }
-    if (memcmp(greeting, ROCE_LOCAL_GREETING, sizeof(greeting))) {
+    if (memcmp(greeting, ROCE_SHM_GREETING, sizeof(greeting))) {
         reason = "another protocol";
     } else if (roce_file_safe_size(fd, SEALS) != FILE_BYTES ||
                !roce_channel_map(channel, fd)) {

@@ -16,7 +16,7 @@
 
 #define SOCKET_TYPE (SOCK_SEQPACKET | SOCK_NONBLOCK)
 
-int roce_local_dir_open(const char *path, Error **errp)
+int roce_shm_dir_open(const char *path, Error **errp)
 {
     int dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct stat st;
@@ -39,18 +39,18 @@ int roce_local_dir_open(const char *path, Error **errp)
  * The path goes through our descriptor, since the directory's own may be too
  * long for a socket's address.
  */
-static struct sockaddr_un roce_local_address(RoceLocal *local, MACAddr mac)
+static struct sockaddr_un roce_shm_address(RoceShm *shm, MACAddr mac)
 {
     struct sockaddr_un address = { .sun_family = AF_UNIX };
 
     snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/%s",
-             local->dir, rdma_mac_text(mac).text);
+             shm->dir, mac_text(mac).text);
     return address;
 }
 
-int roce_local_connect(RoceLocal *local, MACAddr mac)
+int roce_shm_connect(RoceShm *shm, MACAddr mac)
 {
-    struct sockaddr_un address = roce_local_address(local, mac);
+    struct sockaddr_un address = roce_shm_address(shm, mac);
     int fd = qemu_socket(AF_UNIX, SOCKET_TYPE, 0);
 
     if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address))) {
@@ -60,58 +60,58 @@ int roce_local_connect(RoceLocal *local, MACAddr mac)
     return fd;
 }
 
-static bool roce_local_lock(RoceLocal *local, Error **errp)
+static bool roce_shm_lock(RoceShm *shm, Error **errp)
 {
-    const char *dir = local->links->config->local_dir;
-    RdmaText mac = rdma_mac_text(local->mac);
+    const char *dir = shm->links->config->local_dir;
+    RdmaText mac = mac_text(shm->mac);
     g_autofree char *name = g_strconcat(mac.text, ".lock", NULL);
 
-    local->lock = openat(local->dir, name, O_RDONLY | O_CREAT | O_NOFOLLOW |
-                         O_NONBLOCK | O_CLOEXEC, 0660);
-    if (local->lock < 0) {
+    shm->lock = openat(shm->dir, name, O_RDONLY | O_CREAT | O_NOFOLLOW |
+                       O_NONBLOCK | O_CLOEXEC, 0660);
+    if (shm->lock < 0) {
         error_setg_errno(errp, errno, "local-dir: cannot create %s/%s", dir,
                          name);
         return false;
     }
-    if (flock(local->lock, LOCK_EX | LOCK_NB)) {
+    if (flock(shm->lock, LOCK_EX | LOCK_NB)) {
         error_setg(errp, "local-dir: another device in '%s' has MAC %s: give "
                    "each vmxnet3 a mac= of its own", dir, mac.text);
-        close(local->lock);
+        close(shm->lock);
         return false;
     }
     return true;
 }
 
-bool roce_local_listen(RoceLocal *local, Error **errp)
+bool roce_shm_listen(RoceShm *shm, Error **errp)
 {
-    struct sockaddr_un address = roce_local_address(local, local->mac);
+    struct sockaddr_un address = roce_shm_address(shm, shm->mac);
     int fd;
 
-    if (!roce_local_lock(local, errp)) {
+    if (!roce_shm_lock(shm, errp)) {
         return false;
     }
     /* A device that died may have left its socket behind. */
     unlink(address.sun_path);
     fd = qemu_socket(AF_UNIX, SOCKET_TYPE, 0);
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) ||
-        listen(fd, ROCE_LOCAL_MAX_PEERS)) {
+        listen(fd, ROCE_SHM_MAX_PEERS)) {
         error_setg_errno(errp, errno, "local-dir: cannot listen in '%s'",
-                         local->links->config->local_dir);
+                         shm->links->config->local_dir);
         close(fd);
-        close(local->lock);
+        close(shm->lock);
         return false;
     }
-    local->listener = fd;
+    shm->listener = fd;
     return true;
 }
 
-void roce_local_stop_listening(RoceLocal *local)
+void roce_shm_stop_listening(RoceShm *shm)
 {
-    struct sockaddr_un address = roce_local_address(local, local->mac);
+    struct sockaddr_un address = roce_shm_address(shm, shm->mac);
 
     unlink(address.sun_path);
-    qemu_set_fd_handler(local->listener, NULL, NULL, NULL);
-    close(local->listener);
-    close(local->lock);
-    local->listener = -1;
+    qemu_set_fd_handler(shm->listener, NULL, NULL, NULL);
+    close(shm->listener);
+    close(shm->lock);
+    shm->listener = -1;
 }

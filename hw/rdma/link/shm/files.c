@@ -11,7 +11,7 @@
 
 /* A block of guest RAM. Its place in the array is its file's number. */
 typedef struct RoceLentFile {
-    uint8_t *host;
+    uint8_t *hva;
     uint64_t size;
     uint64_t offset;    /* of the block in its file */
 } RoceLentFile;
@@ -19,7 +19,7 @@ typedef struct RoceLentFile {
 struct RoceFiles {
     RdmaDevice *dev;
     RoceChannel *channel;
-    RoceLentFile all[ROCE_LOCAL_FILES];
+    RoceLentFile all[ROCE_SHM_FILES];
     unsigned count;
     int offer_errno;    /* of the last file that we failed to pass */
 };
@@ -53,7 +53,7 @@ static bool roce_ram_can_be_lent(RAMBlock *block)
 }
 
 /* A block is noted even if it cannot be passed, so that we try only once. */
-static void roce_files_offer(RoceFiles *files, void *host)
+static void roce_files_offer(RoceFiles *files, void *hva)
 {
     uint8_t number = files->count;
     ram_addr_t offset;
@@ -61,12 +61,12 @@ static void roce_files_offer(RoceFiles *files, void *host)
     int fd;
 
     /* By reading a page that has yet to arrive, a peer would make it zeroes. */
-    if (number == ROCE_LOCAL_FILES || migration_in_incoming_postcopy()) {
+    if (number == ROCE_SHM_FILES || migration_in_incoming_postcopy()) {
         return;
     }
-    block = qemu_ram_block_from_host(host, false, &offset);
+    block = qemu_ram_block_from_host(hva, false, &offset);
     files->all[files->count++] = (RoceLentFile) {
-        .host = qemu_ram_get_host_addr(block),
+        .hva = qemu_ram_get_host_addr(block),
         .size = qemu_ram_get_max_length(block),
         .offset = block->fd_offset,
     };
@@ -84,21 +84,21 @@ static void roce_files_offer(RoceFiles *files, void *host)
 }
 
 /* Returns the number of the file that has that address, or -1. */
-static int roce_files_find(RoceFiles *files, const void *host)
+static int roce_files_find(RoceFiles *files, const void *hva)
 {
     for (int number = 0; number < files->count; number++) {
         const RoceLentFile *file = &files->all[number];
 
-        if ((uintptr_t)host - (uintptr_t)file->host < file->size) {
+        if ((uintptr_t)hva - (uintptr_t)file->hva < file->size) {
             return number;
         }
     }
     return -1;
 }
 
-bool roce_files_have(RoceFiles *files, const void *host)
+bool roce_files_have(RoceFiles *files, const void *hva)
 {
-    return roce_files_find(files, host) >= 0;
+    return roce_files_find(files, hva) >= 0;
 }
 
 /*
@@ -118,7 +118,7 @@ bool roce_files_locate(RoceFiles *files, const struct iovec *memory,
     }
     file = &files->all[number];
     *range = (RoceLoanRange) {
-        .offset = file->offset + ((uint8_t *)memory->iov_base - file->host),
+        .offset = file->offset + ((uint8_t *)memory->iov_base - file->hva),
         .length = memory->iov_len,
         .file = number,
     };

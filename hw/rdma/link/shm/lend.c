@@ -16,7 +16,7 @@
 #define LEAST_BYTES (4 * KiB)
 
 /* Short READ responses can use these up, and further ones are then copied. */
-#define MAX_LOANS   (ROCE_LOCAL_RING / LEAST_BYTES)
+#define MAX_LOANS   (ROCE_SHM_RING / LEAST_BYTES)
 
 /* The peer can write to the ring, so we keep our own note of each loan. */
 typedef struct RoceLoan {
@@ -111,7 +111,7 @@ void roce_lender_settle(RoceLender *lender)
         RoceLoan *loan = &lender->loans[lender->oldest % MAX_LOANS];
 
         /* A loan is unread while it lies within the last `unread` bytes. */
-        if (channel->own_index - loan->index <= MIN(unread, ROCE_LOCAL_RING)) {
+        if (channel->own_index - loan->index <= MIN(unread, ROCE_SHM_RING)) {
             return;
         }
         roce_loan_end(lender, loan);

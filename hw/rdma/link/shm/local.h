@@ -6,18 +6,18 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
-#ifndef HW_RDMA_ROCE_LOCAL_H
-#define HW_RDMA_ROCE_LOCAL_H
+#ifndef HW_RDMA_ROCE_SHM_H
+#define HW_RDMA_ROCE_SHM_H
 
 #include "../link.h"
 #include "abi.h"
 
-#define ROCE_LOCAL_MAX_PEERS 256
+#define ROCE_SHM_MAX_PEERS 256
 
 /* One direction between two devices: a socket, and a ring in shared memory */
 typedef struct RoceChannel {
     int socket;
-    RoceLocalIndices *indices;  /* NULL until there is a ring */
+    RoceShmIndices *indices;  /* NULL until there is a ring */
     uint8_t *ring;              /* mapped twice over, so that no record wraps */
     uint32_t own_index;         /* the index that we publish */
 } RoceChannel;
@@ -25,7 +25,7 @@ typedef struct RoceChannel {
 /* Returns where the record at that index lies. */
 static inline void *roce_channel_at(const RoceChannel *channel, uint32_t index)
 {
-    return channel->ring + index % ROCE_LOCAL_RING;
+    return channel->ring + index % ROCE_SHM_RING;
 }
 
 typedef struct RoceChannelSignal {
@@ -39,7 +39,7 @@ typedef struct RoceInbound RoceInbound;
 typedef struct RoceLender RoceLender;
 typedef struct RoceOutbound RoceOutbound;
 
-typedef struct RoceLocal {
+typedef struct RoceShm {
     RoceLink link;
     RoceLinks *links;
     int dir;
@@ -52,13 +52,13 @@ typedef struct RoceLocal {
     unsigned num_outbound;
     unsigned num_inbound;
     RAMBlockNotifier ram_notifier;
-} RoceLocal;
+} RoceShm;
 
 /* local-dir.c */
-int roce_local_dir_open(const char *path, Error **errp);
-bool roce_local_listen(RoceLocal *local, Error **errp);
-void roce_local_stop_listening(RoceLocal *local);
-int roce_local_connect(RoceLocal *local, MACAddr mac);
+int roce_shm_dir_open(const char *path, Error **errp);
+bool roce_shm_listen(RoceShm *shm, Error **errp);
+void roce_shm_stop_listening(RoceShm *shm);
+int roce_shm_connect(RoceShm *shm, MACAddr mac);
 
 /* local-channel.c */
 bool roce_channel_offer(RoceChannel *channel);
@@ -75,7 +75,7 @@ uint64_t roce_file_safe_size(int fd, int more_seals);
 /* local-files.c. The caller frees the files with g_free(). */
 RoceFiles *roce_files_new(RdmaDevice *dev, RoceChannel *channel);
 bool roce_files_are_usable(RoceFiles *files);
-bool roce_files_have(RoceFiles *files, const void *host);
+bool roce_files_have(RoceFiles *files, const void *hva);
 bool roce_files_locate(RoceFiles *files, const struct iovec *memory,
                        RoceLoanRange *range);
 /* Returns why payloads are copied twice, or NULL if they need not be. */
@@ -105,21 +105,21 @@ bool roce_borrower_read_terms(RoceBorrower *borrower,
                               const RoceLoanTerms *terms, RoceBurst *burst);
 
 /* local-send.c */
-RoceTxQueue *roce_outbound_route(RoceLocal *local, const RdmaGid *dgid,
+RoceTxQueue *roce_outbound_route(RoceShm *shm, const RdmaGid *dgid,
                                  MACAddr dmac);
-bool roce_outbound_explain(RoceLocal *local, const RoceEnds *ends,
+bool roce_outbound_explain(RoceShm *shm, const RoceEnds *ends,
                            RdmaPathInfo *path);
-void roce_outbound_recall_all(RoceLocal *local, const void *user);
-void roce_outbound_forget_ram(RoceLocal *local, const void *host);
-void roce_outbound_check_room(RoceLocal *local);
-void roce_outbound_publish_all(RoceLocal *local);
-void roce_outbound_describe(RoceLocal *local, RdmaLinkInfoList **list);
-void roce_outbound_close_all(RoceLocal *local);
+void roce_outbound_recall_all(RoceShm *shm, const void *user);
+void roce_outbound_forget_ram(RoceShm *shm, const void *hva);
+void roce_outbound_check_room(RoceShm *shm);
+void roce_outbound_publish_all(RoceShm *shm);
+void roce_outbound_describe(RoceShm *shm, RdmaLinkInfoList **list);
+void roce_outbound_close_all(RoceShm *shm);
 
 /* local-receive.c */
-void roce_inbound_add(RoceLocal *local, int socket);
-void roce_inbound_show_gids_to_all(RoceLocal *local);
-bool roce_inbound_run_all(RoceLocal *local);
-void roce_inbound_close_all(RoceLocal *local);
+void roce_inbound_add(RoceShm *shm, int socket);
+void roce_inbound_show_gids_to_all(RoceShm *shm);
+bool roce_inbound_run_all(RoceShm *shm);
+void roce_inbound_close_all(RoceShm *shm);
 
 #endif

@@ -14,7 +14,7 @@
 
 struct RoceInbound {
     struct rcu_head rcu;
-    RoceLocal *local;
+    RoceShm *shm;
     RoceChannel channel;
     RoceBorrower *borrower; /* with local-direct, once there is a ring */
     RdmaWatch watch;        /* from when the channel has a ring */
@@ -34,8 +34,8 @@ static void roce_inbound_reclaim(RoceInbound *in)
 /* A vCPU may be looking at the indices, so the ring stays mapped a while. */
 static void roce_inbound_free(RoceInbound *in)
 {
-    QTAILQ_REMOVE(&in->local->inbound, in, next);
-    in->local->num_inbound--;
+    QTAILQ_REMOVE(&in->shm->inbound, in, next);
+    in->shm->num_inbound--;
     roce_channel_hang_up(&in->channel);
     if (!in->channel.indices) {
         g_free(in);
@@ -50,33 +50,33 @@ static void roce_inbound_free(RoceInbound *in)
 static void roce_inbound_refuse(RoceInbound *in, const char *why)
 {
     trace_roce_local_refuse(why);
-    in->local->links->dev->counters[RDMA_COUNT_DROP_MALFORMED]++;
+    in->shm->links->dev->counters[RDMA_COUNT_DROP_MALFORMED]++;
     roce_inbound_free(in);
 }
 
 static void roce_inbound_show_gids(RoceInbound *in)
 {
-    RoceLocalIndices *indices = in->channel.indices;
+    RoceShmIndices *indices = in->channel.indices;
 
     if (indices) {
-        memcpy(indices->gids, in->local->links->dev->gids,
+        memcpy(indices->gids, in->shm->links->dev->gids,
                sizeof(indices->gids));
     }
 }
 
-void roce_inbound_show_gids_to_all(RoceLocal *local)
+void roce_inbound_show_gids_to_all(RoceShm *shm)
 {
     RoceInbound *in;
 
-    QTAILQ_FOREACH(in, &local->inbound, next) {
+    QTAILQ_FOREACH(in, &shm->inbound, next) {
         roce_inbound_show_gids(in);
     }
 }
 
 static void roce_inbound_begin(RoceInbound *in)
 {
-    RoceLocalIndices *indices = in->channel.indices;
-    RoceLinks *links = in->local->links;
+    RoceShmIndices *indices = in->channel.indices;
+    RoceLinks *links = in->shm->links;
 
     in->watch.tail = &indices->tail;
     in->watch.head = &indices->head;
@@ -119,30 +119,30 @@ static void roce_inbound_signalled(void *opaque)
         }
         roce_inbound_begin(in);
     }
-    rdma_device_wake(in->local->links->dev);
+    rdma_device_wake(in->shm->links->dev);
 }
 
-void roce_inbound_add(RoceLocal *local, int socket)
+void roce_inbound_add(RoceShm *shm, int socket)
 {
     RoceInbound *in;
 
-    if (local->num_inbound == ROCE_LOCAL_MAX_PEERS ||
+    if (shm->num_inbound == ROCE_SHM_MAX_PEERS ||
         num_unfreed >= MAX_UNFREED) {
         trace_roce_local_refuse("too many peers");
         close(socket);
         return;
     }
     in = g_new(RoceInbound, 1);
-    *in = (RoceInbound) { .local = local, .channel.socket = socket };
-    QTAILQ_INSERT_TAIL(&local->inbound, in, next);
-    local->num_inbound++;
+    *in = (RoceInbound) { .shm = shm, .channel.socket = socket };
+    QTAILQ_INSERT_TAIL(&shm->inbound, in, next);
+    shm->num_inbound++;
     qemu_set_fd_handler(socket, roce_inbound_signalled, NULL, in);
 }
 
-void roce_inbound_close_all(RoceLocal *local)
+void roce_inbound_close_all(RoceShm *shm)
 {
-    while (local->num_inbound) {
-        roce_inbound_free(QTAILQ_FIRST(&local->inbound));
+    while (shm->num_inbound) {
+        roce_inbound_free(QTAILQ_FIRST(&shm->inbound));
     }
 }
 
@@ -155,7 +155,7 @@ static uint32_t roce_inbound_unread(RoceChannel *channel)
 /* Deliver the next record. Returns false if it is rubbish. */
 static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
 {
-    RoceLinks *links = in->local->links;
+    RoceLinks *links = in->shm->links;
     RoceChannel *channel = &in->channel;
     void *at = roce_channel_at(channel, channel->own_index);
     /*
@@ -172,7 +172,7 @@ static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
         record.packets &= ~ROCE_RECORD_IS_LOAN;
         size = roce_loan_record_size(record.length);
     }
-    if (unread > ROCE_LOCAL_RING || record.length > ROCE_MAX_BURST ||
+    if (unread > ROCE_SHM_RING || record.length > ROCE_MAX_BURST ||
         size > unread || !roce_record_read(&record, &payload, &burst)) {
         return false;
     }
@@ -202,7 +202,7 @@ static void roce_inbound_offer_room(RoceChannel *channel)
 {
     smp_mb();   /* pairs with roce_outbound_update_full() */
     if (qatomic_read(&channel->indices->wants_room) &&
-        roce_inbound_unread(channel) <= ROCE_LOCAL_RING / 2) {
+        roce_inbound_unread(channel) <= ROCE_SHM_RING / 2) {
         qatomic_set(&channel->indices->wants_room, false);
         roce_channel_signal(channel);
     }
@@ -212,7 +212,7 @@ static void roce_inbound_offer_room(RoceChannel *channel)
 static bool roce_inbound_publish_state(RoceInbound *in)
 {
     RoceChannel *channel = &in->channel;
-    uint32_t state = rdma_wake_state(in->local->links->dev);
+    uint32_t state = rdma_wake_state(in->shm->links->dev);
 
     if (qatomic_read(&channel->indices->receiver) != state) {
         qatomic_set(&channel->indices->receiver, state);
@@ -229,7 +229,7 @@ static bool roce_inbound_run(RoceInbound *in)
     uint32_t unread;
 
     while ((unread = roce_inbound_unread(channel)) &&
-           roce_budget_is_left(in->local->links)) {
+           roce_budget_is_left(in->shm->links)) {
         if (!roce_inbound_take(in, unread)) {
             roce_inbound_refuse(in, "rubbish in the ring");
             return false;
@@ -245,12 +245,12 @@ static bool roce_inbound_run(RoceInbound *in)
     return unread || !roce_inbound_publish_state(in);
 }
 
-bool roce_inbound_run_all(RoceLocal *local)
+bool roce_inbound_run_all(RoceShm *shm)
 {
     RoceInbound *in, *next;
     bool more = false;
 
-    QTAILQ_FOREACH_SAFE(in, &local->inbound, next, next) {
+    QTAILQ_FOREACH_SAFE(in, &shm->inbound, next, next) {
         if (in->channel.indices) {
             more |= roce_inbound_run(in);
         }
@@ -259,10 +259,10 @@ bool roce_inbound_run_all(RoceLocal *local)
      * The first channel may have used the whole budget, so another leads next
      * time.
      */
-    if (more && local->num_inbound > 1) {
-        in = QTAILQ_FIRST(&local->inbound);
-        QTAILQ_REMOVE(&local->inbound, in, next);
-        QTAILQ_INSERT_TAIL(&local->inbound, in, next);
+    if (more && shm->num_inbound > 1) {
+        in = QTAILQ_FIRST(&shm->inbound);
+        QTAILQ_REMOVE(&shm->inbound, in, next);
+        QTAILQ_INSERT_TAIL(&shm->inbound, in, next);
     }
     return more;
 }

@@ -20,7 +20,7 @@
 #define BATCH_BYTES (8 * KiB)
 
 /* The peer may read a whole ring before it ACKs, and we refill it meanwhile. */
-#define WINDOW_FACTOR 4
+#define CWND_FACTOR 4
 
 struct RoceOutbound {
     RoceTxQueue queue;
@@ -40,11 +40,11 @@ static bool roce_outbound_find_room(RoceOutbound *out, uint32_t bytes)
 {
     RoceChannel *channel = &out->channel;
 
-    if (channel->own_index - out->head > ROCE_LOCAL_RING - bytes) {
+    if (channel->own_index - out->head > ROCE_SHM_RING - bytes) {
         /* Pairs with the receiver's release, after it has read a record. */
         out->head = qatomic_load_acquire(&channel->indices->head);
     }
-    return channel->own_index - out->head <= ROCE_LOCAL_RING - bytes;
+    return channel->own_index - out->head <= ROCE_SHM_RING - bytes;
 }
 
 static void roce_outbound_update_full(RoceOutbound *out)
@@ -141,7 +141,7 @@ static void roce_outbound_close(RoceOutbound *out)
 
 static void roce_outbound_disconnect(RoceOutbound *out)
 {
-    trace_roce_local_peer(rdma_mac_text(out->mac).text, false);
+    trace_roce_local_peer(mac_text(out->mac).text, false);
     roce_outbound_close(out);
     roce_tx_queue_set_full(&out->queue, false);
     out->retry_ns = roce_now() + RETRY_NS;
@@ -158,31 +158,31 @@ static void roce_outbound_signalled(void *opaque)
     }
 }
 
-static void roce_outbound_connect(RoceLocal *local, RoceOutbound *out)
+static void roce_outbound_connect(RoceShm *shm, RoceOutbound *out)
 {
     RoceChannel *channel = &out->channel;
 
     out->head = 0;
     out->tail = 0;
     out->all_end_in_completion = true;
-    channel->socket = roce_local_connect(local, out->mac);
+    channel->socket = roce_shm_connect(shm, out->mac);
     if (channel->socket < 0 || !roce_channel_offer(channel)) {
         roce_outbound_disconnect(out);
         return;
     }
-    if (local->links->config->local_direct) {
-        out->files = roce_files_new(local->links->dev, channel);
-        out->lender = roce_lender_new(local->links->dev, channel, out->files);
+    if (shm->links->config->local_direct) {
+        out->files = roce_files_new(shm->links->dev, channel);
+        out->lender = roce_lender_new(shm->links->dev, channel, out->files);
     }
-    trace_roce_local_peer(rdma_mac_text(out->mac).text, true);
+    trace_roce_local_peer(mac_text(out->mac).text, true);
     qemu_set_fd_handler(channel->socket, roce_outbound_signalled, NULL, out);
 }
 
-static RoceOutbound *roce_outbound_find(RoceLocal *local, MACAddr mac)
+static RoceOutbound *roce_outbound_find(RoceShm *shm, MACAddr mac)
 {
     RoceOutbound *out;
 
-    QLIST_FOREACH(out, &local->outbound, next) {
+    QLIST_FOREACH(out, &shm->outbound, next) {
         if (!memcmp(&out->mac, &mac, sizeof(mac))) {
             break;
         }
@@ -191,22 +191,22 @@ static RoceOutbound *roce_outbound_find(RoceLocal *local, MACAddr mac)
 }
 
 /* At the limit of peers, this takes the place of one that is not connected. */
-static RoceOutbound *roce_outbound_add(RoceLocal *local, MACAddr mac)
+static RoceOutbound *roce_outbound_add(RoceShm *shm, MACAddr mac)
 {
     RoceOutbound *out, *spare = NULL;
 
-    QLIST_FOREACH(out, &local->outbound, next) {
+    QLIST_FOREACH(out, &shm->outbound, next) {
         if (!out->channel.indices) {
             spare = out;
         }
     }
-    if (local->num_outbound < ROCE_LOCAL_MAX_PEERS) {
+    if (shm->num_outbound < ROCE_SHM_MAX_PEERS) {
         spare = g_new0(RoceOutbound, 1);
         spare->channel.socket = -1;
-        roce_tx_queue_init(&spare->queue, local->links, roce_outbound_send);
-        spare->queue.window_factor = WINDOW_FACTOR;
-        QLIST_INSERT_HEAD(&local->outbound, spare, next);
-        local->num_outbound++;
+        roce_tx_queue_init(&spare->queue, shm->links, roce_outbound_send);
+        spare->queue.cwnd_factor = CWND_FACTOR;
+        QLIST_INSERT_HEAD(&shm->outbound, spare, next);
+        shm->num_outbound++;
     }
     if (spare) {
         spare->mac = mac;
@@ -229,26 +229,26 @@ static bool roce_outbound_reaches(RoceOutbound *out, const RdmaGid *dgid)
     return false;
 }
 
-RoceTxQueue *roce_outbound_route(RoceLocal *local, const RdmaGid *dgid,
+RoceTxQueue *roce_outbound_route(RoceShm *shm, const RdmaGid *dgid,
                                  MACAddr dmac)
 {
-    RoceOutbound *out = roce_outbound_find(local, dmac) ?:
-                        roce_outbound_add(local, dmac);
+    RoceOutbound *out = roce_outbound_find(shm, dmac) ?:
+                        roce_outbound_add(shm, dmac);
 
     if (!out) {
         return NULL;
     }
     if (!out->channel.indices && roce_now() >= out->retry_ns) {
-        roce_outbound_connect(local, out);
+        roce_outbound_connect(shm, out);
     }
     return roce_outbound_reaches(out, dgid) ? &out->queue : NULL;
 }
 
 /* Unlike roce_outbound_route(), this does not try to connect. */
-bool roce_outbound_explain(RoceLocal *local, const RoceEnds *ends,
+bool roce_outbound_explain(RoceShm *shm, const RoceEnds *ends,
                            RdmaPathInfo *path)
 {
-    RoceOutbound *out = roce_outbound_find(local, ends->dmac);
+    RoceOutbound *out = roce_outbound_find(shm, ends->dmac);
     g_autofree char *obstacle = NULL;
 
     if (!out || !roce_outbound_reaches(out, ends->dgid)) {
@@ -265,11 +265,11 @@ bool roce_outbound_explain(RoceLocal *local, const RoceEnds *ends,
     return true;
 }
 
-void roce_outbound_recall_all(RoceLocal *local, const void *user)
+void roce_outbound_recall_all(RoceShm *shm, const void *user)
 {
     RoceOutbound *out;
 
-    QLIST_FOREACH(out, &local->outbound, next) {
+    QLIST_FOREACH(out, &shm->outbound, next) {
         if (out->lender) {
             roce_lender_recall(out->lender, user);
         }
@@ -277,62 +277,62 @@ void roce_outbound_recall_all(RoceLocal *local, const void *user)
 }
 
 /* A peer unmaps our RAM only with the channel, so a new channel is needed. */
-void roce_outbound_forget_ram(RoceLocal *local, const void *host)
+void roce_outbound_forget_ram(RoceShm *shm, const void *hva)
 {
     RoceOutbound *out;
 
-    QLIST_FOREACH(out, &local->outbound, next) {
-        if (out->files && roce_files_have(out->files, host)) {
+    QLIST_FOREACH(out, &shm->outbound, next) {
+        if (out->files && roce_files_have(out->files, hva)) {
             roce_outbound_disconnect(out);
         }
     }
 }
 
-void roce_outbound_check_room(RoceLocal *local)
+void roce_outbound_check_room(RoceShm *shm)
 {
     RoceOutbound *out;
 
-    QLIST_FOREACH(out, &local->outbound, next) {
+    QLIST_FOREACH(out, &shm->outbound, next) {
         if (out->queue.full) {
             roce_outbound_update_full(out);
         }
     }
 }
 
-void roce_outbound_publish_all(RoceLocal *local)
+void roce_outbound_publish_all(RoceShm *shm)
 {
     RoceOutbound *out;
 
-    QLIST_FOREACH(out, &local->outbound, next) {
+    QLIST_FOREACH(out, &shm->outbound, next) {
         if (out->channel.indices && out->tail != out->channel.own_index) {
             roce_outbound_publish(out);
         }
     }
 }
 
-void roce_outbound_describe(RoceLocal *local, RdmaLinkInfoList **list)
+void roce_outbound_describe(RoceShm *shm, RdmaLinkInfoList **list)
 {
     RoceOutbound *out;
 
-    QLIST_FOREACH(out, &local->outbound, next) {
+    QLIST_FOREACH(out, &shm->outbound, next) {
         if (out->channel.indices) {
             rdma_link_describe(list, RDMA_LINK_LOCAL,
-                               rdma_mac_text(out->mac).text,
+                               mac_text(out->mac).text,
                                !out->queue.stalled &&
-                               roce_port_is_up(&local->links->port));
+                               roce_port_is_up(&shm->links->port));
         }
     }
 }
 
-void roce_outbound_close_all(RoceLocal *local)
+void roce_outbound_close_all(RoceShm *shm)
 {
     RoceOutbound *out;
 
-    while ((out = QLIST_FIRST(&local->outbound))) {
+    while ((out = QLIST_FIRST(&shm->outbound))) {
         QLIST_REMOVE(out, next);
         roce_outbound_close(out);
         roce_tx_queue_finalize(&out->queue);
         g_free(out);
     }
-    local->num_outbound = 0;
+    shm->num_outbound = 0;
 }

@@ -58,7 +58,7 @@ void roce_window_start(RoceWindow *window, uint32_t mtu)
 uint32_t roce_window_room(const RoceWindow *window, uint32_t unacked,
                           const RoceTxQueue *queue)
 {
-    uint32_t packets = window->packets * queue->window_factor;
+    uint32_t packets = window->packets * queue->cwnd_factor;
 
     if (unacked >= packets) {
         return 0;

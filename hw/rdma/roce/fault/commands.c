@@ -46,9 +46,9 @@ RdmaFaultInfo *roce_aim_add(RoceFaultConfig *config, const RdmaFault *fault,
     if (!roce_fault_check(fault, errp)) {
         return NULL;
     }
-    if (fault->peer && !rdma_gid_parse(fault->peer, &aim->gid)) {
+    if (fault->peer && !gid_parse(fault->peer, &aim->gid)) {
         aim->peer_is_mac = true;
-        if (!rdma_mac_parse(fault->peer, &aim->mac)) {
+        if (!mac_parse(fault->peer, &aim->mac)) {
             error_setg(errp, "'%s' is no IPv4, IPv6 or MAC address",
                        fault->peer);
             return NULL;

@@ -91,8 +91,8 @@ size_t roce_frame_write(const RoceBurst *packet, MACAddr smac, uint8_t *frame)
     memcpy(frame, packet->dmac.a, ETH_ALEN);
     memcpy(frame + ETH_ALEN, smac.a, ETH_ALEN);
     stw_be_p(frame + 12, ip_bytes == IP4_BYTES ? ETH_P_IP : ETH_P_IPV6);
-    if (packet->veiled) {
-        stw_be_p(frame + 12, ROCE_VEILED_TYPE);
+    if (packet->non_ip) {
+        stw_be_p(frame + 12, ROCE_NON_IP_TYPE);
     }
     roce_ip_write(&packet->route, end + ICRC_BYTES - udp, ip);
     stw_be_p(udp, packet->route.udp_port);
@@ -181,7 +181,7 @@ bool roce_frame_route(const uint8_t *frame, size_t size, RoceRoute *route)
     uint16_t type = size <= ETH_HLEN ? 0 : lduw_be_p(frame + 12);
     size_t ip_bytes;
 
-    if (type == ROCE_VEILED_TYPE) {
+    if (type == ROCE_NON_IP_TYPE) {
         type = ip[0] == IP4_PLAIN ? ETH_P_IP : ETH_P_IPV6;
     }
     ip_bytes = type == ETH_P_IP ? IP4_BYTES : IP6_BYTES;
@@ -215,9 +215,9 @@ RoceFrameVerdict roce_frame_read(const uint8_t *frame, size_t size,
         return ROCE_FRAME_BAD_ICRC;
     }
     headers = roce_headers_read(packet, bth, inner, &padding);
-    packet->veiled = lduw_be_p(frame + 12) == ROCE_VEILED_TYPE;
+    packet->non_ip = lduw_be_p(frame + 12) == ROCE_NON_IP_TYPE;
     if (!headers || headers + padding > inner ||
-        (packet->veiled && !roce_is_advert(packet))) {
+        (packet->non_ip && !roce_is_advert(packet))) {
         return ROCE_FRAME_MALFORMED;
     }
     packet->route.udp_port = lduw_be_p(ip + ip_bytes);

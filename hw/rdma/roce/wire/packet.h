@@ -86,7 +86,7 @@ typedef struct RoceBurst {
     RoceKind kind;
     uint8_t flags;
     bool unreliable;        /* it is of the UC service, and not of RC */
-    bool veiled;            /* its frame has ROCE_VEILED_TYPE */
+    bool non_ip;            /* its frame has ROCE_VEILED_TYPE */
     bool solicited;
     bool ack_request;
     uint16_t pkey;
@@ -157,7 +157,7 @@ static inline bool roce_ends_in_completion(RoceKind kind)
  * An adapter of the host can take every RoCE frame for itself. An advertisement
  * gets past it with this EtherType, which is for local use, in place of IP's.
  */
-#define ROCE_VEILED_TYPE 0x88b5
+#define ROCE_NON_IP_TYPE 0x88b5
 
 static inline bool roce_is_advert(const RoceBurst *packet)
 {

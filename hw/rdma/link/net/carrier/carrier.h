@@ -7,8 +7,8 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
-#ifndef HW_RDMA_ROCE_HOST_CARRIER_H
-#define HW_RDMA_ROCE_HOST_CARRIER_H
+#ifndef HW_RDMA_ROCE_NET_CARRIER_H
+#define HW_RDMA_ROCE_NET_CARRIER_H
 
 #include "crypto/tlscreds.h"
 #include "hw/rdma/socket-address.h"
@@ -22,7 +22,7 @@ typedef struct RoceConn RoceConn;
 /* Each carrier's own state for a connection begins with this. */
 struct RoceConn {
     RoceCarrier *carrier;
-    RdmaSocketAddress far;
+    IpPort far;
     RoceGreeting greeting;  /* the far end's, once `greeted` is set */
     bool greeted;
     bool open;              /* it can carry records */
@@ -41,7 +41,7 @@ typedef struct RoceCarrierOps {
     void (*stop)(RoceCarrier *carrier);
 
     /* Returns a connection, which may have failed already. */
-    RoceConn *(*dial)(RoceCarrier *carrier, const RdmaSocketAddress *to,
+    RoceConn *(*dial)(RoceCarrier *carrier, const IpPort *to,
                       const RoceGreeting *greeting);
     /* Accept a connection that has greeted us. */
     void (*answer)(RoceConn *conn, const RoceGreeting *greeting);
@@ -73,7 +73,7 @@ typedef struct RoceTls {
 struct RoceCarrier {
     const RoceCarrierOps *ops;  /* NULL if the device has no such carrier */
     RoceCarrierKind kind;
-    RdmaSocketAddress address;  /* our own, from which we also dial */
+    IpPort address;  /* our own, from which we also dial */
     RoceTls tls;
     bool listening;
     /* Somebody has connected. This may close `conn`. */

@@ -21,7 +21,7 @@
 typedef struct RoceRdmaListener {
     struct rdma_event_channel *events;
     struct rdma_cm_id *id;      /* NULL while the adapter is away */
-    RdmaNodeWatch *node_watch;
+    AdapterNodeWatch *node_watch;
     QEMUTimer *timer;
 } RoceRdmaListener;
 
@@ -75,8 +75,8 @@ static void roce_rdma_close(RoceConn *conn)
         qemu_set_fd_handler(r->completions->fd, NULL, NULL, NULL);
     }
     if (r->lookup) {
-        rdma_route_lookup_abandon(&r->lookup);
-        rdma_cm_thread_run(roce_rdma_destroy_after_lookup, r);
+        cma_lookup_abandon(&r->lookup);
+        cma_thread_run(roce_rdma_destroy_after_lookup, r);
         return;
     }
     /* The host can wait in these calls for a far end that has gone. */
@@ -119,8 +119,8 @@ static void roce_rdma_take_event(RoceRdma *r, const struct rdma_cm_event *event)
 
     switch (event->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
-        rdma_route_lookup_start(&r->lookup, r->id, RESOLVE_MS,
-                                roce_rdma_has_no_route, r);
+        cma_lookup_start(&r->lookup, r->id, RESOLVE_MS,
+                         roce_rdma_has_no_route, r);
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         if (roce_rdma_queue_create(r) && rdma_connect(r->id, &parameters)) {
@@ -164,7 +164,7 @@ static void roce_rdma_event_ready(void *opaque)
 }
 
 static RoceRdma *roce_rdma_new(RoceCarrier *carrier,
-                               const RdmaSocketAddress *far)
+                               const IpPort *far)
 {
     RoceRdma *r = g_new0(RoceRdma, 1);
 
@@ -173,11 +173,11 @@ static RoceRdma *roce_rdma_new(RoceCarrier *carrier,
 }
 
 static RoceConn *roce_rdma_dial(RoceCarrier *carrier,
-                                const RdmaSocketAddress *to,
+                                const IpPort *to,
                                 const RoceGreeting *greeting)
 {
-    RdmaSocketAddress from = { carrier->address.ip };
-    RdmaSockaddr own = rdma_sockaddr_of(&from), far = rdma_sockaddr_of(to);
+    IpPort from = { carrier->address.ip };
+    IpSockaddr own = ip_port_sockaddr(&from), far = ip_port_sockaddr(to);
     RoceRdma *r = roce_rdma_new(carrier, to);
 
     r->own_greeting = *greeting;
@@ -220,7 +220,7 @@ static void roce_rdma_listener_ready(void *opaque)
     RoceCarrier *carrier = opaque;
     RoceRdmaListener *listener = carrier->listener;
     struct rdma_cm_event *event;
-    RdmaSocketAddress far;
+    IpPort far;
     RoceRdma *r;
 
     if (rdma_get_cm_event(listener->events, &event)) {
@@ -232,7 +232,7 @@ static void roce_rdma_listener_ready(void *opaque)
         roce_rdma_lose_listener(carrier);
         return;
     }
-    far = rdma_socket_address_of(rdma_get_peer_addr(event->id));
+    far = ip_port_of(rdma_get_peer_addr(event->id));
     r = roce_rdma_new(carrier, &far);
     r->id = event->id;
     roce_rdma_take_greeting(r, &event->param.conn);
@@ -249,7 +249,7 @@ static void roce_rdma_no_adapter(Error **errp)
 static bool roce_rdma_bind(RoceCarrier *carrier, Error **errp)
 {
     RoceRdmaListener *listener = carrier->listener;
-    RdmaSockaddr own = rdma_sockaddr_of(&carrier->address);
+    IpSockaddr own = ip_port_sockaddr(&carrier->address);
     struct ibv_context *adapter;
 
     if (rdma_create_id(listener->events, &listener->id, NULL, RDMA_PS_TCP) ||
@@ -264,11 +264,11 @@ static bool roce_rdma_bind(RoceCarrier *carrier, Error **errp)
     }
     /* The host accepts a loopback address, and an adapter that is going. */
     adapter = listener->id->verbs;
-    if (!adapter || !rdma_node_exists(adapter->device->dev_name)) {
+    if (!adapter || !adapter_node_exists(adapter->device->dev_name)) {
         roce_rdma_no_adapter(errp);
         return false;
     }
-    listener->node_watch = rdma_node_watch_new(
+    listener->node_watch = adapter_node_watch_new(
         adapter->device->dev_name, roce_rdma_lose_listener, carrier);
     carrier->address.port = ntohs(rdma_get_src_port(listener->id));
     carrier->listening = true;
@@ -285,7 +285,7 @@ static void roce_rdma_listen_again(void *opaque)
     if (adapters) {
         rdma_free_devices(adapters);
     }
-    g_clear_pointer(&listener->node_watch, rdma_node_watch_free);
+    g_clear_pointer(&listener->node_watch, adapter_node_watch_free);
     if (!roce_rdma_bind(carrier, NULL)) {
         roce_rdma_lose_listener(carrier);
     }
@@ -314,7 +314,7 @@ static void roce_rdma_stop(RoceCarrier *carrier)
 {
     g_autofree RoceRdmaListener *listener = carrier->listener;
 
-    g_clear_pointer(&listener->node_watch, rdma_node_watch_free);
+    g_clear_pointer(&listener->node_watch, adapter_node_watch_free);
     g_clear_pointer(&listener->id, rdma_destroy_id);
     if (listener->events) {
         qemu_set_fd_handler(listener->events->fd, NULL, NULL, NULL);

@@ -4,8 +4,8 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
-#ifndef HW_RDMA_ROCE_HOST_RDMA_H
-#define HW_RDMA_ROCE_HOST_RDMA_H
+#ifndef HW_RDMA_ROCE_NET_RDMA_H
+#define HW_RDMA_ROCE_NET_RDMA_H
 
 #include <rdma/rdma_cma.h>
 #include "hw/rdma/cma.h"
@@ -29,7 +29,7 @@ typedef struct RoceRdma {
     RoceGreeting own_greeting;
     struct rdma_event_channel *events;  /* NULL until a caller is answered */
     struct rdma_cm_id *id;
-    RdmaRouteLookup *lookup;            /* while another thread uses `id` */
+    CmaLookup *lookup;            /* while another thread uses `id` */
     uint8_t *slots;                     /* those for sending come first */
     struct ibv_pd *pd;
     struct ibv_mr *mr;

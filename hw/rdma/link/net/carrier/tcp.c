@@ -31,9 +31,9 @@ static void roce_tcp_set_option(int fd, int level, int name, int value)
 }
 
 /* Returns -1, with errno set, if it fails. */
-static int roce_tcp_socket_at(const RdmaSocketAddress *address)
+static int roce_tcp_socket_at(const IpPort *address)
 {
-    RdmaSockaddr own = rdma_sockaddr_of(address);
+    IpSockaddr own = ip_port_sockaddr(address);
     int fd = socket(own.any.sa_family,
                     SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
@@ -52,7 +52,7 @@ static int roce_tcp_socket_at(const RdmaSocketAddress *address)
 }
 
 static RoceTcp *roce_tcp_new(RoceCarrier *carrier, int fd,
-                             const RdmaSocketAddress *far)
+                             const IpPort *far)
 {
     RoceTcp *tcp = g_new(RoceTcp, 1);
 
@@ -150,14 +150,14 @@ static void roce_tcp_handshake_done(QIOTask *task, void *opaque)
 static QIOChannelTLS *roce_tcp_new_tls(RoceTcp *tcp, Error **errp)
 {
     const RoceTls *tls = &tcp->conn.carrier->tls;
-    RdmaSocketAddress server = { tcp->conn.far.ip };
+    IpPort server = { tcp->conn.far.ip };
 
     if (!tcp->dialed) {
         return qio_channel_tls_new_server(tcp->channel, tls->server, NULL,
                                           errp);
     }
     return qio_channel_tls_new_client(tcp->channel, tls->client,
-                                      rdma_socket_address_text(&server).text,
+                                      ip_port_text(&server).text,
                                       errp);
 }
 
@@ -202,11 +202,11 @@ static void roce_tcp_connect_ended(void *opaque)
 }
 
 static RoceConn *roce_tcp_dial(RoceCarrier *carrier,
-                               const RdmaSocketAddress *to,
+                               const IpPort *to,
                                const RoceGreeting *greeting)
 {
-    RdmaSocketAddress from = { carrier->address.ip };
-    RdmaSockaddr far = rdma_sockaddr_of(to);
+    IpPort from = { carrier->address.ip };
+    IpSockaddr far = ip_port_sockaddr(to);
     RoceTcp *tcp = roce_tcp_new(carrier, -1, to);
 
     tcp->dialed = true;
@@ -237,13 +237,13 @@ static void roce_tcp_accept(void *opaque)
 {
     RoceCarrier *carrier = opaque;
     RoceTcpListener *listener = carrier->listener;
-    RdmaSockaddr caller;
+    IpSockaddr caller;
     socklen_t size = sizeof(caller);
     int fd = accept4(listener->fd, &caller.any, &size,
                      SOCK_NONBLOCK | SOCK_CLOEXEC);
 
     if (fd >= 0) {
-        RdmaSocketAddress far = rdma_socket_address_of(&caller.any);
+        IpPort far = ip_port_of(&caller.any);
         RoceTcp *tcp = roce_tcp_new(carrier, fd, &far);
 
         roce_tcp_set_handlers(tcp, roce_tcp_caller_spoke, NULL);
@@ -267,7 +267,7 @@ static void roce_tcp_resume(void *opaque)
 static bool roce_tcp_listen(RoceCarrier *carrier, Error **errp)
 {
     RoceTcpListener *listener = g_new(RoceTcpListener, 1);
-    RdmaSockaddr own;
+    IpSockaddr own;
     socklen_t size = sizeof(own);
 
     carrier->listener = listener;
@@ -279,7 +279,7 @@ static bool roce_tcp_listen(RoceCarrier *carrier, Error **errp)
         roce_listen_error(errno, errp);
         return false;
     }
-    carrier->address = rdma_socket_address_of(&own.any);
+    carrier->address = ip_port_of(&own.any);
     carrier->listening = true;
     roce_tcp_resume(carrier);
     return true;

@@ -4,8 +4,8 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
-#ifndef HW_RDMA_ROCE_HOST_TCP_H
-#define HW_RDMA_ROCE_HOST_TCP_H
+#ifndef HW_RDMA_ROCE_NET_TCP_H
+#define HW_RDMA_ROCE_NET_TCP_H
 
 #include "carrier.h"
 
