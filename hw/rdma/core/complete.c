@@ -37,7 +37,7 @@ static void rdma_note_outcome(RdmaQp *qp, const RdmaWc *wc)
     if (wc->status != RDMA_SUCCESS && wc->status != RDMA_WR_FLUSH_ERR) {
         qp->dev->counters[RDMA_COUNT_FAILED_REQUESTS]++;
         /* A guest that sees this takes its QP to have stopped altogether. */
-        rdma_recall(qp->dev, NULL);
+        rdma_mem_release(qp->dev, NULL);
         rdma_qp_note_error(qp, "%s 0x%" PRIx64 " failed: %s",
                            rdma_opcode_name(wc->opcode), wc->wr_id,
                            rdma_status_name(wc->status));
@@ -62,7 +62,6 @@ static void rdma_finish_send(RdmaQp *qp, RdmaWr *wr, RdmaStatus status)
         qp->dev->counters[RDMA_COUNT_COMPLETED_REQUESTS]++;
         qp->dev->counters[RDMA_COUNT_COMPLETED_BYTES] += wr->length;
     }
-    rdma_recall(qp->dev, wr);
     rdma_queue_retire(qp->dev, &qp->sq, wr);
     if (report) {
         rdma_cq_post(qp->send_cq, qp, &wc);

@@ -208,7 +208,7 @@ static bool rdma_window_try_bind(RdmaQp *qp, const RdmaWr *wr, Error **errp)
             return false;
         }
     }
-    rdma_window_unbind(window);
+    rdma_mr_revoke(window);
     window->key = wr->key;
     if (!mr) {
         return true;

@@ -94,23 +94,20 @@ static void rdma_inline_take_early(RdmaQp *qp, uint32_t ahead)
     }
 }
 
-/*
- * Look once at each request that the backend has left in the ring. If the slice
- * ends first, inline_unfinished tells the frontend to repeat the doorbell.
- */
-void rdma_inline_take_posted(RdmaQp *qp)
+/* Each request that the backend has left in the ring is looked at once. */
+bool rdma_qp_take_inline(RdmaQp *qp)
 {
     RdmaQueue *sq = &qp->sq;
     uint32_t unread;
 
     if (qp->attr.state == RDMA_QPS_RESET || rdma_qp_flushes_sends(qp)) {
-        return;
+        return true;
     }
+    rdma_slice_begin(qp->dev);
     unread = rdma_queue_unread(qp->dev, sq);
     while (sq->num_examined < unread && !rdma_inline_has_failed(sq)) {
         if (rdma_slice_is_over(qp->dev)) {
-            qp->dev->inline_unfinished = true;
-            return;
+            return false;
         }
         rdma_slice_count(qp->dev, 1);
         if (qp->dev->frontend->is_inline(sq->ring, sq->num_examined)) {
@@ -118,4 +115,5 @@ void rdma_inline_take_posted(RdmaQp *qp)
         }
         sq->num_examined++;
     }
+    return true;
 }

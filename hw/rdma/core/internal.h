@@ -1,8 +1,6 @@
 /*
  * What the files of the resource manager share
  *
- * The files are listed from the bottom up. Each calls only those before it.
- *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
@@ -82,41 +80,10 @@ bool rdma_table_find_free_for(RdmaDevice *dev, uint32_t owner, RdmaTable *table,
 void rdma_table_insert(RdmaTable *table, uint32_t handle, void *object);
 void rdma_table_remove(RdmaTable *table, uint32_t handle);
 
-/* gid.c */
+/* port.c */
 void rdma_gids_init(RdmaDevice *dev);
 void rdma_gids_finalize(RdmaDevice *dev);
 void rdma_gids_changed(RdmaDevice *dev);
-
-/* ram.c */
-
-/* A stretch of DMA addresses that are all writable RAM */
-typedef struct RdmaRamSpan {
-    dma_addr_t start;
-    MemoryRegionCache cache;
-} RdmaRamSpan;
-
-/* A contiguous piece of guest RAM. Where there is none, every field is 0. */
-typedef struct RdmaRam {
-    uint8_t *hva;
-    uint64_t len;
-    RdmaRamSpan *span;  /* NULL if QEMU had to translate the address */
-} RdmaRam;
-
-void rdma_ram_init(RdmaDevice *dev);
-void rdma_ram_detach(RdmaDevice *dev);
-void rdma_ram_finalize(RdmaDevice *dev);
-/* This is for RAM that lies in no span. */
-RdmaRam rdma_ram_translate(RdmaDevice *dev, dma_addr_t addr, uint64_t len,
-                           bool is_write);
-
-/* store.c */
-void rdma_store(uint8_t *to, RdmaSource *source, size_t len);
-
-/* dma.c */
-bool rdma_dma_store(RdmaDevice *dev, dma_addr_t addr, RdmaSource *source,
-                    size_t len);
-bool rdma_dma_atomic(RdmaDevice *dev, dma_addr_t addr, RdmaOpcode opcode,
-                     uint64_t compare, uint64_t swap_add, uint64_t *original);
 
 /* pd.c. Each *_free() here and below needs an object that has no users. */
 void rdma_pd_free(RdmaPd *pd);
@@ -125,7 +92,6 @@ void rdma_pd_free(RdmaPd *pd);
 void rdma_keys_init(RdmaDevice *dev);
 void rdma_keys_finalize(RdmaDevice *dev);
 RdmaMr *rdma_mr_add(const RdmaMr *template, Error **errp);
-void rdma_window_unbind(RdmaMr *window);
 bool rdma_mr_restore(const RdmaMr *saved, Error **errp);
 const char *rdma_mr_access_error(RdmaPd *pd, const RdmaSge *sge,
                                  unsigned access);
@@ -182,7 +148,7 @@ bool rdma_qp_attr_check_loaded(const RdmaQp *qp, Error **errp);
 bool rdma_address_check(RdmaDevice *dev, const RdmaAddress *address,
                         Error **errp);
 
-/* qp-state.c */
+/* qp.c */
 void rdma_qp_set_state(RdmaQp *qp, RdmaQpState state);
 void rdma_qp_check_drained(RdmaQp *qp);
 
@@ -197,18 +163,12 @@ void rdma_cq_fail_users_of_overrun(RdmaDevice *dev);
 /* inline.c */
 bool rdma_wr_can_be_inline(const RdmaWr *wr);
 void rdma_inline_take(RdmaQp *qp, RdmaWr *wr);
-void rdma_inline_take_posted(RdmaQp *qp);
 
 /* work.c */
-void rdma_qp_resume_sends(RdmaQp *qp);
 RdmaStatus rdma_send_check_form(const RdmaQp *qp, const RdmaWr *wr,
                                 Error **errp);
 
 /* teardown.c */
 void rdma_device_continue_reset(RdmaDevice *dev);
-
-/* turn.c */
-void rdma_turns_init(RdmaDevice *dev);
-void rdma_turns_finalize(RdmaDevice *dev);
 
 #endif

@@ -185,27 +185,27 @@ bool rdma_mr_restore(const RdmaMr *saved, Error **errp)
     return rdma_mr_add(saved, errp);
 }
 
-void rdma_window_unbind(RdmaMr *window)
+void rdma_mr_revoke(RdmaMr *mr)
 {
-    RdmaMr *mr = rdma_mr_by_key(window->pd->dev, window->bound_key);
+    rdma_mem_release(mr->pd->dev, NULL);
+    if (rdma_mr_is_window(mr)) {
+        RdmaMr *behind = rdma_mr_by_key(mr->pd->dev, mr->bound_key);
 
-    rdma_recall(window->pd->dev, NULL);
-    /* The MR may have gone, and its key to another. */
-    if (window->valid && mr && mr->pd == window->pd && mr->num_windows) {
-        mr->num_windows--;
+        /* That MR may have gone, and its key to another. */
+        if (mr->valid && behind && behind->pd == mr->pd &&
+            behind->num_windows) {
+            behind->num_windows--;
+        }
+        mr->bound_key = 0;
     }
-    window->valid = false;
-    window->bound_key = 0;
+    mr->valid = false;
 }
 
 void rdma_mr_destroy(RdmaMr *mr)
 {
     RdmaDevice *dev = mr->pd->dev;
 
-    if (rdma_mr_is_window(mr)) {
-        rdma_window_unbind(mr);
-    }
-    rdma_recall(dev, NULL);
+    rdma_mr_revoke(mr);
     /* The key goes first, since the backend may let other turns run. */
     QSLIST_REMOVE(rdma_key_bucket(dev, mr->key), mr, RdmaMr, same_bucket);
     rdma_table_remove(&dev->mrs, mr->handle);
@@ -364,11 +364,8 @@ bool rdma_mr_invalidate(RdmaPd *pd, uint32_t key)
                    (!mr->valid || mr->key == key);
 
     trace_rdma_mr_invalidate(key, allowed);
-    if (allowed && rdma_mr_is_window(mr)) {
-        rdma_window_unbind(mr);
-    } else if (allowed) {
-        rdma_recall(pd->dev, NULL);
-        mr->valid = false;
+    if (allowed) {
+        rdma_mr_revoke(mr);
     }
     return allowed;
 }

@@ -1,11 +1,54 @@
 /*
- * Queue pairs: creating, modifying and destroying them
+ * Queue pairs: their life and their states
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "qemu/osdep.h"
 #include "internal.h"
+
+void rdma_qp_set_state(RdmaQp *qp, RdmaQpState state)
+{
+    trace_rdma_qp_state(qp->qpn, rdma_qp_state_name(qp->attr.state),
+                        rdma_qp_state_name(state));
+    if (state != RDMA_QPS_SQD) {
+        qp->draining = false;
+    } else if (qp->attr.state == RDMA_QPS_RTS) {
+        qp->draining = true;
+    }
+    if (state == RDMA_QPS_ERR || state == RDMA_QPS_RESET) {
+        rdma_mem_release(qp->dev, NULL);
+    }
+    qp->attr.state = state;
+}
+
+void rdma_qp_check_drained(RdmaQp *qp)
+{
+    if (qp->draining && !qp->sq.num_fetched) {
+        qp->draining = false;
+        if (qp->attr.sqd_notify) {
+            rdma_device_event(qp->dev, RDMA_EVENT_SQ_DRAINED, qp->handle);
+        }
+    }
+}
+
+void rdma_qp_last_wqe_reached(RdmaQp *qp)
+{
+    rdma_device_event(qp->dev, RDMA_EVENT_QP_LAST_WQE_REACHED, qp->handle);
+}
+
+void rdma_qp_note_error(RdmaQp *qp, const char *format, ...)
+{
+    char line[sizeof(qp->last_error) + sizeof("QP 0xffffffff: ")];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(qp->last_error, sizeof(qp->last_error), format, args);
+    va_end(args);
+    trace_rdma_qp_error(qp->qpn, qp->last_error);
+    snprintf(line, sizeof(line), "QP 0x%x: %s", qp->qpn, qp->last_error);
+    rdma_history_add(&qp->dev->qp_errors, line);
+}
 
 static bool rdma_qp_check(const RdmaQp *qp, Error **errp)
 {
@@ -60,6 +103,11 @@ static void rdma_qp_count_as_user(RdmaQp *qp, int change)
     }
 }
 
+static RdmaQpBucket *rdma_qp_bucket(const RdmaQp *qp)
+{
+    return &qp->dev->qp_buckets[qp->qpn % RDMA_QP_BUCKETS];
+}
+
 RdmaQp *rdma_qp_create(const RdmaQp *template, Error **errp)
 {
     g_autofree RdmaQp *qp = g_memdup2(template, sizeof(*template));
@@ -73,6 +121,7 @@ RdmaQp *rdma_qp_create(const RdmaQp *template, Error **errp)
         return NULL;
     }
     rdma_table_insert(&dev->qps, qp->handle, qp);
+    QSLIST_INSERT_HEAD(rdma_qp_bucket(qp), qp, same_bucket);
     rdma_qp_count_as_user(qp, 1);
     trace_rdma_qp_create(qp->handle, qp->qpn, qp->type);
     return g_steal_pointer(&qp);
@@ -105,6 +154,7 @@ void rdma_qp_destroy(RdmaQp *qp)
 {
     rdma_qp_stop(qp);
     rdma_table_remove(&qp->dev->qps, qp->handle);
+    QSLIST_REMOVE(rdma_qp_bucket(qp), qp, RdmaQp, same_bucket);
     rdma_multicast_leave_all(qp);
     qp->ops->destroy(qp);
     rdma_qp_discard_work(qp);
@@ -135,7 +185,7 @@ static bool rdma_qp_change_state(RdmaQp *qp, const RdmaQpAttr *attr,
     rdma_qp_check_drained(qp);
     /* Requests may have been waiting for this state. */
     rdma_qp_recv_posted(qp);
-    rdma_qp_resume_sends(qp);
+    rdma_qp_send_posted(qp);
     return true;
 }
 
@@ -173,18 +223,6 @@ int rdma_qp_make_uc(RdmaQp *qp, Error **errp)
     }
     qp->type = RDMA_QP_UC;
     return 0;
-}
-
-RdmaQp *rdma_qp_by_qpn(RdmaDevice *dev, uint32_t qpn)
-{
-    RdmaQp *qp;
-
-    RDMA_TABLE_FOREACH(qp, &dev->qps) {
-        if (qp->qpn == qpn) {
-            return qp;
-        }
-    }
-    return NULL;
 }
 
 RdmaQpAttr rdma_qp_query(RdmaQp *qp)

@@ -126,6 +126,9 @@ void rdma_queue_add(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr)
 static void rdma_queue_forget(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr)
 {
     assert(queue->num_fetched);
+    if (queue->sends) {
+        rdma_mem_release(dev, wr);
+    }
     if (rdma_queue_is_past_its_few(queue)) {
         rdma_share_add(dev, RDMA_BUDGET_SENDS, queue->owner, -1);
     }

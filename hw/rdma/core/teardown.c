@@ -183,7 +183,7 @@ void rdma_device_finish_reset(RdmaDevice *dev)
 void rdma_device_reset(RdmaDevice *dev)
 {
     trace_rdma_reset();
-    rdma_recall(dev, NULL);
+    rdma_mem_release(dev, NULL);
     /* The guest may have reused its rings already, so nothing may move. */
     dev->resetting = true;
     rdma_device_update_running(dev);

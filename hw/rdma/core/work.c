@@ -10,19 +10,13 @@
 /* By the specification, a Q_Key with this bit stands for the QP's own. */
 #define QKEY_USE_QPS_OWN 0x80000000
 
-void rdma_qp_resume_sends(RdmaQp *qp)
+void rdma_qp_send_posted(RdmaQp *qp)
 {
     if (rdma_qp_flushes_sends(qp)) {
         rdma_qp_flush(qp);
     } else if (qp->attr.state == RDMA_QPS_RTS) {
         qp->ops->send_posted(qp);
     }
-}
-
-void rdma_qp_send_posted(RdmaQp *qp)
-{
-    qp->dev->doorbell_qp = qp;
-    rdma_qp_resume_sends(qp);
 }
 
 void rdma_qp_recv_posted(RdmaQp *qp)

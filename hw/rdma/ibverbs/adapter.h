@@ -5,8 +5,6 @@
  * Every host request is signalled and carries its RdmaWr. Host events only mark
  * things; posting and polling happen in hca_run(), while the VM runs.
  *
- * The files are listed from the bottom up. Each calls only those before it.
- *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
@@ -169,7 +167,7 @@ static inline uint32_t hca_sges_for(RdmaPd *pd, const RdmaQueue *queue,
     return MAX(MIN(wanted, hca_of(pd->dev)->max_sge), 1);
 }
 
-/* host.c */
+/* open.c */
 bool hca_host_open(Hca *h, Error **errp);
 void hca_host_close(Hca *h);
 RdmaPort hca_host_port(Hca *h);
@@ -182,11 +180,10 @@ void hca_qp_set_state(HcaQp *q, enum ibv_qp_state state);
 bool hca_provider_check(Hca *h, Error **errp);
 bool hca_provider_overruns_at_bind(Hca *h);
 
-/* schedule.c */
+/* run.c */
+bool hca_run(RdmaBackend *backend);
 void hca_qp_mark_ready(HcaQp *q);
-void hca_qp_mark_hot(HcaQp *q);
 void hca_qp_hold(HcaQp *q);
-bool hca_can_release(Hca *h);
 void hca_release_held(Hca *h);
 void hca_qp_unschedule(HcaQp *q);
 void hca_poll_cq(RdmaCq *cq);
@@ -284,9 +281,6 @@ void hca_qp_await_flush(HcaQp *q);
 void hca_qp_forget_events(HcaQp *q);
 void hca_qp_abandon(HcaQp *q);
 void hca_tell_death(Hca *h);
-
-/* run.c */
-bool hca_run(RdmaBackend *backend);
 
 /* srq.c */
 bool hca_srq_attach(Hca *h, RdmaSrq *srq, bool datagrams, Error **errp);

@@ -217,11 +217,10 @@ HcaRegion *hca_ram_at(Hca *h, dma_addr_t addr, uint64_t *len,
      * caller is in the middle of a queue, so no other turn may run meanwhile.
      */
     if (!region) {
-        bool may_unlock = dev->may_unlock;
+        enum RdmaHolder pinned = rdma_lock_pin(dev);
 
-        dev->may_unlock = false;
         region = hca_ram_pin_one(h, memory_region_from_host(hva, &offset));
-        dev->may_unlock = may_unlock;
+        rdma_lock_unpin(dev, pinned);
     }
     return region;
 }

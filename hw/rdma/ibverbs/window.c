@@ -73,7 +73,7 @@ static void hca_window_replace(HcaWindow *window)
     RdmaMr *mr = window->mr;
 
     hca_window_destroy(window);
-    mr->valid = false;
+    rdma_mr_revoke(mr);
     window->host = ibv_alloc_mw(hca_of(mr->pd->dev)->kernel_pd,
                                 IBV_MW_TYPE_2);
     if (window->host && rdma_mr_by_key(mr->pd->dev, window->host->rkey) != mr) {
@@ -117,7 +117,7 @@ static bool hca_window_bind(HcaQp *q, HcaWindow *window, RdmaWr *wr,
     if (err) {
         error_prepend(&err, "key 0x%x: ", wr->key);
         rdma_wr_report(q->qp, wr, err);
-        mr->valid = false;
+        rdma_mr_revoke(mr);
         wr->status = RDMA_MW_BIND_ERR;
         return false;
     }

@@ -87,8 +87,6 @@ typedef struct RoceLinkOps {
     bool (*run)(RoceLink *link);
     /* At the end of each turn, send what has been gathered. */
     void (*flush)(RoceLink *link);
-    /* Stop lending the memory of that user's bursts, or with NULL of all. */
-    void (*recall)(RoceLink *link, const void *user);
     /* An advertisement has come by Ethernet, from that MAC. */
     void (*advertised)(RoceLink *link, const RoceBurst *packet, MACAddr smac);
     /* A packet has come by Ethernet from a peer that needs TLS. */
@@ -120,7 +118,6 @@ struct RoceLinks {
     QSIMPLEQ_HEAD(, RoceLink) all;
     /* Queues that have room again, at which senders are waiting */
     QTAILQ_HEAD(, RoceTxQueue) reopened;
-    int64_t budget;         /* the bytes that this turn may still move */
 };
 
 static inline void roce_links_deliver(RoceLinks *links, const RoceBurst *burst)
@@ -138,25 +135,6 @@ static inline void roce_drop(RdmaDevice *dev, RdmaCounter cause,
 {
     trace_roce_drop(RdmaCounter_str(cause), burst->dest_qpn, burst->psn);
     dev->counters[cause] += MAX(burst->packets, 1);
-}
-
-/* A turn holds the BQL, so it moves about this much, or 64 bursts. */
-#define ROCE_TURN_BYTES     MiB
-#define ROCE_MIN_BURST_COST (ROCE_TURN_BYTES / 64)
-
-static inline void roce_budget_renew(RoceLinks *links)
-{
-    links->budget = ROCE_TURN_BYTES;
-}
-
-static inline void roce_budget_spend(RoceLinks *links, uint32_t bytes)
-{
-    links->budget -= MAX(bytes, ROCE_MIN_BURST_COST);
-}
-
-static inline bool roce_budget_is_left(RoceLinks *links)
-{
-    return links->budget > 0 && !rdma_slice_is_over(links->dev);
 }
 
 /* tx-queue.c. For a link: */
@@ -185,7 +163,6 @@ bool roce_links_start(RoceLinks *links, Error **errp);
 RoceTxQueue *roce_links_queue_to(RoceLinks *links, const RoceEnds *ends);
 bool roce_links_run(RoceLinks *links);
 void roce_links_flush(RoceLinks *links);
-void roce_links_recall(RoceLinks *links, const void *user);
 void roce_links_advertised(RoceLinks *links, const RoceBurst *packet,
                            MACAddr smac);
 void roce_links_came_in_clear(RoceLinks *links, const RdmaGid *peer);

@@ -83,9 +83,8 @@ bool roce_links_run(RoceLinks *links)
     RoceLink *link;
 
     QSIMPLEQ_FOREACH(link, &links->all, next) {
-        /* Each has a budget and a slice, so a busy one starves no other. */
+        /* Each has a slice of its own, so a busy one starves no other. */
         if (link->ops->run) {
-            roce_budget_renew(links);
             rdma_slice_begin(links->dev);
             more |= link->ops->run(link);
         }
@@ -100,17 +99,6 @@ void roce_links_flush(RoceLinks *links)
     QSIMPLEQ_FOREACH(link, &links->all, next) {
         if (link->ops->flush) {
             link->ops->flush(link);
-        }
-    }
-}
-
-void roce_links_recall(RoceLinks *links, const void *user)
-{
-    RoceLink *link;
-
-    QSIMPLEQ_FOREACH(link, &links->all, next) {
-        if (link->ops->recall) {
-            link->ops->recall(link, user);
         }
     }
 }

@@ -1,13 +1,11 @@
 /*
- * Every access by the device to guest memory
- *
- * Only RAM is reached, so an access never runs another device's code.
+ * Reading and writing guest memory
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "qemu/osdep.h"
-#include "../core/internal.h"
+#include "internal.h"
 
 /* The piece can be shorter than was asked for. */
 static inline RdmaRam rdma_ram_find(RdmaDevice *dev, dma_addr_t addr,
@@ -44,8 +42,12 @@ static inline void rdma_ram_written(RdmaDevice *dev, RdmaRam ram)
     }
 }
 
-bool rdma_dma_store(RdmaDevice *dev, dma_addr_t addr, RdmaSource *source,
-                    size_t len)
+typedef enum RdmaDmaKind { DMA_READ, DMA_WRITE, DMA_STORE } RdmaDmaKind;
+
+/* `data` is a buffer, or for DMA_STORE an RdmaSource. */
+static inline QEMU_ALWAYS_INLINE
+bool rdma_dma_copy(RdmaDevice *dev, dma_addr_t addr, void *data, size_t len,
+                   RdmaDmaKind kind)
 {
     RdmaRam ram;
 
@@ -53,30 +55,19 @@ bool rdma_dma_store(RdmaDevice *dev, dma_addr_t addr, RdmaSource *source,
         return false;
     }
     for (size_t done = 0; done < len; done += ram.len) {
-        ram = rdma_ram_find(dev, addr + done, len - done, true);
+        ram = rdma_ram_find(dev, addr + done, len - done, kind != DMA_READ);
         if (!ram.hva) {
             return false;
         }
-        rdma_store(ram.hva, source, ram.len);
-        rdma_ram_written(dev, ram);
-    }
-    return true;
-}
-
-bool rdma_dma_write(RdmaDevice *dev, dma_addr_t addr, const void *buf,
-                    size_t len)
-{
-    RdmaRam ram;
-
-    if (addr + len < addr) {
-        return false;
-    }
-    for (size_t done = 0; done < len; done += ram.len) {
-        ram = rdma_ram_find(dev, addr + done, len - done, true);
-        if (!ram.hva) {
-            return false;
+        if (kind == DMA_READ) {
+            memcpy(data + done, ram.hva, ram.len);
+            continue;
         }
-        memcpy(ram.hva, buf + done, ram.len);
+        if (kind == DMA_WRITE) {
+            memcpy(ram.hva, data + done, ram.len);
+        } else {
+            rdma_store(ram.hva, data, ram.len);
+        }
         rdma_ram_written(dev, ram);
     }
     return true;
@@ -84,19 +75,19 @@ bool rdma_dma_write(RdmaDevice *dev, dma_addr_t addr, const void *buf,
 
 bool rdma_dma_read(RdmaDevice *dev, dma_addr_t addr, void *buf, size_t len)
 {
-    RdmaRam ram;
+    return rdma_dma_copy(dev, addr, buf, len, DMA_READ);
+}
 
-    if (addr + len < addr) {
-        return false;
-    }
-    for (size_t done = 0; done < len; done += ram.len) {
-        ram = rdma_ram_find(dev, addr + done, len - done, false);
-        if (!ram.hva) {
-            return false;
-        }
-        memcpy(buf + done, ram.hva, ram.len);
-    }
-    return true;
+bool rdma_dma_write(RdmaDevice *dev, dma_addr_t addr, const void *buf,
+                    size_t len)
+{
+    return rdma_dma_copy(dev, addr, (void *)buf, len, DMA_WRITE);
+}
+
+bool rdma_dma_store(RdmaDevice *dev, dma_addr_t addr, RdmaSource *source,
+                    size_t len)
+{
+    return rdma_dma_copy(dev, addr, source, len, DMA_STORE);
 }
 
 static bool rdma_ram_is_word(RdmaRam ram, size_t size)

@@ -9,8 +9,9 @@
  */
 
 #include "qemu/osdep.h"
+#include "hw/rdma/trace.h"
 #include "qemu/rcu.h"
-#include "../core/internal.h"
+#include "internal.h"
 
 static const MemTxAttrs ram_only = { .memory = true };
 
@@ -86,15 +87,20 @@ static void rdma_span_clear(void *span)
     address_space_cache_destroy(&((RdmaRamSpan *)span)->cache);
 }
 
+/* What the device has mapped may no longer be within its reach. */
+static void rdma_ram_forget_spans(RdmaDevice *dev)
+{
+    rdma_mem_release(dev, NULL);
+    g_array_set_size(dev->ram.spans, 0);
+    dev->ram.is_behind_iommu = false;
+}
+
 static void rdma_ram_map_changed(MemoryListener *listener)
 {
     RdmaDevice *dev = container_of(listener, RdmaDevice, ram.listener);
 
     RCU_READ_LOCK_GUARD();
-    /* What has been lent may no longer be within the device's reach. */
-    rdma_recall(dev, NULL);
-    g_array_set_size(dev->ram.spans, 0);
-    dev->ram.is_behind_iommu = false;
+    rdma_ram_forget_spans(dev);
     flatview_for_each_range(address_space_to_flatview(dev->as),
                             rdma_ram_note_range, dev);
     g_array_sort(dev->ram.spans, rdma_span_compare);
@@ -111,16 +117,15 @@ void rdma_ram_init(RdmaDevice *dev)
     memory_listener_register(&dev->ram.listener, dev->as);
 }
 
-/* No address is RAM after this. */
 void rdma_ram_detach(RdmaDevice *dev)
 {
-    rdma_recall(dev, NULL);
     memory_listener_unregister(&dev->ram.listener);
-    g_array_set_size(dev->ram.spans, 0);
+    rdma_ram_forget_spans(dev);
     dev->as = NULL;
 }
 
 void rdma_ram_finalize(RdmaDevice *dev)
 {
+    assert(notifier_list_empty(&dev->ram.on_release));
     g_array_unref(dev->ram.spans);
 }

@@ -14,14 +14,9 @@
 
 #include "qemu/osdep.h"
 #include "qemu/iov.h"
-#include "../core/internal.h"
+#include "internal.h"
 
 #define WORD_BYTES sizeof(uint64_t)
-
-/* This much of a loan is read at a time. It fits in a CPU's registers. */
-#define STAGE_BLOCKS 8
-
-typedef uint64_t Block __attribute__((vector_size(16), may_alias));
 
 /* Store the widest aligned piece that fits, and return its size. */
 static inline size_t rdma_store_piece(uint8_t *to, const uint8_t *from,
@@ -43,26 +38,17 @@ static inline size_t rdma_store_piece(uint8_t *to, const uint8_t *from,
     return 1;
 }
 
-static inline void rdma_store_block(uint8_t *to, const uint8_t *from)
-{
-    Block block;
-
-    memcpy(&block, from, sizeof(block));
-    /* It is volatile so that the compiler makes no memcpy() of our loop. */
-    *(volatile Block *)to = block;
-}
-
-static void rdma_store_bytes(uint8_t *to, const uint8_t *from, size_t len)
+void rdma_store_bytes(uint8_t *to, const uint8_t *from, size_t len)
 {
     size_t done = 0;
 
-    while (done < len && !QEMU_PTR_IS_ALIGNED(to + done, sizeof(Block))) {
+    while (done < len && !QEMU_PTR_IS_ALIGNED(to + done, sizeof(RdmaBlock))) {
         smp_wmb();  /* pairs with the guest's poll, as below */
         done += rdma_store_piece(to + done, from + done, len - done);
     }
     smp_wmb();  /* no block may pass the write before this one */
 #pragma GCC unroll 8
-    for (; done + sizeof(Block) < len; done += sizeof(Block)) {
+    for (; done + sizeof(RdmaBlock) < len; done += sizeof(RdmaBlock)) {
         rdma_store_block(to + done, from + done);
     }
     while (done < len) {
@@ -72,95 +58,12 @@ static void rdma_store_bytes(uint8_t *to, const uint8_t *from, size_t len)
     }
 }
 
-static bool rdma_loan_is_recalled(const RdmaLoan *loan)
-{
-    /*
-     * The lent bytes are read before the flag, and the copy after it. Each has
-     * its pair in roce_loan_recall().
-     */
-    smp_rmb();
-    return qatomic_load_acquire(loan->is_recalled);
-}
-
-/*
- * Once a loan is recalled, the peer's guest may put anything in that memory.
- * So bytes are read first, and stored only if the loan has held until then.
- * These two return false if it has not.
- */
-static bool rdma_store_lent_bytes(uint8_t *to, const uint8_t *from, size_t len,
-                                  const RdmaLoan *loan)
-{
-    Block stage[STAGE_BLOCKS] QEMU_UNINITIALIZED;
-
-    /* A copy of a constant size is much quicker, and this is the usual one. */
-    if (len == sizeof(stage)) {
-        memcpy(stage, from, sizeof(stage));
-    } else {
-        memcpy(stage, from, len);
-    }
-    if (rdma_loan_is_recalled(loan)) {
-        return false;
-    }
-    rdma_store_bytes(to, (uint8_t *)stage, len);
-    return true;
-}
-
-static inline bool rdma_store_lent_blocks(uint8_t *to, const uint8_t *from,
-                                          const RdmaLoan *loan)
-{
-    Block stage[STAGE_BLOCKS] QEMU_UNINITIALIZED;
-
-#pragma GCC unroll 8
-    for (int i = 0; i < STAGE_BLOCKS; i++) {
-        memcpy(&stage[i], from + i * sizeof(Block), sizeof(Block));
-    }
-    if (rdma_loan_is_recalled(loan)) {
-        return false;
-    }
-#pragma GCC unroll 8
-    for (int i = 0; i < STAGE_BLOCKS; i++) {
-        rdma_store_block(to + i * sizeof(Block), (uint8_t *)&stage[i]);
-    }
-    return true;
-}
-
-/*
- * Returns how many bytes were stored before the loan was recalled. The first
- * piece aligns the rest, and the last has the barriers of a write's end.
- */
-static size_t rdma_store_lent(uint8_t *to, const uint8_t *from, size_t len,
-                              RdmaLoan loan)
-{
-    const size_t stage = STAGE_BLOCKS * sizeof(Block);
-    size_t done = MIN(len, -(uintptr_t)to % stage);
-
-    if (done && !rdma_store_lent_bytes(to, from, done, &loan)) {
-        return 0;
-    }
-    smp_wmb();  /* no block may pass the write before this one */
-    for (; done + stage < len; done += stage) {
-        if (!rdma_store_lent_blocks(to + done, from + done, &loan)) {
-            return done;
-        }
-    }
-    if (!rdma_store_lent_bytes(to + done, from + done, len - done, &loan)) {
-        return done;
-    }
-    return len;
-}
-
 /* Store the source's next bytes, which the caller has found at `from`. */
 static void rdma_store_run(uint8_t *to, const uint8_t *from, size_t len,
                            RdmaSource *source)
 {
-    if (source->loan) {
-        size_t done = rdma_store_lent(to, from, len, *source->loan);
-
-        if (done < len) {
-            rdma_store_bytes(to + done,
-                             source->loan->copy + source->skip + done,
-                             len - done);
-        }
+    if (source->copier) {
+        source->copier->store(source->copier, to, from, len, source->skip);
     } else {
         rdma_store_bytes(to, from, len);
     }

@@ -71,7 +71,6 @@ static void roce_qp_halt(RdmaQp *qp)
 {
     RoceQp *q = qp->opaque;
 
-    rdma_recall(qp->dev, NULL);
     roce_response_save_final_ack(q);
     roce_qp_unschedule(q);
     roce_rate_reset(&q->rate);
@@ -92,11 +91,8 @@ static void roce_qp_reset(RdmaQp *qp)
 
 static void roce_qp_destroy(RdmaQp *qp)
 {
-    RoceQp *q = qp->opaque;
-
     roce_qp_halt(qp);
-    g_hash_table_remove(q->roce->qps, GUINT_TO_POINTER(qp->qpn));
-    g_free(q);
+    g_free(qp->opaque);
 }
 
 static void roce_qp_send_posted(RdmaQp *qp)
@@ -122,7 +118,7 @@ static char *roce_qp_waiting(RdmaQp *qp)
                            (roce_now() - q->req.heard_ns) / SCALE_MS);
 }
 
-static const RdmaQpOps roce_qp_ops = {
+const RdmaQpOps roce_qp_ops = {
     .modify = roce_qp_modify,
     .query = roce_qp_query,
     .halt = roce_qp_halt,
@@ -151,7 +147,7 @@ static uint32_t roce_choose_qpn(Roce *roce, const RdmaQp *qp)
             qpn = roce->first_qpn;
         }
         roce->next_qpn = qpn + 1;
-    } while (g_hash_table_contains(roce->qps, GUINT_TO_POINTER(qpn)));
+    } while (rdma_qp_by_qpn(qp->dev, qpn));
     return qpn;
 }
 
@@ -166,7 +162,7 @@ static bool roce_create_qp(RdmaBackend *backend, RdmaQp *qp, Error **errp)
     }
     if (qp->qpn > LAST_QPN ||
         (qp->qpn == RDMA_GSI_QPN) != (qp->type == RDMA_QP_GSI) ||
-        g_hash_table_contains(roce->qps, GUINT_TO_POINTER(qp->qpn))) {
+        rdma_qp_by_qpn(qp->dev, qp->qpn)) {
         error_setg(errp, "it cannot have QPN 0x%x", qp->qpn);
         return false;
     }
@@ -174,7 +170,6 @@ static bool roce_create_qp(RdmaBackend *backend, RdmaQp *qp, Error **errp)
     *q = (RoceQp) { .roce = roce, .qp = qp };
     qp->ops = &roce_qp_ops;
     qp->opaque = q;
-    g_hash_table_insert(roce->qps, GUINT_TO_POINTER(qp->qpn), q);
     return true;
 }
 
@@ -268,11 +263,6 @@ static void roce_gids_changed(RdmaBackend *backend)
     roce_links_gids_changed(&roce_of(backend)->links);
 }
 
-static void roce_recall(RdmaBackend *backend, const RdmaWr *wr)
-{
-    roce_links_recall(&roce_of(backend)->links, wr);
-}
-
 static bool roce_start(RdmaBackend *backend, Error **errp)
 {
     return roce_links_start(&roce_of(backend)->links, errp);
@@ -285,7 +275,6 @@ static void roce_free(RdmaBackend *backend)
     roce_faults_free(roce->faults);
     roce_links_close(&roce->links);
     roce_schedule_finalize(roce);
-    g_hash_table_unref(roce->qps);
     g_free(roce);
 }
 
@@ -301,7 +290,6 @@ static const RdmaBackendOps roce_ops = {
     .create_qp = roce_create_qp,
     .running_changed = roce_running_changed,
     .gids_changed = roce_gids_changed,
-    .recall = roce_recall,
     .vmstate = &roce_vmstate,
 };
 
@@ -334,7 +322,6 @@ RdmaBackend *roce_backend_new(RdmaDevice *dev, RoceConfig *config,
             .receive = roce_receive,
             .release = roce_release_sender,
         },
-        .qps = g_hash_table_new(NULL, NULL),
         .first_qpn = first_qpn,
     };
     roce_keys_init(roce);

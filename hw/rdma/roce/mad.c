@@ -50,7 +50,7 @@ void roce_mad_send(RdmaBackend *backend, const RoceMad *mad)
 void roce_mad_deliver(RdmaBackend *backend, const RoceMad *mad)
 {
     Roce *roce = roce_of(backend);
-    RoceQp *q = g_hash_table_lookup(roce->qps, GUINT_TO_POINTER(RDMA_GSI_QPN));
+    RoceQp *q = roce_qp_by_qpn(roce, RDMA_GSI_QPN);
     struct iovec iov = { (void *)mad->bytes, ROCE_MAD_BYTES };
     RoceBurst packet = roce_mad_packet(mad, &iov);
 

@@ -42,21 +42,21 @@ bool roce_payload_of_send(RoceQp *q, RoceBurst *burst, const RdmaWr *wr,
 bool roce_payload_store(const RoceBurst *burst, const RdmaBuffer *to,
                         uint32_t offset)
 {
-    RdmaSource source = { burst->iov, burst->iov_offset, burst->loan };
+    RdmaSource source = { burst->iov, burst->iov_offset, burst->copier };
 
     return rdma_buffer_store(to, offset, &source, burst->length);
 }
 
 /*
  * A peer's request is about to change memory, or to tell the guest that it may.
- * The READs that came before it must not see that change any more than they
- * would if nothing were lent. So their loans end, and they are lent no more.
+ * The READs that came before it must not see that change, so their responses
+ * give up the memory that they hold. The Roce is the holder for all responses.
  */
 void roce_before_delivery(Roce *roce)
 {
     roce->deliveries++;
-    if (roce->responses_may_be_lent) {
-        roce->responses_may_be_lent = false;
-        roce_links_recall(&roce->links, roce);
+    if (roce->responses_hold_memory) {
+        roce->responses_hold_memory = false;
+        rdma_mem_release(roce_dev(roce), roce);
     }
 }

@@ -21,8 +21,7 @@ static bool roce_is_from_peer(const RdmaQp *qp, const RoceRoute *route)
 /* Returns the QP that the burst is for, if that can take such a burst. */
 static RoceQp *roce_find_receiver(Roce *roce, const RoceBurst *burst)
 {
-    RoceQp *q = g_hash_table_lookup(roce->qps,
-                                    GUINT_TO_POINTER(burst->dest_qpn));
+    RoceQp *q = roce_qp_by_qpn(roce, burst->dest_qpn);
     bool is_datagram = burst->kind == ROCE_DATAGRAM;
 
     if (!q || !rdma_qp_can_receive(q->qp)) {

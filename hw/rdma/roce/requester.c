@@ -76,7 +76,7 @@ static bool roce_requester_do_local(RoceQp *q, RdmaWr *wr)
             return roce_requester_fail(q, wr, status);
         }
     }
-    roce_budget_spend(&q->roce->links, 0);
+    rdma_slice_count_burst(q->qp->dev, 0);
     q->req.sending = QTAILQ_NEXT(wr, next);
     roce_completer_retire(q);
     return true;
@@ -214,8 +214,8 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     if (!roce_payload_of_send(q, &burst, wr, done * mtu)) {
         return roce_requester_fail(q, wr, RDMA_LOC_PROT_ERR);
     }
-    /* An earlier READ's response could land in the memory while it is lent. */
-    burst.user = wr->payload || req->rd_atomics_out ? NULL : wr;
+    /* An earlier READ's response could change the memory after this send. */
+    burst.holder = wr->payload || req->rd_atomics_out ? NULL : wr;
     burst.repeats = MIN(burst.packets, psn_diff(req->unsent_psn, burst.psn));
     roce_requester_advance(q, wr, psns);
     roce_rate_spend(q, &burst);

@@ -119,8 +119,8 @@ static bool roce_response_read(RoceQp *q, RoceResource *resource,
         return false;
     }
     if (resource->deliveries == q->roce->deliveries) {
-        burst->user = q->roce;
-        q->roce->responses_may_be_lent = true;
+        burst->holder = q->roce;
+        q->roce->responses_hold_memory = true;
     }
     resource->unsent.addr += burst->length;
     resource->unsent.length -= burst->length;

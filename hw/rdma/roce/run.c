@@ -95,8 +95,7 @@ bool roce_run(RdmaBackend *backend)
     roce_port_begin_work(&roce->links.port);
     more_to_receive = roce_links_run(&roce->links);
 
-    /* Sending has a budget of its own, or a busy peer would keep us from it. */
-    roce_budget_renew(&roce->links);
+    rdma_slice_renew_bytes(roce_dev(roce));
     roce_faults_release(roce->faults);
     roce_check_deadlines(roce);
     roce_send_acks(roce);
@@ -108,7 +107,7 @@ bool roce_run(RdmaBackend *backend)
             roce_qp_mark_ready(q);
         }
         roce_send_acks(roce);
-        if (!roce_budget_is_left(&roce->links)) {
+        if (!rdma_slice_has_room_for_burst(roce_dev(roce))) {
             break;
         }
     }

@@ -55,7 +55,7 @@ void roce_transmit(Roce *roce, RoceTxQueue *queue, const RoceBurst *burst,
     /* The guest can unbind a GID that a connection still uses. */
     bool has_source = !IN6_IS_ADDR_UNSPECIFIED(&burst->route.sgid);
 
-    roce_budget_spend(&roce->links, burst->length);
+    rdma_slice_count_burst(roce_dev(roce), burst->length);
     if (queue->stalled || !has_source ||
         !roce_port_carries(&roce->links.port, burst)) {
         roce_drop(roce_dev(roce), RDMA_COUNT_DROP_LINK, burst);

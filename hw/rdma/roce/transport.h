@@ -202,7 +202,6 @@ struct Roce {
     RoceFaults *faults;
     RoceMadTap *mad_tap;
 
-    GHashTable *qps;        /* by QPN */
     uint32_t first_qpn;
     uint32_t next_qpn;
     uint32_t next_key;      /* counts the keys that have been drawn */
@@ -219,7 +218,7 @@ struct Roce {
 
     /* See roce_before_delivery(). */
     uint64_t deliveries;
-    bool responses_may_be_lent;
+    bool responses_hold_memory;
 
     /* These belong to the burst that is being sent. */
     struct iovec iov[ROCE_MAX_IOV];
@@ -239,6 +238,16 @@ static inline RdmaDevice *roce_dev(Roce *roce)
 static inline void roce_count(Roce *roce, RdmaCounter counter, uint64_t amount)
 {
     roce_dev(roce)->counters[counter] += amount;
+}
+
+extern const RdmaQpOps roce_qp_ops;
+
+/* With ibdev, the device also has QPs that are not the transport's. */
+static inline RoceQp *roce_qp_by_qpn(Roce *roce, uint32_t qpn)
+{
+    RdmaQp *qp = rdma_qp_by_qpn(roce_dev(roce), qpn);
+
+    return qp && qp->ops == &roce_qp_ops ? qp->opaque : NULL;
 }
 
 /* payload.c */

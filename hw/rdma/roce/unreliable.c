@@ -81,7 +81,7 @@ bool roce_unreliable_step(RoceQp *q)
         return roce_unreliable_finish(q, wr->status);
     }
     if (rdma_op_is_local(wr->opcode)) {
-        roce_budget_spend(&q->roce->links, 0);
+        rdma_slice_count_burst(q->qp->dev, 0);
         return roce_unreliable_finish(q, rdma_wr_apply_local(q->qp, wr));
     }
     return roce_unreliable_send(q, wr);

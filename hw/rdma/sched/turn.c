@@ -1,101 +1,192 @@
 /*
- * Turns: the work that is done after each access by the guest
- *
- * wake.h says when a turn is taken in the main loop instead.
+ * Turns, and who may drop the BQL. sched.h has the diagram.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "qemu/osdep.h"
-#include "../core/internal.h"
+#include "hw/rdma/trace.h"
+#include "qemu/main-loop.h"
+#include "qemu/timer.h"
+#include "wake.h"
 
-void rdma_turn_begin(RdmaDevice *dev)
+#define SLICE_NS SCALE_MS
+
+/* A mutex is not fair, so a waiter gets it only if we stay away for a while. */
+#define PAUSE_US 100
+
+void rdma_slice_read_clock(RdmaDevice *dev)
 {
-    rdma_wake_enter_turn(dev);
+    RdmaSlice *slice = &dev->slice;
+
+    slice->steps = 0;
+    if (slice->ends_ns) {
+        slice->over = get_clock() >= slice->ends_ns;
+    } else {
+        slice->ends_ns = get_clock() + SLICE_NS;
+    }
+}
+
+static void rdma_enter(RdmaDevice *dev, enum RdmaHolder holder)
+{
+    assert(bql_locked() && dev->lock.holder == RDMA_NOBODY);
+    dev->lock.holder = holder;
     rdma_slice_begin(dev);
 }
 
-/* Each kind of work has a slice of its own. Returns whether any is left. */
-static bool rdma_turn_work(RdmaDevice *dev)
+void rdma_turn_begin(RdmaDevice *dev)
 {
-    bool more;
+    rdma_enter(dev, RDMA_IN_TURN);
+}
 
-    rdma_slice_begin(dev);
-    more = dev->backend->ops->run(dev->backend);
-    if (dev->cq_overran) {
-        rdma_slice_begin(dev);
-        rdma_cq_fail_users_of_overrun(dev);
-        more = true;
+void rdma_turn_work(RdmaDevice *dev)
+{
+    assert(dev->lock.holder == RDMA_IN_TURN ||
+           dev->lock.holder == RDMA_IN_POLL);
+    rdma_wake_before_work(dev);
+    if (dev->running) {
+        rdma_wake_after_work(dev, dev->turn_ops->work(dev));
     }
-    if (!QTAILQ_EMPTY(&dev->flushing)) {
-        rdma_slice_begin(dev);
-        rdma_device_continue_flushing(dev);
-        more = true;
-    }
-    /* A poll fetches an adapter's completions, and those beyond a ring. */
-    if (dev->backend->ops->poll_cq ||
-        rdma_budget_used(dev, RDMA_BUDGET_CQ_ENTRIES) ||
-        rdma_budget_used(dev, RDMA_BUDGET_CQ_WITHHELD)) {
-        rdma_wake_keep_looking(dev);
-    }
-    return more;
 }
 
 void rdma_turn_end(RdmaDevice *dev)
 {
-    rdma_wake_before_work(dev);
-    if (dev->running) {
-        rdma_wake_after_work(dev, rdma_turn_work(dev));
-    }
-    /* The backend has usually fetched every request by now. */
-    dev->inline_unfinished = false;
-    if (dev->doorbell_qp) {
-        rdma_slice_begin(dev);
-        rdma_inline_take_posted(g_steal_pointer(&dev->doorbell_qp));
-    }
-    rdma_wake_leave_turn(dev);
-    if (dev->running) {
-        dev->frontend->end_turn(dev);
-    } else if (dev->resetting && !dev->unlocked) {
-        rdma_device_continue_reset(dev);
-    }
-    /*
-     * Packets that arrive before the next turn need a slice that is not over.
-     */
+    dev->lock.holder = RDMA_NOBODY;
+    dev->turn_ops->finish(dev);
+    /* Packets that arrive before the next turn need a slice too. */
     rdma_slice_begin(dev);
 }
 
 static void rdma_turn_in_main_loop(RdmaDevice *dev)
 {
     rdma_turn_begin(dev);
+    rdma_turn_work(dev);
     rdma_turn_end(dev);
 }
 
-static void rdma_vm_state_changed(void *opaque, bool running, RunState state)
+/* A netdev can bring a frame from within our own send, and so within a turn. */
+void rdma_delivery_begin(RdmaDevice *dev)
 {
-    RdmaDevice *dev = opaque;
-
-    dev->vm_running = running;
-    rdma_device_update_running(dev);
-    if (dev->backend->ops->running_changed) {
-        dev->backend->ops->running_changed(dev->backend);
+    if (dev->lock.holder == RDMA_NOBODY) {
+        dev->lock.holder = RDMA_IN_DELIVERY;
     }
-    if (running) {
-        rdma_device_wake(dev);
+    rdma_wake_note_main_loop(dev);
+}
+
+void rdma_delivery_end(RdmaDevice *dev)
+{
+    if (dev->lock.holder == RDMA_IN_DELIVERY) {
+        dev->lock.holder = RDMA_NOBODY;
     }
 }
 
-void rdma_turns_init(RdmaDevice *dev)
+void rdma_command_begin(RdmaDevice *dev, bool by_vcpu)
 {
+    assert(!rdma_command_is_under_way(dev));
+    dev->lock.command = RDMA_COMMAND_RUNS;
+    rdma_enter(dev, by_vcpu ? RDMA_IN_COMMAND : RDMA_IN_TURN);
+}
+
+enum RdmaCommandState rdma_command_end(RdmaDevice *dev)
+{
+    enum RdmaCommandState state = dev->lock.command;
+
+    assert(state != RDMA_NO_COMMAND);
+    if (state == RDMA_RESET_DUE) {
+        dev->lock.command = RDMA_COMMAND_RUNS;
+    } else {
+        dev->lock = (RdmaLockState) { RDMA_IN_TURN, RDMA_NO_COMMAND };
+    }
+    return state;
+}
+
+/* An exit includes a reset. */
+bool rdma_command_defer(RdmaDevice *dev, enum RdmaCommandState due)
+{
+    if (!rdma_command_is_under_way(dev)) {
+        return false;
+    }
+    dev->lock.command = MAX(dev->lock.command, due);
+    return true;
+}
+
+/* QEMU would take another vCPU's doorbell for re-entry, and drop it. */
+static void rdma_drop_bql(RdmaDevice *dev)
+{
+    assert(dev->lock.holder == RDMA_NOBODY);
+    dev->qdev->mem_reentrancy_guard.engaged_in_io = false;
+    bql_unlock();
+}
+
+static void rdma_take_bql(RdmaDevice *dev)
+{
+    bql_lock();
+    dev->qdev->mem_reentrancy_guard.engaged_in_io = true;
+}
+
+void rdma_pause(RdmaDevice *dev)
+{
+    rdma_drop_bql(dev);
+    g_usleep(PAUSE_US);
+    rdma_take_bql(dev);
+}
+
+bool rdma_unlock(RdmaDevice *dev)
+{
+    if (dev->lock.holder != RDMA_IN_COMMAND) {
+        return false;
+    }
+    trace_rdma_unlock();
+    dev->lock.holder = RDMA_NOBODY;
+    /* Whatever was waiting for the end of our turn gets a turn of its own. */
+    rdma_device_wake(dev);
+    rdma_drop_bql(dev);
+    return true;
+}
+
+/* Where the BQL was kept, the call of the host counts against the slice. */
+void rdma_relock(RdmaDevice *dev, bool unlocked)
+{
+    if (unlocked) {
+        rdma_take_bql(dev);
+        rdma_enter(dev, RDMA_IN_COMMAND);
+    } else {
+        rdma_slice_count(dev, RDMA_HOST_CALL_STEPS);
+    }
+}
+
+void rdma_share_lock(RdmaDevice *dev, uint32_t steps)
+{
+    rdma_slice_count(dev, steps);
+    if (rdma_slice_is_over(dev) && rdma_unlock(dev)) {
+        g_usleep(PAUSE_US);
+        rdma_relock(dev, true);
+    }
+}
+
+enum RdmaHolder rdma_lock_pin(RdmaDevice *dev)
+{
+    enum RdmaHolder pinned = dev->lock.holder;
+
+    if (pinned == RDMA_IN_COMMAND) {
+        dev->lock.holder = RDMA_IN_TURN;
+    }
+    return pinned;
+}
+
+void rdma_lock_unpin(RdmaDevice *dev, enum RdmaHolder pinned)
+{
+    dev->lock.holder = pinned;
+}
+
+void rdma_sched_init(RdmaDevice *dev, const RdmaTurnOps *ops)
+{
+    dev->turn_ops = ops;
     rdma_wake_init(dev, rdma_turn_in_main_loop);
-    dev->vm_state = qemu_add_vm_change_state_handler(rdma_vm_state_changed,
-                                                     dev);
-    dev->vm_running = runstate_is_running();
-    rdma_device_update_running(dev);
 }
 
-void rdma_turns_finalize(RdmaDevice *dev)
+void rdma_sched_finalize(RdmaDevice *dev)
 {
-    qemu_del_vm_change_state_handler(dev->vm_state);
+    assert(dev->lock.holder == RDMA_NOBODY && !rdma_command_is_under_way(dev));
     rdma_wake_finalize(dev);
 }

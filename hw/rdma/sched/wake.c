@@ -1,14 +1,14 @@
 /*
- * Who wakes whom. wake.h describes the states.
+ * Who wakes whom. sched.h describes the states.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "qemu/osdep.h"
-#include "hw/rdma/sched.h"
 #include "qemu/main-loop.h"
 #include "qemu/rcu_queue.h"
 #include "qemu/timer.h"
+#include "wake.h"
 
 /* A guest is polling while it finds this many CQs empty in each period. */
 #define POLLS_PER_PERIOD    16
@@ -29,9 +29,6 @@ struct RdmaWake {
     RdmaDevice *dev;
     void (*turn)(RdmaDevice *dev);
     QEMUBH *bh;
-    bool in_turn;
-    bool in_empty_poll;
-    bool in_delivery;
     bool keeps_looking;
     QEMUTimer *period_timer;
     int64_t lingers_until_ns;   /* 0 if it does not linger */
@@ -59,16 +56,18 @@ RdmaWakeState rdma_wake_state(RdmaDevice *dev)
 
 bool rdma_wake_poll_is_coming(RdmaDevice *dev)
 {
-    return dev->wake->polling && !dev->wake->in_empty_poll;
+    return dev->wake->polling && dev->lock.holder != RDMA_IN_POLL;
 }
 
 void rdma_device_wake(RdmaDevice *dev)
 {
     RdmaWake *wake = dev->wake;
-    bool turn_is_coming = wake->in_turn || (wake->in_delivery && wake->polling);
+    enum RdmaHolder holder = dev->lock.holder;
 
     qatomic_set(&wake->idle, false);
-    if (!turn_is_coming) {
+    /* A turn finds the work itself, and a guest that polls will give one. */
+    if (holder == RDMA_NOBODY ||
+        (holder == RDMA_IN_DELIVERY && !wake->polling)) {
         qemu_bh_schedule(wake->bh);
     }
 }
@@ -96,26 +95,9 @@ void rdma_wake_linger(RdmaDevice *dev)
     }
 }
 
-void rdma_wake_delivery_begin(RdmaDevice *dev)
+void rdma_wake_note_main_loop(RdmaDevice *dev)
 {
-    dev->wake->in_delivery = true;
     qatomic_set(&dev->wake->main_loop_periods, MAIN_LOOP_PERIODS);
-}
-
-void rdma_wake_delivery_end(RdmaDevice *dev)
-{
-    dev->wake->in_delivery = false;
-}
-
-void rdma_wake_enter_turn(RdmaDevice *dev)
-{
-    dev->wake->in_turn = true;
-}
-
-void rdma_wake_leave_turn(RdmaDevice *dev)
-{
-    dev->wake->in_turn = false;
-    dev->wake->in_empty_poll = false;
 }
 
 /* Lingering ends before the work, in which the local link tells its peers. */
@@ -188,7 +170,8 @@ void rdma_wake_note_empty_poll(RdmaDevice *dev)
 {
     RdmaWake *wake = dev->wake;
 
-    wake->in_empty_poll = true;
+    assert(dev->lock.holder == RDMA_IN_TURN);
+    dev->lock.holder = RDMA_IN_POLL;
     rdma_wake_count_poll(wake);
     if (!wake->polling && rdma_wake_has_enough_polls(wake)) {
         rdma_wake_begin_period(wake);
@@ -256,7 +239,7 @@ static void rdma_wake_bh(void *opaque)
 {
     RdmaWake *wake = opaque;
 
-    qatomic_set(&wake->main_loop_periods, MAIN_LOOP_PERIODS);
+    rdma_wake_note_main_loop(wake->dev);
     wake->turn(wake->dev);
 }
 

@@ -20,8 +20,9 @@
  */
 #define MAX_TURNS (PVRDMA_MAX_QUEUE_DEPTH / RDMA_HOST_CALL_STEPS)
 
+/* *sender is set to the QP if the doorbell is that of its send queue. */
 static bool pvrdma_doorbell_qp(RdmaDevice *dev, uint32_t context,
-                               uint32_t value)
+                               uint32_t value, RdmaQp **sender)
 {
     RdmaQp *qp = rdma_table_find(&dev->qps, value & PVRDMA_UAR_HANDLE_MASK);
 
@@ -34,6 +35,7 @@ static bool pvrdma_doorbell_qp(RdmaDevice *dev, uint32_t context,
     }
     if (value & PVRDMA_UAR_QP_SEND) {
         rdma_qp_send_posted(qp);
+        *sender = qp;
     }
     return true;
 }
@@ -73,7 +75,8 @@ static bool pvrdma_doorbell_srq(RdmaDevice *dev, uint32_t context,
 }
 
 static bool pvrdma_doorbell_dispatch(RdmaDevice *dev, uint32_t context,
-                                     uint32_t offset, uint32_t value)
+                                     uint32_t offset, uint32_t value,
+                                     RdmaQp **sender)
 {
     /* After a reset, the context's queues may not all have gone yet. */
     if (!pvrdma_of(dev)->contexts[context]) {
@@ -81,7 +84,7 @@ static bool pvrdma_doorbell_dispatch(RdmaDevice *dev, uint32_t context,
     }
     switch (offset) {
     case PVRDMA_UAR_QP_OFFSET:
-        return pvrdma_doorbell_qp(dev, context, value);
+        return pvrdma_doorbell_qp(dev, context, value, sender);
     case PVRDMA_UAR_CQ_OFFSET:
         return pvrdma_doorbell_cq(dev, context, value);
     case PVRDMA_UAR_SRQ_OFFSET:
@@ -91,16 +94,24 @@ static bool pvrdma_doorbell_dispatch(RdmaDevice *dev, uint32_t context,
     }
 }
 
-static void pvrdma_doorbell_turn(RdmaDevice *dev, uint32_t context,
+/* Returns whether all that the doorbell announces has been taken. */
+static bool pvrdma_doorbell_turn(RdmaDevice *dev, uint32_t context,
                                  uint32_t offset, uint32_t value)
 {
+    RdmaQp *sender = NULL;
+    bool finished;
+
     rdma_turn_begin(dev);
-    if (!pvrdma_doorbell_dispatch(dev, context, offset, value)) {
+    if (!pvrdma_doorbell_dispatch(dev, context, offset, value, &sender)) {
         trace_rdma_err_doorbell();
         rdma_guest_error(dev, "doorbell 0x%x at offset %u names no queue of "
                          "context %u", value, offset, context);
     }
+    rdma_turn_work(dev);
+    /* The backend has usually fetched every request by now. */
+    finished = !sender || rdma_qp_take_inline(sender);
     rdma_turn_end(dev);
+    return finished;
 }
 
 static MemTxResult pvrdma_doorbell_ring(RdmaDevice *dev, uint32_t context,
@@ -117,8 +128,7 @@ static MemTxResult pvrdma_doorbell_ring(RdmaDevice *dev, uint32_t context,
     guard->engaged_in_io = true;
     /* The device can be removed whenever a vCPU does not have the BQL. */
     for (int turns = 0; dev->as && turns < MAX_TURNS; turns++) {
-        pvrdma_doorbell_turn(dev, context, offset, value);
-        if (!dev->inline_unfinished) {
+        if (pvrdma_doorbell_turn(dev, context, offset, value)) {
             break;
         }
         if (pvrdma_write_is_from_vcpu(attrs)) {

@@ -89,9 +89,7 @@ static void pvrdma_exit(PCIDevice *pci)
     pvrdma_sibling_unwatch(s);
     pvrdma_take_interrupt_cause(s);
     rdma_device_remove(&s->rdma);
-    if (s->rdma.unlocked) {
-        s->exit_due = true;
-    } else {
+    if (!rdma_command_defer(&s->rdma, RDMA_EXIT_DUE)) {
         pvrdma_shut_down(s);
     }
     msix_unuse_all_vectors(pci);
@@ -102,9 +100,7 @@ static void pvrdma_reset_hold(Object *obj, ResetType type)
 {
     PvrdmaState *s = PVRDMA(obj);
 
-    if (s->rdma.unlocked) {
-        s->reset_due = true;
-    } else {
+    if (!rdma_command_defer(&s->rdma, RDMA_RESET_DUE)) {
         pvrdma_reset(s);
     }
     s->dsr_low = 0;

@@ -121,12 +121,6 @@ struct PvrdmaState {
     PvrdmaEventQueue cq_events;
     QEMUTimer *backlog_timer;
 
-    /*
-     * These came while a command had let go of the BQL, and wait for its end.
-     */
-    bool reset_due;
-    bool exit_due;
-
     int stream_version; /* of the migration stream that is being loaded */
 };
 

@@ -162,24 +162,22 @@ static void pvrdma_run_command(PvrdmaState *s, hwaddr addr, uint32_t value,
                                MemTxAttrs attrs)
 {
     RdmaDevice *dev = &s->rdma;
+    enum RdmaCommandState due;
 
-    if (dev->unlocked) {
+    if (rdma_command_is_under_way(dev)) {
         trace_rdma_err_busy();
         rdma_guest_error(dev, "a command came while another was running");
         s->err = EBUSY;
         return;
     }
-    rdma_turn_begin(dev);
-    dev->may_unlock = pvrdma_write_is_from_vcpu(attrs);
+    rdma_command_begin(dev, pvrdma_write_is_from_vcpu(attrs));
     pvrdma_reg_set(s, addr, value);
-    while (s->reset_due) {
-        s->reset_due = false;
+    while ((due = rdma_command_end(dev)) == RDMA_RESET_DUE) {
         pvrdma_reset(s);
     }
-    dev->may_unlock = false;
+    rdma_turn_work(dev);
     rdma_turn_end(dev);
-    if (s->exit_due) {
-        s->exit_due = false;
+    if (due == RDMA_EXIT_DUE) {
         pvrdma_shut_down(s);
     }
 }
@@ -199,6 +197,7 @@ static MemTxResult pvrdma_regs_write(void *opaque, hwaddr addr, uint64_t value,
     } else {
         rdma_turn_begin(&s->rdma);
         pvrdma_reg_set(s, addr, value);
+        rdma_turn_work(&s->rdma);
         rdma_turn_end(&s->rdma);
     }
     return MEMTX_OK;

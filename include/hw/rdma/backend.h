@@ -11,7 +11,7 @@
 #ifndef HW_RDMA_BACKEND_H
 #define HW_RDMA_BACKEND_H
 
-#include "hw/rdma/rdma.h"
+#include "hw/rdma/mem.h"
 #include "hw/rdma/sched.h"
 
 struct RdmaQpOps {
@@ -74,8 +74,6 @@ typedef struct RdmaBackendOps {
     void (*port_reported_down)(RdmaBackend *backend);
     void (*running_changed)(RdmaBackend *backend);
     void (*gids_changed)(RdmaBackend *backend);
-    /* See rdma_recall(). A backend that counts in dev->num_loans needs it. */
-    void (*recall)(RdmaBackend *backend, const RdmaWr *wr);
     void (*destroy_pd)(RdmaPd *pd);
     void (*destroy_mr)(RdmaMr *mr);
     void (*destroy_srq)(RdmaSrq *srq);
@@ -93,41 +91,9 @@ struct RdmaBackend {
     RdmaDevice *dev;
 };
 
-/*
- * A backend may lend guest memory to a peer, which reads it later. Call this
- * before the guest can learn that it has its memory back: that of a send
- * request, or with NULL any at all.
- */
-static inline void rdma_recall(RdmaDevice *dev, const RdmaWr *wr)
-{
-    if (dev->num_loans) {
-        dev->backend->ops->recall(dev->backend, wr);
-    }
-}
-
-/*
- * slice.c. A step is about the work of completing one request. Work that a
- * guest can make long counts its steps, and stops when the slice is over.
- */
-void rdma_slice_begin(RdmaDevice *dev);
-void rdma_slice_count(RdmaDevice *dev, uint32_t steps);
-
-static inline bool rdma_slice_is_over(const RdmaDevice *dev)
-{
-    return dev->slice.over;
-}
-
-/*
- * Bracket a slow call of the host, in which nothing of QEMU's is touched. If a
- * vCPU is running a command, the BQL is dropped meanwhile. Doorbells, packets
- * and the monitor are then served, but no object is created or destroyed.
- */
-bool rdma_unlock(RdmaDevice *dev);
-void rdma_relock(RdmaDevice *dev, bool unlocked);
-/* Count steps of a command that cannot stop, and unlock between its slices. */
-void rdma_share_lock(RdmaDevice *dev, uint32_t steps);
-
-/* gid.c */
+/* port.c */
+void rdma_link_describe(RdmaLinkInfoList **list, RdmaLinkKind kind,
+                        const char *peer, bool up);
 const RdmaGid *rdma_gid_get(RdmaDevice *dev, uint32_t index);
 bool rdma_gid_is_bound(RdmaDevice *dev, const RdmaGid *gid);
 
@@ -177,16 +143,12 @@ void rdma_qp_raise_fatal(RdmaQp *qp, RdmaEvent event, const char *cause);
 /* The same, unless the QP is in ERR or RESET and so has nothing to lose */
 void rdma_qp_fail(RdmaQp *qp, RdmaEvent event, const char *cause);
 
-/* qp-state.c */
+/* qp.c */
 /* The QP is in ERR, and will complete no more of its SRQ's receives. */
 void rdma_qp_last_wqe_reached(RdmaQp *qp);
 /* Keep the cause of a refusal, for the operator who asks. */
 void rdma_qp_note_error(RdmaQp *qp, const char *format, ...)
     G_GNUC_PRINTF(2, 3);
-
-/* port.c */
-void rdma_link_describe(RdmaLinkInfoList **list, RdmaLinkKind kind,
-                        const char *peer, bool up);
 
 static inline bool rdma_qp_can_receive(const RdmaQp *qp)
 {
@@ -204,22 +166,13 @@ RdmaMr *rdma_mr_for_access(RdmaPd *pd, const RdmaSge *sge, unsigned access);
 dma_addr_t rdma_mr_translate(const RdmaMr *mr, uint64_t addr, uint64_t *len);
 RdmaStatus rdma_mr_fast_register(RdmaQp *qp, RdmaWr *wr);
 bool rdma_mr_invalidate(RdmaPd *pd, uint32_t key);
+/* The key grants nothing after this, and a window is unbound. */
+void rdma_mr_revoke(RdmaMr *mr);
 /* False for the key of a type 2 window that is bound to another QP */
 bool rdma_key_serves_qp(const RdmaQp *qp, uint32_t key);
 
 /* multicast.c */
 bool rdma_multicast_has_members(RdmaDevice *dev, const RdmaGid *group);
-
-/* ram.c. Tell migration and TCG of a write to RAM at that address of ours. */
-void rdma_translated_ram_written(RdmaDevice *dev, void *hva, uint64_t len);
-
-/*
- * dma.c. This shortens *len to what is contiguous. The pointer is good while
- * the BQL is held. A loan may keep it longer, since a change of the memory map
- * recalls every loan.
- */
-void *rdma_dma_map(RdmaDevice *dev, dma_addr_t addr, uint64_t *len,
-                   bool is_write);
 
 /*
  * buffer.c. A buffer is guest memory that SGEs name, with the rights that their
@@ -237,13 +190,6 @@ static inline RdmaBuffer rdma_wr_buffer(RdmaPd *pd, const RdmaWr *wr,
 {
     return (RdmaBuffer) { pd, wr->sge, wr->num_sge, access };
 }
-
-/* Bytes to store: the vectors', after the first `skip`. Storing moves it on. */
-typedef struct RdmaSource {
-    const struct iovec *iov;
-    size_t skip;
-    const RdmaLoan *loan;   /* NULL unless the vectors are a peer's memory */
-} RdmaSource;
 
 /* Returns why the keys do not grant the access, or NULL if they do. */
 const char *rdma_buffer_access_error(const RdmaBuffer *buffer);

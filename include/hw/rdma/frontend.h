@@ -9,7 +9,8 @@
 #ifndef HW_RDMA_FRONTEND_H
 #define HW_RDMA_FRONTEND_H
 
-#include "hw/rdma/rdma.h"
+#include "hw/rdma/mem.h"
+#include "hw/rdma/sched.h"
 
 /* What the resource manager asks of the frontend, which knows the layouts */
 struct RdmaFrontendOps {
@@ -63,33 +64,9 @@ void rdma_device_remove(RdmaDevice *dev);
 
 /* port.c. This is rdma_device_port() for an answer to the guest. */
 RdmaPort rdma_device_report_port(RdmaDevice *dev);
-
-/*
- * turn.c. A frontend brackets each access by the guest with these two. At the
- * end of such a turn, the backend does a bounded amount of work.
- */
-void rdma_turn_begin(RdmaDevice *dev);
-void rdma_turn_end(RdmaDevice *dev);
-
-/* slice.c. Between two turns, a vCPU lets others have the BQL for a moment. */
-void rdma_pause(RdmaDevice *dev);
-
-/* gid.c */
 bool rdma_gid_bind(RdmaDevice *dev, uint32_t index, const RdmaGid *gid,
                    Error **errp);
 bool rdma_gid_unbind(RdmaDevice *dev, uint32_t index, Error **errp);
-
-/* dma.c. These fail for any address that is not RAM. */
-bool rdma_dma_read(RdmaDevice *dev, dma_addr_t addr, void *buf, size_t len);
-/* An index is an aligned little-endian word, which the guest uses meanwhile. */
-bool rdma_dma_read_index(RdmaDevice *dev, dma_addr_t addr, uint32_t *index);
-bool rdma_dma_write_index(RdmaDevice *dev, dma_addr_t addr, uint32_t index);
-/*
- * The bytes are stored in any order, so the guest must read them only after an
- * index has moved or a command has returned.
- */
-bool rdma_dma_write(RdmaDevice *dev, dma_addr_t addr, const void *buf,
-                    size_t len);
 
 /*
  * teardown.c. A guest can abandon an object that it asked for, so destroying a
@@ -167,6 +144,12 @@ bool rdma_device_fail_qp(RdmaDevice *dev, uint32_t qpn, Error **errp);
 /* work.c */
 void rdma_qp_send_posted(RdmaQp *qp);
 void rdma_qp_recv_posted(RdmaQp *qp);
+
+/*
+ * inline.c. Copy the inline payloads that the backend has left in the ring.
+ * Returns false if the slice has ended first, so that it must be called again.
+ */
+bool rdma_qp_take_inline(RdmaQp *qp);
 
 /* inspect/describe.c. Without a page, every object is listed. */
 RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev);

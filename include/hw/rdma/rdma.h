@@ -2,7 +2,7 @@
  * The device and its objects, and the services that every layer uses
  *
  * frontend.h adds what a guest interface may call, and backend.h what a backend
- * may call. Everything runs under the BQL, except the empty polls that wake.h
+ * may call. Everything runs under the BQL, except the empty polls that sched.h
  * describes.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
@@ -21,6 +21,7 @@ typedef struct RdmaBackend RdmaBackend;
 typedef struct RdmaDevice RdmaDevice;
 typedef struct RdmaFrontendOps RdmaFrontendOps;
 typedef struct RdmaQpOps RdmaQpOps;
+typedef struct RdmaTurnOps RdmaTurnOps;
 typedef struct RdmaWake RdmaWake;
 
 /* These come from QAPI, and a migration stream has their numbers. */
@@ -184,7 +185,10 @@ typedef struct RdmaQp {
     const RdmaQpOps *ops;
     void *opaque;
     uint32_t num_waiting;   /* of its completions, beyond their CQs' rings */
+    QSLIST_ENTRY(RdmaQp) same_bucket;
 } RdmaQp;
+
+typedef QSLIST_HEAD(, RdmaQp) RdmaQpBucket;
 
 /* RC and UC are the connected services. The others send datagrams. */
 static inline bool rdma_qp_has_one_peer(const RdmaQp *qp)
@@ -226,14 +230,29 @@ typedef struct RdmaHistory {
     char lines[RDMA_HISTORY_LINES][256];    /* oldest first; unused are "" */
 } RdmaHistory;
 
-/* A call of the host counts as this many steps of work. */
-#define RDMA_HOST_CALL_STEPS 64
+/* sched.h has the diagram for these. */
+typedef struct RdmaLockState {
+    enum RdmaHolder {
+        RDMA_NOBODY,
+        RDMA_IN_DELIVERY,
+        RDMA_IN_TURN,
+        RDMA_IN_POLL,
+        RDMA_IN_COMMAND,
+    } holder;
+    enum RdmaCommandState {
+        RDMA_NO_COMMAND,
+        RDMA_COMMAND_RUNS,
+        RDMA_RESET_DUE,
+        RDMA_EXIT_DUE,
+    } command;
+} RdmaLockState;
 
-/* A stretch of work under the BQL. See slice.c. */
+/* A stretch of work under the BQL. See sched.h. */
 typedef struct RdmaSlice {
     int64_t ends_ns;    /* 0 until there has been enough work to time */
     uint32_t steps;     /* since the clock was last read */
-    bool over;
+    int32_t bytes_left;
+    bool over;          /* its time is */
 } RdmaSlice;
 
 struct RdmaDevice {
@@ -252,14 +271,15 @@ struct RdmaDevice {
     RdmaOwner owners[RDMA_MAX_OWNERS];
     RdmaKeyBucket *key_buckets; /* a hash table of the MRs, by key */
     uint32_t num_key_buckets;
+    RdmaQpBucket *qp_buckets;   /* a hash table of the QPs, by number */
 
-    /* See ram.c. */
+    /* See mem.h. */
     struct {
         MemoryListener listener;
         GArray *spans;          /* of RdmaRamSpan */
         bool is_behind_iommu;
+        NotifierList on_release;
     } ram;
-    uint32_t num_loans;         /* see rdma_recall() */
 
     /* Requests that are kept for reuse, by how many SGEs they have room for */
     RdmaWrList spare_wrs[RDMA_MAX_SGE + 1];
@@ -286,17 +306,16 @@ struct RdmaDevice {
     bool loading;               /* objects are coming from a stream */
     bool resetting;             /* the last driver's objects have yet to go */
     bool running;               /* whether guest memory may be written */
-    RdmaWake *wake;             /* see wake.h */
 
     /* Work for the end of a turn */
     bool cq_overran;            /* the QPs of an overrun CQ have yet to fail */
-    RdmaQp *doorbell_qp;        /* whose send doorbell began this turn */
-    bool inline_unfinished;     /* see rdma_inline_take_posted() */
     QTAILQ_HEAD(, RdmaQp) flushing;
 
+    /* See sched.h. */
+    const RdmaTurnOps *turn_ops;
+    RdmaLockState lock;
     RdmaSlice slice;
-    bool may_unlock;            /* a vCPU is running a command */
-    bool unlocked;              /* that command has dropped the BQL */
+    RdmaWake *wake;
 };
 
 /* report.c */
@@ -310,8 +329,18 @@ void rdma_guest_report(RdmaDevice *dev, Error *err, const char *subject, ...)
 void rdma_wr_report(RdmaQp *qp, const RdmaWr *wr, Error *err);
 void rdma_device_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
 
-/* qp.c */
-RdmaQp *rdma_qp_by_qpn(RdmaDevice *dev, uint32_t qpn);
+/* QP numbers have 24 bits, so at most 256 can share a bucket. */
+#define RDMA_QP_BUCKETS 65536
+
+static inline RdmaQp *rdma_qp_by_qpn(RdmaDevice *dev, uint32_t qpn)
+{
+    RdmaQp *qp = QSLIST_FIRST(&dev->qp_buckets[qpn % RDMA_QP_BUCKETS]);
+
+    while (qp && qp->qpn != qpn) {
+        qp = QSLIST_NEXT(qp, same_bucket);
+    }
+    return qp;
+}
 
 /*
  * table.c. Both return NULL for a free handle, and the second sets an error.

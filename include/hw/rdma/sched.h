@@ -1,10 +1,30 @@
 /*
- * Who wakes whom
+ * When the device works: turns, the lock, slices and waking
  *
- * No thread does the device's work. It works in turns, each of which is either
- * an access by the guest or a bottom half in QEMU's main loop. Waking the main
- * loop costs system calls, so it is avoided whenever a turn is about to come
- * anyway. The device is in one of three states:
+ * No thread does the device's work. It works under the BQL in turns, each of
+ * which is an access by the guest or a bottom half in QEMU's main loop.
+ *
+ * Who is in the device (dev->lock.holder):
+ *
+ *   +----------+  a frame arrives  +--------+  a write or the BH   +------+
+ *   | DELIVERY | <---------------> | NOBODY | <------------------> | TURN |
+ *   +----------+                   +--------+                      +------+
+ *                                    |    ^  ^                      ^    |
+ *             rdma_command_begin(),  |    |  |   +------+  a CQ is  |    |
+ *             rdma_relock()          |    |  +---| POLL | <--- empty ----+
+ *                                    v    |      +------+           |
+ *                               +---------+  rdma_unlock()          |
+ *                               | COMMAND | ------------------------+
+ *                               +---------+  the command has been done
+ *
+ * Only COMMAND may drop the BQL. Doorbells, packets and the monitor are then
+ * served, but no object is created or destroyed: a second command is refused,
+ * and a reset or an unplug waits in dev->lock.command for the first to end.
+ *
+ *   NO_COMMAND --> COMMAND_RUNS <--> RESET_DUE --> EXIT_DUE --> NO_COMMAND
+ *
+ * Waking the main loop costs system calls, so it is avoided whenever a turn is
+ * about to come anyway. For that, the device is in one of three states:
  *
  *                         part of a message arrives
  *      +--------+  ------------------------------------>  +-----------+
@@ -39,10 +59,118 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
-#ifndef HW_RDMA_WAKE_H
-#define HW_RDMA_WAKE_H
+#ifndef HW_RDMA_SCHED_H
+#define HW_RDMA_SCHED_H
 
 #include "hw/rdma/rdma.h"
+
+/* turn.c */
+
+struct RdmaTurnOps {
+    /* Do a bounded amount of work, and say whether more is ready. */
+    bool (*work)(RdmaDevice *dev);
+    /* This comes last, with NOBODY in the device, and may interrupt. */
+    void (*finish)(RdmaDevice *dev);
+};
+
+void rdma_sched_init(RdmaDevice *dev, const RdmaTurnOps *ops);
+void rdma_sched_finalize(RdmaDevice *dev);
+
+/* A frontend calls all three for each write by the guest, in this order. */
+void rdma_turn_begin(RdmaDevice *dev);
+void rdma_turn_work(RdmaDevice *dev);
+void rdma_turn_end(RdmaDevice *dev);
+/* Between two turns, a vCPU lets others have the BQL for a moment. */
+void rdma_pause(RdmaDevice *dev);
+
+/*
+ * A command is a turn that creates or destroys objects, and this begins it.
+ * Only a vCPU can wait, so only its commands drop the BQL.
+ */
+void rdma_command_begin(RdmaDevice *dev, bool by_vcpu);
+/*
+ * Returns RESET_DUE while the caller has a reset to do. Any other answer ends
+ * the command, and EXIT_DUE must be done after the turn's end.
+ */
+enum RdmaCommandState rdma_command_end(RdmaDevice *dev);
+/* Returns false if there is no command to wait for. */
+bool rdma_command_defer(RdmaDevice *dev, enum RdmaCommandState due);
+
+static inline bool rdma_command_is_under_way(const RdmaDevice *dev)
+{
+    return dev->lock.command != RDMA_NO_COMMAND;
+}
+
+/*
+ * Bracket a slow call of the host, in which nothing of QEMU's is touched. In
+ * COMMAND, the BQL is dropped meanwhile.
+ */
+bool rdma_unlock(RdmaDevice *dev);
+void rdma_relock(RdmaDevice *dev, bool unlocked);
+/* Count steps of a command that cannot stop, and unlock between its slices. */
+void rdma_share_lock(RdmaDevice *dev, uint32_t steps);
+/* Bracket work in which even a command must keep the BQL. */
+enum RdmaHolder rdma_lock_pin(RdmaDevice *dev);
+void rdma_lock_unpin(RdmaDevice *dev, enum RdmaHolder pinned);
+
+/*
+ * Bracket the main loop's delivery of a packet. Its data is in guest memory
+ * afterwards, so a guest that polls will see it, and give us the turn in which
+ * to answer.
+ */
+void rdma_delivery_begin(RdmaDevice *dev);
+void rdma_delivery_end(RdmaDevice *dev);
+
+/*
+ * Slices. The monitor, other devices and other vCPUs all wait for the BQL. So
+ * work that a guest can make long is done in slices, of about a millisecond and
+ * a MiB of packets. A turn leaves the rest for the next turn.
+ *
+ * Such work counts its steps. A step is about the work of completing one
+ * request, and a call of the host counts as this many.
+ */
+#define RDMA_HOST_CALL_STEPS    64
+#define RDMA_SLICE_BYTES        MiB
+#define RDMA_SLICE_BURSTS       64
+
+static inline void rdma_slice_begin(RdmaDevice *dev)
+{
+    dev->slice = (RdmaSlice) { .bytes_left = RDMA_SLICE_BYTES };
+}
+
+void rdma_slice_read_clock(RdmaDevice *dev);
+
+/* Most slices are a few steps long, and never have to read the clock. */
+static inline void rdma_slice_count(RdmaDevice *dev, uint32_t steps)
+{
+    dev->slice.steps += steps;
+    if (dev->slice.steps >= RDMA_HOST_CALL_STEPS) {
+        rdma_slice_read_clock(dev);
+    }
+}
+
+static inline bool rdma_slice_is_over(const RdmaDevice *dev)
+{
+    return dev->slice.over;
+}
+
+static inline void rdma_slice_count_burst(RdmaDevice *dev, uint32_t bytes)
+{
+    dev->slice.bytes_left -= MAX(bytes, RDMA_SLICE_BYTES / RDMA_SLICE_BURSTS);
+}
+
+/* Sending has bytes of its own, or a busy peer would keep us from it. */
+static inline void rdma_slice_renew_bytes(RdmaDevice *dev)
+{
+    dev->slice.bytes_left = RDMA_SLICE_BYTES;
+}
+
+static inline bool rdma_slice_has_room_for_burst(const RdmaDevice *dev)
+{
+    return dev->slice.bytes_left > 0 && !rdma_slice_is_over(dev);
+}
+
+/* wake.c */
 
 /* The local link shows these numbers to its peers, so they cannot change. */
 typedef enum RdmaWakeState {
@@ -93,27 +221,6 @@ bool rdma_wake_poller_should_yield(RdmaDevice *dev);
 
 /* More of a message is on its way, so keep taking turns for a moment. */
 void rdma_wake_linger(RdmaDevice *dev);
-
-/*
- * Bracket the main loop's delivery of a packet. Its data is in guest memory
- * afterwards, so a guest that polls will see it, and give us the turn in which
- * to answer.
- */
-void rdma_wake_delivery_begin(RdmaDevice *dev);
-void rdma_wake_delivery_end(RdmaDevice *dev);
-
-/*
- * The rest is for the resource manager. `turn` takes a turn in the main loop.
- */
-void rdma_wake_init(RdmaDevice *dev, void (*turn)(RdmaDevice *dev));
-void rdma_wake_finalize(RdmaDevice *dev);
-
-/* Within a turn, waking does nothing: the turn's end finds the work. */
-void rdma_wake_enter_turn(RdmaDevice *dev);
-void rdma_wake_leave_turn(RdmaDevice *dev);
-/* These two come before and after the work at a turn's end. */
-void rdma_wake_before_work(RdmaDevice *dev);
-void rdma_wake_after_work(RdmaDevice *dev, bool work_is_left);
 
 /* A poll of a CQ may be skipped only while that CQ exists. */
 void rdma_wake_note_cq(RdmaCq *cq, bool exists);

@@ -197,13 +197,14 @@ typedef struct RdmaRegion {
 } RdmaRegion;
 
 /*
- * A payload that lies in a peer's memory. The peer can recall that memory at
- * any moment, and the payload is then in `copy`.
+ * A payload's own way to be stored in guest memory, which keeps the order of
+ * rdma_store_bytes(). `offset` is that of `from` within the payload.
  */
-typedef struct RdmaLoan {
-    const uint32_t *is_recalled;
-    const uint8_t *copy;
-} RdmaLoan;
+typedef struct RdmaCopier RdmaCopier;
+struct RdmaCopier {
+    void (*store)(const RdmaCopier *copier, uint8_t *to, const uint8_t *from,
+                  size_t len, size_t offset);
+};
 
 #define RDMA_WR_OPAQUE_WORDS 2
 

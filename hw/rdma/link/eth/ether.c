@@ -40,7 +40,7 @@ static void roce_ether_send(RoceTxQueue *queue, const RoceBurst *burst,
 
         /* Each further frame is a system call, and so counts as a burst. */
         if (i) {
-            roce_budget_spend(links, 0);
+            rdma_slice_count_burst(links->dev, 0);
         }
         roce_port_send(&links->port, &nic, frame, size);
     }
@@ -87,9 +87,9 @@ static void roce_ether_deliver(RoceLinks *links, const uint8_t *frame,
         return;
     }
     links->dev->counters[RDMA_COUNT_RX_BY_ETHERNET]++;
-    rdma_wake_delivery_begin(links->dev);
+    rdma_delivery_begin(links->dev);
     roce_links_deliver(links, packet);
-    rdma_wake_delivery_end(links->dev);
+    rdma_delivery_end(links->dev);
 }
 
 /* Returns the size of the frame's 802.1Q tag, and gives its VLAN, or 0. */

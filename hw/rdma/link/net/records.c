@@ -210,7 +210,7 @@ static bool roce_path_receive_one(RocePath *path)
     path->awaits_receipt = false;
     path->silent_ticks = 0;
     roce_path_note_traffic(path);
-    roce_budget_spend(path->queue.links, record.length);
+    rdma_slice_count_burst(path->queue.links->dev, record.length);
 
     payload = (struct iovec) { bytes + sizeof(record), record.length };
     if (!roce_path_take(path, &record, &payload)) {
@@ -224,7 +224,7 @@ static bool roce_path_receive_one(RocePath *path)
 /* Returns whether the turn's budget has ended before the records did. */
 bool roce_path_receive(RocePath *path)
 {
-    while (roce_budget_is_left(path->queue.links)) {
+    while (rdma_slice_has_room_for_burst(path->queue.links->dev)) {
         if (!roce_path_receive_one(path)) {
             return false;
         }

@@ -3,7 +3,7 @@
  *
  * The main loop watches each connection, and makes a path busy when it has
  * something. While the guest polls, a few lively paths are polled in its turns
- * instead, so that no other thread need wake. wake.h has the reasons.
+ * instead, so that no other thread need wake. sched.h has the reasons.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

@@ -29,7 +29,7 @@ struct RoceBorrower {
 
     /* These belong to the burst that is being delivered. */
     struct iovec ranges[ROCE_LOAN_RANGES];
-    RdmaLoan loan;
+    RoceBorrowed loan;
 };
 
 static uint64_t all_mapped_bytes;
@@ -132,12 +132,13 @@ bool roce_borrower_read_terms(RoceBorrower *borrower,
             return false;
         }
     }
-    borrower->loan = (RdmaLoan) {
+    borrower->loan = (RoceBorrowed) {
+        .copier = { roce_borrowed_store },
         .is_recalled = &terms->is_recalled,
         .copy = (const uint8_t *)(terms + 1),
     };
     burst->iov = borrower->ranges;
     burst->iov_count = count;
-    burst->loan = &borrower->loan;
+    burst->copier = &borrower->loan.copier;
     return iov_size(borrower->ranges, count) == burst->length;
 }

@@ -4,7 +4,7 @@
  * A loan lasts until the peer has read its record. If the guest is to have the
  * memory back before that, the loan is recalled: we copy the payload into the
  * ring after all. The peer thus never gets what the guest has put there since,
- * and we never wait for it. local-abi.h has the protocol.
+ * and we never wait for it. abi.h has the protocol.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -22,7 +22,7 @@
 typedef struct RoceLoan {
     uint32_t index;     /* of its record */
     uint32_t length;
-    const void *user;   /* NULL once it has ended */
+    const void *holder;   /* NULL once it has ended */
     struct iovec ranges[ROCE_LOAN_RANGES];
 } RoceLoan;
 
@@ -30,23 +30,14 @@ struct RoceLender {
     RdmaDevice *dev;
     RoceChannel *channel;
     RoceFiles *files;
+    uint32_t num_live;      /* loans that have not ended */
+    Notifier on_release;    /* it is in the device's list while there are any */
 
     /* A circular array. Its two indices run on, and are reduced at each use. */
     uint32_t oldest;
     uint32_t next;
     RoceLoan loans[MAX_LOANS];
 };
-
-RoceLender *roce_lender_new(RdmaDevice *dev, RoceChannel *channel,
-                            RoceFiles *files)
-{
-    RoceLender *lender = g_new0(RoceLender, 1);
-
-    lender->dev = dev;
-    lender->channel = channel;
-    lender->files = files;
-    return lender;
-}
 
 static RoceLoanTerms *roce_lender_terms(RoceLender *lender, uint32_t index)
 {
@@ -81,18 +72,24 @@ static bool roce_lender_try(RoceLender *lender, const RoceBurst *burst)
 
     loan->index = index;
     loan->length = burst->length;
-    loan->user = burst->user;
+    loan->holder = burst->holder;
     lender->next++;
-    lender->dev->num_loans++;
+    if (!lender->num_live++) {
+        notifier_list_add(&lender->dev->ram.on_release, &lender->on_release);
+    }
     lender->dev->counters[RDMA_COUNT_LENT_BYTES] += burst->length;
     return true;
 }
 
 static void roce_loan_end(RoceLender *lender, RoceLoan *loan)
 {
-    if (loan->user) {
-        loan->user = NULL;
-        lender->dev->num_loans--;
+    if (!loan->holder) {
+        return;
+    }
+    assert(lender->num_live);
+    loan->holder = NULL;
+    if (!--lender->num_live) {
+        notifier_remove(&lender->on_release);
     }
 }
 
@@ -124,7 +121,7 @@ static void roce_loan_recall(RoceLender *lender, RoceLoan *loan)
 
     trace_roce_local_recall(loan->index, loan->length);
     iov_to_buf(loan->ranges, ROCE_LOAN_RANGES, 0, terms + 1, loan->length);
-    /* The copy is whole before the flag is seen, by rdma_loan_is_recalled(). */
+    /* The copy is whole before the flag is seen, by roce_loan_is_recalled(). */
     qatomic_store_release(&terms->is_recalled, true);
     /* The flag is seen before whatever the guest next puts in its memory. */
     smp_mb();
@@ -133,13 +130,13 @@ static void roce_loan_recall(RoceLender *lender, RoceLoan *loan)
 }
 
 /* The oldest goes first, so that READ responses are read in their order. */
-void roce_lender_recall(RoceLender *lender, const void *user)
+static void roce_lender_recall(RoceLender *lender, const void *holder)
 {
     roce_lender_settle(lender);
     for (uint32_t at = lender->oldest; at != lender->next; at++) {
         RoceLoan *loan = &lender->loans[at % MAX_LOANS];
 
-        if (loan->user && (!user || loan->user == user)) {
+        if (loan->holder && (!holder || loan->holder == holder)) {
             roce_loan_recall(lender, loan);
         }
     }
@@ -157,7 +154,7 @@ bool roce_lender_lend(RoceLender *lender, const RoceBurst *burst, bool has_room)
     bool is_behind_loan = burst->kind == ROCE_READ_RESPONSE &&
                           lender->oldest != lender->next;
 
-    if (!burst->user || !burst->length ||
+    if (!burst->holder || !burst->length ||
         (burst->length < LEAST_BYTES && !is_behind_loan)) {
         return false;
     }
@@ -165,14 +162,32 @@ bool roce_lender_lend(RoceLender *lender, const RoceBurst *burst, bool has_room)
         return true;
     }
     if (is_behind_loan) {
-        roce_lender_recall(lender, burst->user);
+        roce_lender_recall(lender, burst->holder);
     }
     return false;
+}
+
+static void roce_lender_memory_released(Notifier *notifier, void *holder)
+{
+    roce_lender_recall(container_of(notifier, RoceLender, on_release), holder);
+}
+
+RoceLender *roce_lender_new(RdmaDevice *dev, RoceChannel *channel,
+                            RoceFiles *files)
+{
+    RoceLender *lender = g_new0(RoceLender, 1);
+
+    lender->dev = dev;
+    lender->channel = channel;
+    lender->files = files;
+    lender->on_release.notify = roce_lender_memory_released;
+    return lender;
 }
 
 /* The peer goes on reading a channel that we have closed. */
 void roce_lender_free(RoceLender *lender)
 {
     roce_lender_recall(lender, NULL);
+    assert(!lender->num_live);
     g_free(lender);
 }

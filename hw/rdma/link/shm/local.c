@@ -102,11 +102,6 @@ static bool roce_shm_explain(RoceLink *link, const RoceEnds *ends,
     return roce_outbound_explain(roce_shm_of(link), ends, path);
 }
 
-static void roce_shm_recall(RoceLink *link, const void *user)
-{
-    roce_outbound_recall_all(roce_shm_of(link), user);
-}
-
 static void roce_shm_ram_removed(RAMBlockNotifier *notifier, void *hva,
                                  size_t size, size_t max_size)
 {
@@ -190,7 +185,6 @@ static const RoceLinkOps roce_shm_ops = {
     .describe = roce_shm_describe,
     .run = roce_shm_run,
     .flush = roce_shm_flush,
-    .recall = roce_shm_recall,
     .running_changed = roce_shm_running_changed,
     .gids_changed = roce_shm_gids_changed,
 };

@@ -1,8 +1,6 @@
 /*
  * The local link: what its files share
  *
- * The files are listed from the bottom up, and local.c is above them all.
- *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
@@ -54,13 +52,13 @@ typedef struct RoceShm {
     RAMBlockNotifier ram_notifier;
 } RoceShm;
 
-/* local-dir.c */
+/* dir.c */
 int roce_shm_dir_open(const char *path, Error **errp);
 bool roce_shm_listen(RoceShm *shm, Error **errp);
 void roce_shm_stop_listening(RoceShm *shm);
 int roce_shm_connect(RoceShm *shm, MACAddr mac);
 
-/* local-channel.c */
+/* channel.c */
 bool roce_channel_offer(RoceChannel *channel);
 const char *roce_channel_accept(RoceChannel *channel);
 void roce_channel_signal(RoceChannel *channel);
@@ -72,7 +70,7 @@ void roce_channel_close(RoceChannel *channel);
 /* Returns 0 for a file that is not safe to map, or lacks one of the seals. */
 uint64_t roce_file_safe_size(int fd, int more_seals);
 
-/* local-files.c. The caller frees the files with g_free(). */
+/* files.c. The caller frees the files with g_free(). */
 RoceFiles *roce_files_new(RdmaDevice *dev, RoceChannel *channel);
 bool roce_files_are_usable(RoceFiles *files);
 bool roce_files_have(RoceFiles *files, const void *hva);
@@ -81,7 +79,7 @@ bool roce_files_locate(RoceFiles *files, const struct iovec *memory,
 /* Returns why payloads are copied twice, or NULL if they need not be. */
 char *roce_files_obstacle(RoceFiles *files);
 
-/* local-lend.c */
+/* lend.c */
 RoceLender *roce_lender_new(RdmaDevice *dev, RoceChannel *channel,
                             RoceFiles *files);
 void roce_lender_free(RoceLender *lender);
@@ -94,9 +92,18 @@ void roce_lender_settle(RoceLender *lender);
  */
 bool roce_lender_lend(RoceLender *lender, const RoceBurst *burst,
                       bool has_room);
-void roce_lender_recall(RoceLender *lender, const void *user);
 
-/* local-borrow.c */
+/* copy.c */
+typedef struct RoceBorrowed {
+    RdmaCopier copier;
+    const uint32_t *is_recalled;
+    const uint8_t *copy;        /* where the payload is after a recall */
+} RoceBorrowed;
+
+void roce_borrowed_store(const RdmaCopier *copier, uint8_t *to,
+                         const uint8_t *from, size_t len, size_t offset);
+
+/* borrow.c */
 RoceBorrower *roce_borrower_new(RoceChannel *channel);
 void roce_borrower_free(RoceBorrower *borrower);
 void roce_borrower_map(RoceBorrower *borrower, uint8_t number, int fd);
@@ -104,19 +111,18 @@ void roce_borrower_map(RoceBorrower *borrower, uint8_t number, int fd);
 bool roce_borrower_read_terms(RoceBorrower *borrower,
                               const RoceLoanTerms *terms, RoceBurst *burst);
 
-/* local-send.c */
+/* send.c */
 RoceTxQueue *roce_outbound_route(RoceShm *shm, const RdmaGid *dgid,
                                  MACAddr dmac);
 bool roce_outbound_explain(RoceShm *shm, const RoceEnds *ends,
                            RdmaPathInfo *path);
-void roce_outbound_recall_all(RoceShm *shm, const void *user);
 void roce_outbound_forget_ram(RoceShm *shm, const void *hva);
 void roce_outbound_check_room(RoceShm *shm);
 void roce_outbound_publish_all(RoceShm *shm);
 void roce_outbound_describe(RoceShm *shm, RdmaLinkInfoList **list);
 void roce_outbound_close_all(RoceShm *shm);
 
-/* local-receive.c */
+/* receive.c */
 void roce_inbound_add(RoceShm *shm, int socket);
 void roce_inbound_show_gids_to_all(RoceShm *shm);
 bool roce_inbound_run_all(RoceShm *shm);

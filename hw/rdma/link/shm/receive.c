@@ -181,7 +181,7 @@ static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
         return false;
     }
     /* Loans count half, so that fewer passes of the main loop slow them. */
-    roce_budget_spend(links, is_loan ? burst.length / 2 : burst.length);
+    rdma_slice_count_burst(links->dev, is_loan ? burst.length / 2 : burst.length);
     if (!rdma_gid_is_bound(links->dev, &burst.route.dgid)) {
         roce_drop(links->dev, RDMA_COUNT_DROP_LINK, &burst);
     } else {
@@ -229,7 +229,7 @@ static bool roce_inbound_run(RoceInbound *in)
     uint32_t unread;
 
     while ((unread = roce_inbound_unread(channel)) &&
-           roce_budget_is_left(in->shm->links)) {
+           rdma_slice_has_room_for_burst(in->shm->links->dev)) {
         if (!roce_inbound_take(in, unread)) {
             roce_inbound_refuse(in, "rubbish in the ring");
             return false;

@@ -265,17 +265,6 @@ bool roce_outbound_explain(RoceShm *shm, const RoceEnds *ends,
     return true;
 }
 
-void roce_outbound_recall_all(RoceShm *shm, const void *user)
-{
-    RoceOutbound *out;
-
-    QLIST_FOREACH(out, &shm->outbound, next) {
-        if (out->lender) {
-            roce_lender_recall(out->lender, user);
-        }
-    }
-}
-
 /* A peer unmaps our RAM only with the channel, so a new channel is needed. */
 void roce_outbound_forget_ram(RoceShm *shm, const void *hva)
 {

@@ -75,14 +75,14 @@ static RoceHeld *roce_fault_hold(RoceFaults *faults, const RoceBurst *packet,
 
     /* Earlier READ responses must not be read later than this copy is. */
     if (packet->kind == ROCE_READ_RESPONSE) {
-        roce_links_recall(&faults->roce->links, packet->user);
+        rdma_mem_release(roce_dev(faults->roce), packet->holder);
     }
     held->due_ns = roce_now() + ns;
     held->iov = (struct iovec) { held->payload, packet->length };
     roce_burst_copy_payload(packet, held->payload);
     held->packet = *packet;
     held->packet.iov = &held->iov;
-    held->packet.user = NULL;
+    held->packet.holder = NULL;
     held->packet.iov_count = 1;
     held->packet.iov_offset = 0;
     timer_mod_anticipate(faults->timer, held->due_ns);

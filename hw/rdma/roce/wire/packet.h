@@ -106,11 +106,11 @@ typedef struct RoceBurst {
 
     const struct iovec *iov;
     /*
-     * If this is set, iov is guest RAM that a link may lend. It tells loans
-     * apart at a recall: it is the send request, or one for all READ responses.
+     * If this is set, iov is guest RAM that stays good after the burst has been
+     * sent, until rdma_mem_release() names this holder.
      */
-    const void *user;
-    const RdmaLoan *loan;   /* if set, iov is RAM that a peer has lent to us */
+    const void *holder;
+    const RdmaCopier *copier;   /* NULL if iov can be copied as usual */
     uint32_t iov_count;
     uint32_t iov_offset;
     uint32_t length;
