@@ -7,7 +7,7 @@ system_ss.add(pvrdma_include, files(
   'monitor/print.c',
 ))
 
-pvrdma_ss.add(files(
+pvrdma_ss.add(pvrdma_isal, files(
   'core/buffer.c',
   'core/complete.c',
   'core/cq.c',
@@ -27,6 +27,14 @@ pvrdma_ss.add(files(
   'core/table.c',
   'core/teardown.c',
   'core/work.c',
+  'link/describe.c',
+  'link/links.c',
+  'link/loopback.c',
+  'link/options.c',
+  'link/port.c',
+  'link/record.c',
+  'link/tx-queue.c',
+  'link/eth/ether.c',
   'mem/dma.c',
   'mem/ram.c',
   'mem/store.c',
@@ -37,39 +45,9 @@ pvrdma_ss.add(files(
   'migration/relations.c',
   'migration/stream.c',
   'monitor/describe.c',
-  'sched/turn.c',
-  'sched/wake.c',
-  'util/adapter-node.c',
-  'util/prefix.c',
-  'util/socket-address.c',
-))
-
-pvrdma_ss.add(pvrdma_isal, files(
-  'link/describe.c',
-  'link/eth/ether.c',
-  'link/links.c',
-  'link/loopback.c',
-  'link/port.c',
-  'link/record.c',
-  'link/shm/borrow.c',
-  'link/shm/channel.c',
-  'link/shm/copy.c',
-  'link/shm/dir.c',
-  'link/shm/files.c',
-  'link/shm/lend.c',
-  'link/shm/local.c',
-  'link/shm/receive.c',
-  'link/shm/send.c',
-  'link/tx-queue.c',
   'roce/backend.c',
-  'roce/cc/cwnd.c',
-  'roce/cc/dcqcn.c',
   'roce/completer.c',
   'roce/datagram.c',
-  'roce/fault/aim.c',
-  'roce/fault/commands.c',
-  'roce/fault/properties.c',
-  'roce/fault/send.c',
   'roce/mad.c',
   'roce/migration.c',
   'roce/payload.c',
@@ -78,76 +56,21 @@ pvrdma_ss.add(pvrdma_isal, files(
   'roce/responder.c',
   'roce/response.c',
   'roce/rollback.c',
+  'roce/rto.c',
   'roce/run.c',
-  'roce/schedule.c',
   'roce/transmit.c',
   'roce/unreliable.c',
+  'roce/cc/cc.c',
+  'roce/cc/cwnd.c',
+  'roce/cc/dcqcn.c',
   'roce/wire/frame.c',
   'roce/wire/packet.c',
-))
-
-pvrdma_ss.add(files(
-  'link/net/callers.c',
-  'link/net/carrier/tcp-stream.c',
-  'link/net/carrier/tcp.c',
-  'link/net/carrier/tls.c',
-  'link/net/discovery.c',
-  'link/net/greeting.c',
-  'link/net/net.c',
-  'link/net/options.c',
-  'link/net/path.c',
-  'link/net/peers.c',
-  'link/net/records.c',
-  'link/net/tls-policy.c',
-  'link/net/turn.c',
-))
-if pvrdma_ibverbs.found() and pvrdma_rdmacm.found()
-  pvrdma_ss.add(pvrdma_rdmacm,
-                files('util/cma.c', 'link/net/carrier/rdma-queue.c',
-                                     'link/net/carrier/rdma.c'))
-else
-  pvrdma_ss.add(files('link/net/carrier/absent.c'))
-endif
-
-pvrdma_verbs = files(
-  'ibverbs/address.c',
-  'ibverbs/ah.c',
-  'ibverbs/backend.c',
-  'ibverbs/complete.c',
-  'ibverbs/events.c',
-  'ibverbs/mr.c',
-  'ibverbs/open.c',
-  'ibverbs/port.c',
-  'ibverbs/post.c',
-  'ibverbs/probe.c',
-  'ibverbs/provider.c',
-  'ibverbs/qp.c',
-  'ibverbs/ram.c',
-  'ibverbs/receive.c',
-  'ibverbs/region.c',
-  'ibverbs/run.c',
-  'ibverbs/srq.c',
-  'ibverbs/window.c',
-)
-if pvrdma_rdmacm.found()
-  pvrdma_verbs += files(
-    'ibverbs/cm/cm.c',
-    'ibverbs/cm/connection.c',
-    'ibverbs/cm/from-guest.c',
-    'ibverbs/cm/from-host.c',
-    'ibverbs/cm/listen.c',
-    'ibverbs/cm/peers.c',
-  )
-else
-  pvrdma_verbs += files('ibverbs/cm/absent.c')
-endif
-if not pvrdma_ibverbs.found()
-  pvrdma_verbs = files('ibverbs/absent.c')
-endif
-pvrdma_ss.add(pvrdma_verbs, files('ibverbs/cm/message.c', 'util/gid-map.c'))
-pvrdma_ss.add(when: pvrdma_ibverbs)
-
-pvrdma_ss.add(files(
+  'sched/turn.c',
+  'sched/wake.c',
+  'util/adapter-node.c',
+  'util/gid-map.c',
+  'util/prefix.c',
+  'util/socket-address.c',
   'vmw/abandoned.c',
   'vmw/bars.c',
   'vmw/caps.c',
@@ -164,3 +87,14 @@ pvrdma_ss.add(files(
   'vmw/sibling.c',
   'vmw/wqe.c',
 ))
+
+pvrdma_has_cm = pvrdma_ibverbs.found() and pvrdma_rdmacm.found()
+if pvrdma_has_cm
+  pvrdma_ss.add(pvrdma_rdmacm, files('util/cma.c'))
+endif
+subdir('ibverbs')
+
+# Each of these registers itself, so any of the three lines can be left out.
+subdir('link/net')
+subdir('link/shm')
+subdir('roce/fault')

@@ -80,7 +80,7 @@ static bool hca_gid_is_on_host(Hca *h, const RdmaGid *gid)
 
 bool hca_host_needs_tls(Hca *h, const RdmaGid *peer, const RdmaGid *host)
 {
-    return roce_peer_needs_tls(h->builtin, peer) &&
+    return roce_needs_encryption(h->builtin, peer) &&
            !hca_gid_is_on_host(h, host);
 }
 

@@ -107,7 +107,7 @@ static bool hca_drop_datagram(HcaQp *q, RdmaWr *wr, uint32_t length)
         cause = RDMA_COUNT_DROP_TOO_LONG;
     } else if (!q->hca->nic_up) {
         cause = RDMA_COUNT_DROP_LINK;
-    } else if (roce_has_tls(q->hca->builtin) &&
+    } else if (roce_needs_encryption(q->hca->builtin, NULL) &&
                hca_datagram_needs_tls(q, wr)) {
         cause = RDMA_COUNT_DROP_UNENCRYPTED;
     } else {

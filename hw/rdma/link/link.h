@@ -6,6 +6,10 @@
  * transmit queue, which sends and says whether it has room. What arrives, it
  * gives to roce_links_deliver().
  *
+ * Any link may deliver from within its send, as loopback does, and that can end
+ * a QP and free its requests. So a sender settles its state before it sends,
+ * and trusts no request afterwards.
+ *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
@@ -14,10 +18,8 @@
 
 #include "hw/rdma/backend.h"
 #include "hw/rdma/compat.h"
-#include "hw/rdma/prefix.h"
 #include "hw/rdma/trace.h"
 #include "qemu/module.h"
-#include "qemu/timer.h"
 #include "../roce/wire/packet.h"
 #include "port.h"
 
@@ -41,7 +43,7 @@ struct RoceTxQueue {
     RoceLinks *links;
     /* A QP may have this many times its usual amount unacknowledged. */
     uint32_t cwnd_factor;
-    bool has_icrc;          /* the peer notices a burst that is corrupted */
+    bool sends_frames;      /* on the port, one for each packet */
     bool full;
     bool stalled;           /* it has been full for so long that it drops */
     RoceSenderList waiting; /* for room */
@@ -53,9 +55,9 @@ struct RoceTxQueue {
 /* Of the links that reach a peer, the one with the lowest rank is used. */
 enum {
     ROCE_RANK_LOOPBACK = 0,
-    ROCE_RANK_LOCAL = 10,
-    ROCE_RANK_HOST = 20,
-    /* It reaches every peer, so any other link must rank below it. */
+    ROCE_RANK_ONE_HOST = 10,
+    ROCE_RANK_BETWEEN_HOSTS = 20,
+    /* Ethernet reaches every peer, so any other link must rank below it. */
     ROCE_RANK_ETHERNET = 100,
 };
 
@@ -66,6 +68,13 @@ typedef struct RoceEnds {
     MACAddr dmac;
 } RoceEnds;
 
+/* A property of the device that belongs to a link: a string, or else a bool */
+typedef struct RoceLinkOption {
+    const char *name;
+    const char *description;
+    bool is_bool;
+} RoceLinkOption;
+
 typedef struct RoceLinkOps {
     int rank;
     /* Returns NULL with no error if the device is not to have this link. */
@@ -75,6 +84,9 @@ typedef struct RoceLinkOps {
     RoceTxQueue *(*queue_to)(RoceLink *link, const RoceEnds *ends);
 
     /* The rest are optional. */
+    const RoceLinkOption *options;  /* the last has no name */
+    /* This comes before anything is opened. */
+    bool (*check_options)(Object *device, bool has_adapter, Error **errp);
     void (*describe)(RoceLink *link, RdmaLinkInfoList **list);
     /* Add the RoceEnds of the peers that the link knows. */
     void (*list_peers)(RoceLink *link, GArray *peers);
@@ -87,10 +99,8 @@ typedef struct RoceLinkOps {
     bool (*run)(RoceLink *link);
     /* At the end of each turn, send what has been gathered. */
     void (*flush)(RoceLink *link);
-    /* An advertisement has come by Ethernet, from that MAC. */
-    void (*advertised)(RoceLink *link, const RoceBurst *packet, MACAddr smac);
-    /* A packet has come by Ethernet from a peer that needs TLS. */
-    void (*came_in_clear)(RoceLink *link, const RdmaGid *peer);
+    /* Whether that peer, or with NULL any, must not be reached in the clear */
+    bool (*needs_encryption)(RoceLink *link, const RdmaGid *peer);
     /* The VM has started or stopped, or a driver has taken the device. */
     void (*running_changed)(RoceLink *link);
     void (*gids_changed)(RoceLink *link);
@@ -113,8 +123,6 @@ struct RoceLinks {
     void (*release)(RoceSender *sender);
 
     RocePort port;
-    RoceTxQueue *ethernet;
-    GArray *tls_exempt;     /* of IpPrefix; NULL without tls-creds */
     QSIMPLEQ_HEAD(, RoceLink) all;
     /* Queues that have room again, at which senders are waiting */
     QTAILQ_HEAD(, RoceTxQueue) reopened;
@@ -123,11 +131,6 @@ struct RoceLinks {
 static inline void roce_links_deliver(RoceLinks *links, const RoceBurst *burst)
 {
     links->receive(links, burst);
-}
-
-static inline int64_t roce_now(void)
-{
-    return qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL);
 }
 
 static inline void roce_drop(RdmaDevice *dev, RdmaCounter cause,
@@ -153,8 +156,16 @@ bool roce_tx_queue_admit(RoceTxQueue *queue, RoceSender *sender);
 /* Returns the first in line at a queue that has room again, or NULL. */
 RoceSender *roce_links_next_waiting(RoceLinks *links);
 
+/* options.c */
+void roce_link_options_add(Object *device, const RoceLinkOption *options);
+/* Returns NULL for a string that has not been set. */
+const char *roce_link_option(Object *device, const char *name);
+bool roce_link_option_is_on(Object *device, const char *name);
+
 /* links.c. A link calls this from its type_init(). */
 void roce_link_register(const RoceLinkOps *ops);
+void roce_links_add_options(Object *device);
+bool roce_links_check_options(Object *device, bool has_adapter, Error **errp);
 
 /* Each of these goes through all links. Call close even if open has failed. */
 bool roce_links_open(RoceLinks *links, Error **errp);
@@ -163,9 +174,7 @@ bool roce_links_start(RoceLinks *links, Error **errp);
 RoceTxQueue *roce_links_queue_to(RoceLinks *links, const RoceEnds *ends);
 bool roce_links_run(RoceLinks *links);
 void roce_links_flush(RoceLinks *links);
-void roce_links_advertised(RoceLinks *links, const RoceBurst *packet,
-                           MACAddr smac);
-void roce_links_came_in_clear(RoceLinks *links, const RdmaGid *peer);
+bool roce_links_need_encryption(RoceLinks *links, const RdmaGid *peer);
 void roce_links_running_changed(RoceLinks *links);
 void roce_links_gids_changed(RoceLinks *links);
 
@@ -185,13 +194,6 @@ static inline RoceEnds roce_ends_of_address(RdmaDevice *dev,
 static inline RoceEnds roce_ends_of_burst(const RoceBurst *burst)
 {
     return (RoceEnds) { &burst->route.sgid, &burst->route.dgid, burst->dmac };
-}
-
-/* With tls-creds, only exempt peers are reached by a way that is in clear. */
-static inline bool roce_links_peer_needs_tls(const RoceLinks *links,
-                                             const RdmaGid *peer)
-{
-    return links->tls_exempt && !ip_prefixes_cover(links->tls_exempt, peer);
 }
 
 #endif

@@ -21,6 +21,26 @@ void roce_link_register(const RoceLinkOps *ops)
     kinds = g_slist_insert_sorted(kinds, (void *)ops, roce_link_compare);
 }
 
+void roce_links_add_options(Object *device)
+{
+    for (GSList *kind = kinds; kind; kind = kind->next) {
+        roce_link_options_add(device, ((RoceLinkOps *)kind->data)->options);
+    }
+}
+
+bool roce_links_check_options(Object *device, bool has_adapter, Error **errp)
+{
+    for (GSList *kind = kinds; kind; kind = kind->next) {
+        const RoceLinkOps *ops = kind->data;
+
+        if (ops->check_options &&
+            !ops->check_options(device, has_adapter, errp)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 bool roce_links_open(RoceLinks *links, Error **errp)
 {
     ERRP_GUARD();
@@ -53,6 +73,8 @@ void roce_links_close(RoceLinks *links)
         QSIMPLEQ_REMOVE_HEAD(&links->all, next);
         link->ops->close(link);
     }
+    assert(QTAILQ_EMPTY(&links->reopened));
+    g_slist_free(links->port.users);
 }
 
 /* A hot-plugged device has a netdev and a MAC only when its driver starts. */
@@ -103,27 +125,17 @@ void roce_links_flush(RoceLinks *links)
     }
 }
 
-void roce_links_advertised(RoceLinks *links, const RoceBurst *packet,
-                           MACAddr smac)
+bool roce_links_need_encryption(RoceLinks *links, const RdmaGid *peer)
 {
     RoceLink *link;
 
     QSIMPLEQ_FOREACH(link, &links->all, next) {
-        if (link->ops->advertised) {
-            link->ops->advertised(link, packet, smac);
+        if (link->ops->needs_encryption &&
+            link->ops->needs_encryption(link, peer)) {
+            return true;
         }
     }
-}
-
-void roce_links_came_in_clear(RoceLinks *links, const RdmaGid *peer)
-{
-    RoceLink *link;
-
-    QSIMPLEQ_FOREACH(link, &links->all, next) {
-        if (link->ops->came_in_clear) {
-            link->ops->came_in_clear(link, peer);
-        }
-    }
+    return false;
 }
 
 void roce_links_running_changed(RoceLinks *links)

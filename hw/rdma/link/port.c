@@ -14,10 +14,12 @@
 #include "qemu/iov.h"
 #include "qemu/module.h"
 #include "qom/object_interfaces.h"
-#include "port.h"
+#include "link.h"
 
 /* ACKs do not wait for room, so the netdev's queue needs a bound of its own. */
 #define MAX_QUEUED_FRAMES 1024
+
+#define TAG_BYTES 4
 
 #define TYPE_ROCE_FILTER "filter-pvrdma-roce"
 DECLARE_INSTANCE_CHECKER(RoceFilter, ROCE_FILTER, TYPE_ROCE_FILTER)
@@ -59,7 +61,13 @@ bool roce_port_netdev(RocePort *port, RoceNic *nic)
 static void roce_port_set_queued(RocePort *port, unsigned queued)
 {
     port->queued = queued;
-    port->user->set_full(port->user, queued > 0);
+    for (GSList *item = port->users; item; item = item->next) {
+        RocePortUser *user = item->data;
+
+        if (user->set_full) {
+            user->set_full(user, queued > 0);
+        }
+    }
 }
 
 /*
@@ -86,23 +94,36 @@ static void roce_port_frame_sent(NetClientState *nic, ssize_t size)
     }
 }
 
-void roce_port_send(RocePort *port, const RoceNic *nic, uint8_t *frame,
-                    size_t size)
+bool roce_port_build_frame(RocePort *port, const RoceBurst *packet,
+                           RoceFrame *frame)
 {
-    size_t vnet = qemu_get_vnet_hdr_len(nic->nc->peer);
+    if (!roce_port_netdev(port, &frame->nic)) {
+        roce_drop(port->dev, RDMA_COUNT_DROP_LINK, packet);
+        return false;
+    }
+    frame->size = roce_frame_write(packet, frame->nic.mac, frame->bytes);
+    return true;
+}
 
-    if (port->queued >= MAX_QUEUED_FRAMES || size > ETH_HLEN + nic->mtu) {
+void roce_port_send(RocePort *port, RoceFrame *frame)
+{
+    size_t vnet = qemu_get_vnet_hdr_len(frame->nic.nc->peer);
+    uint8_t *start = (uint8_t *)frame + offsetof(RoceFrame, bytes) - vnet;
+
+    assert(vnet <= sizeof(frame->vnet_header));
+    if (port->queued >= MAX_QUEUED_FRAMES ||
+        frame->size > ETH_HLEN + frame->nic.mtu) {
         port->dev->counters[RDMA_COUNT_DROP_LINK]++;
         return;
     }
-    memset(frame - vnet, 0, vnet);
-    if (!qemu_send_packet_async(nic->nc, frame - vnet, size + vnet,
+    memset(start, 0, vnet);
+    if (!qemu_send_packet_async(frame->nic.nc, start, vnet + frame->size,
                                 roce_port_frame_sent)) {
         roce_port_set_queued(port, port->queued + 1);
     }
 }
 
-static bool roce_frame_is_for(const uint8_t *frame, MACAddr mac)
+static bool roce_frame_has_our_mac(const uint8_t *frame, MACAddr mac)
 {
     const uint8_t *source = frame + ETH_ALEN;
 
@@ -111,6 +132,98 @@ static bool roce_frame_is_for(const uint8_t *frame, MACAddr mac)
         return memcmp(source, mac.a, ETH_ALEN) != 0;
     }
     return memcmp(frame, mac.a, ETH_ALEN) == 0;
+}
+
+static bool roce_frame_has_our_gid(RdmaDevice *dev, const uint8_t *frame,
+                                 const RdmaGid *dgid)
+{
+    if (is_multicast_ether_addr(frame)) {
+        return rdma_multicast_has_members(dev, dgid);
+    }
+    return rdma_gid_is_bound(dev, dgid);
+}
+
+/* Returns the size of the frame's 802.1Q tag, and gives its VLAN, or 0. */
+static size_t roce_frame_tag(const uint8_t *frame, size_t size, uint16_t *vlan)
+{
+    *vlan = 0;
+    if (size < ETH_HLEN + TAG_BYTES || lduw_be_p(frame + 12) != ETH_P_VLAN) {
+        return 0;
+    }
+    *vlan = lduw_be_p(frame + ETH_HLEN) & VLAN_VID_MASK;
+    return TAG_BYTES;
+}
+
+/* Returns the EtherType of the IP version that the frame holds. */
+static uint16_t roce_port_ip_type(RocePort *port, uint16_t type, uint8_t first)
+{
+    for (GSList *item = port->users; item; item = item->next) {
+        if (type && type == ((RocePortUser *)item->data)->own_type) {
+            return first >> 4 == 4 ? ETH_P_IP : ETH_P_IPV6;
+        }
+    }
+    return type;
+}
+
+static void roce_port_offer(RocePort *port, const RoceBurst *packet,
+                            const RoceFrameInfo *frame)
+{
+    for (GSList *item = port->users; item; item = item->next) {
+        RocePortUser *user = item->data;
+
+        if (user->receive(user, packet, frame)) {
+            return;
+        }
+    }
+    /* The Ethernet link is the last user, and takes any packet. */
+    g_assert_not_reached();
+}
+
+/* We take the frames for RoCE's UDP port at one of our GIDs or groups. */
+static bool roce_port_receive(RocePort *port, const uint8_t *frame, size_t size)
+{
+    RdmaDevice *dev = port->dev;
+    RoceBurst packet = { .came_by = RDMA_LINK_ETHERNET };
+    struct iovec payload;
+    uint16_t vlan, type;
+    /* Skipping this much puts all but the MACs where they are with no tag. */
+    size_t tag = roce_frame_tag(frame, size, &vlan);
+    RoceFrameInfo info = { .type = lduw_be_p(frame + tag + 12) };
+
+    if (size <= tag + ETH_HLEN) {
+        return false;
+    }
+    type = roce_port_ip_type(port, info.type, frame[tag + ETH_HLEN]);
+    if (!roce_frame_route(frame + tag, size - tag, type, &packet.route) ||
+        !roce_frame_has_our_gid(dev, frame, &packet.route.dgid)) {
+        return false;
+    }
+    /* Filters run while the VM is stopped, when its memory must not change. */
+    if (!dev->running) {
+        roce_drop(dev, RDMA_COUNT_DROP_STOPPED, &packet);
+        return true;
+    }
+    /* VLAN 0 only gives a priority. No completion could name another VLAN. */
+    if (vlan) {
+        rdma_guest_error(dev, "dropped a packet for %s on VLAN %u: the driver "
+                         "cannot use a VLAN, so have the host add and remove "
+                         "the tag", gid_text(&packet.route.dgid).text, vlan);
+        roce_drop(dev, RDMA_COUNT_DROP_VLAN, &packet);
+        return true;
+    }
+    switch (roce_frame_read(frame + tag, size - tag, &packet, &payload)) {
+    case ROCE_FRAME_GOOD:
+        memcpy(info.smac.a, frame + ETH_ALEN, ETH_ALEN);
+        roce_port_offer(port, &packet, &info);
+        break;
+    case ROCE_FRAME_MALFORMED:
+        roce_drop(dev, RDMA_COUNT_DROP_MALFORMED, &packet);
+        break;
+    case ROCE_FRAME_BAD_ICRC:
+        roce_drop(dev, RDMA_COUNT_DROP_ICRC, &packet);
+        break;
+    }
+    return true;
 }
 
 /* A filter returns the frame's size to take it, and 0 to pass it on. */
@@ -135,10 +248,10 @@ static ssize_t roce_filter_receive(NetFilterState *nf, NetClientState *sender,
     } else {
         frame = iov->iov_base + vnet;
     }
-    if (!roce_frame_is_for(frame, nic.mac)) {
+    if (!roce_frame_has_our_mac(frame, nic.mac)) {
         return 0;
     }
-    return port->user->receive(port->user, frame, size - vnet) ? size : 0;
+    return roce_port_receive(port, frame, size - vnet) ? size : 0;
 }
 
 /* QEMU calls this when we detach, and also at netdev_del. */

@@ -11,29 +11,47 @@
 #include "standard-headers/linux/virtio_net.h"
 #include "../roce/wire/packet.h"
 
-/* A frame that is sent needs this much room before it, for a vnet header. */
-#define ROCE_PORT_HEADROOM sizeof(struct virtio_net_hdr_v1_hash)
-
 typedef struct RoceFilter RoceFilter;
 
-/* Whoever sends and receives the port's frames */
+/* What a packet's frame says besides the packet */
+typedef struct RoceFrameInfo {
+    MACAddr smac;
+    uint16_t type;
+} RoceFrameInfo;
+
+/* Somebody who takes packets from the port */
 typedef struct RocePortUser RocePortUser;
 struct RocePortUser {
-    /* Returns whether it has taken the frame. Any other goes to the guest. */
-    bool (*receive)(RocePortUser *user, const uint8_t *frame, size_t size);
-    /* The netdev is full while it has frames of ours in its queue. */
+    /* The packet is sound and is for us. Returns whether it has been taken. */
+    bool (*receive)(RocePortUser *user, const RoceBurst *packet,
+                    const RoceFrameInfo *frame);
+    /* Optional. The netdev is full while its queue has frames of ours. */
     void (*set_full)(RocePortUser *user, bool full);
+    /* If set, the user takes frames of this EtherType, which hold IP too. */
+    uint16_t own_type;
 };
+
+typedef struct RoceFrame {
+    RoceNic nic;
+    size_t size;
+    uint8_t vnet_header[sizeof(struct virtio_net_hdr_v1_hash)];
+    uint8_t bytes[ROCE_MAX_FRAME];
+} RoceFrame;
 
 typedef struct RocePort {
     RdmaDevice *dev;
     const RoceConfig *config;
-    RocePortUser *user;
+    GSList *users;          /* each is offered a packet, until one takes it */
     RoceFilter *filter;     /* NULL while we are not attached to a netdev */
     unsigned queued;        /* frames that the netdev has yet to send */
     bool stays_up;          /* see roce_port_begin_work() */
     uint32_t nic_mtu;       /* while that is set */
 } RocePort;
+
+static inline void roce_port_add_user(RocePort *port, RocePortUser *user)
+{
+    port->users = g_slist_append(port->users, user);
+}
 
 /* Get the NIC. Returns false if function 0 is missing. */
 static inline bool roce_port_nic(RocePort *port, RoceNic *nic)
@@ -88,7 +106,9 @@ bool roce_port_attach(RocePort *port, Error **errp);
 void roce_port_detach(RocePort *port);
 /* Get the NIC, if it still has the netdev that we are attached to. */
 bool roce_port_netdev(RocePort *port, RoceNic *nic);
-void roce_port_send(RocePort *port, const RoceNic *nic, uint8_t *frame,
-                    size_t size);
+/* Without a netdev, this counts the packet as lost and returns false. */
+bool roce_port_build_frame(RocePort *port, const RoceBurst *packet,
+                           RoceFrame *frame);
+void roce_port_send(RocePort *port, RoceFrame *frame);
 
 #endif

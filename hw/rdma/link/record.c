@@ -10,6 +10,7 @@
 
 void roce_record_write_headers(RoceRecord *record, const RoceBurst *burst)
 {
+    assert(burst->packets && burst->length <= ROCE_MAX_BURST);
     record->packets = burst->packets;
     record->length = burst->length;
     record->route = burst->route;

@@ -113,6 +113,7 @@ void roce_tx_queue_init(RoceTxQueue *queue, RoceLinks *links,
 void roce_tx_queue_finalize(RoceTxQueue *queue)
 {
     roce_tx_queue_release_all(queue);
+    assert(QTAILQ_EMPTY(&queue->waiting));
     if (QTAILQ_IN_USE(queue, reopened)) {
         QTAILQ_REMOVE(&queue->links->reopened, queue, reopened);
     }

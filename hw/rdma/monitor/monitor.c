@@ -18,6 +18,13 @@
 /* QMP takes a few milliseconds over this many QPs, with the BQL held. */
 #define MAX_PAGE_COUNT 64
 
+static const RdmaFaultCommands *fault_commands;
+
+void rdma_monitor_set_fault_commands(const RdmaFaultCommands *commands)
+{
+    fault_commands = commands;
+}
+
 static int rdma_collect_device(Object *obj, void *devices)
 {
     if (object_dynamic_cast(obj, TYPE_RDMA_MONITORED) &&
@@ -74,6 +81,7 @@ RdmaDeviceInfoList *qmp_query_rdma(const char *id, bool has_detail, bool detail,
         RdmaDeviceInfo *info = class->describe(obj);
 
         info->id = rdma_device_id(obj);
+        info->faults = fault_commands ? fault_commands->list(obj) : NULL;
         if (page || (has_detail && detail)) {
             info->objects = class->describe_objects(obj, page);
         }
@@ -98,25 +106,30 @@ void qmp_rdma_fail_qp(const char *id, uint32_t qpn, Error **errp)
     }
 }
 
+static Object *rdma_find_device_for_faults(const char *id, Error **errp)
+{
+    if (!fault_commands) {
+        error_setg(errp, "this QEMU was built without faults on demand");
+        return NULL;
+    }
+    return rdma_find_device(id, errp);
+}
+
 RdmaFaultInfo *qmp_rdma_add_fault(const char *id, RdmaFault *fault,
                                   Error **errp)
 {
-    Object *obj = rdma_find_device(id, errp);
+    Object *obj = rdma_find_device_for_faults(id, errp);
 
-    if (!obj) {
-        return NULL;
-    }
-    return RDMA_MONITORED_GET_CLASS(obj)->add_fault(obj, fault, errp);
+    return obj ? fault_commands->add(obj, fault, errp) : NULL;
 }
 
 void qmp_rdma_remove_fault(const char *id, bool has_number, uint32_t number,
                            Error **errp)
 {
-    Object *obj = rdma_find_device(id, errp);
-    const uint32_t *which = has_number ? &number : NULL;
+    Object *obj = rdma_find_device_for_faults(id, errp);
 
     if (obj) {
-        RDMA_MONITORED_GET_CLASS(obj)->remove_fault(obj, which, errp);
+        fault_commands->remove(obj, has_number ? &number : NULL, errp);
     }
 }
 

@@ -12,6 +12,8 @@
 /* The last 24-bit number means multicast. */
 #define LAST_QPN (RDMA_24_BITS - 1)
 
+static GSList *plugins;
+
 /* Like an adapter we take such an MTU, since small messages still pass. */
 static void roce_check_path_mtu(RdmaQp *qp, const RdmaQpAttr *attr)
 {
@@ -73,7 +75,8 @@ static void roce_qp_halt(RdmaQp *qp)
 
     roce_response_save_final_ack(q);
     roce_qp_unschedule(q);
-    roce_rate_reset(&q->rate);
+    roce_cc_stop(&q->cc);
+    g_clear_pointer(&q->hook_state, g_free);
     q->rollback = (RoceRollbackCheck) {};
     g_free(q->resp.resources);
     /* The PSNs stay, to show where it stopped. */
@@ -151,6 +154,11 @@ static uint32_t roce_choose_qpn(Roce *roce, const RdmaQp *qp)
     return qpn;
 }
 
+static void roce_qp_resume(void *q)
+{
+    roce_qp_mark_ready(q);
+}
+
 static bool roce_create_qp(RdmaBackend *backend, RdmaQp *qp, Error **errp)
 {
     Roce *roce = roce_of(backend);
@@ -168,6 +176,7 @@ static bool roce_create_qp(RdmaBackend *backend, RdmaQp *qp, Error **errp)
     }
     q = g_new(RoceQp, 1);
     *q = (RoceQp) { .roce = roce, .qp = qp };
+    roce_cc_init(&q->cc, roce_qp_resume, q);
     qp->ops = &roce_qp_ops;
     qp->opaque = q;
     return true;
@@ -253,7 +262,7 @@ static void roce_running_changed(RdmaBackend *backend)
     RoceLinks *links = &roce_of(backend)->links;
 
     roce_links_running_changed(links);
-    if (backend->dev->running && links->config->host_link) {
+    if (backend->dev->running) {
         roce_look_for_peers(links);
     }
 }
@@ -272,7 +281,9 @@ static void roce_free(RdmaBackend *backend)
 {
     Roce *roce = roce_of(backend);
 
-    roce_faults_free(roce->faults);
+    for (GSList *item = plugins; item; item = item->next) {
+        ((RocePlugin *)item->data)->detach(roce);
+    }
     roce_links_close(&roce->links);
     roce_schedule_finalize(roce);
     g_free(roce);
@@ -293,14 +304,27 @@ static const RdmaBackendOps roce_ops = {
     .vmstate = &roce_vmstate,
 };
 
-bool roce_has_tls(RdmaBackend *backend)
+bool roce_needs_encryption(RdmaBackend *backend, const RdmaGid *peer)
 {
-    return roce_of(backend)->config->tls_creds;
+    return roce_links_need_encryption(&roce_of(backend)->links, peer);
 }
 
-bool roce_peer_needs_tls(RdmaBackend *backend, const RdmaGid *peer)
+void roce_plugin_register(const RocePlugin *plugin)
 {
-    return roce_links_peer_needs_tls(&roce_of(backend)->links, peer);
+    plugins = g_slist_append(plugins, (void *)plugin);
+}
+
+void roce_properties_add(Object *device)
+{
+    roce_links_add_options(device);
+    for (GSList *item = plugins; item; item = item->next) {
+        ((RocePlugin *)item->data)->add_properties(device);
+    }
+}
+
+bool roce_properties_check(Object *device, bool has_adapter, Error **errp)
+{
+    return roce_links_check_options(device, has_adapter, errp);
 }
 
 static void roce_release_sender(RoceSender *sender)
@@ -326,7 +350,9 @@ RdmaBackend *roce_backend_new(RdmaDevice *dev, RoceConfig *config,
     };
     roce_keys_init(roce);
     roce_schedule_init(roce);
-    roce->faults = roce_faults_new(roce);
+    for (GSList *item = plugins; item; item = item->next) {
+        ((RocePlugin *)item->data)->attach(roce);
+    }
     if (!roce_links_open(&roce->links, errp)) {
         roce_free(&roce->backend);
         return NULL;

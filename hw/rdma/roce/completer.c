@@ -42,7 +42,7 @@ void roce_completer_restart_timer(RoceQp *q)
         return;
     }
     if (q->roce->config->patience_ms) {
-        wait_ns = roce_window_retry_ns(&q->req.window, q->req.retries, wait_ns);
+        wait_ns = roce_rto_ns(&q->req.rto, q->req.retries, wait_ns);
     }
     roce_qp_set_deadline(q, roce_now() + wait_ns);
 }
@@ -101,8 +101,8 @@ static void roce_completer_advance(RoceQp *q, uint32_t psn)
     uint32_t packets = psn_diff(psn, req->unacked_psn);
     int64_t now_ns = roce_now();
 
-    roce_window_heard(&req->window, now_ns - req->heard_ns);
-    roce_window_acked(&req->window, packets, psn, q->qp->attr.mtu_bytes);
+    roce_rto_acked(&req->rto, psn, now_ns - req->heard_ns);
+    roce_cc_acked(&q->cc, packets, req->rto.srtt_ns, q->qp->attr.mtu_bytes);
     req->unacked_psn = psn;
     if (psn_diff(psn, req->send_psn) > 0) {
         req->send_psn = psn;
@@ -150,6 +150,7 @@ static void roce_completer_rewind(RoceQp *q, const char *cause)
     req->send_psn = req->unacked_psn;
     req->rd_atomics_out = 0;
     req->rewound = true;
+    req->rto.is_timing = false;
     q->rollback.has_asked = false;
     roce_qp_set_deadline(q, 0);
 }
@@ -192,7 +193,8 @@ static void roce_completer_lost(RoceQp *q, const char *cause)
     RoceRequester *req = &q->req;
 
     if (q->qp->attr.state != RDMA_QPS_ERR && !req->rnr_wait) {
-        roce_window_lost(&req->window);
+        roce_cc_lost(&q->cc, req->rto.srtt_ns);
+        roce_rto_expect_loss(&req->rto);
         roce_completer_retry(q, cause);
     }
 }
@@ -220,7 +222,8 @@ void roce_completer_deadline(RoceQp *q)
         q->req.rnr_wait = false;
         roce_qp_mark_ready(q);
     } else if (q->qp->attr.state != RDMA_QPS_ERR) {
-        roce_window_timed_out(&q->req.window);
+        roce_cc_timed_out(&q->cc);
+        q->req.rto.has_timed_out = true;
         roce_completer_retry(q, "timeout");
     }
 }
@@ -254,7 +257,7 @@ static void roce_completer_not_ready(RoceQp *q, unsigned delay_code)
         req->rnr_retries++;
     }
     roce_completer_rewind(q, "receiver not ready");
-    roce_window_not_ready(&req->window);
+    roce_cc_rnr(&q->cc);
     req->retries = 0;
     req->rnr_wait = true;
     req->last_was_rnr = true;
@@ -376,7 +379,7 @@ static void roce_completer_undo_timeout(RoceQp *q)
     bool last_was_sent = roce_wr_psns(last)->count &&
                          roce_wr_end_psn(last) == req->unsent_psn;
 
-    if (!roce_window_undo_timeout(&req->window)) {
+    if (!roce_cc_undo_timeout(&q->cc)) {
         return;
     }
     trace_roce_needless_timeout(q->qp->qpn);

@@ -25,16 +25,16 @@
 
 /* In the stream, its two times are relative to the moment of saving. */
 static const VMStateDescription vmstate_requester = RDMA_VMSTATE("requester",
-    VMSTATE_UINT32(unacked_psn, RoceRequester),
-    VMSTATE_UINT32(unsent_psn, RoceRequester),
-    VMSTATE_UINT32(next_psn, RoceRequester),
-    VMSTATE_UINT32(window.packets, RoceRequester),
-    VMSTATE_UINT8(retries, RoceRequester),
-    VMSTATE_UINT8(rnr_retries, RoceRequester),
-    VMSTATE_BOOL(rnr_wait, RoceRequester),
-    VMSTATE_INT64(heard_ns, RoceRequester),
-    VMSTATE_INT64(deadline_ns, RoceRequester),
-    VMSTATE_UINT32_V(psns_since_data, RoceRequester, 4));
+    VMSTATE_UINT32(req.unacked_psn, RoceQp),
+    VMSTATE_UINT32(req.unsent_psn, RoceQp),
+    VMSTATE_UINT32(req.next_psn, RoceQp),
+    VMSTATE_UINT32(cc.cwnd.packets, RoceQp),
+    VMSTATE_UINT8(req.retries, RoceQp),
+    VMSTATE_UINT8(req.rnr_retries, RoceQp),
+    VMSTATE_BOOL(req.rnr_wait, RoceQp),
+    VMSTATE_INT64(req.heard_ns, RoceQp),
+    VMSTATE_INT64(req.deadline_ns, RoceQp),
+    VMSTATE_UINT32_V(req.psns_since_data, RoceQp, 4));
 
 static const VMStateDescription vmstate_responder = RDMA_VMSTATE("responder",
     VMSTATE_UINT32(expected_psn, RoceResponder),
@@ -77,11 +77,12 @@ QEMU_BUILD_BUG_ON(offsetof(Roce, backend));
 void roce_qp_save(RdmaStream *f, RdmaQp *qp)
 {
     RoceQp *q = qp->opaque;
-    RoceRequester req = q->req;
+    RoceQp saved = *q;
+    RoceRequester *req = &saved.req;
 
-    req.heard_ns = qp->sq.num_fetched ? roce_now() - req.heard_ns : 0;
-    req.deadline_ns = req.rnr_wait ? req.deadline_ns - roce_now() : 0;
-    rdma_stream_put(f, &vmstate_requester, &req);
+    req->heard_ns = qp->sq.num_fetched ? roce_now() - req->heard_ns : 0;
+    req->deadline_ns = req->rnr_wait ? req->deadline_ns - roce_now() : 0;
+    rdma_stream_put(f, &vmstate_requester, &saved);
     rdma_stream_put(f, &vmstate_responder, &q->resp);
     for (uint32_t i = 0; i < q->resp.num_resources; i++) {
         rdma_stream_put(f, &vmstate_resource, &q->resp.resources[i]);
@@ -117,7 +118,7 @@ static bool roce_request_is_sound(RoceQp *q, const RdmaWr *wr, uint32_t psn)
 static bool roce_requester_is_sound(RoceQp *q)
 {
     const RoceRequester *req = &q->req;
-    const uint32_t most_unacked = roce_window_most(RDMA_MTU_MIN);
+    const uint32_t most_unacked = roce_cc_max_cwnd(RDMA_MTU_MIN);
     RdmaWr *oldest = rdma_qp_oldest_send(q->qp), *wr;
     uint32_t psn = oldest ? roce_wr_psns(oldest)->first : req->next_psn;
     /* These count PSNs from the first of the oldest request. */
@@ -152,7 +153,7 @@ static bool roce_requester_is_sound(RoceQp *q)
         most_unacked * ROCE_MAX_CWND_FACTOR + ROCE_READ_PACKETS) {
         return false;
     }
-    return req->window.packets >= 1 && req->window.packets <= most_unacked;
+    return q->cc.cwnd.packets >= 1 && q->cc.cwnd.packets <= most_unacked;
 }
 
 static bool roce_psns_are_sound(RoceQp *q, bool started)
@@ -183,7 +184,7 @@ static bool roce_requester_load(RdmaStream *f, RoceQp *q, Error **errp)
                    state != RDMA_QPS_ERR;
     int64_t wait_ns;
 
-    if (!rdma_stream_get(f, &vmstate_requester, req, errp)) {
+    if (!rdma_stream_get(f, &vmstate_requester, q, errp)) {
         return false;
     }
     if (!roce_psns_are_sound(q, started)) {

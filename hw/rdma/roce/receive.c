@@ -64,13 +64,37 @@ static void roce_write_with_imm_receive(RoceQp *q, const RoceBurst *burst)
     }
 }
 
+static void roce_mark_receive(RoceQp *q, const RoceBurst *burst)
+{
+    roce_count(q->roce, RDMA_COUNT_RX_ECN_MARKS, burst->packets);
+    if (roce_cc_marked(&q->cc, burst)) {
+        q->resp.cnp_due = true;
+        roce_qp_schedule_ack(q);
+    }
+}
+
+static void roce_cnp_receive(RoceQp *q)
+{
+    RoceRequester *req = &q->req;
+    /* The RTT tells nothing of a QP that is sending only responses. */
+    bool has_requests = req->unacked_psn != req->unsent_psn;
+    int64_t srtt_ns = has_requests ? req->rto.srtt_ns : 0;
+    uint32_t rate = roce_cc_notified(&q->cc, srtt_ns, q->qp->attr.mtu_bytes);
+
+    roce_count(q->roce, RDMA_COUNT_RX_CNPS, 1);
+    roce_rto_expect_loss(&req->rto);
+    if (rate) {
+        trace_roce_rate_cut(q->qp->qpn, rate);
+    }
+}
+
 static void roce_connection_receive(RoceQp *q, const RoceBurst *burst)
 {
     if ((burst->route.traffic_class & ROCE_ECN_BITS) == ROCE_ECN_CONGESTED) {
-        roce_rate_note_mark(q, burst);
+        roce_mark_receive(q, burst);
     }
     if (burst->kind == ROCE_CNP) {
-        roce_rate_notified(q);
+        roce_cnp_receive(q);
     } else if (!burst->unreliable && roce_rollback_receive(q, burst)) {
         return;
     } else if (roce_is_response(burst->kind)) {

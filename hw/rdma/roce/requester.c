@@ -29,7 +29,7 @@ void roce_requester_start(RoceQp *q, uint32_t psn, uint32_t mtu)
         .unsent_psn = psn,
         .next_psn = psn,
     };
-    roce_window_start(&q->req.window, mtu);
+    roce_cc_start(&q->cc, mtu);
 }
 
 /* Fetch the next request, and give it its PSNs. */
@@ -149,14 +149,13 @@ static void roce_requester_advance(RoceQp *q, RdmaWr *wr, uint32_t psns)
     if (req->send_psn != req->unsent_psn) {
         roce_count(q->roce, RDMA_COUNT_RETRANSMISSIONS, psns);
     } else {
-        roce_window_sent_anew(&req->window, psn_add(req->send_psn, psns - 1));
+        roce_rto_sent_anew(&req->rto, psn_add(req->send_psn, psns - 1));
     }
     req->send_psn = psn_add(req->send_psn, psns);
     if (psn_diff(req->send_psn, req->unsent_psn) > 0) {
         req->psns_since_data = rdma_op_is_rd_atomic(wr->opcode)
             ? MIN(req->psns_since_data, RDMA_24_BITS) + psns : 0;
         req->unsent_psn = req->send_psn;
-        roce_window_keep_timeout(&req->window);
     }
     if (req->send_psn == roce_wr_end_psn(wr)) {
         req->sending = QTAILQ_NEXT(wr, next);
@@ -190,8 +189,7 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     if (!queue) {
         return false;
     }
-    room = MIN(roce_window_room(&req->window, unacked, queue),
-               roce_rate_room(q));
+    room = roce_cc_room(&q->cc, unacked, queue->cwnd_factor, mtu);
     if (unlikely(q->rollback.is_in_doubt) && room) {
         room = MIN(room, roce_rollback_room(q, wr));
     }
@@ -216,9 +214,8 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
     }
     /* An earlier READ's response could change the memory after this send. */
     burst.holder = wr->payload || req->rd_atomics_out ? NULL : wr;
-    burst.repeats = MIN(burst.packets, psn_diff(req->unsent_psn, burst.psn));
+    roce_cc_sent(&q->cc, &burst, psns > psn_diff(req->unsent_psn, burst.psn));
     roce_requester_advance(q, wr, psns);
-    roce_rate_spend(q, &burst);
     roce_transmit(q->roce, queue, &burst, mtu);
     return true;
 }

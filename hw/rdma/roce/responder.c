@@ -358,9 +358,16 @@ void roce_responder_advance(RoceQp *q, const RoceBurst *burst, uint32_t psns)
     resp->received = 0;
 }
 
-/* Returns whether the request has been carried out. */
-static bool roce_responder_execute(RoceQp *q, const RoceBurst *burst,
-                                   const RdmaFaultInfo *aim)
+void roce_responder_refuse(RoceQp *q, const RoceBurst *burst, uint8_t syndrome)
+{
+    /* A receive ring that is corrupt may have ended the QP. */
+    if (q->qp->attr.state != RDMA_QPS_ERR) {
+        q->resp.stray_psn = burst->psn;
+        roce_responder_nak(q, syndrome);
+    }
+}
+
+bool roce_responder_execute(RoceQp *q, const RoceBurst *burst)
 {
     RoceResponder *resp = &q->resp;
     uint32_t psns = burst->packets;
@@ -370,19 +377,9 @@ static bool roce_responder_execute(RoceQp *q, const RoceBurst *burst,
     if (burst->kind == ROCE_READ) {
         psns = roce_packets_for(burst->remote.length, q->qp->attr.mtu_bytes);
     }
-    if (aim) {
-        nak = roce_aim_refuse(q, burst, aim);
-    } else {
-        nak = roce_responder_take(q, burst, psns);
-    }
-    /* A receive ring that is corrupt has ended the QP. */
-    if (q->qp->attr.state == RDMA_QPS_ERR) {
-        return false;
-    }
-    resp->refused = nak != TAKEN;
-    if (nak) {
-        resp->stray_psn = burst->psn;
-        roce_responder_nak(q, nak);
+    nak = roce_responder_take(q, burst, psns);
+    if (nak || q->qp->attr.state == RDMA_QPS_ERR) {
+        roce_responder_refuse(q, burst, nak);
         return false;
     }
 
@@ -390,7 +387,6 @@ static bool roce_responder_execute(RoceQp *q, const RoceBurst *burst,
     resp->nak_due = 0;
     if (roce_carries_data(burst->kind)) {
         resp->ack_psn = psn_add(burst->psn, psns - 1);
-        resp->ack_is_new = true;
         roce_responder_ack_if_asked(q, burst);
     } else {
         roce_qp_mark_ready(q);
@@ -399,7 +395,7 @@ static bool roce_responder_execute(RoceQp *q, const RoceBurst *burst,
     return true;
 }
 
-static bool roce_can_be_cut(const RoceBurst *burst, uint32_t mtu)
+bool roce_request_can_be_cut(const RoceBurst *burst, uint32_t mtu)
 {
     return roce_burst_fits_mtu(burst, mtu) &&
            (burst->packets == 1 || roce_carries_data(burst->kind));
@@ -408,28 +404,10 @@ static bool roce_can_be_cut(const RoceBurst *burst, uint32_t mtu)
 /* A request has come that begins with the expected PSN. */
 static void roce_responder_expected(RoceQp *q, const RoceBurst *burst)
 {
-    const RoceFaultConfig *faults = &q->roce->config->faults;
-    uint32_t mtu = q->qp->attr.mtu_bytes;
-
-    /* A quick retry must not cancel an aimed NAK that has yet to be sent. */
-    if (unlikely(faults->aims) && q->resp.refused && q->resp.nak_due) {
-        roce_count(q->roce, RDMA_COUNT_DUPLICATES, burst->packets);
-        return;
-    }
-    /* A malformed burst stays whole, and is refused as it would be anyway. */
-    if (likely(!faults->any_nak) || !roce_can_be_cut(burst, mtu)) {
-        roce_responder_execute(q, burst, NULL);
-        return;
-    }
-    /* An aimed fault counts single packets, whichever link brings them. */
-    for (uint32_t i = 0; i < burst->packets; i++) {
-        RoceBurst packet = roce_burst_part(burst, i, 1, mtu);
-        const RdmaFaultInfo *aim = roce_aim_at_request(q, &packet,
-                                                       q->resp.refused);
-
-        if (!roce_responder_execute(q, &packet, aim)) {
-            return;
-        }
+    if (unlikely(q->roce->hooks.request)) {
+        q->roce->hooks.request(q, burst);
+    } else {
+        roce_responder_execute(q, burst);
     }
 }
 
@@ -489,7 +467,7 @@ void roce_responder_receive(RoceQp *q, const RoceBurst *burst)
         roce_responder_too_early(q, burst);
     } else if (duplicates >= burst->packets) {
         roce_responder_duplicate(q, burst);
-    } else if (roce_can_be_cut(burst, mtu)) {
+    } else if (roce_request_can_be_cut(burst, mtu)) {
         /* Another link has brought the first packets already. */
         RoceBurst rest = roce_burst_part(burst, duplicates,
                                          burst->packets - duplicates, mtu);

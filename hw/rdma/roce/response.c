@@ -1,5 +1,5 @@
 /*
- * What the responder sends: READ and atomic responses, then ACKs and NAKs
+ * What the responder sends: READ and atomic responses, ACKs, NAKs and CNPs
  *
  * Responses go first, since the peer takes an ACK that overtakes a response to
  * mean that the response was lost.
@@ -152,16 +152,6 @@ static void roce_response_refuse(RoceQp *q, RoceResource *resource,
     }
 }
 
-static void roce_response_note_sent(RoceResource *resource, RoceBurst *burst)
-{
-    uint32_t before = psn_diff(burst->psn, resource->first_psn);
-
-    if (resource->most_sent > before) {
-        burst->repeats = MIN(resource->most_sent - before, burst->packets);
-    }
-    resource->most_sent = MAX(resource->most_sent, before + burst->packets);
-}
-
 bool roce_response_step(RoceQp *q)
 {
     RoceResponder *resp = &q->resp;
@@ -177,7 +167,7 @@ bool roce_response_step(RoceQp *q)
         return false;
     }
     queue = roce_queue_or_wait(q, &q->qp->attr.address);
-    room = roce_rate_room(q);
+    room = roce_cc_paced_room(&q->cc, q->qp->attr.mtu_bytes);
     if (!queue || !room) {
         return false;
     }
@@ -194,12 +184,11 @@ bool roce_response_step(RoceQp *q)
         roce_response_refuse(q, resource, &burst);
         return true;
     }
-    roce_response_note_sent(resource, &burst);
     if (burst.flags & ROCE_LAST) {
         resource->due = false;
         resource->answered = true;
     }
-    roce_rate_spend(q, &burst);
+    roce_cc_sent(&q->cc, &burst, false);
     roce_transmit(q->roce, queue, &burst, q->qp->attr.mtu_bytes);
     return true;
 }
@@ -220,8 +209,6 @@ static bool roce_build_due_ack(RoceQp *q, RoceBurst *ack)
     ack->msn = resp->msn;
     ack->syndrome = ROCE_SYNDROME_ACK;
     ack->psn = resp->ack_psn;
-    /* How many NAKs a loss causes is a matter of timing, so none counts. */
-    ack->repeats = resp->ack_is_new && !resp->nak_due ? 0 : 1;
     if (resp->nak_due) {
         ack->syndrome = resp->nak_due;
         ack->psn = resp->nak_psn;
@@ -229,7 +216,6 @@ static bool roce_build_due_ack(RoceQp *q, RoceBurst *ack)
         roce_count(q->roce, RDMA_COUNT_TX_NAKS, 1);
     }
     resp->ack_due = false;
-    resp->ack_is_new = false;
     resp->nak_due = 0;
     return true;
 }
@@ -273,5 +259,24 @@ void roce_response_save_final_ack(RoceQp *q)
     if (q->qp->dev->running && roce_build_due_ack(q, &ack)) {
         g_array_append_val(q->roce->final_acks, ack);
         rdma_device_wake(q->qp->dev);
+    }
+}
+
+/* A CNP is the fabric's business, so it meets no hook and is counted apart. */
+void roce_response_send_cnp(RoceQp *q)
+{
+    RoceLinks *links = &q->roce->links;
+    RoceTxQueue *queue;
+    RoceBurst cnp;
+    RoceEnds ends;
+
+    q->resp.cnp_due = false;
+    roce_burst_init_to_peer(&cnp, q);
+    cnp.kind = ROCE_CNP;
+    ends = roce_ends_of_burst(&cnp);
+    queue = roce_links_queue_to(links, &ends);
+    if (roce_port_is_up(&links->port)) {
+        roce_count(q->roce, RDMA_COUNT_TX_CNPS, 1);
+        queue->send(queue, &cnp, RDMA_MTU_MAX);
     }
 }

@@ -42,8 +42,6 @@ static void roce_probe_send(RoceQp *q, int32_t distance)
     probe.psn = psn_add(q->req.unsent_psn, distance);
     probe.ack_request = true;
     probe.remote.key = PROBE_RKEY;
-    /* It is no request of the guest's, so an aimed fault must not count it. */
-    probe.repeats = 1;
     roce_transmit_ack(q->roce, &probe);
 }
 
@@ -193,7 +191,6 @@ void roce_rollback_answer(RoceQp *q)
     answer.kind = ROCE_ATOMIC_ACK;
     answer.psn = q->rollback.answer_psn;
     answer.syndrome = ROCE_SYNDROME_ACK;
-    answer.repeats = 1;
     answer.original = (uint64_t)q->resp.expected_psn << EXPECTED_SHIFT;
     /* An end that never sends need not agree with its peer on that PSN. */
     if (q->qp->attr.state != RDMA_QPS_RTR &&

@@ -65,8 +65,8 @@ void roce_transmit(Roce *roce, RoceTxQueue *queue, const RoceBurst *burst,
                         burst->packets, burst->length);
     roce_count(roce, RDMA_COUNT_TX_PACKETS, burst->packets);
     roce_count(roce, RDMA_COUNT_TX_BYTES, burst->length);
-    if (unlikely(roce->config->faults.any)) {
-        roce_faults_send(roce->faults, burst, mtu);
+    if (unlikely(roce->hooks.send)) {
+        roce->hooks.send(roce, queue, burst, mtu);
     } else {
         queue->send(queue, burst, mtu);
     }

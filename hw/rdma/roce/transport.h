@@ -1,11 +1,8 @@
 /*
  * The built-in RoCEv2 transport: what its files share
  *
- * Receiving only changes state and marks a QP ready, and all sending happens in
- * roce_run(). So a link may deliver a burst from inside our own send. A sender
- * therefore settles its state first, and trusts no request pointer afterwards.
- *
- * The files are listed from the bottom up. Each calls only those before it.
+ * Receiving only changes state and marks a QP ready. Its packets then go in a
+ * turn, from roce_run(). That is why a link may deliver from within a send.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -14,6 +11,7 @@
 #define HW_RDMA_ROCE_TRANSPORT_H
 
 #include "../link/link.h"
+#include "cc/cc.h"
 
 /* A burst has a vector for each page, and one more at each end of each SGE. */
 #define ROCE_MAX_IOV (ROCE_MAX_BURST / (4 * KiB) + 2 * RDMA_MAX_SGE)
@@ -25,7 +23,6 @@
 #define ROCE_READ_PACKETS 128
 
 typedef struct Roce Roce;
-typedef struct RoceFaults RoceFaults;
 typedef struct RoceQp RoceQp;
 typedef QTAILQ_HEAD(RoceQpList, RoceQp) RoceQpList;
 
@@ -48,42 +45,17 @@ static inline uint32_t roce_wr_end_psn(const RdmaWr *wr)
     return psn_add(roce_wr_psns(wr)->first, roce_wr_psns(wr)->count);
 }
 
-/* A migration keeps only `packets`. */
-typedef struct RoceWindow {
-    uint32_t packets;       /* that may be under way */
-    uint32_t doubles_up_to; /* 0 until the first loss */
-    uint32_t credit;        /* towards growing by one packet */
-    int64_t lossy_until_ns;
-    struct {
-        uint32_t packets;   /* 0 unless the last timeout can still be undone */
-        uint32_t doubles_up_to;
-    } before_timeout;
-
-    /* Measuring the round trip */
+/* The retransmission timeout. A migration keeps none of this. */
+typedef struct RoceRto {
     bool is_timing;
     uint32_t timed_psn;
     int64_t timed_since_ns;
-    int64_t trip_ns;
-    int64_t deviation_ns;
+    int64_t srtt_ns;        /* 0 until an RTT has been measured */
+    int64_t rttvar_ns;
     bool has_timed_out;     /* since the last answer */
-    int64_t backed_off_ns;  /* it stands in until a trip has been measured */
-} RoceWindow;
-
-/* rate.c explains these. A migration keeps none of them. */
-typedef struct RoceRate {
-    bool is_paced;
-    double current;
-    double target;
-    double alpha;
-    int64_t cut_ns;
-    uint32_t periods;       /* since then */
-    int64_t paid_until_ns;  /* the next burst waits until then */
-    QEMUTimer *timer;       /* made at first need */
-
-    /* As the receiver of marks */
-    bool cnp_due;
-    int64_t next_cnp_ns;
-} RoceRate;
+    int64_t backoff_ns;     /* the least RTO, until the next RTT is measured */
+    int64_t lossy_until_ns;
+} RoceRto;
 
 typedef struct RoceRequester {
     /* These four are always in this order, as PSNs go round. */
@@ -93,7 +65,7 @@ typedef struct RoceRequester {
     uint32_t next_psn;      /* the first of the next request that is fetched */
 
     RdmaWr *sending;        /* it holds send_psn; NULL when all are sent */
-    RoceWindow window;
+    RoceRto rto;
     uint32_t rd_atomics_out;    /* READs and atomics that await a response */
     uint32_t stray_psn;     /* of the last response that came after a gap */
     uint32_t psns_since_data;   /* of READs and atomics; it stops at 2^24 */
@@ -121,7 +93,6 @@ typedef struct RoceResource {
     uint32_t first_psn;
     uint32_t packets;
     uint32_t psn;           /* of the next packet to send */
-    uint32_t most_sent;     /* packets, in the attempt that came furthest */
     uint32_t msn;
     RdmaSge unsent;         /* the part of a READ that has yet to be sent */
     uint64_t original;      /* the result of an atomic */
@@ -143,8 +114,7 @@ typedef struct RoceResponder {
 
     bool ack_due;
     uint32_t ack_psn;
-    bool ack_is_new;        /* no ACK has yet told the peer of ack_psn */
-    bool refused;           /* the packet with expected_psn has had a NAK */
+    bool cnp_due;
     uint8_t nak_due;        /* a syndrome, or 0 */
     uint32_t nak_psn;
     uint32_t recv_status;   /* for current_recv, if the NAK is fatal */
@@ -188,18 +158,36 @@ struct RoceQp {
     RdmaQp *qp;
     RoceRequester req;
     RoceResponder resp;
-    RoceRate rate;
+    RoceCc cc;
     RoceRollbackCheck rollback;
     RoceSender sender;      /* on the ready list, or in line for a link */
     QTAILQ_ENTRY(RoceQp) acking;
     QTAILQ_ENTRY(RoceQp) timed;
+    void *hook_state;       /* the hooks' own; it is freed when the QP halts */
 };
+
+/* These are NULL, except while a plug-in has something to do. */
+typedef struct RoceHooks {
+    /* This is called in place of queue->send(). */
+    void (*send)(Roce *roce, RoceTxQueue *queue, const RoceBurst *burst,
+                 uint32_t mtu);
+    /* This is called in place of roce_responder_execute(). */
+    void (*request)(RoceQp *q, const RoceBurst *burst);
+    void *opaque;
+} RoceHooks;
+
+/* A feature that sits above the transport, which does not name it */
+typedef struct RocePlugin {
+    void (*add_properties)(Object *device);
+    void (*attach)(Roce *roce);
+    void (*detach)(Roce *roce);
+} RocePlugin;
 
 struct Roce {
     RdmaBackend backend;
     RoceConfig *config;
     RoceLinks links;
-    RoceFaults *faults;
+    RoceHooks hooks;
     RoceMadTap *mad_tap;
 
     uint32_t first_qpn;
@@ -240,6 +228,8 @@ static inline void roce_count(Roce *roce, RdmaCounter counter, uint64_t amount)
     roce_dev(roce)->counters[counter] += amount;
 }
 
+/* backend.c. A plug-in registers from its type_init(). */
+void roce_plugin_register(const RocePlugin *plugin);
 extern const RdmaQpOps roce_qp_ops;
 
 /* With ibdev, the device also has QPs that are not the transport's. */
@@ -259,49 +249,14 @@ bool roce_payload_of_send(RoceQp *q, RoceBurst *burst, const RdmaWr *wr,
 bool roce_payload_store(const RoceBurst *burst, const RdmaBuffer *to,
                         uint32_t offset);
 
-/* schedule.c */
+/* run.c */
+bool roce_run(RdmaBackend *backend);
 void roce_schedule_init(Roce *roce);
 void roce_schedule_finalize(Roce *roce);
 void roce_qp_mark_ready(RoceQp *q);
 void roce_qp_schedule_ack(RoceQp *q);
 void roce_qp_set_deadline(RoceQp *q, int64_t deadline_ns);
 void roce_qp_unschedule(RoceQp *q);
-
-/* aim.c */
-#define ROCE_MAX_DELAY_US       10000000
-#define ROCE_DEFAULT_DELAY_US   1000
-
-typedef struct RoceAim {
-    RdmaFaultInfo *info;    /* with its defaults filled in */
-    /* info->peer is one of these two. */
-    bool peer_is_mac;
-    MACAddr mac;
-    RdmaGid gid;
-} RoceAim;
-
-/* Work out config->any anew. */
-void roce_faults_changed(RoceFaultConfig *config);
-/*
- * These count a packet, unless it is a repeat, and return the aimed fault that
- * strikes it, if any.
- */
-const RdmaFaultInfo *roce_aim_at_sent(Roce *roce, const RoceBurst *packet,
-                                      bool is_repeat);
-const RdmaFaultInfo *roce_aim_at_request(RoceQp *q, const RoceBurst *packet,
-                                         bool is_repeat);
-bool roce_opcode_is_rc_request(RdmaPacketOpcode opcode);
-/* Returns the syndrome of the fault's NAK. */
-uint8_t roce_aim_refuse(RoceQp *q, const RoceBurst *packet,
-                        const RdmaFaultInfo *aim);
-
-/* fault-properties.c */
-extern const char *const roce_fault_names[ROCE_FAULTS];
-
-/* fault.c */
-RoceFaults *roce_faults_new(Roce *roce);
-void roce_faults_free(RoceFaults *faults);
-void roce_faults_send(RoceFaults *faults, const RoceBurst *burst, uint32_t mtu);
-void roce_faults_release(RoceFaults *faults);
 
 /* transmit.c */
 uint16_t roce_udp_port(uint32_t src_qpn, uint32_t dest_qpn);
@@ -320,33 +275,13 @@ static inline void roce_burst_init_to_peer(RoceBurst *burst, RoceQp *q)
     burst->route.traffic_class |= ROCE_ECN_CAPABLE;
 }
 
-/* window.c. It counts in packets. */
-uint32_t roce_window_most(uint32_t mtu);
-void roce_window_start(RoceWindow *window, uint32_t mtu);
-/* Returns how many the next burst may have. */
-uint32_t roce_window_room(const RoceWindow *window, uint32_t unacked,
-                          const RoceTxQueue *queue);
-void roce_window_sent_anew(RoceWindow *window, uint32_t last_psn);
-void roce_window_heard(RoceWindow *window, int64_t silence_ns);
-void roce_window_acked(RoceWindow *window, uint32_t packets, uint32_t next_psn,
-                       uint32_t mtu);
-void roce_window_expect_loss(RoceWindow *window);
-void roce_window_lost(RoceWindow *window);
-void roce_window_not_ready(RoceWindow *window);
-void roce_window_timed_out(RoceWindow *window);
-bool roce_window_undo_timeout(RoceWindow *window);
-void roce_window_keep_timeout(RoceWindow *window);
-int64_t roce_window_retry_ns(const RoceWindow *window, unsigned retries,
-                             int64_t own_timeout_ns);
-
-/* rate.c */
-void roce_rate_notified(RoceQp *q);
-/* Returns how many packets may go now. After 0, the QP is woken in time. */
-uint32_t roce_rate_room(RoceQp *q);
-void roce_rate_spend(RoceQp *q, const RoceBurst *burst);
-void roce_rate_note_mark(RoceQp *q, const RoceBurst *burst);
-void roce_rate_send_cnp(RoceQp *q);
-void roce_rate_reset(RoceRate *rate);
+/* rto.c */
+void roce_rto_sent_anew(RoceRto *rto, uint32_t last_psn);
+/* The peer has answered all PSNs before next_psn, after that long a silence. */
+void roce_rto_acked(RoceRto *rto, uint32_t next_psn, int64_t silence_ns);
+void roce_rto_expect_loss(RoceRto *rto);
+int64_t roce_rto_ns(const RoceRto *rto, unsigned retries,
+                    int64_t own_timeout_ns);
 
 /*
  * Each "step" below sends at most one burst, and returns whether to try again.
@@ -380,6 +315,7 @@ void roce_note_lost_memory(RoceQp *q, uint32_t rkey, const RoceBurst *burst);
 bool roce_response_step(RoceQp *q);
 void roce_response_acknowledge(RoceQp *q);
 void roce_response_save_final_ack(RoceQp *q);
+void roce_response_send_cnp(RoceQp *q);
 
 /* responder.c */
 /*
@@ -388,6 +324,11 @@ void roce_response_save_final_ack(RoceQp *q);
  */
 uint8_t roce_responder_take(RoceQp *q, const RoceBurst *burst, uint32_t psns);
 void roce_responder_advance(RoceQp *q, const RoceBurst *burst, uint32_t psns);
+/* The same for RC, with the answer. Returns false if it has been refused. */
+bool roce_responder_execute(RoceQp *q, const RoceBurst *burst);
+void roce_responder_refuse(RoceQp *q, const RoceBurst *burst, uint8_t syndrome);
+/* Whether roce_burst_part() can divide the request */
+bool roce_request_can_be_cut(const RoceBurst *burst, uint32_t mtu);
 void roce_responder_establish(RoceQp *q);
 void roce_responder_receive(RoceQp *q, const RoceBurst *burst);
 
@@ -404,9 +345,6 @@ void roce_multicast_receive(Roce *roce, const RoceBurst *packet);
 
 /* receive.c */
 void roce_receive(RoceLinks *links, const RoceBurst *burst);
-
-/* run.c */
-bool roce_run(RdmaBackend *backend);
 
 /* migration.c */
 extern const VMStateDescription roce_vmstate;

@@ -38,7 +38,7 @@ static bool roce_unreliable_send(RoceQp *q, RdmaWr *wr)
 {
     RoceTxQueue *queue = roce_queue_or_wait(q, &q->qp->attr.address);
     uint32_t mtu = q->qp->attr.mtu_bytes;
-    uint32_t room = roce_rate_room(q);
+    uint32_t room = roce_cc_paced_room(&q->cc, mtu);
     RoceBurst burst QEMU_UNINITIALIZED;
     uint32_t done;
 
@@ -54,7 +54,7 @@ static bool roce_unreliable_send(RoceQp *q, RdmaWr *wr)
         return roce_unreliable_finish(q, RDMA_LOC_PROT_ERR);
     }
     q->req.next_psn = psn_add(burst.psn, burst.packets);
-    roce_rate_spend(q, &burst);
+    roce_cc_sent(&q->cc, &burst, true);
     roce_transmit(q->roce, queue, &burst, mtu);
 
     /* A message to the QP itself can have ended it. */

@@ -28,12 +28,6 @@ static const Property pvrdma_properties[] = {
                      rdma.limits.max_registered, 64 * GiB),
 
     DEFINE_PROP_UINT32("patience-ms", PvrdmaState, roce.patience_ms, 10000),
-    DEFINE_PROP_STRING("local-dir", PvrdmaState, roce.local_dir),
-    DEFINE_PROP_BOOL("local-direct", PvrdmaState, roce.local_direct, false),
-    DEFINE_PROP_STRING("host-link", PvrdmaState, roce.host_link),
-    DEFINE_PROP_STRING("host-link-allow", PvrdmaState, roce.host_link_allow),
-    DEFINE_PROP_STRING("tls-creds", PvrdmaState, roce.tls_creds),
-    DEFINE_PROP_STRING("tls-exempt", PvrdmaState, roce.tls_exempt),
     /* Tests set this, to see on any host what a weakly ordered one does. */
     DEFINE_PROP_BOOL("x-receives-need-doorbell", PvrdmaState,
                      receives_need_doorbell, HOST_IS_WEAKLY_ORDERED),
@@ -113,7 +107,7 @@ void pvrdma_options_init(Object *obj)
                             pvrdma_set_cm_listen);
     object_property_add(obj, "key-seed", "uint64", NULL, pvrdma_set_key_seed,
                         NULL, NULL);
-    roce_fault_properties_add(obj, &s->roce.faults);
+    roce_properties_add(obj);
     for (int i = 0; i < RDMA_COUNT__MAX; i++) {
         object_property_add_uint64_ptr(obj, RdmaCounter_str(i),
                                        &s->rdma.counters[i],
@@ -125,7 +119,6 @@ void pvrdma_options_finalize(Object *obj)
 {
     gid_map_clear(&PVRDMA(obj)->hca.map);
     g_free(PVRDMA(obj)->hca.cm_listen);
-    roce_aims_clear(&PVRDMA(obj)->roce.faults);
 }
 
 /*
@@ -166,27 +159,12 @@ static bool pvrdma_options_agree(PvrdmaState *s, Error **errp)
                    "(the network is that of the vmxnet3)", for_ibdev);
         return false;
     }
-    if (s->hca.ibdev && s->roce.local_dir) {
-        error_setg(errp, "local-dir is for the built-in transport: drop it, or "
-                   "drop ibdev");
-        return false;
-    }
     if (s->hca.ibdev && s->roce.has_key_seed) {
         error_setg(errp, "with ibdev the adapter chooses the keys: drop "
                    "key-seed, or drop ibdev");
         return false;
     }
-    if (s->roce.tls_exempt && !s->roce.tls_creds) {
-        error_setg(errp, "tls-exempt names the peers that need no TLS: add "
-                   "tls-creds=ID, or drop it");
-        return false;
-    }
-    if (s->roce.local_direct && !s->roce.local_dir) {
-        error_setg(errp, "local-direct is for the local link: add "
-                   "local-dir=DIR, or drop it");
-        return false;
-    }
-    return true;
+    return roce_properties_check(OBJECT(s), s->hca.ibdev, errp);
 }
 
 bool pvrdma_machine_check(PvrdmaState *s, Error **errp)

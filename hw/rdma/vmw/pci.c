@@ -147,41 +147,12 @@ static RdmaObjectsInfo *pvrdma_describe_objects(Object *obj,
 
 static RdmaDeviceInfo *pvrdma_describe(Object *obj)
 {
-    PvrdmaState *s = PVRDMA(obj);
-    RdmaDeviceInfo *info = rdma_device_describe(&s->rdma);
-
-    info->faults = roce_aims_describe(&s->roce.faults);
-    return info;
+    return rdma_device_describe(&PVRDMA(obj)->rdma);
 }
 
 static bool pvrdma_fail_qp(Object *obj, uint32_t qpn, Error **errp)
 {
     return rdma_device_fail_qp(&PVRDMA(obj)->rdma, qpn, errp);
-}
-
-static RdmaFaultInfo *pvrdma_add_fault(Object *obj, const RdmaFault *fault,
-                                       Error **errp)
-{
-    PvrdmaState *s = PVRDMA(obj);
-
-    if (s->hca.ibdev) {
-        error_setg(errp, "with ibdev the adapter moves the packets, so no "
-                   "fault can be aimed at them");
-        return NULL;
-    }
-    return roce_aim_add(&s->roce.faults, fault, errp);
-}
-
-static bool pvrdma_remove_fault(Object *obj, const uint32_t *number,
-                                Error **errp)
-{
-    RoceFaultConfig *faults = &PVRDMA(obj)->roce.faults;
-
-    if (number) {
-        return roce_aim_remove(faults, *number, errp);
-    }
-    roce_aims_clear(faults);
-    return true;
 }
 
 static void pvrdma_class_init(ObjectClass *oc, RdmaClassData *data)
@@ -199,8 +170,6 @@ static void pvrdma_class_init(ObjectClass *oc, RdmaClassData *data)
     RDMA_MONITORED_CLASS(oc)->describe = pvrdma_describe;
     RDMA_MONITORED_CLASS(oc)->describe_objects = pvrdma_describe_objects;
     RDMA_MONITORED_CLASS(oc)->fail_qp = pvrdma_fail_qp;
-    RDMA_MONITORED_CLASS(oc)->add_fault = pvrdma_add_fault;
-    RDMA_MONITORED_CLASS(oc)->remove_fault = pvrdma_remove_fault;
     dc->desc = "VMware paravirtual RDMA adapter";
     dc->vmsd = &pvrdma_vmstate;
     pvrdma_options_class_init(dc);

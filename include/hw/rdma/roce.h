@@ -8,29 +8,7 @@
 #define HW_RDMA_ROCE_H
 
 #include "hw/rdma/rdma.h"
-
-/* These are in the same order as their counters. */
-typedef enum RoceFault {
-    ROCE_FAULT_DROP,
-    ROCE_FAULT_DUPLICATE,
-    ROCE_FAULT_REORDER,
-    ROCE_FAULT_CORRUPT,
-    ROCE_FAULT_DELAY,
-    ROCE_FAULT_ECN,
-    ROCE_FAULTS,
-} RoceFault;
-
-/* These may change at any time. */
-typedef struct RoceFaultConfig {
-    double rates[ROCE_FAULTS];
-    bool any;               /* a rate is above 0, or an aimed fault is live */
-    bool any_nak;           /* a live aimed fault sends NAKs */
-    uint32_t delay_us;
-    uint32_t seed;
-    uint64_t packets;       /* since the seed was set */
-    GSList *aims;           /* the aimed faults, oldest first */
-    uint32_t last_aim;      /* the number that the newest was given */
-} RoceFaultConfig;
+#include "qemu/timer.h"
 
 /* The Ethernet function whose addresses and netdev the device shares */
 typedef struct RoceNic {
@@ -47,22 +25,23 @@ typedef struct RoceConfig {
     uint32_t patience_ms;
     uint64_t key_seed;
     bool has_key_seed;
-    char *local_dir;
-    bool local_direct;
-    char *host_link;
-    char *host_link_allow;
-    char *tls_creds;
-    char *tls_exempt;
-    RoceFaultConfig faults;
 } RoceConfig;
+
+/* Give the device the properties of the links and plug-ins that are built. */
+void roce_properties_add(Object *device);
+bool roce_properties_check(Object *device, bool has_adapter, Error **errp);
 
 /* QPNs are taken from first_qpn upwards. The config must outlive it. */
 RdmaBackend *roce_backend_new(RdmaDevice *dev, RoceConfig *config,
                               uint32_t first_qpn, Error **errp);
 
-bool roce_has_tls(RdmaBackend *backend);
-/* Whether tls-creds forbids sending to that peer in the clear */
-bool roce_peer_needs_tls(RdmaBackend *backend, const RdmaGid *peer);
+/* Whether that peer, or with NULL any, must not be reached in the clear */
+bool roce_needs_encryption(RdmaBackend *backend, const RdmaGid *peer);
+
+static inline int64_t roce_now(void)
+{
+    return qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL);
+}
 
 #define ROCE_MAD_BYTES 256
 
@@ -87,15 +66,5 @@ void roce_mad_set_tap(RdmaBackend *backend, RoceMadTap *tap);
 /* These pass the tap by, to the peer and to the guest. Either may lose it. */
 void roce_mad_send(RdmaBackend *backend, const RoceMad *mad);
 void roce_mad_deliver(RdmaBackend *backend, const RoceMad *mad);
-
-/* Give an object the fault-* properties. */
-void roce_fault_properties_add(Object *obj, RoceFaultConfig *config);
-
-/* These carry out the monitor's commands for aimed faults. */
-RdmaFaultInfo *roce_aim_add(RoceFaultConfig *config, const RdmaFault *fault,
-                            Error **errp);
-bool roce_aim_remove(RoceFaultConfig *config, uint32_t number, Error **errp);
-void roce_aims_clear(RoceFaultConfig *config);
-RdmaFaultInfoList *roce_aims_describe(const RoceFaultConfig *config);
 
 #endif

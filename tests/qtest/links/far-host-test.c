@@ -79,7 +79,7 @@ static void assert_signal_is_answered(FarHost *far, int fd)
     g_assert_cmpuint(signal.packets, ==, 0);
 }
 
-/* These are the figures of docs/host-link-protocol.rst. */
+/* These are the figures of docs/reference/host-link-protocol.rst. */
 static void test_layout(void)
 {
     g_assert_cmpuint(sizeof(RoceAdvert), ==, 80);
@@ -188,10 +188,10 @@ static void test_other_version(void)
     FarHost far = start(FAR_NUMBER, FAR_IP);
 
     far_host_ask(&far);
-    far.advert.banner.version = 2;
+    far.advert.banner.version = ROCE_NET_VERSION - 1;
     far_host_confirm(&far);
     g_assert_cmpint(far_host_accept(&far), <, 0);
-    g_assert_true(info_has(far.w->dev, "the peer speaks version 2"));
+    g_assert_cmpuint(counter(far.w->dev, "drop-malformed"), ==, 0);
     assert_ethernet_carries(far.w);
     stop(&far);
 }
@@ -348,7 +348,7 @@ static void test_bad_callers(void)
     bad[0] = far_greeting(&far.advert.token, "dialer");
     bad[1] = far_greeting(&far.theirs.token, "acceptor");
     bad[2] = good;
-    bad[2].banner.version = 2;
+    bad[2].banner.version = ROCE_NET_VERSION - 1;
     fill(&bad[3], sizeof(bad[3]), 1);
     for (int i = 0; i < ARRAY_SIZE(bad); i++) {
         expect_refusal(&far, dial_and_greet(&far, FAR_IP, bad[i]));
@@ -469,30 +469,6 @@ static void test_damaged_records(void)
     stop(&far);
 }
 
-static void test_release_without_a_crc(void)
-{
-    FarHost far = start(FAR_DIALER, FAR_IP);
-    RoceGreeting greeting;
-    int fd;
-
-    far.advert.flags = 0;
-    far_host_ask(&far);
-    fd = far_host_dial(&far, FAR_IP);
-    greeting = far_greeting(&far.theirs.token, "dialer");
-    socket_write(fd, &greeting, sizeof(greeting));
-    await_hang_up(&far, fd);
-    stop(&far);
-
-    far = start(FAR_NUMBER, FAR_IP);
-    far.advert.flags = 0;
-    far_host_ask(&far);
-    far_host_confirm(&far);
-    g_assert_cmpint(far_host_accept(&far), <, 0);
-    g_assert_true(info_has(far.w->dev, "gives its records no CRC"));
-    assert_ethernet_carries(far.w);
-    stop(&far);
-}
-
 static void test_rubbish_records(void)
 {
     FarHost far = start(FAR_NUMBER, FAR_IP);
@@ -608,7 +584,7 @@ TESTS(far_host_tests)
     plain_test(TCP, "far-host/device-dials", test_device_dials);
     plain_test(TCP, "far-host/device-accepts", test_device_accepts);
     plain_test(TCP, "far-host/foreign-peer", test_foreign_peer);
-    plain_test(TCP, "far-host/veiled-adverts", test_non_ip_adverts);
+    plain_test(TCP, "far-host/non-ip-adverts", test_non_ip_adverts);
     plain_test(TCP, "far-host/other-version", test_other_version);
     plain_test(TCP, "far-host/dials-only-what-is-allowed",
                test_dials_only_what_is_allowed);
@@ -627,8 +603,6 @@ TESTS(far_host_tests)
     plain_test(TCP, "far-host/search-on-resuming", test_search_on_resuming);
     plain_test(TCP, "far-host/thousands-of-callers", test_thousands_of_callers);
     plain_test(TCP, "far-host/damaged-records", test_damaged_records);
-    plain_test(TCP, "far-host/release-without-a-crc",
-               test_release_without_a_crc);
     plain_test(TCP, "far-host/rubbish-records", test_rubbish_records);
     plain_test(TCP, "far-host/slow-reader", test_slow_reader);
     plain_test(TCP, "far-host/silent-path", test_silent_path);

@@ -105,9 +105,11 @@ static void test_large_both_ways(Pair *p)
     PAIR(p, .size = 2 * size);
     fill(p->a->data, size, 1);
     fill(p->b->data, size, 2);
-    for (int i = 0; i < 50 && !overlapped; i++) {
+    for (int i = 0; i < 1000 && !overlapped; i++) {
         memset(p->a->data + size, 0, size);
         memset(p->b->data + size, 0, size);
+        /* On a busy host, a test that has slept is let in before QEMU. */
+        g_usleep(i ? 10000 : 0);
         POST(p->a, RDMA_WRITE, .length = size, .remote_offset = size);
         POST(p->b, RDMA_WRITE, .length = size, .remote_offset = size);
         overlapped = !qatomic_read(&p->b->data[2 * size - 1]);

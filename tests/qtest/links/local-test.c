@@ -5,6 +5,7 @@
  */
 
 #include "qemu/osdep.h"
+#include "qemu/cutils.h"
 #include <sys/resource.h>
 #include "peer.h"
 #include "tests.h"
@@ -15,6 +16,11 @@ static Wire *local_wire_start(void)
     g_autofree char *property = g_strconcat(",local-dir=", scratch_dir(), NULL);
 
     return wire_start(property);
+}
+
+static bool is_accepted(const Peer *peer)
+{
+    return !buffer_is_zero(peer->indices->gids, sizeof(peer->indices->gids));
 }
 
 static Peer good_peer(void)
@@ -33,7 +39,7 @@ static void test_bad_offers(void)
 {
     Wire *w = local_wire_start();
     Peer peers[] = {
-        peer_offer("pvrdma local link 2", PEER_FILE_BYTES, PEER_SEALS),
+        peer_offer("pvrdma local link 1", PEER_FILE_BYTES, PEER_SEALS),
         peer_offer(ROCE_SHM_GREETING, PEER_FILE_BYTES, F_SEAL_GROW),
         peer_offer(ROCE_SHM_GREETING, PEER_FILE_BYTES, F_SEAL_SHRINK),
         peer_offer(ROCE_SHM_GREETING, PAGE, PEER_SEALS),
@@ -180,11 +186,11 @@ static void test_out_of_descriptors(void)
     }
     *last = good_peer();
     machine_settle(w->m);
-    g_assert_false(last->indices->knows_uc);
+    g_assert_false(is_accepted(last));
 
     g_assert_no_errno(prlimit(qemu, RLIMIT_NOFILE, &usual, NULL));
     machine_pass_time(w->m, NANOSECONDS_PER_SECOND);
-    AWAIT(w->m, last->indices->knows_uc);
+    AWAIT(w->m, is_accepted(last));
     for (Peer *peer = peers; peer < last; peer++) {
         close(peer->socket);
     }

@@ -30,14 +30,13 @@ static int socket_at(const char *ip)
 
 FarHost far_host_start(Wire *w, int number, const char *ip)
 {
-    FarHost far = { w, number, socket_at(ip), { { "pvrdmaHL", 1 } } };
+    FarHost far = { w, number, socket_at(ip), { { "pvrdmaHL", 2 } } };
     uint8_t *mapped = far.advert.carriers[ROCE_CARRIER_TCP].ip;
     struct sockaddr_in own;
     socklen_t size = sizeof(own);
 
     g_assert_no_errno(listen(far.listener, SOMAXCONN));
     g_assert_no_errno(getsockname(far.listener, (void *)&own, &size));
-    far.advert.flags = ROCE_ADVERT_CRC;
     fill(&far.advert.token, sizeof(RoceSecret), number);
     mapped[10] = mapped[11] = 0xff;
     memcpy(mapped + 12, &own.sin_addr, sizeof(own.sin_addr));
@@ -117,7 +116,7 @@ RoceGreeting far_greeting(const RoceSecret *token, const char *role)
 {
     g_autofree char *hex = g_compute_hmac_for_string(
         G_CHECKSUM_SHA256, token->bytes, sizeof(*token), role, -1);
-    RoceGreeting greeting = { { "pvrdmaHL", 1 } };
+    RoceGreeting greeting = { { "pvrdmaHL", 2 } };
 
     for (int i = 0; i < sizeof(greeting.proof); i++) {
         greeting.proof.bytes[i] = g_ascii_xdigit_value(hex[2 * i]) << 4 |

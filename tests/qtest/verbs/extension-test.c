@@ -325,32 +325,6 @@ static void test_uc_overtaken(void)
     wire_stop(w);
 }
 
-/*
- * The test's peer is of the first release, and does not say that it knows UC.
- */
-static void test_uc_to_an_older_local_peer(void)
-{
-    g_autofree char *options = g_strconcat(",local-dir=", scratch_dir(), NULL);
-    int listener = peer_listen();
-    Wire *w = wire_start(options);
-    Endpoint *ep = uc_on_wire(w);
-    Peer peer;
-
-    POST(ep, SEND);
-    EXPECT(ep, 0, SUCCESS);
-    peer = peer_accept(listener);
-    peer.indices->gids[0] = device_gid(FAR_NUMBER, GID_IPV4);
-    for (int knows_uc = 0; knows_uc < 2; knows_uc++) {
-        peer.indices->knows_uc = knows_uc;
-        POST(ep, SEND);
-        EXPECT(ep, 0, SUCCESS);
-        g_assert_cmpuint(peer.indices->tail != 0, ==, knows_uc);
-    }
-    peer_close(&peer);
-    close(listener);
-    wire_stop(w);
-}
-
 static void test_migration(void)
 {
     Pair p = pair_start(ETHERNET, "");
@@ -392,6 +366,5 @@ TESTS(extension_tests)
     wire_test("extension/uc-packets", test_uc_packets);
     wire_test("extension/uc-loss", test_uc_loss);
     plain_test(TCP, "extension/uc-overtaken", test_uc_overtaken);
-    plain_test(LOCAL, "extension/older-peer", test_uc_to_an_older_local_peer);
     plain_test(ETHERNET, "extension/migration", test_migration);
 }

@@ -40,7 +40,7 @@ static bool cm_request_is_sound(CmConnection *conn, const CmMessage *req)
                         "add the peer to cm-allow if the guest may reach it");
         return false;
     }
-    if (roce_peer_needs_tls(conn->cm->hca->builtin, &conn->peer_gid)) {
+    if (roce_needs_encryption(conn->cm->hca->builtin, &conn->peer_gid)) {
         cm_refuse_guest(conn, CM_REASON_INVALID_GID, CM_NO_TLS);
         return false;
     }

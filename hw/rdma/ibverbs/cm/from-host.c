@@ -96,7 +96,7 @@ static CmConnection *cm_admit(HcaCm *cm, struct rdma_cm_id *id,
                           "add the peer to cm-allow if it may reach the guest");
         return NULL;
     }
-    if (roce_peer_needs_tls(cm->hca->builtin, peer)) {
+    if (roce_needs_encryption(cm->hca->builtin, peer)) {
         cm_report_refusal(cm, peer, CM_NO_TLS);
         return NULL;
     }

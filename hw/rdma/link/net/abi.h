@@ -1,5 +1,5 @@
 /*
- * The host link's protocol, which docs/host-link-protocol.rst describes
+ * The host link's protocol, as in docs/reference/host-link-protocol.rst
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -11,7 +11,7 @@
 #include "../record.h"
 
 #define ROCE_NET_BANNER    "pvrdmaHL"
-#define ROCE_NET_VERSION   1
+#define ROCE_NET_VERSION   2
 
 /* The better comes first. */
 typedef enum RoceCarrierKind {
@@ -30,8 +30,20 @@ typedef struct RoceSecret {
     uint8_t bytes[16];
 } RoceSecret;
 
+/*
+ * An advertisement is a datagram for QP0. RoCE has no such QP, so other devices
+ * drop it in silence.
+ */
+#define ROCE_ADVERT_QKEY 0x7076484c
+
+/*
+ * An adapter of the host can take every RoCE frame for itself. An advertisement
+ * gets past the adapter with this EtherType, which IEEE 802 gives for local
+ * experiments, in place of IP's.
+ */
+#define ROCE_NON_IP_TYPE 0x88b5
+
 #define ROCE_ADVERT_TLS 1
-#define ROCE_ADVERT_CRC 2   /* records on TCP without TLS have one */
 
 /* The payload of a datagram on the guests' Ethernet */
 typedef struct QEMU_PACKED RoceAdvert {

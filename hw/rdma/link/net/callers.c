@@ -5,7 +5,6 @@
  */
 
 #include "qemu/osdep.h"
-#include "hw/rdma/prefix.h"
 #include "net.h"
 
 #define MAX_CALLERS   64

@@ -5,7 +5,6 @@
  */
 
 #include "qemu/osdep.h"
-#include "hw/rdma/prefix.h"
 #include "net/eth.h"
 #include "qemu/iov.h"
 #include "net.h"
@@ -56,10 +55,6 @@ char *roce_path_obstacle(const RocePath *path)
     }
     if (!path->peer->heard) {
         return g_strdup("the peer has not advertised a host link");
-    }
-    if (advert->banner.version != ROCE_NET_VERSION) {
-        return g_strdup_printf("the peer speaks version %u, and we speak %u",
-                               advert->banner.version, ROCE_NET_VERSION);
     }
     if (path->carrier->kind == ROCE_CARRIER_TCP &&
         roce_path_advertised_address(path).port &&
@@ -153,7 +148,10 @@ void roce_discover(RocePeer *peer)
     peer->search_interval_ms = MIN(peer->search_interval_ms * 2,
                                    roce_longest_search_interval_ms(peer));
     if (!QTAILQ_IN_USE(peer, due)) {
-        /* Only the one form crosses a router, and only the other an adapter. */
+        /*
+         * Only an IP frame crosses a router, and only a non-IP frame gets past
+         * an adapter of the host. So requests take the two forms in turn.
+         */
         if (!peer->confirmed) {
             peer->non_ip = peer->requests++ % 2;
         }
@@ -161,19 +159,15 @@ void roce_discover(RocePeer *peer)
     }
 }
 
-/* Of another version's advertisement, only the banner is kept. */
-static bool roce_advert_read(const RoceBurst *packet, RoceAdvert *advert)
+static bool roce_is_advert(const RoceBurst *packet)
 {
-    RoceBanner banner = {};
-    size_t size;
+    return packet->kind == ROCE_DATAGRAM && !packet->dest_qpn &&
+           packet->qkey == ROCE_ADVERT_QKEY;
+}
 
-    iov_to_buf(packet->iov, packet->iov_count, 0, &banner, sizeof(banner));
-    size = roce_banner_is_ours(&banner) ? sizeof(*advert) : sizeof(banner);
-    *advert = (RoceAdvert) {};
-    if (memcmp(banner.text, ROCE_NET_BANNER, sizeof(banner.text))) {
-        return false;
-    }
-    return iov_to_buf(packet->iov, packet->iov_count, 0, advert, size) == size;
+bool roce_discovery_claims(const RoceBurst *packet, const RoceFrameInfo *frame)
+{
+    return frame->type == ROCE_NON_IP_TYPE || roce_is_advert(packet);
 }
 
 static void roce_peer_take_advert(RocePeer *peer, const RoceAdvert *advert)
@@ -191,9 +185,6 @@ static void roce_peer_take_advert(RocePeer *peer, const RoceAdvert *advert)
     peer->advert = *advert;
     peer->heard = true;
     peer->confirmed = has_our_token;
-    if (!roce_banner_is_ours(&advert->banner)) {
-        return;
-    }
     roce_peer_dial(peer);
     /*
      * Every request is answered. If the acceptor has asked, it also answers the
@@ -204,24 +195,29 @@ static void roce_peer_take_advert(RocePeer *peer, const RoceAdvert *advert)
     }
 }
 
-void roce_discovery_advertised(RoceNet *net, const RoceBurst *packet,
-                               MACAddr smac)
+void roce_discovery_receive(RoceNet *net, const RoceBurst *packet,
+                            const RoceFrameInfo *frame)
 {
     RdmaDevice *dev = net->links->dev;
-    RoceEnds ends = { &packet->route.dgid, &packet->route.sgid, smac };
+    RoceEnds ends = { &packet->route.dgid, &packet->route.sgid, frame->smac };
     RoceAdvert advert;
     RocePeer *peer;
 
-    if (!roce_advert_read(packet, &advert) ||
-        is_multicast_ether_addr(smac.a) || gid_is_multicast(ends.dgid) ||
+    if (!roce_is_advert(packet) || packet->length < sizeof(advert) ||
+        is_multicast_ether_addr(frame->smac.a) || gid_is_multicast(ends.dgid) ||
         !rdma_gid_is_bound(dev, ends.sgid) ||
         rdma_gid_is_bound(dev, ends.dgid)) {
         roce_drop(dev, RDMA_COUNT_DROP_MALFORMED, packet);
         return;
     }
+    iov_to_buf(packet->iov, packet->iov_count, 0, &advert, sizeof(advert));
+    /* A device with another version of the protocol is met on Ethernet. */
+    if (!roce_banner_is_ours(&advert.banner)) {
+        return;
+    }
     peer = roce_peer_for_advert(net, &ends);
     if (peer) {
-        peer->non_ip = packet->non_ip;
+        peer->non_ip = frame->type == ROCE_NON_IP_TYPE;
         if (!roce_peer_has_connection(peer)) {
             peer->routers = RDMA_DEFAULT_HOP_LIMIT -
                             MIN(packet->route.hop_limit,
@@ -236,8 +232,7 @@ static RoceAdvert roce_advert_for(const RocePeer *peer)
     const RoceCarrier *carriers = peer->net->carriers;
     RoceAdvert advert = {
         .banner = roce_banner(),
-        .flags = ROCE_ADVERT_CRC |
-                 (carriers[ROCE_CARRIER_TCP].tls.server ? ROCE_ADVERT_TLS : 0),
+        .flags = carriers[ROCE_CARRIER_TCP].tls.server ? ROCE_ADVERT_TLS : 0,
         .token = peer->token,
         .echo = peer->echo,
     };
@@ -257,7 +252,8 @@ static RoceAdvert roce_advert_for(const RocePeer *peer)
 /* An advertisement is not the guest's traffic, so it meets no fault. */
 static void roce_advert_send(const RocePeer *peer)
 {
-    RoceTxQueue *ethernet = peer->net->links->ethernet;
+    RocePort *port = &peer->net->links->port;
+    RoceFrame frame;
     RoceAdvert advert = roce_advert_for(peer);
     struct iovec payload = { &advert, sizeof(advert) };
     RoceBurst packet = {
@@ -270,7 +266,6 @@ static void roce_advert_send(const RocePeer *peer)
         .dmac = peer->mac,
         .kind = ROCE_DATAGRAM,
         .flags = ROCE_ONLY,
-        .non_ip = peer->non_ip,
         .pkey = RDMA_DEFAULT_PKEY,
         .qkey = ROCE_ADVERT_QKEY,
         .packets = 1,
@@ -280,7 +275,13 @@ static void roce_advert_send(const RocePeer *peer)
     };
 
     trace_roce_host_advertise(gid_text(&peer->gid).text);
-    ethernet->send(ethernet, &packet, RDMA_MTU_MAX);
+    if (!roce_port_build_frame(port, &packet, &frame)) {
+        return;
+    }
+    if (peer->non_ip) {
+        stw_be_p(frame.bytes + 2 * ETH_ALEN, ROCE_NON_IP_TYPE);
+    }
+    roce_port_send(port, &frame);
 }
 
 void roce_discovery_send_adverts(RoceNet *net)

@@ -26,18 +26,30 @@ static void roce_net_flush(RoceLink *link)
     roce_discovery_send_adverts(roce_net_of(link));
 }
 
-static void roce_net_advertised(RoceLink *link, const RoceBurst *packet,
-                                MACAddr smac)
+static bool roce_net_take_frame(RocePortUser *user, const RoceBurst *packet,
+                                const RoceFrameInfo *frame)
 {
-    roce_discovery_advertised(roce_net_of(link), packet, smac);
+    RoceNet *net = container_of(user, RoceNet, port_user);
+
+    if (roce_discovery_claims(packet, frame)) {
+        roce_discovery_receive(net, packet, frame);
+        return true;
+    }
+    return roce_tls_policy_drops(net, packet);
 }
 
-static void roce_net_came_in_clear(RoceLink *link, const RdmaGid *peer)
+/* Peers advertise to a device that has no host link too, which is no error. */
+static bool roce_net_ignore_adverts(RocePortUser *user, const RoceBurst *packet,
+                                    const RoceFrameInfo *frame)
 {
-    roce_tls_policy_warn(roce_net_of(link), peer,
-                         "packets from %s are dropped, as they come in the "
-                         "clear: give that peer TLS, or add it to tls-exempt",
-                         gid_text(peer).text);
+    return roce_discovery_claims(packet, frame);
+}
+
+static bool roce_net_needs_encryption(RoceLink *link, const RdmaGid *peer)
+{
+    RoceNet *net = roce_net_of(link);
+
+    return peer ? roce_net_requires_tls(net, peer) : net->tls_exempt != NULL;
 }
 
 static void roce_net_forget_stale_peers(RoceLink *link)
@@ -141,7 +153,7 @@ static RoceTxQueue *roce_net_queue_to(RoceLink *link, const RoceEnds *ends)
             return &path->queue;
         }
     }
-    if (!roce_links_peer_needs_tls(net->links, ends->dgid)) {
+    if (!roce_net_requires_tls(net, ends->dgid)) {
         return NULL;
     }
     return peer ? roce_peer_await_tls(peer) : &net->nowhere;
@@ -176,7 +188,7 @@ static bool roce_net_explain(RoceLink *link, const RoceEnds *ends,
         }
         roce_info_add_reason(info, link_kind, reason);
     }
-    if (roce_links_peer_needs_tls(net->links, ends->dgid)) {
+    if (roce_net_requires_tls(net, ends->dgid)) {
         info->kind = RDMA_LINK_NOTHING;
         roce_info_add_reason(info, RDMA_LINK_ETHERNET,
                              "it has no TLS, and the peer is outside "
@@ -239,10 +251,13 @@ static bool roce_net_listen(RoceNet *net, Error **errp)
 
 static RoceLink *roce_net_open(RoceLinks *links, Error **errp)
 {
-    const RoceConfig *config = links->config;
+    static RocePortUser without_link = {
+        .receive = roce_net_ignore_adverts, .own_type = ROCE_NON_IP_TYPE,
+    };
     RoceNet *net;
 
-    if (!config->host_link && !config->host_link_allow && !config->tls_creds) {
+    if (!roce_net_is_wanted(OBJECT(links->dev->qdev))) {
+        roce_port_add_user(&links->port, &without_link);
         return NULL;
     }
     net = g_new0(RoceNet, 1);
@@ -256,11 +271,16 @@ static RoceLink *roce_net_open(RoceLinks *links, Error **errp)
         roce_net_close(&net->link);
         return NULL;
     }
+    net->port_user.receive = roce_net_take_frame;
+    net->port_user.own_type = ROCE_NON_IP_TYPE;
+    roce_port_add_user(&links->port, &net->port_user);
     return &net->link;
 }
 
 static const RoceLinkOps roce_net_ops = {
-    .rank = ROCE_RANK_HOST,
+    .rank = ROCE_RANK_BETWEEN_HOSTS,
+    .options = roce_net_options,
+    .check_options = roce_net_check_options,
     .open = roce_net_open,
     .close = roce_net_close,
     .queue_to = roce_net_queue_to,
@@ -269,8 +289,7 @@ static const RoceLinkOps roce_net_ops = {
     .explain = roce_net_explain,
     .run = roce_net_run,
     .flush = roce_net_flush,
-    .advertised = roce_net_advertised,
-    .came_in_clear = roce_net_came_in_clear,
+    .needs_encryption = roce_net_needs_encryption,
     .running_changed = roce_net_forget_stale_peers,
     .gids_changed = roce_net_forget_stale_peers,
 };

@@ -7,15 +7,13 @@
  * and proves that it has seen the other's token. The transport keeps all state,
  * so a connection that is lost only loses packets.
  *
- * The files are listed from the bottom up. The carriers are below them all, and
- * host.c is above.
- *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #ifndef HW_RDMA_ROCE_NET_H
 #define HW_RDMA_ROCE_NET_H
 
+#include "hw/rdma/prefix.h"
 #include "../link.h"
 #include "carrier/carrier.h"
 
@@ -78,7 +76,7 @@ struct RocePeer {
     int64_t next_search_ms;
     int64_t search_interval_ms;
     RoceSecret echo;        /* for our next advertisement */
-    bool non_ip;            /* the form of that */
+    bool non_ip;            /* that advertisement has ROCE_NON_IP_TYPE */
     unsigned requests;
     QTAILQ_ENTRY(RocePeer) due;
     QTAILQ_ENTRY(RocePeer) next;
@@ -95,6 +93,8 @@ struct RoceNet {
     RoceLinks *links;
     RoceCarrier carriers[ROCE_CARRIERS];
     GArray *allowed;        /* of IpPrefix */
+    GArray *tls_exempt;     /* of IpPrefix; NULL without tls-creds */
+    RocePortUser port_user;
 
     QTAILQ_HEAD(, RocePeer) peers;  /* the most recently used first */
     unsigned num_peers;
@@ -108,7 +108,7 @@ struct RoceNet {
     GArray *callers;      /* of RoceCaller, the oldest first */
     QEMUTimer *caller_timer;
 
-    RoceTxQueue nowhere;    /* see secrecy.c */
+    RoceTxQueue nowhere;    /* see tls-policy.c */
     /* The addresses that the operator has heard of */
     GHashTable *warned_peers;
     GHashTable *warned_hosts;
@@ -157,9 +157,16 @@ static inline bool roce_peer_has_mac(const RocePeer *peer, MACAddr mac)
     return !memcmp(&peer->mac, &mac, sizeof(mac));
 }
 
+/* With tls-creds, only exempt peers are reached by a way that is in clear. */
+static inline bool roce_net_requires_tls(const RoceNet *net,
+                                         const RdmaGid *peer)
+{
+    return net->tls_exempt && !ip_prefixes_cover(net->tls_exempt, peer);
+}
+
 static inline bool roce_peer_requires_tls(const RocePeer *peer)
 {
-    return roce_links_peer_needs_tls(peer->net->links, &peer->gid);
+    return roce_net_requires_tls(peer->net, &peer->gid);
 }
 
 /* TLS and an adapter have checks of their own, but TCP's checksum is weak. */
@@ -175,9 +182,12 @@ static inline bool roce_peer_we_dial(const RocePeer *peer)
 }
 
 /* options.c */
+extern const RoceLinkOption roce_net_options[];
+bool roce_net_check_options(Object *device, bool has_adapter, Error **errp);
+bool roce_net_is_wanted(Object *device);
 bool roce_net_read_options(RoceNet *net, Error **errp);
 
-/* secrecy.c */
+/* tls-policy.c */
 void roce_tls_policy_init(RoceNet *net);
 void roce_tls_policy_finalize(RoceNet *net);
 /* Returns why the path would not keep its packets safe, or NULL. */
@@ -186,6 +196,8 @@ void roce_tls_policy_warn(RoceNet *net, const RdmaGid *peer,
                           const char *format, ...) G_GNUC_PRINTF(3, 4);
 void roce_tls_policy_connection_ends(RoceConn *conn);
 void roce_tls_policy_path_is_up(RocePath *path);
+/* Returns whether the packet, which has come by Ethernet, has been dropped. */
+bool roce_tls_policy_drops(RoceNet *net, const RoceBurst *packet);
 
 /* greeting.c */
 RoceBanner roce_banner(void);
@@ -225,15 +237,17 @@ RocePeer *roce_peer_for_advert(RoceNet *net, const RoceEnds *ends);
 bool roce_peer_may_connect(RocePeer *peer);
 void roce_peer_free(RocePeer *peer);
 
-/* search.c */
+/* discovery.c */
 /* Returns why the path cannot be dialed as things are, or NULL. Free it. */
 char *roce_path_obstacle(const RocePath *path);
 void roce_discover(RocePeer *peer);
-void roce_discovery_advertised(RoceNet *net, const RoceBurst *packet,
-                               MACAddr smac);
+/* Whether the packet is discovery's to take, though it may be malformed */
+bool roce_discovery_claims(const RoceBurst *packet, const RoceFrameInfo *frame);
+void roce_discovery_receive(RoceNet *net, const RoceBurst *packet,
+                            const RoceFrameInfo *frame);
 void roce_discovery_send_adverts(RoceNet *net);
 
-/* strangers.c */
+/* callers.c */
 void roce_callers_init(RoceNet *net);
 void roce_callers_finalize(RoceNet *net);
 void roce_caller_arrived(RoceConn *conn);

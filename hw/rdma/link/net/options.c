@@ -5,8 +5,36 @@
  */
 
 #include "qemu/osdep.h"
-#include "hw/rdma/prefix.h"
 #include "net.h"
+
+const RoceLinkOption roce_net_options[] = {
+    { "host-link", "Where to listen for devices of other hosts, as "
+                   "tcp:ADDRESS[:PORT];rdma:ADDRESS[:PORT]" },
+    { "host-link-allow", "The hosts that the host link may dial and accept, "
+                         "as PREFIX;..." },
+    { "tls-creds", "ID of the TLS credentials for the host link. No payload "
+                   "then goes in the clear." },
+    { "tls-exempt", "The peers and groups that need no TLS, as PREFIX;..." },
+    {}
+};
+
+bool roce_net_check_options(Object *device, bool has_adapter, Error **errp)
+{
+    if (roce_link_option(device, "tls-exempt") &&
+        !roce_link_option(device, "tls-creds")) {
+        error_setg(errp, "tls-exempt names the peers that need no TLS: add "
+                   "tls-creds=ID, or drop it");
+        return false;
+    }
+    return true;
+}
+
+bool roce_net_is_wanted(Object *device)
+{
+    return roce_link_option(device, "host-link") ||
+           roce_link_option(device, "host-link-allow") ||
+           roce_link_option(device, "tls-creds");
+}
 
 static const RoceCarrierOps *const carrier_ops[ROCE_CARRIERS] = {
     [ROCE_CARRIER_RDMA] = &roce_rdma_ops,
@@ -78,14 +106,18 @@ static bool roce_net_read_allowed(RoceNet *net, const char *text,
 
 bool roce_net_read_options(RoceNet *net, Error **errp)
 {
-    const RoceConfig *config = net->links->config;
+    Object *device = OBJECT(net->links->dev->qdev);
+    const char *carriers = roce_link_option(device, "host-link");
+    const char *allowed = roce_link_option(device, "host-link-allow");
+    const char *creds = roce_link_option(device, "tls-creds");
+    const char *exempt = roce_link_option(device, "tls-exempt");
     RoceCarrier *tcp = &net->carriers[ROCE_CARRIER_TCP];
 
-    if (!roce_net_read_carriers(net, config->host_link, errp) ||
-        !roce_net_read_allowed(net, config->host_link_allow, errp)) {
+    if (!roce_net_read_carriers(net, carriers, errp) ||
+        !roce_net_read_allowed(net, allowed, errp)) {
         return false;
     }
-    if (!config->tls_creds) {
+    if (!creds) {
         return true;
     }
     if (!tcp->ops) {
@@ -93,8 +125,6 @@ bool roce_net_read_options(RoceNet *net, Error **errp)
                    "host-link, or drop tls-creds");
         return false;
     }
-    net->links->tls_exempt = ip_prefixes_parse(
-        "tls-exempt", config->tls_exempt ?: "", errp);
-    return net->links->tls_exempt &&
-           roce_tls_init(&tcp->tls, config->tls_creds, errp);
+    net->tls_exempt = ip_prefixes_parse("tls-exempt", exempt ?: "", errp);
+    return net->tls_exempt && roce_tls_init(&tcp->tls, creds, errp);
 }

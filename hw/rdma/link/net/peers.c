@@ -75,11 +75,10 @@ void roce_peer_free(RocePeer *peer)
  */
 static RocePeer *roce_peer_to_spare(RoceNet *net, bool for_guest)
 {
-    int64_t used_after_ms = roce_net_now_ms() - IN_USE_MS;
     RocePeer *peer, *connected = NULL;
 
     QTAILQ_FOREACH_REVERSE(peer, &net->peers, next) {
-        if (peer->used_ms && peer->used_ms > used_after_ms) {
+        if (roce_peer_is_in_use(peer)) {
             continue;
         }
         if (!roce_peer_has_connection(peer)) {

@@ -47,17 +47,13 @@ void roce_tls_policy_finalize(RoceNet *net)
     roce_tx_queue_finalize(&net->nowhere);
     g_hash_table_unref(net->warned_peers);
     g_hash_table_unref(net->warned_hosts);
-    g_clear_pointer(&net->links->tls_exempt, g_array_unref);
+    g_clear_pointer(&net->tls_exempt, g_array_unref);
 }
 
 const char *roce_path_hazard(const RocePath *path)
 {
     if (!path->carrier->tls.server && roce_peer_requires_tls(path->peer)) {
         return "it has no TLS, and the peer is outside tls-exempt";
-    }
-    if (roce_path_has_crc(path) && path->peer->heard &&
-        !(path->peer->advert.flags & ROCE_ADVERT_CRC)) {
-        return "the peer's release gives its records no CRC";
     }
     return NULL;
 }
@@ -107,4 +103,22 @@ void roce_tls_policy_path_is_up(RocePath *path)
         g_hash_table_remove(net->warned_peers,
                             gid_text(&path->peer->gid).text);
     }
+}
+
+/* Anybody could forge a packet in the clear, and so get round TLS. */
+bool roce_tls_policy_drops(RoceNet *net, const RoceBurst *packet)
+{
+    const RoceRoute *route = &packet->route;
+    bool group_is_exempt = gid_is_multicast(&route->dgid) &&
+                           !roce_net_requires_tls(net, &route->dgid);
+
+    if (group_is_exempt || !roce_net_requires_tls(net, &route->sgid)) {
+        return false;
+    }
+    roce_drop(net->links->dev, RDMA_COUNT_DROP_UNENCRYPTED, packet);
+    roce_tls_policy_warn(net, &route->sgid,
+                         "packets from %s are dropped, as they come in the "
+                         "clear: give that peer TLS, or add it to tls-exempt",
+                         gid_text(&route->sgid).text);
+    return true;
 }

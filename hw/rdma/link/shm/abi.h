@@ -23,7 +23,7 @@
 #include "../record.h"
 
 /* This is sent with the memfd. A new protocol takes a new greeting. */
-#define ROCE_SHM_GREETING "pvrdma local link 1"
+#define ROCE_SHM_GREETING "pvrdma local link 2"
 
 #define ROCE_SHM_LINE     64
 #define ROCE_SHM_INDICES  (64 * KiB)  /* a whole page on any host */
@@ -47,8 +47,6 @@ typedef struct RoceShmIndices {
     uint32_t wants_room;
     /* The receiver's GIDs. Traffic for any other address goes by Ethernet. */
     RdmaGid gids[RDMA_MAX_GIDS] QEMU_ALIGNED(ROCE_SHM_LINE);
-    /* A receiver that leaves this 0 would close the channel at a UC packet. */
-    uint32_t knows_uc;
     uint32_t loan_policy;       /* the receiver's */
     uint32_t mapped_files;      /* a bit for each file's number */
 } RoceShmIndices;

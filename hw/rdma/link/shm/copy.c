@@ -2,8 +2,8 @@
  * The local link: storing a payload that a peer has lent, and may recall
  *
  * Once a loan is recalled, the peer's guest may put anything in that memory. So
- * bytes are read first, and stored only if the loan has held until then. The rest
- * then come from the copy that the peer has put in the ring.
+ * bytes are read first, and stored only if the loan has held until then. The
+ * rest then come from the copy that the peer has put in the ring.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

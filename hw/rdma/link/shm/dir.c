@@ -62,7 +62,7 @@ int roce_shm_connect(RoceShm *shm, MACAddr mac)
 
 static bool roce_shm_lock(RoceShm *shm, Error **errp)
 {
-    const char *dir = shm->links->config->local_dir;
+    const char *dir = shm->dir_path;
     RdmaText mac = mac_text(shm->mac);
     g_autofree char *name = g_strconcat(mac.text, ".lock", NULL);
 
@@ -96,7 +96,7 @@ bool roce_shm_listen(RoceShm *shm, Error **errp)
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) ||
         listen(fd, ROCE_SHM_MAX_PEERS)) {
         error_setg_errno(errp, errno, "local-dir: cannot listen in '%s'",
-                         shm->links->config->local_dir);
+                         shm->dir_path);
         close(fd);
         close(shm->lock);
         return false;

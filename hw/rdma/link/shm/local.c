@@ -146,18 +146,26 @@ static void roce_shm_close(RoceLink *link)
 
 static RoceLink *roce_shm_open(RoceLinks *links, Error **errp)
 {
+    Object *device = OBJECT(links->dev->qdev);
+    const char *path = roce_link_option(device, "local-dir");
     RoceShm *shm;
     int dir;
 
-    if (!links->config->local_dir) {
+    if (!path) {
         return NULL;
     }
-    dir = roce_shm_dir_open(links->config->local_dir, errp);
+    dir = roce_shm_dir_open(path, errp);
     if (dir < 0) {
         return NULL;
     }
     shm = g_new(RoceShm, 1);
-    *shm = (RoceShm) { .links = links, .dir = dir, .listener = -1 };
+    *shm = (RoceShm) {
+        .links = links,
+        .dir_path = path,
+        .is_direct = roce_link_option_is_on(device, "local-direct"),
+        .dir = dir,
+        .listener = -1,
+    };
     QTAILQ_INIT(&shm->inbound);
     shm->resume_timer = timer_new_ns(QEMU_CLOCK_VIRTUAL,
                                      roce_shm_watch_listener, shm);
@@ -176,8 +184,36 @@ static RoceLink *roce_shm_open(RoceLinks *links, Error **errp)
     return &shm->link;
 }
 
+static const RoceLinkOption roce_shm_options[] = {
+    { "local-dir", "Directory in which devices of one host meet, to exchange "
+                   "RoCE traffic through shared memory" },
+    { "local-direct", "Copy payloads straight from a local peer's RAM, which "
+                      "lets each QEMU read all of it (default: off)", true },
+    {}
+};
+
+static bool roce_shm_check_options(Object *device, bool has_adapter,
+                                   Error **errp)
+{
+    bool has_dir = roce_link_option(device, "local-dir");
+
+    if (has_dir && has_adapter) {
+        error_setg(errp, "local-dir is for the built-in transport: drop it, or "
+                   "drop ibdev");
+        return false;
+    }
+    if (!has_dir && roce_link_option_is_on(device, "local-direct")) {
+        error_setg(errp, "local-direct is for the local link: add "
+                   "local-dir=DIR, or drop it");
+        return false;
+    }
+    return true;
+}
+
 static const RoceLinkOps roce_shm_ops = {
-    .rank = ROCE_RANK_LOCAL,
+    .rank = ROCE_RANK_ONE_HOST,
+    .options = roce_shm_options,
+    .check_options = roce_shm_check_options,
     .open = roce_shm_open,
     .close = roce_shm_close,
     .queue_to = roce_shm_queue_to,

@@ -40,6 +40,8 @@ typedef struct RoceOutbound RoceOutbound;
 typedef struct RoceShm {
     RoceLink link;
     RoceLinks *links;
+    const char *dir_path;
+    bool is_direct;             /* local-direct=on */
     int dir;
     int lock;                   /* the file by which we hold our MAC there */
     int listener;               /* -1 while we are not published */

@@ -81,11 +81,9 @@ static void roce_inbound_begin(RoceInbound *in)
     in->watch.tail = &indices->tail;
     in->watch.head = &indices->head;
     rdma_watch_begin(links->dev, &in->watch);
-    if (links->config->local_direct) {
+    if (in->shm->is_direct) {
         in->borrower = roce_borrower_new(&in->channel);
     }
-    qatomic_set(&indices->knows_uc, true);
-    smp_wmb();  /* a sender uses the channel once it sees our GIDs */
     roce_inbound_show_gids(in);
 }
 
@@ -181,7 +179,7 @@ static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
         return false;
     }
     /* Loans count half, so that fewer passes of the main loop slow them. */
-    rdma_slice_count_burst(links->dev, is_loan ? burst.length / 2 : burst.length);
+    rdma_slice_count_burst(links->dev, burst.length / (is_loan ? 2 : 1));
     if (!rdma_gid_is_bound(links->dev, &burst.route.dgid)) {
         roce_drop(links->dev, RDMA_COUNT_DROP_LINK, &burst);
     } else {

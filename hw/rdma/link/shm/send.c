@@ -112,9 +112,7 @@ static void roce_outbound_send(RoceTxQueue *queue, const RoceBurst *burst,
 {
     RoceOutbound *out = container_of(queue, RoceOutbound, queue);
     RoceChannel *channel = &out->channel;
-    bool peer_can_read =
-        !burst->unreliable || qatomic_read(&channel->indices->knows_uc);
-    uint32_t size = peer_can_read ? roce_outbound_write(out, burst) : 0;
+    uint32_t size = roce_outbound_write(out, burst);
 
     if (!size) {
         roce_drop(queue->links->dev, RDMA_COUNT_DROP_LINK, burst);
@@ -170,7 +168,7 @@ static void roce_outbound_connect(RoceShm *shm, RoceOutbound *out)
         roce_outbound_disconnect(out);
         return;
     }
-    if (shm->links->config->local_direct) {
+    if (shm->is_direct) {
         out->files = roce_files_new(shm->links->dev, channel);
         out->lender = roce_lender_new(shm->links->dev, channel, out->files);
     }
@@ -222,7 +220,6 @@ static bool roce_outbound_reaches(RoceOutbound *out, const RdmaGid *dgid)
     }
     for (int i = 0; i < RDMA_MAX_GIDS; i++) {
         if (IN6_ARE_ADDR_EQUAL(&out->channel.indices->gids[i], dgid)) {
-            smp_rmb();  /* pairs with the receiver's, after it sets knows_uc */
             return true;
         }
     }

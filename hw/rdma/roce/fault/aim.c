@@ -1,13 +1,13 @@
 /*
  * Aimed faults: which packets they strike, and the NAKs that they send
  *
- * fault.c does the dropping and delaying.
+ * send.c does the dropping and delaying.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "qemu/osdep.h"
-#include "../transport.h"
+#include "fault.h"
 
 #define ANY_PLACE (-1)
 
@@ -47,26 +47,9 @@ typedef struct RocePassage {
     bool is_repeat;
 } RocePassage;
 
-static bool roce_aim_is_spent(const RoceAim *aim)
+bool roce_aim_is_spent(const RoceAim *aim)
 {
     return aim->info->count && aim->info->struck >= aim->info->count;
-}
-
-void roce_faults_changed(RoceFaultConfig *config)
-{
-    config->any = false;
-    config->any_nak = false;
-    for (int fault = 0; fault < ROCE_FAULTS; fault++) {
-        config->any |= config->rates[fault] > 0;
-    }
-    for (GSList *item = config->aims; item; item = item->next) {
-        RoceAim *aim = item->data;
-
-        if (!roce_aim_is_spent(aim)) {
-            config->any = true;
-            config->any_nak |= aim->info->action == RDMA_FAULT_NAK;
-        }
-    }
 }
 
 static bool roce_has_opcode(const RoceBurst *packet, RdmaPacketOpcode opcode)
@@ -118,13 +101,13 @@ static bool roce_aim_count(RdmaFaultInfo *info, bool is_repeat)
  * others wait for the next. That is the oldest, except that a drop comes before
  * a delay.
  */
-static const RdmaFaultInfo *roce_aims_meet(Roce *roce, const RoceBurst *packet,
+static const RdmaFaultInfo *roce_aims_meet(RoceFaults *faults,
+                                           const RoceBurst *packet,
                                            const RocePassage *passage)
 {
-    RoceFaultConfig *config = &roce->config->faults;
     RdmaFaultInfo *strikes = NULL;
 
-    for (GSList *item = config->aims; item; item = item->next) {
+    for (GSList *item = faults->aims; item; item = item->next) {
         RoceAim *aim = item->data;
         RdmaFaultInfo *info = aim->info;
         bool is_for_received = info->action == RDMA_FAULT_NAK;
@@ -143,13 +126,13 @@ static const RdmaFaultInfo *roce_aims_meet(Roce *roce, const RoceBurst *packet,
         trace_roce_aimed_fault(strikes->number, roce_opcode_name(packet),
                                passage->own_qpn, packet->psn);
         strikes->struck++;
-        roce_faults_changed(config);
+        roce_faults_changed(faults);
     }
     return strikes;
 }
 
-const RdmaFaultInfo *roce_aim_at_sent(Roce *roce, const RoceBurst *packet,
-                                      bool is_repeat)
+const RdmaFaultInfo *roce_aim_at_sent(RoceFaults *faults,
+                                      const RoceBurst *packet, bool is_repeat)
 {
     RocePassage passage = {
         .own_qpn = packet->src_qpn,
@@ -158,10 +141,11 @@ const RdmaFaultInfo *roce_aim_at_sent(Roce *roce, const RoceBurst *packet,
         .is_repeat = is_repeat,
     };
 
-    return roce_aims_meet(roce, packet, &passage);
+    return roce_aims_meet(faults, packet, &passage);
 }
 
-const RdmaFaultInfo *roce_aim_at_request(RoceQp *q, const RoceBurst *packet,
+const RdmaFaultInfo *roce_aim_at_request(RoceFaults *faults, RoceQp *q,
+                                         const RoceBurst *packet,
                                          bool is_repeat)
 {
     RocePassage passage = {
@@ -172,7 +156,7 @@ const RdmaFaultInfo *roce_aim_at_request(RoceQp *q, const RoceBurst *packet,
         .is_repeat = is_repeat,
     };
 
-    return roce_aims_meet(q->roce, packet, &passage);
+    return roce_aims_meet(faults, packet, &passage);
 }
 
 bool roce_opcode_is_rc_request(RdmaPacketOpcode opcode)
@@ -186,8 +170,8 @@ bool roce_opcode_is_rc_request(RdmaPacketOpcode opcode)
  * Refuse the packet as the aimed fault says. Our own guest gets the status that
  * the usual cause of that NAK gives.
  */
-uint8_t roce_aim_refuse(RoceQp *q, const RoceBurst *packet,
-                        const RdmaFaultInfo *aim)
+void roce_aim_refuse(RoceQp *q, const RoceBurst *packet,
+                     const RdmaFaultInfo *aim)
 {
     static const struct {
         uint8_t syndrome;
@@ -213,11 +197,10 @@ uint8_t roce_aim_refuse(RoceQp *q, const RoceBurst *packet,
                        aim->number, roce_opcode_name(packet),
                        RdmaNak_str(aim->nak));
     if (syndrome == ROCE_SYNDROME_RNR) {
-        return syndrome | qp->attr.min_rnr_timer;
-    }
-    if (roce_nak_is_fatal(syndrome) && takes_receive) {
+        syndrome |= qp->attr.min_rnr_timer;
+    } else if (roce_nak_is_fatal(syndrome) && takes_receive) {
         qp->current_recv = qp->current_recv ?: rdma_qp_fetch_recv(qp);
         q->resp.recv_status = naks[aim->nak].recv_status;
     }
-    return syndrome;
+    roce_responder_refuse(q, packet, syndrome);
 }

@@ -8,7 +8,7 @@
 #include "qapi/clone-visitor.h"
 #include "qapi/error.h"
 #include "qapi/qapi-visit-rdma.h"
-#include "../transport.h"
+#include "fault.h"
 
 /* Each packet is set against every fault, so there must not be too many. */
 #define MAX_AIMS 256
@@ -37,12 +37,18 @@ static bool roce_fault_check(const RdmaFault *fault, Error **errp)
     return false;
 }
 
-RdmaFaultInfo *roce_aim_add(RoceFaultConfig *config, const RdmaFault *fault,
-                            Error **errp)
+static RdmaFaultInfo *roce_aim_add(Object *device, const RdmaFault *fault,
+                                   Error **errp)
 {
+    RoceFaults *faults = roce_faults_of(device);
     g_autofree RoceAim *aim = g_new0(RoceAim, 1);
     RdmaFaultInfo *info;
 
+    if (roce_dev(faults->roce)->backend->ops->has_adapter) {
+        error_setg(errp, "with ibdev the adapter moves the packets, so no "
+                   "fault can be aimed at them");
+        return NULL;
+    }
     if (!roce_fault_check(fault, errp)) {
         return NULL;
     }
@@ -54,7 +60,7 @@ RdmaFaultInfo *roce_aim_add(RoceFaultConfig *config, const RdmaFault *fault,
             return NULL;
         }
     }
-    if (g_slist_length(config->aims) == MAX_AIMS) {
+    if (g_slist_length(faults->aims) == MAX_AIMS) {
         error_setg(errp, "the device has %u aimed faults: remove some",
                    MAX_AIMS);
         return NULL;
@@ -62,7 +68,7 @@ RdmaFaultInfo *roce_aim_add(RoceFaultConfig *config, const RdmaFault *fault,
 
     info = aim->info = g_new0(RdmaFaultInfo, 1);
     QAPI_CLONE_MEMBERS(RdmaFault, qapi_RdmaFaultInfo_base(info), fault);
-    info->number = ++config->last_aim;
+    info->number = ++faults->last_aim;
     info->nth = fault->has_nth ? fault->nth : 1;
     info->count = fault->has_count ? fault->count : 1;
     info->has_nth = info->has_count = true;
@@ -70,48 +76,60 @@ RdmaFaultInfo *roce_aim_add(RoceFaultConfig *config, const RdmaFault *fault,
         info->delay_us = ROCE_DEFAULT_DELAY_US;
         info->has_delay_us = true;
     }
-    config->aims = g_slist_append(config->aims, g_steal_pointer(&aim));
-    roce_faults_changed(config);
+    faults->aims = g_slist_append(faults->aims, g_steal_pointer(&aim));
+    roce_faults_changed(faults);
     return QAPI_CLONE(RdmaFaultInfo, info);
 }
 
-static void roce_aim_forget(RoceFaultConfig *config, RoceAim *aim)
+static void roce_aim_forget(RoceFaults *faults, RoceAim *aim)
 {
-    config->aims = g_slist_remove(config->aims, aim);
+    faults->aims = g_slist_remove(faults->aims, aim);
     qapi_free_RdmaFaultInfo(aim->info);
     g_free(aim);
-    roce_faults_changed(config);
+    roce_faults_changed(faults);
 }
 
-bool roce_aim_remove(RoceFaultConfig *config, uint32_t number, Error **errp)
+void roce_aims_clear(RoceFaults *faults)
 {
-    for (GSList *item = config->aims; item; item = item->next) {
+    while (faults->aims) {
+        roce_aim_forget(faults, faults->aims->data);
+    }
+}
+
+static void roce_aim_remove(Object *device, const uint32_t *number,
+                            Error **errp)
+{
+    RoceFaults *faults = roce_faults_of(device);
+
+    if (!number) {
+        roce_aims_clear(faults);
+        return;
+    }
+    for (GSList *item = faults->aims; item; item = item->next) {
         RoceAim *aim = item->data;
 
-        if (aim->info->number == number) {
-            roce_aim_forget(config, aim);
-            return true;
+        if (aim->info->number == *number) {
+            roce_aim_forget(faults, aim);
+            return;
         }
     }
-    error_setg(errp, "there is no aimed fault %u", number);
-    return false;
+    error_setg(errp, "there is no aimed fault %u", *number);
 }
 
-void roce_aims_clear(RoceFaultConfig *config)
-{
-    while (config->aims) {
-        roce_aim_forget(config, config->aims->data);
-    }
-}
-
-RdmaFaultInfoList *roce_aims_describe(const RoceFaultConfig *config)
+static RdmaFaultInfoList *roce_aims_list(Object *device)
 {
     RdmaFaultInfoList *list = NULL, **tail = &list;
 
-    for (GSList *item = config->aims; item; item = item->next) {
+    for (GSList *item = roce_faults_of(device)->aims; item; item = item->next) {
         RoceAim *aim = item->data;
 
         QAPI_LIST_APPEND(tail, QAPI_CLONE(RdmaFaultInfo, aim->info));
     }
     return list;
 }
+
+const RdmaFaultCommands roce_aim_commands = {
+    .add = roce_aim_add,
+    .remove = roce_aim_remove,
+    .list = roce_aims_list,
+};

@@ -6,70 +6,83 @@
 
 #include "qemu/osdep.h"
 #include "qemu/iov.h"
+#include "qemu/main-loop.h"
 #include "qemu/xxhash.h"
-#include "../transport.h"
+#include "fault.h"
 
 #define MAX_HELD            1024
 
 /* How long a reordered packet waits for another to pass it */
 #define REORDER_NS          SCALE_MS
 
-typedef struct RoceHeld {
+struct RoceHeld {
     int64_t due_ns;
+    uint32_t corruption;
     RoceBurst packet;
     struct iovec iov;
     uint8_t payload[];
-} RoceHeld;
-
-struct RoceFaults {
-    Roce *roce;
-    RoceHeld *reordered;
-    GQueue delayed;
-    QEMUTimer *timer;
 };
 
 /*
  * This depends only on the seed and the packet's number, so that runs can be
  * repeated.
  */
-static uint32_t roce_fault_dice(const RoceFaultConfig *config, unsigned which)
+static uint32_t roce_fault_dice(const RoceFaults *faults, unsigned which)
 {
-    return qemu_xxhash4(config->packets,
-                        deposit64(config->seed, 32, 32, which));
+    return qemu_xxhash4(faults->packets,
+                        deposit64(faults->seed, 32, 32, which));
 }
 
 /* Decide whether the packet meets that fault, and count it if it does. */
-static bool roce_fault_roll(Roce *roce, RoceFault fault,
+static bool roce_fault_roll(RoceFaults *faults, RoceFault fault,
                             const RoceBurst *packet)
 {
-    const RoceFaultConfig *config = &roce->config->faults;
+    double probability = faults->probabilities[fault];
 
-    if (roce_fault_dice(config, fault) >= config->rates[fault] * 0x1p32) {
+    if (roce_fault_dice(faults, fault) >= probability * 0x1p32) {
         return false;
     }
     trace_roce_fault(roce_fault_names[fault], packet->dest_qpn, packet->psn);
-    roce_count(roce, RDMA_COUNT_INJECTED_DROP + fault, 1);
+    roce_count(faults->roce, RDMA_COUNT_INJECTED_DROP + fault, 1);
     return true;
 }
 
-static void roce_fault_deliver(Roce *roce, const RoceBurst *packet)
+/* Flip the bit that `corruption` picks, among those after the BTH. */
+static void roce_fault_corrupt(RocePort *port, const RoceBurst *packet,
+                               uint32_t corruption)
+{
+    size_t start = roce_frame_bth_end(&packet->route);
+    RoceFrame frame;
+
+    if (roce_port_build_frame(port, packet, &frame)) {
+        frame.bytes[start + corruption / 8 % (frame.size - start)] ^=
+            BIT(corruption % 8);
+        roce_port_send(port, &frame);
+    }
+}
+
+/* `corruption` is 0 for a packet that stays whole. */
+static void roce_fault_deliver(Roce *roce, const RoceBurst *packet,
+                               uint32_t corruption)
 {
     RoceEnds ends = roce_ends_of_burst(packet);
     RoceTxQueue *queue = roce_links_queue_to(&roce->links, &ends);
 
-    /* The port may have gone down while the packet was held. */
+    /*
+     * The port may have gone down while the packet was held. A link without
+     * frames has no ICRC, and just loses the packet that one would have caught.
+     */
     if (!roce_port_is_up(&roce->links.port)) {
         roce_drop(roce_dev(roce), RDMA_COUNT_DROP_LINK, packet);
-        return;
-    }
-    /* On a link without an ICRC, lose the packet that one would have caught. */
-    if (!packet->corruption || queue->has_icrc) {
+    } else if (!corruption) {
         queue->send(queue, packet, RDMA_MTU_MAX);
+    } else if (queue->sends_frames) {
+        roce_fault_corrupt(&roce->links.port, packet, corruption);
     }
 }
 
 static RoceHeld *roce_fault_hold(RoceFaults *faults, const RoceBurst *packet,
-                                 int64_t ns)
+                                 uint32_t corruption, int64_t ns)
 {
     RoceHeld *held = g_malloc(sizeof(*held) + packet->length);
 
@@ -78,6 +91,7 @@ static RoceHeld *roce_fault_hold(RoceFaults *faults, const RoceBurst *packet,
         rdma_mem_release(roce_dev(faults->roce), packet->holder);
     }
     held->due_ns = roce_now() + ns;
+    held->corruption = corruption;
     held->iov = (struct iovec) { held->payload, packet->length };
     roce_burst_copy_payload(packet, held->payload);
     held->packet = *packet;
@@ -92,7 +106,7 @@ static RoceHeld *roce_fault_hold(RoceFaults *faults, const RoceBurst *packet,
 static void roce_fault_let_go(Roce *roce, RoceHeld *held)
 {
     if (held) {
-        roce_fault_deliver(roce, &held->packet);
+        roce_fault_deliver(roce, &held->packet, held->corruption);
         g_free(held);
     }
 }
@@ -105,9 +119,9 @@ static int roce_held_compare(const void *a, const void *b, void *unused)
 }
 
 static void roce_fault_delay(RoceFaults *faults, const RoceBurst *packet,
-                             uint32_t delay_us)
+                             uint32_t corruption, uint32_t delay_us)
 {
-    RoceHeld *held = roce_fault_hold(faults, packet,
+    RoceHeld *held = roce_fault_hold(faults, packet, corruption,
                                      (int64_t)delay_us * SCALE_US);
 
     g_queue_insert_sorted(&faults->delayed, held, roce_held_compare, NULL);
@@ -117,8 +131,7 @@ static void roce_fault_delay(RoceFaults *faults, const RoceBurst *packet,
 static bool roce_fault_aimed(RoceFaults *faults, const RoceBurst *packet,
                              bool is_repeat)
 {
-    const RdmaFaultInfo *aim = roce_aim_at_sent(faults->roce, packet,
-                                                is_repeat);
+    const RdmaFaultInfo *aim = roce_aim_at_sent(faults, packet, is_repeat);
 
     if (!aim) {
         return false;
@@ -126,7 +139,7 @@ static bool roce_fault_aimed(RoceFaults *faults, const RoceBurst *packet,
     /* With no room to hold it, the packet is lost, as in a switch's queue. */
     if (aim->action == RDMA_FAULT_DELAY && faults->delayed.length < MAX_HELD) {
         roce_count(faults->roce, RDMA_COUNT_INJECTED_DELAY, 1);
-        roce_fault_delay(faults, packet, aim->delay_us);
+        roce_fault_delay(faults, packet, 0, aim->delay_us);
     } else {
         roce_count(faults->roce, RDMA_COUNT_INJECTED_DROP, 1);
     }
@@ -136,43 +149,40 @@ static bool roce_fault_aimed(RoceFaults *faults, const RoceBurst *packet,
 static void roce_fault_by_chance(RoceFaults *faults, RoceBurst *packet)
 {
     Roce *roce = faults->roce;
-    RoceFaultConfig *config = &roce->config->faults;
+    uint32_t corruption = 0;
 
-    config->packets++;
-    if (roce_fault_roll(roce, ROCE_FAULT_DROP, packet)) {
+    faults->packets++;
+    if (roce_fault_roll(faults, ROCE_FAULT_DROP, packet)) {
         return;
     }
     /* A switch marks only the packets whose sender says that it will react. */
     if (packet->route.traffic_class & ROCE_ECN_BITS &&
-        roce_fault_roll(roce, ROCE_FAULT_ECN, packet)) {
+        roce_fault_roll(faults, ROCE_FAULT_ECN, packet)) {
         packet->route.traffic_class |= ROCE_ECN_CONGESTED;
     }
-    if (roce_fault_roll(roce, ROCE_FAULT_DUPLICATE, packet)) {
-        roce_fault_deliver(roce, packet);
+    if (roce_fault_roll(faults, ROCE_FAULT_DUPLICATE, packet)) {
+        roce_fault_deliver(roce, packet, 0);
     }
-    if (roce_fault_roll(roce, ROCE_FAULT_CORRUPT, packet)) {
-        packet->corruption = roce_fault_dice(config, ROCE_FAULTS) ?: 1;
+    if (roce_fault_roll(faults, ROCE_FAULT_CORRUPT, packet)) {
+        corruption = roce_fault_dice(faults, ROCE_FAULTS) ?: 1;
     }
     if (faults->delayed.length < MAX_HELD &&
-        roce_fault_roll(roce, ROCE_FAULT_DELAY, packet)) {
-        roce_fault_delay(faults, packet, config->delay_us);
+        roce_fault_roll(faults, ROCE_FAULT_DELAY, packet)) {
+        roce_fault_delay(faults, packet, corruption, faults->delay_us);
     } else if (!faults->reordered &&
-               roce_fault_roll(roce, ROCE_FAULT_REORDER, packet)) {
-        faults->reordered = roce_fault_hold(faults, packet, REORDER_NS);
+               roce_fault_roll(faults, ROCE_FAULT_REORDER, packet)) {
+        faults->reordered = roce_fault_hold(faults, packet, corruption,
+                                            REORDER_NS);
     } else {
-        roce_fault_deliver(roce, packet);
+        roce_fault_deliver(roce, packet, corruption);
         roce_fault_let_go(roce, g_steal_pointer(&faults->reordered));
     }
 }
 
-void roce_faults_send(RoceFaults *faults, const RoceBurst *burst, uint32_t mtu)
+void roce_faults_send(RoceFaults *faults, RoceBurst *packet, bool is_repeat)
 {
-    for (uint32_t i = 0; i < burst->packets; i++) {
-        RoceBurst packet = roce_burst_part(burst, i, 1, mtu);
-
-        if (!roce_fault_aimed(faults, &packet, i < burst->repeats)) {
-            roce_fault_by_chance(faults, &packet);
-        }
+    if (!roce_fault_aimed(faults, packet, is_repeat)) {
+        roce_fault_by_chance(faults, packet);
     }
 }
 
@@ -189,9 +199,13 @@ static void roce_fault_set_timer(RoceFaults *faults, const RoceHeld *held)
 }
 
 /* Send the held packets whose time has come. */
-void roce_faults_release(RoceFaults *faults)
+static void roce_faults_release(void *opaque)
 {
-    if (!faults->reordered && !faults->delayed.length) {
+    RoceFaults *faults = opaque;
+    RdmaDevice *dev = roce_dev(faults->roce);
+
+    if (!dev->running) {
+        timer_mod(faults->timer, roce_now() + REORDER_NS);
         return;
     }
     if (roce_fault_is_due(faults->reordered)) {
@@ -202,27 +216,30 @@ void roce_faults_release(RoceFaults *faults)
     }
     roce_fault_set_timer(faults, faults->reordered);
     roce_fault_set_timer(faults, g_queue_peek_head(&faults->delayed));
+    /* A link sends what it has gathered only at the end of a turn. */
+    rdma_device_wake(dev);
 }
 
-static void roce_faults_timer(void *opaque)
+/* Unlike a timer, a bottom half can guard the device against re-entry. */
+static void roce_faults_timer(void *bh)
 {
-    rdma_device_wake(opaque);
+    qemu_bh_schedule(bh);
 }
 
-RoceFaults *roce_faults_new(Roce *roce)
+void roce_held_packets_init(RoceFaults *faults)
 {
-    RoceFaults *faults = g_new0(RoceFaults, 1);
+    DeviceState *qdev = roce_dev(faults->roce)->qdev;
 
-    faults->roce = roce;
+    faults->release_bh = qemu_bh_new_guarded(roce_faults_release, faults,
+                                             &qdev->mem_reentrancy_guard);
     faults->timer = timer_new_ns(QEMU_CLOCK_VIRTUAL, roce_faults_timer,
-                                 roce_dev(roce));
-    return faults;
+                                 faults->release_bh);
 }
 
-void roce_faults_free(RoceFaults *faults)
+void roce_held_packets_finalize(RoceFaults *faults)
 {
     g_queue_clear_full(&faults->delayed, g_free);
-    g_free(faults->reordered);
+    g_clear_pointer(&faults->reordered, g_free);
     timer_free(faults->timer);
-    g_free(faults);
+    qemu_bh_delete(faults->release_bh);
 }

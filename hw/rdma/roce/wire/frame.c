@@ -24,6 +24,11 @@ static size_t roce_ip_bytes(const RoceRoute *route)
     return IN6_IS_ADDR_V4MAPPED(&route->dgid) ? IP4_BYTES : IP6_BYTES;
 }
 
+size_t roce_frame_bth_end(const RoceRoute *route)
+{
+    return ETH_HLEN + roce_ip_bytes(route) + UDP_BYTES + ROCE_BTH_BYTES;
+}
+
 static void roce_ip_write(const RoceRoute *route, size_t udp_bytes, uint8_t *ip)
 {
     if (roce_ip_bytes(route) == IP6_BYTES) {
@@ -91,22 +96,12 @@ size_t roce_frame_write(const RoceBurst *packet, MACAddr smac, uint8_t *frame)
     memcpy(frame, packet->dmac.a, ETH_ALEN);
     memcpy(frame + ETH_ALEN, smac.a, ETH_ALEN);
     stw_be_p(frame + 12, ip_bytes == IP4_BYTES ? ETH_P_IP : ETH_P_IPV6);
-    if (packet->non_ip) {
-        stw_be_p(frame + 12, ROCE_NON_IP_TYPE);
-    }
     roce_ip_write(&packet->route, end + ICRC_BYTES - udp, ip);
     stw_be_p(udp, packet->route.udp_port);
     stw_be_p(udp + 2, ROCE_UDP_PORT);
     stw_be_p(udp + 4, end + ICRC_BYTES - udp);
     stw_be_p(udp + 6, 0);
     stl_le_p(end, roce_icrc(ip, ip_bytes, end - ip));
-    if (packet->corruption) {
-        uint8_t *covered = udp + UDP_BYTES + ROCE_BTH_BYTES;
-        size_t covered_bytes = end + ICRC_BYTES - covered;
-        size_t byte = packet->corruption / 8 % covered_bytes;
-
-        covered[byte] ^= BIT(packet->corruption % 8);
-    }
     return end + ICRC_BYTES - frame;
 }
 
@@ -173,18 +168,15 @@ static bool roce_ip6_route(const uint8_t *ip, RoceRoute *route)
 }
 
 /*
- * Read the frame's addresses. Returns false if it is not for RoCE's UDP port.
+ * Read the addresses of a frame with that EtherType. Returns false if the frame
+ * is not for RoCE's UDP port.
  */
-bool roce_frame_route(const uint8_t *frame, size_t size, RoceRoute *route)
+bool roce_frame_route(const uint8_t *frame, size_t size, uint16_t type,
+                      RoceRoute *route)
 {
     const uint8_t *ip = frame + ETH_HLEN;
-    uint16_t type = size <= ETH_HLEN ? 0 : lduw_be_p(frame + 12);
-    size_t ip_bytes;
+    size_t ip_bytes = type == ETH_P_IP ? IP4_BYTES : IP6_BYTES;
 
-    if (type == ROCE_NON_IP_TYPE) {
-        type = ip[0] == IP4_PLAIN ? ETH_P_IP : ETH_P_IPV6;
-    }
-    ip_bytes = type == ETH_P_IP ? IP4_BYTES : IP6_BYTES;
     if ((type != ETH_P_IP && type != ETH_P_IPV6) ||
         size < ETH_HLEN + ip_bytes + UDP_BYTES ||
         lduw_be_p(ip + ip_bytes + 2) != ROCE_UDP_PORT) {
@@ -215,9 +207,7 @@ RoceFrameVerdict roce_frame_read(const uint8_t *frame, size_t size,
         return ROCE_FRAME_BAD_ICRC;
     }
     headers = roce_headers_read(packet, bth, inner, &padding);
-    packet->non_ip = lduw_be_p(frame + 12) == ROCE_NON_IP_TYPE;
-    if (!headers || headers + padding > inner ||
-        (packet->non_ip && !roce_is_advert(packet))) {
+    if (!headers || headers + padding > inner) {
         return ROCE_FRAME_MALFORMED;
     }
     packet->route.udp_port = lduw_be_p(ip + ip_bytes);

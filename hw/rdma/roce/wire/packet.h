@@ -86,7 +86,6 @@ typedef struct RoceBurst {
     RoceKind kind;
     uint8_t flags;
     bool unreliable;        /* it is of the UC service, and not of RC */
-    bool non_ip;            /* its frame has ROCE_VEILED_TYPE */
     bool solicited;
     bool ack_request;
     uint16_t pkey;
@@ -114,8 +113,6 @@ typedef struct RoceBurst {
     uint32_t iov_count;
     uint32_t iov_offset;
     uint32_t length;
-    uint32_t repeats;       /* how many of its first packets went out before */
-    uint32_t corruption;    /* if not 0, picks a bit to flip on the wire */
     RdmaLinkKind came_by;   /* of a burst from another device */
 } RoceBurst;
 
@@ -145,24 +142,6 @@ static inline bool roce_is_response(RoceKind kind)
 static inline bool roce_ends_in_completion(RoceKind kind)
 {
     return kind == ROCE_SEND || kind == ROCE_DATAGRAM || roce_is_response(kind);
-}
-
-/*
- * The host link's advertisements are datagrams for QP0. RoCE has no such QP, so
- * other devices drop them in silence.
- */
-#define ROCE_ADVERT_QKEY 0x7076484c
-
-/*
- * An adapter of the host can take every RoCE frame for itself. An advertisement
- * gets past it with this EtherType, which is for local use, in place of IP's.
- */
-#define ROCE_NON_IP_TYPE 0x88b5
-
-static inline bool roce_is_advert(const RoceBurst *packet)
-{
-    return packet->kind == ROCE_DATAGRAM && !packet->dest_qpn &&
-           packet->qkey == ROCE_ADVERT_QKEY;
 }
 
 static inline uint32_t roce_padding(uint32_t length)
@@ -200,7 +179,10 @@ typedef enum RoceFrameVerdict {
 size_t roce_frame_write(const RoceBurst *packet, MACAddr smac, uint8_t *frame);
 /* Whether each packet of the burst fits an Ethernet of that MTU */
 bool roce_frames_fit(const RoceBurst *burst, uint32_t nic_mtu);
-bool roce_frame_route(const uint8_t *frame, size_t size, RoceRoute *route);
+/* Where in a frame of that route the BTH ends */
+size_t roce_frame_bth_end(const RoceRoute *route);
+bool roce_frame_route(const uint8_t *frame, size_t size, uint16_t type,
+                      RoceRoute *route);
 RoceFrameVerdict roce_frame_read(const uint8_t *frame, size_t size,
                                  RoceBurst *packet, struct iovec *payload);
 MACAddr roce_multicast_mac(const RdmaGid *group);

@@ -1,0 +1,90 @@
+/*
+ * Faults on demand: what their files share
+ *
+ * They are a plug-in of the transport, and use its two hooks. A fault by chance
+ * strikes any packet that leaves, and an aimed fault the nth of one kind.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_RDMA_ROCE_FAULT_H
+#define HW_RDMA_ROCE_FAULT_H
+
+#include "hw/rdma/monitor.h"
+#include "../transport.h"
+
+#define ROCE_MAX_DELAY_US       10000000
+#define ROCE_DEFAULT_DELAY_US   1000
+
+/* These are in the same order as their counters. */
+typedef enum RoceFault {
+    ROCE_FAULT_DROP,
+    ROCE_FAULT_DUPLICATE,
+    ROCE_FAULT_REORDER,
+    ROCE_FAULT_CORRUPT,
+    ROCE_FAULT_DELAY,
+    ROCE_FAULT_ECN,
+    ROCE_FAULTS,
+} RoceFault;
+
+typedef struct RoceAim {
+    RdmaFaultInfo *info;    /* with its defaults filled in */
+    /* info->peer is one of these two. */
+    bool peer_is_mac;
+    MACAddr mac;
+    RdmaGid gid;
+} RoceAim;
+
+typedef struct RoceHeld RoceHeld;
+
+typedef struct RoceFaults {
+    double probabilities[ROCE_FAULTS];
+    uint32_t delay_us;
+    uint32_t seed;
+    uint64_t packets;       /* since the seed was set */
+    GSList *aims;           /* the aimed faults, oldest first */
+    uint32_t last_aim;      /* the number that the newest was given */
+    bool any;               /* a probability is above 0, or an aim is live */
+    bool any_nak;           /* a live aim sends NAKs */
+
+    /* The rest is used only while the device is realized. */
+    Roce *roce;
+    RoceHeld *reordered;
+    GQueue delayed;
+    QEMUTimer *timer;
+    QEMUBH *release_bh;
+} RoceFaults;
+
+/* properties.c */
+extern const char *const roce_fault_names[ROCE_FAULTS];
+void roce_fault_properties_add(Object *device);
+RoceFaults *roce_faults_of(Object *device);
+
+/* commands.c */
+extern const RdmaFaultCommands roce_aim_commands;
+void roce_aims_clear(RoceFaults *faults);
+
+/* hooks.c. Call this after any change of the probabilities or the aims. */
+void roce_faults_changed(RoceFaults *faults);
+
+/* aim.c */
+bool roce_aim_is_spent(const RoceAim *aim);
+/*
+ * These count a packet, unless it is a repeat, and return the aimed fault that
+ * strikes it, if any.
+ */
+const RdmaFaultInfo *roce_aim_at_sent(RoceFaults *faults,
+                                      const RoceBurst *packet, bool is_repeat);
+const RdmaFaultInfo *roce_aim_at_request(RoceFaults *faults, RoceQp *q,
+                                         const RoceBurst *packet,
+                                         bool is_repeat);
+bool roce_opcode_is_rc_request(RdmaPacketOpcode opcode);
+void roce_aim_refuse(RoceQp *q, const RoceBurst *packet,
+                     const RdmaFaultInfo *aim);
+
+/* send.c */
+void roce_held_packets_init(RoceFaults *faults);
+void roce_held_packets_finalize(RoceFaults *faults);
+void roce_faults_send(RoceFaults *faults, RoceBurst *packet, bool is_repeat);
+
+#endif

@@ -1,0 +1,9 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+
+pvrdma_ss.add(files(
+  'aim.c',
+  'commands.c',
+  'hooks.c',
+  'properties.c',
+  'send.c',
+))
