@@ -10,7 +10,6 @@
 bool rdma_cq_check_depth(RdmaDevice *dev, uint32_t depth, Error **errp)
 {
     if (depth > dev->limits.max_cqe) {
-        trace_rdma_err_cq_depth();
         error_setg(errp, "%u entries is above the limit of %u", depth,
                    dev->limits.max_cqe);
         return false;
@@ -124,7 +123,6 @@ int rdma_cq_resize(RdmaCq *cq, uint32_t depth, Error **errp)
         return -EINVAL;
     }
     if (depth < held) {
-        trace_rdma_err_cq_shrink();
         error_setg(errp, "the CQ holds %u completions", held);
         return -EINVAL;
     }
@@ -236,7 +234,6 @@ static void rdma_cq_note_overrun(RdmaCq *cq)
 
 static void rdma_cq_fail(RdmaCq *cq)
 {
-    trace_rdma_err_cq_overrun();
     rdma_guest_error(cq->dev, "CQ %u is full or corrupt", cq->handle);
     rdma_device_event(cq->dev, RDMA_EVENT_CQ_ERR, cq->handle);
     rdma_cq_note_overrun(cq);

@@ -74,7 +74,6 @@ bool rdma_derived_check(const RdmaMr *mr, Error **errp)
     if (region->length > rdma_indirect_max_length(mr->pd->dev) ||
         region->iova + region->length < region->iova ||
         mr->base + region->length < mr->base) {
-        trace_rdma_err_derived_range();
         error_setg(errp, "%" PRIu64 " bytes are too many, or wrap round the "
                    "address space", region->length);
         return false;
@@ -86,7 +85,6 @@ bool rdma_derived_check(const RdmaMr *mr, Error **errp)
     if (region->page_shift < MIN_PIECE_SHIFT ||
         region->page_shift > RDMA_MAX_PAGE_SHIFT ||
         rdma_region_pages_needed(&behind) != region->num_pages) {
-        trace_rdma_err_indirect_pieces();
         error_setg(errp, "%u pieces of 2^%u bytes do not make the range",
                    region->num_pages, region->page_shift);
         return false;
@@ -137,7 +135,6 @@ RdmaMr *rdma_pd_find_key(RdmaPd *pd, uint32_t key, Error **errp)
 
     /* An answer for part of an MR's key would help a process to guess it. */
     if (!mr || mr->pd != pd || (mr->key != key && !rdma_mr_is_window(mr))) {
-        trace_rdma_err_foreign_key();
         error_setg(errp, "this PD has no key 0x%x", key);
         return NULL;
     }
@@ -156,7 +153,6 @@ static RdmaMr *rdma_bind_target(RdmaPd *pd, const RdmaWr *wr, Error **errp)
     if (!mr->bindable ||
         rdma_right_behind(wr->bind.access & RDMA_ACCESS_REMOTE) &
         ~mr->region.access) {
-        trace_rdma_err_bind_access();
         error_setg(errp, "the MR lacks MW_BIND, or LOCAL_WRITE for a window "
                    "that writes");
         return NULL;
@@ -164,7 +160,6 @@ static RdmaMr *rdma_bind_target(RdmaPd *pd, const RdmaWr *wr, Error **errp)
     offset = wr->bind.addr - mr->region.iova;
     if (offset > mr->region.length ||
         wr->bind.length > mr->region.length - offset) {
-        trace_rdma_err_bind_range();
         error_setg(errp, "the range is outside the MR");
         return NULL;
     }
@@ -175,18 +170,15 @@ static bool rdma_window_may_bind(const RdmaMr *window, const RdmaWr *wr,
                                  Error **errp)
 {
     if (!rdma_mr_is_window(window)) {
-        trace_rdma_err_bind_not_window();
         error_setg(errp, "the key is not a window's");
         return false;
     }
     if (window->type == RDMA_MR_WINDOW_2 && window->valid) {
-        trace_rdma_err_bind_valid();
         error_setg(errp, "the window has not been invalidated");
         return false;
     }
     if (window->type == RDMA_MR_WINDOW_1 &&
         wr->bind.access & RDMA_ACCESS_ZERO_BASED) {
-        trace_rdma_err_bind_zero_based();
         error_setg(errp, "a window of type 1 cannot be zero-based");
         return false;
     }

@@ -31,20 +31,17 @@ static RdmaStatus rdma_inline_copy(RdmaQp *qp, RdmaWr *wr, Error **errp)
     int count;
 
     if (wr->length > RDMA_MAX_INLINE) {
-        trace_rdma_err_inline_length(qp->qpn, wr->length);
         error_setg(errp, "inline data can have %" PRId64 " bytes, not %u: post "
                    "it without IBV_SEND_INLINE", RDMA_MAX_INLINE, wr->length);
         return RDMA_LOC_LEN_ERR;
     }
     if (reason) {
-        trace_rdma_err_inline_lkey();
         error_setg(errp, "inline data must be in registered memory, under its "
                    "lkey: %s", reason);
         return RDMA_LOC_PROT_ERR;
     }
     count = rdma_buffer_map(&source, 0, wr->length, iov, ARRAY_SIZE(iov));
     if (count < 0) {
-        trace_rdma_err_inline_not_ram();
         error_setg(errp, "the inline data is not in RAM");
         return RDMA_LOC_PROT_ERR;
     }

@@ -46,18 +46,15 @@ static bool rdma_region_check(RdmaDevice *dev, const RdmaRegion *region,
                               Error **errp)
 {
     if (region->length > dev->limits.max_mr_size) {
-        trace_rdma_err_mr_length();
         error_setg(errp, "%" PRIu64 " bytes is above the limit of %" PRIu64,
                    region->length, dev->limits.max_mr_size);
         return false;
     }
     if (region->iova + region->length < region->iova) {
-        trace_rdma_err_mr_wraps();
         error_setg(errp, "the region wraps round the address space");
         return false;
     }
     if (rdma_region_pages_needed(region) > region->num_pages) {
-        trace_rdma_err_mr_too_few_pages();
         error_setg(errp, "%u pages do not cover %" PRIu64 " bytes",
                    region->num_pages, region->length);
         return false;
@@ -65,7 +62,6 @@ static bool rdma_region_check(RdmaDevice *dev, const RdmaRegion *region,
     if ((region->access &
          (RDMA_ACCESS_REMOTE_WRITE | RDMA_ACCESS_REMOTE_ATOMIC)) &&
         !(region->access & RDMA_ACCESS_LOCAL_WRITE)) {
-        trace_rdma_err_mr_access();
         error_setg(errp, "remote writes need the right to write locally");
         return false;
     }
@@ -78,7 +74,6 @@ static bool rdma_mr_pages_fit(const RdmaMr *mr, Error **errp)
     uint64_t bytes = (dev->registered_pages + mr->max_pages) * RDMA_PAGE_COST;
 
     if (bytes > dev->limits.max_registered) {
-        trace_rdma_err_registered_limit();
         error_setg(errp, "the limit of %" PRIu64 " registered bytes is reached",
                    dev->limits.max_registered);
         return false;
@@ -98,18 +93,15 @@ static bool rdma_mr_check(const RdmaMr *mr, Error **errp)
 
     if ((type == RDMA_MR_DMA || type == RDMA_MR_FAST) &&
         pd->owner != RDMA_OWNER_KERNEL) {
-        trace_rdma_err_mr_owner();
         error_setg(errp, "only the kernel may name memory by DMA address");
         return false;
     }
     if (type == RDMA_MR_DMA && region->access & RDMA_ACCESS_REMOTE) {
-        trace_rdma_err_dma_mr_access();
         error_setg(errp, "a DMA MR cannot have remote rights");
         return false;
     }
     if (type == RDMA_MR_FAST && (!limits->max_fast_reg_pages ||
                                  mr->max_pages > limits->max_fast_reg_pages)) {
-        trace_rdma_err_fast_mr_size();
         error_setg(errp, "a fast MR can have %u pages, not %u",
                    limits->max_fast_reg_pages, mr->max_pages);
         return false;
@@ -328,13 +320,10 @@ RdmaStatus rdma_mr_fast_register(RdmaQp *qp, RdmaWr *wr)
     Error *err = NULL;
 
     if (!mr) {
-        trace_rdma_err_fast_reg_key();
         error_setg(&err, "this PD has no such fast MR");
     } else if (mr->valid) {
-        trace_rdma_err_fast_reg_valid();
         error_setg(&err, "the MR has not been invalidated");
     } else if (wr->region.num_pages > mr->max_pages) {
-        trace_rdma_err_fast_reg_pages();
         error_setg(&err, "the MR has room for %u pages", mr->max_pages);
     } else {
         rdma_region_check(pd->dev, &wr->region, &err);

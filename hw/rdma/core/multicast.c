@@ -38,7 +38,6 @@ int rdma_multicast_attach(RdmaQp *qp, const RdmaGid *group, Error **errp)
     RdmaMembership member = { qp, *group };
 
     if (qp->type != RDMA_QP_UD || !gid_is_multicast(group)) {
-        trace_rdma_err_multicast_attach();
         error_setg(errp, "only a UD QP can be attached, and only to a "
                    "multicast GID");
         return -EINVAL;
@@ -67,7 +66,6 @@ int rdma_multicast_detach(RdmaQp *qp, const RdmaGid *group, Error **errp)
     int index = rdma_membership_find(qp->dev, qp, group);
 
     if (index < 0) {
-        trace_rdma_err_multicast_detach();
         error_setg(errp, "the QP is not attached to %s",
                    gid_text(group).text);
         return -EINVAL;

@@ -117,7 +117,6 @@ bool rdma_gid_bind(RdmaDevice *dev, uint32_t index, const RdmaGid *gid,
                    Error **errp)
 {
     if (index >= RDMA_MAX_GIDS || IN6_IS_ADDR_UNSPECIFIED(gid)) {
-        trace_rdma_err_gid_bind();
         error_setg(errp, "GID %u cannot be %s", index, gid_text(gid).text);
         return false;
     }
@@ -130,7 +129,6 @@ bool rdma_gid_bind(RdmaDevice *dev, uint32_t index, const RdmaGid *gid,
 bool rdma_gid_unbind(RdmaDevice *dev, uint32_t index, Error **errp)
 {
     if (!rdma_gid_get(dev, index)) {
-        trace_rdma_err_gid_unbind();
         error_setg(errp, "GID %u is not bound", index);
         return false;
     }

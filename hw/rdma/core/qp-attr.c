@@ -106,7 +106,6 @@ static bool rdma_transition_check(const RdmaQp *qp, RdmaQpState to,
     uint32_t missing, excess;
 
     if (!rule) {
-        trace_rdma_err_transition();
         error_setg(errp, "%s does not lead to %s",
                    rdma_qp_state_name(qp->attr.state), rdma_qp_state_name(to));
         return false;
@@ -114,14 +113,12 @@ static bool rdma_transition_check(const RdmaQp *qp, RdmaQpState to,
     missing = rule->required & ~mask;
     excess = mask & ~(rule->required | rule->optional | A(STATE));
     if (missing || excess) {
-        trace_rdma_err_attr_mask();
         error_setg(errp, "%s to %s lacks attributes 0x%x and cannot take 0x%x",
                    rdma_qp_state_name(qp->attr.state), rdma_qp_state_name(to),
                    missing, excess);
         return false;
     }
     if (qp->draining && to == RDMA_QPS_SQD) {
-        trace_rdma_err_draining();
         error_setg(errp, "the send queue is still draining");
         return false;
     }
@@ -134,12 +131,10 @@ bool rdma_address_check(RdmaDevice *dev, const RdmaAddress *address,
     const RdmaGid *sgid = rdma_gid_get(dev, address->sgid_index);
 
     if (!sgid) {
-        trace_rdma_err_sgid_unbound();
         error_setg(errp, "source GID %u is not bound", address->sgid_index);
         return false;
     }
     if (!gids_share_ip_version(sgid, &address->dgid)) {
-        trace_rdma_err_ip_version();
         error_setg(errp, "source GID %u and the destination differ in IP "
                    "version", address->sgid_index);
         return false;
@@ -210,14 +205,12 @@ static bool rdma_attr_check_ranges(const RdmaLimits *limits,
 
         if (mask & ranges[i].bit &&
             (value < ranges[i].min || value > ranges[i].max)) {
-            trace_rdma_err_attr_range();
             error_setg(errp, "%s is %u, outside %u to %u", ranges[i].name,
                        value, ranges[i].min, ranges[i].max);
             return false;
         }
     }
     if (mask & A(MTU) && !is_power_of_2(attr->mtu_bytes)) {
-        trace_rdma_err_path_mtu();
         error_setg(errp, "there is no MTU of %u", attr->mtu_bytes);
         return false;
     }

@@ -56,18 +56,15 @@ static bool rdma_qp_check(const RdmaQp *qp, Error **errp)
 
     if (!rdma_qp_has_one_peer(qp) && qp->type != RDMA_QP_UD &&
         qp->type != RDMA_QP_GSI) {
-        trace_rdma_err_qp_type();
         error_setg(errp, "QP type %u is not RC, UC, UD or GSI", qp->type);
         return false;
     }
     if (qp->type == RDMA_QP_GSI && owner != RDMA_OWNER_KERNEL) {
-        trace_rdma_err_gsi_owner();
         error_setg(errp, "only the kernel may have the GSI QP");
         return false;
     }
     if (qp->send_cq->owner != owner || qp->recv_cq->owner != owner ||
         (qp->srq && qp->srq->pd->owner != owner)) {
-        trace_rdma_err_foreign_queue();
         error_setg(errp, "a queue belongs to another context than the PD");
         return false;
     }
@@ -85,7 +82,6 @@ static bool rdma_qp_choose_handle(RdmaQp *qp, Error **errp)
                                         &qp->handle, errp);
     }
     if (rdma_table_find(qps, gsi)) {
-        trace_rdma_err_gsi_exists();
         error_setg(errp, "the GSI QP exists already");
         return false;
     }
@@ -217,7 +213,6 @@ bool rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *wanted, uint32_t mask,
 int rdma_qp_make_uc(RdmaQp *qp, Error **errp)
 {
     if (qp->type != RDMA_QP_RC || qp->attr.state != RDMA_QPS_RESET) {
-        trace_rdma_err_make_uc();
         error_setg(errp, "only an RC QP in RESET can become UC");
         return -EINVAL;
     }

@@ -18,7 +18,6 @@ bool rdma_queue_check(RdmaDevice *dev, const RdmaQueue *queue,
                       uint32_t max_depth, Error **errp)
 {
     if (queue->depth > max_depth || queue->max_sge > dev->limits.max_sge) {
-        trace_rdma_err_queue_size();
         error_setg(errp, "%u requests of %u SGEs is above the limit of %u of "
                    "%u", queue->depth, queue->max_sge, max_depth,
                    dev->limits.max_sge);

@@ -12,11 +12,6 @@
 #define QUOTA_PERIOD_MS     10000
 #define LINES_PER_PERIOD    100
 
-static const char *rdma_device_name(RdmaDevice *dev)
-{
-    return dev->qdev->id ?: object_get_typename(OBJECT(dev->qdev));
-}
-
 /* Returns false once per_period have been taken in the current period. */
 bool rdma_quota_take(RdmaQuota *quota, uint32_t per_period)
 {
@@ -70,9 +65,12 @@ const char *rdma_opcode_name(RdmaOpcode opcode)
     return names[opcode];
 }
 
-/* A guest must not be able to fill the host's disk. */
 static void rdma_log(RdmaDevice *dev, const char *text)
 {
+    dev->counters[RDMA_COUNT_GUEST_ERRORS]++;
+    trace_rdma_guest_error(text);
+    rdma_history_add(&dev->guest_errors, text);
+    /* A guest must not be able to fill the host's disk. */
     if (rdma_quota_take(&dev->log_lines, LINES_PER_PERIOD)) {
         const char *note =
             dev->log_lines.left ? "" : " (for a while, more are only counted)";
@@ -91,9 +89,7 @@ void rdma_guest_error(RdmaDevice *dev, const char *format, ...)
     text = g_strdup_vprintf(format, args);
     va_end(args);
 
-    dev->counters[RDMA_COUNT_GUEST_ERRORS]++;
-    trace_rdma_guest_error(text);
-    rdma_history_add(&dev->guest_errors, text);
+    trace_rdma_err_guest(rdma_device_name(dev), text);
     rdma_log(dev, text);
 }
 
@@ -111,8 +107,15 @@ void rdma_guest_report(RdmaDevice *dev, Error *err, const char *subject, ...)
 
 void rdma_wr_report(RdmaQp *qp, const RdmaWr *wr, Error *err)
 {
-    rdma_guest_report(qp->dev, err, "QP 0x%x: %s request 0x%" PRIx64, qp->qpn,
-                      rdma_opcode_name(wr->opcode), wr->id);
+    const char *opcode = rdma_opcode_name(wr->opcode);
+    const char *why = error_get_pretty(err);
+    g_autofree char *text = g_strdup_printf(
+        "QP 0x%x: %s request 0x%" PRIx64 ": %s", qp->qpn, opcode, wr->id, why);
+
+    trace_rdma_err_request(rdma_device_name(qp->dev), qp->qpn, opcode, wr->id,
+                           why);
+    rdma_log(qp->dev, text);
+    error_free(err);
 }
 
 void rdma_device_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle)

@@ -114,12 +114,8 @@ bool rdma_share_allows(RdmaDevice *dev, RdmaBudgetKind kind, uint32_t owner,
     if (held + more <= rdma_share_of(budget, owner)) {
         return true;
     }
-    if (errp) {
-        trace_rdma_err_share(owner, units[kind]);
-        error_setg(errp, "context %u has %" PRIu64 " %s, and its share is %"
-                   PRIu64, owner, held, units[kind],
-                   rdma_share_of(budget, owner));
-    }
+    error_setg(errp, "context %u has %" PRIu64 " %s, and its share is %" PRIu64,
+               owner, held, units[kind], rdma_share_of(budget, owner));
     return false;
 }
 
@@ -142,7 +138,6 @@ bool rdma_reserve_allows(RdmaDevice *dev, uint32_t owner, uint64_t use,
     if (owner == RDMA_OWNER_KERNEL || dev->loading || use <= limit - reserve) {
         return true;
     }
-    trace_rdma_err_kernel_reserve(owner, unit);
     error_setg(errp, "the last %" PRIu64 " of %" PRIu64 " %ss are kept for the "
                "guest's kernel", reserve, limit, unit);
     return false;

@@ -40,7 +40,6 @@ void rdma_srq_free(RdmaSrq *srq)
 bool rdma_srq_set_limit(RdmaSrq *srq, uint32_t limit, Error **errp)
 {
     if (limit > srq->rq.depth) {
-        trace_rdma_err_srq_limit();
         error_setg(errp, "a limit of %u is above the depth of %u", limit,
                    srq->rq.depth);
         return false;

@@ -37,7 +37,6 @@ bool rdma_table_find_free(RdmaTable *table, uint32_t lowest, uint32_t *handle,
         *handle = find_next_zero_bit(table->used, table->size, lowest);
     }
     if (*handle >= table->size) {
-        trace_rdma_err_object_limit();
         error_setg(errp, "the limit of %u %ss is reached", table->size,
                    table->kind);
         return false;
@@ -82,7 +81,6 @@ void *rdma_table_get(const RdmaTable *table, uint32_t handle, Error **errp)
     void *object = rdma_table_find(table, handle);
 
     if (!object) {
-        trace_rdma_err_handle();
         error_setg(errp, "there is no %s %u", table->kind, handle);
     }
     return object;

@@ -41,12 +41,10 @@ RdmaStatus rdma_send_check_form(const RdmaQp *qp, const RdmaWr *wr,
 
     if (!rdma_qp_has_one_peer(qp)) {
         if (wr->opcode != RDMA_OP_SEND && wr->opcode != RDMA_OP_SEND_IMM) {
-            trace_rdma_err_datagram_opcode();
             error_setg(errp, "a datagram QP can only SEND");
             return RDMA_LOC_QP_OP_ERR;
         }
         if (wr->ud.address.sgid_index >= RDMA_MAX_GIDS) {
-            trace_rdma_err_sgid_index();
             error_setg(errp, "there is no source GID %u",
                        wr->ud.address.sgid_index);
             return RDMA_LOC_QP_OP_ERR;
@@ -54,7 +52,6 @@ RdmaStatus rdma_send_check_form(const RdmaQp *qp, const RdmaWr *wr,
         max_length = RDMA_MTU_MAX;
     } else if (qp->type == RDMA_QP_UC && (rdma_op_is_rd_atomic(wr->opcode) ||
                                           wr->opcode == RDMA_OP_SEND_INV)) {
-        trace_rdma_err_uc_opcode();
         error_setg(errp, "a UC QP has no READ, atomics or SEND_WITH_INV");
         return RDMA_LOC_QP_OP_ERR;
     } else if (rdma_op_is_atomic(wr->opcode)) {
@@ -62,7 +59,6 @@ RdmaStatus rdma_send_check_form(const RdmaQp *qp, const RdmaWr *wr,
         max_length = RDMA_ATOMIC_BYTES;
     }
     if (wr->length < min_length || wr->length > max_length) {
-        trace_rdma_err_send_length();
         error_setg(errp, "it is %u bytes long, outside %u to %u", wr->length,
                    min_length, max_length);
         return RDMA_LOC_LEN_ERR;
@@ -82,7 +78,6 @@ static RdmaStatus rdma_check_datagram(RdmaQp *qp, RdmaWr *wr, Error **errp)
         return status;
     }
     if (wr->length > rdma_device_port(qp->dev).mtu_bytes) {
-        trace_rdma_err_datagram_length();
         error_setg(errp, "%u bytes is above the port's MTU", wr->length);
         return RDMA_LOC_LEN_ERR;
     }
@@ -95,12 +90,10 @@ static RdmaStatus rdma_check_datagram(RdmaQp *qp, RdmaWr *wr, Error **errp)
 static RdmaStatus rdma_check_connected(RdmaQp *qp, RdmaWr *wr, Error **errp)
 {
     if (rdma_op_is_atomic(wr->opcode) && !qp->dev->limits.atomics) {
-        trace_rdma_err_no_atomics();
         error_setg(errp, "the device has no atomics");
         return RDMA_LOC_QP_OP_ERR;
     }
     if (rdma_op_is_rd_atomic(wr->opcode) && !qp->attr.max_rd_atomic) {
-        trace_rdma_err_no_rd_atomic();
         error_setg(errp, "max_rd_atomic is 0");
         return RDMA_LOC_QP_OP_ERR;
     }
@@ -117,7 +110,6 @@ static RdmaStatus rdma_check_lkeys(RdmaQp *qp, RdmaWr *wr, Error **errp)
     }
     reason = rdma_buffer_access_error(&buffer);
     if (reason) {
-        trace_rdma_err_lkey();
         error_setg(errp, "bad lkey: %s", reason);
         return RDMA_LOC_PROT_ERR;
     }
@@ -198,7 +190,6 @@ RdmaStatus rdma_wr_apply_local(RdmaQp *qp, RdmaWr *wr)
         return rdma_window_bind(qp, wr);
     }
     if (!rdma_mr_invalidate(qp->pd, wr->key)) {
-        trace_rdma_err_invalidate();
         error_setg(&err, "key 0x%x cannot be invalidated", wr->key);
         rdma_wr_report(qp, wr, err);
         return RDMA_LOC_PROT_ERR;

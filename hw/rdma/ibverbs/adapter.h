@@ -157,6 +157,22 @@ static inline Hca *hca_of(RdmaDevice *dev)
     return container_of(dev->backend, Hca, backend);
 }
 
+static inline bool hca_guest_has_qp(Hca *h, uint32_t qpn)
+{
+    return rdma_qp_by_qpn(h->backend.dev, qpn);
+}
+
+static inline bool hca_guest_has_gid(Hca *h, const RdmaGid *gid)
+{
+    return rdma_gid_is_bound(h->backend.dev, gid);
+}
+
+/* A call of the host has been made with the BQL held. */
+static inline void hca_count_call(Hca *h)
+{
+    rdma_slice_count(h->backend.dev, RDMA_HOST_CALL_STEPS);
+}
+
 /* How many SGEs the host's side of a queue has */
 static inline uint32_t hca_sges_for(RdmaPd *pd, const RdmaQueue *queue,
                                     bool overflow)

@@ -106,7 +106,6 @@ bool hca_address(Hca *h, const RdmaAddress *address,
     struct ibv_gid_entry source;
 
     if (!hca_source_gid(h, guest, false, &source)) {
-        trace_rdma_err_host_gid();
         error_setg(errp, "the host port has no GID for %s",
                    gid_text(guest).text);
         hca_warn(h, "gid", "the port has no GID for the guest's %s: add the "
@@ -119,7 +118,6 @@ bool hca_address(Hca *h, const RdmaAddress *address,
     if (hca_host_needs_tls(h, &address->dgid, dgid)) {
         RdmaText peer = gid_text(&address->dgid);
 
-        trace_rdma_err_host_in_clear(peer.text);
         error_setg(errp, "tls-creds lets nothing go to %s in the clear",
                    peer.text);
         hca_warn(h, "tls", "the adapter has no TLS, so %s cannot be reached: "

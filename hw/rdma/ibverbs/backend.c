@@ -35,7 +35,6 @@ static bool hca_choose_and_create_qp(RdmaBackend *backend, RdmaQp *qp,
                    (qp->type == RDMA_QP_UD && h->config->native);
 
     if (qp->srq && !hca_srq_suits(qp->srq, on_host)) {
-        trace_rdma_err_host_shared_srq();
         error_setg(errp, "an SRQ cannot serve both the host adapter and the "
                    "built-in transport");
         return false;
@@ -51,7 +50,6 @@ static bool hca_start(RdmaBackend *backend, Error **errp)
     Hca *h = hca_of(backend->dev);
 
     if (backend->dev->qpn_is_handle) {
-        trace_rdma_err_host_old_driver();
         error_setg(errp, "the driver is too old to take the host's QP numbers");
         hca_warn(h, "driver", "the guest needs Linux 5.5 or later");
         return false;

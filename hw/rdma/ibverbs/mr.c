@@ -24,7 +24,6 @@ struct ibv_pd *hca_pd(RdmaPd *pd, Error **errp)
     Hca *h = hca_of(pd->dev);
 
     if (h->dead) {
-        trace_rdma_err_host_gone();
         error_setg(errp, "the host device has gone");
         return NULL;
     }
@@ -59,7 +58,6 @@ static bool hca_mr_acquire(Hca *h, RdmaMr *mr, Error **errp)
     }
     /* The kernel's PDs are one on the host, which could not tell them apart. */
     if (pd == h->kernel_pd && mr->region.access & RDMA_ACCESS_REMOTE) {
-        trace_rdma_err_host_kernel_rkey();
         error_setg(errp, "the kernel grants remote rights by fast MRs only");
         return false;
     }
@@ -85,7 +83,6 @@ bool hca_create_mr(RdmaBackend *backend, RdmaMr *mr, Error **errp)
      * give out again.
      */
     if (rdma_mr_by_key(backend->dev, mr->key)) {
-        trace_rdma_err_host_key_taken();
         error_setg(errp, "the host's key 0x%x is still in use", mr->key);
         hca_destroy_mr(mr);
         return false;

@@ -160,7 +160,6 @@ static bool hca_send_build(HcaQp *q, RdmaWr *wr, struct ibv_ah *ah,
         return false;
     }
     if (wr->opcode == RDMA_OP_SEND_INV && q->hca->forbids_invalidation) {
-        trace_rdma_err_host_invalidate();
         rdma_guest_error(dev, "QP 0x%x: on rxe, SEND_WITH_INV needs "
                          "memory-windows=on", q->qp->qpn);
         wr->status = RDMA_LOC_QP_OP_ERR;

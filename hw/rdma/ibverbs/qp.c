@@ -41,7 +41,6 @@ static bool hca_qp_check_modify(HcaQp *q, const RdmaQpAttr *attr,
     uint32_t port_mtu;
 
     if (q->ended) {
-        trace_rdma_err_host_qp_ended();
         error_setg(errp, "the host cannot use this QP again");
         return false;
     }
@@ -51,13 +50,11 @@ static bool hca_qp_check_modify(HcaQp *q, const RdmaQpAttr *attr,
     }
     hca_follow_nic(h);
     if (h->cut_off) {
-        trace_rdma_err_host_port_down();
         error_setg(errp, "the port is down");
         return false;
     }
     port_mtu = hca_host_port(h).mtu_bytes;
     if (attr->mtu_bytes > port_mtu) {
-        trace_rdma_err_host_mtu();
         error_setg(errp, "path MTU %u is above the host port's %u",
                    attr->mtu_bytes, port_mtu);
         hca_warn(h, "mtu", "the guest asks for path MTU %u, but the port has "
@@ -213,7 +210,7 @@ static void hca_qp_free(HcaQp *q)
         ibv_dereg_mr(q->overflow);
     }
     hca_inline_slots_free(q);
-    rdma_slice_count(q->qp->dev, RDMA_HOST_CALL_STEPS);
+    hca_count_call(q->hca);
     g_free(q);
 }
 

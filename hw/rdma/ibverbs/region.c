@@ -188,7 +188,6 @@ static bool hca_region_check_alias(Hca *h, HcaRegion *region,
     unsigned limit = hca_mapping_limit();
 
     if (alias_mappings + mappings > limit - limit / MAPPINGS_RESERVE) {
-        trace_rdma_err_host_mappings();
         error_setg(errp, "the host's limit of mappings is reached");
         hca_warn(h, "mappings", "the guest's scattered pages need %u "
                  "mappings: raise sysctl vm.max_map_count above its %u",
@@ -199,7 +198,6 @@ static bool hca_region_check_alias(Hca *h, HcaRegion *region,
         const char *reason = hca_ram_why_unusable(region->ram->pdata[i]);
 
         if (reason) {
-            trace_rdma_err_host_unfit_ram();
             error_setg(errp, "a page is in RAM that %s", reason);
             hca_warn(h, "ram", "some guest RAM %s", reason);
             return false;
@@ -264,7 +262,6 @@ HcaRegion *hca_region_new(Hca *h, struct ibv_pd *pd,
 
     region->iova = guest->iova;
     if (!runs) {
-        trace_rdma_err_host_not_ram();
         error_setg(errp, "a page is not in RAM");
     } else if (runs->len == 1) {
         hva = g_array_index(runs, struct iovec, 0).iov_base;

@@ -153,7 +153,7 @@ bool hca_run(RdmaBackend *backend)
         if (hca_qp_step(q)) {
             hca_qp_mark_ready(q);
         }
-        rdma_slice_count(backend->dev, RDMA_HOST_CALL_STEPS);
+        hca_count_call(h);
         if (rdma_slice_is_over(backend->dev)) {
             break;
         }

@@ -24,7 +24,6 @@ static bool hca_srq_can_serve_connections(RdmaSrq *srq, Error **errp)
     HcaSrq *s = srq->opaque;
 
     if (s->overflow && !s->serves_connections && srq->rq.num_fetched) {
-        trace_rdma_err_host_srq_overflows(srq->handle);
         error_setg(errp, "SRQ %u has receives that were posted for datagrams: "
                    "create an RC QP on it before a UD QP, or before any post",
                    srq->handle);
@@ -71,5 +70,5 @@ bool hca_srq_attach(Hca *h, RdmaSrq *srq, bool datagrams, Error **errp)
 void hca_destroy_srq(RdmaSrq *srq)
 {
     hca_srq_free(srq->opaque);
-    rdma_slice_count(srq->pd->dev, RDMA_HOST_CALL_STEPS);
+    hca_count_call(hca_of(srq->pd->dev));
 }

@@ -50,7 +50,7 @@ static void hca_window_destroy(HcaWindow *window)
         ibv_dealloc_mw(g_steal_pointer(&window->host));
     }
     hca_region_free(hca_window_take_region(window));
-    rdma_slice_count(window->mr->pd->dev, RDMA_HOST_CALL_STEPS);
+    hca_count_call(hca_of(window->mr->pd->dev));
 }
 
 void hca_window_free(HcaWindow *window)
@@ -103,7 +103,6 @@ static bool hca_window_bind(HcaQp *q, HcaWindow *window, RdmaWr *wr,
     Error *err = NULL;
 
     if (mr->region.length > MAX_WINDOW_BYTES) {
-        trace_rdma_err_host_window_size();
         error_setg(&err, "it is above the limit of %" PRId64 " MiB",
                    MAX_WINDOW_BYTES / MiB);
     } else if (window->host) {
@@ -111,7 +110,6 @@ static bool hca_window_bind(HcaQp *q, HcaWindow *window, RdmaWr *wr,
             q->hca, q->hca->kernel_pd, &mr->region,
             IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND, &err);
     } else {
-        trace_rdma_err_host_window_lost();
         error_setg(&err, "the MR was valid when its QP ended");
     }
     if (err) {

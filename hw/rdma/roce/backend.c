@@ -33,7 +33,6 @@ static bool roce_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
 
     if (attr->max_dest_rd_atomic != qp->attr.max_dest_rd_atomic) {
         if (roce_response_find_due(&q->resp)) {
-            trace_rdma_err_reads_under_way();
             error_setg(errp, "READs are still being answered");
             return false;
         }

@@ -144,7 +144,7 @@ static void roce_response_refuse(RoceQp *q, RoceResource *resource,
     resource->due = false;
     /* A stale duplicate must not end a connection that has moved on. */
     if (!resource->answered) {
-        trace_roce_err_read_source(q->qp->qpn);
+        trace_roce_err_read_source(q->qp->qpn, resource->psn);
         roce_note_lost_memory(q, resource->unsent.key, response);
         resp->first_due = resp->resources_taken;
         resp->nak_due = ROCE_SYNDROME_ACCESS;

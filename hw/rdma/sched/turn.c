@@ -136,7 +136,7 @@ bool rdma_unlock(RdmaDevice *dev)
     if (dev->lock.holder != RDMA_IN_COMMAND) {
         return false;
     }
-    trace_rdma_unlock();
+    trace_rdma_unlock(rdma_device_name(dev));
     dev->lock.holder = RDMA_NOBODY;
     /* Whatever was waiting for the end of our turn gets a turn of its own. */
     rdma_device_wake(dev);

@@ -1,13 +1,12 @@
 /*
- * A thread for the calls of librdmacm that can wait
+ * The host's connection manager (CMA), through librdmacm
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "qemu/osdep.h"
-#include <rdma/rdma_cma.h>
+#include <glib-unix.h>
 #include "hw/rdma/cma.h"
-#include "qemu/main-loop.h"
 
 typedef struct CmaJob {
     void (*function)(void *opaque);
@@ -24,6 +23,63 @@ struct CmaLookup {
     int timeout_ms;
     int error;
 };
+
+struct rdma_event_channel *cma_channel_new(IOHandler *on_event, void *opaque)
+{
+    struct rdma_event_channel *channel = rdma_create_event_channel();
+
+    if (channel) {
+        g_unix_set_fd_nonblocking(channel->fd, true, NULL);
+        qemu_set_fd_handler(channel->fd, on_event, NULL, opaque);
+    }
+    return channel;
+}
+
+void cma_channel_stop(struct rdma_event_channel *channel)
+{
+    qemu_set_fd_handler(channel->fd, NULL, NULL, NULL);
+}
+
+bool cma_event_take(struct rdma_event_channel *channel, CmaEvent *copy)
+{
+    struct rdma_cm_event *event;
+    struct rdma_conn_param *param = &copy->event.param.conn;
+
+    if (rdma_get_cm_event(channel, &event)) {
+        return false;
+    }
+    *copy = (CmaEvent) { *event, event->id->context };
+    if (param->private_data) {
+        memcpy(copy->private_data, param->private_data,
+               param->private_data_len);
+    }
+    param->private_data = copy->private_data;
+    rdma_ack_cm_event(event);
+    return true;
+}
+
+struct rdma_cm_id *cma_id_new(struct rdma_event_channel *channel, void *context)
+{
+    struct rdma_cm_id *id;
+
+    return rdma_create_id(channel, &id, context, RDMA_PS_TCP) ? NULL : id;
+}
+
+bool cma_listen(struct rdma_cm_id *id, const IpPort *address, int backlog)
+{
+    IpSockaddr own = ip_port_sockaddr(address);
+
+    return !rdma_bind_addr(id, &own.any) && !rdma_listen(id, backlog);
+}
+
+bool cma_resolve(struct rdma_cm_id *id, const RdmaGid *from, const IpPort *to,
+                 int timeout_ms)
+{
+    IpSockaddr own = ip_port_sockaddr(&(IpPort) { *from });
+    IpSockaddr far = ip_port_sockaddr(to);
+
+    return !rdma_resolve_addr(id, &own.any, &far.any, timeout_ms);
+}
 
 static void *cma_thread(void *jobs)
 {

@@ -7,6 +7,7 @@
 #include "qemu/osdep.h"
 #include "hw/rdma/socket-address.h"
 #include "qemu/cutils.h"
+#include "qemu/sockets.h"
 
 IpSockaddr ip_port_sockaddr(const IpPort *address)
 {
@@ -43,35 +44,19 @@ IpPort ip_port_of(const struct sockaddr *any)
 
 bool ip_port_parse(const char *text, IpPort *address)
 {
-    g_autofree char *copy = g_strdup(text);
-    char *ip = copy, *rest;
-    unsigned port = 0;
+    /* inet_parse() needs a port, and brackets round an IPv6 address. */
+    g_autofree char *whole = g_strconcat(
+        text, g_str_has_suffix(text, "]") ? ":0" : "", NULL);
+    g_autoptr(InetSocketAddress) parts = g_new0(InetSocketAddress, 1);
+    guint64 port = 0;
+    bool good = gid_parse(text, &address->ip) ||
+                (!inet_parse(parts, whole, NULL) &&
+                 gid_parse(parts->host, &address->ip) &&
+                 g_ascii_string_to_unsigned(parts->port, 10, 0, UINT16_MAX,
+                                            &port, NULL));
 
-    /* An IPv6 address has colons of its own, so only brackets can end it. */
-    if (gid_parse(text, &address->ip)) {
-        address->port = 0;
-        return true;
-    }
-    if (*ip == '[') {
-        ip++;
-        rest = strchr(ip, ']');
-        if (!rest) {
-            return false;
-        }
-        *rest++ = '\0';
-    } else {
-        rest = strchrnul(ip, ':');
-    }
-    if (*rest == ':') {
-        *rest++ = '\0';
-        if (!g_ascii_isdigit(*rest) || qemu_strtoui(rest, NULL, 10, &port)) {
-            return false;
-        }
-    } else if (*rest) {
-        return false;
-    }
     address->port = port;
-    return port <= UINT16_MAX && gid_parse(ip, &address->ip);
+    return good;
 }
 
 RdmaText ip_port_text(const IpPort *address)

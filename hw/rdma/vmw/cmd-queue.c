@@ -77,7 +77,6 @@ bool pvrdma_modify_srq(PvrdmaState *s, const PvrdmaCommand *cmd,
         return false;
     }
     if (le32_to_cpu(cmd->modify_srq.mask) != PVRDMA_SRQ_ATTR_LIMIT) {
-        trace_rdma_err_srq_mask();
         error_setg(errp, "only the limit can be changed");
         return false;
     }
@@ -165,7 +164,6 @@ bool pvrdma_create_qp(PvrdmaState *s, const PvrdmaCommand *cmd,
     RdmaQp *qp = NULL;
 
     if (template.type == RDMA_QP_UC) {
-        trace_rdma_err_create_uc();
         error_setg(errp, "the interface has no UC QPs, but the guest library "
                    "has");
         return false;

@@ -13,7 +13,6 @@
 static bool pvrdma_port_check(const PvrdmaCommand *cmd, Error **errp)
 {
     if (cmd->query.port != RDMA_PORT) {
-        trace_rdma_err_port();
         error_setg(errp, "there is no port %u", cmd->query.port);
         return false;
     }
@@ -48,7 +47,6 @@ static bool pvrdma_query_pkey(PvrdmaState *s, const PvrdmaCommand *cmd,
                               PvrdmaReply *reply, Error **errp)
 {
     if (cmd->query.pkey_index) {
-        trace_rdma_err_pkey();
         error_setg(errp, "there is no P_Key %u", cmd->query.pkey_index);
         return false;
     }
@@ -59,7 +57,6 @@ static bool pvrdma_query_pkey(PvrdmaState *s, const PvrdmaCommand *cmd,
 static bool pvrdma_context_check(PvrdmaState *s, uint32_t context, Error **errp)
 {
     if (context >= PVRDMA_CONTEXTS || !s->contexts[context]) {
-        trace_rdma_err_context();
         error_setg(errp, "there is no context %u", context);
         return false;
     }
@@ -72,7 +69,6 @@ static bool pvrdma_create_context(PvrdmaState *s, const PvrdmaCommand *cmd,
     uint64_t page = pvrdma_page_frame(s, cmd->uar_frame) - s->uar_frame;
 
     if (page == RDMA_OWNER_KERNEL || page >= PVRDMA_CONTEXTS) {
-        trace_rdma_err_context_page();
         error_setg(errp, "the frame is not a doorbell page for a process");
         return false;
     }
@@ -95,7 +91,6 @@ static bool pvrdma_destroy_context(PvrdmaState *s, const PvrdmaCommand *cmd,
     uint32_t context = le32_to_cpu(cmd->handle);
 
     if (context == RDMA_OWNER_KERNEL) {
-        trace_rdma_err_kernel_context();
         error_setg(errp, "context 0 is the kernel's");
         return false;
     }
@@ -163,7 +158,6 @@ static bool pvrdma_create_mr(PvrdmaState *s, const PvrdmaCommand *cmd,
         region.num_pages = num_pages;
         break;
     default:
-        trace_rdma_err_mr_type();
         error_setg(errp, "there is no such kind of MR");
         return false;
     }
@@ -215,7 +209,6 @@ static bool pvrdma_create_cq(PvrdmaState *s, const PvrdmaCommand *cmd,
 static bool pvrdma_resize_cq(PvrdmaState *s, const PvrdmaCommand *cmd,
                              PvrdmaReply *reply, Error **errp)
 {
-    trace_rdma_err_resize_cq();
     error_setg(errp, "the command has no way to give a CQ new pages");
     return false;
 }
@@ -226,7 +219,6 @@ static bool pvrdma_create_bind(PvrdmaState *s, const PvrdmaCommand *cmd,
     RdmaGid gid;
 
     if (cmd->bind.type != PVRDMA_GID_ROCE_V2) {
-        trace_rdma_err_gid_type();
         error_setg(errp, "GID type %u is not RoCEv2", cmd->bind.type);
         return false;
     }
@@ -305,18 +297,15 @@ bool pvrdma_command(PvrdmaState *s, Error **errp)
     uint32_t code;
 
     if (!s->active) {
-        trace_rdma_err_inactive();
         error_setg(errp, "a command came before the device was activated");
         return false;
     }
     if (!rdma_dma_read(&s->rdma, s->command_slot, &cmd, sizeof(cmd))) {
-        trace_rdma_err_command_slot();
         error_setg(errp, "the command slot is not in RAM");
         return false;
     }
     code = le32_to_cpu(cmd.code);
     if (code >= PVRDMA_CMD__MAX) {
-        trace_rdma_err_command_code();
         error_setg(errp, "there is no command %u", code);
         return false;
     }
@@ -332,7 +321,6 @@ bool pvrdma_command(PvrdmaState *s, Error **errp)
         reply.cookie = cmd.cookie;
         reply.ack = cpu_to_le32(PVRDMA_REPLY_BIT | code);
         if (!rdma_dma_write(&s->rdma, s->reply_slot, &reply, sizeof(reply))) {
-            trace_rdma_err_reply_slot();
             error_setg(errp, "the reply slot is not in RAM");
             return false;
         }

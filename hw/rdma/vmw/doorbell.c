@@ -103,7 +103,6 @@ static bool pvrdma_doorbell_turn(RdmaDevice *dev, uint32_t context,
 
     rdma_turn_begin(dev);
     if (!pvrdma_doorbell_dispatch(dev, context, offset, value, &sender)) {
-        trace_rdma_err_doorbell();
         rdma_guest_error(dev, "doorbell 0x%x at offset %u names no queue of "
                          "context %u", value, offset, context);
     }
@@ -185,7 +184,6 @@ static MemTxResult pvrdma_uar_write(void *opaque, hwaddr addr, uint64_t value,
 static uint64_t pvrdma_uar_read(void *opaque, hwaddr addr, unsigned size)
 {
     BQL_LOCK_GUARD();
-    trace_rdma_err_doorbell_read();
     rdma_guest_error(opaque, "a doorbell cannot be read");
     return 0;
 }

@@ -56,7 +56,6 @@ static bool pvrdma_event_queue_start(PvrdmaState *s, PvrdmaEventQueue *queue,
     PvrdmaRingLayout layout = { PVRDMA_RING_RX, 1, room & -room, stride };
 
     if (num_pages < 2 || num_pages > PVRDMA_MAX_EVENT_PAGES) {
-        trace_rdma_err_event_ring_size();
         error_setg(errp, "an event ring cannot have %u pages", num_pages);
         return false;
     }

@@ -43,7 +43,6 @@ static uint64_t *pvrdma_ext_read_keys(Call *call, uint32_t count, Error **errp)
     if (!count || count > MAX_PIECES ||
         where->length < PVRDMA_EXT_PAGE + count * sizeof(uint32_t) ||
         where->num_pages < 1 + DIV_ROUND_UP(count, KEYS_PER_PAGE)) {
-        trace_rdma_err_extension_keys();
         error_setg(errp, "the request cannot have %u keys", count);
         return NULL;
     }
@@ -52,7 +51,6 @@ static uint64_t *pvrdma_ext_read_keys(Call *call, uint32_t count, Error **errp)
         if (i % KEYS_PER_PAGE == 0 &&
             !rdma_dma_read(&call->s->rdma, where->pages[1 + i / KEYS_PER_PAGE],
                            page, sizeof(page))) {
-            trace_rdma_err_extension_not_ram();
             error_setg(errp, "the keys are not in RAM");
             return NULL;
         }
@@ -96,7 +94,6 @@ static int pvrdma_ext_create_window(Call *call, Error **errp)
     int error;
 
     if (type != 1 && type != 2) {
-        trace_rdma_err_window_type();
         error_setg(errp, "there is no window of type %u", type);
         return -EINVAL;
     }
@@ -122,7 +119,6 @@ static int pvrdma_ext_destroy_key(Call *call, Error **errp)
      * kernel's own destroy could hit another MR that had reused the handle.
      */
     if (!rdma_mr_is_derived(mr)) {
-        trace_rdma_err_destroy_kernels_mr();
         error_setg(errp, "that MR is the kernel's to destroy");
         return -EINVAL;
     }
@@ -149,7 +145,6 @@ static int pvrdma_ext_on_qp(Call *call, Error **errp)
     RdmaGid group;
 
     if (!qp || qp->pd != call->pd) {
-        trace_rdma_err_foreign_qp();
         error_setg(errp, "this PD has no QP 0x%x", le32_to_cpu(request->qpn));
         return -EINVAL;
     }

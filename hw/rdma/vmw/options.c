@@ -48,10 +48,44 @@ static const Property pvrdma_properties[] = {
     DEFINE_PROP_STRING("mad-chardev", PvrdmaState, mad_chardev),
 };
 
-void pvrdma_options_class_init(DeviceClass *dc)
-{
-    device_class_set_props(dc, pvrdma_properties);
-}
+static const struct {
+    const char *name;
+    const char *text;
+} descriptions[] = {
+    { "dev-caps-max-qp", "Most QPs that the guest can have" },
+    { "dev-caps-max-cq", "Most CQs that the guest can have" },
+    { "dev-caps-max-mr", "Most MRs that the guest can have" },
+    { "dev-caps-max-pd", "Most PDs that the guest can have" },
+    { "dev-caps-max-ah", "Most address handles that the guest can have" },
+    { "dev-caps-max-srq", "Most SRQs that the guest can have" },
+    { "dev-caps-max-sge", "Most SGEs in one request" },
+    { "dev-caps-qp-rd-atom",
+      "Most READs and atomics that a QP serves at once" },
+    { "dev-caps-max-qp-init-rd-atom",
+      "Most READs and atomics that a QP has outstanding" },
+    { "dev-caps-max-mr-size", "Most bytes in one MR" },
+    { "max-registered", "Most bytes in all MRs together" },
+    { "patience-ms", "Least time before a QP gives up on a silent peer" },
+    { "key-seed", "Seed that makes the keys of MRs the same in each run" },
+    { "x-receives-need-doorbell",
+      "Take a receive only after its doorbell (for tests)" },
+    { "ibdev", "RoCE adapter of the host, to use in place of the built-in "
+               "transport" },
+    { "ibport", "Port of that adapter" },
+    { "gid-index", "The adapter's GID to send from; -1 chooses one" },
+    { "gid-map", "Which host each guest is on, as GUEST[/BITS]=HOST;..." },
+    { "native-gids", "Whether the adapter's port has the guest's addresses" },
+    { "cm-allow", "Bare-metal peers that rdma_cm may reach, as PREFIX;..." },
+    { "cm-listen", "The host's rdma_cm ports that lead to the guest, as "
+                   "PORT[:GUESTPORT];..." },
+    { "memory-windows", "Use the adapter's memory windows, which the guest's "
+                        "fast registration needs" },
+    { "risk-host-memory", "Accept an adapter through which a guest might "
+                          "reach the host's memory" },
+    { "netdev", "The host's interface that QMP's GID events name; implies "
+                "native-gids=on" },
+    { "mad-chardev", "Ignored, since the device needs no daemon" },
+};
 
 static char *pvrdma_get_gid_map(Object *obj, Error **errp)
 {
@@ -97,21 +131,32 @@ static void pvrdma_set_key_seed(Object *obj, Visitor *v, const char *name,
     }
 }
 
+void pvrdma_options_class_init(DeviceClass *dc)
+{
+    device_class_set_props(dc, pvrdma_properties);
+    object_class_property_add_str(OBJECT_CLASS(dc), "gid-map",
+                                  pvrdma_get_gid_map, pvrdma_set_gid_map);
+    object_class_property_add_str(OBJECT_CLASS(dc), "cm-listen",
+                                  pvrdma_get_cm_listen, pvrdma_set_cm_listen);
+    object_class_property_add(OBJECT_CLASS(dc), "key-seed", "uint64", NULL,
+                              pvrdma_set_key_seed, NULL, NULL);
+    for (int i = 0; i < ARRAY_SIZE(descriptions); i++) {
+        object_class_property_set_description(
+            OBJECT_CLASS(dc), descriptions[i].name, descriptions[i].text);
+    }
+}
+
 void pvrdma_options_init(Object *obj)
 {
     PvrdmaState *s = PVRDMA(obj);
 
-    object_property_add_str(obj, "gid-map", pvrdma_get_gid_map,
-                            pvrdma_set_gid_map);
-    object_property_add_str(obj, "cm-listen", pvrdma_get_cm_listen,
-                            pvrdma_set_cm_listen);
-    object_property_add(obj, "key-seed", "uint64", NULL, pvrdma_set_key_seed,
-                        NULL, NULL);
     roce_properties_add(obj);
     for (int i = 0; i < RDMA_COUNT__MAX; i++) {
         object_property_add_uint64_ptr(obj, RdmaCounter_str(i),
                                        &s->rdma.counters[i],
                                        OBJ_PROP_FLAG_READ);
+        object_property_set_description(obj, RdmaCounter_str(i),
+                                        "Read-only counter of 'info rdma'");
     }
 }
 

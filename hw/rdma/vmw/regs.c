@@ -37,7 +37,6 @@ static bool pvrdma_check_page_size(PvrdmaState *s, Error **errp)
 
     for (unsigned kib = 8; kib <= 256; kib *= 2) {
         if (s->uar_frame && s->uar_frame == doorbells / (kib * KiB)) {
-            trace_rdma_err_page_size();
             error_setg(errp, "the guest's kernel has pages of %u KiB, but the "
                        "device needs a kernel with pages of 4 KiB", kib);
             return false;
@@ -52,14 +51,12 @@ static bool pvrdma_take_shared_region(PvrdmaState *s, dma_addr_t addr,
     PvrdmaSharedRegion dsr;
 
     if (!rdma_dma_read(&s->rdma, addr, &dsr, sizeof(dsr))) {
-        trace_rdma_err_shared_region_read();
         error_setg(errp, "the shared region is not in RAM");
         return false;
     }
     s->version = MIN(le32_to_cpu(dsr.driver_version), PVRDMA_VERSION);
     trace_pvrdma_shared_region(addr, s->version);
     if (s->version < PVRDMA_VERSION_ROCE_V2) {
-        trace_rdma_err_driver_version();
         error_setg(errp, "a driver of version %u knows no RoCEv2", s->version);
         return false;
     }
@@ -79,7 +76,6 @@ static bool pvrdma_take_shared_region(PvrdmaState *s, dma_addr_t addr,
     pvrdma_caps_fill(s, &dsr.caps);
     if (!rdma_dma_write(&s->rdma, addr + offsetof(PvrdmaSharedRegion, caps),
                         &dsr.caps, sizeof(dsr.caps))) {
-        trace_rdma_err_shared_region_write();
         error_setg(errp, "the shared region cannot be written");
         return false;
     }
@@ -105,7 +101,6 @@ static bool pvrdma_control(PvrdmaState *s, uint32_t order, Error **errp)
     case PVRDMA_CTL_ACTIVATE:
     case PVRDMA_CTL_UNQUIESCE:
         if (!s->version) {
-            trace_rdma_err_early_activation();
             error_setg(errp, "activation needs a shared region");
             return false;
         }
@@ -115,7 +110,6 @@ static bool pvrdma_control(PvrdmaState *s, uint32_t order, Error **errp)
         pvrdma_reset(s);
         return true;
     default:
-        trace_rdma_err_control();
         error_setg(errp, "there is no control order %u", order);
         return false;
     }
@@ -142,7 +136,6 @@ static void pvrdma_reg_set(PvrdmaState *s, hwaddr addr, uint32_t value)
         s->imr = value;
         break;
     default:
-        trace_rdma_err_register_write();
         error_setg(&err, "register 0x%" HWADDR_PRIx " cannot be written", addr);
     }
     if (err) {
@@ -165,7 +158,6 @@ static void pvrdma_run_command(PvrdmaState *s, hwaddr addr, uint32_t value,
     enum RdmaCommandState due;
 
     if (rdma_command_is_under_way(dev)) {
-        trace_rdma_err_busy();
         rdma_guest_error(dev, "a command came while another was running");
         s->err = EBUSY;
         return;
@@ -219,7 +211,6 @@ static uint32_t pvrdma_reg_value(PvrdmaState *s, hwaddr addr)
     case PVRDMA_REG_MACH:
         return lduw_le_p(pvrdma_sibling_mac(s).a + 4);
     default:
-        trace_rdma_err_register_read();
         rdma_guest_error(&s->rdma, "register 0x%" HWADDR_PRIx
                          " cannot be read", addr);
         return 0;

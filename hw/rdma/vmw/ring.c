@@ -15,7 +15,6 @@ bool pvrdma_pages_read(RdmaDevice *dev, dma_addr_t directory, uint32_t count,
     g_autofree uint64_t *addr = NULL;
 
     if (count > PVRDMA_DIRECTORY_PAGES) {
-        trace_rdma_err_directory_size();
         error_setg(errp, "a page directory cannot have %u pages", count);
         return false;
     }
@@ -26,7 +25,6 @@ bool pvrdma_pages_read(RdmaDevice *dev, dma_addr_t directory, uint32_t count,
         if (!rdma_dma_read(dev, directory, &table, sizeof(table)) ||
             !rdma_dma_read(dev, le64_to_cpu(table), &addr[at], sizeof(*addr) *
                            MIN(count - at, PVRDMA_TABLE_ENTRIES))) {
-            trace_rdma_err_directory_not_ram();
             error_setg(errp, "the page directory is not in RAM");
             return false;
         }
@@ -35,7 +33,6 @@ bool pvrdma_pages_read(RdmaDevice *dev, dma_addr_t directory, uint32_t count,
     for (uint32_t i = 0; i < count; i++) {
         le64_to_cpus(&addr[i]);
         if (addr[i] % PVRDMA_PAGE_SIZE) {
-            trace_rdma_err_page_alignment();
             error_setg(errp, "page 0x%" PRIx64 " is not aligned", addr[i]);
             return false;
         }
@@ -65,7 +62,6 @@ RdmaRing *pvrdma_ring_alloc(RdmaDevice *dev, uint32_t depth, uint32_t stride,
     RdmaRing *ring;
 
     if (!is_power_of_2(depth)) {
-        trace_rdma_err_ring_depth();
         error_setg(errp, "a depth of %u is not a power of two", depth);
         return NULL;
     }
@@ -89,7 +85,6 @@ RdmaRing *pvrdma_ring_new(RdmaDevice *dev, const PvrdmaPages *pages,
         return NULL;
     }
     if (layout->first_page + ring->num_pages > pages->count) {
-        trace_rdma_err_ring_pages();
         error_setg(errp, "%u entries do not fit in %u pages", layout->depth,
                    pages->count);
         return NULL;
@@ -217,7 +212,6 @@ int pvrdma_ring_unread(RdmaRing *ring)
     if (!pvrdma_ring_index(ring, PVRDMA_RING_TAIL, &tail) ||
         pvrdma_ring_past_head(ring, tail) > ring->depth ||
         pvrdma_ring_past_head(ring, tail) < read) {
-        trace_rdma_err_ring_index();
         rdma_guest_error(ring->dev, "a ring of %u entries with its head at %u "
                          "cannot have its tail at %u", ring->depth, ring->head,
                          tail);

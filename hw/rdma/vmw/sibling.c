@@ -43,7 +43,6 @@ bool pvrdma_sibling_check(PvrdmaState *s, Error **errp)
     unsigned slot = PCI_SLOT(s->parent_obj.devfn);
 
     if (!pvrdma_sibling(s)) {
-        trace_rdma_err_no_nic();
         error_setg(errp, "function 0 of the slot must be a vmxnet3: use "
                    "-device vmxnet3,netdev=ID,addr=%x.0,multifunction=on "
                    "and then -device pvrdma,addr=%x.1", slot, slot);

@@ -47,7 +47,6 @@ static bool pvrdma_read_wqe(RdmaQueue *queue, uint32_t ahead, void *wqe,
 {
     if (!pvrdma_ring_read(queue->ring, ahead, wqe,
                           header_size + queue->max_sge * sizeof(PvrdmaSge))) {
-        trace_rdma_err_ring_not_ram();
         error_setg(errp, "the ring is not in RAM");
         return false;
     }
@@ -58,7 +57,6 @@ static bool pvrdma_take_sges(RdmaQueue *queue, const PvrdmaSge *sge,
                              uint32_t count, RdmaWr *wr, Error **errp)
 {
     if (count > queue->max_sge) {
-        trace_rdma_err_sge_count();
         error_setg(errp, "%u SGEs on a queue made for %u", count,
                    queue->max_sge);
         return false;
@@ -100,7 +98,6 @@ static bool pvrdma_take_fast_reg(RdmaDevice *dev, const PvrdmaSendHeader *wqe,
     PvrdmaPages pages;
 
     if (count > dev->limits.max_fast_reg_pages) {
-        trace_rdma_err_fast_reg_list();
         error_setg(errp, "a fast MR cannot have %u pages", count);
         return false;
     }
@@ -160,7 +157,6 @@ static bool pvrdma_take_operands(RdmaQp *qp, const PvrdmaSendHeader *wqe,
                                         : PVRDMA_WR_ATOMIC_FETCH_AND_ADD + 1;
 
     if (opcode >= known || !wr_opcodes[opcode]) {
-        trace_rdma_err_opcode();
         error_setg(errp, "this QP has no opcode %u (%s)", opcode,
                    pvrdma_lacking_opcode_name(qp, opcode));
         return false;
@@ -218,7 +214,6 @@ static bool pvrdma_take_extended(RdmaQp *qp, uint32_t flags,
         wr->bind.mr_key = le32_to_cpu(sge->lkey);
         wr->bind.access = wr->imm;
     } else {
-        trace_rdma_err_extended_flags();
         error_setg(errp, "it cannot have the flags 0x%x", flags);
         return false;
     }

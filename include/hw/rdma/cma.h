@@ -1,19 +1,44 @@
 /*
- * A thread for the calls of librdmacm that can wait
+ * The host's connection manager (CMA), through librdmacm
  *
- * Where ibacm runs, rdma_resolve_route() asks it and waits for its answer,
- * which can take seconds. The thread does its jobs one at a time, in order.
+ * In a file that includes this header, every function that begins with rdma_ is
+ * librdmacm's. The lint checks that.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
-#ifndef HW_RDMA_CM_THREAD_H
-#define HW_RDMA_CM_THREAD_H
+#ifndef HW_RDMA_CMA_H
+#define HW_RDMA_CMA_H
 
-struct rdma_cm_id;
+#include <rdma/rdma_cma.h>
+#include "hw/rdma/socket-address.h"
+#include "qemu/main-loop.h"
+
 typedef struct CmaLookup CmaLookup;
 
-/* The function must touch nothing of QEMU's. */
+/* An ID cannot be destroyed until its event is acknowledged, so we copy it. */
+typedef struct CmaEvent {
+    struct rdma_cm_event event;
+    void *context;      /* of its ID, which the thread may destroy at once */
+    uint8_t private_data[UINT8_MAX];
+} CmaEvent;
+
+/* Each of these five sets errno if it fails. None of them waits. */
+struct rdma_event_channel *cma_channel_new(IOHandler *on_event, void *opaque);
+bool cma_event_take(struct rdma_event_channel *channel, CmaEvent *copy);
+struct rdma_cm_id *cma_id_new(struct rdma_event_channel *channel,
+                              void *context);
+bool cma_listen(struct rdma_cm_id *id, const IpPort *address, int backlog);
+bool cma_resolve(struct rdma_cm_id *id, const RdmaGid *from, const IpPort *to,
+                 int timeout_ms);
+/* Nothing more is heard of the channel, which any thread may then destroy. */
+void cma_channel_stop(struct rdma_event_channel *channel);
+
+/*
+ * Where ibacm runs, rdma_resolve_route() asks it and waits for its answer,
+ * which can take seconds. So such calls are jobs of a thread, which does them
+ * one at a time and in order. A job must touch nothing of QEMU's.
+ */
 void cma_thread_run(void (*function)(void *opaque), void *opaque);
 
 /*

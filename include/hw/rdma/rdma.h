@@ -318,6 +318,11 @@ struct RdmaDevice {
     RdmaWake *wake;
 };
 
+static inline const char *rdma_device_name(RdmaDevice *dev)
+{
+    return dev->qdev->id ?: object_get_typename(OBJECT(dev->qdev));
+}
+
 /* report.c */
 bool rdma_quota_take(RdmaQuota *quota, uint32_t per_period);
 void rdma_guest_error(RdmaDevice *dev, const char *format, ...)

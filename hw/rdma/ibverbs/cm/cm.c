@@ -6,7 +6,6 @@
 
 #include "qemu/osdep.h"
 #include "hw/rdma/prefix.h"
-#include "qemu/main-loop.h"
 #include "cm.h"
 
 bool hca_cm_new(Hca *h, Error **errp)
@@ -16,8 +15,6 @@ bool hca_cm_new(Hca *h, Error **errp)
     *cm = (HcaCm) {
         .hca = h,
         .tap = { cm_mad_leaving, cm_mad_arriving },
-        .on_event = cm_events_ready,
-        .on_tick = cm_connection_tick,
         /* The guest's own peers must seldom have an ID that is one of ours. */
         .last_id = g_random_int(),
         .listeners = g_array_new(false, false, sizeof(CmListener)),
@@ -62,7 +59,7 @@ void hca_cm_free(Hca *h)
     cm_listen(cm, "", &error_abort);
     roce_mad_set_tap(h->builtin, NULL);
     if (cm->events) {
-        qemu_set_fd_handler(cm->events->fd, NULL, NULL, NULL);
+        cma_channel_stop(cm->events);
         /* The thread may still have IDs of this channel. */
         cma_thread_run(cm_channel_destroy, cm->events);
     }

@@ -6,17 +6,13 @@
  * for the guest through the host's connection manager. Peers that are this
  * device get the guest's messages as they are, by the built-in transport.
  *
- * The files are listed from the bottom up, and cm.c is above them all.
- *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #ifndef HW_RDMA_HCA_CM_H
 #define HW_RDMA_HCA_CM_H
 
-#include <rdma/rdma_cma.h>
 #include "hw/rdma/cma.h"
-#include "hw/rdma/socket-address.h"
 #include "../adapter.h"
 #include "message.h"
 
@@ -80,9 +76,6 @@ struct HcaCm {
     RoceMadTap tap;
     GArray *allowed;            /* of IpPrefix; NULL without cm-allow */
     struct rdma_event_channel *events;  /* opened at first need */
-    /* connection.c calls up through these two, to the files above it. */
-    IOHandler *on_event;
-    void (*on_tick)(CmConnection *conn);
 
     QTAILQ_HEAD(, CmConnection) connections;    /* the oldest first */
     unsigned num_connections;

@@ -5,8 +5,6 @@
  */
 
 #include "qemu/osdep.h"
-#include <glib-unix.h>
-#include "qemu/main-loop.h"
 #include "cm.h"
 
 #define MAX_CONNECTIONS 4096
@@ -16,17 +14,8 @@
 
 struct rdma_cm_id *cm_host_id_new(HcaCm *cm, void *context)
 {
-    struct rdma_cm_id *id;
-
-    if (!cm->events) {
-        cm->events = rdma_create_event_channel();
-        if (!cm->events) {
-            return NULL;
-        }
-        g_unix_set_fd_nonblocking(cm->events->fd, true, NULL);
-        qemu_set_fd_handler(cm->events->fd, cm->on_event, NULL, cm);
-    }
-    return rdma_create_id(cm->events, &id, context, RDMA_PS_TCP) ? NULL : id;
+    cm->events = cm->events ?: cma_channel_new(cm_events_ready, cm);
+    return cm->events ? cma_id_new(cm->events, context) : NULL;
 }
 
 /* The host chooses by address, and two adapters can have the same one. */
@@ -49,7 +38,7 @@ static void cm_connection_timer(void *opaque)
 
     conn->ticks++;
     cm_connection_set_timer(conn);
-    conn->cm->on_tick(conn);
+    cm_connection_tick(conn);
 }
 
 static void cm_host_id_destroy(void *id)
@@ -66,7 +55,7 @@ static void cm_connection_leave_host(CmConnection *conn)
         cma_thread_run(cm_host_id_destroy, g_steal_pointer(&conn->host));
     } else if (conn->host) {
         g_clear_pointer(&conn->host, rdma_destroy_id);
-        rdma_slice_count(conn->cm->hca->backend.dev, RDMA_HOST_CALL_STEPS);
+        hca_count_call(conn->cm->hca);
     }
     conn->has_path = false;
 }

@@ -24,7 +24,7 @@ static HcaCm *cm_of_tap(RoceMadTap *tap)
 static bool cm_take_guest_qpn(CmConnection *conn, const CmMessage *message)
 {
     if (message->qpn == RDMA_GSI_QPN ||
-        !rdma_qp_by_qpn(conn->cm->hca->backend.dev, message->qpn)) {
+        !hca_guest_has_qp(conn->cm->hca, message->qpn)) {
         cm_refuse_guest(conn, CM_REASON_NO_QP,
                         "the guest has named a QP that is not its own");
         return false;
@@ -61,7 +61,6 @@ static bool cm_request_is_sound(CmConnection *conn, const CmMessage *req)
 static void cm_call_by_host(CmConnection *conn)
 {
     IpPort own = {}, peer = { conn->peer_gid };
-    IpSockaddr from, to;
     CmMessage req;
     uint8_t tos;
 
@@ -82,13 +81,11 @@ static void cm_call_by_host(CmConnection *conn)
         return;
     }
     peer.port = req.service - CM_TCP_SERVICE;
-    from = ip_port_sockaddr(&own);
-    to = ip_port_sockaddr(&peer);
     tos = req.traffic_class;
     cm_connection_enter(conn, CM_CALLING);
     if (rdma_set_option(conn->host, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos,
                         sizeof(tos)) ||
-        rdma_resolve_addr(conn->host, &from.any, &to.any, CM_RESOLVE_MS)) {
+        !cma_resolve(conn->host, &own.ip, &peer, CM_RESOLVE_MS)) {
         cm_refuse_guest(conn, CM_REASON_INVALID_GID,
                         "the host cannot look for the peer");
     }

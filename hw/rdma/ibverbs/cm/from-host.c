@@ -9,31 +9,6 @@
 
 #define EVENTS_AT_ONCE  8
 
-/* An ID cannot be destroyed until its event is acknowledged, so we copy it. */
-typedef struct CmEvent {
-    struct rdma_cm_event event;
-    void *context;      /* of its ID, which the thread may destroy at once */
-    uint8_t private_data[UINT8_MAX];
-} CmEvent;
-
-static bool cm_event_take(HcaCm *cm, CmEvent *copy)
-{
-    struct rdma_cm_event *event;
-    struct rdma_conn_param *param = &copy->event.param.conn;
-
-    if (rdma_get_cm_event(cm->events, &event)) {
-        return false;
-    }
-    *copy = (CmEvent) { *event, event->id->context };
-    if (param->private_data) {
-        memcpy(copy->private_data, param->private_data,
-               param->private_data_len);
-    }
-    param->private_data = copy->private_data;
-    rdma_ack_cm_event(event);
-    return true;
-}
-
 /* Keep what the host would give a QP of its own on the way to RTS. */
 static bool cm_learn_path(CmConnection *conn)
 {
@@ -251,9 +226,10 @@ static void cm_connection_event(CmConnection *conn,
 void cm_events_ready(void *opaque)
 {
     HcaCm *cm = opaque;
-    CmEvent copy;
+    CmaEvent copy;
 
-    for (int i = 0; i < EVENTS_AT_ONCE && cm_event_take(cm, &copy); i++) {
+    for (int i = 0; i < EVENTS_AT_ONCE && cma_event_take(cm->events, &copy);
+         i++) {
         struct rdma_cm_event *event = &copy.event;
 
         if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {

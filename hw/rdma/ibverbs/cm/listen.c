@@ -89,15 +89,13 @@ static CmListener *cm_listener_open(HcaCm *cm,
                                     Error **errp)
 {
     CmListener listener = { cm_host_id_new(cm, NULL), *address };
-    IpSockaddr own = ip_port_sockaddr(address);
 
     if (!listener.host) {
         error_setg_errno(errp, errno, "cm-listen needs the module rdma_ucm, "
                          "and access to " ADAPTER_NODES "/rdma_cm");
         return NULL;
     }
-    if (rdma_bind_addr(listener.host, &own.any) ||
-        rdma_listen(listener.host, BACKLOG)) {
+    if (!cma_listen(listener.host, address, BACKLOG)) {
         error_setg_errno(errp, errno, "cm-listen: cannot listen at %s, so name "
                          "another port",
                          ip_port_text(address).text);

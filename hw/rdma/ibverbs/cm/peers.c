@@ -43,7 +43,7 @@ CmPeerKind cm_peer_kind(HcaCm *cm, const RdmaGid *gid)
      * The guest itself and those in gid-map are known to be this device. The
      * host could not be given a link-local address without an interface.
      */
-    if (rdma_gid_is_bound(h->backend.dev, gid) ||
+    if (hca_guest_has_gid(h, gid) ||
         gid_map_find(&h->config->map, gid) ||
         !ip_is_of_one_host(gid)) {
         return CM_PEER_OURS;

@@ -7,7 +7,6 @@
  */
 
 #include "qemu/osdep.h"
-#include <glib-unix.h>
 #include "hw/rdma/adapter-node.h"
 #include "qemu/main-loop.h"
 #include "qemu/thread.h"
@@ -24,18 +23,6 @@ typedef struct RoceRdmaListener {
     AdapterNodeWatch *node_watch;
     QEMUTimer *timer;
 } RoceRdmaListener;
-
-static struct rdma_event_channel *roce_rdma_events_new(IOHandler *handler,
-                                                       void *opaque)
-{
-    struct rdma_event_channel *events = rdma_create_event_channel();
-
-    if (events) {
-        g_unix_set_fd_nonblocking(events->fd, true, NULL);
-        qemu_set_fd_handler(events->fd, handler, NULL, opaque);
-    }
-    return events;
-}
 
 static void *roce_rdma_destroy(void *opaque)
 {
@@ -70,7 +57,7 @@ static void roce_rdma_close(RoceConn *conn)
         roce_rdma_destroy(r);
         return;
     }
-    qemu_set_fd_handler(r->events->fd, NULL, NULL, NULL);
+    cma_channel_stop(r->events);
     if (r->completions) {
         qemu_set_fd_handler(r->completions->fd, NULL, NULL, NULL);
     }
@@ -152,11 +139,10 @@ static void roce_rdma_take_event(RoceRdma *r, const struct rdma_cm_event *event)
 static void roce_rdma_event_ready(void *opaque)
 {
     RoceRdma *r = opaque;
-    struct rdma_cm_event *event;
+    CmaEvent copy;
 
-    if (!rdma_get_cm_event(r->events, &event)) {
-        roce_rdma_take_event(r, event);
-        rdma_ack_cm_event(event);
+    if (cma_event_take(r->events, &copy)) {
+        roce_rdma_take_event(r, &copy.event);
     } else if (errno != EAGAIN && errno != EINTR) {
         roce_rdma_fail(r, errno, "hear from the host");
     }
@@ -176,14 +162,12 @@ static RoceConn *roce_rdma_dial(RoceCarrier *carrier,
                                 const IpPort *to,
                                 const RoceGreeting *greeting)
 {
-    IpPort from = { carrier->address.ip };
-    IpSockaddr own = ip_port_sockaddr(&from), far = ip_port_sockaddr(to);
     RoceRdma *r = roce_rdma_new(carrier, to);
 
     r->own_greeting = *greeting;
-    r->events = roce_rdma_events_new(roce_rdma_event_ready, r);
-    if (!r->events || rdma_create_id(r->events, &r->id, NULL, RDMA_PS_TCP) ||
-        rdma_resolve_addr(r->id, &own.any, &far.any, RESOLVE_MS)) {
+    r->events = cma_channel_new(roce_rdma_event_ready, r);
+    r->id = r->events ? cma_id_new(r->events, NULL) : NULL;
+    if (!r->id || !cma_resolve(r->id, &carrier->address.ip, to, RESOLVE_MS)) {
         roce_rdma_fail(r, errno, "dial");
     }
     return &r->conn;
@@ -196,7 +180,7 @@ static void roce_rdma_answer(RoceConn *conn, const RoceGreeting *greeting)
     struct rdma_conn_param parameters = roce_rdma_parameters(r);
 
     r->own_greeting = *greeting;
-    r->events = roce_rdma_events_new(roce_rdma_event_ready, r);
+    r->events = cma_channel_new(roce_rdma_event_ready, r);
     if (!r->events || rdma_migrate_id(r->id, r->events) ||
         !roce_rdma_queue_create(r) || rdma_accept(r->id, &parameters)) {
         roce_rdma_fail(r, errno, "accept");
@@ -219,16 +203,16 @@ static void roce_rdma_listener_ready(void *opaque)
 {
     RoceCarrier *carrier = opaque;
     RoceRdmaListener *listener = carrier->listener;
-    struct rdma_cm_event *event;
+    CmaEvent copy;
+    struct rdma_cm_event *event = &copy.event;
     IpPort far;
     RoceRdma *r;
 
-    if (rdma_get_cm_event(listener->events, &event)) {
+    if (!cma_event_take(listener->events, &copy)) {
         return;
     }
     /* Any other event means that the adapter or its address has changed. */
     if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST) {
-        rdma_ack_cm_event(event);
         roce_rdma_lose_listener(carrier);
         return;
     }
@@ -236,7 +220,6 @@ static void roce_rdma_listener_ready(void *opaque)
     r = roce_rdma_new(carrier, &far);
     r->id = event->id;
     roce_rdma_take_greeting(r, &event->param.conn);
-    rdma_ack_cm_event(event);
     carrier->arrived(&r->conn);
 }
 
@@ -249,12 +232,11 @@ static void roce_rdma_no_adapter(Error **errp)
 static bool roce_rdma_bind(RoceCarrier *carrier, Error **errp)
 {
     RoceRdmaListener *listener = carrier->listener;
-    IpSockaddr own = ip_port_sockaddr(&carrier->address);
     struct ibv_context *adapter;
 
-    if (rdma_create_id(listener->events, &listener->id, NULL, RDMA_PS_TCP) ||
-        rdma_bind_addr(listener->id, &own.any) ||
-        rdma_listen(listener->id, SOMAXCONN)) {
+    listener->id = cma_id_new(listener->events, NULL);
+    if (!listener->id ||
+        !cma_listen(listener->id, &carrier->address, SOMAXCONN)) {
         if (errno == ENODEV) {
             roce_rdma_no_adapter(errp);
         } else {
@@ -300,7 +282,7 @@ static bool roce_rdma_listen(RoceCarrier *carrier, Error **errp)
     carrier->listener = listener;
     listener->timer = timer_new_ms(QEMU_CLOCK_REALTIME, roce_rdma_listen_again,
                                    carrier);
-    listener->events = roce_rdma_events_new(roce_rdma_listener_ready, carrier);
+    listener->events = cma_channel_new(roce_rdma_listener_ready, carrier);
     if (!listener->events) {
         error_setg(errp, "this host has no RDMA adapter that QEMU can use "
                    "(%s): see 'rdma link', load rdma_ucm and give access to "
@@ -317,7 +299,7 @@ static void roce_rdma_stop(RoceCarrier *carrier)
     g_clear_pointer(&listener->node_watch, adapter_node_watch_free);
     g_clear_pointer(&listener->id, rdma_destroy_id);
     if (listener->events) {
-        qemu_set_fd_handler(listener->events->fd, NULL, NULL, NULL);
+        cma_channel_stop(listener->events);
         rdma_destroy_event_channel(listener->events);
     }
     timer_free(listener->timer);

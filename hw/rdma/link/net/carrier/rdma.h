@@ -7,7 +7,6 @@
 #ifndef HW_RDMA_ROCE_NET_RDMA_H
 #define HW_RDMA_ROCE_NET_RDMA_H
 
-#include <rdma/rdma_cma.h>
 #include "hw/rdma/cma.h"
 #include "carrier.h"
 

@@ -2,28 +2,21 @@
  * The TCP carrier: listening, dialing, TLS and the greetings
  *
  * QEMU's own calls would connect in a thread, and could not choose the source
- * address. So the sockets are made here, and then given to a QIOChannel.
+ * address or tell why a port was refused. So the sockets are made here, and
+ * then given to a QIOChannel.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "qemu/osdep.h"
 #include <netinet/tcp.h>
-#include "io/channel-socket.h"
+#include "io/net-listener.h"
 #include "qemu/main-loop.h"
 #include "qemu/memalign.h"
-#include "qemu/timer.h"
 #include "tcp.h"
 
 /* Bytes that wait in the kernel count against a QP's timeout, so keep few. */
 #define MAX_UNSENT      (512 * KiB)
-
-#define OUT_OF_FDS_PAUSE_MS 1000
-
-typedef struct RoceTcpListener {
-    int fd;
-    QEMUTimer *resume_timer;
-} RoceTcpListener;
 
 static void roce_tcp_set_option(int fd, int level, int name, int value)
 {
@@ -168,7 +161,9 @@ static void roce_tcp_connected(RoceTcp *tcp)
 
     roce_tcp_set_option(tcp->fd, IPPROTO_TCP, TCP_NODELAY, true);
     roce_tcp_set_option(tcp->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, MAX_UNSENT);
-    tcp->channel = QIO_CHANNEL(qio_channel_socket_new_fd(tcp->fd, &err));
+    if (tcp->dialed) {
+        tcp->channel = QIO_CHANNEL(qio_channel_socket_new_fd(tcp->fd, &err));
+    }
     if (tcp->channel && tcp->conn.carrier->tls.server) {
         tls = roce_tcp_new_tls(tcp, &err);
     }
@@ -233,67 +228,43 @@ static void roce_tcp_caller_spoke(void *opaque)
     roce_tcp_connected(opaque);
 }
 
-static void roce_tcp_accept(void *opaque)
+static void roce_tcp_accept(QIONetListener *listener, QIOChannelSocket *caller,
+                            void *opaque)
 {
     RoceCarrier *carrier = opaque;
-    RoceTcpListener *listener = carrier->listener;
-    IpSockaddr caller;
-    socklen_t size = sizeof(caller);
-    int fd = accept4(listener->fd, &caller.any, &size,
-                     SOCK_NONBLOCK | SOCK_CLOEXEC);
+    IpPort far = ip_port_of((struct sockaddr *)&caller->remoteAddr);
+    RoceTcp *tcp = roce_tcp_new(carrier, caller->fd, &far);
 
-    if (fd >= 0) {
-        IpPort far = ip_port_of(&caller.any);
-        RoceTcp *tcp = roce_tcp_new(carrier, fd, &far);
-
-        roce_tcp_set_handlers(tcp, roce_tcp_caller_spoke, NULL);
-        carrier->arrived(&tcp->conn);
-    } else if (errno == EMFILE || errno == ENFILE) {
-        /* The listener stays readable, and would keep the main loop busy. */
-        qemu_set_fd_handler(listener->fd, NULL, NULL, NULL);
-        timer_mod(listener->resume_timer,
-                  qemu_clock_get_ms(QEMU_CLOCK_REALTIME) + OUT_OF_FDS_PAUSE_MS);
-    }
-}
-
-static void roce_tcp_resume(void *opaque)
-{
-    RoceCarrier *carrier = opaque;
-    RoceTcpListener *listener = carrier->listener;
-
-    qemu_set_fd_handler(listener->fd, roce_tcp_accept, NULL, carrier);
+    tcp->channel = QIO_CHANNEL(object_ref(caller));
+    qio_channel_set_blocking(tcp->channel, false, NULL);
+    roce_tcp_set_handlers(tcp, roce_tcp_caller_spoke, NULL);
+    carrier->arrived(&tcp->conn);
 }
 
 static bool roce_tcp_listen(RoceCarrier *carrier, Error **errp)
 {
-    RoceTcpListener *listener = g_new(RoceTcpListener, 1);
-    IpSockaddr own;
-    socklen_t size = sizeof(own);
+    int fd = roce_tcp_socket_at(&carrier->address);
+    g_autoptr(QIOChannelSocket) socket = NULL;
 
-    carrier->listener = listener;
-    listener->resume_timer = timer_new_ms(QEMU_CLOCK_REALTIME, roce_tcp_resume,
-                                          carrier);
-    listener->fd = roce_tcp_socket_at(&carrier->address);
-    if (listener->fd < 0 || listen(listener->fd, SOMAXCONN) ||
-        getsockname(listener->fd, &own.any, &size)) {
+    if (fd < 0 || listen(fd, SOMAXCONN)) {
         roce_listen_error(errno, errp);
+        close(fd);
         return false;
     }
-    carrier->address = ip_port_of(&own.any);
+    socket = qio_channel_socket_new_fd(fd, &error_abort);
+    carrier->address = ip_port_of((struct sockaddr *)&socket->localAddr);
     carrier->listening = true;
-    roce_tcp_resume(carrier);
+    carrier->listener = qio_net_listener_new();
+    qio_net_listener_add(carrier->listener, socket);
+    qio_net_listener_set_client_func(carrier->listener, roce_tcp_accept,
+                                     carrier, NULL);
     return true;
 }
 
 static void roce_tcp_stop(RoceCarrier *carrier)
 {
-    g_autofree RoceTcpListener *listener = carrier->listener;
-
-    if (listener->fd >= 0) {
-        qemu_set_fd_handler(listener->fd, NULL, NULL, NULL);
-        close(listener->fd);
-    }
-    timer_free(listener->resume_timer);
+    qio_net_listener_disconnect(carrier->listener);
+    object_unref(carrier->listener);
 }
 
 const RoceCarrierOps roce_tcp_ops = {
