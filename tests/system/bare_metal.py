@@ -8,10 +8,10 @@ import subprocess
 import tempfile
 from types import SimpleNamespace
 
-from pvrdma_lab.agent import Result
-from pvrdma_lab.architecture import HOST
 from pvrdma_lab.host import PATH
-from pvrdma_lab.qemu import SLOWNESS
+from pvrdma_lab.host.architecture import HOST
+from pvrdma_lab.machine.agent import Result
+from pvrdma_lab.machine.qemu import SLOWNESS
 from rig import workloads
 
 

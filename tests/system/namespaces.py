@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from pvrdma_lab.host import run
-from pvrdma_lab.qemu import wait_until
+from pvrdma_lab.machine.qemu import wait_until
 
 HOSTS_PREFIX = "10.55.0.0/24"
 TAPS = 4

@@ -6,10 +6,10 @@ import shlex
 from pathlib import Path
 
 import pytest
-from pvrdma_lab import guest_root
-from pvrdma_lab.architecture import HOST
+from pvrdma_lab.boot import guest_root
 from pvrdma_lab.host import BUILD, CHECKOUT, run
-from pvrdma_lab.qemu import wait_until
+from pvrdma_lab.host.architecture import HOST
+from pvrdma_lab.machine.qemu import wait_until
 from rig.build import compiler_for
 from support import WithLibrary, ports
 

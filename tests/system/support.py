@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pvrdma_lab import Node
-from pvrdma_lab.addresses import IPV4_GID
-from pvrdma_lab.device import FAULTS
+from pvrdma_lab.guests.device import FAULTS
 from pvrdma_lab.host import CHECKOUT, GUEST_LIBRARY
-from pvrdma_lab.qemu import wait_until
+from pvrdma_lab.machine.addresses import IPV4_GID
+from pvrdma_lab.machine.qemu import wait_until
 from rig import workloads
 
 LAB = CHECKOUT / "tools/pvrdma-lab"

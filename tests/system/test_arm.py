@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import pytest
 from programs import built, finish_ends
-from pvrdma_lab import Node, debian, guest_root, modules
-from pvrdma_lab.architecture import ARM64
-from pvrdma_lab.host import LabError, run
-from pvrdma_lab.standalone import Standalone
+from pvrdma_lab import Node
+from pvrdma_lab.boot import guest_root, modules
+from pvrdma_lab.boot.standalone import Standalone
+from pvrdma_lab.host import LabError, debian, run
+from pvrdma_lab.host.architecture import ARM64
 from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
                      finish, ports, start_rping)
 

@@ -8,7 +8,7 @@ from bare_metal import BareMetal
 from programs import command_for
 from pvrdma_lab import LabError, Node
 from pvrdma_lab.host import run
-from pvrdma_lab.qemu import wait_until
+from pvrdma_lab.machine.qemu import wait_until
 from rig import workloads
 from rig.nvme import nvme_disk, nvme_target
 from storage import verify_disk, verify_nfs

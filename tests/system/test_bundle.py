@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 import pytest
-from pvrdma_lab import debian, standalone
-from pvrdma_lab.architecture import HOST
-from pvrdma_lab.host import VERSION, libraries_of, run, which
+from pvrdma_lab.boot import standalone
+from pvrdma_lab.host import VERSION, debian, libraries_of, run, which
+from pvrdma_lab.host.architecture import HOST
 from rig import bundle
 
 VERIFIED = "100 rounds of RDMA READ and WRITE, verified"

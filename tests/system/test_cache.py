@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from pvrdma_lab import boot_files, cache
-from pvrdma_lab.host import CACHE, CHECKOUT, run
+from pvrdma_lab.boot import boot_files
+from pvrdma_lab.host import CACHE, CHECKOUT, cache, run
 
 
 def make(root):

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from pvrdma_lab.host import QEMU, LabError, run
-from pvrdma_lab.qemu import Qemu
+from pvrdma_lab.machine.qemu import Qemu
 from rig import build
 from support import IBDEV
 

@@ -8,9 +8,9 @@ import re
 import pytest
 from programs import example
 from pvrdma_lab import LabError, Node, NodeCrashed
-from pvrdma_lab.control import MAX_WAITING
+from pvrdma_lab.control.channel import MAX_WAITING
 from pvrdma_lab.host import CHECKOUT
-from pvrdma_lab.qemu import wait_until
+from pvrdma_lab.machine.qemu import wait_until
 from support import await_progress, rping, start_rping
 
 OURS = Node(devices=2, properties={"patience-ms": "1500"})

@@ -1,11 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Faults on demand, and the monitor's view of a real guest."""
 
-from pvrdma_lab.device import FAULTS
+from pvrdma_lab.guests.device import FAULTS
 from rig.nvme import nvme_disk, nvme_target
 from storage import verify_disk
-from support import (await_progress, datapaths, faults, rping,
-                     start_rping)
+from support import await_progress, datapaths, faults, rping, start_rping
 
 
 @datapaths("ethernet local", long="tcp from-rxe")

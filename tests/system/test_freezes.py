@@ -9,9 +9,10 @@ import signal
 from pathlib import Path
 
 import pytest
-from pvrdma_lab import Node, boot_files
+from pvrdma_lab import Node
+from pvrdma_lab.boot import boot_files
 from pvrdma_lab.host import locked
-from pvrdma_lab.qemu import wait_until
+from pvrdma_lab.machine.qemu import wait_until
 from support import await_progress, finish, ports, rping, start_rping
 
 # Each verb that changes something, with the one that undoes it

@@ -12,10 +12,10 @@ import pytest
 from programs import (built, finish_counting, finish_ends, start_counting,
                       start_mixed_load)
 from pvrdma_lab import Node
-from pvrdma_lab.addresses import host_link
+from pvrdma_lab.boot.standalone import Standalone
 from pvrdma_lab.host import run
-from pvrdma_lab.qemu import option, wait_until
-from pvrdma_lab.standalone import Standalone
+from pvrdma_lab.machine.addresses import host_link
+from pvrdma_lab.machine.qemu import option, wait_until
 from support import (IBDEV, assert_log_is_clean, assert_no_mismatch,
                      await_progress, datapaths, migrate_at_once, pingpong,
                      rping, start_rping)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 from pvrdma_lab import Node
-from pvrdma_lab.addresses import IPV4_GID
 from pvrdma_lab.host import run
-from pvrdma_lab.qemu import wait_until
+from pvrdma_lab.machine.addresses import IPV4_GID
+from pvrdma_lab.machine.qemu import wait_until
 from support import assert_pingpong_passed, pingpong, ports, rping
 
 pytestmark = pytest.mark.adapter

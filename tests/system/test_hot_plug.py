@@ -4,7 +4,7 @@
 from dataclasses import replace
 
 import pytest
-from pvrdma_lab.qemu import option
+from pvrdma_lab.machine.qemu import option
 from support import assert_log_is_clean, datapaths, nodes_for, reboot_by, rping
 
 # The root port is the only bridge, so its slot is on bus 1.

@@ -12,7 +12,7 @@ import sys
 import time
 
 import pytest
-from pvrdma_lab import boot_files
+from pvrdma_lab.boot import boot_files
 from pvrdma_lab.host import CHECKOUT, run
 from support import LAB, finish
 

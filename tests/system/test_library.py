@@ -6,10 +6,10 @@ import re
 import pytest
 from programs import (built, finish_ends, mixed_load, start_ends,
                       start_mixed_load)
-from pvrdma_lab import standalone
-from pvrdma_lab.addresses import IPV6_GID
+from pvrdma_lab.boot import standalone
 from pvrdma_lab.host import GUEST_LIBRARY, run
-from pvrdma_lab.qemu import wait_until
+from pvrdma_lab.machine.addresses import IPV6_GID
+from pvrdma_lab.machine.qemu import wait_until
 from rig import workloads
 from support import (EVERY_FAULT, assert_log_is_clean, await_progress,
                      by_ethernet, datapaths, exchange, faults, nodes_for,

@@ -9,10 +9,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from pvrdma_lab import Guest, Node, boot_files, machine, standalone
-from pvrdma_lab.guest import Surroundings
+from pvrdma_lab import Guest, Node
+from pvrdma_lab.boot import boot_files, standalone
+from pvrdma_lab.guests.guest import Surroundings
 from pvrdma_lab.host import CHECKOUT, QEMU, LabError, run
-from pvrdma_lab.qemu import SLOWNESS, wait_until
+from pvrdma_lab.machine import vm
+from pvrdma_lab.machine.qemu import SLOWNESS, wait_until
 from support import assert_no_mismatch, rping, start_rping
 
 pytestmark = [pytest.mark.adapter, pytest.mark.libvirt]
@@ -94,9 +96,9 @@ class Domain(Guest):
                  "</source>")
         self.add("os", f"<kernel>{FOLDER}/kernel</kernel>",
                  f"<initrd>{FOLDER}/initramfs</initrd>",
-                 f"<cmdline>console=ttyS0 {machine.KERNEL_ARGUMENTS}</cmdline>")
+                 f"<cmdline>console=ttyS0 {vm.KERNEL_ARGUMENTS}</cmdline>")
         self.listeners = {}
-        for name in machine.CHANNELS:
+        for name in vm.CHANNELS:
             path = FOLDER / f"{self.name}.{name}"
             path.unlink(missing_ok=True)
             self.listeners[name] = socket.create_server(

@@ -8,7 +8,8 @@ import subprocess
 import textwrap
 
 import pytest
-from pvrdma_lab import Node, boot_files
+from pvrdma_lab import Node
+from pvrdma_lab.boot import boot_files
 from pvrdma_lab.host import CHECKOUT, QEMU, run
 from support import IBDEV, datapaths, nodes_for
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from pvrdma_lab.architecture import HOST
 from pvrdma_lab.host import run
+from pvrdma_lab.host.architecture import HOST
 from rig import workloads
 from support import (WithLibrary, assert_log_is_clean, built_in, datapaths,
                      ports, with_library)

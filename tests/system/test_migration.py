@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pytest
 from programs import built, finish_counting, start_counting
-from pvrdma_lab import Guest, standalone
+from pvrdma_lab import Guest
+from pvrdma_lab.boot import standalone
 from pvrdma_lab.host import LabError, run
-from pvrdma_lab.qemu import wait_until
+from pvrdma_lab.machine.qemu import wait_until
 from rig.nvme import nvme_disk, nvme_target
 from storage import NVME_MODULES
 from support import (assert_log_is_clean, assert_no_mismatch, await_progress,

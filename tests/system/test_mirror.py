@@ -17,7 +17,8 @@ DISC = ("deb cdrom:[Debian GNU/Linux 12.5.0 _Bookworm_ - Official amd64 DVD "
         "Binary-1 20240210-11:28]/ bookworm main")
 ASK = """
 import sys
-from pvrdma_lab import debian, host
+from pvrdma_lab import host
+from pvrdma_lab.host import debian
 debian.KEYRING = sys.argv[1]
 try:
     print(debian.Suite(sys.argv[2]).field("probe", "Maintainer"))

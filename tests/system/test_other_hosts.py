@@ -7,8 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from pvrdma_lab import debian
-from pvrdma_lab.host import CHECKOUT, LabError, run, which
+from pvrdma_lab.host import CHECKOUT, LabError, debian, run, which
 from rig import build, downloads
 
 # Another Linux has none of these.
@@ -21,7 +20,7 @@ def make(tmp_path):
     checkout = tmp_path / "checkout"
     shutil.copytree(CHECKOUT, checkout, symlinks=True, ignore=lambda folder, _:
                     ["build", ".git"] if Path(folder) == CHECKOUT else [])
-    host = checkout / "tools/pvrdma_lab/host.py"
+    host = checkout / "tools/pvrdma_lab/host/__init__.py"
     host.write_text(host.read_text().replace(
         "/etc/os-release", f"{tmp_path}/os-release"))
     (tmp_path / "os-release").write_text("ID=fedora\n")

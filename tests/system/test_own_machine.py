@@ -7,9 +7,10 @@ import shutil
 import subprocess
 
 import pytest
-from pvrdma_lab import Node, boot_files, debian, own_kernel, standalone
-from pvrdma_lab.architecture import HOST
-from pvrdma_lab.host import LabError, libraries_of, run, which
+from pvrdma_lab import Node
+from pvrdma_lab.boot import boot_files, own_kernel, standalone
+from pvrdma_lab.host import LabError, debian, libraries_of, run, which
+from pvrdma_lab.host.architecture import HOST
 from support import await_progress, finish, rping, start_rping
 
 RPING = """

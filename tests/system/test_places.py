@@ -9,8 +9,10 @@ import time
 from pathlib import Path
 
 import pytest
-from pvrdma_lab import Node, boot_files, standalone, workspace
+from pvrdma_lab import Node
+from pvrdma_lab.boot import boot_files, standalone
 from pvrdma_lab.host import CHECKOUT, LabError, run, which
+from pvrdma_lab.machine import workspace
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
 

@@ -5,8 +5,8 @@ import contextlib
 import time
 
 from programs import finish_ends, start_ends
-from pvrdma_lab.addresses import IPV4_GID, IPV6_GID
-from pvrdma_lab.qemu import wait_until
+from pvrdma_lab.machine.addresses import IPV4_GID, IPV6_GID
+from pvrdma_lab.machine.qemu import wait_until
 from support import by_ethernet, datapaths, pingpong, rping
 
 OTHER_MAC = "52:54:00:77:01:99"

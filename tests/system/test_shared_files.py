@@ -9,7 +9,7 @@ import pytest
 from programs import command_for
 from pvrdma_lab import Lab, LabError, Node
 from pvrdma_lab.host import run
-from pvrdma_lab.qemu import wait_until
+from pvrdma_lab.machine.qemu import wait_until
 from support import finish
 
 RECORD_LOCK = """python3 -Sc 'import fcntl, signal, sys

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from programs import built, command_for
-from pvrdma_lab import standalone
+from pvrdma_lab.boot import standalone
 from pvrdma_lab.host import run
 from support import datapaths, nodes_for, ports, rping
 

@@ -4,7 +4,7 @@
 import contextlib
 
 import pytest
-from pvrdma_lab.qemu import wait_until
+from pvrdma_lab.machine.qemu import wait_until
 from rig import workloads
 from rig.nvme import RAM_DISK, nvme_disk, nvme_target
 from storage import (exported, verify_disk, verify_files, verify_mount,

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 from pvrdma_lab import Node
-from pvrdma_lab.addresses import IPV4_GID, IPV6_GID
 from pvrdma_lab.host import run
+from pvrdma_lab.machine.addresses import IPV4_GID, IPV6_GID
 from support import (IBDEV, await_progress, built_in, by_ethernet, datapaths,
                      every_datapath, exchange, nodes_for, pingpong, ports,
                      rping)

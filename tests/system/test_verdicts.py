@@ -6,9 +6,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from pvrdma_lab import (KernelFailure, Lab, LabError, Node, NoRdma, agent,
-                        boot_files, kernel_log, modules)
-from pvrdma_lab.qemu import wait_until
+from pvrdma_lab import KernelFailure, Lab, LabError, NoRdma, Node
+from pvrdma_lab.boot import boot_files, modules
+from pvrdma_lab.machine import agent, kernel_log
+from pvrdma_lab.machine.qemu import wait_until
 from support import finish, pingpong, ports
 
 HERE = Path(__file__).parent

@@ -4,7 +4,7 @@
 import re
 
 from pvrdma_lab.host import CHECKOUT, run
-from pvrdma_lab.qemu import Qemu
+from pvrdma_lab.machine.qemu import Qemu
 from support import LAB
 
 

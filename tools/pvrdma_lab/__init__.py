@@ -3,16 +3,25 @@
 
 The names below are the API that the manual's page "The lab from Python"
 describes. This package is installed without tools/rig, so it must never import
-that.
+the rig. Each of its parts imports only those that come earlier in this list:
+
+  host/             the host's folders, programs, cache and downloads
+  boot/             kernels, modules and initramfs
+  machine/          one QEMU, and the lab's channels into its guest
+  guests/           Guest and Device, and the networks between them
+  control/          lab-ctl, by which a guest commands the lab
+  lab.py            Lab: the whole, from boot to clean-up
+  pytest_plugin.py  the fixtures
+  cli/              pvrdma-lab
 """
 
-from .agent import Job, NodeCrashed, Result
-from .device import AimedFault, Device, Qp
-from .guest import Guest
+from .guests.device import AimedFault, Device, Qp
+from .guests.guest import Guest
 from .host import LabError
-from .kernel_log import KernelFailure
 from .lab import Lab, NoRdma
-from .node import Node
+from .machine.agent import Job, NodeCrashed, Result
+from .machine.kernel_log import KernelFailure
+from .machine.node import Node
 
 __all__ = ["AimedFault", "Device", "Guest", "Job", "KernelFailure", "Lab",
            "LabError", "NoRdma", "Node", "NodeCrashed", "Qp", "Result"]

@@ -13,21 +13,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 
-from . import (boot_files, disks, doctor, kernel_log, machine, own_kernel,
-               remote_shell, report, toolbox, traffic, winding_up)
-from .addresses import host_name, on_rail
-from .barrier import Barriers
-from .control import Control
-from .file_server import Share
-from .guest import Guest, Surroundings
+from .boot import boot_files, own_kernel
+from .control.barrier import Barriers
+from .control.channel import Control
+from .control.commands import Verbs
+from .guests import remote_shell, report, traffic, winding_up
+from .guests.guest import Guest, Surroundings
+from .guests.network import Network
 from .host import LabError, say
-from .kernel_log import KernelFailure
-from .network import Network
-from .node import Node
-from .qemu import SLOWNESS
-from .recording import Recording
-from .verbs import Verbs
-from .workspace import NO_LIBRARY, Workspace
+from .machine import disks, kernel_log, toolbox, vm
+from .machine.addresses import host_name, on_rail
+from .machine.file_server import Share
+from .machine.kernel_log import KernelFailure
+from .machine.node import Node
+from .machine.qemu import SLOWNESS, checked_version
+from .machine.recording import Recording
+from .machine.workspace import NO_LIBRARY, Workspace
 
 MAX_NODES = 64
 # How long the guests get to write out their disks, and the same after a failure
@@ -198,7 +199,7 @@ class Lab:
         words = disks.arguments(node, self._folder / name)
         shares = []
         if not node.standalone:
-            shares = machine.shares(boot, node) + self._workspace.shares(node)
+            shares = vm.shares(boot, node) + self._workspace.shares(node)
         if toolbox.is_needed(node):
             tools = toolbox.folder_for(node, self._folder / "tools")
             shares.append(Share("tools", tools))
@@ -220,7 +221,7 @@ class Lab:
         files: dict[object, boot_files.BootFiles] = {}
         for node in self.nodes:
             kernel, arch = node.kernel, node.architecture
-            doctor.qemu(arch)
+            checked_version(arch)
             if isinstance(kernel, str) and kernel in boot_files.KERNELS:
                 files[kernel, arch] = boot_files.get(kernel, arch)
             elif (kernel, arch) not in files:

@@ -15,7 +15,7 @@ import pytest
 
 from .host import LabError
 from .lab import Lab
-from .node import Node
+from .machine.node import Node
 
 KEEPER = pytest.StashKey["Keeper"]()
 

@@ -10,9 +10,10 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from pvrdma_lab import boot_files, debian, needs, places
-from pvrdma_lab.architecture import HOST_IS_KNOWN
-from pvrdma_lab.host import BUILD, CHECKOUT, HOST_RELEASE, LabError, run
+from pvrdma_lab.boot import boot_files
+from pvrdma_lab.host import (BUILD, CHECKOUT, HOST_RELEASE, LabError, debian,
+                             needs, places, run)
+from pvrdma_lab.host.architecture import HOST_IS_KNOWN
 
 from . import (bench, build, bundle, checkout, checks, fuzz, hardware, lint,
                package, workloads)

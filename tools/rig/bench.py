@@ -16,11 +16,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from pvrdma_lab import Guest, Lab, Node, boot_files, standalone
-from pvrdma_lab.addresses import IPV4_GID
+from pvrdma_lab import Guest, Lab, Node
+from pvrdma_lab.boot import boot_files, standalone
+from pvrdma_lab.boot.standalone import Standalone
 from pvrdma_lab.host import BUILD, CHECKOUT, GUEST_LIBRARY, LabError, run, say
-from pvrdma_lab.qemu import option
-from pvrdma_lab.standalone import Standalone
+from pvrdma_lab.machine.addresses import IPV4_GID
+from pvrdma_lab.machine.qemu import option
 
 from . import build, figures, kvm_counts, workloads
 from .nvme import nvme_disk, nvme_target

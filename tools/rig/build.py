@@ -15,11 +15,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pvrdma_lab import cache, debian
-from pvrdma_lab.architecture import ARM64, BY_NAME, HOST, Architecture
 from pvrdma_lab.host import (BUILD, CACHE, CHECKOUT, FILE_SERVER, HOST_RELEASE,
-                             LabError, agent_for, library_for, locked, run, say,
-                             staged)
+                             LabError, agent_for, cache, debian, library_for,
+                             locked, run, say, staged)
+from pvrdma_lab.host.architecture import ARM64, BY_NAME, HOST, Architecture
 
 from . import downloads
 from .prerequisites import install, unavailable_flags

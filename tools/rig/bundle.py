@@ -13,9 +13,11 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from pvrdma_lab import boot_files, cache, needs, standalone, toolbox
-from pvrdma_lab.architecture import HOST
-from pvrdma_lab.host import BUILD, CHECKOUT, FILE_SERVER, libraries_of, run, say
+from pvrdma_lab.boot import boot_files, standalone
+from pvrdma_lab.host import (BUILD, CHECKOUT, FILE_SERVER, cache, libraries_of,
+                             needs, run, say)
+from pvrdma_lab.host.architecture import HOST
+from pvrdma_lab.machine import toolbox
 
 from . import licences, package
 from .prerequisites import install

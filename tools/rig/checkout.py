@@ -7,8 +7,8 @@ import os
 from pathlib import Path
 
 from pvrdma_lab.host import BUILD, CACHE, CHECKOUT, LabError
-from pvrdma_lab.places import (BAD_FOR_SHELL, MOVE_CACHE, MOVE_CHECKOUT,
-                               check_folder, check_name)
+from pvrdma_lab.host.places import (BAD_FOR_SHELL, MOVE_CACHE, MOVE_CHECKOUT,
+                                    check_folder, check_name)
 
 # QEMU's configure refuses white space and colons.
 BAD_FOR_CONFIGURE = r"[\s:]"

@@ -7,8 +7,8 @@ import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from pvrdma_lab.architecture import ARM64
 from pvrdma_lab.host import BUILD, CHECKOUT, LabError, run, say
+from pvrdma_lab.host.architecture import ARM64
 
 from . import build, fuzz, hardware, variants, workloads
 from .prerequisites import install

@@ -6,9 +6,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from pvrdma_lab import cache
-from pvrdma_lab.debian import Suite
-from pvrdma_lab.host import CACHE, locked, run, say, staged
+from pvrdma_lab.host import CACHE, cache, locked, run, say, staged
+from pvrdma_lab.host.debian import Suite
 
 
 def _has_every_part(download: Path) -> bool:

@@ -10,9 +10,10 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from pvrdma_lab import doctor
-from pvrdma_lab.adapter import Adapter
+from pvrdma_lab.cli import doctor
+from pvrdma_lab.cli.adapter import Adapter
 from pvrdma_lab.host import CHECKOUT, LabError, run
+from pvrdma_lab.machine.qemu import checked_version
 
 from .suites import Tally, chosen, failures, qtests, summary, system_tests
 
@@ -55,7 +56,7 @@ def _facts(adapter: Adapter) -> dict[str, str]:
         "provider": _provider(adapter),
         "rdma-core": run(["dpkg-query", "-Wf", "${Version}", "libibverbs1"]),
         "kernel": f"{platform.release()} on {platform.machine()}",
-        "QEMU": doctor.qemu(),
+        "QEMU": checked_version(),
         "device": adapter.checks()["device"](),
     }
     if (CHECKOUT / ".git").exists():

@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
-from pvrdma_lab import boot_files
+from pvrdma_lab.boot import boot_files
 from pvrdma_lab.host import CHECKOUT, VERSION, LabError, run
 
 from . import build

@@ -8,10 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pvrdma_lab.architecture import AMD64, ARM64, HOST
 from pvrdma_lab.host import (BUILD, CHECKOUT, FILE_SERVER, GUEST_PACKAGES,
                              HOST_RELEASE, VERSION, LabError, agent_for,
                              library_for, run, say)
+from pvrdma_lab.host.architecture import AMD64, ARM64, HOST
 
 from . import build
 from .prerequisites import install

@@ -11,9 +11,8 @@ import os
 import shutil
 import subprocess
 
-from pvrdma_lab import needs
 from pvrdma_lab.host import (GUEST_PACKAGES, HOST_RELEASE, LabError, lacking,
-                             require, run, say)
+                             needs, require, run, say)
 
 PACKAGES = {
     "build": """

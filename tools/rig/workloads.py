@@ -7,8 +7,8 @@ import functools
 import os
 from pathlib import Path
 
-from pvrdma_lab import boot_files, cache, debian, modules
-from pvrdma_lab.host import CACHE, HOST_RELEASE, locked, run, say
+from pvrdma_lab.boot import boot_files, modules
+from pvrdma_lab.host import CACHE, HOST_RELEASE, cache, debian, locked, run, say
 
 from . import downloads
 

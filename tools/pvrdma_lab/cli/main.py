@@ -1,0 +1,120 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""pvrdma-lab: carries out what its command line says."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import signal
+import sys
+from dataclasses import replace
+from pathlib import Path
+from types import FrameType
+
+from ..boot import boot_files, guest_root, modules
+from ..host import BUNDLED, CHECKOUT, LabError, needs, say, time_limit
+from ..host.architecture import HOST
+from ..lab import Lab, NoRdma
+from ..machine import head_start, vm
+from ..machine.kernel_log import KernelFailure
+from ..machine.qemu import checked_version
+from . import doctor, options, session, shell
+
+NO_RDMA = 122
+KERNEL_FAILED = 123
+TIMED_OUT = 124
+LAB_FAILED = 125
+STATUSES: dict[type, int] = {NoRdma: NO_RDMA, KernelFailure: KERNEL_FAILED}
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """Exit, and ignore further signals so that the clean-up can finish."""
+    for each in ENDING_SIGNALS:
+        signal.signal(each, signal.SIG_IGN)
+    if number == signal.SIGALRM:
+        say("The time limit has passed")
+        sys.exit(TIMED_OUT)
+    sys.exit(128 + number)
+
+
+def _described_lab(args: argparse.Namespace) -> Lab:
+    nodes = options.nodes(args)
+    if BUNDLED and args.action == "demo" and not needs.host_can_run_demo():
+        say("The demo uses the bundle's own rdma-core, as the host lacks it")
+        nodes = [replace(node, root=node.root or CHECKOUT / "demo-root")
+                 for node in nodes]
+    elif not args.root and not needs.provider():
+        say(f"Programs may find no RDMA device, since {needs.RDMA_CORE_ADVICE}")
+    path = os.environ.get("PATH", os.defpath)
+    return Lab(nodes, writable=dict(args.rw), environment=dict(args.env),
+               path=f"{path}:/usr/sbin:/sbin",
+               library=not args.stock and args.action != "demo",
+               logs=args.logs or (Path.cwd() if args.trace else None),
+               capture=args.capture, require_rdma=args.require_rdma,
+               allow_kernel_warnings=args.allow_kernel_warning,
+               quiet=args.quiet)
+
+
+def _act(lab: Lab, args: argparse.Namespace) -> int:
+    if args.action == "shell":
+        return shell.run(lab)
+    if args.action == "demo":
+        # Another root has no copy of the script.
+        script = Path(__file__).with_name("demo").read_text()
+        return session.run(lab, ["/bin/sh", "-c", script])
+    return session.run(lab, args.command)
+
+
+def _use_lab(args: argparse.Namespace) -> int:
+    lab = _described_lab(args)
+    time_limit.set_to(args.timeout or 0)
+    # These steps can be slow the first time, so the time limit counts only
+    # their waits for another lab.
+    for node in lab.nodes:
+        arch = node.architecture
+        checked_version(arch)
+        if isinstance(node.kernel, str):
+            head_start.get(boot_files.get(node.kernel, arch), node)
+        else:
+            boot_files.busybox(arch)
+        if arch != HOST:
+            guest_root.get(arch)
+        vm.accelerator(arch)
+    status = 0
+    try:
+        with time_limit.running(), lab:
+            status = _act(lab, args)
+            if status:
+                lab.explain()
+    except NoRdma:
+        # A command's own failure is the better explanation.
+        if not status:
+            raise
+    return status
+
+
+def _build_driver(release: str) -> int:
+    needs.check_for_boot_files()
+    for module in modules.build(release, [modules.DRIVER]):
+        print(shutil.copy(module, "."))
+    return 0
+
+
+def main() -> int:
+    for each in ENDING_SIGNALS:
+        signal.signal(each, _interrupt)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    args = options.parse()
+    try:
+        if args.action == "doctor":
+            return doctor.report(args.ibdev)
+        if args.action == "driver":
+            return _build_driver(args.release)
+        return _use_lab(args)
+    except (LabError, OSError) as error:
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        print(f"pvrdma-lab: {error}", file=sys.stderr)
+        return STATUSES.get(type(error), LAB_FAILED)

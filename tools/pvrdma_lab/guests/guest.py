@@ -1,0 +1,323 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""A Linux guest in a lab: its commands, and its life from boot to crash."""
+
+from __future__ import annotations
+
+import math
+import re
+import shlex
+import socket
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..boot.boot_files import BootFiles
+from ..host import LabError, qemu_for
+from ..machine import addresses, file_server, head_start, migration, toolbox, vm
+from ..machine.agent import USERS_SHELL, Agent, Job
+from ..machine.file_server import FileServer, Share
+from ..machine.kernel_log import KernelLog
+from ..machine.node import Node
+from ..machine.qemu import Qemu, wait_until
+from ..machine.recording import Recording
+from .device import Device
+
+LISTENERS = ("tcp", "rdma_cm")
+# A guest that a debugger holds may take any time. This is about a day a minute.
+SLOWNESS_UNDER_GDB = 1000
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a lab gives one of its guests."""
+    folder: Path
+    boot: BootFiles
+    # This gives each new QEMU a -netdev option or a socket for each rail.
+    plug: Callable[[], Sequence[str | socket.socket]] = list
+    arguments: Sequence[str] = ()
+    log: Recording | None = None
+    # This script gives a guest that has booted its folders and its variables.
+    furnishing: str = ""
+    shares: Sequence[Share] = ()
+    allowed_warnings: Sequence[re.Pattern[str]] = ()
+    # It is called when the guest has been crashed.
+    tell_peers: Callable[[Guest], None] = lambda guest: None
+
+
+class Guest:
+    """`device`, `ip`, `ip6` and `mac` are those of the first of `devices`."""
+
+    def __init__(self, rank: int, node: Node,
+                 surroundings: Surroundings) -> None:
+        self.rank = rank
+        self.node = node
+        self.name = addresses.host_name(rank)
+        self.devices = [Device(rank, rail, node, lambda: self.agent)
+                        for rail in range(node.devices)]
+        self.device = self.devices[0]
+        self.ip = self.device.ip
+        self.ip6 = self.device.ip6
+        self.mac = self.device.mac
+        self.folder = surroundings.folder
+        self._surroundings = surroundings
+        self.kernel_log = KernelLog(surroundings.allowed_warnings)
+        self._files: FileServer | None = None
+        # The counters of the QEMUs that the guest has left
+        self._earlier_counts: Counter[str] = Counter()
+        self._jobs: list[int] = []
+        self._head_start: Path | None = None
+        self._paused = False
+        # One thread at a time may pause, resume, crash or restart the guest.
+        self._changing = threading.RLock()
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def qemu(self) -> Qemu:
+        return self.agent.qemu
+
+    @property
+    def state(self) -> str:
+        """This is running, paused, crashed (on purpose) or ended."""
+        if self.qemu.process.poll() is not None:
+            return "ended"
+        if self.agent.crashed:
+            return "crashed"
+        return "paused" if self._paused else "running"
+
+    def _new_qemu(self, *extra: str) -> Qemu:
+        node, given = self.node, self._surroundings
+        arch = node.architecture
+        # A reboot would hide a panic, so it ends QEMU.
+        words = ["-no-reboot", "-d", "guest_errors", *node.arguments]
+        sockets = []
+        for device, netdev in zip(self.devices, given.plug()):
+            device.node = node
+            if isinstance(netdev, socket.socket):
+                sockets.append(netdev)
+                netdev = f"stream,addr.type=fd,addr.str={netdev.fileno()}"
+            words += ["-netdev", f"{netdev},id={device.netdev_id}"]
+            for function in device.functions():
+                words += ["-device", function]
+        if self._head_start:
+            words += head_start.arguments(given.boot, node)
+        else:
+            words += vm.core(given.boot, vm.accelerator(arch), node)
+        if self._head_start and not extra:
+            # A link has a name that QEMU cannot take for options.
+            link = self.folder / f"{self.name}.state"
+            link.symlink_to(self._head_start)
+            words += ["-incoming", f"file:{link.name}"]
+        words += vm.virtio_devices()
+        channels = list(vm.CHANNELS)
+        if self._files:
+            words += file_server.DEVICE
+            channels.append(file_server.CHANNEL)
+        qemu = Qemu(self.name, self.folder, [*words, *given.arguments, *extra],
+                    channels, given.log, qemu_for(arch), node.netns,
+                    sockets=sockets, watch=self.kernel_log.take_line)
+        if self._files:
+            self._files.serve(qemu)
+        if node.gdb:
+            qemu.slowness = SLOWNESS_UNDER_GDB
+        return qemu
+
+    def _take_agent(self, qemu: Qemu) -> None:
+        self.agent = Agent(qemu)
+        self._jobs = []
+        if self._files:
+            self._files.agent = self.agent
+
+    def launch(self) -> None:
+        """Start QEMU. The guest then boots, once it has had `wake`."""
+        given = self._surroundings
+        self._head_start = head_start.get(given.boot, self.node)
+        if given.shares:
+            self._files = FileServer(given.shares,
+                                     self.folder / f"{self.name}.log")
+        self._take_agent(self._new_qemu())
+
+    def wake(self) -> None:
+        # QEMU sends its events only to a monitor that has been greeted.
+        self.qemu.qmp("query-status")
+        if self._head_start:
+            head_start.wake(self.qemu)
+
+    def close(self) -> None:
+        if hasattr(self, "agent"):
+            self.qemu.stop()
+        if self._files:
+            self._files.close()
+
+    def _network_script(self) -> str:
+        modprobe = toolbox.path_of("modprobe", self.node)
+        # The initramfs has loaded them, but they may have been removed since.
+        # vmw_pvrdma binds only if vmxnet3 has been bound before it.
+        modules = "vmxnet3 rdma_ucm vmw_pvrdma"
+        if self.node.rxe:
+            modules = "virtio_net rdma_ucm rdma_rxe"
+        rdma = toolbox.path_of("rdma", self.node)
+        return f"""
+            echo {self.name} >/proc/sys/kernel/hostname
+            [ -d /sys/module/{modules.split()[-1]} ] ||
+                [ -e /sys/class/infiniband/{self.device.name} ] ||
+                {modprobe} -a {modules}
+            ip link set lo up""" + "".join(
+                device.bring_up_script(rdma) for device in self.devices)
+
+    def bring_up(self) -> Job:
+        """Load the drivers, and give the guest its name and addresses."""
+        return self.agent.start(self._network_script())
+
+    def set_up(self) -> Job:
+        """Wait for the boot, and then start to make the guest ready for use."""
+        self.agent.await_boot()
+        # The console is slow, and so is quiet until the boot is over.
+        script = self._surroundings.furnishing + self._network_script() + """
+            echo 1 >/sys/module/printk/parameters/ignore_loglevel"""
+        return self.agent.start(script, title="setting the guest up")
+
+    def start(self, command: str | Sequence[str | Path]) -> Job:
+        """Start a script for `sh -e`, or a program with its arguments."""
+        if not isinstance(command, str):
+            # Without exec, the shell would prefer a builtin of that name.
+            command = "exec " + shlex.join(str(word) for word in command)
+        script = f"[ ! -e /rig/environment ] || . /rig/environment\n{command}"
+        job = self.agent.start(script, USERS_SHELL, command)
+        self._jobs.append(job.number)
+        return job
+
+    def run(self, command: str | Sequence[str | Path],
+            seconds: float = 60) -> str:
+        """Return the output of a command that must succeed."""
+        return self.start(command).wait(seconds)
+
+    def until(self, script: str, seconds: float = 60) -> None:
+        """Run the script again and again until it succeeds."""
+        self.run(f"until {script}\ndo sleep 0.05; done", seconds)
+
+    def wait_listen(self, port: int, kind: str | None = None,
+                    seconds: float = 60) -> None:
+        """Wait until a program listens on a TCP or rdma_cm port, or either."""
+        rdma = toolbox.path_of("rdma", self.node)
+        tests = {
+            # The kernel gives the port in hex, and 0A is the state LISTEN.
+            "tcp": f"grep -q ':{port:04X} [0:]* 0A' /proc/net/tcp*",
+            "rdma_cm": f"{rdma} resource show cm_id | "
+                       f"grep -q 'LISTEN.*src-addr [^ ]*:{port} '"}
+        if kind and kind not in tests:
+            raise LabError(f"a listener is of {' or '.join(LISTENERS)}")
+        test = tests[kind] if kind else " || ".join(tests.values())
+        # The guest keeps the limit too, in case it is paused meanwhile.
+        limit = math.ceil(seconds * self.qemu.slowness)
+        result = self.agent.start(f"""
+            read -r began _ </proc/uptime
+            until {test}; do
+                read -r now _ </proc/uptime
+                [ $((${{now%.*}} - ${{began%.*}})) -le {limit} ]
+                sleep 0.05
+            done""").poll(seconds)
+        if result and not result.status:
+            return
+        raise LabError(f"nothing listens on port {port} of {self.name} after "
+                       f"{seconds:g} s")
+
+    def get(self, name: str) -> Any:
+        """Return a property or a counter of the first device."""
+        return self.device.get(name)
+
+    def set(self, name: str, value: object) -> None:
+        self.device.set(name, value)
+
+    def counts(self) -> Counter[str]:
+        """Return the sums of its pvrdma devices' counters, over its life."""
+        sums = self._earlier_counts.copy()
+        for device in self.qemu.qmp("query-rdma"):
+            sums.update({counter["name"]: counter["value"]
+                         for counter in device["counters"]})
+        return sums
+
+    def log(self, lines: int = 200) -> str:
+        """Return the last lines of the console and of QEMU's messages."""
+        return self.qemu.log_tail(lines)
+
+    def pause(self) -> None:
+        """Stop the vCPUs and the devices. The links stay up."""
+        with self._changing:
+            self.agent.living().qemu.qmp("stop")
+            self._paused = True
+
+    def resume(self) -> None:
+        with self._changing:
+            self.agent.living().qemu.qmp("cont")
+            self._paused = False
+
+    def crash(self) -> None:
+        """End the guest with no warning, as a power cut does.
+
+        Its QEMU stays, stopped and reset. A new one would open the host's files
+        again by their names, which a guest may since have turned into links.
+        """
+        with self._changing:
+            was_up = not self.agent.crashed
+            self.qemu.qmp("stop")
+            self.agent.note_crash()
+            self._paused = False
+            self.qemu.qmp("set-action", reboot="reset")
+            self.qemu.qmp("system_reset")
+            if self._files:
+                self._files.reset()
+            if was_up:
+                self._surroundings.tell_peers(self)
+
+    def restart(self) -> None:
+        """Crash the guest if it is up, and boot it again as it first was."""
+        with self._changing:
+            self.crash()
+            self._take_agent(self.qemu)
+            for device in self.devices:
+                device.restore()
+            self.qemu.qmp("cont")
+            # The firmware resets the machine once more, so wait until it has.
+            setting_up = self.set_up()
+            self.qemu.qmp("set-action", reboot="shutdown")
+            setting_up.wait()
+
+    def await_restart(self) -> None:
+        """Wait for a restart that another thread has begun, if there is one."""
+        with self._changing:
+            pass
+
+    def restore(self) -> None:
+        """End the jobs, and undo what has been done to the guest's devices."""
+        if self.state == "crashed":
+            self.restart()
+        self.resume()
+        jobs, self._jobs = self._jobs, []
+        self.agent.kill(jobs, more="/rig/rsh/sessions")
+        # The guest remembers which of the host's files it has not found.
+        self.agent.start("echo 2 >/proc/sys/vm/drop_caches").wait()
+        for device in self.devices:
+            device.restore()
+            device.forget_errors()
+
+    def migrate(self, node: Node | None = None, *,
+                postcopy: bool = False) -> dict[str, Any]:
+        """Move to a new QEMU with jobs running, and return the statistics."""
+        source = self.qemu
+        self.node = node or self.node
+        target = self._new_qemu("-incoming", "defer")
+        try:
+            statistics = migration.migrate(source, target, postcopy)
+            self._earlier_counts = self.counts()
+        except BaseException:
+            target.stop()
+            raise
+        self.agent.move_to(target)
+        source.stop()
+        wait_until(lambda: target.qmp("query-status")["running"], "the target")
+        return statistics

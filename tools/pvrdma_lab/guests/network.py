@@ -1,0 +1,130 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""A lab's private networks, which are made of Unix sockets.
+
+No QEMU listens. QEMU 10.0 leaves a socket that it has accepted blocking, so it
+would freeze as soon as the far end, being paused or crashed, stopped reading.
+"""
+
+from __future__ import annotations
+
+import socket
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..host import LabError, qemu_for
+from ..machine.addresses import on_rail
+from ..machine.node import Node
+from ..machine.qemu import Qemu
+from .device import LOCAL_DIR, Device
+from .guest import Guest
+
+
+def _default_wiring(guests: int) -> str:
+    if guests == 1:
+        return "none"
+    if guests == 2:
+        return "stream"
+    return "hub"
+
+
+class Network:
+    """The wiring is none, stream or dgram for two guests, or hub for any.
+
+    With the wiring tap, the caller has made the taps wire0, wire1 and so on,
+    two for each guest, in the network namespaces of its nodes.
+    """
+
+    def __init__(self, folder: Path, nodes: Sequence[Node],
+                 wiring: str = "") -> None:
+        self._nodes = nodes
+        self._wiring = wiring or _default_wiring(len(nodes))
+        self._rails = max(node.devices for node in nodes)
+        self._partitions: set[frozenset[Device]] = set()
+        self._lock = threading.Lock()
+        for rail in range(self._rails):
+            (folder / on_rail(LOCAL_DIR, rail)).mkdir(mode=0o700)
+        self._plugged: Counter[int] = Counter()
+        self._cables: list[tuple[socket.socket, socket.socket]] = []
+        self._hub = None
+        if self._wiring == "stream":
+            self._cables = [socket.socketpair() for _ in range(self._rails)]
+        elif self._wiring == "hub":
+            self._hub = Qemu("hub", folder, ["-machine", "none"],
+                             program=qemu_for(nodes[0].architecture))
+
+    def close(self) -> None:
+        for cable in self._cables:
+            for end in cable:
+                end.close()
+        if self._hub:
+            self._hub.stop()
+
+    def _port_of_hub(self, name: str, rail: int) -> socket.socket:
+        assert self._hub
+        ours, its = socket.socketpair()
+        with its:
+            self._hub.give_socket(name, its)
+        self._hub.qmp("netdev_add", type="socket", id=name, fd=name)
+        self._hub.qmp("netdev_add", type="hubport", id=f"to-{name}", hubid=rail,
+                      netdev=name)
+        return ours
+
+    def _netdev(self, rank: int, rail: int, move: int) -> str | socket.socket:
+        def wire(number: int) -> str:
+            return on_rail(f"wire{number}", rail)
+
+        if self._wiring == "hub":
+            return self._port_of_hub(f"{wire(rank)}.{move}", rail)
+        if self._wiring == "stream":
+            if move:
+                raise LabError("a guest can migrate only with the wiring hub")
+            return self._cables[rail][rank]
+        return {
+            "none": f"hubport,hubid={rail}",
+            "dgram": f"dgram,local.type=unix,local.path={wire(rank)},"
+                     f"remote.type=unix,remote.path={wire(1 - rank)}",
+            "tap": f"tap,ifname={wire(2 * rank + move % 2)},script=no,"
+                   "downscript=no",
+        }[self._wiring]
+
+    def plug(self, rank: int) -> list[str | socket.socket]:
+        """Return a -netdev option or a socket for each rail of a new QEMU."""
+        netdevs = [self._netdev(rank, rail, self._plugged[rank])
+                   for rail in range(self._nodes[rank].devices)]
+        self._plugged[rank] += 1
+        return netdevs
+
+    def _tell(self, guest: Guest) -> None:
+        for device in guest.devices:
+            device.cut_off([peer.mac for pair in self._partitions
+                            if device in pair for peer in pair - {device}])
+
+    def set_partition(self, one: Guest, other: Guest, rail: int | None,
+                      parted: bool) -> None:
+        """Part two guests, or join them again, on one rail or on all."""
+        if one is other:
+            raise LabError("a partition lies between two different nodes")
+        if parted and (one.node.ibdev or other.node.ibdev):
+            raise LabError("the lab cannot part nodes that use an adapter")
+        pairs = {frozenset(pair) for pair in zip(one.devices, other.devices)
+                 if rail in (None, pair[0].rail)}
+        if not pairs:
+            raise LabError(f"{one} and {other} have no rail {rail} in common")
+        with self._lock:
+            if parted:
+                self._partitions |= pairs
+            else:
+                self._partitions -= pairs
+            for guest in one, other:
+                self._tell(guest)
+
+    def parted_ranks(self) -> set[tuple[int, ...]]:
+        with self._lock:
+            return {tuple(sorted(device.rank for device in pair))
+                    for pair in self._partitions}
+
+    def heal(self, guests: Sequence[Guest]) -> None:
+        for one, other in self.parted_ranks():
+            self.set_partition(guests[one], guests[other], None, False)

@@ -1,0 +1,80 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""What the devices know, for people and for programs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..host import LabError
+from .device import Device
+from .guest import Guest
+
+# A program can have thousands of QPs that are stuck for the same reason.
+MAX_QP_LINES = 20
+
+
+def _can_answer(guest: Guest) -> bool:
+    """Soft-RoCE is asked through its guest, and pvrdma through QEMU."""
+    if guest.state == "paused":
+        return not guest.node.rxe
+    return guest.state == "running"
+
+
+def as_json(guest: Guest, devices: Sequence[Device]) -> dict[str, Any]:
+    described = []
+    for device in devices:
+        facts: dict[str, Any] = {"name": device.name, "address": device.ip}
+        if _can_answer(guest):
+            if not guest.node.rxe:
+                facts.update(device.describe(detail=True))
+            facts["counters"] = device.counters()
+        described.append(facts)
+    return {"node": guest.name, "state": guest.state, "devices": described}
+
+
+def as_text(guest: Guest, devices: Sequence[Device]) -> str:
+    lines = [f"{guest.name}: {guest.state}"]
+    for device in devices:
+        lines.append(f"{device.name}: address {device.ip}")
+        if not _can_answer(guest):
+            continue
+        if guest.node.rxe:
+            lines += [f"  {name}: {value}"
+                      for name, value in device.counters().items()]
+        else:
+            said = guest.qemu.hmp(f"info rdma -d {device.qemu_id}")
+            lines += said.splitlines()[1:]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _troubles_of(device: Device) -> list[str]:
+    lines = device.errors()
+    lines += [f"link {link['peer']} is down"
+              for link in device.describe()["links"] if not link["up"]]
+    stuck = []
+    for qp in device.qps():
+        name = f"QP {qp.qpn:#x} ({qp.type})"
+        if qp.state in ("ERR", "SQE"):
+            reason = qp.last_error or "the program has put it there"
+            stuck.append(f"{name} is in error: {reason}")
+        elif qp.waiting:
+            stuck.append(f"{name} is waiting {qp.waiting}")
+    if len(stuck) > MAX_QP_LINES:
+        stuck[MAX_QP_LINES:] = [f"and {len(stuck) - MAX_QP_LINES} more QPs"]
+    return lines + stuck
+
+
+def troubles(guest: Guest) -> list[str]:
+    """Return a line for each thing that may explain a failure or a hang."""
+    lines = []
+    if guest.state != "running":
+        lines.append(f"{guest.name}: {guest.state}")
+    if guest.node.rxe or not _can_answer(guest):
+        return lines
+    for device in guest.devices:
+        try:
+            lines += [f"{device}: {line}" for line in _troubles_of(device)]
+        except LabError as error:
+            lines.append(f"{device}: {str(error).splitlines()[0]}")
+    return lines

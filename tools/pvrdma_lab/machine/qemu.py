@@ -1,0 +1,205 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""One QEMU process, and its monitor."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import json
+import os
+import shutil
+import socket
+import subprocess
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from ..host import BUNDLED, QEMU, LabError, qemu_for, run, tool
+from ..host.architecture import HOST, Architecture
+from .console import Console
+from .recording import Recording
+
+# Every time limit is multiplied by this. It is set inside an emulated guest.
+SLOWNESS = float(os.environ.get("PVRDMA_SLOWNESS") or 1)
+
+# Linux kills a QEMU when the thread that started it ends, so that a lab which
+# is killed leaves none behind. This thread lasts as long as the process does.
+_STARTER = ThreadPoolExecutor(max_workers=1)
+
+
+def _tied_to_us() -> list[str]:
+    """If we die before setpriv has asked for its signal, none will come."""
+    return [tool("setpriv"), "--pdeathsig", "KILL", "/bin/sh", "-c",
+            f'[ $PPID = {os.getpid()} ] && exec "$@"', "sh"]
+
+
+def option(value: str | Path) -> str:
+    """Escape the commas in a value, for use inside a QEMU option."""
+    return str(value).replace(",", ",,")
+
+
+@functools.cache
+def checked_version(arch: Architecture = HOST) -> str:
+    """Return QEMU's version, or fail if there is no QEMU with the device."""
+    program = qemu_for(arch)
+    make = "make" if arch == HOST else f"make ARCH={arch.name}"
+    if BUNDLED and arch != HOST and not program.exists():
+        raise LabError(f"the bundle has only {HOST.name} guests")
+    if not program.exists():
+        raise LabError(f"there is no {program}: run {make}, or name our QEMU "
+                       "in PVRDMA_QEMU")
+    if '"pvrdma"' not in run([program, "-device", "help"]):
+        raise LabError(f"{program} lacks the device: run {make}")
+    return run([program, "--version"]).splitlines()[0]
+
+
+def wait_until(condition: Callable[[], object], what: str,
+               seconds: float = 60) -> None:
+    deadline = time.monotonic() + seconds * SLOWNESS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise LabError(f"waited {seconds:g} s in vain for {what}")
+        time.sleep(0.02)
+
+
+class Qemu:
+    """A QEMU process. It runs in `folder`, so that socket paths stay short."""
+
+    def __init__(self, name: str, folder: Path, arguments: Sequence[str],
+                 channels: Sequence[str] = (),
+                 recording: Recording | None = None,
+                 program: Path = QEMU, netns: Path | None = None, *,
+                 sockets: Sequence[socket.socket] = (),
+                 watch: Callable[[str], None] = lambda line: None) -> None:
+        """With a recording, the log in `folder` is that recording's pipe.
+
+        QEMU inherits `sockets`, which are then closed here. `watch` is shown
+        each line of the console.
+        """
+        self._recording = recording
+        self.name = name
+        self.slowness = SLOWNESS
+        self.log = folder / f"{name}.log"
+        self.events: deque[dict[str, Any]] = deque(maxlen=1000)
+        self.channels: dict[str, socket.socket] = {}
+        self.was_stopped = False
+        theirs = list(sockets)
+        command = [*_tied_to_us(), str(program), "-nodefaults",
+                   "-no-user-config", "-display", "none", "-name", name]
+        if netns:
+            command[:0] = [tool("nsenter"), f"--net={netns}"]
+        for channel in ("qmp", *channels):
+            self.channels[channel], end = socket.socketpair()
+            theirs.append(end)
+            command += ["-chardev", f"socket,id={channel},fd={end.fileno()}"]
+        command += ["-mon", "qmp,mode=control", *arguments]
+        self.console = Console(self.log, watch)
+        with self.log.open("ab") as messages, \
+                open(self.console.inlet, "wb") as console:
+            self.process = _STARTER.submit(lambda: subprocess.Popen(
+                command, cwd=folder, stdin=subprocess.PIPE, stdout=console,
+                stderr=messages, pass_fds=[end.fileno() for end in theirs],
+                start_new_session=True)).result()
+        for end in theirs:
+            end.close()
+        self.channels["qmp"].settimeout(60 * SLOWNESS)
+        self._replies = self.channels["qmp"].makefile("rb")
+        self._greeted = False
+        self._numbers = itertools.count()
+        self._asking = threading.RLock()
+
+    def log_tail(self, lines: int = 40) -> str:
+        title = f"--- log of {self.name}"
+        self.console.catch_up()
+        if self._recording:
+            data = self._recording.tail()
+        else:
+            data = self.log.read_bytes()
+            if not shutil.disk_usage(self.log).free:
+                title += f", cut short as the disk of {self.log} is full"
+        logged = data.decode(errors="replace").splitlines()
+        # A panic's stack trace can push its cause out of the last lines.
+        panics = [line for line in logged[:-lines] if "Kernel panic" in line]
+        return "\n".join([title, *panics[-1:], *logged[-lines:]])
+
+    def failure(self, what: str) -> LabError:
+        return LabError(f"{self.name}: {what}\n{self.log_tail()}")
+
+    def _ask(self, command: str, arguments: dict[str, Any]) -> Any:
+        # A signal can end the wait for a reply, which must then be passed over.
+        number = next(self._numbers)
+        request = {"execute": command, "arguments": arguments, "id": number}
+        self.channels["qmp"].sendall(json.dumps(request).encode())
+        for reply in map(json.loads, self._replies):
+            if "event" in reply:
+                self.events.append(reply)
+            elif reply.get("id") != number:
+                continue
+            elif "error" in reply:
+                raise LabError(f"{command}: {reply['error']['desc']}")
+            else:
+                return reply["return"]
+        raise self.failure(f"QEMU ended before it answered {command}")
+
+    def qmp(self, command: str, **arguments: Any) -> Any:
+        """Run a QMP command. Underscores in argument names become hyphens."""
+        hyphenated = {name.replace("_", "-"): value
+                      for name, value in arguments.items()}
+        try:
+            with self._asking:
+                if not self._greeted:
+                    self._greeted = True
+                    self._ask("qmp_capabilities", {})
+                return self._ask(command, hyphenated)
+        except (OSError, ValueError) as error:
+            # A file that has been closed raises ValueError.
+            raise self.failure(f"{command}: {error}") from None
+
+    def check_ending(self) -> None:
+        """Fail if it has died, or its guest has reset, as at a triple fault."""
+        if status := self.process.wait():
+            raise self.failure(f"QEMU has ended with status {status}")
+        with self._asking, contextlib.suppress(OSError, ValueError):
+            for reply in map(json.loads, self._replies):
+                self.events.append(reply)
+        if any(event.get("event") == "SHUTDOWN"
+               and event["data"]["reason"] == "guest-reset"
+               for event in self.events):
+            raise self.failure("the guest has reset itself")
+
+    def give_socket(self, name: str, given: socket.socket) -> None:
+        """Later commands can use it by that name."""
+        with self._asking:
+            self.qmp("query-status")
+            # QEMU takes a descriptor with any byte before the command's end.
+            socket.send_fds(self.channels["qmp"], [b" "], [given.fileno()])
+            self.qmp("getfd", fdname=name)
+
+    def type_on_console(self, text: str) -> None:
+        assert self.process.stdin
+        os.write(self.process.stdin.fileno(), text.encode())
+
+    def hmp(self, line: str) -> str:
+        return str(self.qmp("human-monitor-command", command_line=line))
+
+    def stop(self) -> None:
+        if self.was_stopped:
+            return
+        self.was_stopped = True
+        self.process.terminate()
+        try:
+            self.process.wait(10 * SLOWNESS)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        assert self.process.stdin
+        self.process.stdin.close()
+        self.console.close()
+        self._replies.close()
+        for channel in self.channels.values():
+            channel.close()
