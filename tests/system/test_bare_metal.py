@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 from bare_metal import BareMetal
+from bench.nvme import nvme_disk, nvme_target
 from programs import command_for
 from pvrdma_lab import LabError, Node
 from pvrdma_lab.host import run
 from pvrdma_lab.machine.qemu import wait_until
 from rig import workloads
-from rig.nvme import nvme_disk, nvme_target
 from storage import verify_disk, verify_nfs
 from support import (BARE, assert_log_is_clean, finish_rping, ports, rping,
                      start_rping)

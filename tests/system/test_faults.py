@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Faults on demand, and the monitor's view of a real guest."""
 
+from bench.nvme import nvme_disk, nvme_target
 from pvrdma_lab.guests.device import FAULTS
-from rig.nvme import nvme_disk, nvme_target
 from storage import verify_disk
 from support import await_progress, datapaths, faults, rping, start_rping
 

@@ -2,7 +2,7 @@
 """The benchmark's table does not present noise as a result."""
 
 import pytest
-from rig import figures
+from bench import figures
 
 LOSS = "loss0.001.write_bw.1048576", "loss0.write_bw.1048576"
 SCALE = "scale.local.many", "scale.local.few"

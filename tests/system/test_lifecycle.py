@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from bench.nvme import nvme_disk, nvme_target
 from pvrdma_lab.boot import boot_files, standalone
 from pvrdma_lab.machine.qemu import wait_until
-from rig.nvme import nvme_disk, nvme_target
 from storage import verify_disk
 from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
                      datapaths, finish_rping, nodes_for, pingpong, ports,

@@ -5,12 +5,12 @@ import time
 from dataclasses import replace
 
 import pytest
+from bench.nvme import nvme_disk, nvme_target
 from programs import built, finish_counting, start_counting
 from pvrdma_lab import Guest
 from pvrdma_lab.boot import standalone
 from pvrdma_lab.host import LabError, run
 from pvrdma_lab.machine.qemu import wait_until
-from rig.nvme import nvme_disk, nvme_target
 from storage import NVME_MODULES
 from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
                      by_ethernet, datapaths, migrate_at_once, nodes_for, rping,

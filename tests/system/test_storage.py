@@ -4,9 +4,9 @@
 import contextlib
 
 import pytest
+from bench.nvme import RAM_DISK, nvme_disk, nvme_target
 from pvrdma_lab.machine.qemu import wait_until
 from rig import workloads
-from rig.nvme import RAM_DISK, nvme_disk, nvme_target
 from storage import (exported, verify_disk, verify_files, verify_mount,
                      verify_nfs)
 from support import (assert_log_is_clean, built_in, datapaths, every_datapath,

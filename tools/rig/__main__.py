@@ -15,10 +15,10 @@ from pvrdma_lab.host import (BUILD, CHECKOUT, HOST_RELEASE, LabError, debian,
                              needs, places, run)
 from pvrdma_lab.host.architecture import HOST_IS_KNOWN
 
-from . import (bench, build, bundle, checkout, checks, fuzz, hardware, lint,
-               package, workloads)
+from . import (build, bundle, checkout, checks, fuzz, hardware, lint, package,
+               workloads)
 from .prerequisites import install
-from .suites import Tally, summary
+from .suites import Tally, summary, watch
 
 
 def _hand_back() -> None:
@@ -35,6 +35,12 @@ def _demo() -> None:
     lab = str(CHECKOUT / "tools/pvrdma-lab")
     os.execv(sys.executable,
              [sys.executable, "-B", lab, "demo", f"--arch={arch.name}"])
+
+
+def _bench() -> None:
+    """The benchmark imports the rig, so the rig runs it as a program."""
+    status, _ = watch([sys.executable, "-B", "-m", "bench"], {})
+    sys.exit(status)
 
 
 def _install() -> None:
@@ -62,7 +68,7 @@ TARGETS: dict[str, tuple[Callable[[], object], str]] = {
     "check-adapter": (checks.check_adapter, "on real hardware [IBDEV=NAME]"),
     "check-libvirt": (checks.check_libvirt, "two domains under libvirtd"),
     "lint": (lint.lint, "checkpatch, shellcheck, flake8, mypy and docutils"),
-    "bench": (bench.bench, "speed, beside rxe's and the machine's [PARTS=...]"),
+    "bench": (_bench, "speed, beside rxe's and the machine's [PARTS=...]"),
     "fuzz": (fuzz.fuzz, "each fuzzer for a while [FUZZ_SECONDS=900]"),
     "coverage": (checks.coverage, "the lines that the qtests reach"),
     "install": (_install, "QEMU, lab, library and manual [PREFIX DESTDIR]"),
@@ -71,15 +77,12 @@ TARGETS: dict[str, tuple[Callable[[], object], str]] = {
     "patches": (package.patches, "patch series for QEMU, in build/patches/"),
     "clean": (_clean, "remove build/"),
     "help": (_help, ""),
-    # These run inside a guest or a namespace, and make help omits them.
+    # These run inside a guest, and make help omits them.
     "adapter-check": (checks.adapter_check, ""),
     "adapter-check-long": (checks.adapter_check_long, ""),
     "adapter-report": (hardware.test_and_report, ""),
     "adapter-qtests": (checks.adapter_qtests, ""),
     "adapter-libvirt": (checks.adapter_libvirt, ""),
-    "adapter-bench": (bench.adapter, ""),
-    "kvm-bench": (bench.kvm, ""),
-    "tap-bench": (bench.taps, ""),
 }
 
 

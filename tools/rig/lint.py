@@ -37,7 +37,7 @@ def _commands() -> dict[str, Command]:
                    *files((".py",), b"python3 -B")],
         "mypy": [sys.executable, "-m", "mypy", "--strict",
                  f"--cache-dir={BUILD}/mypy", "tools/pvrdma_lab", "tools/rig",
-                 "tools/pvrdma-lab"],
+                 "tools/pvrdma-lab", "bench"],
         "docutils": ["rst2html", "--strict", "docs/index.rst", "/dev/null"],
     }
 

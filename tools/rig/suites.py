@@ -111,13 +111,13 @@ def system_tests(flags: Sequence[str], env: Mapping[str, str] = {}) -> Tally:
     return tally
 
 
-def as_host(words: Sequence[str]) -> tuple[int, str]:
-    """Run a target of the rig in a guest that plays the host.
+def as_host(package: str, target: str) -> tuple[int, str]:
+    """Run a target of the rig or the benchmark in a guest that plays the host.
 
     That guest has Soft-RoCE as its adapter, and KVM for guests of its own.
     """
     install("nested")
-    say("In a guest that plays the host: " + " ".join(words))
+    say(f"In a guest that plays the host: {package} {target}")
     # Resolve the path, since the guest might not see a symbolic link to QEMU.
     qemu = Path(os.environ.get("PVRDMA_QEMU") or QEMU).resolve()
     # With a second vCPU, nested guests hang.
@@ -128,13 +128,13 @@ def as_host(words: Sequence[str]) -> tuple[int, str]:
          f"--env=XDG_CACHE_HOME={CACHE.parent}", "--env=PYTHONPATH=tools",
          "--env=PVRDMA_KERNEL", "--env=REPEATS", "--env=PVRDMA_TRUST_CACHE=1",
          f"--env=PVRDMA_QEMU={qemu}", "--",
-         "tests/system/play-host", sys.executable, "-B", "-m", "rig", *words],
+         "tests/system/play-host", sys.executable, "-B", "-m", package, target],
         {"PVRDMA_ACCEL": "tcg"})
 
 
 def nested(target: str) -> Tally:
     """Run tests in the guest that plays the host, and read their summary."""
-    status, output = as_host([target])
+    status, output = as_host("rig", target)
     counts = re.findall(r"\] (\d+) passed, (\d+) failed$", output, re.M)
     if not counts:
         return Tally(passed=0, failed=1)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""make bench: takes every measurement several times, in one run."""
+"""The parts of the benchmark, which take each measurement several times."""
 
 from __future__ import annotations
 
@@ -22,11 +22,12 @@ from pvrdma_lab.boot.standalone import Standalone
 from pvrdma_lab.host import BUILD, CHECKOUT, GUEST_LIBRARY, LabError, run, say
 from pvrdma_lab.machine.addresses import IPV4_GID
 from pvrdma_lab.machine.qemu import option
+from rig import build, workloads
+from rig.prerequisites import install
+from rig.suites import DILATION, as_host, chosen, qtest_environment
 
-from . import build, figures, kvm_counts, workloads
+from . import figures, kvm_counts
 from .nvme import nvme_disk, nvme_target
-from .prerequisites import install
-from .suites import DILATION, as_host, chosen, qtest_environment
 
 FOLDER = BUILD / "bench"
 REPEATS = int(os.environ.get("REPEATS") or 3)
@@ -212,7 +213,7 @@ def _guests() -> None:
 
 
 def _take_samples(output: str) -> figures.Samples:
-    """Read what another process of the rig has measured."""
+    """Read what another process of the benchmark has measured."""
     taken: figures.Samples = json.loads(output.rsplit("samples ", 1)[1])
     return taken
 
@@ -228,8 +229,8 @@ def _taps() -> None:
     say("Measuring taps and a bridge")
     standalone.pack(boot_files.get(), TOOLS)
     samples.update(_take_samples(run(
-        [*IN_NEW_NETWORK, BRIDGED_TAPS, sys.executable, "-B", "-m", "rig",
-         "tap-bench"])))
+        [*IN_NEW_NETWORK, BRIDGED_TAPS, sys.executable, "-B", "-m", "bench",
+         "taps"])))
 
 
 def _fio(client: Guest, disk: str, options: str) -> float:
@@ -404,14 +405,14 @@ def adapter() -> None:
 def _samples_as_host(target: str, tools: Standalone) -> figures.Samples:
     """Run a target in the guest that plays the host, with tools packed."""
     standalone.pack(boot_files.get(), tools)
-    status, output = as_host([target])
+    status, output = as_host("bench", target)
     if status:
         raise LabError(f"{target} failed in the guest that plays the host")
     return _take_samples(output)
 
 
 def _nested() -> None:
-    for name, values in _samples_as_host("adapter-bench", TOOLS).items():
+    for name, values in _samples_as_host("adapter", TOOLS).items():
         is_a_time = name.startswith(("whole.", "stall."))
         to_real_time = DILATION if is_a_time else 1 / DILATION
         samples[name] = [value * to_real_time for value in values]
@@ -439,7 +440,7 @@ def kvm() -> None:
 
 def _kvm() -> None:
     kvm_counts.build_empty_polls()
-    samples.update(_samples_as_host("kvm-bench", KVM_TOOLS))
+    samples.update(_samples_as_host("kvm", KVM_TOOLS))
 
 
 PARTS: dict[str, Callable[[], None]] = {
