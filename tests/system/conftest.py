@@ -4,6 +4,15 @@
 Tests that take `pair` share two booted guests, as do those that take
 `smp_pair`. A test that takes `boot` starts its own. All three build on the
 fixtures that the lab gives its users.
+
+  workloads/       stock programs and our own, over each datapath
+  device/          the device's options, links, resets and migration
+  host_adapter/    ibdev, real peers and make check-adapter
+  lab/             pvrdma-lab, lab-ctl and the Python API
+  setup/           building, the cache, and each way of installing
+  project/         the lint, the manual, the benchmark's table and the version
+  helpers/         what the tests share, which they import by its bare name
+  guest_programs/  the sources of what the tests run in guests
 """
 
 import contextlib

@@ -128,7 +128,8 @@ def as_host(package: str, target: str) -> tuple[int, str]:
          f"--env=XDG_CACHE_HOME={CACHE.parent}", "--env=PYTHONPATH=tools",
          "--env=PVRDMA_KERNEL", "--env=REPEATS", "--env=PVRDMA_TRUST_CACHE=1",
          f"--env=PVRDMA_QEMU={qemu}", "--",
-         "tests/system/play-host", sys.executable, "-B", "-m", package, target],
+         "tests/system/helpers/play-host",
+         sys.executable, "-B", "-m", package, target],
         {"PVRDMA_ACCEL": "tcg"})
 
 

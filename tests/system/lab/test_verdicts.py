@@ -3,23 +3,21 @@
 
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
+from programs import SOURCES
 from pvrdma_lab import KernelFailure, Lab, LabError, NoRdma, Node
 from pvrdma_lab.boot import boot_files, modules
 from pvrdma_lab.machine import agent, kernel_log
 from pvrdma_lab.machine.qemu import wait_until
 from support import finish, pingpong, ports
 
-HERE = Path(__file__).parent
-
 
 @pytest.fixture(scope="module")
 def mishap(tmp_path_factory):
     """The command that makes the kernel go wrong, less the kind of mishap."""
     folder = tmp_path_factory.mktemp("mishap")
-    shutil.copy(HERE / "mishap.c", folder)
+    shutil.copy(SOURCES / "mishap.c", folder)
     (folder / "Kbuild").write_text("obj-m = mishap.o\n")
     module, = modules.build(boot_files.get().release,
                             [modules.Source((str(folder),), ())])

@@ -1,9 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""The C programs in this folder: building them, and running them in guests."""
+"""Building the C programs of guest_programs/, and running them in guests."""
 
 import functools
 import shlex
-from pathlib import Path
 
 import pytest
 from pvrdma_lab.boot import guest_root
@@ -13,7 +12,7 @@ from pvrdma_lab.machine.qemu import wait_until
 from rig.build import compiler_for
 from support import WithLibrary, ports
 
-HERE = Path(__file__).parent
+SOURCES = CHECKOUT / "tests/system/guest_programs"
 MORE_SOURCES = {"mixed-load": ["mixed-plan.c", "mixed-uc.c"]}
 
 
@@ -26,9 +25,10 @@ def built(name, *flags, arch=HOST):
         folder = guest_root.get(arch) / "usr/lib" / arch.triplet
         libraries = [folder / "librdmacm.so.1", folder / "libibverbs.so.1",
                      f"-Wl,-rpath-link,{folder}"]
-    sources = [HERE / source for source in
+    sources = [SOURCES / source for source in
                (f"{name}.c", "common.c", *MORE_SOURCES.get(name, []))]
-    newest = max(path.stat().st_mtime for path in [*sources, *HERE.glob("*.h")])
+    newest = max(path.stat().st_mtime
+                 for path in [*sources, *SOURCES.glob("*.h")])
     if not program.exists() or program.stat().st_mtime < newest:
         BUILD.mkdir(exist_ok=True)
         run([*compiler_for(arch), "-O2", "-Wall", "-Werror", "-pthread", *flags,

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from programs import SOURCES
 from pvrdma_lab.host import run
 from pvrdma_lab.host.architecture import HOST
 from rig import workloads
@@ -26,14 +27,14 @@ def assert_plain_mpi_job_works(pair, command):
 @datapaths("local")
 def test_plain_mpirun(pair):
     assert_plain_mpi_job_works(
-        pair, f"mpirun.openmpi -n 2 python3 {HERE}/mpi-check.py")
+        pair, f"mpirun.openmpi -n 2 python3 {SOURCES}/mpi-check.py")
 
 
 @datapaths("local")
 def test_plain_mpiexec_of_mpich(pair, tmp_path):
     """Its launcher keeps the input of each lab-rsh open until that ends."""
     root, program = workloads.programs() / "usr", tmp_path / "ring"
-    run(["gcc", HERE / "mpi-ring.c", "-o", program,
+    run(["gcc", SOURCES / "mpi-ring.c", "-o", program,
          f"-I{root}/include/{HOST.triplet}/mpich",
          f"-L{root}/lib/{HOST.triplet}", "-lmpich",
          "-Wl,--allow-shlib-undefined"])
@@ -50,7 +51,7 @@ def test_open_mpi(pair):
             --mca mpi_yield_when_idle 1 \\
             --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any \\
             --mca btl self -x UCX_TLS=rc_verbs,ud_verbs,sm,self \\
-            python3 {HERE}/mpi-check.py""", 90)
+            python3 {SOURCES}/mpi-check.py""", 90)
     assert output.count("checked") == 4
     assert client.get("tx-bytes") - sent > 8 << 20
 
