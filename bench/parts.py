@@ -296,7 +296,7 @@ def _between_hosts() -> None:
 def _with_loss(pair: Lab, rate: float) -> Measurement:
     def set_rate() -> None:
         for guest in pair:
-            guest.set("fault-drop", rate)
+            guest.device.set("fault-drop", rate)
 
     # The trials that size the samples need the loss too.
     set_rate()

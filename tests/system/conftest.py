@@ -30,7 +30,7 @@ pytest_plugins = ["pvrdma_lab.pytest_plugin"]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--datapath", "--way", choices=DATAPATHS,
+    parser.addoption("--datapath", choices=DATAPATHS,
                      help="take this datapath alone; rxe shows whether a "
                      "failure is the device's")
 

@@ -110,7 +110,7 @@ def test_certificates(boot, tmp_path):
     wait_until(lambda: "are dropped until TLS is up" in first.log(), "a word")
     assert "certificate" in first.qemu.hmp("info rdma").lower()
     assert first.device.path_to(third.device) == "nothing"
-    assert not third.get("rx-packets")
+    assert not third.device.get("rx-packets")
 
 
 class ThreeHosts:

@@ -198,7 +198,8 @@ def test_large_guest_with_an_iommu(boot, datapath):
         assert all(job.running() for job in endless)
         if datapath == "local":
             assert "behind an IOMMU" in client.qemu.hmp("info rdma")
-            assert server.get("lent-bytes") > client.get("lent-bytes") == 0
+            assert (server.device.get("lent-bytes")
+                    > client.device.get("lent-bytes") == 0)
     for jobs in pings:
         finish_rping(jobs)
     client.run("killall rping")

@@ -88,7 +88,7 @@ def mixed_load(pair, *, seed, rounds, clean, seconds=60):
     send no packet twice.
     """
     def retransmissions():
-        return [guest.get("retransmissions") for guest in pair
+        return [guest.device.get("retransmissions") for guest in pair
                 if clean and not guest.node.rxe]
 
     before = retransmissions()

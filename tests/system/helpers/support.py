@@ -97,12 +97,12 @@ def faults(guests, rates, at_least=1):
     before = {}
     for guest in ours:
         for fault, rate in rates.items():
-            before[guest, fault] = guest.get(f"injected-{fault}")
-            guest.set(f"fault-{fault}", rate)
+            before[guest, fault] = guest.device.get(f"injected-{fault}")
+            guest.device.set(f"fault-{fault}", rate)
     yield
     for (guest, fault), count in before.items():
-        guest.set(f"fault-{fault}", 0)
-        assert guest.get(f"injected-{fault}") - count >= at_least, fault
+        guest.device.set(f"fault-{fault}", 0)
+        assert guest.device.get(f"injected-{fault}") - count >= at_least, fault
 
 
 def exchange(pair, command, *, address=None, seconds=60):

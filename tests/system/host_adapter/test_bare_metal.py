@@ -69,7 +69,7 @@ def guest(adapter, lab_keeper):
         [node(**{"cm-allow": "10.66.0.0/29;fd66::/64"})], **BARE)
     yield introduce(lab[0])
     if not lab_keeper.spoilt:
-        lab[0].set("cm-listen", "")
+        lab[0].device.set("cm-listen", "")
         assert_log_is_clean(lab[0])
         await_nothing_on_the_host(lab[0])
 
@@ -124,7 +124,7 @@ def rping_into(guest, metal, address, port):
 
 
 def test_incoming(metal, guest):
-    guest.set("cm-listen", "7001:7000;7002;7003")
+    guest.device.set("cm-listen", "7001:7000;7002;7003")
     assert talk(guest, metal, serve_at=guest.ip, port=7000, via=7001,
                 call=MAPPED, source=METAL) == METAL
     assert talk(guest, metal, serve_at=guest.ip6, port=7002,
@@ -143,7 +143,7 @@ def test_incoming(metal, guest):
                            ("7004;7004:1", "is given twice"),
                            ("7004:0", "is not PORT")):
         with pytest.raises(LabError, match=advice):
-            guest.set("cm-listen", ports_)
+            guest.device.set("cm-listen", ports_)
     assert failure_of_call(metal, MAPPED, 7002, METAL) == refused
     assert failure_of_call(metal, MAPPED, 7004, METAL) == (
         "RDMA_CM_EVENT_REJECTED 8")
@@ -174,7 +174,7 @@ def test_hundreds_of_connections(metal, guest, way):
     command = f"ucmatose -c 200 -C 2 -p {(port := next(ports))}"
     server, client, flags = metal, guest, f"-s {METAL}"
     if way == "in":
-        guest.set("cm-listen", str(port))
+        guest.device.set("cm-listen", str(port))
         server, client, flags = guest, metal, f"-s {MAPPED} -b {METAL}"
     job = server.start(command)
     server.wait_listen(port, "rdma_cm")
@@ -192,7 +192,7 @@ def test_a_peer_that_never_answers(guest):
 @pytest.mark.long
 def test_a_guest_that_is_slow_to_accept(metal, guest):
     """It takes longer than a caller would wait for a silent peer."""
-    guest.set("cm-listen", "7007")
+    guest.device.set("cm-listen", "7007")
     program = command_for("cm-talk")
     job = guest.start(f"SECONDS_TO_ACCEPT=80 {program} serve {guest.ip} 7007")
     guest.wait_listen(7007, "rdma_cm")

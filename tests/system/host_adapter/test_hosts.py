@@ -37,7 +37,7 @@ def frames_between_hosts():
 def test_gid_map(hosts, boot):
     pair = boot([Node("ibverbs", name) for name in HOSTS])
     for guest in pair:
-        guest.set("gid-map", " ".join(
+        guest.device.set("gid-map", " ".join(
             f"{peer.ip}={address}"
             for peer, address in zip(pair, HOSTS.values())))
     pingpong(pair)

@@ -87,14 +87,14 @@ def test_faults_and_info(lab):
     rping([server, client], 10)
     after = dropped("node1")
     assert after[0] > before[0] and after[1] == before[1]
-    assert client.get("fault-reorder") == 0.01
+    assert client.device.get("fault-reorder") == 0.01
     assert f"injected-drop: {after[0]}\n" in soft.run("lab-ctl info node1:0")
     assert "sent_pkts" in info(server, "node2")["devices"][0]["counters"]
     soft.run("lab-ctl aim node1:0 delay=5 --peer node2 --opcode SEND_ONLY")
     assert (f"delay 5 us opcode send-only peer {soft.mac}"
             in soft.run("lab-ctl info node1"))
     soft.run("lab-ctl clear node1")
-    assert client.get("fault-drop") == 0
+    assert client.device.get("fault-drop") == 0
     assert not client.device.describe()["faults"]
 
 

@@ -30,7 +30,7 @@ def test_leaves_a_mess(lab):
 def test_finds_it_gone(lab):
     assert lab[0].run(BOOT_ID) in seen
     lab[0].run("! pidof sleep; ibv_devinfo | grep PORT_ACTIVE")
-    assert lab[0].get("fault-drop") == 0
+    assert lab[0].device.get("fault-drop") == 0
     assert not lab[0].device.describe()["faults"]
 
 

@@ -18,10 +18,10 @@ HERE = Path(__file__).parent
 
 def assert_plain_mpi_job_works(pair, command):
     server, client = pair
-    sent = client.get("completed-bytes")
+    sent = client.device.get("completed-bytes")
     output = server.run(command, 90)
     assert output.count("checked") == 2 and "wrong" not in output, output
-    assert client.get("completed-bytes") - sent >= 1 << 20
+    assert client.device.get("completed-bytes") - sent >= 1 << 20
 
 
 @datapaths("local")
@@ -44,7 +44,7 @@ def test_plain_mpiexec_of_mpich(pair, tmp_path):
 @built_in
 def test_open_mpi(pair):
     server, client = pair
-    sent = client.get("tx-bytes")
+    sent = client.device.get("tx-bytes")
     output = server.run(f"""
         mpirun.openmpi --allow-run-as-root -n 4 --oversubscribe \\
             --map-by node --host {server.ip},{client.ip} \\
@@ -53,7 +53,7 @@ def test_open_mpi(pair):
             --mca btl self -x UCX_TLS=rc_verbs,ud_verbs,sm,self \\
             python3 {SOURCES}/mpi-check.py""", 90)
     assert output.count("checked") == 4
-    assert client.get("tx-bytes") - sent > 8 << 20
+    assert client.device.get("tx-bytes") - sent > 8 << 20
 
 
 @built_in

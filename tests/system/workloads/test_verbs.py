@@ -68,9 +68,9 @@ def test_perftest_bandwidth(pair, operation):
 @datapaths("local")
 def test_the_lab_copies_once(pair):
     """The first window goes before the peer has mapped the sender's RAM."""
-    before = pair[1].get("lent-bytes")
+    before = pair[1].device.get("lent-bytes")
     perftest(pair, "write_bw", "-s 64K")
-    assert pair[1].get("lent-bytes") - before > 100 << 16
+    assert pair[1].device.get("lent-bytes") - before > 100 << 16
 
 
 @datapaths("ethernet local", long="to-rxe from-rxe ibverbs")
@@ -129,10 +129,10 @@ def test_the_local_link_carries_the_data(pair, tmp_path):
 @datapaths("ibverbs")
 def test_the_host_carries_the_data(pair):
     sent = Path(f"/sys/class/infiniband/{IBDEV}/ports/1/hw_counters/sent_pkts")
-    on_host, own = int(sent.read_text()), pair[1].get("tx-packets")
+    on_host, own = int(sent.read_text()), pair[1].device.get("tx-packets")
     perftest(pair, "write_bw", "-s 16K")
     assert int(sent.read_text()) - on_host >= 200 * 16
-    assert pair[1].get("tx-packets") == own
+    assert pair[1].device.get("tx-packets") == own
     assert {"ib_cm", "rdma_cm"} <= set(run(["lsmod"]).split())
     assert pair[1].ip not in run(["ip", "address"])
 

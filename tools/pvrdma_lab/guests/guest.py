@@ -226,13 +226,6 @@ class Guest:
         raise LabError(f"nothing listens on port {port} of {self.name} after "
                        f"{seconds:g} s")
 
-    def get(self, name: str) -> Any:
-        """Return a property or a counter of the first device."""
-        return self.device.get(name)
-
-    def set(self, name: str, value: object) -> None:
-        self.device.set(name, value)
-
     def counts(self) -> Counter[str]:
         """Return the sums of its pvrdma devices' counters, over its life."""
         sums = self._earlier_counts.copy()
