@@ -15,9 +15,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pvrdma_lab.host import (BUILD, CACHE, CHECKOUT, FILE_SERVER, HOST_RELEASE,
+from pvrdma_lab.host import (BUILD, CHECKOUT, FILE_SERVER, HOST_RELEASE,
                              LabError, agent_for, cache, debian, library_for,
-                             locked, run, say, staged)
+                             run, say, staged)
 from pvrdma_lab.host.architecture import ARM64, BY_NAME, HOST, Architecture
 
 from . import downloads
@@ -144,9 +144,7 @@ def _python_path(tree: Path) -> dict[str, str]:
         for suite, packages in wanted.items():
             debian.Suite(suite).unpack(packages, folder)
 
-    root = CACHE / f"python-{check_version(tree)}"
-    with locked(root.name):
-        cache.Entry(root).ensure(unpack)
+    root = cache.get(f"python-{check_version(tree)}", unpack)
     return {"PYTHONPATH": str(root / "usr/lib/python3/dist-packages")}
 
 

@@ -14,8 +14,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pvrdma_lab.boot import boot_files, standalone
-from pvrdma_lab.host import (BUILD, CHECKOUT, FILE_SERVER, cache, libraries_of,
-                             needs, run, say)
+from pvrdma_lab.cli import doctor
+from pvrdma_lab.host import (BUILD, CHECKOUT, FILE_SERVER, libraries_of, needs,
+                             run, say)
 from pvrdma_lab.host.architecture import HOST
 from pvrdma_lab.machine import toolbox
 
@@ -39,7 +40,7 @@ NEEDLESS_MODULES = """
     drivers/net/wireless drivers/platform drivers/staging
     drivers/usb/serial""".split()
 # This file comes last in the archive, so that a cut is noticed.
-LAST_FILE = "lib/pvrdma/whole"
+LAST_FILE = f"lib/pvrdma/{doctor.CHECKSUMS.name}"
 
 
 def _copy(path: Path, target: Path) -> None:
@@ -154,11 +155,10 @@ def bundle(folder: Path = BUILD) -> Path:
                        {*copied, *package.firmware()})
         for name in "COPYING", "VERSION":
             shutil.copy(CHECKOUT / name, root)
-        (root / LAST_FILE).write_text("The archive ends with this file.\n")
+        (root / LAST_FILE).write_text("".join(
+            f"{doctor.checksum_of(path)} {path.relative_to(home)}\n"
+            for path in home.rglob("*") if path.is_file()))
         run(["chmod", "-R", "u=rwX,go=rX", root])
-        entry = cache.Entry(home)
-        entry.seal()
-        entry.sums.chmod(0o644)
         archive = folder / f"{NAME}.tar.zst"
         partial = archive.with_suffix(".part")
         _archive(root, partial)

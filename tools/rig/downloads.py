@@ -3,20 +3,10 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
-from pvrdma_lab.host import CACHE, cache, locked, run, say, staged
+from pvrdma_lab.host import CACHE, cache, run, say, staged
 from pvrdma_lab.host.debian import Suite
-
-
-def _has_every_part(download: Path) -> bool:
-    """Check a source package's files against the sizes in its .dsc file."""
-    sizes = {path.name: str(path.stat().st_size) for path in download.iterdir()}
-    text = "".join(path.read_text(errors="replace")
-                   for path in download.glob("*.dsc"))
-    parts = re.findall(r"^ [0-9a-f]{64} (\d+) (\S+)$", text, re.M)
-    return bool(parts) and all(sizes.get(name) == size for size, name in parts)
 
 
 def _download_of(package: str, suite: str) -> Path:
@@ -31,16 +21,13 @@ def check_source(package: str, suite: str) -> None:
 
 def unpack_source(package: str, suite: str, into: Path) -> None:
     """Unpack a source package, with Debian's patches applied."""
-    download = _download_of(package, suite)
-
     def fetch(folder: Path) -> None:
         say(f"Downloading the source of {package} from {suite}")
         folder.mkdir()
         Suite(suite).apt("apt-get", "source", "--download-only",
                          f"{package}/{suite}", cwd=folder)
 
-    with locked(download.name):
-        cache.Entry(download, _has_every_part).ensure(fetch)
+    download = cache.get(_download_of(package, suite).name, fetch)
     say(f"Unpacking {package} into {into}")
     with staged(into) as tree:
         run(["dpkg-source", "--no-copy", "-x", *download.glob("*.dsc"), tree])

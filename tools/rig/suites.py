@@ -126,7 +126,7 @@ def as_host(package: str, target: str) -> tuple[int, str]:
          CHECKOUT / "tools/pvrdma-lab", "run", "--nodes=1", "--backend=rxe",
          "--memory=5120", "--mtu=9000", "--timeout=3600",
          f"--env=XDG_CACHE_HOME={CACHE.parent}", "--env=PYTHONPATH=tools",
-         "--env=PVRDMA_KERNEL", "--env=REPEATS", "--env=PVRDMA_TRUST_CACHE=1",
+         "--env=PVRDMA_KERNEL", "--env=REPEATS",
          f"--env=PVRDMA_QEMU={qemu}", "--",
          "tests/system/helpers/play-host",
          sys.executable, "-B", "-m", package, target],

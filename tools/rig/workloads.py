@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from pvrdma_lab.boot import boot_files, modules
-from pvrdma_lab.host import CACHE, HOST_RELEASE, cache, debian, locked, run, say
+from pvrdma_lab.host import HOST_RELEASE, cache, debian, run, say
 
 from . import downloads
 
@@ -71,11 +71,8 @@ def programs() -> Path:
     """
     newer = HAS_NEWER_RDMA_CORE and HOST_RELEASE != "trixie"
     key = boot_files.digest(PACKAGES, HOST_RELEASE, newer)
-    root = CACHE / f"programs-{key}"
-    with locked("workloads"):
-        cache.Entry(root).ensure(
-            _unpack_with_newer_rdma_core if newer else _unpack_programs)
-    return root
+    unpack = _unpack_with_newer_rdma_core if newer else _unpack_programs
+    return cache.get(f"programs-{key}", unpack)
 
 
 def _unpack_newer_rdma_core(root: Path) -> None:
@@ -85,10 +82,8 @@ def _unpack_newer_rdma_core(root: Path) -> None:
 
 def newer_rdma_core() -> Path:
     """Return a folder that a guest can lay over the host's root."""
-    root = CACHE / f"programs-{boot_files.digest(NEWER_RDMA_CORE)}"
-    with locked("workloads"):
-        cache.Entry(root).ensure(_unpack_newer_rdma_core)
-    return root
+    return cache.get(f"programs-{boot_files.digest(NEWER_RDMA_CORE)}",
+                     _unpack_newer_rdma_core)
 
 
 def _build_valkey(folder: Path) -> None:
@@ -106,10 +101,7 @@ def _build_valkey(folder: Path) -> None:
 
 def valkey() -> Path:
     """Return a folder with valkey-server and its client, rdma-test."""
-    folder = CACHE / "valkey"
-    with locked(folder.name):
-        cache.Entry(folder).ensure(_build_valkey)
-    return folder
+    return cache.get("valkey", _build_valkey)
 
 
 def prepare() -> None:

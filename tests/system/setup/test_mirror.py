@@ -146,16 +146,6 @@ def test_a_missing_suite_stops_only_what_needs_it(host):
     assert host.ask(backport, partial, full) == "full"
 
 
-def test_damaged_package_lists_are_fetched_again(host):
-    mirror = host.repository("mirror", "debian", ALL_SUITES)
-    assert host.ask("bookworm", mirror) == "mirror"
-    lists = list(host.folder.glob("*/pvrdma/apt/lists/*Packages*"))
-    assert lists
-    for path in lists:
-        path.write_bytes(b"rubbish")
-    assert host.ask("bookworm", mirror) == "mirror"
-
-
 def test_installing_outlives_a_source_that_fails(monkeypatch):
     commands = []
 

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from pvrdma_lab.host import CHECKOUT, LabError, debian, run, which
+from pvrdma_lab.host import CHECKOUT, LabError, cache, debian, run, which
 from rig import build, downloads
 
 # Another Linux has none of these.
@@ -93,7 +93,7 @@ def test_an_untested_qemu_gets_a_warning(tmp_path, capsys):
 
 def test_no_backports_are_read_for_the_build(tmp_path, monkeypatch):
     asked = []
-    monkeypatch.setattr(build, "CACHE", tmp_path)
+    monkeypatch.setattr(cache, "CACHE", tmp_path)
     monkeypatch.setattr(debian.Suite, "unpack", lambda suite, names, folder: (
         asked.append(suite.name), folder.mkdir(exist_ok=True)))
     build._python_path(build.source_tree(build.USUAL_SUITE))

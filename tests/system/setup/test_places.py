@@ -26,8 +26,7 @@ def test_standalone_guest_with_a_program_under_tmp(boot):
             node, = boot([Node(standalone=contents, memory_mib=384)])
         finally:
             # Its name depends on the folder's, so no later run could use it.
-            for path in packed.parent.glob(f"*{packed.name}*"):
-                path.unlink()
+            packed.unlink()
     assert node.run(f"{program} here") == "here\n"
 
 

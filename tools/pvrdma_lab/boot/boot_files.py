@@ -16,9 +16,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..host import (BUNDLED, CACHE, CHECKOUT, LabError, cache, debian, locked,
-                    needs, places, run, say)
+from ..host import (BUNDLED, CACHE, CHECKOUT, LabError, cache, debian, needs,
+                    places, run, say)
 from ..host.architecture import HOST, Architecture
+from ..host.cache import locked
 from . import modules, ramdisk
 
 # Each name stands for the newest kernel of that suite.
@@ -28,8 +29,6 @@ USUAL_KERNEL = os.environ.get("PVRDMA_KERNEL") or BUNDLED_KERNEL
 BUNDLED_ROOT = CHECKOUT / "kit"
 # Making one kernel's boot files takes this much of the disk at its peak.
 MEGABYTES = 800
-# The cache's folders of boot files, and their lock, are named after this.
-CACHE_NAME = "kit"
 
 
 @dataclass(frozen=True)
@@ -65,43 +64,37 @@ def _install_modules(root: Path, sources: Sequence[modules.Source]) -> None:
 def add_modules(root: Path, sources: Sequence[modules.Source]) -> None:
     """Build more modules into the boot files, unless they are there."""
     done = root / f"has-modules-{digest(sources)}"
-    with locked(CACHE_NAME):
+    with locked(root.name):
         if not done.exists():
             _install_modules(root, sources)
             done.touch()
-            cache.Entry(root).seal()
 
 
 def _image(root: Path) -> Path:
     return root / f"boot/vmlinuz-{_release(root)}"
 
 
-def _payload(image: bytes) -> tuple[bytes, int]:
-    """Return the kernel within an image, perhaps compressed, and its size."""
+def _payload(image: bytes) -> bytes:
+    """Return the kernel within an image, which may be compressed."""
     if image[0x202:0x206] == b"HdrS":
         # The x86 boot protocol calls these three fields setup_sects,
         # payload_offset and payload_length.
         sectors, = struct.unpack_from("B", image, 0x1f1)
         offset, length = struct.unpack_from("<II", image, 0x248)
         start = (sectors + 1) * 512 + offset
-        end = start + length - 4
-    elif image[4:8] == b"zimg":
+        # The last four bytes give the kernel's full size.
+        return image[start:start + length - 4]
+    if image[4:8] == b"zimg":
         # This is the header of Linux's compressed image for EFI.
         start, length = struct.unpack_from("<II", image, 8)
-        end = start + length
-    else:
-        return image, len(image)
-    # Linux puts the full size after the payload. gzip's own last word is that
-    # size, and an image for EFI counts that word as a part of the payload.
-    is_gzip = image[start:start + 2] == b"\x1f\x8b" and image[4:8] == b"zimg"
-    size, = struct.unpack_from("<I", image, end - 4 if is_gzip else end)
-    return image[start:end], size
+        return image[start:start + length]
+    return image
 
 
 def _decompress_kernel(root: Path) -> None:
     """Decompress the kernel here, since an emulated guest does it slowly."""
     payload = root / "payload"
-    payload.write_bytes(_payload(_image(root).read_bytes())[0])
+    payload.write_bytes(_payload(_image(root).read_bytes()))
     ramdisk.decompress(payload, root / "vmlinux")
     payload.unlink()
 
@@ -134,23 +127,6 @@ def _unpack_root(kernel: str, arch: Architecture, root: Path) -> None:
     _install_modules(root, [modules.DRIVER])
 
 
-def _looks_whole(root: Path) -> bool:
-    """Check that the kernel has its full size and that no module is gone."""
-    try:
-        release = _release(root)
-        folder = root / "lib/modules" / release
-        names = re.findall(r"^(\S+):", (folder / "modules.dep").read_text(),
-                           re.M)
-        files = [root / "bin/busybox", folder / "modules.dep.bin",
-                 folder / "updates/vmw_pvrdma.ko",
-                 *(folder / name for name in names)]
-        _, size = _payload(_image(root).read_bytes())
-        return ((root / "vmlinux").stat().st_size == size
-                and all(path.stat().st_size for path in files))
-    except (OSError, StopIteration, ValueError, struct.error):
-        return False
-
-
 def is_bundled(kernel: str, arch: Architecture = HOST) -> bool:
     return BUNDLED and (kernel, arch) == (BUNDLED_KERNEL, HOST)
 
@@ -159,11 +135,7 @@ def root_of(kernel: str, arch: Architecture = HOST) -> Path:
     if kernel not in KERNELS:
         raise LabError(f"the guest's kernel can be {', '.join(KERNELS)}")
     suffix = "" if arch == HOST else f"-{arch.name}"
-    return CACHE / f"{CACHE_NAME}-{kernel}{suffix}"
-
-
-def entry(kernel: str, arch: Architecture = HOST) -> cache.Entry:
-    return cache.Entry(root_of(kernel, arch), _looks_whole)
+    return CACHE / f"kit-{kernel}{suffix}"
 
 
 @functools.cache
@@ -174,14 +146,13 @@ def get(kernel: str = USUAL_KERNEL, arch: Architecture = HOST) -> BootFiles:
         return BootFiles(arch, root, _release(root), root / "vmlinux",
                          root / "initramfs")
     needs.check_for_boot_files()
-    root = root_of(kernel, arch)
-    initramfs = root / f"initramfs-{digest(ramdisk.recipe(arch))}"
-    with locked(CACHE_NAME):
-        entry(kernel, arch).ensure(
-            lambda folder: _unpack_root(kernel, arch, folder))
-        release = _release(root)
-        cache.Entry(initramfs).ensure(lambda archive: ramdisk.pack(
-            root, release, root / "bin/busybox", arch, archive))
+    root = cache.get(root_of(kernel, arch).name,
+                     lambda folder: _unpack_root(kernel, arch, folder))
+    release = _release(root)
+    initramfs = cache.get(
+        f"initramfs-{digest(ramdisk.recipe(arch))}",
+        lambda archive: ramdisk.pack(root, release, root / "bin/busybox", arch,
+                                     archive), within=root)
     return BootFiles(arch, root, release, root / "vmlinux", initramfs)
 
 
@@ -191,9 +162,7 @@ def busybox(arch: Architecture = HOST) -> Path:
     if is_bundled(BUNDLED_KERNEL, arch):
         return BUNDLED_ROOT / "bin/busybox"
     needs.check_for_boot_files()
-    root = CACHE / f"busybox-{arch.name}"
     suite = debian.Suite(KERNELS[BUNDLED_KERNEL], arch.name)
-    with locked(root.name):
-        cache.Entry(root).ensure(
-            lambda folder: suite.unpack(["busybox-static"], folder))
+    root = cache.get(f"busybox-{arch.name}",
+                     lambda folder: suite.unpack(["busybox-static"], folder))
     return root / "bin/busybox"

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..host import CACHE, HOST_RELEASE, cache, debian, locked, portable, run
+from ..host import HOST_RELEASE, cache, debian, portable, run
 from ..host.architecture import Architecture
 
 # A program that the host's cross compiler has built must run in the root.
@@ -48,10 +48,8 @@ def _unpack(arch: Architecture, root: Path) -> None:
 
 @functools.cache
 def get(arch: Architecture) -> Path:
-    root = CACHE / f"root-{arch.name}-{RELEASE}"
-    with locked(root.name):
-        cache.Entry(root).ensure(lambda folder: _unpack(arch, folder))
-    return root
+    return cache.get(f"root-{arch.name}-{RELEASE}",
+                     lambda folder: _unpack(arch, folder))
 
 
 def libraries_of(arch: Architecture, programs: Iterable[Path]) -> set[Path]:

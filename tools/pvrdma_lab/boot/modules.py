@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..host import (CACHE, HOST_RELEASE, PATH, LabError, cache, debian, locked,
-                    places, run, say)
+from ..host import HOST_RELEASE, PATH, LabError, cache, debian, places, run, say
 from ..host.architecture import BY_NAME, HOST, Architecture
+from ..host.cache import locked
 from . import toolchain
 
 SUITES = ("bookworm", "bookworm-backports", "trixie", "trixie-backports")
@@ -135,17 +135,16 @@ def _make_variables(source: Source, needs: Sequence[Path]) -> list[str]:
 def build(release: str, sources: Sequence[Source]) -> list[Path]:
     """Return the modules that the sources give, for one of Debian's kernels."""
     series = ".".join(release.split(".")[:2])
-    root = CACHE / f"linux-{release}"
+    name = f"linux-{release}"
     if HOST_RELEASE != "bookworm":
-        # The tools in it are adapted to the host, and a cache may be copied.
-        root = root.with_name(f"{root.name}-on-{HOST_RELEASE or 'other'}")
-    entry = cache.Entry(root)
+        # The tree's tools are adapted to the host, and a cache may be copied.
+        name += f"-on-{HOST_RELEASE or 'other'}"
+    places.check_for_modules()
+    root = cache.get(name, lambda folder: _unpack_tree(release, series, folder))
     src = root / "usr/src"
     tree = src / f"linux-source-{series}"
     built: list[Path] = []
-    places.check_for_modules()
-    with locked(root.name):
-        entry.ensure(lambda folder: _unpack_tree(release, series, folder))
+    with locked(name):
         headers = src / f"linux-headers-{release}"
         common = next(src.glob("linux-headers-*-common"))
         compiler, compilers_root = _compiler(headers, release)
@@ -163,6 +162,4 @@ def build(release: str, sources: Sequence[Source]) -> list[Path]:
                  *_make_variables(source, needs), "modules"],
                 env={"MAKEFLAGS": "", "PATH": path})
             built += folder.rglob("*.ko")
-        # Record the new modules too, since make would not notice damage to one.
-        entry.seal()
     return built

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..host import cache, debian, libraries_of, locked, which
+from ..host import cache, debian, libraries_of, which
 from ..host.architecture import HOST, Architecture
 from . import boot_files, guest_root, ramdisk
 from .boot_files import BootFiles
@@ -77,7 +77,6 @@ def pack(boot: BootFiles, wanted: Standalone) -> Path:
         files[path.relative_to(boot.root)] = path
     stamps = sorted((str(path), int(path.stat().st_mtime))
                     for path in files.values())
-    target = Path(f"{boot.initramfs}-{boot_files.digest(stamps)}")
 
     def write(archive: Path) -> None:
         root = archive.parent / "tree/standalone"
@@ -88,6 +87,5 @@ def pack(boot: BootFiles, wanted: Standalone) -> Path:
         shutil.copy(boot.initramfs, archive)
         ramdisk.append_cpio(root.parent, archive)
 
-    with locked(boot_files.CACHE_NAME):
-        cache.Entry(target).ensure(write)
-    return target
+    name = f"{boot.initramfs.name}-{boot_files.digest(stamps)}"
+    return cache.get(name, write, within=boot.root)

@@ -11,7 +11,7 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from ..host import CACHE, HOST_RELEASE, cache, debian, locked, portable
+from ..host import HOST_RELEASE, cache, debian, portable
 from ..host.architecture import HOST, Architecture
 
 # The tools of Linux's build need these, besides what the compiler needs.
@@ -37,10 +37,7 @@ def get(release: str, version: str, target: Architecture) -> Path | None:
         suite.unpack(suite.with_dependencies([compiler, *LIBRARIES]), root)
         portable.adapt_tree(root, _libraries(root))
 
-    root = CACHE / f"{compiler}-{release}"
-    with locked(root.name):
-        cache.Entry(root).ensure(unpack)
-    return root
+    return cache.get(f"{compiler}-{release}", unpack)
 
 
 def adapt_tools(tools: Path, root: Path) -> None:

@@ -4,12 +4,17 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 
 from ..boot import boot_files
-from ..host import BUNDLED, CACHE, CHECKOUT, LabError, cache, debian, needs
+from ..host import BUNDLED, CACHE, CHECKOUT, LabError, debian, needs
 from ..machine.qemu import checked_version
 from . import adapter
+
+# The bundle has this file, with a line "CHECKSUM PATH" for each other file.
+CHECKSUMS = CHECKOUT / "checksums"
 
 
 def _packages() -> str:
@@ -17,9 +22,17 @@ def _packages() -> str:
     return "installed"
 
 
+def checksum_of(path: Path) -> str:
+    return f"{zlib.crc32(path.read_bytes()):08x}"
+
+
 def _bundle() -> str:
-    if damage := cache.Entry(CHECKOUT).damage():
-        raise LabError(f"{damage}: fetch the archive and unpack it again")
+    for line in CHECKSUMS.read_text(errors="replace").splitlines():
+        checksum, _, name = line.partition(" ")
+        path = CHECKOUT / name
+        if not path.is_file() or checksum_of(path) != checksum:
+            raise LabError(f"{path} is missing or has changed: fetch the "
+                           "archive and unpack it again")
     return "undamaged"
 
 
@@ -40,18 +53,6 @@ def _guest_kernel() -> str:
     return "the first run downloads and builds it, in about two minutes"
 
 
-def _cache() -> str:
-    # Boot files can be judged even if they have no checksums yet.
-    kernels = [boot_files.entry(kernel) for kernel in boot_files.KERNELS]
-    entries = {entry.path: entry for entry in cache.sealed() + kernels
-               if entry.path.exists()}
-    for entry in entries.values():
-        if damage := entry.damage():
-            raise LabError(f"{damage}: the next run that needs {entry.path} "
-                           "makes it again, and you may remove it")
-    return "undamaged"
-
-
 def _kvm() -> str:
     if os.access("/dev/kvm", os.R_OK | os.W_OK):
         return "used if a guest boots on it"
@@ -67,7 +68,7 @@ def report(ibdev: str | None = None) -> int:
     checks: dict[str, Callable[[], str]] = {"QEMU": checked_version}
     checks.update({"bundle": _bundle} if BUNDLED else {"packages": _packages})
     checks.update({"rdma-core": _rdma_core, "guest kernel": _guest_kernel,
-                   "cache": _cache, "KVM": _kvm, "RDMA adapters": _adapters})
+                   "KVM": _kvm, "RDMA adapters": _adapters})
     if ibdev is not None:
         checks.update({f"{ibdev}, {name}": check for name, check
                        in adapter.Adapter(ibdev).checks().items()})

@@ -15,7 +15,6 @@ The folder's other files, from the bottom up:
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
 import re
@@ -25,13 +24,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Union
+from typing import Union
 
-from . import time_limit
 from .architecture import HOST, Architecture
 
 PACKAGE = Path(__file__).resolve().parents[1]
@@ -206,26 +203,6 @@ def require(packages: Iterable[str]) -> None:
     if missing:
         raise LabError("packages are missing; as root, run: apt-get install "
                        + " ".join(missing))
-
-
-def _take_lock(lock: IO[str]) -> None:
-    """Labs that start together each hold one for a moment, unremarked."""
-    for _ in range(100):
-        with contextlib.suppress(BlockingIOError):
-            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        time.sleep(0.01)
-    say(f"Waiting for another lab or build, which holds {lock.name}")
-    fcntl.flock(lock, fcntl.LOCK_EX)
-
-
-@contextlib.contextmanager
-def locked(name: str) -> Iterator[None]:
-    """Keep other checkouts away from one part of the cache."""
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with open(CACHE / f".{name}.lock", "w") as lock:
-        with time_limit.running():
-            _take_lock(lock)
-        yield
 
 
 @contextlib.contextmanager

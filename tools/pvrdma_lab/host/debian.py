@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from . import CACHE, RELEASES, LabError, cache, locked, run, say
+from . import CACHE, RELEASES, LabError, run, say
 from .architecture import HOST
+from .cache import locked
 
 STATE = CACHE / "apt"
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
@@ -89,11 +90,6 @@ def _fetch(uri: str, index: _Index) -> tuple[bool, str]:
 @functools.cache
 def _mirror_of(index: _Index) -> tuple[str | None, str]:
     """Return the first mirror that has the index, and apt's errors."""
-    lists = cache.Entry(STATE / "lists")
-    # apt never checks a list that it has fetched, so drop any that may be bad.
-    if not lists.sums.exists():
-        lists.discard()
-    lists.discard_if_damaged()
     for folder in ("lists/partial", "cache/archives/partial", "empty"):
         (STATE / folder).mkdir(parents=True, exist_ok=True)
     (STATE / "apt.conf").write_text(CONFIG)
@@ -108,7 +104,6 @@ def _mirror_of(index: _Index) -> tuple[str | None, str]:
         # apt keeps the lists of a mirror that has died. They are a last resort.
         if present:
             chosen = chosen or uri
-    lists.seal()
     return chosen, all_errors
 
 

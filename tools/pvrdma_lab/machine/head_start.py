@@ -16,7 +16,7 @@ from pathlib import Path
 
 from ..boot import boot_files
 from ..boot.boot_files import BootFiles
-from ..host import CACHE, LabError, cache, locked, qemu_for, say
+from ..host import CACHE, LabError, cache, qemu_for, say
 from ..host.architecture import AMD64
 from . import vm
 from .node import Node
@@ -30,7 +30,7 @@ FOLDER = CACHE / "head-starts"
 MAX_MEMORY_MIB = 4096
 
 # The states that this process has failed to save, and will not try again
-_failed: set[Path] = set()
+_failed: set[str] = set()
 
 
 def _suits(node: Node) -> bool:
@@ -52,7 +52,15 @@ def arguments(boot: BootFiles, node: Node) -> list[str]:
     return [*words, "-global", "migration.mapped-ram=on"]
 
 
+def _make_room() -> None:
+    states = sorted(FOLDER.glob("state-*"),
+                    key=lambda path: path.stat().st_mtime, reverse=True)
+    for path in states[MAX_STATES - 1:]:
+        path.unlink()
+
+
 def _save(words: list[str], target: Path) -> None:
+    _make_room()
     with tempfile.TemporaryDirectory() as folder:
         qemu = Qemu("head-start", Path(folder), ["-no-reboot", *words],
                     program=qemu_for(AMD64))
@@ -79,13 +87,6 @@ def _save(words: list[str], target: Path) -> None:
             qemu.stop()
 
 
-def _make_room() -> None:
-    states = sorted(FOLDER.glob("state-*"),
-                    key=lambda path: path.stat().st_mtime, reverse=True)
-    for path in states[MAX_STATES - 1:]:
-        cache.Entry(path).discard()
-
-
 def get(boot: BootFiles, node: Node) -> Path | None:
     """Return the state from which the node can start, if there is one."""
     if not _suits(node):
@@ -94,20 +95,16 @@ def get(boot: BootFiles, node: Node) -> Path | None:
     files = [path.stat() for path in (qemu_for(AMD64), boot.initramfs)]
     key = boot_files.digest(words, [(facts.st_size, int(facts.st_mtime))
                                     for facts in files])
-    entry = cache.Entry(FOLDER / f"state-{key}")
-    if entry.path in _failed:
+    if key in _failed:
         return None
     try:
-        with locked(FOLDER.name):
-            if not entry.path.exists():
-                _make_room()
-            entry.ensure(lambda target: _save(words, target))
+        return cache.get(f"state-{key}", lambda target: _save(words, target),
+                         within=FOLDER)
     except (LabError, OSError) as error:
         reason = str(error).partition("\n")[0]
         say(f"Booting in full, since no head start can be saved: {reason}")
-        _failed.add(entry.path)
+        _failed.add(key)
         return None
-    return entry.path
 
 
 def wake(qemu: Qemu) -> None:

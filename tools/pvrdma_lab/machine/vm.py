@@ -10,8 +10,9 @@ import tempfile
 from pathlib import Path
 
 from ..boot import boot_files, guest_root, standalone
-from ..host import BOOT_ID, CACHE, LabError, locked, say
+from ..host import BOOT_ID, CACHE, LabError, say
 from ..host.architecture import AMD64, HOST, Architecture
+from ..host.cache import locked
 from . import file_server
 from .agent import Agent
 from .file_server import FileServer, Share
