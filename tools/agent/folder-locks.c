@@ -59,7 +59,7 @@ static bool is_shared_folder(unsigned thread, int fd)
 
     snprintf(path, sizeof(path), "/proc/%u/fd/%d", thread, fd);
     return look_at(path, &file) && S_ISDIR(file.stx_mode) &&
-           !access("/rig/has-peers", F_OK) && look_at("/rig/host", &host) &&
+           !access("/.lab/has-peers", F_OK) && look_at("/.lab/host", &host) &&
            file.stx_dev_major == host.stx_dev_major &&
            file.stx_dev_minor == host.stx_dev_minor;
 }

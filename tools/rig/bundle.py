@@ -93,7 +93,7 @@ def _add_qemu(home: Path) -> set[Path]:
 
 def _add_kernel(home: Path) -> None:
     files = boot_files.get(boot_files.BUNDLED_KERNEL)
-    kit = home / boot_files.BUNDLED_ROOT.name
+    boot = home / boot_files.BUNDLED_ROOT.name
     modules = Path("usr/lib/modules", files.release)
     needless = [files.root / modules / "kernel" / name
                 for name in NEEDLESS_MODULES]
@@ -104,13 +104,13 @@ def _add_kernel(home: Path) -> None:
             return [name for name in names if name != "vmw_pvrdma.ko"]
         return [name for name in names if Path(folder, name) in needless]
 
-    shutil.copytree(files.root / modules, kit / modules, symlinks=True,
+    shutil.copytree(files.root / modules, boot / modules, symlinks=True,
                     ignore=leave_out)
-    (kit / "lib").symlink_to("usr/lib")
-    run(["depmod", "-b", kit, files.release])
-    _copy(files.kernel, kit / "vmlinux")
-    _copy(files.initramfs, kit / "initramfs")
-    _copy(files.root / "bin/busybox", kit / "bin/busybox")
+    (boot / "lib").symlink_to("usr/lib")
+    run(["depmod", "-b", boot, files.release])
+    _copy(files.kernel, boot / "vmlinux")
+    _copy(files.initramfs, boot / "initramfs")
+    _copy(files.root / "bin/busybox", boot / "bin/busybox")
 
 
 def _add_demo_root(home: Path) -> set[Path]:

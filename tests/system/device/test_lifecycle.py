@@ -154,8 +154,9 @@ def test_thousands_of_connections(lean):
 def test_kexec(boot, datapath):
     pair = server, client = boot(nodes_for(datapath))
     files = boot_files.get()
-    client.run(f"kexec -l /rig/host/kit/boot/vmlinuz-{files.release} "
-               f"--initrd /rig/host/kit/{files.initramfs.name} --reuse-cmdline")
+    client.run(f"kexec -l /.lab/host/boot/boot/vmlinuz-{files.release} "
+               f"--initrd /.lab/host/boot/{files.initramfs.name} "
+               "--reuse-cmdline")
     idle = usage(client)
     with traffic(pair, client_reboots=True):
         reboot_by(client, lambda: client.start("kexec -e"))

@@ -93,7 +93,7 @@ def test_mac_set_while_down(pair):
             client.run(f"ip link set eth0 address {mac}")
         server.run("ip neighbour flush dev eth0")
         for source, target in (server, client), (client, server):
-            source.run(f"/rig/busybox ping -c 1 -W 10 {target.ip}")
+            source.run(f"/.lab/busybox ping -c 1 -W 10 {target.ip}")
             rping([target, source], 5)
         assert mac in server.run(f"ip neighbour show {client.ip}")
         pingpong(pair, "ud", "-s 1000")

@@ -24,7 +24,7 @@ def build_before_the_boot():
 
 
 def pings(source, address):
-    job = source.start(f"/rig/busybox ping -c 1 -W 1 {address}")
+    job = source.start(f"/.lab/busybox ping -c 1 -W 1 {address}")
     return not job.result().status
 
 
@@ -41,7 +41,7 @@ def test_each_device_has_its_own_network(lab):
     assert server.devices[0].get("rx-packets") == before[0]
     assert server.devices[1].get("rx-packets") > before[1]
     assert pings(client, "node0-1")
-    assert client.start("/rig/busybox arping -c 1 -w 1 -I eth0 192.168.78.1"
+    assert client.start("/.lab/busybox arping -c 1 -w 1 -I eth0 192.168.78.1"
                         ).result().stdout.count("52:54:00:77:01") == 0
 
 
@@ -177,10 +177,10 @@ def test_partition(lab):
     assert not pings(soft, "node0")
     for job in jobs:
         job.kill()
-    client.until("/rig/busybox ping -c 1 -W 1 node0")
+    client.until("/.lab/busybox ping -c 1 -W 1 node0")
     rping([server, client], 2)
     soft.run("lab-ctl heal")
-    soft.until("/rig/busybox ping -c 1 -W 1 node0")
+    soft.until("/.lab/busybox ping -c 1 -W 1 node0")
 
 
 def test_pause_crash_and_restart(lab):
@@ -191,7 +191,7 @@ def test_pause_crash_and_restart(lab):
     assert info(soft, "node0")["state"] == "paused"
     assert not pings(soft, "node0")
     soft.run("lab-ctl resume node0")
-    soft.until("/rig/busybox ping -c 1 -W 1 node0")
+    soft.until("/.lab/busybox ping -c 1 -W 1 node0")
 
     server.run("touch /tmp/before")
     soft.run("lab-ctl crash node0; lab-ctl partition node0 node2")
@@ -249,7 +249,7 @@ def test_rubbish_and_a_flood_harm_no_other_node(lab):
             head -c 300000 /dev/urandom
             printf '\\n1 a\\n'
             seq -f '%g {request}' 10 {MAX_WAITING + 19}
-        }} >/rig/control/requests""")
+        }} >/.lab/control/requests""")
     assert "different requests under way" in lab[0].run("! lab-ctl heal")
     assert lab.report().count("barrier flood") == MAX_WAITING
     for job in [guest.start("lab-ctl barrier flood")

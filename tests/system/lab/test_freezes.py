@@ -56,7 +56,7 @@ def try_verb(lab, verb, victim):
     # Nothing takes these frames from a node that has stopped.
     sender.run(f"""
         ip neighbour replace {victim.ip} lladdr {victim.mac} dev eth0
-        /rig/busybox ping -qc 30 -i 0.001 -s 60000 -W1 -w1 {victim} || true""")
+        /.lab/busybox ping -qc 30 -i 0.001 -s 60000 -W1 -w1 {victim} || true""")
     sender.run(f"lab-rsh -n {bystander} true")
     rping([sender, bystander], 1, size=100)
     bystander.run(f"lab-ctl {VERBS[verb].format(*words)}")

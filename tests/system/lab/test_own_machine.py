@@ -61,7 +61,7 @@ def test_a_disk_outlasts_a_crash(boot):
     server.pause()
     sent = 0
     for _ in range(10):
-        said = client.run("/rig/busybox ping -c 200 -i 0.001 -s 20000 -w 2 "
+        said = client.run("/.lab/busybox ping -c 200 -i 0.001 -s 20000 -w 2 "
                           f"{server.ip} || true")
         sent += int(re.search(r"(\d+) packets transmitted", said)[1])
         if sent >= 20:

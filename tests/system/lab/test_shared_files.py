@@ -111,12 +111,12 @@ def test_the_hosts_secrets_stay_hidden(two):
     assert os.listdir("/run") or os.listdir("/dev")
     said = two[0].run("""
         mkdir /tmp/bare; mount --bind / /tmp/bare
-        for top in /tmp/bare /rig/host/root; do
+        for top in /tmp/bare /.lab/host/root; do
             find $top/proc $top/sys $top/run $top/dev -mindepth 1
             ! ls -d $top/proc/self $top/proc/1 $top/dev/null 2>/dev/null
         done
         umount /tmp/bare
-        ! touch /rig/host/root/tmp/mine 2>/dev/null""")
+        ! touch /.lab/host/root/tmp/mine 2>/dev/null""")
     assert said == ""
 
 

@@ -55,7 +55,7 @@ def test_only_the_named_warning_is_allowed(alone, mishap):
 def test_a_hung_task_ends_the_run(start):
     script = """
         echo 1 >/proc/sys/kernel/hung_task_timeout_secs
-        /rig/busybox mke2fs /dev/vda >/dev/null
+        /.lab/busybox mke2fs /dev/vda >/dev/null
         mount /dev/vda /mnt
         fsfreeze -f /mnt
         touch /mnt/file"""

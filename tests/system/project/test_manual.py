@@ -77,7 +77,7 @@ def test_installing_the_driver(boot):
     # As Debian has it, and with few modules, since depmod reads each.
     guest.run(f"""
         rmmod vmw_pvrdma vmxnet3 rdma_ucm
-        cd /rig/host/kit/usr/lib/modules/{boot_files.get().release}
+        cd /.lab/host/boot/usr/lib/modules/{boot_files.get().release}
         cp updates/vmw_pvrdma.ko /tmp
         mount -t tmpfs modules /usr/lib/modules
         mkdir -p /etc/modprobe.d /usr/lib/modules/$(uname -r)

@@ -147,7 +147,7 @@ def test_a_cut_or_a_changed_file_is_named(archive, home, scratch):
         done = subprocess.run([cut / bundle.NAME / "bin" / program, "--help"],
                               text=True, capture_output=True)
         assert done.returncode and "was cut short" in done.stderr
-    (home / bundle.NAME / "lib/pvrdma/kit/vmlinux").write_text("wrong")
+    (home / bundle.NAME / "lib/pvrdma/boot/vmlinux").write_text("wrong")
     done = subprocess.run([home / bundle.NAME / "bin/pvrdma-lab", "doctor"],
                           text=True, capture_output=True)
     assert "vmlinux is missing or has changed: fetch" in done.stdout

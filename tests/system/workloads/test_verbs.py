@@ -92,7 +92,7 @@ def test_within_one_guest(pair):
 
 @built_in
 def test_ordinary_traffic(pair):
-    pair[1].run(f"/rig/busybox ping -c 3 -i 0.1 -s 5000 {pair[0].ip}")
+    pair[1].run(f"/.lab/busybox ping -c 3 -i 0.1 -s 5000 {pair[0].ip}")
 
 
 @datapaths("ethernet local", long="ibverbs")

@@ -26,7 +26,7 @@ from . import modules, ramdisk
 KERNELS = {"6.1": "bookworm", "6.12": "trixie", "7.3": "trixie-backports"}
 BUNDLED_KERNEL = "6.1"
 USUAL_KERNEL = os.environ.get("PVRDMA_KERNEL") or BUNDLED_KERNEL
-BUNDLED_ROOT = CHECKOUT / "kit"
+BUNDLED_ROOT = CHECKOUT / "boot"
 # Making one kernel's boot files takes this much of the disk at its peak.
 MEGABYTES = 800
 
@@ -34,7 +34,7 @@ MEGABYTES = 800
 @dataclass(frozen=True)
 class BootFiles:
     arch: Architecture
-    # A guest has this folder as "kit". Its lib/modules becomes the guest's.
+    # This is a guest's share "boot", whose lib/modules becomes the guest's.
     root: Path
     release: str
     kernel: Path
@@ -135,7 +135,7 @@ def root_of(kernel: str, arch: Architecture = HOST) -> Path:
     if kernel not in KERNELS:
         raise LabError(f"the guest's kernel can be {', '.join(KERNELS)}")
     suffix = "" if arch == HOST else f"-{arch.name}"
-    return CACHE / f"kit-{kernel}{suffix}"
+    return CACHE / f"boot-{kernel}{suffix}"
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from ..host.architecture import Architecture
 
 SCRIPTS = Path(__file__).parent / "initramfs"
 # initramfs/init mounts the host's shares here, each as a folder.
-SHARES = "/rig/host"
+SHARES = "/.lab/host"
 # A guest loads the group "node", and those that its command line names.
 MODULES = {
     "node": ("virtio_pci", "virtio_console", "virtiofs", "overlay", "ipv6",
@@ -24,12 +24,12 @@ MODULES = {
     "rxe": ("virtio_net", "crc32_generic", "rdma_rxe"),
     "disks": ("virtio_blk",),
 }
-FOLDERS = ("new", "proc", "sys", "groups", "rig/bin", "rig/dev", "rig/host",
-           "rig/scratch")
+FOLDERS = ("new", "proc", "sys", "groups", ".lab/bin", ".lab/dev", ".lab/host",
+           ".lab/scratch")
 # Any user of the guest may run lab-ctl and lab-rsh, which write here.
-OPEN_FOLDERS = ("rig/control", "rig/rsh")
-PLACES = {"init": ".", "prepare": "rig", "lab-rshd": "rig",
-          "lab-ctl": "rig/bin", "lab-rsh": "rig/bin"}
+OPEN_FOLDERS = (".lab/control", ".lab/rsh")
+PLACES = {"init": ".", "prepare": ".lab", "lab-rshd": ".lab",
+          "lab-ctl": ".lab/bin", "lab-rsh": ".lab/bin"}
 DEV_LINKS = {"fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1",
              "stderr": "fd/2"}
 
@@ -99,8 +99,8 @@ def pack(root: Path, release: str, busybox: Path, arch: Architecture,
     tree = archive.parent / "tree"
     for name in FOLDERS + OPEN_FOLDERS:
         (tree / name).mkdir(parents=True)
-    shutil.copy(busybox, tree / "rig")
-    shutil.copy(built(agent_for(arch)), tree / "rig/agent")
+    shutil.copy(busybox, tree / ".lab")
+    shutil.copy(built(agent_for(arch)), tree / ".lab/agent")
     for name, place in PLACES.items():
         shutil.copy(SCRIPTS / name, tree / place)
     _add_modules(tree, root, release)
@@ -110,5 +110,5 @@ def pack(root: Path, release: str, busybox: Path, arch: Architecture,
     for name in OPEN_FOLDERS:
         (tree / name).chmod(0o777)
     for name, target in DEV_LINKS.items():
-        (tree / "rig/dev" / name).symlink_to(target)
+        (tree / ".lab/dev" / name).symlink_to(target)
     append_cpio(tree, archive)

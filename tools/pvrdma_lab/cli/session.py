@@ -120,13 +120,13 @@ class _Command:
         # the signal of which it has died.
         line = shlex.join(["setsid", "env", *variables, "/bin/sh", "-c",
                            'exec "$@"', "pvrdma-lab", *command])
-        self._script = f". /rig/environment\n{line}"
+        self._script = f". /.lab/environment\n{line}"
         if with_input:
             # A port can be opened only once, so /dev/stdin must be a pipe.
             self._script = f"""
-                mkfifo /rig/input
-                dd bs=64k </rig/stream.port >/rig/input 2>/dev/null &
-                exec </rig/input
+                mkfifo /.lab/input
+                dd bs=64k </.lab/stream.port >/.lab/input 2>/dev/null &
+                exec </.lab/input
                 {self._script}"""
             threading.Thread(target=_pass_input_on, daemon=True,
                              args=[guest.qemu.channels["stream"].dup()]).start()

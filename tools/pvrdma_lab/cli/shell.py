@@ -40,13 +40,13 @@ class _Shell:
         size = shutil.get_terminal_size()
         command = (f"stty rows {size.lines} cols {size.columns}; "
                    "if command -v bash >/dev/null; then exec bash --norc; fi; "
-                   "exec /rig/bin/sh")
+                   "exec /.lab/bin/sh")
         self.channel = guest.qemu.channels["stream"]
         self.job = guest.start(f"""
             export TERM={shlex.quote(os.environ.get("TERM", "dumb"))}
             export PS1='\\h:\\w# '
             {toolbox.path_of("script", guest.node)} -qec '{command}' \\
-                /dev/null <>/rig/stream.port >&0""")
+                /dev/null <>/.lab/stream.port >&0""")
 
     def show_output(self) -> None:
         data = self.channel.recv(1 << 16)

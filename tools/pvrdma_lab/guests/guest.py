@@ -186,7 +186,7 @@ class Guest:
         if not isinstance(command, str):
             # Without exec, the shell would prefer a builtin of that name.
             command = "exec " + shlex.join(str(word) for word in command)
-        script = f"[ ! -e /rig/environment ] || . /rig/environment\n{command}"
+        script = f"[ ! -e /.lab/environment ] || . /.lab/environment\n{command}"
         job = self.agent.start(script, USERS_SHELL, command)
         self._jobs.append(job.number)
         return job
@@ -291,7 +291,7 @@ class Guest:
             self.restart()
         self.resume()
         jobs, self._jobs = self._jobs, []
-        self.agent.kill(jobs, more="/rig/rsh/sessions")
+        self.agent.kill(jobs, more="/.lab/rsh/sessions")
         # The guest remembers which of the host's files it has not found.
         self.agent.start("echo 2 >/proc/sys/vm/drop_caches").wait()
         for device in self.devices:

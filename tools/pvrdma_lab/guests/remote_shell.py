@@ -20,7 +20,7 @@ def end_calls(guests: Sequence[Guest], crashed: Guest) -> None:
     script = f"""
         set +e
         for name in {names}; do
-            for call in /rig/rsh/*.to-$name; do
+            for call in /.lab/rsh/*.to-$name; do
                 read -r process <$call && kill -USR1 $process
             done
         done

@@ -36,9 +36,9 @@ UNMOUNT = """
     sync /dev/vd*"""
 # A process that is still running may have changed pages that it has mapped.
 SYNC_AND_LIST = f"""
-    [ -d /rig/scratch/upper ] || exit 0
+    [ -d /.lab/scratch/upper ] || exit 0
     sync -f {ramdisk.SHARES}
-    for written in /rig/scratch/upper*; do
+    for written in /.lab/scratch/upper*; do
         cd $written
         find . -type f -print0 -o -type l -print0 || true
     done"""

@@ -20,7 +20,7 @@ from .qemu import Qemu
 BOOT = 0
 USERS_SHELL = "/bin/sh"
 # The lab's own scripts need nothing of the root, and start sooner in busybox.
-LABS_SHELL = "/rig/bin/sh"
+LABS_SHELL = "/.lab/bin/sh"
 # A guest could make a job's output endless.
 MAX_OUTPUT_BYTES = 256 << 20
 

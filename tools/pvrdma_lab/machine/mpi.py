@@ -4,7 +4,7 @@
 Left to themselves, they would refuse root, want ssh, and fall back to TCP.
 """
 
-HOST_FILE = "/rig/nodes"
+HOST_FILE = "/.lab/nodes"
 
 # Open MPI 4 reads the names with OMPI, and 5 those with PRTE.
 OPEN_MPI = {
@@ -25,7 +25,7 @@ OPEN_MPI = {
 }
 MPICH = {
     "HYDRA_LAUNCHER": "rsh",
-    "HYDRA_LAUNCHER_EXEC": "/rig/bin/lab-rsh",
+    "HYDRA_LAUNCHER_EXEC": "/.lab/bin/lab-rsh",
     "HYDRA_HOST_FILE": HOST_FILE,
 }
 VARIABLES = {**OPEN_MPI, **MPICH, "UCX_TLS": "^tcp"}

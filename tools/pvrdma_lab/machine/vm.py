@@ -90,7 +90,7 @@ def virtio_devices() -> list[str]:
 
 def shares(boot: boot_files.BootFiles, node: Node) -> list[Share]:
     """Return the folders of which initramfs/init makes the guest's root."""
-    folders = {"root": _root(node), "kit": boot.root, "overlay": node.overlay,
+    folders = {"root": _root(node), "boot": boot.root, "overlay": node.overlay,
                "kernel": boot.modules}
     return [Share(name, Path(folder).resolve())
             for name, folder in folders.items() if folder]

@@ -17,12 +17,12 @@ from .file_server import Share
 from .node import Node
 
 # LD_PRELOAD cannot name a path with a space in it, so a guest has a copy here.
-LIBRARY_COPY = "/rig/libpvrdma-guest.so"
+LIBRARY_COPY = "/.lab/libpvrdma-guest.so"
 # The guest has file systems of its own here, and does not see the host's.
 COVERED = ("/run", "/dev/shm")
 USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # The guest's own files are here, and no folder of the host may hide them.
-RESERVED = ("/rig", "/proc", "/sys")
+RESERVED = ("/.lab", "/proc", "/sys")
 # The status with which a guest says that its root cannot load the library
 NO_LIBRARY = "no library"
 MAX_LINKS = 40
@@ -137,7 +137,7 @@ class Workspace:
             **mpi.VARIABLES}
         path = self._host_path if _has_hosts_root(node) else None
         tools = f"{toolbox.IN_GUEST}:" if toolbox.is_needed(node) else ""
-        variables["PATH"] = f"{path or USUAL_PATH}:{tools}/rig/bin"
+        variables["PATH"] = f"{path or USUAL_PATH}:{tools}/.lab/bin"
         return {**variables, **self._environment}
 
     def _hosts(self) -> str:
@@ -159,9 +159,9 @@ class Workspace:
                 continue
             # As in the root, writes stay in the guest. A link has a name that
             # cannot be taken for options.
-            upper = f"/rig/scratch/{share.name}"
+            upper = f"/.lab/scratch/{share.name}"
             script += f"""
-                mkdir -p /rig/scratch/upper-too{place} {upper}.work
+                mkdir -p /.lab/scratch/upper-too{place} {upper}.work
                 ln -s upper-too{place} {upper}
                 mount -t overlay own {place} \\
                     -o lowerdir={source},upperdir={upper} \\
@@ -173,7 +173,7 @@ class Workspace:
         users_own = self._environment.get("LD_PRELOAD", "")
         preload = shlex.quote(f"{users_own} {LIBRARY_COPY}".lstrip())
         add = (f"echo {shlex.quote(f'export LD_PRELOAD={preload}')} "
-               ">>/rig/environment")
+               ">>/.lab/environment")
         name = shlex.quote(library_for(node.architecture).resolve().name)
         copy = f"\ncp {ramdisk.SHARES}/library/{name} {LIBRARY_COPY}"
         if not toolbox.is_needed(node):
@@ -196,7 +196,7 @@ class Workspace:
             lines.append(f"cd {shlex.quote(str(self._folder))}\n")
         names = " ".join(map(addresses.host_name, range(len(self._nodes))))
         script = f"""
-            printf %s {shlex.quote("".join(lines))} >/rig/environment
+            printf %s {shlex.quote("".join(lines))} >/.lab/environment
             printf '%s\\n' {names} >{mpi.HOST_FILE}
             rm -f /etc/hosts
             printf %s {shlex.quote(self._hosts())} >/etc/hosts"""
@@ -204,12 +204,12 @@ class Workspace:
             return script
         if len(self._nodes) > 1:
             # tools/agent/folder-locks.c looks for this.
-            script += "\n: >/rig/has-peers"
+            script += "\n: >/.lab/has-peers"
         if toolbox.is_needed(node):
             modprobe = toolbox.path_of("modprobe", node)
             script += f"\necho {modprobe} >/proc/sys/kernel/modprobe || true"
         if self._library:
             script += self._preloading(node)
         return script + self._mounting(node) + """
-            (. /rig/environment; exec nc -ll -p 514 -e /rig/lab-rshd) \\
+            (. /.lab/environment; exec nc -ll -p 514 -e /.lab/lab-rshd) \\
                 >/dev/null 2>&1 &"""
