@@ -1,9 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Runs the benchmark, or one part of it inside a guest or a namespace."""
+"""python -m bench [PART FILE]
+
+With arguments, this is the benchmark's own call of itself inside a guest or a
+namespace. It measures that one part, and writes the samples to the file.
+"""
 
 from __future__ import annotations
 
+import json
 import sys
+from pathlib import Path
 
 from pvrdma_lab import LabError
 
@@ -14,6 +20,7 @@ INNER_PARTS = {"adapter": parts.adapter, "kvm": parts.kvm, "taps": parts.taps}
 try:
     if sys.argv[1:]:
         INNER_PARTS[sys.argv[1]]()
+        Path(sys.argv[2]).write_text(json.dumps(parts.samples))
     else:
         parts.bench()
 except (LabError, OSError) as error:

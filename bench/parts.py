@@ -24,7 +24,7 @@ from pvrdma_lab.machine.addresses import IPV4_GID
 from pvrdma_lab.machine.qemu import option
 from rig import build, workloads
 from rig.prerequisites import install
-from rig.suites import DILATION, as_host, chosen, qtest_environment
+from rig.suites import DILATION, as_host, chosen, qtest_environment, result_of
 
 from . import figures, kvm_counts
 from .nvme import nvme_disk, nvme_target
@@ -212,25 +212,18 @@ def _guests() -> None:
         _in_turn(*_path(stream, "stream1500"), *_path(rxe, "rxe1500"))
 
 
-def _take_samples(output: str) -> figures.Samples:
-    """Read what another process of the benchmark has measured."""
-    taken: figures.Samples = json.loads(output.rsplit("samples ", 1)[1])
-    return taken
-
-
 def taps() -> None:
     """Measure taps and a bridge, inside the namespace that has them."""
     with _pair("ethernet", 9000, "tap") as pair:
         _in_turn(_without_guests("bare-tap"), *_path(pair, "tap"))
-    print("samples", json.dumps(samples))
 
 
 def _taps() -> None:
     say("Measuring taps and a bridge")
     standalone.pack(boot_files.get(), TOOLS)
-    samples.update(_take_samples(run(
-        [*IN_NEW_NETWORK, BRIDGED_TAPS, sys.executable, "-B", "-m", "bench",
-         "taps"])))
+    samples.update(result_of(lambda file: [
+        *IN_NEW_NETWORK, BRIDGED_TAPS, sys.executable, "-B", "-m", "bench",
+        "taps", file]))
 
 
 def _fio(client: Guest, disk: str, options: str) -> float:
@@ -399,16 +392,12 @@ def adapter() -> None:
 
         _in_turn(measure, _without_guests("adapter"))
     _in_turn(_without_guests("adapter-stall"))
-    print("samples", json.dumps(samples))
 
 
 def _samples_as_host(target: str, tools: Standalone) -> figures.Samples:
     """Run a target in the guest that plays the host, with tools packed."""
     standalone.pack(boot_files.get(), tools)
-    status, output = as_host("bench", target)
-    if status:
-        raise LabError(f"{target} failed in the guest that plays the host")
-    return _take_samples(output)
+    return dict(as_host("bench", target))
 
 
 def _nested() -> None:
@@ -435,7 +424,6 @@ def kvm() -> None:
                 costs = kvm_counts.cost_of_one(guest, work, 2000)
                 for kind, cost in costs.items():
                     samples[f"kvm.{name}.{kind}"].append(cost)
-    print("samples", json.dumps(samples))
 
 
 def _kvm() -> None:

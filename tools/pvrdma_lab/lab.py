@@ -20,7 +20,7 @@ from .control.commands import Verbs
 from .guests import remote_shell, report, traffic, winding_up
 from .guests.guest import Guest, Surroundings
 from .guests.network import Network
-from .host import LabError, say
+from .host import LabError, headline, say
 from .machine import disks, kernel_log, toolbox, vm
 from .machine.addresses import host_name, on_rail
 from .machine.file_server import Share
@@ -111,7 +111,7 @@ class Lab:
                 self._blame_kernels(error or failure)
                 if not error:
                     raise
-                say(str(failure).partition("\n")[0])
+                say(headline(failure))
             self._blame_kernels(error)
         if not error:
             for recording in self._recordings:

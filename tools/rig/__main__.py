@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import signal
@@ -136,6 +137,10 @@ def main() -> int:
         _check_places(target)
         action, _ = TARGETS[target]
         result = action()
+        if sys.argv[2:]:
+            # suites.nested() counts the tests itself, from this file.
+            Path(sys.argv[2]).write_text(json.dumps(result))
+            return 0
     except (LabError, OSError) as error:
         print(error, file=sys.stderr)
         return 1

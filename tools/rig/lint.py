@@ -51,7 +51,7 @@ def lint() -> Tally:
             # checkpatch's warnings leave its status at 0.
             complaints = "".join(line for line in lines if "WARNING" in line)
         except LabError as error:
-            complaints = str(error).rsplit("failed with status", 1)[0] or "?"
+            complaints = f"{error}\n"
         print(f"{complaints}{'not ok' if complaints else 'ok'} {name}")
         tally["failed" if complaints else "passed"] += 1
     return tally

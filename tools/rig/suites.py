@@ -3,17 +3,20 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
-from pvrdma_lab.host import CACHE, CHECKOUT, PATH, QEMU, Command, LabError, say
+from pvrdma_lab.host import (CACHE, CHECKOUT, PATH, QEMU, Command,
+                             CommandFailed, LabError, say)
 
 from .build import QTEST
 from .prerequisites import install
@@ -111,8 +114,19 @@ def system_tests(flags: Sequence[str], env: Mapping[str, str] = {}) -> Tally:
     return tally
 
 
-def as_host(package: str, target: str) -> tuple[int, str]:
-    """Run a target of the rig or the benchmark in a guest that plays the host.
+def result_of(command: Callable[[Path], Command],
+              env: Mapping[str, str] = {}) -> Any:
+    """Run `command(file)`, and return the JSON that it writes to the file."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "result.json")
+        status, _ = watch(command(file), env)
+        if status or not file.exists():
+            raise CommandFailed(list(map(str, command(file))), status, "")
+        return json.loads(file.read_text())
+
+
+def as_host(package: str, target: str) -> Any:
+    """Return the result of a target that runs in a guest that plays the host.
 
     That guest has Soft-RoCE as its adapter, and KVM for guests of its own.
     """
@@ -121,25 +135,21 @@ def as_host(package: str, target: str) -> tuple[int, str]:
     # Resolve the path, since the guest might not see a symbolic link to QEMU.
     qemu = Path(os.environ.get("PVRDMA_QEMU") or QEMU).resolve()
     # With a second vCPU, nested guests hang.
-    return watch(
-        ["faketime", "-m", "-f", f"+0 x{1 / DILATION}",
-         CHECKOUT / "tools/pvrdma-lab", "run", "--nodes=1", "--backend=rxe",
-         "--memory=5120", "--mtu=9000", "--timeout=3600",
-         f"--env=XDG_CACHE_HOME={CACHE.parent}", "--env=PYTHONPATH=tools",
-         "--env=PVRDMA_KERNEL", "--env=REPEATS",
-         f"--env=PVRDMA_QEMU={qemu}", "--",
-         "tests/system/helpers/play-host",
-         sys.executable, "-B", "-m", package, target],
-        {"PVRDMA_ACCEL": "tcg"})
+    return result_of(lambda file: [
+        "faketime", "-m", "-f", f"+0 x{1 / DILATION}",
+        CHECKOUT / "tools/pvrdma-lab", "run", "--nodes=1", "--backend=rxe",
+        "--memory=5120", "--mtu=9000", "--timeout=3600", f"--rw={file.parent}",
+        f"--env=XDG_CACHE_HOME={CACHE.parent}", "--env=PYTHONPATH=tools",
+        "--env=PVRDMA_KERNEL", "--env=REPEATS", f"--env=PVRDMA_QEMU={qemu}",
+        "--", "tests/system/helpers/play-host",
+        sys.executable, "-B", "-m", package, target, file,
+    ], {"PVRDMA_ACCEL": "tcg"})
 
 
 def nested(target: str) -> Tally:
-    """Run tests in the guest that plays the host, and read their summary."""
-    status, output = as_host("rig", target)
-    counts = re.findall(r"\] (\d+) passed, (\d+) failed$", output, re.M)
-    if not counts:
-        return Tally(passed=0, failed=1)
-    passed, failed = map(int, counts[-1])
-    if status and not failed:
-        failed = 1
-    return Tally(passed=passed, failed=failed)
+    """Run tests in the guest that plays the host."""
+    try:
+        return Tally(as_host("rig", target))
+    except CommandFailed as error:
+        print(f"{NOT_OK}{target}: {error}", flush=True)
+        return Tally(failed=1)

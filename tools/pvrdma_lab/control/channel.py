@@ -16,7 +16,7 @@ import threading
 from collections.abc import Iterator
 
 from ..guests.guest import Guest
-from ..host import LabError
+from ..host import LabError, headline
 from .commands import BadRequest, Verbs
 
 FAILED = 1
@@ -100,8 +100,7 @@ class Control:
     def _refuse(self, caller: bytes, error: LabError) -> None:
         """Only the first line goes to the guest, since the rest is a log."""
         status = BAD_REQUEST if isinstance(error, BadRequest) else FAILED
-        reason = str(error).partition("\n")[0]
-        self._reply(caller, status, f"lab-ctl: {reason}\n")
+        self._reply(caller, status, f"lab-ctl: {headline(error)}\n")
 
     def _reply(self, caller: bytes, status: int, text: str) -> None:
         line = b"%s %d %s\n" % (caller, status, base64.b64encode(text.encode()))

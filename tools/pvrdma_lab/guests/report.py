@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..host import LabError
+from ..host import LabError, headline
 from .device import Device
 from .guest import Guest
 
@@ -76,5 +76,5 @@ def troubles(guest: Guest) -> list[str]:
         try:
             lines += [f"{device}: {line}" for line in _troubles_of(device)]
         except LabError as error:
-            lines.append(f"{device}: {str(error).splitlines()[0]}")
+            lines.append(f"{device}: {headline(error)}")
     return lines

@@ -116,6 +116,20 @@ class LabError(Exception):
     """A failure that is shown as its message alone, with no traceback."""
 
 
+class CommandFailed(LabError):
+    """A program of the host has ended with a status other than 0."""
+
+    def __init__(self, words: Sequence[str], status: int, output: str) -> None:
+        super().__init__(f"{output}failed with status {status}: "
+                         f"{shlex.join(words)}")
+        self.output = output
+
+
+def headline(error: Exception) -> str:
+    """Return an error's first line, without the log that may follow it."""
+    return str(error).partition("\n")[0]
+
+
 def qemu_for(arch: Architecture) -> Path:
     """A QEMU for another architecture lies beside the host's."""
     return QEMU if arch == HOST else QEMU.with_name(arch.qemu)
@@ -165,9 +179,8 @@ def run(command: Command, *, cwd: Path | None = None, show: bool = False,
     except FileNotFoundError:
         raise LabError(f"{words[0]} is not installed") from None
     if done.returncode:
-        raise LabError(f"{done.stdout or ''}{done.stderr or ''}"
-                       f"failed with status {done.returncode}: "
-                       f"{shlex.join(words)}")
+        raise CommandFailed(words, done.returncode,
+                            (done.stdout or "") + (done.stderr or ""))
     return done.stdout or ""
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from . import CACHE, RELEASES, LabError, run, say
+from . import CACHE, RELEASES, CommandFailed, LabError, run, say
 from .architecture import HOST
 from .cache import locked
 
@@ -81,8 +81,8 @@ def _fetch(uri: str, index: _Index) -> tuple[bool, str]:
     try:
         run(["apt-get", *_options(index.arch), "-qq", "--error-on=any",
              "update"])
-    except LabError as error:
-        errors = str(error).rpartition("failed with status")[0]
+    except CommandFailed as error:
+        errors = error.output
     present = run(["apt-get", *_options(index.arch), "indextargets"])
     return bool(present.strip()), errors
 

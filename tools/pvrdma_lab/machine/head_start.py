@@ -16,7 +16,7 @@ from pathlib import Path
 
 from ..boot import boot_files
 from ..boot.boot_files import BootFiles
-from ..host import CACHE, LabError, cache, qemu_for, say
+from ..host import CACHE, LabError, cache, headline, qemu_for, say
 from ..host.architecture import AMD64
 from . import vm
 from .node import Node
@@ -101,8 +101,8 @@ def get(boot: BootFiles, node: Node) -> Path | None:
         return cache.get(f"state-{key}", lambda target: _save(words, target),
                          within=FOLDER)
     except (LabError, OSError) as error:
-        reason = str(error).partition("\n")[0]
-        say(f"Booting in full, since no head start can be saved: {reason}")
+        say("Booting in full, since no head start can be saved: "
+            + headline(error))
         _failed.add(key)
         return None
 
