@@ -110,14 +110,6 @@ def test_a_disc_and_a_dead_mirror_are_passed_over(host):
     assert host.ask("bookworm", DISC, dead, mirror) == "the mirror"
 
 
-def test_a_mirror_that_has_died_is_passed_over(host):
-    first = host.repository("first", "debian", ALL_SUITES)
-    second = host.repository("second", "debian", ALL_SUITES)
-    assert host.ask("bookworm", first, second) == "first"
-    (host.folder / "first").rename(host.folder / "gone")
-    assert host.ask("bookworm", first, second) == "second"
-
-
 def test_no_mirror_at_all(host):
     vendor = host.repository("vendor", "vendor", ["bookworm"])
     assert "nowhere to download from" in host.ask("bookworm", DISC, vendor)

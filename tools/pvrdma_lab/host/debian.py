@@ -10,7 +10,6 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from . import CACHE, RELEASES, CommandFailed, LabError, run, say
 from .architecture import HOST
@@ -33,13 +32,6 @@ CONFIG = """
 """
 
 
-class _Index(NamedTuple):
-    """The list of one suite's binary packages, or of its source packages."""
-    kind: str
-    suite: str
-    arch: str
-
-
 def _options(arch: str) -> list[str]:
     settings = {"Dir::Etc::SourceList": STATE / "sources.list",
                 "Dir::Etc::SourceParts": STATE / "empty",
@@ -52,59 +44,39 @@ def _options(arch: str) -> list[str]:
 
 
 @functools.cache
-def _candidates(security: bool) -> list[str]:
-    """Return PVRDMA_MIRROR, and the addresses at which apt reads Debian."""
-    suffix = "-security" if security else ""
+def _mirrors(suffix: str) -> list[str]:
+    """Return PVRDMA_MIRROR, or else the addresses at which apt reads Debian.
+
+    `suffix` is "-security" for the suites that have an archive of their own.
+    """
+    if not suffix and (mirror := os.environ.get("PVRDMA_MIRROR", "").strip()):
+        return [mirror]
     suites = [suite + suffix for suite in HOSTS_SUITES]
-    uris = [] if security else [os.environ.get("PVRDMA_MIRROR", "")]
-    targets = run(["apt-get", "indextargets", "--no-release-info", "--format",
+    listing = run(["apt-get", "indextargets", "--no-release-info", "--format",
                    "$(RELEASE) $(REPO_URI)", "Component: main"])
-    for line in targets.splitlines():
-        suite, _, uri = line.partition(" ")
-        # A disc holds too little, and apt would ask for it to be put in.
-        if suite in suites and not uri.startswith("cdrom:"):
-            uris.append(uri)
-    return list(dict.fromkeys(re.sub(r"\s", "%20", uri.strip())
-                              for uri in uris if uri.strip()))
-
-
-def _write_sources(mirrors: dict[_Index, str]) -> None:
-    (STATE / "sources.list").write_text("".join(
-        f"{index.kind} [signed-by={KEYRING} arch={index.arch}] {uri} "
-        f"{index.suite} main\n" for index, uri in mirrors.items()))
-
-
-def _fetch(uri: str, index: _Index) -> tuple[bool, str]:
-    """Return whether apt has that index with Debian's key, and its errors."""
-    _write_sources({index: uri})
-    errors = ""
-    try:
-        run(["apt-get", *_options(index.arch), "-qq", "--error-on=any",
-             "update"])
-    except CommandFailed as error:
-        errors = error.output
-    present = run(["apt-get", *_options(index.arch), "indextargets"])
-    return bool(present.strip()), errors
+    targets = [line.split(" ", 1) for line in listing.splitlines()]
+    # A disc holds too little, and apt would ask for it to be put in.
+    return list(dict.fromkeys(uri for suite, uri in targets if suite in suites
+                              and not uri.startswith("cdrom:")))
 
 
 @functools.cache
-def _mirror_of(index: _Index) -> tuple[str | None, str]:
-    """Return the first mirror that has the index, and apt's errors."""
-    for folder in ("lists/partial", "cache/archives/partial", "empty"):
-        (STATE / folder).mkdir(parents=True, exist_ok=True)
-    (STATE / "apt.conf").write_text(CONFIG)
-    chosen, all_errors = None, ""
-    # A vendor may call its suite "bookworm" too. Only the key tells them apart.
-    for uri in _candidates(index.suite.endswith("-security")):
-        present, errors = _fetch(uri, index)
-        all_errors += errors
-        if present and not errors:
-            chosen = uri
-            break
-        # apt keeps the lists of a mirror that has died. They are a last resort.
-        if present:
-            chosen = chosen or uri
-    return chosen, all_errors
+def _update(suite: Suite, kind: str) -> None:
+    """Fetch the lists. Only the suite and its release must be there."""
+    errors = ""
+    try:
+        run(["apt-get", *_options(suite.arch), "-qq", "--error-on=any",
+             "update"])
+    except CommandFailed as error:
+        errors = error.output
+    fetched = run(["apt-get", *_options(suite.arch), "indextargets", "--format",
+                   "$(RELEASE)"]).split()
+    for name in suite.name, suite.release:
+        if name not in fetched:
+            raise LabError(
+                f"{errors}no mirror that answers has Debian's {name} ({kind}), "
+                "so there is nowhere to download from: name one in "
+                "PVRDMA_MIRROR")
 
 
 @dataclass(frozen=True)
@@ -120,31 +92,29 @@ class Suite:
     def release(self) -> str:
         return self.name.partition("-")[0]
 
-    def _mirrors(self, kind: str) -> dict[_Index, str]:
-        mirrors = {}
-        for suite in dict.fromkeys([self.name, self.release]):
-            index = _Index(kind, suite, self.arch)
-            uri, errors = _mirror_of(index)
-            if not uri:
-                raise LabError(
-                    f"{errors}no mirror that answers has Debian's {suite} "
-                    f"({kind}), so there is nowhere to download from: name one "
-                    "in PVRDMA_MIRROR")
-            mirrors[index] = uri
-        security = _Index("deb", f"{self.release}-security", self.arch)
-        if kind == "deb" and (uri := _mirror_of(security)[0]):
-            mirrors[security] = uri
-        return mirrors
+    def _set_up_apt(self, kind: str) -> None:
+        """Give apt every mirror, of which it uses those with Debian's key."""
+        suffixes = {self.name: "", self.release: ""}
+        if kind == "deb":
+            suffixes[f"{self.release}-security"] = "-security"
+        for folder in ("lists/partial", "cache/archives/partial", "empty"):
+            (STATE / folder).mkdir(parents=True, exist_ok=True)
+        (STATE / "apt.conf").write_text(CONFIG)
+        (STATE / "sources.list").write_text("".join(
+            f"{kind} [signed-by={KEYRING} arch={self.arch}] "
+            f"{uri.replace(' ', '%20')} {suite} main\n"
+            for suite, suffix in suffixes.items() for uri in _mirrors(suffix)))
+        _update(self, kind)
 
     def check(self, kind: str = "deb") -> None:
         with locked("apt"):
-            self._mirrors(kind)
+            self._set_up_apt(kind)
 
     def apt(self, tool: str, *words: str, cwd: Path | None = None) -> str:
         """Run one of apt's tools on our own state, and return its output."""
         kind = "deb-src" if words[0] == "source" else "deb"
         with locked("apt"):
-            _write_sources(self._mirrors(kind))
+            self._set_up_apt(kind)
             # apt takes a backport only if it is told to prefer it.
             target = ["-t", self.name] if self.name != self.release else []
             return run([tool, *_options(self.arch), *target, *words], cwd=cwd)
