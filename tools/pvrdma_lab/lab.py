@@ -104,31 +104,39 @@ class Lab:
                  traceback: TracebackType | None) -> None:
         with self._stack:
             if error:
-                self.explain()
-            try:
-                self._wind_up(has_failed=bool(error))
-            except LabError as failure:
-                self._blame_kernels(error or failure)
-                if not error:
-                    raise
-                say(headline(failure))
-            self._blame_kernels(error)
-        if not error:
-            for recording in self._recordings:
-                recording.check()
+                self._end_after(error)
+                return
+            self._end()
+        for recording in self._recordings:
+            recording.check()
 
-    def _wind_up(self, has_failed: bool) -> None:
-        is_hasty = has_failed or self.has_kernel_fault()
+    def _end(self) -> None:
         try:
-            winding_up.wind_up(self.guests, self._workspace.writable,
-                               HASTY_SECONDS if is_hasty else WIND_UP_SECONDS)
-        finally:
-            if not self._quiet:
-                say(traffic.summary(traffic.count(self.guests)))
-        if not has_failed:
+            self._wind_up(HASTY_SECONDS if self.has_kernel_fault()
+                          else WIND_UP_SECONDS)
             self._check_qemus()
             if not self._was_checked:
                 self._check_rdma()
+        except LabError as failure:
+            self._blame_kernels(failure)
+            raise
+        self._blame_kernels(None)
+
+    def _end_after(self, error: BaseException) -> None:
+        """A failure to wind up must not hide the error that ended the block."""
+        self.explain()
+        try:
+            self._wind_up(HASTY_SECONDS)
+        except LabError as failure:
+            say(headline(failure))
+        self._blame_kernels(error)
+
+    def _wind_up(self, seconds: float) -> None:
+        try:
+            winding_up.wind_up(self.guests, self._workspace.writable, seconds)
+        finally:
+            if not self._quiet:
+                say(traffic.summary(traffic.count(self.guests)))
 
     def has_kernel_fault(self) -> bool:
         """Whether a kernel has oopsed or hung, so that jobs may never end."""

@@ -5,7 +5,9 @@ import contextlib
 import itertools
 import os
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from pvrdma_lab import Node
@@ -59,6 +61,15 @@ def finish(process, status=0):
     output = process.communicate(timeout=180)[0]
     assert process.returncode == status, output
     return output
+
+
+def hide_libraries(folder, *names):
+    """Return a PKG_CONFIG_LIBDIR in which those libraries are missing."""
+    folder.mkdir()
+    for path in Path("/usr").glob("[ls]*/**/pkgconfig/*.pc"):
+        if path.stem not in names:
+            shutil.copy(path, folder)
+    return str(folder)
 
 
 class WithLibrary:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from pvrdma_lab.host import CHECKOUT, LabError, cache, debian, run, which
 from rig import build, downloads
+from support import hide_libraries
 
 # Another Linux has none of these.
 DEBIANS_OWN = ("apt", "dpkg")
@@ -43,14 +44,6 @@ def tree_of_version(folder, version):
     (folder / "qapi").mkdir(parents=True)
     (folder / "VERSION").write_text(f"{version}\n")
     return folder
-
-
-def hide_libraries(folder, *names):
-    folder.mkdir()
-    for path in Path("/usr").glob("[ls]*/**/pkgconfig/*.pc"):
-        if path.stem not in names:
-            shutil.copy(path, folder)
-    return str(folder)
 
 
 @pytest.mark.parametrize("target, advice", [

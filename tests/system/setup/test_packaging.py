@@ -11,6 +11,7 @@ import pytest
 from pvrdma_lab.host import BUILD, CHECKOUT, QEMU, VERSION, LabError, run
 from rig import build, downloads, package
 from rig.suites import qtest_environment
+from support import hide_libraries
 
 QUICK = ["--enable-werror", "--extra-cflags=-O0"]
 
@@ -122,11 +123,8 @@ def test_qemu_11_1(scratch):
 
 @pytest.mark.long
 def test_without_libibverbs_and_without_the_device(scratch, monkeypatch):
-    (scratch / "pkgconfig").mkdir()
-    for path in Path("/usr").glob("[ls]*/**/pkgconfig/*.pc"):
-        if path.stem != "libibverbs":
-            shutil.copy(path, scratch / "pkgconfig")
-    monkeypatch.setenv("PKG_CONFIG_LIBDIR", str(scratch / "pkgconfig"))
+    monkeypatch.setenv("PKG_CONFIG_LIBDIR",
+                       hide_libraries(scratch / "pkgconfig", "libibverbs"))
     objects = patched_and_built(scratch, "trixie")
     qemu = objects.folder / build.QEMU.name
 

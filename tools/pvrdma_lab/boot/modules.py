@@ -53,6 +53,10 @@ def _architecture(release: str) -> Architecture:
                  if word in BY_NAME), HOST)
 
 
+def _debian_of(release: str) -> str:
+    return "trixie" if "deb13" in release else "bookworm"
+
+
 def _releases(suite: debian.Suite) -> set[str]:
     """Return the kernels whose headers the suite has, if it is there."""
     try:
@@ -70,7 +74,7 @@ def _in_order(release: str) -> tuple[list[int], str]:
 
 def _suite_of(release: str) -> debian.Suite:
     arch = _architecture(release).name
-    likely = "trixie" if "deb13" in release else "bookworm"
+    likely = _debian_of(release)
     names = dict.fromkeys([likely, f"{likely}-backports", *SUITES])
     debian.Suite(likely, arch).check()
     known: set[str] = set()
@@ -90,8 +94,7 @@ def _compiler(headers: Path, release: str) -> tuple[str, Path | None]:
     version = re.findall(r"gcc-(\d+)",
                          (headers / ".kernelvariables").read_text())[0]
     arch = _architecture(release)
-    debians = "trixie" if "deb13" in release else "bookworm"
-    root = toolchain.get(debians, version, arch)
+    root = toolchain.get(_debian_of(release), version, arch)
     return f"{arch.triplet}-gcc-{version}", root
 
 

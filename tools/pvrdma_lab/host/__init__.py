@@ -36,26 +36,19 @@ QEMU_NAME = HOST.qemu
 LIBRARY_NAME = "libpvrdma-guest.so"
 
 
-def _pips_source() -> Path | None:
-    """Return the checkout that `pip install .` was run in, if it is built."""
-    site = PACKAGE.parent
-    for record in site.glob("pvrdma_lab-*.dist-info/direct_url.json"):
-        url = urllib.parse.urlparse(json.loads(record.read_text())["url"])
-        checkout = Path(urllib.parse.unquote(url.path))
-        if os.path.exists(checkout / "build" / QEMU_NAME):
-            return checkout
-    return None
-
-
 def _home() -> Path:
-    """Return a checkout, or PREFIX/lib/pvrdma in an installation.
+    """Return a checkout, or PREFIX/lib/pvrdma in an installation or a bundle.
 
-    pip installs this package alone, which must then find one of those two.
+    Each has this package in tools/, and QEMU in another of its folders. pip
+    copies the package alone, and records from where.
     """
     if PACKAGE.parent.name == "tools":
         return PACKAGE.parents[1]
-    if checkout := _pips_source():
-        return checkout
+    for record in PACKAGE.parent.glob("pvrdma_lab-*.dist-info/direct_url.json"):
+        url = urllib.parse.urlparse(json.loads(record.read_text())["url"])
+        source = Path(urllib.parse.unquote(url.path))
+        if os.path.exists(source / "build" / QEMU_NAME):
+            return source
     qemu = os.environ.get("PVRDMA_QEMU") or shutil.which("qemu-pvrdma")
     return Path(qemu).resolve().parent.parent if qemu else PACKAGE
 
