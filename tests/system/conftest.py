@@ -35,11 +35,6 @@ def pytest_addoption(parser):
                      "failure is the device's")
 
 
-def pytest_sessionstart():
-    if not IBDEV:
-        workloads.prepare()
-
-
 def pytest_generate_tests(metafunc):
     if "datapath" not in metafunc.fixturenames:
         return
@@ -78,6 +73,7 @@ def pytest_collection_modifyitems(items):
 
 def lend(request, lab_keeper, datapath, cpus):
     """Lend the shared guests to a test. If it fails, the next gets new ones."""
+    workloads.usual_kernel()
     lab = lab_keeper.shared(nodes_for(datapath, cpus=cpus), **BARE)
     before = links.tally(lab)
     yield lab.guests
@@ -102,6 +98,7 @@ def smp_pair(request, lab_keeper, datapath):
 @pytest.fixture
 def boot(request, lab_keeper, start_lab):
     """Boots guests for this test alone."""
+    workloads.usual_kernel()
     yield functools.partial(start_lab, **BARE)
     datapath = datapath_of(request.node)
     if datapath and not lab_keeper.spoilt:
@@ -119,6 +116,9 @@ def start(tmp_path, lab_keeper):
 
     with contextlib.ExitStack() as stack:
         def start_lab(*words, **how):
+            if words[0] in ("run", "shell", "demo"):
+                # The test's time limits leave no room for a download.
+                workloads.usual_kernel()
             process = stack.enter_context(subprocess.Popen(
                 [LAB, *words], text=True, **{
                     "cwd": folder,

@@ -104,10 +104,22 @@ def valkey() -> Path:
     return cache.get("valkey", _build_valkey)
 
 
+@functools.cache
+def usual_kernel() -> None:
+    """Give the usual kernel the modules that only the tests need."""
+    boot_files.add_modules(boot_files.get().root,
+                           [*modules.RTRS, modules.SOFT_IWARP])
+
+
+def smb_kernel() -> str:
+    """Return the name of a kernel that has SMB Direct."""
+    boot_files.add_modules(boot_files.get(SMB_KERNEL).root,
+                           [modules.SMB_DIRECT])
+    return SMB_KERNEL
+
+
 def prepare() -> None:
-    """Put the programs and kernel modules that the tests need in the cache."""
+    """Fill the cache ahead of the tests, as a nested guest cannot download."""
     programs()
-    usual = boot_files.get()
-    boot_files.add_modules(usual.root, [*modules.RTRS, modules.SOFT_IWARP])
-    for_smb = boot_files.get(SMB_KERNEL)
-    boot_files.add_modules(for_smb.root, [modules.SMB_DIRECT])
+    usual_kernel()
+    smb_kernel()

@@ -13,6 +13,7 @@ from pvrdma_lab import Node
 from pvrdma_lab.boot import boot_files
 from pvrdma_lab.host.cache import locked
 from pvrdma_lab.machine.qemu import wait_until
+from rig import workloads
 from support import await_progress, finish, ports, rping, start_rping
 
 # Each verb that changes something, with the one that undoes it
@@ -142,6 +143,7 @@ def test_a_lab_that_is_killed_as_it_starts_qemu(start, tmp_path):
 
 
 def test_the_time_limit_covers_another_labs_lock(start):
+    workloads.usual_kernel()
     with locked(boot_files.get().root.name):
         output = finish(start("run", "--timeout=3", "--", "true"), 124)
     assert "Waiting for another lab or build, which holds" in output

@@ -48,7 +48,7 @@ def test_nfs(pair):
 
 @datapaths("local", long="ethernet")
 def test_smb_direct(boot, datapath):
-    server, client = boot(nodes_for(datapath, kernel=workloads.SMB_KERNEL))
+    server, client = boot(nodes_for(datapath, kernel=workloads.smb_kernel()))
     server.run("""
         mkdir /export
         mount -t tmpfs export /export
