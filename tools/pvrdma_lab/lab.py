@@ -16,13 +16,13 @@ from types import TracebackType
 from .boot import boot_files, own_kernel
 from .control.barrier import Barriers
 from .control.channel import Control
-from .control.commands import Verbs
+from .control.commands import Commands
 from .guests import remote_shell, report, traffic, winding_up
 from .guests.guest import Guest, Surroundings
 from .guests.network import Network
 from .host import LabError, headline, say
 from .machine import disks, kernel_log, toolbox, vm
-from .machine.addresses import host_name, on_rail
+from .machine.addresses import node_name, on_rail
 from .machine.file_server import Share
 from .machine.kernel_log import KernelFailure
 from .machine.node import Node
@@ -31,7 +31,7 @@ from .machine.recording import Recording
 from .machine.workspace import NO_LIBRARY, Workspace
 
 MAX_NODES = 64
-# How long the guests get to write out their disks, and the same after a failure
+# The guests get this long to write out their disks, or less after a failure.
 WIND_UP_SECONDS = 300
 HASTY_SECONDS = 10
 
@@ -201,7 +201,7 @@ class Lab:
 
     def _surroundings(self, rank: int,
                       boot: boot_files.BootFiles) -> Surroundings:
-        node, name = self.nodes[rank], host_name(rank)
+        node, name = self.nodes[rank], node_name(rank)
         for image in disks.images(node):
             self._workspace.check_path(image)
         words = disks.arguments(node, self._folder / name)
@@ -225,7 +225,7 @@ class Lab:
             functools.partial(remote_shell.end_calls, self.guests))
 
     def _boot_files(self) -> list[boot_files.BootFiles]:
-        """Return each node's. Nodes with the same kernel share theirs."""
+        """Return each node's boot files. Nodes with one kernel share them."""
         files: dict[object, boot_files.BootFiles] = {}
         for node in self.nodes:
             kernel, arch = node.kernel, node.architecture
@@ -249,13 +249,13 @@ class Lab:
         boots = self._boot_files()
         self._network = Network(self._folder, self.nodes, self._wiring)
         self._stack.callback(self._network.close)
-        verbs = Verbs(self.guests, self._network, self.barriers)
+        commands = Commands(self.guests, self._network, self.barriers)
         for rank, node in enumerate(self.nodes):
             guest = Guest(rank, node, self._surroundings(rank, boots[rank]))
             self._stack.callback(guest.close)
             guest.launch()
             self.guests.append(guest)
-            self._controls[guest] = Control(guest, verbs)
+            self._controls[guest] = Control(guest, commands)
         for guest in self:
             guest.wake()
         jobs = [guest.set_up() for guest in self]

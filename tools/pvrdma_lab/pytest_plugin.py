@@ -59,7 +59,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(trylast=True)  # type: ignore[misc]
 def pytest_runtest_call(item: pytest.Item) -> None:
-    """This comes after a test that has passed, which a kernel can yet fail."""
+    """A kernel's report fails a test that has otherwise passed."""
     if "lab_keeper" in getattr(item, "fixturenames", ()):
         for lab in item.config.stash[KEEPER].labs:
             lab.check()
@@ -75,7 +75,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
         return
     keeper.spoilt = True
     for lab in keeper.labs:
-        # Otherwise it would fail the next test, which ends this lab.
+        # An unreported failure would fail the next test, which ends this lab.
         try:
             lab.check()
         except LabError as error:

@@ -117,7 +117,7 @@ def register(tree: Path) -> None:
 
 
 def link(tree: Path) -> None:
-    """Add us to the tree as pvrdma/. Doing so again changes nothing."""
+    """Link this repository into the tree as pvrdma/, unless it is there."""
     register(tree)
     (tree / "pvrdma").mkdir(exist_ok=True)
     for name, folder in LINKED.items():

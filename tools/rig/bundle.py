@@ -27,7 +27,7 @@ NAME = f"pvrdma-{HOST.machine}"
 SCRIPTS = Path(__file__).with_name("bundled")
 # The lab runs these on the host, besides those that guests need too.
 HOST_TOOLS = ("cpio", "depmod", "setpriv", "zstd")
-# These must be the host's own, so that its providers and settings are used.
+# These libraries must be the host's, so that its providers and settings apply.
 HOSTS_LIBRARIES = ("libibverbs.", "librdmacm.", "libnl-")
 # The host's libibverbs may need these parts of glibc, though QEMU does not.
 GLIBC = ("ld-linux*", "libc.so.6", "libm.so.6", "libdl.so.2", "librt.so.1",

@@ -17,7 +17,7 @@ from pvrdma_lab.machine.qemu import checked_version
 
 from .suites import Tally, chosen, failures, qtests, summary, system_tests
 
-# The others change the host's network, or need rxe or its addresses.
+# The other qtests change the host's network, or need rxe or its addresses.
 QTESTS = r"/pvrdma/mapped/(?!host-carries-it$|gid-map$)"
 SYSTEM_TESTS = ("-m", "datapaths and not long", "tests/system")
 

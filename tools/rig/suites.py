@@ -67,7 +67,7 @@ def qtest_environment(qemu: Path = QEMU) -> dict[str, str]:
 
 def qtests(flags: Sequence[str] = (), qemu: Path = QEMU,
            env: Mapping[str, str] = {}, matching: str = "") -> Tally:
-    """Run the qtests. A failure ends their program, so restart it after one."""
+    """Run the qtests. A failure ends their program, which is started again."""
     env = {**qtest_environment(qemu), **env}
     listing = subprocess.check_output([QTEST, "-l", *flags], text=True,
                                       env={**os.environ, **env})

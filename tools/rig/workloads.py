@@ -12,7 +12,7 @@ from pvrdma_lab.host import HOST_RELEASE, cache, debian, run, say
 
 from . import downloads
 
-# These are unpacked and never installed, so that no daemon starts on the host.
+# These packages are only unpacked, so that no daemon starts on the host.
 PACKAGES = """
     fio kexec-tools ksmbd-tools libfabric-bin libmpich-dev mpich
     nfs-kernel-server nvme-cli open-iscsi openmpi-bin python3-mpi4py

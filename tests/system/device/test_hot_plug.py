@@ -68,7 +68,7 @@ def assert_plugged_devices_work(pair):
 
 @pytest.fixture
 def plugged(boot, datapath):
-    """An option ROM takes room in the port's window, so one NIC has one."""
+    """An option ROM takes some of the port's addresses, so one NIC has one."""
     nodes = [with_root_port(node, rank)
              for rank, node in enumerate(nodes_for(datapath))]
     pair = server, client = boot(nodes)

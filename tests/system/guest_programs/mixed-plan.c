@@ -2,7 +2,7 @@
  * The plan of one round of mixed-load, and a model of what it does to memory
  *
  * All memory starts random, and gaps lie between the pieces that requests use.
- * Those gaps are the guard bytes. Each QP also has a small window at its peer,
+ * Those gaps are the guard bytes. Each QP also has a small area at its peer,
  * in which its WRITEs, READs and atomics overlap, so that their order shows.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
@@ -12,7 +12,7 @@
 
 #define WORD        8
 #define MAX_GUARD   64
-#define WINDOW_SIZE 3000
+#define OVERLAP_SIZE 3000
 #define MAX_LENGTH  70000
 
 /* Every receive of the SRQ must have room for the longest SEND to it. */
@@ -27,7 +27,7 @@ typedef struct Planner {
     Side *own;
     Side *peer;
     int qp;
-    uint32_t window;
+    uint32_t overlap;
     const Request *last_fetch;
 } Planner;
 
@@ -198,8 +198,8 @@ static void choose_source(Planner *p, Request *request, uint32_t most)
 
 static uint32_t choose_remote(Planner *p, uint32_t length)
 {
-    if (length <= WINDOW_SIZE && !one_in(p->plan, 4)) {
-        return p->window + between(p->plan, 0, WINDOW_SIZE - length);
+    if (length <= OVERLAP_SIZE && !one_in(p->plan, 4)) {
+        return p->overlap + between(p->plan, 0, OVERLAP_SIZE - length);
     }
     return take(p->plan, p->peer, length, 1);
 }
@@ -257,7 +257,7 @@ static void plan_atomic(Planner *p, Request *request)
         .count = 1, .length = WORD, .pieces = { { result, WORD } },
     };
     /* With only a few words to choose from, atomics often meet. */
-    request->remote = p->window + WINDOW_SIZE / 2 / WORD * WORD +
+    request->remote = p->overlap + OVERLAP_SIZE / 2 / WORD * WORD +
                       between(plan, 0, 3) * WORD;
     memcpy(&word, p->peer->after + request->remote, WORD);
     memcpy(p->own->after + result, &word, WORD);
@@ -319,7 +319,7 @@ static void plan_queue(Plan *plan, int side, int qp)
     Planner p = { plan, &plan->sides[side], &plan->sides[!side], qp };
     SendQueue *queue = &p.own->queues[qp];
 
-    p.window = take(plan, p.peer, WINDOW_SIZE, WORD);
+    p.overlap = take(plan, p.peer, OVERLAP_SIZE, WORD);
     queue->count = between(plan, 1, MAX_REQUESTS);
     for (int i = 0; i < queue->count; i++) {
         Request *request = &queue->requests[i];

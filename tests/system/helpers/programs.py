@@ -77,8 +77,8 @@ def finish_ends(jobs, seconds=60):
 
 def start_mixed_load(pair, seed, rounds, clean):
     manner = "strict" if clean else "patient"
-    verbs = "library" if isinstance(pair[0], WithLibrary) else "stock"
-    return start_ends(pair, "mixed-load", f"{seed} {rounds} {manner} {verbs}")
+    library = "library" if isinstance(pair[0], WithLibrary) else "stock"
+    return start_ends(pair, "mixed-load", f"{seed} {rounds} {manner} {library}")
 
 
 def mixed_load(pair, *, seed, rounds, clean, seconds=60):

@@ -67,7 +67,7 @@ def test_perftest_bandwidth(pair, operation):
 
 @datapaths("local")
 def test_the_lab_copies_once(pair):
-    """The first window goes before the peer has mapped the sender's RAM."""
+    """The first WRITEs go before the peer has mapped the sender's RAM."""
     before = pair[1].device.get("lent-bytes")
     perftest(pair, "write_bw", "-s 64K")
     assert pair[1].device.get("lent-bytes") - before > 100 << 16

@@ -19,7 +19,7 @@ PACKAGES = """
     util-linux""".split()
 # The lab needs these programs in every guest.
 TOOLS = ("modprobe", "rdma", "script")
-# Scripts in this folder start them, wherever the root is mounted.
+# Scripts in this folder start the TOOLS, wherever the root is mounted.
 STARTERS = "lab-bin"
 
 
@@ -38,7 +38,7 @@ def _unpack(arch: Architecture, root: Path) -> None:
     suite = debian.Suite(RELEASE, arch.name)
     debian.merged_usr(root)
     suite.unpack(suite.with_dependencies(PACKAGES), root)
-    # Installing the packages would have made these.
+    # Installing the packages would have made these files.
     (root / "etc/passwd").write_text("root:x:0:0::/root:/bin/bash\n")
     (root / "etc/group").write_text("root:x:0:\n")
     for name in TOOLS:
@@ -53,7 +53,7 @@ def get(arch: Architecture) -> Path:
 
 
 def libraries_of(arch: Architecture, programs: Iterable[Path]) -> set[Path]:
-    """Return the root's libraries that they need, which ldd cannot tell."""
+    """Return the root's libraries that the programs need. ldd cannot."""
     folder = get(arch) / "usr/lib" / arch.triplet
     found: set[Path] = set()
     new = set(programs)

@@ -18,7 +18,7 @@ from ..machine.qemu import option
 
 ADAPTERS = Path("/sys/class/infiniband")
 NODES = Path("/dev/infiniband")
-# Each contiguous run of registered pages takes one of these.
+# Each contiguous run of registered pages takes one mapping.
 USUAL_MAX_MAP_COUNT = 65530
 
 
@@ -119,7 +119,7 @@ class Adapter:
         return "starts, and has memory windows"
 
     def checks(self) -> dict[str, Callable[[], str]]:
-        """Each returns what it has found, or raises an error with advice."""
+        """Each check returns its finding, or raises an error with advice."""
         return {"port 1": self._port, "GIDs": self._gids,
                 "verbs": self._verbs_access, "rdma_cm": self._cm_access,
                 "locked memory": self._memlock, "mappings": self._mappings,

@@ -201,7 +201,7 @@ def _await(lab: Lab, commands: Sequence[_Command],
 def run(lab: Lab, words: Sequence[str]) -> int:
     """Return the status of the first node to fail, or 0."""
     with_input = len(lab) == 1 and sys.stdin is not None
-    # The two are often one file, in which their lines must not get mixed.
+    # stdout and stderr are often one file, in which lines must not get mixed.
     lock = threading.Lock()
     outlets = [_Outlet(file, lock) for file in (1, 2)]
     commands = [_Command(guest, words, outlets, with_input) for guest in lab]
@@ -210,7 +210,7 @@ def run(lab: Lab, words: Sequence[str]) -> int:
             command.start()
         return _await(lab, commands, outlets)
     finally:
-        # Our reader may have stalled, and must not hold a time-out up.
+        # The output's reader may have stalled, and must not delay the end.
         if lock.acquire(timeout=1):
             lock.release()
             for command in commands:

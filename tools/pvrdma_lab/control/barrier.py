@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from ..guests.guest import Guest
 from ..host import LabError
 
-# A crash wakes nobody, so those who wait look at the guests this often.
+# A crash wakes nobody, so waiting threads look at the guests this often.
 LOOK_AGAIN_SECONDS = 0.1
 # Only so many names are remembered for `await_passage`, as guests choose them.
 MAX_NAMES = 1024
@@ -33,12 +33,12 @@ class Barriers:
             self._excused.add(guest)
 
     def note_finished(self, guest: Guest) -> None:
-        """The guest's command has ended, so to wait for it is a mistake."""
+        """The guest's command has ended, so it will reach no barrier."""
         with self._changed:
             self._finished.add(guest)
 
     def forget(self) -> None:
-        """Let go of all who wait, since their callers have been ended."""
+        """End every wait, since the waiting commands have been killed."""
         with self._changed:
             self._arrived.clear()
             self._passages.clear()

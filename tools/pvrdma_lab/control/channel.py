@@ -17,7 +17,7 @@ from collections.abc import Iterator
 
 from ..guests.guest import Guest
 from ..host import LabError, headline
-from .commands import BadRequest, Verbs
+from .commands import BadRequest, Commands
 
 FAILED = 1
 BAD_REQUEST = 2
@@ -42,11 +42,11 @@ def _words(encoded: bytes) -> list[str]:
 
 
 class Control:
-    """Serves the channel of one QEMU, in threads that end when that does."""
+    """Serves the channel of one QEMU, in threads that end with that QEMU."""
 
-    def __init__(self, guest: Guest, verbs: Verbs) -> None:
+    def __init__(self, guest: Guest, commands: Commands) -> None:
         self._guest = guest
-        self._verbs = verbs
+        self._commands = commands
         # Our own copy stays open when the lab closes the original.
         self._channel = guest.qemu.channels["control"].dup()
         self._sending = threading.Lock()
@@ -85,11 +85,12 @@ class Control:
     def _answer(self, caller: bytes) -> None:
         try:
             words = self._waiting[caller]
-            self._reply(caller, 0, self._verbs.carry_out(self._guest, words))
+            text = self._commands.carry_out(self._guest, words)
+            self._reply(caller, 0, text)
         except LabError as error:
             self._refuse(caller, error)
         except OSError as error:
-            # Its whole text could name a file of the host.
+            # The error's whole text could name a file of the host.
             self._refuse(caller, LabError(error.strerror))
         except Exception:
             # argparse lets some odd words through, and the caller still waits.

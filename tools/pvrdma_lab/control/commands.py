@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """What lab-ctl can ask of a lab.
 
-Its words come from a guest, which may be hostile. They can name this lab's
-nodes and choose among these verbs, but never a path, a program or a command of
-the monitor.
+The words come from a guest, which may be hostile. They can name this lab's
+nodes and choose among these commands, but never a path, a program or a command
+of QEMU's monitor.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class _Help(Exception):
 
 
 class _Parser(argparse.ArgumentParser):
-    """It raises what argparse would print on the host."""
+    """This parser raises what argparse would print on the host."""
 
     def error(self, message: str) -> NoReturn:
         raise BadRequest(message)
@@ -92,7 +92,7 @@ def _opcode(text: str) -> str:
     return text.lower().replace("_", "-")
 
 
-class Verbs:
+class Commands:
     def __init__(self, guests: Sequence[Guest], network: Network,
                  barriers: Barriers) -> None:
         self._guests = guests
@@ -123,12 +123,12 @@ class Verbs:
     def _parser(self) -> _Parser:
         parser = _Parser(prog="lab-ctl", epilog=EPILOG, allow_abbrev=False,
                          description="Command the lab from one of its nodes.")
-        verbs = parser.add_subparsers(required=True, metavar="VERB")
+        commands = parser.add_subparsers(required=True, metavar="VERB")
 
-        def verb(name: str, purpose: str, *, node: bool = True) -> Any:
-            """Add the verb, and return the function that adds its arguments."""
-            words = verbs.add_parser(name, help=purpose, description=purpose,
-                                     allow_abbrev=False)
+        def command(name: str, purpose: str, *, node: bool = True) -> Any:
+            """Add a command. Return the function that adds its arguments."""
+            words = commands.add_parser(name, help=purpose, description=purpose,
+                                        allow_abbrev=False)
             method = getattr(self, "_" + name.replace("-", "_"))
             words.set_defaults(method=method)
             if node:
@@ -136,17 +136,17 @@ class Verbs:
             return words.add_argument
 
         qpn = within(1, 2**24 - 1)
-        add = verb("barrier", "wait until every node is here", node=False)
+        add = command("barrier", "wait until every node is here", node=False)
         add("name", nargs="?", default="", metavar="NAME")
-        add = verb("wait-listen", "wait for a TCP or rdma_cm listener")
+        add = command("wait-listen", "wait for a TCP or rdma_cm listener")
         add("port", type=within(1, 65535), metavar="PORT")
         add("--kind", choices=LISTENERS, help="(default: either)")
         add("--timeout", type=within(1, 86400), default=60, metavar="SECONDS",
             help="(default: 60)")
-        add = verb("fault", "set the rates of faults in what NODE sends")
+        add = command("fault", "set the rates of faults in what NODE sends")
         add("rates", type=fault, nargs="+", metavar="KIND=RATE")
-        add = verb("aim", "drop or delay a packet that NODE sends, or answer "
-                   "one that it receives with a NAK")
+        add = command("aim", "drop or delay a packet that NODE sends, or "
+                      "answer one that it receives with a NAK")
         add("action", type=_action, metavar="ACTION",
             help=f"drop, delay=MICROSECONDS or nak={'|'.join(NAKS)}")
         add("--qp", type=qpn, metavar="QPN", help="only on this QP of NODE")
@@ -158,20 +158,21 @@ class Verbs:
             help="begin at this packet from now (default: 1)")
         add("--count", type=_count, default=1, metavar="N|all",
             help="strike this many packets (default: 1)")
-        verb("clear", "end all faults of NODE, aimed or not")
-        add = verb("link", "pull or plug NODE's cable")
+        command("clear", "end all faults of NODE, aimed or not")
+        add = command("link", "pull or plug NODE's cable")
         add("state", choices=("down", "up"))
-        add = verb("partition", "lose all traffic between two nodes")
+        add = command("partition", "lose all traffic between two nodes")
         add("other", type=self._target, metavar="NODE")
-        add = verb("heal", "end the partition of two nodes, or all", node=False)
+        add = command("heal", "end the partition of two nodes, or all",
+                      node=False)
         add("nodes", type=self._target, nargs="*", metavar="NODE")
-        add = verb("fail-qp", "force a QP into the error state")
+        add = command("fail-qp", "force a QP into the error state")
         add("qpn", type=qpn, metavar="QPN")
-        verb("pause", "stop NODE's vCPUs and devices")
-        verb("resume", "let a paused node go on")
-        verb("crash", "cut NODE's power")
-        verb("restart", "boot NODE again, without its command")
-        add = verb("info", "show NODE's devices and their counters")
+        command("pause", "stop NODE's vCPUs and devices")
+        command("resume", "let a paused node go on")
+        command("crash", "cut NODE's power")
+        command("restart", "boot NODE again, without its command")
+        add = command("info", "show NODE's devices and their counters")
         add("--json", action="store_true")
         return parser
 

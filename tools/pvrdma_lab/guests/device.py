@@ -27,7 +27,7 @@ class Qp:
     qpn: int
     type: str
     state: str
-    # This says what holds its oldest request up, if it has one.
+    # What holds the QP's oldest request up, if there is a request
     waiting: str | None
     last_error: str | None
 
@@ -49,7 +49,7 @@ class AimedFault:
 
 
 class Device:
-    """`name` is what verbs call it, and `interface` is its NIC."""
+    """`name` is the device's name in verbs, and `interface` is its NIC."""
 
     def __init__(self, rank: int, rail: int, node: Node,
                  agent: Callable[[], Agent]) -> None:
@@ -74,7 +74,7 @@ class Device:
         self._old_errors: list[str] = []
 
     def __str__(self) -> str:
-        return f"{addresses.host_name(self.rank)} {self.name}"
+        return f"{addresses.node_name(self.rank)} {self.name}"
 
     def properties(self) -> dict[str, str]:
         properties = dict(self.node.properties)

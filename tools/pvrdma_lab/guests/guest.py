@@ -35,7 +35,7 @@ class Surroundings:
     """What a lab gives one of its guests."""
     folder: Path
     boot: BootFiles
-    # This gives each new QEMU a -netdev option or a socket for each rail.
+    # Returns a -netdev option or a socket for each rail of a new QEMU
     plug: Callable[[], Sequence[str | socket.socket]] = list
     arguments: Sequence[str] = ()
     log: Recording | None = None
@@ -43,7 +43,7 @@ class Surroundings:
     furnishing: str = ""
     shares: Sequence[Share] = ()
     allowed_warnings: Sequence[re.Pattern[str]] = ()
-    # It is called when the guest has been crashed.
+    # This function is called when the guest has been crashed.
     tell_peers: Callable[[Guest], None] = lambda guest: None
 
 
@@ -54,7 +54,7 @@ class Guest:
                  surroundings: Surroundings) -> None:
         self.rank = rank
         self.node = node
-        self.name = addresses.host_name(rank)
+        self.name = addresses.node_name(rank)
         self.devices = [Device(rank, rail, node, lambda: self.agent)
                         for rail in range(node.devices)]
         self.device = self.devices[0]
@@ -155,7 +155,7 @@ class Guest:
 
     def _network_script(self) -> str:
         modprobe = toolbox.path_of("modprobe", self.node)
-        # The initramfs has loaded them, but they may have been removed since.
+        # The initramfs has loaded the modules, but a test may remove them.
         # vmw_pvrdma binds only if vmxnet3 has been bound before it.
         modules = "vmxnet3 rdma_ucm vmw_pvrdma"
         if self.node.rxe:

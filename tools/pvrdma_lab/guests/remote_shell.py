@@ -7,14 +7,14 @@ import contextlib
 from collections.abc import Sequence
 
 from ..host import LabError
-from ..machine.addresses import host_name
+from ..machine.addresses import node_name
 from .guest import Guest
 
 
 def end_calls(guests: Sequence[Guest], crashed: Guest) -> None:
     """Make each lab-rsh to that guest fail. A paused guest does so later."""
     names = " ".join(name for device in crashed.devices for name in (
-        host_name(crashed.rank, device.rail), device.ip, device.ip6))
+        node_name(crashed.rank, device.rail), device.ip, device.ip6))
     addresses = " ".join(device.ip for device in crashed.devices)
     # With no neighbour, a new call fails in seconds rather than minutes.
     script = f"""

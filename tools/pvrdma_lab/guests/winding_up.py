@@ -48,7 +48,7 @@ def _begin(guest: Guest) -> Job | None:
     has_images = bool(disks.kept(guest.node))
     if guest.state not in ("running", "paused"):
         return None
-    # A debugger may be holding it instead.
+    # A debugger may be holding the guest instead.
     if guest.qemu.qmp("query-status")["status"] == "paused":
         guest.resume()
     if not guest.qemu.qmp("query-status")["running"]:
@@ -79,7 +79,7 @@ def _name_lost(guest: Guest, listing: str, writable: Collection[Path]) -> None:
 
 def wind_up(guests: Sequence[Guest], writable: Collection[Path],
             seconds: float) -> None:
-    """A guest that fails does not keep the others from it."""
+    """If one guest fails, the others still write out their files."""
     jobs, failures = {}, []
     for guest in guests:
         try:

@@ -153,7 +153,7 @@ def say(text: str) -> None:
 
 
 def readable(files: Iterable[int], seconds: float) -> list[int]:
-    """Wait for any of them. select() takes no descriptor above 1023."""
+    """Wait for any of the files. select() takes no descriptor above 1023."""
     waiting = select.poll()
     for file in files:
         waiting.register(file, select.POLLIN)
@@ -193,7 +193,7 @@ def libraries_of(programs: Iterable[Path]) -> set[Path]:
 def lacking(packages: Iterable[str]) -> list[str]:
     """Return those of the Debian packages that are not installed.
 
-    One that has been renamed is provided by its successor.
+    A package that has been renamed is provided by its successor.
     """
     listing = run(["dpkg-query", "-Wf",
                    "${db:Status-Status} ${Package} ${Provides}\n"])

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Architecture:
-    # Debian, and so the lab's options, call it this.
+    # The architecture's name in Debian, and so in the lab's options
     name: str
-    # uname and QEMU call it this.
+    # Its name in uname and QEMU
     machine: str
     # A kernel's build leaves its image here.
     image_in_tree: str

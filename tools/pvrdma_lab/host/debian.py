@@ -17,7 +17,7 @@ from .cache import locked
 
 STATE = CACHE / "apt"
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
-# A mirror of any of these has the other suites of Debian too, as a rule.
+# A mirror of any of these suites has Debian's other suites too, as a rule.
 HOSTS_SUITES = (*RELEASES, "stable", "oldstable")
 
 # Our apt must ignore the host's hooks, pins and installed versions.

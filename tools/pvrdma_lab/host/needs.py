@@ -11,7 +11,7 @@ from . import (BUNDLED, GUEST_PACKAGES, HOST_RELEASE, PATH, LabError, debian,
                require)
 from .architecture import HOST_IS_KNOWN
 
-# With these, a host that is not Debian can make the guests' boot files.
+# With these programs, a host that is not Debian can make boot files.
 PROGRAMS = ("apt-cache", "apt-get", "bash", "cpio", "depmod", "dpkg-deb",
             "make", "modprobe", "rdma", "setpriv", "tar", "xz", "zstd")
 DEMO_PROGRAMS = ("ibv_devinfo", "rping")

@@ -7,7 +7,7 @@ import contextlib
 import signal
 from collections.abc import Iterator
 
-# This is 0 if there is no limit, and while it is running.
+# This is 0 if there is no limit, and while the timer is running.
 _seconds_left = 0.0
 
 

@@ -17,7 +17,7 @@ def on_rail(name: str, rail: int) -> str:
     return f"{name}-{rail}" if rail else name
 
 
-def host_name(rank: int, rail: int = 0) -> str:
+def node_name(rank: int, rail: int = 0) -> str:
     return on_rail(f"node{rank}", rail)
 
 

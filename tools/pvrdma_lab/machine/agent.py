@@ -24,16 +24,16 @@ LABS_SHELL = "/.lab/bin/sh"
 # A guest could make a job's output endless.
 MAX_OUTPUT_BYTES = 256 << 20
 
-# tools/agent/agent.c describes these.
+# tools/agent/agent.c describes the frames.
 FRAME = struct.Struct("<3scII")
 MAGIC, STARTED, OUTPUT, ERRORS, ENDED = b"job", b"s", b"1", b"2", b"e"
 BOOTED = FRAME.pack(MAGIC, ENDED, BOOT, 0)
 MAX_PIECE = 32 << 10
 
-# It is given a piece of a job's output, with 0 for stdout or 1 for stderr.
+# A sink is given a piece of a job's output, with 0 for stdout or 1 for stderr.
 Sink = Callable[[int, bytes], None]
 
-# This ends every process in the sessions whose IDs are in $sessions.
+# This script ends every process in the sessions whose IDs are in $sessions.
 KILL_SESSIONS = """
     found=yes
     while [ -n "$found" ]; do
@@ -81,17 +81,17 @@ def _text(data: bytearray) -> str:
 
 
 class Agent:
-    """Any thread may use it. A node that restarts gets a new one.
+    """Any thread may use an agent. A node that restarts gets a new agent.
 
-    A thread of its own reads, so that no job waits for room for its output.
+    A thread reads the channel, so that no job waits for room for its output.
     """
 
     def __init__(self, qemu: Qemu) -> None:
         self.qemu = qemu
         self.crashed = False
-        # Whoever waits for a job is woken by this.
+        # This condition wakes the threads that wait for a job.
         self.changed = threading.Condition()
-        # This says why nothing more will come.
+        # The reason why the channel has ended, once it has
         self.end = ""
         self._numbers = itertools.count(BOOT + 1)
         # A result that nobody can ask for any more is not kept.
@@ -159,7 +159,7 @@ class Agent:
         return job
 
     def _take_frame(self) -> bool:
-        """Return whether a whole one was there."""
+        """Return whether a whole frame was there."""
         if len(self._unread) < FRAME.size:
             return False
         magic, kind, number, value = FRAME.unpack_from(self._unread)
@@ -253,7 +253,7 @@ class Job:
         self.sink = sink or keep
 
     def so_far(self) -> str:
-        """Return what it has written, to its standard output and its error."""
+        """Return the job's standard output and standard error so far."""
         return "".join(map(_text, self._streams))
 
     def _has_ended(self, seconds: float) -> bool:

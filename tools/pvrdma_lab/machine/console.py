@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """A guest's serial console, which goes to its log in whole lines.
 
-QEMU writes it a character at a time, so its own messages would else cut in.
+QEMU writes the console byte by byte, and its own messages would split a line.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ class Console:
             self._has_ended = not data
 
     def close(self) -> None:
-        """Call this when QEMU has ended. A child of it may keep the pipe."""
+        """Call this when QEMU has ended. A child of QEMU may keep the pipe."""
         self.catch_up()
         self.catch_up()
         with self._lock:

@@ -35,7 +35,7 @@ def _check_raw(path: Path) -> None:
 
 
 def images(node: Node) -> list[Path]:
-    """Return those of its disks that are the user's files."""
+    """Return those of the node's disks that are the user's files."""
     return [Path(disk) for disk in (*node.disks, *node.shared_disks)
             if not isinstance(disk, int)]
 
@@ -59,7 +59,7 @@ def check_sharing(nodes: Sequence[Node]) -> None:
 
 
 def arguments(node: Node, prefix: Path) -> list[str]:
-    """Return QEMU's options. New disks are files whose names start so."""
+    """Return QEMU's options. The files of new disks are named `prefix`.*."""
     words = []
     for number, disk in enumerate((*node.disks, *node.shared_disks)):
         if isinstance(disk, int):

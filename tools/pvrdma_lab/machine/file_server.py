@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The lab's end of pvrdma-files, which gives one guest the host's folders.
 
-We send it "serve" with the socket of each QEMU that the guest has, "reset"
-after a crash, and "interrupt REQUEST". It names each request that has waited
-long for a lock, and that request's thread.
+The lab sends "serve" with the socket of each QEMU that the guest has, "reset"
+after a crash, and "interrupt REQUEST". The server names each request that has
+waited long for a lock, and that request's thread.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ def _with_signals(agent: Agent, threads: Sequence[int]) -> set[int]:
 
 
 class FileServer:
-    """It ends when its socket is closed, and so also if the lab is killed."""
+    """The server ends when its socket closes, as when the lab is killed."""
 
     def __init__(self, shares: Sequence[Share], log: Path) -> None:
         self.agent: Agent | None = None
@@ -66,7 +66,7 @@ class FileServer:
         threading.Thread(target=self._listen, daemon=True).start()
 
     def _send(self, text: str, *files: int) -> None:
-        # If it has ended, its guest is ended too, and the log says why.
+        # If the server has ended, so has its guest, and the log says why.
         with contextlib.suppress(OSError):
             socket.send_fds(self._socket, [text.encode()], files)
 

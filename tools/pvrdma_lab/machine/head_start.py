@@ -34,7 +34,7 @@ _failed: set[str] = set()
 
 
 def _suits(node: Node) -> bool:
-    """Whoever changes or debugs the boot itself must get a real one."""
+    """A node that changes or debugs the boot must boot in full."""
     is_plain = not (node.arguments or node.append or node.gdb or node.standalone
                     or node.ibdev or os.environ.get("PVRDMA_RAM_DIR"))
     return (is_plain and node.kernel in boot_files.KERNELS

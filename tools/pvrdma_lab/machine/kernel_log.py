@@ -13,7 +13,7 @@ from ..host import LabError
 
 # A kernel may name the caller after the time.
 STAMP = re.compile(r"\[ *(\d+\.\d+)\](?:\[ *[CT]\d+\])? ")
-# The kernel lives on after these, and so as a rule does the command.
+# The kernel lives on after a warning, and so as a rule does the command.
 WARNING = r"WARNING: |UBSAN: |INFO: trying to register non-static key"
 FAULT = (r"(watchdog: )?BUG: |BUG \S+ \(.*\): |kernel BUG at |Unable to handle "
          r"|INFO: task .* (blocked|can't die) for more than ")
@@ -57,7 +57,7 @@ def patterns(texts: Sequence[str]) -> list[re.Pattern[str]]:
 
 
 class KernelLog:
-    """Any thread may use it. It lasts over restarts and migrations."""
+    """Any thread may use the log, which outlasts restarts and migrations."""
 
     def __init__(self, allowed: Sequence[re.Pattern[str]] = ()) -> None:
         self._allowed = allowed
@@ -124,7 +124,7 @@ class KernelLog:
                        for report in self._reports)
 
     def take_reports(self) -> str:
-        """Return those that are not allowed and have not been taken yet."""
+        """Return the reports that are neither allowed nor taken yet."""
         with self._lock:
             reports, self._reports = self._reports, []
             left_out, self._left_out = self._left_out, 0

@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """What makes a plain mpirun or mpiexec use the lab's nodes and their devices.
 
-Left to themselves, they would refuse root, want ssh, and fall back to TCP.
+By default, the launchers refuse root, want ssh, and fall back to TCP.
 """
 
-HOST_FILE = "/.lab/nodes"
+NODE_FILE = "/.lab/nodes"
 
 # Open MPI 4 reads the names with OMPI, and 5 those with PRTE.
 OPEN_MPI = {
@@ -12,12 +12,12 @@ OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_plm_rsh_agent": "lab-rsh",
     "PRTE_MCA_plm_ssh_agent": "lab-rsh",
-    "OMPI_MCA_orte_default_hostfile": HOST_FILE,
-    "PRTE_MCA_prte_default_hostfile": HOST_FILE,
+    "OMPI_MCA_orte_default_hostfile": NODE_FILE,
+    "PRTE_MCA_prte_default_hostfile": NODE_FILE,
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "OMPI_MCA_mpi_yield_when_idle": "1",
-    # By itself, it takes UCX only for Mellanox's adapters.
+    # By default, Open MPI takes UCX only for Mellanox's adapters.
     "OMPI_MCA_pml": "ucx",
     "OMPI_MCA_opal_common_ucx_tls": "any",
     "OMPI_MCA_opal_common_ucx_devices": "any",
@@ -26,6 +26,6 @@ OPEN_MPI = {
 MPICH = {
     "HYDRA_LAUNCHER": "rsh",
     "HYDRA_LAUNCHER_EXEC": "/.lab/bin/lab-rsh",
-    "HYDRA_HOST_FILE": HOST_FILE,
+    "HYDRA_HOST_FILE": NODE_FILE,
 }
 VARIABLES = {**OPEN_MPI, **MPICH, "UCX_TLS": "^tcp"}

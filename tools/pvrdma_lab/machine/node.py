@@ -12,7 +12,7 @@ from ..boot.standalone import Standalone
 from ..host import BUNDLED, LabError
 from ..host.architecture import BY_NAME, HOST, Architecture
 
-# These use the device's built-in transport.
+# These backends use the device's built-in transport.
 BUILT_IN = ("local", "tcp", "ethernet")
 BACKENDS = (*BUILT_IN, "ibverbs", "rxe")
 MAX_DEVICES = 8
@@ -74,11 +74,11 @@ class Node:
 
     @property
     def rxe(self) -> bool:
-        """Whether it has Soft-RoCE on virtio-net, in place of pvrdma."""
+        """Whether the node has Soft-RoCE on virtio-net, in place of pvrdma."""
         return self.backend == "rxe"
 
     @property
     def module_groups(self) -> list[str]:
-        """Name what it needs of its kernel, beyond what every node needs."""
+        """Name the groups of modules that not every node needs."""
         groups = ["rxe" if self.rxe else "pvrdma"]
         return groups + ["disks"] if self.disks or self.shared_disks else groups

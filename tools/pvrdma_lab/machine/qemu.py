@@ -24,7 +24,7 @@ from ..host.architecture import HOST, Architecture
 from .console import Console
 from .recording import Recording
 
-# Every time limit is multiplied by this. It is set inside an emulated guest.
+# This factor multiplies every time limit. A lab inside a guest sets it.
 SLOWNESS = float(os.environ.get("PVRDMA_SLOWNESS") or 1)
 
 # Linux kills a QEMU when the thread that started it ends, so that a lab which
@@ -33,7 +33,7 @@ _STARTER = ThreadPoolExecutor(max_workers=1)
 
 
 def _tied_to_us() -> list[str]:
-    """If we die before setpriv has asked for its signal, none will come."""
+    """If the lab dies before setpriv has set its signal, none will come."""
     return [tool("setpriv"), "--pdeathsig", "KILL", "/bin/sh", "-c",
             f'[ $PPID = {os.getpid()} ] && exec "$@"', "sh"]
 
@@ -161,7 +161,7 @@ class Qemu:
             raise self.failure(f"{command}: {error}") from None
 
     def check_ending(self) -> None:
-        """Fail if it has died, or its guest has reset, as at a triple fault."""
+        """Fail if QEMU has died or the guest has reset (a triple fault)."""
         if status := self.process.wait():
             raise self.failure(f"QEMU has ended with status {status}")
         with self._asking, contextlib.suppress(OSError, ValueError):
@@ -173,7 +173,7 @@ class Qemu:
             raise self.failure("the guest has reset itself")
 
     def give_socket(self, name: str, given: socket.socket) -> None:
-        """Later commands can use it by that name."""
+        """Later QMP commands can use the socket by that name."""
         with self._asking:
             self.qmp("query-status")
             # QEMU takes a descriptor with any byte before the command's end.

@@ -19,14 +19,14 @@ from .file_server import FileServer, Share
 from .node import Node
 from .qemu import Qemu, option
 
-# The guest waits for the last of these to be named, and then has them all.
+# The guest waits for the last channel to be named, and then has them all.
 CHANNELS = ("stream", "control", "agent")
 KVM_BOOT_SECONDS = 8
 KERNEL_ARGUMENTS = ("loglevel=5 mitigations=off no_timer_check "
                     "cryptomgr.notests nokaslr tsc=reliable panic=-1")
 
 
-def _ram_backend() -> str:
+def _ram_object() -> str:
     """Use a memfd for RAM, or a file in PVRDMA_RAM_DIR to get huge pages.
 
     QEMU does not align a memfd, so KVM maps one in small pages only.
@@ -71,7 +71,7 @@ def core(boot: boot_files.BootFiles, accel: str, node: Node) -> list[str]:
     return [
         "-accel", accel, *_board(boot.arch, accel), "-smp", str(node.cpus),
         "-m", str(node.memory_mib),
-        "-object", f"{_ram_backend()},id=ram,size={node.memory_mib}M",
+        "-object", f"{_ram_object()},id=ram,size={node.memory_mib}M",
         "-machine", "memory-backend=ram",
         "-kernel", str(boot.kernel),
         "-initrd", str(initramfs),
@@ -128,7 +128,7 @@ def _remembered_verdict() -> str:
 
 @functools.cache
 def accelerator(arch: Architecture = HOST) -> str:
-    """Return "kvm" if a guest boots on it, and otherwise "tcg".
+    """Return "kvm" if a guest boots on KVM, and otherwise "tcg".
 
     Some hosts have a /dev/kvm on which no ordinary kernel boots, so this tries
     it, and remembers the result until the host reboots.

@@ -140,11 +140,11 @@ class Workspace:
         variables["PATH"] = f"{path or USUAL_PATH}:{tools}/.lab/bin"
         return {**variables, **self._environment}
 
-    def _hosts(self) -> str:
+    def _etc_hosts(self) -> str:
         lines = ["127.0.0.1 localhost\n"]
         for rank, node in enumerate(self._nodes):
             lines += [f"{addresses.ipv4(rank, rail)} "
-                      f"{addresses.host_name(rank, rail)}\n"
+                      f"{addresses.node_name(rank, rail)}\n"
                       for rail in range(node.devices)]
         return "".join(lines)
 
@@ -194,12 +194,12 @@ class Workspace:
                  for name, value in self._variables(rank).items()]
         if self._folder and not node.standalone:
             lines.append(f"cd {shlex.quote(str(self._folder))}\n")
-        names = " ".join(map(addresses.host_name, range(len(self._nodes))))
+        names = " ".join(map(addresses.node_name, range(len(self._nodes))))
         script = f"""
             printf %s {shlex.quote("".join(lines))} >/.lab/environment
-            printf '%s\\n' {names} >{mpi.HOST_FILE}
+            printf '%s\\n' {names} >{mpi.NODE_FILE}
             rm -f /etc/hosts
-            printf %s {shlex.quote(self._hosts())} >/etc/hosts"""
+            printf %s {shlex.quote(self._etc_hosts())} >/etc/hosts"""
         if node.standalone:
             return script
         if len(self._nodes) > 1:
