@@ -4,6 +4,15 @@
 Tests that take `pair` share two booted guests, as do those that take
 `smp_pair`. A test that takes `boot` starts its own. All three build on the
 fixtures that the lab gives its users.
+
+  workloads/       stock programs and our own, over each datapath
+  device/          the device's options, links, resets and migration
+  host_adapter/    ibdev, real peers and make check-adapter
+  lab/             pvrdma-lab, lab-ctl and the Python API
+  setup/           building, the cache, and each way of installing
+  project/         the lint, the manual, the benchmark's table and the version
+  helpers/         what the tests share, which they import by its bare name
+  guest_programs/  the sources of what the tests run in guests
 """
 
 import contextlib
@@ -21,14 +30,9 @@ pytest_plugins = ["pvrdma_lab.pytest_plugin"]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--datapath", "--way", choices=DATAPATHS,
+    parser.addoption("--datapath", choices=DATAPATHS,
                      help="take this datapath alone; rxe shows whether a "
                      "failure is the device's")
-
-
-def pytest_sessionstart():
-    if not IBDEV:
-        workloads.prepare()
 
 
 def pytest_generate_tests(metafunc):
@@ -69,6 +73,7 @@ def pytest_collection_modifyitems(items):
 
 def lend(request, lab_keeper, datapath, cpus):
     """Lend the shared guests to a test. If it fails, the next gets new ones."""
+    workloads.usual_kernel()
     lab = lab_keeper.shared(nodes_for(datapath, cpus=cpus), **BARE)
     before = links.tally(lab)
     yield lab.guests
@@ -93,6 +98,7 @@ def smp_pair(request, lab_keeper, datapath):
 @pytest.fixture
 def boot(request, lab_keeper, start_lab):
     """Boots guests for this test alone."""
+    workloads.usual_kernel()
     yield functools.partial(start_lab, **BARE)
     datapath = datapath_of(request.node)
     if datapath and not lab_keeper.spoilt:
@@ -110,6 +116,9 @@ def start(tmp_path, lab_keeper):
 
     with contextlib.ExitStack() as stack:
         def start_lab(*words, **how):
+            if words[0] in ("run", "shell", "demo"):
+                # The test's time limits leave no room for a download.
+                workloads.usual_kernel()
             process = stack.enter_context(subprocess.Popen(
                 [LAB, *words], text=True, **{
                     "cwd": folder,

@@ -13,24 +13,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 
-from . import (boot_files, disks, doctor, kernel_log, machine, own_kernel,
-               remote_shell, report, toolbox, traffic, winding_up)
-from .addresses import host_name, on_rail
-from .barrier import Barriers
-from .control import Control
-from .file_server import Share
-from .guest import Guest, Surroundings
-from .host import LabError, say
-from .kernel_log import KernelFailure
-from .network import Network
-from .node import Node
-from .qemu import SLOWNESS
-from .recording import Recording
-from .verbs import Verbs
-from .workspace import NO_LIBRARY, Workspace
+from .boot import boot_files, own_kernel
+from .control.barrier import Barriers
+from .control.channel import Control
+from .control.commands import Commands
+from .guests import remote_shell, report, traffic, winding_up
+from .guests.guest import Guest, Surroundings
+from .guests.network import Network
+from .host import LabError, headline, say
+from .machine import disks, kernel_log, toolbox, vm
+from .machine.addresses import node_name, on_rail
+from .machine.file_server import Share
+from .machine.kernel_log import KernelFailure
+from .machine.node import Node
+from .machine.qemu import SLOWNESS, checked_version
+from .machine.recording import Recording
+from .machine.workspace import NO_LIBRARY, Workspace
 
 MAX_NODES = 64
-# How long the guests get to write out their disks, and the same after a failure
+# The guests get this long to write out their disks, or less after a failure.
 WIND_UP_SECONDS = 300
 HASTY_SECONDS = 10
 
@@ -103,31 +104,39 @@ class Lab:
                  traceback: TracebackType | None) -> None:
         with self._stack:
             if error:
-                self.explain()
-            try:
-                self._wind_up(has_failed=bool(error))
-            except LabError as failure:
-                self._blame_kernels(error or failure)
-                if not error:
-                    raise
-                say(str(failure).partition("\n")[0])
-            self._blame_kernels(error)
-        if not error:
-            for recording in self._recordings:
-                recording.check()
+                self._end_after(error)
+                return
+            self._end()
+        for recording in self._recordings:
+            recording.check()
 
-    def _wind_up(self, has_failed: bool) -> None:
-        is_hasty = has_failed or self.has_kernel_fault()
+    def _end(self) -> None:
         try:
-            winding_up.wind_up(self.guests, self._workspace.writable,
-                               HASTY_SECONDS if is_hasty else WIND_UP_SECONDS)
-        finally:
-            if not self._quiet:
-                say(traffic.summary(traffic.count(self.guests)))
-        if not has_failed:
+            self._wind_up(HASTY_SECONDS if self.has_kernel_fault()
+                          else WIND_UP_SECONDS)
             self._check_qemus()
             if not self._was_checked:
                 self._check_rdma()
+        except LabError as failure:
+            self._blame_kernels(failure)
+            raise
+        self._blame_kernels(None)
+
+    def _end_after(self, error: BaseException) -> None:
+        """A failure to wind up must not hide the error that ended the block."""
+        self.explain()
+        try:
+            self._wind_up(HASTY_SECONDS)
+        except LabError as failure:
+            say(headline(failure))
+        self._blame_kernels(error)
+
+    def _wind_up(self, seconds: float) -> None:
+        try:
+            winding_up.wind_up(self.guests, self._workspace.writable, seconds)
+        finally:
+            if not self._quiet:
+                say(traffic.summary(traffic.count(self.guests)))
 
     def has_kernel_fault(self) -> bool:
         """Whether a kernel has oopsed or hung, so that jobs may never end."""
@@ -192,13 +201,13 @@ class Lab:
 
     def _surroundings(self, rank: int,
                       boot: boot_files.BootFiles) -> Surroundings:
-        node, name = self.nodes[rank], host_name(rank)
+        node, name = self.nodes[rank], node_name(rank)
         for image in disks.images(node):
             self._workspace.check_path(image)
         words = disks.arguments(node, self._folder / name)
         shares = []
         if not node.standalone:
-            shares = machine.shares(boot, node) + self._workspace.shares(node)
+            shares = vm.shares(boot, node) + self._workspace.shares(node)
         if toolbox.is_needed(node):
             tools = toolbox.folder_for(node, self._folder / "tools")
             shares.append(Share("tools", tools))
@@ -216,11 +225,11 @@ class Lab:
             functools.partial(remote_shell.end_calls, self.guests))
 
     def _boot_files(self) -> list[boot_files.BootFiles]:
-        """Return each node's. Nodes with the same kernel share theirs."""
+        """Return each node's boot files. Nodes with one kernel share them."""
         files: dict[object, boot_files.BootFiles] = {}
         for node in self.nodes:
             kernel, arch = node.kernel, node.architecture
-            doctor.qemu(arch)
+            checked_version(arch)
             if isinstance(kernel, str) and kernel in boot_files.KERNELS:
                 files[kernel, arch] = boot_files.get(kernel, arch)
             elif (kernel, arch) not in files:
@@ -240,13 +249,13 @@ class Lab:
         boots = self._boot_files()
         self._network = Network(self._folder, self.nodes, self._wiring)
         self._stack.callback(self._network.close)
-        verbs = Verbs(self.guests, self._network, self.barriers)
+        commands = Commands(self.guests, self._network, self.barriers)
         for rank, node in enumerate(self.nodes):
             guest = Guest(rank, node, self._surroundings(rank, boots[rank]))
             self._stack.callback(guest.close)
             guest.launch()
             self.guests.append(guest)
-            self._controls[guest] = Control(guest, verbs)
+            self._controls[guest] = Control(guest, commands)
         for guest in self:
             guest.wake()
         jobs = [guest.set_up() for guest in self]

@@ -15,11 +15,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pvrdma_lab import cache, debian
-from pvrdma_lab.architecture import ARM64, BY_NAME, HOST, Architecture
-from pvrdma_lab.host import (BUILD, CACHE, CHECKOUT, FILE_SERVER, HOST_RELEASE,
-                             LabError, agent_for, library_for, locked, run, say,
-                             staged)
+from pvrdma_lab.host import (BUILD, CHECKOUT, FILE_SERVER, HOST_RELEASE,
+                             LabError, agent_for, cache, debian, library_for,
+                             run, say, staged)
+from pvrdma_lab.host.architecture import ARM64, BY_NAME, HOST, Architecture
 
 from . import downloads
 from .prerequisites import install, unavailable_flags
@@ -119,7 +118,7 @@ def register(tree: Path) -> None:
 
 
 def link(tree: Path) -> None:
-    """Add us to the tree as pvrdma/. Doing so again changes nothing."""
+    """Link this repository into the tree as pvrdma/, unless it is there."""
     register(tree)
     (tree / "pvrdma").mkdir(exist_ok=True)
     for name, folder in LINKED.items():
@@ -146,9 +145,7 @@ def _python_path(tree: Path) -> dict[str, str]:
         for suite, packages in wanted.items():
             debian.Suite(suite).unpack(packages, folder)
 
-    root = CACHE / f"python-{check_version(tree)}"
-    with locked(root.name):
-        cache.Entry(root).ensure(unpack)
+    root = cache.get(f"python-{check_version(tree)}", unpack)
     return {"PYTHONPATH": str(root / "usr/lib/python3/dist-packages")}
 
 

@@ -13,9 +13,12 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from pvrdma_lab import boot_files, cache, needs, standalone, toolbox
-from pvrdma_lab.architecture import HOST
-from pvrdma_lab.host import BUILD, CHECKOUT, FILE_SERVER, libraries_of, run, say
+from pvrdma_lab.boot import boot_files, standalone
+from pvrdma_lab.cli import doctor
+from pvrdma_lab.host import (BUILD, CHECKOUT, FILE_SERVER, libraries_of, needs,
+                             run, say)
+from pvrdma_lab.host.architecture import HOST
+from pvrdma_lab.machine import toolbox
 
 from . import licences, package
 from .prerequisites import install
@@ -24,7 +27,7 @@ NAME = f"pvrdma-{HOST.machine}"
 SCRIPTS = Path(__file__).with_name("bundled")
 # The lab runs these on the host, besides those that guests need too.
 HOST_TOOLS = ("cpio", "depmod", "setpriv", "zstd")
-# These must be the host's own, so that its providers and settings are used.
+# These libraries must be the host's, so that its providers and settings apply.
 HOSTS_LIBRARIES = ("libibverbs.", "librdmacm.", "libnl-")
 # The host's libibverbs may need these parts of glibc, though QEMU does not.
 GLIBC = ("ld-linux*", "libc.so.6", "libm.so.6", "libdl.so.2", "librt.so.1",
@@ -37,7 +40,7 @@ NEEDLESS_MODULES = """
     drivers/net/wireless drivers/platform drivers/staging
     drivers/usb/serial""".split()
 # This file comes last in the archive, so that a cut is noticed.
-LAST_FILE = "lib/pvrdma/whole"
+LAST_FILE = f"lib/pvrdma/{doctor.CHECKSUMS.name}"
 
 
 def _copy(path: Path, target: Path) -> None:
@@ -90,7 +93,7 @@ def _add_qemu(home: Path) -> set[Path]:
 
 def _add_kernel(home: Path) -> None:
     files = boot_files.get(boot_files.BUNDLED_KERNEL)
-    kit = home / boot_files.BUNDLED_ROOT.name
+    boot = home / boot_files.BUNDLED_ROOT.name
     modules = Path("usr/lib/modules", files.release)
     needless = [files.root / modules / "kernel" / name
                 for name in NEEDLESS_MODULES]
@@ -101,13 +104,13 @@ def _add_kernel(home: Path) -> None:
             return [name for name in names if name != "vmw_pvrdma.ko"]
         return [name for name in names if Path(folder, name) in needless]
 
-    shutil.copytree(files.root / modules, kit / modules, symlinks=True,
+    shutil.copytree(files.root / modules, boot / modules, symlinks=True,
                     ignore=leave_out)
-    (kit / "lib").symlink_to("usr/lib")
-    run(["depmod", "-b", kit, files.release])
-    _copy(files.kernel, kit / "vmlinux")
-    _copy(files.initramfs, kit / "initramfs")
-    _copy(files.root / "bin/busybox", kit / "bin/busybox")
+    (boot / "lib").symlink_to("usr/lib")
+    run(["depmod", "-b", boot, files.release])
+    _copy(files.kernel, boot / "vmlinux")
+    _copy(files.initramfs, boot / "initramfs")
+    _copy(files.root / "bin/busybox", boot / "bin/busybox")
 
 
 def _add_demo_root(home: Path) -> set[Path]:
@@ -152,11 +155,10 @@ def bundle(folder: Path = BUILD) -> Path:
                        {*copied, *package.firmware()})
         for name in "COPYING", "VERSION":
             shutil.copy(CHECKOUT / name, root)
-        (root / LAST_FILE).write_text("The archive ends with this file.\n")
+        (root / LAST_FILE).write_text("".join(
+            f"{doctor.checksum_of(path)} {path.relative_to(home)}\n"
+            for path in home.rglob("*") if path.is_file()))
         run(["chmod", "-R", "u=rwX,go=rX", root])
-        entry = cache.Entry(home)
-        entry.seal()
-        entry.sums.chmod(0o644)
         archive = folder / f"{NAME}.tar.zst"
         partial = archive.with_suffix(".part")
         _archive(root, partial)

@@ -37,7 +37,7 @@ def _commands() -> dict[str, Command]:
                    *files((".py",), b"python3 -B")],
         "mypy": [sys.executable, "-m", "mypy", "--strict",
                  f"--cache-dir={BUILD}/mypy", "tools/pvrdma_lab", "tools/rig",
-                 "tools/pvrdma-lab"],
+                 "tools/pvrdma-lab", "bench"],
         "docutils": ["rst2html", "--strict", "docs/index.rst", "/dev/null"],
     }
 
@@ -51,7 +51,7 @@ def lint() -> Tally:
             # checkpatch's warnings leave its status at 0.
             complaints = "".join(line for line in lines if "WARNING" in line)
         except LabError as error:
-            complaints = str(error).rsplit("failed with status", 1)[0] or "?"
+            complaints = f"{error}\n"
         print(f"{complaints}{'not ok' if complaints else 'ok'} {name}")
         tally["failed" if complaints else "passed"] += 1
     return tally

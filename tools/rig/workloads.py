@@ -7,12 +7,12 @@ import functools
 import os
 from pathlib import Path
 
-from pvrdma_lab import boot_files, cache, debian, modules
-from pvrdma_lab.host import CACHE, HOST_RELEASE, locked, run, say
+from pvrdma_lab.boot import boot_files, modules
+from pvrdma_lab.host import HOST_RELEASE, cache, debian, run, say
 
 from . import downloads
 
-# These are unpacked and never installed, so that no daemon starts on the host.
+# These packages are only unpacked, so that no daemon starts on the host.
 PACKAGES = """
     fio kexec-tools ksmbd-tools libfabric-bin libmpich-dev mpich
     nfs-kernel-server nvme-cli open-iscsi openmpi-bin python3-mpi4py
@@ -71,11 +71,8 @@ def programs() -> Path:
     """
     newer = HAS_NEWER_RDMA_CORE and HOST_RELEASE != "trixie"
     key = boot_files.digest(PACKAGES, HOST_RELEASE, newer)
-    root = CACHE / f"programs-{key}"
-    with locked("workloads"):
-        cache.Entry(root).ensure(
-            _unpack_with_newer_rdma_core if newer else _unpack_programs)
-    return root
+    unpack = _unpack_with_newer_rdma_core if newer else _unpack_programs
+    return cache.get(f"programs-{key}", unpack)
 
 
 def _unpack_newer_rdma_core(root: Path) -> None:
@@ -85,10 +82,8 @@ def _unpack_newer_rdma_core(root: Path) -> None:
 
 def newer_rdma_core() -> Path:
     """Return a folder that a guest can lay over the host's root."""
-    root = CACHE / f"programs-{boot_files.digest(NEWER_RDMA_CORE)}"
-    with locked("workloads"):
-        cache.Entry(root).ensure(_unpack_newer_rdma_core)
-    return root
+    return cache.get(f"programs-{boot_files.digest(NEWER_RDMA_CORE)}",
+                     _unpack_newer_rdma_core)
 
 
 def _build_valkey(folder: Path) -> None:
@@ -106,16 +101,25 @@ def _build_valkey(folder: Path) -> None:
 
 def valkey() -> Path:
     """Return a folder with valkey-server and its client, rdma-test."""
-    folder = CACHE / "valkey"
-    with locked(folder.name):
-        cache.Entry(folder).ensure(_build_valkey)
-    return folder
+    return cache.get("valkey", _build_valkey)
+
+
+@functools.cache
+def usual_kernel() -> None:
+    """Give the usual kernel the modules that only the tests need."""
+    boot_files.add_modules(boot_files.get().root,
+                           [*modules.RTRS, modules.SOFT_IWARP])
+
+
+def smb_kernel() -> str:
+    """Return the name of a kernel that has SMB Direct."""
+    boot_files.add_modules(boot_files.get(SMB_KERNEL).root,
+                           [modules.SMB_DIRECT])
+    return SMB_KERNEL
 
 
 def prepare() -> None:
-    """Put the programs and kernel modules that the tests need in the cache."""
+    """Fill the cache ahead of the tests, as a nested guest cannot download."""
     programs()
-    usual = boot_files.get()
-    boot_files.add_modules(usual.root, [*modules.RTRS, modules.SOFT_IWARP])
-    for_smb = boot_files.get(SMB_KERNEL)
-    boot_files.add_modules(for_smb.root, [modules.SMB_DIRECT])
+    usual_kernel()
+    smb_kernel()

@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Building the C programs of guest_programs/, and running them in guests."""
+
+import functools
+import shlex
+
+import pytest
+from pvrdma_lab.boot import guest_root
+from pvrdma_lab.host import BUILD, CHECKOUT, run
+from pvrdma_lab.host.architecture import HOST
+from pvrdma_lab.machine.qemu import wait_until
+from rig.build import compiler_for
+from support import WithLibrary, ports
+
+SOURCES = CHECKOUT / "tests/system/guest_programs"
+MORE_SOURCES = {"mixed-load": ["mixed-plan.c", "mixed-uc.c"]}
+
+
+def built(name, *flags, arch=HOST):
+    """Build the program, and return its path, which is the same in a guest."""
+    program = BUILD / "".join([name, *flags])
+    libraries = ["-lrdmacm", "-libverbs"]
+    if arch != HOST:
+        program = BUILD / f"{program.name}-{arch.name}"
+        folder = guest_root.get(arch) / "usr/lib" / arch.triplet
+        libraries = [folder / "librdmacm.so.1", folder / "libibverbs.so.1",
+                     f"-Wl,-rpath-link,{folder}"]
+    sources = [SOURCES / source for source in
+               (f"{name}.c", "common.c", *MORE_SOURCES.get(name, []))]
+    newest = max(path.stat().st_mtime
+                 for path in [*sources, *SOURCES.glob("*.h")])
+    if not program.exists() or program.stat().st_mtime < newest:
+        BUILD.mkdir(exist_ok=True)
+        run([*compiler_for(arch), "-O2", "-Wall", "-Werror", "-pthread", *flags,
+             *sources, "-o", program, "-Wl,--as-needed", *libraries])
+    return program
+
+
+@functools.cache
+def example():
+    """Build the client and server of examples/, and return their command."""
+    program = BUILD / "courier"
+    run(["gcc", "-O2", "-pthread", CHECKOUT / "examples/courier.c",
+         "-o", program, "-lrdmacm", "-libverbs"])
+    return shlex.quote(str(program))
+
+
+def command_for(name, *flags):
+    return shlex.quote(str(built(name, *flags)))
+
+
+def start_ends(pair, name, arguments, *flags):
+    """Start a program that has a server and a client, as common.h tells."""
+    server, client = pair
+    port = next(ports)
+    program = command_for(name, *flags)
+    jobs = [server.start(f"{program} serve {server.ip} {port} {arguments}")]
+    server.wait_listen(port, "tcp")
+    jobs.append(client.start(f"{program} call {server.ip} {port} {arguments}"))
+    return jobs
+
+
+def finish_ends(jobs, seconds=60):
+    """Return the outputs. If one end fails, the other may wait for ever."""
+    def failed():
+        return [job for job in jobs
+                if not job.running() and job.result().status]
+
+    wait_until(lambda: failed() or not any(job.running() for job in jobs),
+               jobs[-1].script, seconds)
+    if failed():
+        # The end that gives up first may not be the one that knows why.
+        ended = [job.poll(5) for job in jobs]
+        pytest.fail("".join(result.output for result in ended if result))
+    return [job.wait() for job in jobs]
+
+
+def start_mixed_load(pair, seed, rounds, clean):
+    manner = "strict" if clean else "patient"
+    library = "library" if isinstance(pair[0], WithLibrary) else "stock"
+    return start_ends(pair, "mixed-load", f"{seed} {rounds} {manner} {library}")
+
+
+def mixed_load(pair, *, seed, rounds, clean, seconds=60):
+    """Run mixed-load.c. Guests with two vCPUs run its two threads at once.
+
+    `clean` says that the link loses nothing. Then the built-in transport may
+    send no packet twice.
+    """
+    def retransmissions():
+        return [guest.device.get("retransmissions") for guest in pair
+                if clean and not guest.node.rxe]
+
+    before = retransmissions()
+    jobs = start_mixed_load(pair, seed, rounds, clean)
+    for output in finish_ends(jobs, seconds):
+        assert f"checked {rounds} rounds" in output
+    after = retransmissions()
+    assert after == before, f"retransmissions went from {before} to {after}"
+
+
+def start_counting(pair):
+    server, client = pair
+    counter = command_for("atomic-counter")
+    jobs = [server.start(f"{counter} {server.ip} serve")]
+    server.wait_listen(7471, "rdma_cm")
+    return [*jobs, client.start(f"{counter} {server.ip} count")]
+
+
+def finish_counting(pair, jobs):
+    pair[1].run("touch /tmp/enough")
+    served, counted = (int(job.wait()) for job in jobs)
+    assert served == counted > 0

@@ -1,0 +1,141 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The manual's commands, taken from its pages and run as printed."""
+
+import json
+import os
+import re
+import subprocess
+import textwrap
+
+import pytest
+from pvrdma_lab import Node
+from pvrdma_lab.boot import boot_files
+from pvrdma_lab.host import CHECKOUT, QEMU, run
+from support import IBDEV, datapaths, nodes_for
+
+
+def blocks(page):
+    text = (CHECKOUT / page).read_text()
+    if page.endswith(".md"):
+        return re.findall(r"^```\w*\n(.*?)^```", text, re.M | re.S)
+    return [textwrap.dedent(block)
+            for block in re.findall(r"::\n\n((?:  .*\n)+)", text)]
+
+
+def block_with(text, page):
+    block, = (block for block in blocks(page) if text in block)
+    return block
+
+
+def monitor_lines(page):
+    return re.findall(r"\(qemu\) (.*)", "".join(blocks(page)))
+
+
+def monitor(command, lines, folder):
+    return subprocess.check_output(
+        [*command, "-display", "none", "-monitor", "stdio"], cwd=folder,
+        input="\n".join([*lines, "quit\n"]), stderr=subprocess.STDOUT,
+        text=True, timeout=60)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/device.rst"])
+def test_own_vm_on_a_tap(page, tmp_path):
+    if os.geteuid():
+        pytest.skip("making a tap needs root")
+    options = block_with("-netdev tap", page).split()
+    said = monitor(["unshare", "--net", QEMU, *options], ["info rdma"],
+                   tmp_path)
+    assert "link: ethernet net up" in said and "qemu-system" not in said
+
+
+@pytest.mark.parametrize("end", ["local.path=one", "local.path=two"])
+def test_own_vm_with_a_capture_and_faults(end, tmp_path):
+    on_a_tap, netdevs, _ = blocks("docs/device.rst")
+    netdev, = (line for line in netdevs.splitlines() if end in line)
+    options = (re.sub("-netdev tap.*", netdev, on_a_tap)
+               + block_with("filter-dump", "docs/monitor.rst"))
+    lines = [*monitor_lines("docs/faults.rst"), "qom-get rdma fault-drop"]
+    said = monitor([QEMU, *options.split()], lines, tmp_path)
+    assert re.findall(r"^[\d.]+$", said, re.M) == ["0", "0.01"]
+    assert (tmp_path / "rdma.pcap").exists()
+
+
+@pytest.mark.adapter
+def test_own_vm_on_an_adapter(tmp_path):
+    page = "docs/ibverbs.rst"
+    run(["modprobe", "tun"])
+    options = block_with("ibdev=", page).replace("mlx5_0", IBDEV).split()
+    lines = [*monitor_lines(page), "qom-get rdma gid-map", "info rdma"]
+    said = monitor([QEMU, "-S", *options], lines, tmp_path)
+    assert re.search(r'^"192.168.7.0/24=10.0.0.2;', said, re.M)
+    assert f"link: adapter {IBDEV}/1 up" in said
+
+
+@pytest.mark.long
+def test_installing_the_driver(boot):
+    guest, = boot([Node()])
+    # As Debian has it, and with few modules, since depmod reads each.
+    guest.run(f"""
+        rmmod vmw_pvrdma vmxnet3 rdma_ucm
+        cd /.lab/host/boot/usr/lib/modules/{boot_files.get().release}
+        cp updates/vmw_pvrdma.ko /tmp
+        mount -t tmpfs modules /usr/lib/modules
+        mkdir -p /etc/modprobe.d /usr/lib/modules/$(uname -r)
+        cp -r --parents modules.builtin* modules.order kernel/fs/configfs \\
+            kernel/drivers/infiniband/core kernel/drivers/net/vmxnet3 \\
+            /usr/lib/modules/$(uname -r)
+        depmod""")
+    has_it, _, install = blocks("docs/guests.rst")
+    assert guest.start(has_it).result().status
+    guest.run(f"cd /tmp\n{install}{has_it}")
+    assert "vmw_pvrdma0" in guest.run("ibv_devinfo -v")
+
+
+@datapaths("", long="local")
+def test_recipes(boot, datapath, tmp_path):
+    server, client = boot(nodes_for(datapath), folder=tmp_path)
+    nvme_server, nvme_client, nfs_server, nfs_client, mpi = blocks(
+        "docs/workloads.rst")
+    # The packages are only unpacked, so do what installing them would.
+    server.run("""
+        ln -sf mpirun.openmpi /usr/bin/mpirun
+        modprobe nfsd
+        mount -t nfsd nfsd /proc/fs/nfsd
+        mkdir -p /var/lib/nfs/v4recovery
+        touch /var/lib/nfs/etab
+        rpc.mountd -N 2 -N 3
+        rpc.nfsd -N 3 --grace-time 10 2""")
+
+    server.run(nvme_server)
+    client.run(nvme_client)
+    client.until("[ -b /dev/nvme0n1 ]")
+    server.run(f"{nfs_server}touch /export/served")
+    assert "served" in client.run(f"{nfs_client}ls /mnt")
+    assert "(4 processes" in server.run(mpi, 180)
+
+
+@pytest.mark.parametrize("page, text", [("docs/control.rst", "link node0"),
+                                        ("docs/ci.rst", "PVRDMA_RANK")])
+def test_scripts_for_the_lab(start, page, text):
+    script = start.folder / "my-test"
+    script.write_text(block_with(text, page))
+    script.chmod(0o755)
+    process = start("run", "--timeout", "120", "--", "./my-test")
+    output = process.communicate()[0]
+    # Debian 12's rping can fail in this way after a run that has succeeded.
+    assert not process.returncode or "Bad file descriptor" in output, output
+
+
+def test_the_python_example(lab_keeper, capsys):
+    lab_keeper.close()
+    exec(block_with("import Lab", "docs/python.rst"), {})
+    assert "1000 iters in" in capsys.readouterr().out
+
+
+def test_the_qmp_commands_for_faults(boot):
+    guest, = boot([Node()])
+    for name in "rdma-add-fault", "rdma-partition":
+        command = json.loads(block_with(name, "docs/faults.rst"))
+        guest.qemu.qmp(command["execute"], **command["arguments"])
+    assert "drop opcode ack peer 192.168.77.2 nth 3" in guest.qemu.hmp(
+        "info rdma")

@@ -1,0 +1,189 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""MPI, UCX, libfabric and rdma-core's own suite."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from programs import SOURCES
+from pvrdma_lab.host import run
+from pvrdma_lab.host.architecture import HOST
+from rig import workloads
+from support import (WithLibrary, assert_log_is_clean, built_in, datapaths,
+                     ports, with_library)
+
+HERE = Path(__file__).parent
+
+
+def assert_plain_mpi_job_works(pair, command):
+    server, client = pair
+    sent = client.device.get("completed-bytes")
+    output = server.run(command, 90)
+    assert output.count("checked") == 2 and "wrong" not in output, output
+    assert client.device.get("completed-bytes") - sent >= 1 << 20
+
+
+@datapaths("local")
+def test_plain_mpirun(pair):
+    assert_plain_mpi_job_works(
+        pair, f"mpirun.openmpi -n 2 python3 {SOURCES}/mpi-check.py")
+
+
+@datapaths("local")
+def test_plain_mpiexec_of_mpich(pair, tmp_path):
+    """Its launcher keeps the input of each lab-rsh open until that ends."""
+    root, program = workloads.programs() / "usr", tmp_path / "ring"
+    run(["gcc", SOURCES / "mpi-ring.c", "-o", program,
+         f"-I{root}/include/{HOST.triplet}/mpich",
+         f"-L{root}/lib/{HOST.triplet}", "-lmpich",
+         "-Wl,--allow-shlib-undefined"])
+    assert_plain_mpi_job_works(pair, f"mpiexec.mpich -n 2 {program}")
+
+
+@built_in
+def test_open_mpi(pair):
+    server, client = pair
+    sent = client.device.get("tx-bytes")
+    output = server.run(f"""
+        mpirun.openmpi --allow-run-as-root -n 4 --oversubscribe \\
+            --map-by node --host {server.ip},{client.ip} \\
+            --mca mpi_yield_when_idle 1 \\
+            --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any \\
+            --mca btl self -x UCX_TLS=rc_verbs,ud_verbs,sm,self \\
+            python3 {SOURCES}/mpi-check.py""", 90)
+    assert output.count("checked") == 4
+    assert client.device.get("tx-bytes") - sent > 8 << 20
+
+
+@built_in
+def test_ucx_lists_the_device(pair):
+    listing = pair[0].run("ucx_info -d")
+    for transport in "rc_verbs", "ud_verbs":
+        assert re.search(rf"Transport: {transport}\n.*vmw_pvrdma0:1", listing)
+
+
+@built_in
+@pytest.mark.parametrize("transport, flags", [
+    ("rc_verbs", "-d vmw_pvrdma0:1 -x rc_verbs -t am_lat -D bcopy"),
+    ("rc_verbs", "-d vmw_pvrdma0:1 -x rc_verbs -t put_bw -D zcopy -s 65536"),
+    ("ud_verbs", "-t tag_lat"), ("ud_verbs", "-t tag_bw -s 20000")])
+def test_ucx_perftest(pair, transport, flags):
+    server, client = pair
+    port = next(ports)
+    # Debian 13's build expects mpirun, unless its input is a terminal.
+    command = (f"UCX_TLS={transport} ucx_perftest </dev/ptmx -p {port} -n 200 "
+               f"-w 10 {flags}")
+    job = server.start(command)
+    server.wait_listen(port, "tcp")
+    assert re.search(r"Final: +200 ", client.run(f"{command} {server.ip}", 30))
+    job.wait()
+
+
+@datapaths("ethernet", long="local")
+def test_ucx_perftest_on_bare_ud(pair):
+    """Its last flush needs inline data, and so the guest library."""
+    test_ucx_perftest(with_library(pair), "ud_verbs",
+                      "-d vmw_pvrdma0:1 -x ud_verbs -t am_lat")
+
+
+@datapaths("", long="ethernet local")
+def test_valkey(pair):
+    """The client compares each value that it gets with what it has set."""
+    folder = workloads.valkey()
+    for server, client in pair, with_library(pair):
+        port = next(ports)
+        # The client has it save its data, and a server that is loading such
+        # a file answers with an error. So each server gets an empty folder.
+        job = server.start(f"""
+            cd $(mktemp -d)
+            {folder}/valkey-server --port 0 --protected-mode no \\
+                --save '' --rdma-bind {server.ip} --rdma-port {port}""")
+        server.wait_listen(port, "rdma_cm")
+        # The client allows each step one second, which a busy host can miss.
+        output = client.run(f"faketime -m -f '+0 x0.05' {folder}/rdma-test "
+                            f"-t 2 -h {server.ip} -p {port}", 120)
+        assert "Valkey Over RDMA test [OK]" in output
+        server.run("pkill valkey-server")
+        job.wait()
+
+
+@datapaths("", long="ethernet local")
+@pytest.mark.parametrize("verb", ["write", "read", "send"])
+def test_fio(pair, verb):
+    """fio allows no RNR retry, so its server needs a receive for each SEND."""
+    for server, client in pair, with_library(pair):
+        port = next(ports)
+        command = (f"fio --name=rdma --ioengine=rdma --port={port} --bs=64k "
+                   "--size=16m")
+        job = server.start(f"{command} --rw=read --iodepth=256")
+        server.wait_listen(port, "rdma_cm")
+        output = client.run(f"{command} --rw=write --iodepth=4 --verb={verb} "
+                            f"--hostname={server.ip}")
+        assert "err= 0" in output and "io=16.0MiB" in output
+        job.wait()
+
+
+@built_in
+@pytest.mark.parametrize("endpoint", ["msg", "rdm"])
+def test_libfabric(pair, endpoint):
+    server, client = pair
+    port = next(ports)
+    command = f"fi_pingpong -p verbs -e {endpoint} -c -I 20 -S 65536"
+    job = server.start(f"{command} -B {port}")
+    server.wait_listen(port, "tcp")
+    assert re.search(r"64k +20 +=20", client.run(
+        f"{command} -P {port} {server.ip}", 30))
+    job.wait()
+
+
+def run_rdma_core_suite(guest):
+    """pyverbs 56 crashes if the collector frees a cycle of its objects."""
+    return guest.run(f"""
+        cp -r /usr/share/doc/rdma-core/tests /tmp
+        cd /tmp
+        gunzip -f tests/*.gz
+        sed -i '1a import gc, random; gc.disable(); random.seed(1)' \\
+            tests/run_tests.py
+        python3 tests/run_tests.py -v --dev {guest.device.name} --gid 1 || true
+        """, 400)
+
+
+def passing_tests(guest):
+    """A test's report begins with its name, and ends with its result."""
+    output = run_rdma_core_suite(guest).split("\n======")[0]
+    reports = re.split(r"^test\w+ \(tests\.(\S+)\)", output, flags=re.M)
+    return {name for name, report in zip(reports[1::2], reports[2::2])
+            if re.search(r"\bok$", report, re.M)}
+
+
+@datapaths("to-rxe")
+def test_rdma_core_suite_with_the_library(pair):
+    soft_roce, ours = pair
+    with ThreadPoolExecutor() as pool:
+        on_rxe, on_ours = pool.map(passing_tests,
+                                   [soft_roce, WithLibrary(ours)])
+    assert_log_is_clean(ours, refusals=True)
+    # The suite makes rxe warn, which is no fault of ours.
+    soft_roce.run("dmesg -c")
+    assert len(on_rxe) > 80
+    # The manual says that we lack these. Only the newer suite tries the first,
+    # and only kernels after Linux 6.1 have the others.
+    lacking = ("test_srq.SrqTestCase.test_resize_srq",
+               "test_qpex.QpExTestCase.test_qp_ex_rc_atomic_write",
+               "test_odp.OdpTestCase.")
+    assert [name for name in on_rxe - on_ours
+            if not name.startswith(lacking)] == []
+
+
+@datapaths("ethernet", long="local")
+def test_rdma_core_suite(pair):
+    output = run_rdma_core_suite(pair[0])
+    # It asks for impossible things, and the driver logs the refusals.
+    assert_log_is_clean(pair[0], refusals=True)
+    failed = set(re.findall(r"^(?:ERROR|FAIL): \S+ \(tests\.(\S+)\)", output,
+                            re.M))
+    known = set(re.findall(r"^\w\S+", (HERE / "driver-limits.txt").read_text(),
+                           re.M))
+    assert failed == known
+    assert len(re.findall(r"\bok$", output, re.M)) > 40
