@@ -99,7 +99,7 @@ def test_faults_and_info(lab):
 
 
 def statuses_in_the_manual():
-    text = (CHECKOUT / "docs/faults.rst").read_text()
+    text = (CHECKOUT / "docs/device/faults.rst").read_text()
     return re.findall(r"^``IBV_WC_(\w+)`` +(\w+) +``(lab-ctl aim .*)``$", text,
                       re.M)
 

@@ -37,7 +37,7 @@ def monitor(command, lines, folder):
         text=True, timeout=60)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/device.rst"])
+@pytest.mark.parametrize("page", ["README.md", "docs/device/adding.rst"])
 def test_own_vm_on_a_tap(page, tmp_path):
     if os.geteuid():
         pytest.skip("making a tap needs root")
@@ -49,11 +49,11 @@ def test_own_vm_on_a_tap(page, tmp_path):
 
 @pytest.mark.parametrize("end", ["local.path=one", "local.path=two"])
 def test_own_vm_with_a_capture_and_faults(end, tmp_path):
-    on_a_tap, netdevs, _ = blocks("docs/device.rst")
+    on_a_tap, netdevs, _ = blocks("docs/device/adding.rst")
     netdev, = (line for line in netdevs.splitlines() if end in line)
     options = (re.sub("-netdev tap.*", netdev, on_a_tap)
-               + block_with("filter-dump", "docs/monitor.rst"))
-    lines = [*monitor_lines("docs/faults.rst"), "qom-get rdma fault-drop"]
+               + block_with("filter-dump", "docs/device/monitor.rst"))
+    lines = [*monitor_lines("docs/device/faults.rst"), "qom-get rdma fault-drop"]
     said = monitor([QEMU, *options.split()], lines, tmp_path)
     assert re.findall(r"^[\d.]+$", said, re.M) == ["0", "0.01"]
     assert (tmp_path / "rdma.pcap").exists()
@@ -61,7 +61,7 @@ def test_own_vm_with_a_capture_and_faults(end, tmp_path):
 
 @pytest.mark.adapter
 def test_own_vm_on_an_adapter(tmp_path):
-    page = "docs/ibverbs.rst"
+    page = "docs/device/ibverbs.rst"
     run(["modprobe", "tun"])
     options = block_with("ibdev=", page).replace("mlx5_0", IBDEV).split()
     lines = [*monitor_lines(page), "qom-get rdma gid-map", "info rdma"]
@@ -84,7 +84,7 @@ def test_installing_the_driver(boot):
             kernel/drivers/infiniband/core kernel/drivers/net/vmxnet3 \\
             /usr/lib/modules/$(uname -r)
         depmod""")
-    has_it, _, install = blocks("docs/guests.rst")
+    has_it, _, install = blocks("docs/device/guests.rst")
     assert guest.start(has_it).result().status
     guest.run(f"cd /tmp\n{install}{has_it}")
     assert "vmw_pvrdma0" in guest.run("ibv_devinfo -v")
@@ -94,7 +94,7 @@ def test_installing_the_driver(boot):
 def test_recipes(boot, datapath, tmp_path):
     server, client = boot(nodes_for(datapath), folder=tmp_path)
     nvme_server, nvme_client, nfs_server, nfs_client, mpi = blocks(
-        "docs/workloads.rst")
+        "docs/lab/workloads.rst")
     # The packages are only unpacked, so do what installing them would.
     server.run("""
         ln -sf mpirun.openmpi /usr/bin/mpirun
@@ -113,8 +113,8 @@ def test_recipes(boot, datapath, tmp_path):
     assert "(4 processes" in server.run(mpi, 180)
 
 
-@pytest.mark.parametrize("page, text", [("docs/control.rst", "link node0"),
-                                        ("docs/ci.rst", "PVRDMA_RANK")])
+@pytest.mark.parametrize("page, text", [("docs/lab/control.rst", "link node0"),
+                                        ("docs/lab/ci.rst", "PVRDMA_RANK")])
 def test_scripts_for_the_lab(start, page, text):
     script = start.folder / "my-test"
     script.write_text(block_with(text, page))
@@ -127,14 +127,14 @@ def test_scripts_for_the_lab(start, page, text):
 
 def test_the_python_example(lab_keeper, capsys):
     lab_keeper.close()
-    exec(block_with("import Lab", "docs/python.rst"), {})
+    exec(block_with("import Lab", "docs/lab/python.rst"), {})
     assert "1000 iters in" in capsys.readouterr().out
 
 
 def test_the_qmp_commands_for_faults(boot):
     guest, = boot([Node()])
     for name in "rdma-add-fault", "rdma-partition":
-        command = json.loads(block_with(name, "docs/faults.rst"))
+        command = json.loads(block_with(name, "docs/device/faults.rst"))
         guest.qemu.qmp(command["execute"], **command["arguments"])
     assert "drop opcode ack peer 192.168.77.2 nth 3" in guest.qemu.hmp(
         "info rdma")

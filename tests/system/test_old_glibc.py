@@ -28,7 +28,7 @@ def loader():
 
 
 def test_the_manual_names_that_one():
-    for page in "library", "machines":
+    for page in "device/library", "lab/machines":
         text = (CHECKOUT / f"docs/{page}.rst").read_text()
         assert re.findall(r"glibc\s+([\d.]+\d)", text) == [OLDEST]
 
