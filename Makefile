@@ -5,7 +5,7 @@ PREFIX ?= /usr/local
 export PREFIX
 
 TARGETS = all help demo check check-long check-adapter check-libvirt lint \
-	bench fuzz coverage install deb bundle patches clean
+	manual bench fuzz coverage install deb bundle patches clean
 
 .PHONY: $(TARGETS)
 .NOTPARALLEL:

@@ -74,7 +74,8 @@ class Domain(Guest):
     """A guest that libvirt runs. It also acts as the agent's Qemu object."""
 
     def __init__(self, rank, manual):
-        self.xml = ElementTree.parse(CHECKOUT / "docs/device" / manual).getroot()
+        path = CHECKOUT / "docs/device" / manual
+        self.xml = ElementTree.parse(path).getroot()
         super().__init__(rank, Node(), Surroundings(FOLDER, boot_files.get()))
         self.slowness = SLOWNESS
         self.launch()

@@ -1,15 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""The manual's commands, taken from its pages and run as printed."""
+"""The manual's links, and its commands, which are run as printed."""
 
 import json
 import os
 import re
 import subprocess
 import textwrap
+from html.parser import HTMLParser
+from urllib.parse import unquote, urlsplit
 
 import pytest
 from pvrdma_lab import Node, boot_files
 from pvrdma_lab.host import CHECKOUT, QEMU, run
+from rig import build, manual
 from support import IBDEV, datapaths, nodes_for
 
 
@@ -37,6 +40,75 @@ def monitor(command, lines, folder):
         text=True, timeout=60)
 
 
+class Page(HTMLParser):
+    """The anchors of a page, and the addresses to which it refers."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.anchors, self.addresses = set(), []
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        for name, value in attributes:
+            if name == "id":
+                self.anchors.add(value)
+            elif name in ("href", "src", "action"):
+                self.addresses.append(value)
+
+
+def links_in_markdown(folder):
+    return [(path, address) for path in folder.glob("*.md")
+            for address in re.findall(r"\]\((.*?)\)", path.read_text())]
+
+
+def broken(links, pages=()):
+    """An address on the network counts as broken too."""
+    def leads_somewhere(source, address):
+        url = urlsplit(address)
+        target = (source.parent / unquote(url.path or source.name)).resolve()
+        if url.scheme or url.path.startswith("/") or not target.is_file():
+            return False
+        return not url.fragment or url.fragment in pages[target].anchors
+
+    assert links
+    return [link for link in links if not leads_somewhere(*link)]
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("manual").resolve()
+    manual.install_into(folder)
+    return folder
+
+
+def test_every_link_leads_to_a_file_and_an_anchor(installed):
+    pages = {path: Page(path) for path in installed.rglob("*.html")}
+    assert len(pages) >= len(list(manual.SOURCE.rglob("*.rst")))
+    links = [(path, address) for path, page in pages.items()
+             for address in page.addresses]
+    assert not broken(links + links_in_markdown(installed), pages)
+    assert not broken(links_in_markdown(CHECKOUT))
+
+
+def test_the_html_needs_neither_this_machine_nor_the_network(installed):
+    for path in installed.rglob("*"):
+        assert not path.is_symlink()
+        content = path.read_bytes() if path.is_file() else b""
+        for folder in CHECKOUT, build.source_tree(), installed:
+            assert f"{folder}/".encode() not in content, path
+        if path.suffix == ".css":
+            assert not re.search(rb"(url\(|@import )\W*(http|//)", content)
+
+
+def test_another_linux_without_sphinx_gets_text(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(manual, "HOST_RELEASE", "")
+    monkeypatch.setattr(manual.needs, "missing_programs", list)
+    manual.install_into(tmp_path)
+    assert "needs sphinx-build" in capsys.readouterr().err
+    assert (tmp_path / "index.rst").exists()
+    assert not broken(links_in_markdown(tmp_path))
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/device/adding.rst"])
 def test_own_vm_on_a_tap(page, tmp_path):
     if os.geteuid():
@@ -53,7 +125,8 @@ def test_own_vm_with_a_capture_and_faults(end, tmp_path):
     netdev, = (line for line in netdevs.splitlines() if end in line)
     options = (re.sub("-netdev tap.*", netdev, on_a_tap)
                + block_with("filter-dump", "docs/device/monitor.rst"))
-    lines = [*monitor_lines("docs/device/faults.rst"), "qom-get rdma fault-drop"]
+    lines = [*monitor_lines("docs/device/faults.rst"),
+             "qom-get rdma fault-drop"]
     said = monitor([QEMU, *options.split()], lines, tmp_path)
     assert re.findall(r"^[\d.]+$", said, re.M) == ["0", "0.01"]
     assert (tmp_path / "rdma.pcap").exists()

@@ -86,8 +86,9 @@ def test_from_a_clone_that_is_then_gone(scratch):
                                                       "qemu-pvrdma"]
         assert (prefix / "lib/pvrdma/guest/libpvrdma-guest.so").exists()
         assert not (prefix / "share/qemu").exists()
-        assert "local-dir" in (prefix / "share/doc/pvrdma/index.html"
-                               ).read_text()
+        manual = prefix / "share/doc/pvrdma"
+        assert "start/index.html" in (manual / "index.html").read_text()
+        assert "local-dir" in (manual / "device/adding.html").read_text()
     assert_runs_ordinary_vms(prefix / "bin/qemu-pvrdma", scratch)
 
 

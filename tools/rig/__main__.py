@@ -15,7 +15,7 @@ from pvrdma_lab.architecture import HOST_IS_KNOWN
 from pvrdma_lab.host import BUILD, CHECKOUT, HOST_RELEASE, LabError, run
 
 from . import (bench, build, bundle, checkout, checks, fuzz, hardware, lint,
-               package, workloads)
+               manual, package, workloads)
 from .prerequisites import install
 from .suites import Tally, summary
 
@@ -60,7 +60,8 @@ TARGETS: dict[str, tuple[Callable[[], object], str]] = {
     "check-long": (checks.check_long, "the tests that take hours [SUITES=...]"),
     "check-adapter": (checks.check_adapter, "on real hardware [IBDEV=NAME]"),
     "check-libvirt": (checks.check_libvirt, "two domains under libvirtd"),
-    "lint": (lint.lint, "checkpatch, shellcheck, flake8, mypy and docutils"),
+    "lint": (lint.lint, "checkpatch, shellcheck, flake8, mypy and Sphinx"),
+    "manual": (manual.manual, "the manual as HTML, in build/manual/"),
     "bench": (bench.bench, "speed, beside rxe's and the machine's [PARTS=...]"),
     "fuzz": (fuzz.fuzz, "each fuzzer for a while [FUZZ_SECONDS=900]"),
     "coverage": (checks.coverage, "the lines that the qtests reach"),
@@ -83,7 +84,7 @@ TARGETS: dict[str, tuple[Callable[[], object], str]] = {
 
 
 # These work on any Linux. The rest install and unpack Debian's packages.
-ANYWHERE = ("all", "demo", "install", "clean", "help")
+ANYWHERE = ("all", "demo", "manual", "install", "clean", "help")
 
 
 def _check_host(target: str) -> None:

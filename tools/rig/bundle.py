@@ -17,7 +17,7 @@ from pvrdma_lab import boot_files, cache, needs, standalone, toolbox
 from pvrdma_lab.architecture import HOST
 from pvrdma_lab.host import BUILD, CHECKOUT, FILE_SERVER, libraries_of, run, say
 
-from . import licences, package
+from . import licences, manual, package
 from .prerequisites import install
 
 NAME = f"pvrdma-{HOST.machine}"
@@ -149,7 +149,7 @@ def bundle(folder: Path = BUILD) -> Path:
         (root / "bin/pvrdma-lab").unlink()
         _copy(SCRIPTS / "pvrdma-lab", root / "bin/pvrdma-lab")
         licences.write(root / "share/doc/pvrdma/licences",
-                       {*copied, *package.firmware()})
+                       {*copied, *package.firmware(), *manual.theme_files()})
         for name in "COPYING", "VERSION":
             shutil.copy(CHECKOUT / name, root)
         (root / LAST_FILE).write_text("The archive ends with this file.\n")

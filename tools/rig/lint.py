@@ -38,7 +38,7 @@ def _commands() -> dict[str, Command]:
         "mypy": [sys.executable, "-m", "mypy", "--strict",
                  f"--cache-dir={BUILD}/mypy", "tools/pvrdma_lab", "tools/rig",
                  "tools/pvrdma-lab"],
-        "docutils": ["rst2html", "--strict", "docs/index.rst", "/dev/null"],
+        "manual": [sys.executable, "-B", "-m", "rig", "manual"],
     }
 
 

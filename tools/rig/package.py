@@ -13,7 +13,7 @@ from pvrdma_lab.host import (BUILD, CHECKOUT, FILE_SERVER, GUEST_PACKAGES,
                              HOST_RELEASE, VERSION, LabError, agent_for,
                              library_for, run, say)
 
-from . import build
+from . import build, manual
 from .prerequisites import install
 
 # Debian 12 and 13 keep the NICs' ROMs in different folders.
@@ -50,10 +50,10 @@ def install_into(destdir: Path, prefix: Path, *, foreign: bool = True) -> None:
     The result can be moved, since the programs find files by relative paths.
     With `foreign`, it has the QEMU for other guests too, if that is built.
     """
-    install("build", "manual")
+    install("build")
     build.build()
     root = destdir / prefix.resolve().relative_to("/")
-    home, manual = root / "lib/pvrdma", root / "share/doc/pvrdma"
+    home, documents = root / "lib/pvrdma", root / "share/doc/pvrdma"
     say(f"Installing into {root}")
     for arch in AMD64, ARM64:
         if arch != HOST:
@@ -79,11 +79,8 @@ def install_into(destdir: Path, prefix: Path, *, foreign: bool = True) -> None:
                          ("qemu-pvrdma", f"bin/{HOST.qemu}")):
         (root / "bin" / name).unlink(missing_ok=True)
         (root / "bin" / name).symlink_to(f"../lib/pvrdma/{target}")
-    for path in (*(CHECKOUT / "docs").iterdir(), CHECKOUT / "README.md",
-                 CHECKOUT / "CHANGELOG.md", CHECKOUT / "COPYING"):
-        _copy(path, manual)
-    _copy(CHECKOUT / "examples", manual)
-    run(["rst2html", manual / "index.rst", manual / "index.html"])
+    manual.install_into(documents)
+    _copy(CHECKOUT / "examples", documents)
 
 
 def _library_packages(program: Path, scratch: Path) -> list[str]:

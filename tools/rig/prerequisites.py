@@ -37,13 +37,13 @@ PACKAGES = {
     "bench": "automake gnuplot-nox valgrind",
     "libvirt": "libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu",
     "patches": "git",
-    "manual": "python3-docutils",
-    "lint": "flake8 git mypy perl python3-docutils python3-pytest shellcheck",
+    "manual": "python3-sphinx",
+    "lint": "flake8 git mypy perl python3-pytest python3-sphinx shellcheck",
 }
 
 # Elsewhere, these groups are checked by the programs that they have.
 PROGRAMS = {"build": ("gcc", "ninja", "pkg-config"), "patches": ("git",),
-            "manual": ("rst2html",)}
+            "manual": ("sphinx-build",)}
 # These are pkg-config's names of the libraries that the build must have.
 LIBRARIES = ("glib-2.0", "zlib", "libisal", "libibverbs >= 1.11")
 # Without one of these, QEMU is built without that flag of configure.
