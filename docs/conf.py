@@ -3,12 +3,23 @@
 
 from pathlib import Path
 
+import qapidoc
+from docutils.parsers.rst import directives
+
 DOCS = Path(__file__).parent
 
 project = "pvrdma"
 version = release = (DOCS.parent / "VERSION").read_text().strip()
 
+# The extension is in QEMU's source tree. QEMU 10.0 needs :transmogrify: for
+# the cross-references that later versions always make, and they refuse it.
+extensions = ["qapidoc"]
+qapidoc_srctree = str(DOCS / "reference/qapi")
+qapidoc.QAPIDocDirective.option_spec["transmogrify"] = directives.flag
+
 nitpicky = True
+# QAPI's built-in types have no entry to link to.
+nitpick_ignore = [("qapi:type", name) for name in ("boolean", "int", "string")]
 highlight_language = "none"
 # Options and commands must stay as they are typed.
 smartquotes = False
@@ -21,3 +32,4 @@ html_sidebars = {"**": ["about.html", "navigation.html", "searchbox.html"]}
 html_copy_source = False
 html_show_copyright = False
 html_use_index = False
+html_domain_indices = False

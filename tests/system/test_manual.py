@@ -90,6 +90,15 @@ def test_every_link_leads_to_a_file_and_an_anchor(installed):
     assert not broken(links_in_markdown(CHECKOUT))
 
 
+def test_the_qmp_reference_has_the_whole_schema_and_no_more(installed):
+    schema = (CHECKOUT / "qapi/rdma.json").read_text()
+    names = re.findall(r"^{ '(?!include)\w+': '(.*?)'", schema, re.M)
+    anchors = " ".join(Page(installed / "reference/qmp.html").anchors)
+    described = re.findall(r"\b(?:command|event|enum|object)-\w+\.(\S+)",
+                           anchors)
+    assert sorted(described) == sorted([*names, "HumanReadableText"])
+
+
 def test_the_html_needs_neither_this_machine_nor_the_network(installed):
     for path in installed.rglob("*"):
         assert not path.is_symlink()

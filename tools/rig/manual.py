@@ -11,6 +11,7 @@ from pathlib import Path
 from pvrdma_lab import needs
 from pvrdma_lab.host import BUILD, CHECKOUT, HOST_RELEASE, run, say
 
+from . import build
 from .prerequisites import install
 
 SOURCE = CHECKOUT / "docs"
@@ -24,13 +25,19 @@ def theme_files() -> list[Path]:
 
 
 def _write_html(folder: Path) -> None:
+    build.check_source()
     install("manual")
+    tree = build.source_tree()
+    # The QMP reference is written by QEMU's extension, with QEMU's parser.
+    env = {"PYTHONPATH": f"{tree}/docs/sphinx:{tree}/scripts",
+           "PYTHONDONTWRITEBYTECODE": "1"}
     # A Sphinx that we have not tried may well have warnings of its own.
     strict = ["-W", "--keep-going"] if HOST_RELEASE else []
     # Sphinx's saved state holds this machine's paths, and would keep a second
     # build from repeating a warning.
     with tempfile.TemporaryDirectory() as state:
-        run(["sphinx-build", "-q", *strict, "-d", state, SOURCE, folder])
+        run(["sphinx-build", "-q", *strict, "-d", state, SOURCE, folder],
+            env=env)
 
 
 def manual() -> None:
