@@ -13,13 +13,11 @@ import pytest
 from pvrdma_lab import Node, boot_files
 from pvrdma_lab.host import CHECKOUT, QEMU, run
 from rig import build, manual
-from support import IBDEV, datapaths, nodes_for
+from support import IBDEV, LAB, datapaths, nodes_for
 
 
 def blocks(page):
     text = (CHECKOUT / page).read_text()
-    if page.endswith(".md"):
-        return re.findall(r"^```\w*\n(.*?)^```", text, re.M | re.S)
     return [textwrap.dedent(block)
             for block in re.findall(r"::\n\n((?:  .*\n)+)", text)]
 
@@ -118,11 +116,10 @@ def test_another_linux_without_sphinx_gets_text(tmp_path, monkeypatch, capsys):
     assert not broken(links_in_markdown(tmp_path))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/device/adding.rst"])
-def test_own_vm_on_a_tap(page, tmp_path):
+def test_own_vm_on_a_tap(tmp_path):
     if os.geteuid():
         pytest.skip("making a tap needs root")
-    options = block_with("-netdev tap", page).split()
+    options = block_with("-netdev tap", "docs/device/adding.rst").split()
     said = monitor(["unshare", "--net", QEMU, *options], ["info rdma"],
                    tmp_path)
     assert "link: ethernet net up" in said and "qemu-system" not in said
@@ -130,7 +127,7 @@ def test_own_vm_on_a_tap(page, tmp_path):
 
 @pytest.mark.parametrize("end", ["local.path=one", "local.path=two"])
 def test_own_vm_with_a_capture_and_faults(end, tmp_path):
-    on_a_tap, netdevs, _ = blocks("docs/device/adding.rst")
+    on_a_tap, netdevs = blocks("docs/device/adding.rst")
     netdev, = (line for line in netdevs.splitlines() if end in line)
     options = (re.sub("-netdev tap.*", netdev, on_a_tap)
                + block_with("filter-dump", "docs/device/monitor.rst"))
@@ -195,11 +192,27 @@ def test_recipes(boot, datapath, tmp_path):
     assert "(4 processes" in server.run(mpi, 180)
 
 
-@pytest.mark.parametrize("page, text", [("docs/lab/control.rst", "link node0"),
-                                        ("docs/lab/ci.rst", "PVRDMA_RANK")])
-def test_scripts_for_the_lab(start, page, text):
+def test_a_first_test_from_an_empty_folder(lab_keeper, tmp_path):
+    lab_keeper.close()
+    write, run_it, last_line, break_it, cause = blocks(
+        "docs/start/first-test.rst")
+
+    def shell(script):
+        return subprocess.run(
+            ["sh", "-ec", script], cwd=tmp_path, text=True,
+            env={**os.environ, "PATH": f"{LAB.parent}:{os.environ['PATH']}"},
+            stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+
+    passed = shell(write + run_it)
+    assert not passed.returncode, passed.stdout
+    assert passed.stdout.endswith(last_line)
+    failed = shell(break_it)
+    assert failed.returncode == 1 and cause in failed.stdout, failed.stdout
+
+
+def test_the_script_that_pulls_a_cable(start):
     script = start.folder / "my-test"
-    script.write_text(block_with(text, page))
+    script.write_text(block_with("link node0", "docs/lab/control.rst"))
     script.chmod(0o755)
     process = start("run", "--timeout", "120", "--", "./my-test")
     output = process.communicate()[0]

@@ -88,7 +88,7 @@ def test_from_a_clone_that_is_then_gone(scratch):
         assert not (prefix / "share/qemu").exists()
         manual = prefix / "share/doc/pvrdma"
         assert "start/index.html" in (manual / "index.html").read_text()
-        assert "local-dir" in (manual / "device/adding.html").read_text()
+        assert "local-dir" in (manual / "reference/options.html").read_text()
     assert_runs_ordinary_vms(prefix / "bin/qemu-pvrdma", scratch)
 
 
