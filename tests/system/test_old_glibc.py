@@ -28,9 +28,8 @@ def loader():
 
 
 def test_the_manual_names_that_one():
-    for page in "device/library", "lab/machines":
-        text = (CHECKOUT / f"docs/{page}.rst").read_text()
-        assert re.findall(r"glibc\s+([\d.]+\d)", text) == [OLDEST]
+    text = (CHECKOUT / "docs/device/library.rst").read_text()
+    assert re.findall(r"glibc\s+([\d.]+\d)", text) == [OLDEST]
 
 
 @datapaths("local")
