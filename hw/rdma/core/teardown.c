@@ -182,7 +182,7 @@ void rdma_device_finish_reset(RdmaDevice *dev)
 
 void rdma_device_reset(RdmaDevice *dev)
 {
-    trace_rdma_reset(rdma_device_name(dev));
+    trace_rdma_reset();
     rdma_mem_release(dev, NULL);
     /* The guest may have reused its rings already, so nothing may move. */
     dev->resetting = true;
