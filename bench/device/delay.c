@@ -1,7 +1,7 @@
 /*
  * A path with delay, on a host that need not have netem
  *
- * tools/rig/bench.py runs this in a network namespace whose own traffic is
+ * bench/parts.py runs this in a network namespace whose own traffic is
  * routed into a TUN device. A process holds each packet, and then gives it
  * back.
  *

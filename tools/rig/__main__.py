@@ -64,7 +64,8 @@ TARGETS: dict[str, tuple[Callable[[], object], str]] = {
     "all": (lambda: build.build(arch=build.chosen_architecture()),
             "QEMU with the device, in build/ [QEMU_SRC=DIR ARCH=arm64]"),
     "demo": (_demo, "two stock guests move verified data"),
-    "check": (checks.check, "the tests [SUITES='qtest system ...']"),
+    "check": (checks.check, "the main tests [SUITES='qtest workloads ...']"),
+    "check-more": (checks.check_more, "the other tests of CI [SUITES=...]"),
     "check-long": (checks.check_long, "the tests that take hours [SUITES=...]"),
     "check-adapter": (checks.check_adapter, "on real hardware [IBDEV=NAME]"),
     "check-libvirt": (checks.check_libvirt, "two domains under libvirtd"),
@@ -103,7 +104,7 @@ def _check_host(target: str) -> None:
 
 def _check_places(target: str) -> None:
     """Refuse now what would fail after minutes of installing and building."""
-    whole_suite = target in ("check", "check-long")
+    whole_suite = target in ("check", "check-more", "check-long")
     tests = whole_suite or target in ("check-adapter", "check-libvirt", "bench",
                                       "coverage")
     guests = tests or target in ("demo", "bundle")

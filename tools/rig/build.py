@@ -81,6 +81,10 @@ CONFIGURE = """
     --disable-download --disable-install-blobs --disable-docs
     --disable-debug-info --disable-werror
 """.split()
+DEVICES_OF_QTESTS = {
+    "amd64": "I440FX Q35 PCI_BRIDGE PCIE_PORT VMXNET3_PCI VMW_PVRDMA".split(),
+    "arm64": "ARM_VIRT PCI_BRIDGE PCIE_PORT VMXNET3_PCI VMW_PVRDMA".split(),
+}
 FIRMWARE_FOLDERS = ("/usr/share/qemu", "/usr/share/seabios",
                     "/usr/lib/ipxe/qemu")
 
@@ -299,6 +303,30 @@ def guest_library(arch: Architecture = HOST) -> None:
              "-Xlinker", f"--version-script={versions}", "-o", library, "-ldl",
              # An old glibc has dlsym() only once libibverbs has loaded libdl.
              "-Wl,-z,lazy"])
+
+
+def newest_qemu() -> Path | None:
+    """Quickly build the newest series, unless Debian has dropped it."""
+    suite = "trixie-backports"
+    downloads.check_source("qemu", USUAL_SUITE)
+    try:
+        downloads.check_source("qemu", suite)
+    except LabError:
+        return None
+    tree = source_tree(suite)
+    if check_version(tree) != SERIES[suite]:
+        return None
+    link(tree)
+    (tree / f"configs/devices/{HOST.machine}-softmmu/qtests.mak").write_text(
+        "".join(f"CONFIG_{name}=y\n" for name in DEVICES_OF_QTESTS[HOST.name]))
+    objects = configure(tree, [
+        "--extra-cflags=-O0", "--without-default-devices",
+        f"--with-devices-{HOST.machine}=qtests"])
+    objects.ninja(HOST.qemu, show=False)
+    qemu = BUILD / f"qemu-{SERIES[suite]}"
+    qemu.unlink(missing_ok=True)
+    os.link(objects.folder / HOST.qemu, qemu)
+    return qemu
 
 
 def build(*, tests: bool = False, arch: Architecture = HOST) -> Objects:

@@ -1,21 +1,23 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""The suites that make check, check-long, check-libvirt and coverage run."""
+"""The suites that the targets check, check-more, check-long and so on run."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from pvrdma_lab.host import BUILD, CHECKOUT, LabError, run, say
 from pvrdma_lab.host.architecture import ARM64
 
-from . import build, fuzz, hardware, variants, workloads
+from . import build, fuzz, hardware, layers, variants, workloads
 from .prerequisites import install
 from .suites import Tally, chosen, nested, qtests, summary, system_tests
 
 SYSTEM = "tests/system"
-SHORT = ("-m", "not long and not libvirt and not arm64", SYSTEM)
+WORKLOADS = f"{SYSTEM}/workloads"
+IS_SHORT = ("-m", "not long and not libvirt and not arm64")
+SHORT = (*IS_SHORT, SYSTEM)
 # These leave out the tests of the lab's own options, and of set-up.
 WITH_GUESTS = ("-m", "datapaths and not long", SYSTEM)
 LONG = ("-m", "long", SYSTEM)
@@ -33,14 +35,15 @@ def _set_up() -> build.Objects:
     return objects
 
 
-def _run(suites: Mapping[str, Callable[[], Tally]]) -> Tally:
+def _run(suites: Mapping[str, Callable[[], Tally]],
+         beside: Container[str] = ("adapter",)) -> Tally:
+    """The suites in `beside` use one core, and run beside the others."""
     names = chosen("SUITES", suites)
-    with ThreadPoolExecutor() as pool:
-        # The adapter suite is long and uses one core, so it runs in parallel.
-        beside = {name: pool.submit(suites[name])
-                  for name in names if name == "adapter"}
+    with ThreadPoolExecutor(1) as pool:
+        futures = {name: pool.submit(suites[name])
+                   for name in names if name in beside}
         tallies = {name: suites[name]() for name in names if name not in beside}
-        tallies |= {name: future.result() for name, future in beside.items()}
+        tallies |= {name: future.result() for name, future in futures.items()}
     for name, tally in tallies.items():
         say(f"{name}: {summary(tally)}")
     return sum(tallies.values(), Tally())
@@ -52,15 +55,38 @@ def _sanitized(objects: build.Objects) -> Tally:
                        **variants.SANITIZER_OPTIONS})
 
 
+def _without_each_feature(objects: build.Objects) -> Tally:
+    return sum((qtests(qemu=variants.without(objects, feature),
+                       matching="/pvrdma/ethernet/transfer/")
+                for feature in layers.FEATURES), Tally())
+
+
+def _newest_qemu() -> Tally:
+    qemu = build.newest_qemu()
+    if not qemu:
+        say("Skipped, since Debian's backports no longer offer QEMU 11.1")
+        return Tally(skipped=1)
+    return qtests(qemu=qemu)
+
+
 def check() -> Tally:
     objects = _set_up()
     return _run({
         "qtest": qtests,
+        "features": lambda: _without_each_feature(objects),
+        "workloads": lambda: system_tests([*IS_SHORT, WORKLOADS]),
+    }, beside=("qtest", "features"))
+
+
+def check_more() -> Tally:
+    objects = _set_up()
+    return _run({
+        "system": lambda: system_tests([*SHORT, f"--ignore={WORKLOADS}"]),
+        "adapter": lambda: nested("adapter-check"),
         "sanitized": lambda: _sanitized(objects),
         "corpus": lambda: fuzz.replay(objects),
-        "system": lambda: system_tests(SHORT),
-        "adapter": lambda: nested("adapter-check"),
-    })
+        "qemu-11.1": _newest_qemu,
+    }, beside=("adapter", "sanitized", "corpus"))
 
 
 def _arm64() -> Tally:

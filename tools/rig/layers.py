@@ -1,9 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Checks the layers that docs/architecture.rst describes.
-
-In the device, each folder may include only certain headers, and calls go one
-way. In the tools, the lab may not import the rig.
-"""
+"""Checks the layers that docs/development/architecture.rst describes."""
 
 from __future__ import annotations
 
@@ -11,125 +7,191 @@ import ast
 import os
 import re
 import sys
+from collections.abc import Iterable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
+DEVICE = "hw/rdma"
 PUBLIC = "include/hw/rdma"
-FOR_ALL = [f"{PUBLIC}/{name}.h" for name in
-           ("adapter-node", "cm-thread", "compat", "prefix", "rdma",
-            "socket-address", "stream", "trace", "types", "wake")]
-BACKEND = f"{PUBLIC}/backend.h"
-FRONTEND = f"{PUBLIC}/frontend.h"
-ROCE = f"{PUBLIC}/roce.h"
-VERBS = [f"{PUBLIC}/verbs.h", f"{PUBLIC}/gid-map.h"]
-MONITOR = f"{PUBLIC}/monitor.h"
+FOR_ALL = """adapter-node.h cma.h compat.h mem.h prefix.h rdma.h sched.h
+    socket-address.h stream.h trace.h types.h""".split()
 
-# Besides its own headers, each folder may include these headers or folders.
-MAY_INCLUDE: dict[str, list[str]] = {
-    "hw/rdma": [*FOR_ALL, BACKEND, FRONTEND],
-    "hw/rdma/inspect": [*FOR_ALL, MONITOR, "hw/rdma"],
-    "hw/rdma/migration": [*FOR_ALL, "hw/rdma"],
-    "hw/rdma/roce": [*FOR_ALL, BACKEND, ROCE, "hw/rdma/roce/link/link.h"],
-    "hw/rdma/roce/host": [*FOR_ALL, "hw/rdma/roce/link/link.h",
-                          "hw/rdma/roce/link/record.h"],
-    "hw/rdma/roce/link": [*FOR_ALL, BACKEND, ROCE, "hw/rdma/roce/wire"],
-    "hw/rdma/roce/wire": [f"{PUBLIC}/types.h"],
-    "hw/rdma/verbs": [*FOR_ALL, BACKEND, ROCE, *VERBS],
-    "hw/rdma/verbs/cm": [*FOR_ALL, ROCE, "hw/rdma/verbs/adapter.h"],
-    "hw/rdma/vmw": [*FOR_ALL, FRONTEND, MONITOR, ROCE, *VERBS],
-    PUBLIC: [],
+# Besides its own headers and those for all, each folder may include these. A
+# bare name is a public header, and a path is under hw/rdma.
+MAY_INCLUDE = {
+    "core": "backend.h frontend.h",
+    "ibverbs": "backend.h gid-map.h hca.h roce.h",
+    "ibverbs/cm": "roce.h ibverbs/adapter.h",
+    "link": "backend.h roce.h roce/wire/packet.h",
+    "link/eth": "link/link.h",
+    "link/net": "link/link.h link/record.h link/net/carrier/carrier.h",
+    "link/net/carrier": "link/net/abi.h",
+    "link/shm": "link/link.h link/record.h",
+    "mem": "",
+    "migration": "core/internal.h",
+    "monitor": "monitor.h core/internal.h",
+    "roce": "link/link.h roce/cc/cc.h",
+    "roce/cc": "roce.h roce/wire/packet.h",
+    "roce/fault": "monitor.h roce/transport.h",
+    "roce/wire": "",
+    "sched": "",
+    "util": "gid-map.h",
+    "vmw": "frontend.h hca.h monitor.h",
 }
 # These headers from outside the project may be included by those folders only.
-ONLY_FOR = {"infiniband/": ["hw/rdma/verbs"],
-            "rdma/rdma_cma.h": ["hw/rdma", "hw/rdma/verbs/cm",
-                                "hw/rdma/roce/host"],
-            "hw/pci/": ["hw/rdma/vmw"]}
+ONLY_FOR = {"infiniband/": f"{DEVICE}/ibverbs", "rdma/rdma_cma.h": PUBLIC,
+            "hw/pci/": f"{DEVICE}/vmw"}
+
+# Each of these can be left out of meson.build, so nothing else may name it.
+FEATURES = ("link/net", "link/shm", "roce/fault")
 
 # Without its library, a file of this name replaces others and has their names.
 STAND_IN = "absent.c"
+MOST_FILES = 22
 
 LAB = "tools/pvrdma_lab"
 LAB_COMMAND = "tools/pvrdma-lab"
 
-COMMENT_OR_STRING = re.compile(r'/\*.*?\*/|"(?:\\.|[^"\\])*"', re.S)
+COMMENT = r"/\*.*?\*/"
+STRING = r'"(?:\\.|[^"\\])*"'
 # QEMU's style starts a definition at the margin, and a body on the next line.
 FUNCTION = re.compile(r"^(?!static)\w[\w *]*?(\w+)\([^;{]*\)\n\{", re.M)
+INLINE = re.compile(r"^static inline [\w *]*?(\w+)\(", re.M)
 TABLE = re.compile(r"^const [\w *]*?(\w+)(?:\[\w*\])? =", re.M)
+TYPE_OR_MACRO = re.compile(r"^(?:typedef \w+|#define) (\w+)", re.M)
 
 
-def _header_path(source: Path, name: str) -> str:
-    """Return our header's path in the checkout, or another's name as it is."""
-    if name.startswith("hw/rdma/"):
-        return f"include/{name}"
-    beside = os.path.normpath(source.parent / name)
-    return beside if os.path.exists(beside) else name
+def _code(path: Path) -> str:
+    return re.sub(f"{COMMENT}|{STRING}", "", path.read_text(), flags=re.S)
 
 
-def _may_include(folder: str, header: str) -> bool:
-    for prefix, owners in ONLY_FOR.items():
-        if header.startswith(prefix):
-            return folder in owners
-    if not header.startswith((PUBLIC, "hw/rdma/")):
-        return True
-    allowed = [folder] + MAY_INCLUDE[folder]
-    return header in allowed or os.path.dirname(header) in allowed
+def _words(path: Path) -> set[str]:
+    return set(re.findall(r"\w+", _code(path)))
 
 
-def check_includes(source: Path) -> list[str]:
+def _exported(path: Path) -> set[str]:
+    patterns = ((INLINE, TYPE_OR_MACRO) if path.suffix == ".h"
+                else (FUNCTION, TABLE))
+    code = _code(path)
+    return {name for pattern in patterns for name in pattern.findall(code)}
+
+
+def _includes(source: Path) -> Iterator[tuple[str, str]]:
+    """Yield each header as it is named, and with its path if it is ours."""
+    for name in re.findall(r'^#include ["<](.*)[">]', source.read_text(), re.M):
+        beside = os.path.normpath(source.parent / name)
+        if name.startswith(f"{DEVICE}/"):
+            yield name, f"include/{name}"
+        else:
+            yield name, beside if os.path.exists(beside) else ""
+
+
+def check_includes(source: Path) -> Iterator[str]:
     folder = str(source.parent)
-    if folder not in MAY_INCLUDE:
-        return [f"{source}: {Path(__file__).name} has no rule for its folder"]
-    names = re.findall(r'^#include ["<](.*)[">]', source.read_text(), re.M)
-    return [f"{source}: {folder} may not include {name}" for name in names
-            if not _may_include(folder, _header_path(source, name))]
+    rule = MAY_INCLUDE.get(folder.removeprefix(f"{DEVICE}/"))
+    if rule is None and folder != PUBLIC:
+        yield f"{source}: {Path(__file__).name} has no rule for its folder"
+        return
+    allowed = [f"{DEVICE if '/' in name else PUBLIC}/{name}"
+               for name in FOR_ALL + (rule or "").split()]
+    for name, path in _includes(source):
+        is_ours_to_use = path in allowed or os.path.dirname(path) == folder
+        is_anothers = any(name.startswith(prefix) and folder != owner
+                          for prefix, owner in ONLY_FOR.items())
+        if (path and not is_ours_to_use) or is_anothers:
+            yield f"{source}: {folder} may not include {name}"
 
 
-def check_calls(sources: list[Path]) -> list[str]:
-    """Look for a circle of calls. Taking a function's address is a call."""
-    code = {str(path): COMMENT_OR_STRING.sub("", path.read_text())
-            for path in sources}
-    home = {name: path for path, text in code.items()
-            for name in FUNCTION.findall(text) + TABLE.findall(text)}
-    uses: dict[str, set[str]] = {}
-    for path, text in code.items():
-        words = set(re.findall(r"\w+", text)) & home.keys()
-        uses[path] = {home[word] for word in words} - {path}
+def _circle(uses: Mapping[str, Iterable[str]], what: str) -> Iterator[str]:
     try:
         TopologicalSorter(uses).prepare()
     except CycleError as error:
-        return ["calls go in a circle: " + " <- ".join(error.args[1])]
-    return []
+        yield f"{what} go in a circle: " + " <- ".join(error.args[1])
 
 
-def _imported_modules(source: Path) -> list[str]:
-    modules = []
+def check_calls(files: list[Path]) -> Iterator[str]:
+    """Look for a circle between folders. Taking an address is a call."""
+    sources = [path for path in files
+               if path.suffix == ".c" and path.name != STAND_IN]
+    home = {name: str(path.parent) for path in sources
+            for name in _exported(path)}
+    uses: dict[str, set[str]] = {str(path.parent): set() for path in sources}
+    for path in sources:
+        called = {home[word] for word in _words(path) & home.keys()}
+        uses[str(path.parent)] |= called - {str(path.parent)}
+    return _circle(uses, "calls")
+
+
+def check_feature(feature: str, files: list[Path]) -> Iterator[str]:
+    """Nothing outside it may use a name or a property that is the feature's."""
+    own = [path for path in files if path.is_relative_to(f"{DEVICE}/{feature}")]
+    names = {name for path in own for name in _exported(path)}
+    text = "".join(path.read_text() for path in own)
+    properties = set(re.findall(r'"[a-z]+(?:-[a-z]+)+"', text))
+    for path in files:
+        if path in own:
+            continue
+        strings = set(re.findall(STRING, path.read_text()))
+        for name in sorted(names & _words(path) | properties & strings):
+            yield f"{path}: {name} belongs to {feature}"
+
+
+def _reaches(path: Path, header: str) -> bool:
+    return any(name == header or (found and _reaches(Path(found), header))
+               for name, found in _includes(path))
+
+
+def check_prefix(files: list[Path]) -> Iterator[str]:
+    """Where librdmacm is in sight, every function rdma_*() is librdmacm's."""
+    ours = {name for path in files for name in _exported(path)
+            if name.startswith("rdma_")}
+    for path in files:
+        if _reaches(path, "rdma/rdma_cma.h"):
+            for name in sorted(ours & _words(path)):
+                yield f"{path}: our {name} stands beside librdmacm's names"
+
+
+def _imported_modules(source: Path) -> Iterator[str]:
+    """Yield whole names, with the package put before a relative one."""
     for node in ast.walk(ast.parse(source.read_text())):
         if isinstance(node, ast.Import):
-            modules += [alias.name for alias in node.names]
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            prefix = f"{node.module}." if node.module else ""
-            modules += [prefix + alias.name for alias in node.names]
-    return modules
+            package = source.parts[1:-node.level] if node.level else ()
+            for alias in node.names:
+                yield ".".join(filter(None, [*package, node.module,
+                                             alias.name]))
 
 
-def check_lab_imports(source: Path) -> list[str]:
+def check_lab() -> Iterator[str]:
     """The lab is installed without the rig, so it must work without it."""
-    return [f"{source}: the lab may not import {module}"
-            for module in _imported_modules(source)
-            if "rig" in module.split(".")]
+    uses: dict[str, set[str]] = {}
+    for source in Path(LAB_COMMAND), *sorted(Path(LAB).rglob("*.py")):
+        for module in _imported_modules(source):
+            package, part, *_ = f"{module}.".split(".")
+            if package in ("rig", "bench"):
+                yield f"{source}: the lab may not import {module}"
+            elif package == "pvrdma_lab" and source.is_relative_to(LAB):
+                own = source.relative_to(LAB).parts[0].removesuffix(".py")
+                uses.setdefault(own, set()).update({part} - {own})
+    yield from _circle(uses, "the lab's imports")
+
+
+def check_heaps() -> Iterator[str]:
+    for top in "bench", "docs", "guest", "hw", "include", "tests", "tools":
+        for folder, _, names in os.walk(top):
+            if len(names) > MOST_FILES and "__pycache__" not in folder:
+                yield f"{folder} has {len(names)} files: divide it by job"
 
 
 def main() -> int:
     """Check the checkout that is the current folder."""
-    device = [*Path("hw/rdma").rglob("*.[ch]"), *Path(PUBLIC).glob("*.h")]
-    device.sort()
-    complaints = []
-    for path in device:
-        complaints += check_includes(path)
-    complaints += check_calls([path for path in device if path.suffix == ".c"
-                               and path.name != STAND_IN])
-    for path in Path(LAB_COMMAND), *sorted(Path(LAB).rglob("*.py")):
-        complaints += check_lab_imports(path)
+    files = sorted([*Path(DEVICE).rglob("*.[ch]"), *Path(PUBLIC).glob("*.h")])
+    complaints = [line for path in files for line in check_includes(path)]
+    complaints += [line for feature in FEATURES
+                   for line in check_feature(feature, files)]
+    complaints += [*check_calls(files), *check_prefix(files), *check_lab(),
+                   *check_heaps()]
     for line in complaints:
         print(line)
     return int(bool(complaints))

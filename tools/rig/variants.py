@@ -91,3 +91,15 @@ def build(objects: Objects, variant: Variant) -> Path:
         _as_fuzzer(objects, link)
     run([variant.compiler, *variant.flags, *link], cwd=objects.folder)
     return program
+
+
+def without(objects: Objects, feature: str) -> Path:
+    """Link QEMU as it would be with that folder left out of meson.build."""
+    name = feature.replace("/", "_")
+    program = BUILD / f"qemu-without-{name}"
+    whole = _commands(objects)[QEMU.name]
+    link = [word for word in whole if f"pvrdma_hw_rdma_{name}_" not in word]
+    assert link != whole
+    link[link.index("-o") + 1] = str(program)
+    run(["gcc", *link], cwd=objects.folder)
+    return program

@@ -229,6 +229,69 @@ static void test_gid_event_flood(void)
     machine_stop(p.m);
 }
 
+static QList *properties_of(Machine *m, const char *type)
+{
+    g_autoptr(QDict) reply = qtest_qmp(
+        m->qts, "{'execute': 'qom-list-properties',"
+        " 'arguments': {'typename': %s}}", type);
+
+    return qobject_ref(qdict_get_qlist(reply, "return"));
+}
+
+static bool has_property(QList *properties, const char *name)
+{
+    QListEntry *entry;
+
+    QLIST_FOREACH_ENTRY(properties, entry) {
+        if (g_str_equal(qdict_get_str(qobject_to(QDict, entry->value), "name"),
+                        name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The properties that a vmxnet3 has too are those of any PCI device. */
+static void test_descriptions(Pair *p)
+{
+    g_autoptr(QList) ours = properties_of(p->m, "pvrdma");
+    g_autoptr(QList) common = properties_of(p->m, "vmxnet3");
+    QListEntry *entry;
+
+    g_assert_true(has_property(ours, "local-dir"));
+    QLIST_FOREACH_ENTRY(ours, entry) {
+        QDict *property = qobject_to(QDict, entry->value);
+        const char *name = qdict_get_str(property, "name");
+        const char *text = qdict_get_try_str(property, "description") ?: "";
+
+        /* QEMU itself describes a property by its type, as in "on/off". */
+        if (!has_property(common, name) && !g_str_has_prefix(name, "legacy-") &&
+            !strchr(text, ' ')) {
+            g_error("%s has no description", name);
+        }
+    }
+}
+
+static void test_error_events(void)
+{
+    g_autofree char *more = g_strconcat(" -trace 'rdma_err_*'", with_log(),
+                                        NULL);
+    Pair p = pair_start(LOOPBACK, more);
+    g_autofree char *request = NULL;
+
+    PAIR(&p);
+    request = g_strdup_printf("rdma_err_request rdma1 qpn 0x%x SEND id 0x7: "
+                              "bad lkey", p.a->qpn);
+    REFUSED(p.one, DESTROY_PD, .handle = 99);
+    g_assert_cmpint(log_count("rdma_err_guest rdma1 DESTROY_PD: there is no "
+                              "PD 99"), ==, 1);
+    p.a->mr.key ^= 0x100;
+    POST(p.a, SEND, .id = 7);
+    EXPECT(p.a, 7, LOC_PROT_ERR);
+    g_assert_cmpint(log_count(request), ==, 1);
+    machine_stop(p.m);
+}
+
 TESTS(monitor_tests)
 {
     pair_test(ETHERNET | MAPPED, "objects", test_objects);
@@ -237,6 +300,8 @@ TESTS(monitor_tests)
     pair_test(ETHERNET, "bad-key", test_bad_key);
     pair_test(ETHERNET, "monitor-commands", test_commands);
     pair_test(LOOPBACK, "pages", test_pages);
+    pair_test(LOOPBACK, "descriptions", test_descriptions);
+    plain_test(LOOPBACK, "error-events", test_error_events);
     plain_test(ETHERNET, "counters", test_counters);
     plain_test(LOOPBACK, "gid-event", test_gid_event);
     plain_test(LOOPBACK, "gid-event-flood", test_gid_event_flood);

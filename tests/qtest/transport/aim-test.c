@@ -102,6 +102,29 @@ static void test_repeats_do_not_count(Wire *w)
     wire_expect_silence(w);
 }
 
+/* What went before there was any fault is a repeat too when it goes again. */
+static void test_earlier_packets_are_repeats(Wire *w)
+{
+    WIRE_CONNECT(w);
+    POST(w->ep, SEND);
+    wire_expect(w, SEND_ONLY, 0);
+    INJECT(w, WRITE_ONLY, 0);
+    wire_expect_ack(w, 0, AETH_ACK);
+    INJECT(w, READ_REQUEST, 1);
+    wire_expect(w, RESPONSE_ONLY, 1);
+    aim(w->dev, "{'action': 'drop'}");
+
+    INJECT(w, WRITE_ONLY, 0);
+    wire_expect_ack(w, 0, AETH_ACK);
+    INJECT(w, READ_REQUEST, 1);
+    wire_expect(w, RESPONSE_ONLY, 1);
+    machine_pass_time(w->m, TIMEOUT_NS);
+    wire_expect(w, SEND_ONLY, 0);
+    POST(w->ep, SEND);
+    wire_expect_silence(w);
+    g_assert_cmpuint(counter(w->dev, "injected-drop"), ==, 1);
+}
+
 static void test_refused_request_counts_once(Wire *w)
 {
     WIRE_CONNECT(w);
@@ -347,6 +370,7 @@ TESTS(aim_tests)
 {
     wire_test("aim-nth-of-an-opcode", test_nth_of_an_opcode);
     wire_test("aim-repeats-do-not-count", test_repeats_do_not_count);
+    wire_test("aim-earlier-packets", test_earlier_packets_are_repeats);
     wire_test("aim-refused-counts-once", test_refused_request_counts_once);
     wire_test("aim-dropping-all-stops-all", test_dropping_all_stops_all);
     wire_test("rnr-within-a-read", test_rnr_within_a_read);

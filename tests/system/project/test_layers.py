@@ -12,16 +12,25 @@ CHECKOUT = Path(__file__).parents[3]
 
 
 @pytest.mark.parametrize("file, addition, complaint", [
-    ("hw/rdma/mr.c", "", ""),
-    ("hw/rdma/roce/link/ether.c", '#include "../transport.h"',
-     "hw/rdma/roce/link may not include ../transport.h"),
+    ("hw/rdma/core/mr.c", "", ""),
+    ("hw/rdma/link/eth/ether.c", '#include "../../roce/transport.h"',
+     "hw/rdma/link/eth may not include ../../roce/transport.h"),
     ("hw/rdma/roce/run.c", '#include "hw/rdma/frontend.h"',
      "may not include hw/rdma/frontend.h"),
-    ("hw/rdma/qp.c", "#include <infiniband/verbs.h>",
+    ("hw/rdma/core/qp.c", "#include <infiniband/verbs.h>",
      "may not include infiniband/verbs.h"),
-    ("hw/rdma/table.c", "static void f(void) { rdma_qp_destroy(NULL); }",
+    ("hw/rdma/mem/dma.c", "static void f(void) { rdma_qp_destroy(NULL); }",
      "calls go in a circle"),
     ("hw/rdma/new/file.c", "", "has no rule for its folder"),
+    ("hw/rdma/roce/run.c", "RoceLender *lender;", "belongs to link/shm"),
+    ("hw/rdma/link/port.c", "int type = ROCE_NON_IP_TYPE;",
+     "belongs to link/net"),
+    ("hw/rdma/vmw/pci.c", 'char *name = "fault-drop";',
+     '"fault-drop" belongs to roce/fault'),
+    ("hw/rdma/ibverbs/cm/cm.c", "void *f = rdma_qp_fail;",
+     "our rdma_qp_fail stands beside librdmacm's"),
+    ("tools/pvrdma_lab/host/cache.py", "from ..machine import qemu",
+     "the lab's imports go in a circle"),
     ("tools/pvrdma_lab/cli/main.py", "from rig import build",
      "main.py: the lab may not import rig.build"),
     ("tools/pvrdma_lab/lab.py", "def late():\n    import rig.suites",
@@ -39,3 +48,14 @@ def test_layers(tmp_path, file, addition, complaint):
                           cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == bool(complaint), done
     assert complaint in done.stdout
+
+
+def test_a_heap_of_files(tmp_path):
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools/pvrdma-lab").touch()
+    for number in range(22):
+        (tmp_path / f"tools/{number}").touch()
+    done = subprocess.run([sys.executable, CHECKOUT / "tools/rig/layers.py"],
+                          cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (
+        1, "tools has 23 files: divide it by job\n")
