@@ -1,10 +1,11 @@
 /*
  * Links: what carries the transport's bursts to a peer
  *
- * A link knows nothing of QPs or of retransmission. It may lose, repeat or
- * reorder bursts, as a wire might. For each peer that it reaches, it has a
- * transmit queue, which sends and says whether it has room. What arrives, it
- * gives to roce_links_deliver().
+ * Each kind of link registers a RoceLinkOps, and this folder chooses among them
+ * for each peer. A link knows nothing of QPs or of retransmission. It may lose,
+ * repeat or reorder bursts, as a wire might. It sends through a transmit queue,
+ * which says whether there is room, and gives arriving bursts to
+ * roce_links_deliver().
  *
  * Any link may deliver from within its send, as loopback does, and that can end
  * a QP and free its requests. So a sender settles its state before it sends,
@@ -38,14 +39,14 @@ struct RoceSender {
 #define ROCE_MAX_CWND_FACTOR 16
 
 struct RoceTxQueue {
-    /* It takes the whole burst, or loses it. */
+    /* The whole burst is either sent or lost. */
     void (*send)(RoceTxQueue *queue, const RoceBurst *burst, uint32_t mtu);
     RoceLinks *links;
-    /* A QP may have this many times its usual amount unacknowledged. */
+    /* A QP's cwnd is multiplied by this on this queue. */
     uint32_t cwnd_factor;
     bool sends_frames;      /* on the port, one for each packet */
     bool full;
-    bool stalled;           /* it has been full for so long that it drops */
+    bool stalled;           /* full for so long that bursts are dropped */
     RoceSenderList waiting; /* for room */
     QTAILQ_ENTRY(RoceTxQueue) reopened;
     QEMUTimer *stall_timer;
@@ -85,7 +86,7 @@ typedef struct RoceLinkOps {
 
     /* The rest are optional. */
     const RoceLinkOption *options;  /* the last has no name */
-    /* This comes before anything is opened. */
+    /* This is called before any link is opened. */
     bool (*check_options)(Object *device, bool has_adapter, Error **errp);
     void (*describe)(RoceLink *link, RdmaLinkInfoList **list);
     /* Add the RoceEnds of the peers that the link knows. */
@@ -149,11 +150,11 @@ void roce_tx_queue_set_full(RoceTxQueue *queue, bool full);
 
 /* For the transport: */
 
-/* Take the sender off its list, and put it at the end of that one, if any. */
+/* Move the sender to the end of `list`, or with NULL off any list. */
 void roce_sender_move(RoceSender *sender, RoceSenderList *list);
 /* If the queue is full, this puts the sender in line and returns false. */
 bool roce_tx_queue_admit(RoceTxQueue *queue, RoceSender *sender);
-/* Returns the first in line at a queue that has room again, or NULL. */
+/* Returns the first sender in line at a queue that has room again, or NULL. */
 RoceSender *roce_links_next_waiting(RoceLinks *links);
 
 /* options.c */
@@ -178,7 +179,7 @@ bool roce_links_need_encryption(RoceLinks *links, const RdmaGid *peer);
 void roce_links_running_changed(RoceLinks *links);
 void roce_links_gids_changed(RoceLinks *links);
 
-/* describe.c. `peers` has the RoceEnds of the QPs, and the links add theirs. */
+/* describe.c. `peers` has the RoceEnds of the QPs, and links add more. */
 void roce_links_describe(RoceLinks *links, GArray *peers, RdmaDeviceInfo *info);
 void roce_info_add_reason(RdmaPathInfo *path, RdmaLinkKind kind,
                           const char *reason);

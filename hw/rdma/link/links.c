@@ -105,7 +105,7 @@ bool roce_links_run(RoceLinks *links)
     RoceLink *link;
 
     QSIMPLEQ_FOREACH(link, &links->all, next) {
-        /* Each has a slice of its own, so a busy one starves no other. */
+        /* Each link has its own slice, so a busy link starves no other. */
         if (link->ops->run) {
             rdma_slice_begin(links->dev);
             more |= link->ops->run(link);

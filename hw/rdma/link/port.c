@@ -2,7 +2,8 @@
  * The port: function 0's netdev, which we share through a netfilter
  *
  * The filter offers us each frame for the NIC's MAC or a multicast one, and
- * leaves the guest those that we do not take. We send as function 0 does.
+ * passes to the guest the frames that we do not take. We send as function 0
+ * does.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -72,7 +73,7 @@ static void roce_port_set_queued(RocePort *port, unsigned queued)
 
 /*
  * QEMU gives this callback no pointer of ours, and may call it after the device
- * has gone. So it looks for our filter on the netdev.
+ * has gone. So the callback looks for our filter on the netdev.
  */
 static void roce_port_frame_sent(NetClientState *nic, ssize_t size)
 {
@@ -85,10 +86,7 @@ static void roce_port_frame_sent(NetClientState *nic, ssize_t size)
         if (object_dynamic_cast(OBJECT(nf), TYPE_ROCE_FILTER)) {
             RocePort *port = ROCE_FILTER(nf)->port;
 
-            /*
-             * Count one frame fewer, but never go below 0, since the frame may
-             * be from before this filter was attached.
-             */
+            /* The frame may predate this filter, so never go below 0. */
             roce_port_set_queued(port, MAX(port->queued, 1) - 1);
         }
     }
@@ -186,7 +184,7 @@ static bool roce_port_receive(RocePort *port, const uint8_t *frame, size_t size)
     RoceBurst packet = { .came_by = RDMA_LINK_ETHERNET };
     struct iovec payload;
     uint16_t vlan, type;
-    /* Skipping this much puts all but the MACs where they are with no tag. */
+    /* Past the tag, all but the MACs lie as in an untagged frame. */
     size_t tag = roce_frame_tag(frame, size, &vlan);
     RoceFrameInfo info = { .type = lduw_be_p(frame + tag + 12) };
 

@@ -19,10 +19,10 @@ typedef struct RoceFrameInfo {
     uint16_t type;
 } RoceFrameInfo;
 
-/* Somebody who takes packets from the port */
+/* A link's callbacks for taking packets from the port */
 typedef struct RocePortUser RocePortUser;
 struct RocePortUser {
-    /* The packet is sound and is for us. Returns whether it has been taken. */
+    /* The packet is well-formed and for us. Returns whether it was taken. */
     bool (*receive)(RocePortUser *user, const RoceBurst *packet,
                     const RoceFrameInfo *frame);
     /* Optional. The netdev is full while its queue has frames of ours. */
@@ -45,7 +45,7 @@ typedef struct RocePort {
     RoceFilter *filter;     /* NULL while we are not attached to a netdev */
     unsigned queued;        /* frames that the netdev has yet to send */
     bool stays_up;          /* see roce_port_begin_work() */
-    uint32_t nic_mtu;       /* while that is set */
+    uint32_t nic_mtu;       /* valid while stays_up is set */
 } RocePort;
 
 static inline void roce_port_add_user(RocePort *port, RocePortUser *user)
@@ -81,8 +81,8 @@ static inline void roce_port_end_work(RocePort *port)
 }
 
 /*
- * Whether the port is up, and the burst's frames would fit the NIC's MTU. That
- * holds on every link, so that what works on one works on the wire.
+ * Whether the port is up, and the burst's frames would fit the NIC's MTU. Every
+ * link has this limit, so that what works on one link works on Ethernet.
  */
 static inline bool roce_port_carries(RocePort *port, const RoceBurst *burst)
 {

@@ -1,5 +1,5 @@
 /*
- * Records: bursts as the local link and the host link carry them
+ * Writing a burst as a record, and reading and checking a record
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

@@ -31,7 +31,7 @@ void roce_record_write_headers(RoceRecord *record, const RoceBurst *burst);
 void roce_record_write(RoceRecord *record, const RoceBurst *burst);
 /*
  * The record is the caller's own copy, and the payload has its length. Returns
- * false if the record is rubbish.
+ * false if the record is malformed.
  */
 bool roce_record_read(const RoceRecord *record, const struct iovec *payload,
                       RoceBurst *burst);

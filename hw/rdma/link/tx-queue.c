@@ -1,5 +1,5 @@
 /*
- * Transmit queues: waiting for room on a link, and giving up on that
+ * Transmit queues: waiting for room on a link, and stalling if none comes
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -30,7 +30,7 @@ static void roce_tx_queue_release_all(RoceTxQueue *queue)
     }
 }
 
-/* A queue that stays full loses what it is given, so that its QPs time out. */
+/* A queue that stays full drops its bursts, so that their QPs time out. */
 static void roce_tx_queue_stall(void *opaque)
 {
     RoceTxQueue *queue = opaque;

@@ -14,7 +14,7 @@
 
 static GSList *plugins;
 
-/* Like an adapter we take such an MTU, since small messages still pass. */
+/* Like an adapter, accept a path MTU above the port's: small messages pass. */
 static void roce_check_path_mtu(RdmaQp *qp, const RdmaQpAttr *attr)
 {
     uint32_t port_mtu = rdma_device_port(qp->dev).mtu_bytes;
@@ -78,7 +78,7 @@ static void roce_qp_halt(RdmaQp *qp)
     g_clear_pointer(&q->hook_state, g_free);
     q->rollback = (RoceRollbackCheck) {};
     g_free(q->resp.resources);
-    /* The PSNs stay, to show where it stopped. */
+    /* The PSNs stay, to show where the QP stopped. */
     q->req = (RoceRequester) { .next_psn = q->req.next_psn };
     q->resp = (RoceResponder) { .expected_psn = q->resp.expected_psn };
 }
@@ -132,7 +132,7 @@ const RdmaQpOps roce_qp_ops = {
     .load = roce_qp_load,
 };
 
-/* Numbers go round, so that a stale packet finds no new QP to mislead. */
+/* QPNs are reused as late as possible, so a stale packet finds no new QP. */
 static uint32_t roce_choose_qpn(Roce *roce, const RdmaQp *qp)
 {
     uint32_t qpn;

@@ -1,5 +1,5 @@
 /*
- * The completer: takes an RC peer's answers, and goes back when they fail
+ * The completer: takes an RC peer's answers, and retries after a loss
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -36,7 +36,7 @@ void roce_completer_restart_timer(RoceQp *q)
     bool is_owed_answer = q->req.unacked_psn != q->req.send_psn ||
                           q->rollback.has_asked;
 
-    /* By the specification, a timeout of 0 turns the timer off. */
+    /* A timeout of 0 turns the timer off (IBA C9-140). */
     if (!timeout || !is_owed_answer) {
         roce_qp_set_deadline(q, 0);
         return;
@@ -88,7 +88,7 @@ void roce_completer_retire(RoceQp *q)
         wr = roce_request_to_retire(q);
     }
     rdma_qp_end_batch(q->qp);
-    /* An error is in no batch, so that it is seen before what it flushes. */
+    /* An error is not batched, so it is seen before the flushed requests. */
     if (wr) {
         roce_completer_complete(q, wr);
     }
@@ -200,10 +200,10 @@ static void roce_completer_lost(RoceQp *q, const char *cause)
 }
 
 /*
- * An answer has come that skips the response to a READ or atomic. The
- * specification takes that for a NAK. Every later answer that was already on
- * its way skips it too, so we retry only for the first. A PSN below the last
- * such one shows that the retry has lost a response as well.
+ * An answer that skips the response to a READ or atomic is an implied NAK (IBA
+ * 9.7.5.1.2). Later answers in flight skip the response too, so only the first
+ * causes a retry. A PSN below stray_psn shows that the retry has lost a
+ * response as well.
  */
 static void roce_completer_missed_response(RoceQp *q, uint32_t psn)
 {
@@ -228,7 +228,7 @@ void roce_completer_deadline(RoceQp *q)
     }
 }
 
-/* The specification's delays for the timer code of an RNR NAK */
+/* The delays for the timer code of an RNR NAK (IBA 9.7.5.2.8) */
 static int64_t roce_rnr_delay_ns(unsigned code)
 {
     static const uint32_t delays_us[ROCE_SYNDROME_VALUE + 1] = {
@@ -292,8 +292,8 @@ static void roce_completer_nak(RoceQp *q, const RoceBurst *nak)
         return;
     }
     /*
-     * A NAK for a later request shows that a response to this one was lost. So
-     * does an RNR NAK for a later piece of this READ.
+     * A NAK for a later request shows that a response to `wr` was lost. So does
+     * an RNR NAK for a later piece of this READ.
      */
     if (nak->syndrome == ROCE_SYNDROME_SEQUENCE || (is_rnr && !reached) ||
         psn_diff(nak->psn, roce_wr_end_psn(wr)) >= 0) {
@@ -344,8 +344,8 @@ static void roce_completer_response(RoceQp *q, const RoceBurst *burst)
     }
     /*
      * A long READ is asked for in pieces, each of which counts in
-     * rd_atomics_out. Going back zeroes that count, so a late response to a
-     * piece that has not been sent again must not lower it.
+     * rd_atomics_out. A rewind zeroes that count, so a late response to a piece
+     * that has not been sent again must not lower it.
      */
     ends_piece = done == roce_wr_psns(wr)->count ||
                  done % ROCE_READ_PACKETS == 0;
@@ -383,7 +383,7 @@ static void roce_completer_undo_timeout(RoceQp *q)
         return;
     }
     trace_roce_needless_timeout(q->qp->qpn);
-    /* Going back has lost the count of READs and atomics that are under way. */
+    /* The rewind has lost the count of READs and atomics that are under way. */
     if (!roce_awaits_a_response(q)) {
         req->send_psn = req->unsent_psn;
         req->sending = last_was_sent ? NULL : last;

@@ -73,7 +73,7 @@ static RdmaStatus roce_datagram_send(RoceQp *q, const RdmaWr *wr,
     }
     packet.dmac = roce_multicast_mac(&packet.route.dgid);
     roce_transmit(q->roce, queue, &packet, RDMA_MTU_MAX);
-    /* The wire does not bring it back to the members that we have ourselves. */
+    /* The wire does not bring the packet back to our own group members. */
     if (roce_port_is_up(&q->roce->links.port)) {
         roce_multicast_receive(q->roce, &packet);
     }
@@ -134,10 +134,7 @@ void roce_datagram_receive(RoceQp *q, const RoceBurst *packet)
     RdmaWc wc = {};
     RdmaWr *wr;
 
-    /*
-     * QP1 takes only whole MADs, since Linux never posts again a receive of QP1
-     * that has failed.
-     */
+    /* QP1 takes only whole MADs: Linux never reposts a failed QP1 receive. */
     if (!roce_burst_fits_mtu(packet, RDMA_MTU_MAX) || packet->packets != 1 ||
         (qp->type == RDMA_QP_GSI && packet->length != ROCE_MAD_BYTES)) {
         roce_drop(q->qp->dev, RDMA_COUNT_DROP_MALFORMED, packet);
@@ -155,10 +152,7 @@ void roce_datagram_receive(RoceQp *q, const RoceBurst *packet)
         roce_drop(q->qp->dev, RDMA_COUNT_DROP_NO_RECEIVE, packet);
         return;
     }
-    /*
-     * Anybody can send a datagram that is too long, so it is dropped and the
-     * receive is kept.
-     */
+    /* Anybody can send an oversized datagram, so the receive is kept. */
     if (wr->status == RDMA_SUCCESS &&
         RDMA_GRH_BYTES + packet->length > wr->length) {
         rdma_qp_note_error(qp, "dropped a datagram of %u bytes, too long for "

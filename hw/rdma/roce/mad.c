@@ -1,5 +1,5 @@
 /*
- * Management datagrams that another backend sends in place of a QP1
+ * MADs that the ibverbs backend sends and delivers in place of a QP1
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -43,7 +43,7 @@ void roce_mad_send(RdmaBackend *backend, const RoceMad *mad)
 
     packet.route.sgid = mad->own_gid;
     packet.route.dgid = mad->peer_gid;
-    /* Like an ACK, it has no QP that could wait for room. */
+    /* Like an ACK, the MAD has no QP that could wait for room. */
     roce_transmit_ack(roce_of(backend), &packet);
 }
 

@@ -1,9 +1,9 @@
 /*
  * Saving and loading the transport
  *
- * What was on the wire is lost in a move, so a loaded requester begins again at
- * its oldest unacknowledged packet, once rollback.c has asked the peer. That
- * does not count as a retry.
+ * What was on the wire is lost in a migration, so a loaded requester begins
+ * again at its oldest unacknowledged packet, once rollback.c has asked the
+ * peer. The restart does not count as a retry.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -13,17 +13,14 @@
 #include "qapi/error.h"
 #include "transport.h"
 
-/*
- * A loaded time is cut to these, which are above any RNR delay and any
- * patience.
- */
+/* Limits on loaded times, above any RNR delay and any patience_ms */
 #define MAX_RNR_WAIT_NS NANOSECONDS_PER_SECOND
 #define MAX_SILENCE_NS  ((int64_t)UINT32_MAX * SCALE_MS)
 
 #define SGE_FIELD(field, type) \
     VMSTATE_STRUCT(field, type, 1, rdma_vmstate_sge, RdmaSge)
 
-/* In the stream, its two times are relative to the moment of saving. */
+/* In the stream, heard_ns and deadline_ns are relative to the save. */
 static const VMStateDescription vmstate_requester = RDMA_VMSTATE("requester",
     VMSTATE_UINT32(req.unacked_psn, RoceQp),
     VMSTATE_UINT32(req.unsent_psn, RoceQp),
@@ -99,8 +96,8 @@ static bool roce_request_is_sound(RoceQp *q, const RdmaWr *wr, uint32_t psn)
         return false;
     }
     /*
-     * The requester stops at a request that has failed, or at a local one that
-     * must wait. So only the last can be such a request.
+     * The requester stops at a request that has failed, or at a local request
+     * that must wait. So only the last can be such a request.
      */
     if (rdma_op_is_local(wr->opcode)) {
         bool done = wr->applied && wr->status == RDMA_SUCCESS;
@@ -202,9 +199,7 @@ static bool roce_requester_load(RdmaStream *f, RoceQp *q, Error **errp)
 static bool roce_message_is_sound(const RdmaQp *qp, const RoceResponder *resp)
 {
     const RdmaWr *recv = qp->current_recv;
-    /*
-     * Outside a SEND, a receive waits for its error, or for UC's next message.
-     */
+    /* Outside a SEND, a receive waits for its error or UC's next message. */
     bool recv_is_sound = !recv || roce_nak_is_fatal(resp->nak_due) ||
                          qp->type == RDMA_QP_UC;
 

@@ -7,10 +7,7 @@
 #include "qemu/osdep.h"
 #include "transport.h"
 
-/*
- * Point the burst at its payload in guest memory. The caller has set its
- * length.
- */
+/* Point the burst at burst->length bytes of payload in guest memory. */
 bool roce_payload_map(Roce *roce, RoceBurst *burst, const RdmaBuffer *from,
                       uint32_t offset)
 {
@@ -50,7 +47,8 @@ bool roce_payload_store(const RoceBurst *burst, const RdmaBuffer *to,
 /*
  * A peer's request is about to change memory, or to tell the guest that it may.
  * The READs that came before it must not see that change, so their responses
- * give up the memory that they hold. The Roce is the holder for all responses.
+ * let their memory go back to the guest. The Roce is the holder for all
+ * responses.
  */
 void roce_before_delivery(Roce *roce)
 {

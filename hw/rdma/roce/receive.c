@@ -1,5 +1,5 @@
 /*
- * The way in: from a link's burst to the part of a QP that takes it
+ * Receiving: from a link's burst to the part of a QP that takes it
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -18,7 +18,7 @@ static bool roce_is_from_peer(const RdmaQp *qp, const RoceRoute *route)
                               &qp->dev->gids[address->sgid_index]);
 }
 
-/* Returns the QP that the burst is for, if that can take such a burst. */
+/* Returns the QP that the burst is for, if the QP can take such a burst. */
 static RoceQp *roce_find_receiver(Roce *roce, const RoceBurst *burst)
 {
     RoceQp *q = roce_qp_by_qpn(roce, burst->dest_qpn);
@@ -49,8 +49,8 @@ static void roce_request_receive(RoceQp *q, const RoceBurst *burst)
 }
 
 /*
- * On the wire, only a WRITE's last packet shows that it has an immediate. The
- * others are stored or refused whether or not there is a receive for that.
+ * On the wire, only a WRITE's last packet shows that it has an immediate.
+ * Earlier packets are stored or refused whether or not a receive is posted.
  */
 static void roce_write_with_imm_receive(RoceQp *q, const RoceBurst *burst)
 {

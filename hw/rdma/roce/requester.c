@@ -51,7 +51,7 @@ static RdmaWr *roce_requester_fetch(RoceQp *q)
     return wr;
 }
 
-/* The completer reports it when every request before it has completed. */
+/* The completer reports the error when every earlier request has completed. */
 static bool roce_requester_fail(RoceQp *q, RdmaWr *wr, RdmaStatus status)
 {
     wr->status = status;
@@ -64,10 +64,7 @@ static bool roce_requester_do_local(RoceQp *q, RdmaWr *wr)
     if (!wr->applied) {
         RdmaStatus status;
 
-        /*
-         * A key stays valid while an earlier request may be sent again from its
-         * memory.
-         */
+        /* A key stays valid while an earlier request may be resent from it. */
         if (wr->opcode == RDMA_OP_LOCAL_INV && rdma_wr_key_is_busy(q->qp, wr)) {
             return false;
         }
@@ -93,9 +90,8 @@ static uint32_t roce_build_rd_atomic(RoceQp *q, const RdmaWr *wr, uint32_t done,
     uint32_t mtu = q->qp->attr.mtu_bytes;
     uint32_t left = roce_wr_psns(wr)->count - done;
     /*
-     * The specification lets a READ that is sent again ask only for part of
-     * what it first asked for. So a retry that begins within a piece ends where
-     * that piece did.
+     * A retried READ may ask only for part of its first range (IBA 9.7.5.1.4).
+     * So a retry that begins within a piece ends where that piece did.
      */
     uint32_t left_in_piece = ROCE_READ_PACKETS - done % ROCE_READ_PACKETS;
     uint32_t psns = MIN(left, left_in_piece);
@@ -237,7 +233,7 @@ bool roce_requester_step(RoceQp *q)
     if (wr->status != RDMA_SUCCESS) {
         return roce_requester_fail(q, wr, wr->status);
     }
-    /* A fenced request does not begin until earlier READs and atomics end. */
+    /* A fenced request waits for earlier READs and atomics (IBA 10.8.3.3). */
     if (wr->fence && req->rd_atomics_out &&
         req->send_psn == roce_wr_psns(wr)->first) {
         return false;

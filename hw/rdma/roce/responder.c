@@ -18,8 +18,8 @@ static uint8_t roce_fail_receive(RoceQp *q, RdmaStatus status, uint8_t syndrome)
 
 /*
  * The peer is told of an invalid request, whether its opcode or an operand was
- * at fault. Our own guest gets QP_REQ_ERR for the first, and QP_ACCESS_ERR for
- * the second.
+ * at fault. Our own guest gets QP_REQ_ERR for an opcode, and QP_ACCESS_ERR for
+ * an operand.
  */
 static uint8_t roce_invalid_request(RoceQp *q, const RoceBurst *burst,
                                     const char *why)
@@ -104,8 +104,7 @@ static uint8_t roce_take_send(RoceQp *q, const RoceBurst *burst)
 }
 
 /*
- * Check the access that a request asks for. By the specification, a request of
- * no bytes needs no valid rkey.
+ * Check a request's access. With no bytes it needs no valid rkey (IBA C9-88).
  */
 static uint8_t roce_check_remote(RoceQp *q, const RoceBurst *burst,
                                  unsigned access)
@@ -178,7 +177,7 @@ static uint8_t roce_refuse_write(RoceQp *q, const RoceBurst *burst, uint8_t nak)
     if (!(burst->flags & ROCE_IMM) || (!bad_key && !q->resp.access_violation)) {
         return nak;
     }
-    /* UC drops it in silence. */
+    /* UC drops the WRITE in silence. */
     if (burst->unreliable) {
         return nak;
     }
@@ -289,8 +288,8 @@ static bool roce_carries_data(RoceKind kind)
 uint8_t roce_responder_take(RoceQp *q, const RoceBurst *burst, uint32_t psns)
 {
     /*
-     * A first packet is legal only between messages. Any other must continue a
-     * message of its own kind.
+     * A first packet is legal only between messages. Any other packet must
+     * continue a message of its own kind (IBA C9-81).
      */
     RoceKind continues = burst->flags & ROCE_FIRST ? ROCE_UNKNOWN : burst->kind;
 
@@ -339,7 +338,7 @@ static void roce_responder_ack_if_asked(RoceQp *q, const RoceBurst *burst)
     }
 }
 
-/* The request has been carried out. If it ends a message, complete that. */
+/* The request has been carried out. Complete the message, if it ends here. */
 void roce_responder_advance(RoceQp *q, const RoceBurst *burst, uint32_t psns)
 {
     RoceResponder *resp = &q->resp;
@@ -412,10 +411,9 @@ static void roce_responder_expected(RoceQp *q, const RoceBurst *burst)
 }
 
 /*
- * A request has come after a gap. The specification allows one NAK for that,
- * and the packets behind it are dropped in silence. But a PSN below the last
- * such one shows that the peer has gone back and lost a packet again, so it
- * gets a new NAK.
+ * A gap gets one NAK, and later requests are dropped in silence (IBA C9-114).
+ * But a PSN below stray_psn shows that the peer has retried and lost a packet
+ * again, so that request gets a new NAK.
  */
 static void roce_responder_too_early(RoceQp *q, const RoceBurst *burst)
 {
@@ -455,7 +453,7 @@ void roce_responder_receive(RoceQp *q, const RoceBurst *burst)
 {
     RoceResponder *resp = &q->resp;
     uint32_t mtu = q->qp->attr.mtu_bytes;
-    /* How many of its packets we have had before; below 0 after a gap */
+    /* How many of the packets we have had before; below 0 after a gap */
     int32_t duplicates = psn_diff(resp->expected_psn, burst->psn);
 
     roce_responder_establish(q);

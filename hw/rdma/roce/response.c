@@ -25,7 +25,7 @@ bool roce_response_find_due(RoceResponder *resp)
     return resp->first_due != resp->resources_taken;
 }
 
-/* NULL if the peer has more outstanding than it was allowed. */
+/* NULL if the peer has more READs and atomics outstanding than it may. */
 RoceResource *roce_resource_new(RoceQp *q, uint32_t psn, uint32_t packets)
 {
     RoceResponder *resp = &q->resp;
@@ -42,7 +42,7 @@ RoceResource *roce_resource_new(RoceQp *q, uint32_t psn, uint32_t packets)
     if (resource->due && !resource->answered) {
         return NULL;
     }
-    /* When all have been used, the new one takes the place of the oldest. */
+    /* When all resources have been used, the oldest is replaced. */
     if (resp->resources_taken - resp->first_due == resp->num_resources) {
         resp->first_due++;
     }
@@ -70,7 +70,7 @@ static bool roce_resource_covers(RoceQp *q, const RoceResource *resource,
 }
 
 /*
- * Answer a duplicate request. By the specification a READ is carried out again,
+ * Answer a duplicate request (IBA 9.7.5.1.4). A READ is carried out again,
  * perhaps in part, and an atomic gets the result that was saved.
  */
 void roce_response_repeat(RoceQp *q, const RoceBurst *request)
@@ -262,7 +262,7 @@ void roce_response_save_final_ack(RoceQp *q)
     }
 }
 
-/* A CNP is the fabric's business, so it meets no hook and is counted apart. */
+/* A CNP is not the guest's traffic: it skips the hooks and is counted apart. */
 void roce_response_send_cnp(RoceQp *q)
 {
     RoceLinks *links = &q->roce->links;

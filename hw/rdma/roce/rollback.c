@@ -6,7 +6,7 @@
  * without carrying them out. So a loaded QP sends no request until it knows
  * which PSN its peer expects.
  *
- * It asks with a probe, which is an empty WRITE that no peer carries out:
+ * The QP asks with a probe, which is an empty WRITE that no peer carries out:
  *
  * - For one whose PSN is far ahead, a responder sends a NAK with the expected
  *   PSN. It does that only once for each gap, so that NAK can fail to come.
@@ -14,9 +14,10 @@
  *   but rxe leaves READs out of it. So this probe goes only with a retry, and
  *   after its answer one packet must be acknowledged before any others go.
  *
- * This device knows a probe by its rkey, and answers with an ATOMIC_ACK. That
- * also says how far its own requests have been acknowledged, which shows
- * whether the loaded QP has forgotten messages that it had received.
+ * This device knows a probe by its rkey, and answers with an ATOMIC_ACK. The
+ * answer also says how far the peer's own requests have been acknowledged,
+ * which shows whether the loaded QP has forgotten messages that it had
+ * received.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -108,11 +109,11 @@ static bool roce_ack_shows_rollback(RoceQp *q, const RoceBurst *ack)
     if (ack->syndrome & ROCE_SYNDROME_CLASS) {
         return roce_is_past_our_requests(q, ack->psn);
     }
-    /* Until rxe has carried out a SEND, WRITE or atomic, its PSN is unset. */
+    /* rxe leaves this PSN unset until it has done a SEND, WRITE or atomic. */
     if (!ack->msn || ack->psn == RDMA_24_BITS) {
         return false;
     }
-    /* After so many READs, its PSN can be old enough to seem new. */
+    /* After so many READs, the ACK's PSN can be old enough to seem new. */
     return q->req.psns_since_data < PROBE_DISTANCE &&
            roce_is_past_our_requests(q, psn_add(ack->psn, 1));
 }
@@ -130,16 +131,16 @@ static bool roce_rollback_take_answer(RoceQp *q, const RoceBurst *burst)
         roce_rollback_conclude(q, has_moved_on);
         q->rollback.is_in_doubt = !has_moved_on &&
                                   !(burst->syndrome & ROCE_SYNDROME_CLASS);
-        /* Any other may be the last word on a request from before the load. */
+        /* Any other ACK or NAK may answer a request from before the load. */
         return has_moved_on || burst->syndrome == ROCE_SYNDROME_SEQUENCE;
     }
-    /* Whatever else it answers is sent again, and then answered again. */
+    /* Any other response is dropped, since its request will be sent again. */
     return true;
 }
 
 /*
- * If a later packet were new to the peer, its ACK would also cover those that
- * the peer had taken for duplicates. One packet alone gets no ACK of its own.
+ * If a later packet were new to the peer, its ACK would also cover packets that
+ * the peer took for duplicates. So one trial packet goes alone.
  */
 uint32_t roce_rollback_room(RoceQp *q, const RdmaWr *wr)
 {

@@ -9,7 +9,7 @@
 
 /*
  * On a path that loses nothing, silence means that the peer's host is busy. A
- * path that has lost or marked a packet lately is not given that long.
+ * path that has lost or marked a packet lately gets a shorter RTO.
  */
 #define USUAL_RTO_NS  (4096 << 14)
 #define LOSSY_RTO_NS  SCALE_MS
@@ -63,7 +63,7 @@ void roce_rto_expect_loss(RoceRto *rto)
 /*
  * rdma_cm asks for a timeout of seconds, which every lost last packet would
  * cost. So we try sooner, and back off to the QP's own timeout. We never try
- * before an answer could be expected, whatever that timeout is.
+ * before an answer could be expected, whatever the QP's timeout is.
  */
 int64_t roce_rto_ns(const RoceRto *rto, unsigned retries,
                     int64_t own_timeout_ns)

@@ -56,9 +56,7 @@ void roce_qp_unschedule(RoceQp *q)
     }
 }
 
-/*
- * Thousands of QPs can time out at once, so the turns that follow check them.
- */
+/* Thousands of QPs can time out at once, so the next turns check them. */
 static void roce_timer(void *opaque)
 {
     Roce *roce = opaque;

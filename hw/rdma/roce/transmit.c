@@ -1,5 +1,5 @@
 /*
- * The way out: from a QP's burst to a link
+ * Transmitting: from a QP's burst to a link
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -11,8 +11,8 @@
 
 /*
  * Switches choose a path by the source port, so one connection keeps one port
- * and stays in order. Every release is known by its port between two QP1s, so
- * that cannot change.
+ * and stays in order. A peer recognizes a pvrdma by the port between two QP1s,
+ * so that port must not change.
  */
 uint16_t roce_udp_port(uint32_t src_qpn, uint32_t dest_qpn)
 {

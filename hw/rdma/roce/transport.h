@@ -1,7 +1,10 @@
 /*
- * The built-in RoCEv2 transport: what its files share
+ * The built-in RoCEv2 transport: RC, UC and UD QPs in software
  *
- * Receiving only changes state and marks a QP ready. Its packets then go in a
+ * This folder turns work requests into bursts for the links to carry, and
+ * arriving bursts into stores, ACKs and completions.
+ *
+ * Receiving only changes state and marks a QP ready. The QP's packets go in a
  * turn, from roce_run(). That is why a link may deliver from within a send.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
@@ -16,10 +19,7 @@
 /* A burst has a vector for each page, and one more at each end of each SGE. */
 #define ROCE_MAX_IOV (ROCE_MAX_BURST / (4 * KiB) + 2 * RDMA_MAX_SGE)
 
-/*
- * READ responses have no flow control, so a long READ is asked for in pieces of
- * this many packets.
- */
+/* The most packets that one READ asks for, as responses have no flow control */
 #define ROCE_READ_PACKETS 128
 
 typedef struct Roce Roce;
@@ -64,15 +64,15 @@ typedef struct RoceRequester {
     uint32_t unsent_psn;    /* the first that has never been sent */
     uint32_t next_psn;      /* the first of the next request that is fetched */
 
-    RdmaWr *sending;        /* it holds send_psn; NULL when all are sent */
+    RdmaWr *sending;        /* holds send_psn; NULL when all are sent */
     RoceRto rto;
     uint32_t rd_atomics_out;    /* READs and atomics that await a response */
     uint32_t stray_psn;     /* of the last response that came after a gap */
     uint32_t psns_since_data;   /* of READs and atomics; it stops at 2^24 */
     uint8_t retries;        /* since the last ACK */
     uint8_t rnr_retries;
-    bool rewound;           /* it has gone back, and has had no ACK since */
-    bool rnr_wait;          /* it is waiting out the delay of an RNR NAK */
+    bool rewound;           /* no ACK has come since the last rewind */
+    bool rnr_wait;          /* waiting out the delay of an RNR NAK */
     bool last_was_rnr;      /* the peer's last answer was an RNR NAK */
     int64_t heard_ns;       /* when the peer last showed that it is there */
     int64_t deadline_ns;    /* of the retry timer or the RNR delay, or 0 */
@@ -86,8 +86,8 @@ static inline void roce_assert_psn_order(const RoceRequester *req)
 }
 
 /*
- * One of the specification's responder resources. It keeps a READ or an atomic,
- * so that a duplicate of the request gets the same response.
+ * A responder resource (IBA 12.7.29). It keeps a READ or an atomic, so that a
+ * duplicate of the request gets the same response.
  */
 typedef struct RoceResource {
     uint32_t first_psn;
@@ -108,8 +108,8 @@ typedef struct RoceResponder {
     uint32_t msn;
     /* the RoceKind that has partly arrived, if any */
     uint32_t message_kind;
-    uint32_t received;      /* the bytes of it that have arrived */
-    RdmaSge target;         /* where they go, if it is a WRITE */
+    uint32_t received;      /* the bytes of that message so far */
+    RdmaSge target;         /* where the message goes, if it is a WRITE */
     bool established;       /* a first packet has arrived */
 
     bool ack_due;
@@ -118,7 +118,7 @@ typedef struct RoceResponder {
     uint8_t nak_due;        /* a syndrome, or 0 */
     uint32_t nak_psn;
     uint32_t recv_status;   /* for current_recv, if the NAK is fatal */
-    bool access_violation;  /* with no receive, it raises QP_ACCESS_ERR */
+    bool access_violation;  /* with no receive, raise QP_ACCESS_ERR */
     bool out_of_sequence;   /* a NAK has asked for expected_psn */
     uint32_t stray_psn;     /* of the last request that was not taken */
 
@@ -126,17 +126,14 @@ typedef struct RoceResponder {
     RdmaLinkKind last_link;
     int64_t link_is_new_until_ns;
 
-    /*
-     * A circular array, made at first need. Its two indices run on, and are
-     * masked at each use.
-     */
+    /* A circular array, made at first need. Indices are masked at each use. */
     RoceResource *resources;
     uint32_t num_resources;
     uint32_t resources_taken;  /* how many have ever been used */
     uint32_t first_due;     /* no resource before this one is due */
 } RoceResponder;
 
-/* These NAKs end the connection, where the others only ask for a retry. */
+/* RNR and sequence NAKs ask for a retry. Any other NAK ends the connection. */
 static inline bool roce_nak_is_fatal(uint8_t syndrome)
 {
     return syndrome > ROCE_SYNDROME_SEQUENCE;
@@ -176,7 +173,7 @@ typedef struct RoceHooks {
     void *opaque;
 } RoceHooks;
 
-/* A feature that sits above the transport, which does not name it */
+/* An optional feature, which the transport knows only by these callbacks */
 typedef struct RocePlugin {
     void (*add_properties)(Object *device);
     void (*attach)(Roce *roce);
@@ -283,9 +280,7 @@ void roce_rto_expect_loss(RoceRto *rto);
 int64_t roce_rto_ns(const RoceRto *rto, unsigned retries,
                     int64_t own_timeout_ns);
 
-/*
- * Each "step" below sends at most one burst, and returns whether to try again.
- */
+/* Each "step" below sends at most one burst, and returns whether to go on. */
 
 /* completer.c */
 void roce_completer_restart_timer(RoceQp *q);
@@ -295,7 +290,7 @@ void roce_completer_deadline(RoceQp *q);
 
 /* rollback.c */
 void roce_rollback_ask(RoceQp *q);
-/* How many packets may go while the QP is in doubt. At least one then must. */
+/* How many packets may go while in doubt. Unless 0, the caller must send. */
 uint32_t roce_rollback_room(RoceQp *q, const RdmaWr *wr);
 /* Returns whether the burst was a probe or the answer to one. */
 bool roce_rollback_receive(RoceQp *q, const RoceBurst *burst);
@@ -318,13 +313,10 @@ void roce_response_save_final_ack(RoceQp *q);
 void roce_response_send_cnp(RoceQp *q);
 
 /* responder.c */
-/*
- * Carry out a request that has the expected PSN. Returns 0, or a NAK's
- * syndrome.
- */
+/* Carry out a request with the expected PSN. Returns 0, or a NAK's syndrome. */
 uint8_t roce_responder_take(RoceQp *q, const RoceBurst *burst, uint32_t psns);
 void roce_responder_advance(RoceQp *q, const RoceBurst *burst, uint32_t psns);
-/* The same for RC, with the answer. Returns false if it has been refused. */
+/* Take, advance and answer an RC request. Returns false if it is refused. */
 bool roce_responder_execute(RoceQp *q, const RoceBurst *burst);
 void roce_responder_refuse(RoceQp *q, const RoceBurst *burst, uint8_t syndrome);
 /* Whether roce_burst_part() can divide the request */

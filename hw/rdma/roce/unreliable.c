@@ -20,7 +20,7 @@ static uint32_t roce_unreliable_progress(RoceQp *q, const RdmaWr *wr)
     uint32_t count = roce_packets_for(wr->length, q->qp->attr.mtu_bytes);
     uint32_t done = (q->req.next_psn - psns->first) & RDMA_24_BITS;
 
-    /* It is new, or was loaded with PSNs that make no sense: so begin it. */
+    /* Begin a request that is new, or was loaded with impossible PSNs. */
     if (psns->count != count || done >= count) {
         *psns = (RocePsnRange) { q->req.next_psn, count };
         return 0;
@@ -87,7 +87,7 @@ bool roce_unreliable_step(RoceQp *q)
     return roce_unreliable_send(q, wr);
 }
 
-/* The receive that the message had taken stays, for the next. */
+/* The receive that the message had taken stays, for the next message. */
 static void roce_unreliable_give_up(RoceResponder *resp)
 {
     resp->message_kind = ROCE_UNKNOWN;
@@ -96,7 +96,7 @@ static void roce_unreliable_give_up(RoceResponder *resp)
     resp->access_violation = false;
 }
 
-/* By the specification, only a fault of the receive itself ends the QP. */
+/* By the specification, only an error in the receive itself ends the QP. */
 static void roce_unreliable_refuse(RoceQp *q, const RoceBurst *burst,
                                    uint8_t syndrome)
 {
@@ -120,8 +120,9 @@ static void roce_unreliable_refuse(RoceQp *q, const RoceBurst *burst,
 }
 
 /*
- * When the peer moves to a better path, new messages can overtake those on the
- * old one. UC may lose a message, but an old WRITE must not undo a newer one.
+ * When the peer moves to a better path, new messages can overtake messages on
+ * the old path. UC may lose a message, but an old WRITE must not undo a newer
+ * one.
  */
 static bool roce_unreliable_was_overtaken(const RoceResponder *resp,
                                           const RoceBurst *burst)

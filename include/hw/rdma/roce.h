@@ -1,5 +1,5 @@
 /*
- * The built-in RoCEv2 backend
+ * The built-in RoCEv2 transport, as the rest of the device sees it
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -16,7 +16,7 @@ typedef struct RoceNic {
     MACAddr mac;
     MACAddr configured_mac;     /* from mac=, which the guest cannot change */
     uint32_t mtu;
-    bool up;    /* its link is up, and the guest has started it */
+    bool up;    /* the link is up, and the guest has started the NIC */
 } RoceNic;
 
 typedef struct RoceConfig {
@@ -31,7 +31,7 @@ typedef struct RoceConfig {
 void roce_properties_add(Object *device);
 bool roce_properties_check(Object *device, bool has_adapter, Error **errp);
 
-/* QPNs are taken from first_qpn upwards. The config must outlive it. */
+/* QPNs count up from first_qpn. The config must outlive the backend. */
 RdmaBackend *roce_backend_new(RdmaDevice *dev, RoceConfig *config,
                               uint32_t first_qpn, Error **errp);
 
@@ -49,9 +49,9 @@ static inline int64_t roce_now(void)
 typedef struct RoceMad {
     RdmaGid own_gid;
     RdmaGid peer_gid;
-    MACAddr peer_mac;       /* of one that leaves */
+    MACAddr peer_mac;       /* of a MAD that leaves */
     uint8_t traffic_class;
-    bool from_our_device;   /* of one that arrives: the peer is a pvrdma too */
+    bool from_our_device;   /* on arrival: the peer is a pvrdma too */
     uint8_t bytes[ROCE_MAD_BYTES];
 } RoceMad;
 
@@ -63,7 +63,7 @@ struct RoceMadTap {
 };
 
 void roce_mad_set_tap(RdmaBackend *backend, RoceMadTap *tap);
-/* These pass the tap by, to the peer and to the guest. Either may lose it. */
+/* Send to the peer or the guest, bypassing the tap. The MAD may be lost. */
 void roce_mad_send(RdmaBackend *backend, const RoceMad *mad);
 void roce_mad_deliver(RdmaBackend *backend, const RoceMad *mad);
 

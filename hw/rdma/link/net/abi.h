@@ -13,7 +13,7 @@
 #define ROCE_NET_BANNER    "pvrdmaHL"
 #define ROCE_NET_VERSION   2
 
-/* The better comes first. */
+/* In order of preference */
 typedef enum RoceCarrierKind {
     ROCE_CARRIER_RDMA,
     ROCE_CARRIER_TCP,
@@ -37,9 +37,8 @@ typedef struct RoceSecret {
 #define ROCE_ADVERT_QKEY 0x7076484c
 
 /*
- * An adapter of the host can take every RoCE frame for itself. An advertisement
- * gets past the adapter with this EtherType, which IEEE 802 gives for local
- * experiments, in place of IP's.
+ * A host adapter can take every RoCE frame for itself. An advertisement gets
+ * past it with this non-IP EtherType, IEEE 802's for local experiments.
  */
 #define ROCE_NON_IP_TYPE 0x88b5
 
@@ -54,11 +53,11 @@ typedef struct QEMU_PACKED RoceAdvert {
     RoceSecret echo;        /* in a reply: the token that it answers */
     struct QEMU_PACKED {
         uint8_t ip[16];
-        uint16_t port;      /* little-endian; 0 if it has no such carrier */
+        uint16_t port;      /* little-endian; 0 without such a carrier */
     } carriers[ROCE_CARRIERS];
 } RoceAdvert;
 
-/* Each end of a connection sends this first. A guest chooses none of it. */
+/* Each end of a connection sends this first. A guest chooses no byte. */
 typedef struct QEMU_PACKED RoceGreeting {
     RoceBanner banner;
     uint8_t reserved[7];
@@ -76,7 +75,7 @@ typedef enum RoceSignal {
     ROCE_SIGNAL_PROBE,
 } RoceSignal;
 
-/* Between hosts a record is little-endian. This converts it in either way. */
+/* Between hosts a record is little-endian. This converts both ways. */
 static inline void roce_record_swap(RoceRecord *record)
 {
     le32_to_cpus(&record->packets);
@@ -87,7 +86,7 @@ static inline void roce_record_swap(RoceRecord *record)
 
 /*
  * On the RDMA carrier, each message holds whole records and takes a credit. An
- * empty message takes none, and gives some back.
+ * empty message takes no credit, and returns ROCE_RDMA_CREDITS_RETURNED.
  */
 #define ROCE_RDMA_MESSAGE_BYTES     (68 * KiB)
 #define ROCE_RDMA_CREDITS           16

@@ -1,5 +1,5 @@
 /*
- * Connections that others make, until they have proved who they are
+ * Callers: incoming connections, until their greeting proves who they are
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -7,8 +7,8 @@
 #include "qemu/osdep.h"
 #include "net.h"
 
-#define MAX_CALLERS   64
-#define PATIENCE_MS     2000
+#define MAX_CALLERS     64
+#define GREETING_MS     2000
 
 static void roce_caller_refuse(RoceConn *conn, const char *why)
 {
@@ -48,7 +48,7 @@ static void roce_callers_expire(void *opaque)
     }
 }
 
-/* The host that has the most gives up its oldest, so a flood harms no other. */
+/* The host with most callers loses its oldest, so a flood harms no other. */
 static void roce_callers_make_room(RoceNet *net)
 {
     unsigned chosen = 0, most = 0;
@@ -97,7 +97,7 @@ static const char *roce_caller_objection(RoceConn *conn, RocePeer *peer)
     }
     /*
      * A token that has been overheard must not win a place beside the peer. If
-     * the caller is right and our connection is dead, the probe will show that.
+     * our connection to the peer is in fact dead, the probe will find out.
      */
     path = &peer->paths[conn->carrier->kind];
     same_dialer = roce_secrets_match(&conn->greeting.session, &peer->session);
@@ -152,7 +152,7 @@ static void roce_caller_notify(RoceConn *conn)
 void roce_caller_arrived(RoceConn *conn)
 {
     RoceNet *net = conn->carrier->owner;
-    RoceCaller caller = { conn, roce_net_now_ms() + PATIENCE_MS };
+    RoceCaller caller = { conn, roce_net_now_ms() + GREETING_MS };
 
     if (!ip_prefixes_cover(net->allowed, &conn->far.ip)) {
         roce_caller_refuse(conn, "it is outside host-link-allow");

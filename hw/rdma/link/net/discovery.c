@@ -105,8 +105,7 @@ static void roce_peer_dial(RocePeer *peer)
 }
 
 /*
- * With a connection, the dialer knows all that it needs. But it may have no
- * traffic of its own, so the acceptor reminds it.
+ * A connected dialer may have no traffic, so the acceptor prompts it to dial.
  */
 static void roce_discovery_for_other_paths(RocePeer *peer)
 {
@@ -133,7 +132,7 @@ static int roce_longest_search_interval_ms(const RocePeer *peer)
 /* The guest is sending to the peer, so look now and then for a better path. */
 void roce_discover(RocePeer *peer)
 {
-    /* The caller has just read the clock into this, and each burst comes by. */
+    /* This runs for each burst, so reuse the time that used_ms has just got. */
     int64_t now_ms = peer->used_ms;
 
     if (now_ms < peer->next_search_ms) {
@@ -176,7 +175,7 @@ static void roce_peer_take_advert(RocePeer *peer, const RoceAdvert *advert)
     bool is_reply = !roce_secrets_match(&advert->echo, &(RoceSecret) {});
 
     trace_roce_host_advertised(gid_text(&peer->gid).text, has_our_token);
-    /* It is a reminder, or a forgery, or from a peer that has begun anew. */
+    /* On a connection, an advert is a prompt, a forgery or a peer's restart. */
     if (roce_peer_has_connection(peer)) {
         roce_peer_probe(peer);
         roce_peer_dial(peer);
@@ -249,7 +248,7 @@ static RoceAdvert roce_advert_for(const RocePeer *peer)
     return advert;
 }
 
-/* An advertisement is not the guest's traffic, so it meets no fault. */
+/* An advertisement is not the guest's traffic, so it bypasses the transport. */
 static void roce_advert_send(const RocePeer *peer)
 {
     RocePort *port = &peer->net->links->port;

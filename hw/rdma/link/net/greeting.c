@@ -64,7 +64,7 @@ RoceGreeting roce_greeting(const RocePeer *peer, const RoceSecret *token,
     };
 }
 
-/* Whoever has seen the old token can do nothing with it any more. */
+/* Renew the secrets, so that an overheard token is useless, and search anew. */
 void roce_peer_start_afresh(RocePeer *peer)
 {
     qcrypto_random_bytes(&peer->token, sizeof(peer->token), &error_fatal);
@@ -72,7 +72,7 @@ void roce_peer_start_afresh(RocePeer *peer)
     peer->dialers_proof = roce_proof(&peer->token, ROCE_PROOF_OF_DIALER);
     peer->heard = false;
     peer->confirmed = false;
-    /* The first request has the form that has last got through. */
+    /* The first request is IP or non-IP, whichever last got through. */
     peer->requests = peer->non_ip;
     peer->next_search_ms = 0;
     peer->search_interval_ms = FIRST_SEARCH_INTERVAL_MS;

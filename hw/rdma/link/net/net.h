@@ -1,11 +1,11 @@
 /*
- * The host link: what its files share
+ * The host link: bursts between the QEMUs of two hosts, over TCP or RDMA
  *
  * A peer is a pair of GIDs, one of ours and one of another device. It has a
  * path on each carrier. While a better path may be had, the two devices send
- * each other advertisements by Ethernet. The one with the lower GID then dials,
- * and proves that it has seen the other's token. The transport keeps all state,
- * so a connection that is lost only loses packets.
+ * each other advertisements by Ethernet. The device with the lower GID dials,
+ * and proves that it has seen the acceptor's token. The transport keeps all
+ * state, so a connection that is lost only loses packets.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -30,27 +30,27 @@ typedef struct RocePath {
     RoceCarrier *carrier;
     RoceConn *conn;         /* NULL while there is none */
     bool up;                /* both ends have greeted, and records can pass */
-    QEMUTimer *timer;       /* while it is being opened, or has traffic */
+    QEMUTimer *timer;       /* runs while opening, or while there is traffic */
 
-    /* Its last connection: where to, why it ended, and when to try again */
+    /* The last connection: its far end, why it ended, and the backoff */
     IpPort far;
     char *failure;
     int64_t backoff_ends_ms;
     int64_t backoff_ms;
     int64_t came_up_ms;
 
-    /* Noticing that it has stopped carrying */
+    /* Detecting a connection that has gone silent */
     bool owes_receipt;
     bool awaits_receipt;
     unsigned silent_ticks;
 
-    /* Its work in turns */
+    /* The path's work in turns */
     QTAILQ_ENTRY(RocePath) busy;
     bool unread;            /* more may have come than has been delivered */
-    bool polled;            /* each turn looks, and the main loop does not */
-    unsigned active_ticks;      /* for how long it has recent traffic */
-    unsigned one_sided_ticks;   /* the same for WRITEs and READs that come */
-    unsigned turns_to_flush;    /* for which ACKs may still wait for company */
+    bool polled;            /* read in each turn, and not by the main loop */
+    unsigned active_ticks;      /* left until the path counts as idle */
+    unsigned one_sided_ticks;   /* the same, for incoming WRITEs and READs */
+    unsigned turns_to_flush;    /* left for ACKs to wait for other records */
     bool unflushed;
 } RocePath;
 
@@ -66,11 +66,11 @@ struct RocePeer {
     RoceSecret dialers_proof;   /* of that token */
     RoceSecret session;         /* the dialer's, once there is a connection */
 
-    /* Its last advertisement. It stays as it is while there is a connection. */
+    /* The peer's last advertisement, which is frozen during a connection */
     RoceAdvert advert;
-    bool heard;             /* there has been one */
-    uint8_t routers;        /* that it has passed */
-    bool confirmed;         /* it had our token, and so came from that MAC */
+    bool heard;             /* `advert` is valid */
+    uint8_t routers;        /* how many routers `advert` has crossed */
+    bool confirmed;         /* `advert` echoed our token, so came from `mac` */
 
     RdmaQuota connections;
     int64_t next_search_ms;
@@ -98,10 +98,10 @@ struct RoceNet {
 
     QTAILQ_HEAD(, RocePeer) peers;  /* the most recently used first */
     unsigned num_peers;
-    QTAILQ_HEAD(, RocePeer) due;    /* those that are to get an advertisement */
+    QTAILQ_HEAD(, RocePeer) due;    /* peers that are owed an advertisement */
     QTAILQ_HEAD(, RocePath) busy;   /* paths at which the next turn looks */
     unsigned num_polled;
-    /* Others must not use up the connections for our guest's own peers. */
+    /* Unused peers must not take the quota of peers that our guest uses. */
     RdmaQuota connections_for_guest;
     RdmaQuota connections_for_others;
 
@@ -109,7 +109,7 @@ struct RoceNet {
     QEMUTimer *caller_timer;
 
     RoceTxQueue nowhere;    /* see tls-policy.c */
-    /* The addresses that the operator has heard of */
+    /* The addresses that the operator has been warned of */
     GHashTable *warned_peers;
     GHashTable *warned_hosts;
 };
@@ -157,7 +157,7 @@ static inline bool roce_peer_has_mac(const RocePeer *peer, MACAddr mac)
     return !memcmp(&peer->mac, &mac, sizeof(mac));
 }
 
-/* With tls-creds, only exempt peers are reached by a way that is in clear. */
+/* With tls-creds, only exempt peers are reached in the clear. */
 static inline bool roce_net_requires_tls(const RoceNet *net,
                                          const RdmaGid *peer)
 {
@@ -238,7 +238,7 @@ bool roce_peer_may_connect(RocePeer *peer);
 void roce_peer_free(RocePeer *peer);
 
 /* discovery.c */
-/* Returns why the path cannot be dialed as things are, or NULL. Free it. */
+/* Returns why the path cannot be dialed now, or NULL. The caller frees it. */
 char *roce_path_obstacle(const RocePath *path);
 void roce_discover(RocePeer *peer);
 /* Whether the packet is discovery's to take, though it may be malformed */

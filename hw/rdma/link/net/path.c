@@ -13,17 +13,17 @@
 #define DOUBT_TICKS     3
 #define MAX_SILENT_TICKS 10
 
-/* After each failure in a row, a path rests for twice as long. */
+/* After each failure in a row, the backoff doubles. */
 typedef struct RoceBackoff {
     int64_t first_ms;
     int64_t longest_ms;
 } RoceBackoff;
 
 static const RoceBackoff after_opening = { 100, 4000 };
-/* Such a path may still carry a greeting, and then stall the traffic again. */
+/* A silent path may still carry a greeting, and then stall traffic again. */
 static const RoceBackoff after_silence = { 4000, 64000 };
 
-/* A path that has been up for this long has its earlier failures forgiven. */
+/* A path that has been up for this long has its backoff reset. */
 #define STEADY_MS       10000
 
 void roce_path_set_polled(RocePath *path, bool polled)
@@ -55,7 +55,7 @@ static void roce_path_leave_turns(RocePath *path)
     if (QTAILQ_IN_USE(path, busy)) {
         QTAILQ_REMOVE(&path->peer->net->busy, path, busy);
     }
-    /* Those that wait for a first connection keep their time limit. */
+    /* Senders that wait for a first connection keep their time limit. */
     if (path->up) {
         roce_tx_queue_set_full(&path->queue, false);
     }
@@ -100,10 +100,7 @@ static void roce_path_tick(RocePath *path)
     if (path->awaits_receipt) {
         path->silent_ticks++;
     }
-    /*
-     * The other path may share the cable, and the peer may be idle.
-     * This makes both ends time every path at once, and not one after another.
-     */
+    /* The paths may share a cable, so have both ends time them all at once. */
     if (path->silent_ticks == DOUBT_TICKS) {
         roce_peer_probe(path->peer);
         roce_peer_advertise(path->peer, (RoceSecret) {});
@@ -169,7 +166,7 @@ static void roce_path_notify(RoceConn *conn)
 {
     RocePath *path = conn->owner;
 
-    /* No turn will come to read it. */
+    /* No turn will come to read the connection. */
     if (!path->queue.links->dev->running) {
         roce_conn_fail(conn, "the device has stopped");
     }
@@ -210,7 +207,7 @@ void roce_path_init(RocePath *path, RocePeer *peer, RoceCarrier *carrier)
         .timer = timer_new_ms(QEMU_CLOCK_REALTIME, roce_path_timer, path),
     };
     roce_tx_queue_init(&path->queue, peer->net->links, roce_path_send);
-    /* The carrier paces itself, and may have a long way to go. */
+    /* The carrier paces itself, and its RTT may be long. */
     path->queue.cwnd_factor = ROCE_MAX_CWND_FACTOR;
 }
 

@@ -1,5 +1,5 @@
 /*
- * The table of peers, and who gives way when it is full
+ * The table of peers, and which peer is evicted when the table is full
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -11,9 +11,9 @@
 #define IN_USE_MS   10000
 
 /* Of the peers, this many can be ones to which our guest has never sent. */
-#define MAX_UNASKED 32
+#define MAX_UNUSED 32
 
-/* These are for each 10 s. The guest can reach every peer on each carrier. */
+/* Quotas for each 10 s. The guest can reach every peer on each carrier. */
 #define CONNECTIONS_FOR_GUEST   (MAX_PEERS * ROCE_CARRIERS)
 #define CONNECTIONS_FOR_OTHERS  64
 #define CONNECTIONS_FOR_ONE     64
@@ -38,7 +38,7 @@ bool roce_peer_is_in_use(const RocePeer *peer)
     return peer->used_ms && roce_net_now_ms() - peer->used_ms < IN_USE_MS;
 }
 
-/* Returns whether the rations allow one more connection, in or out. */
+/* Returns whether the quotas allow one more connection, in or out. */
 bool roce_peer_may_connect(RocePeer *peer)
 {
     RoceNet *net = peer->net;
@@ -70,10 +70,10 @@ void roce_peer_free(RocePeer *peer)
 }
 
 /*
- * Returns the least recently used of the peers that can be spared, or NULL.
+ * Returns the least recently used of the peers that can be evicted, or NULL.
  * Anybody can send advertisements, so only our guest can displace a connection.
  */
-static RocePeer *roce_peer_to_spare(RoceNet *net, bool for_guest)
+static RocePeer *roce_peer_to_evict(RoceNet *net, bool for_guest)
 {
     RocePeer *peer, *connected = NULL;
 
@@ -95,7 +95,7 @@ static RocePeer *roce_peer_new(RoceNet *net, const RoceEnds *ends,
     RocePeer *peer;
 
     if (net->num_peers == MAX_PEERS) {
-        peer = roce_peer_to_spare(net, for_guest);
+        peer = roce_peer_to_evict(net, for_guest);
         if (!peer) {
             return NULL;
         }
@@ -143,21 +143,21 @@ RocePeer *roce_peer_for_guest(RoceNet *net, const RoceEnds *ends)
     return peer;
 }
 
-/* Returns false if all places for unasked peers have connections. */
-static bool roce_peers_make_room_for_unasked(RoceNet *net)
+/* Returns false if all places for unused peers have connections. */
+static bool roce_peers_make_room_for_unused(RoceNet *net)
 {
     RocePeer *peer, *oldest_unconnected = NULL;
-    unsigned unasked = 0;
+    unsigned unused = 0;
 
     QTAILQ_FOREACH(peer, &net->peers, next) {
         if (!peer->used_ms) {
-            unasked++;
+            unused++;
             if (!roce_peer_has_connection(peer)) {
                 oldest_unconnected = peer;
             }
         }
     }
-    if (unasked < MAX_UNASKED) {
+    if (unused < MAX_UNUSED) {
         return true;
     }
     if (!oldest_unconnected) {
@@ -172,8 +172,8 @@ RocePeer *roce_peer_for_advert(RoceNet *net, const RoceEnds *ends)
     RocePeer *peer = roce_peer_find(net, ends->sgid, ends->dgid);
 
     /*
-     * Our answer echoes the sender's token. It may go to a MAC that our guest
-     * has named, but not to one that has merely claimed the GID first.
+     * Our answer echoes the sender's token. The answer may go to a MAC that our
+     * guest has named, but not to a MAC that has merely claimed the GID first.
      */
     if (peer && !peer->used_ms && !roce_peer_has_mac(peer, ends->dmac)) {
         if (roce_peer_has_connection(peer)) {
@@ -181,7 +181,7 @@ RocePeer *roce_peer_for_advert(RoceNet *net, const RoceEnds *ends)
         }
         g_clear_pointer(&peer, roce_peer_free);
     }
-    if (!peer && roce_peers_make_room_for_unasked(net)) {
+    if (!peer && roce_peers_make_room_for_unused(net)) {
         peer = roce_peer_new(net, ends, false);
     }
     return peer;

@@ -150,7 +150,7 @@ static void roce_path_deliver(RocePath *path, RoceBurst *burst)
     roce_links_deliver(path->queue.links, burst);
 }
 
-/* Returns false if the record is rubbish. */
+/* Returns false if the record is malformed. */
 static bool roce_path_take(RocePath *path, const RoceRecord *record,
                            const struct iovec *payload)
 {

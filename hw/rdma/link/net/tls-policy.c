@@ -1,9 +1,9 @@
 /*
  * What tls-creds forbids, and telling the operator when that stops traffic
  *
- * Packets for a peer that is not in tls-exempt take TLS or no way at all. They
- * wait in the queue of its TCP path until that is up. Where no such path can
- * be, as for multicast, they go to a queue that drops them.
+ * Packets for a peer outside tls-exempt go only by TLS. They wait in the queue
+ * of the peer's TCP path until the path is up. Where there can be no such path,
+ * as for multicast, they go to the queue `nowhere`, which drops them.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -58,8 +58,8 @@ const char *roce_path_hazard(const RocePath *path)
     return NULL;
 }
 
-/* The operator hears of an address once, until TLS with it has worked. */
-static bool roce_is_news(GHashTable *warned, const RdmaGid *address)
+/* The operator is warned of an address once, until TLS with it has worked. */
+static bool roce_warn_due(GHashTable *warned, const RdmaGid *address)
 {
     return g_hash_table_size(warned) < MAX_WARNINGS &&
            g_hash_table_add(warned, g_strdup(gid_text(address).text));
@@ -71,7 +71,7 @@ void roce_tls_policy_warn(RoceNet *net, const RdmaGid *peer,
     g_autofree char *text = NULL;
     va_list args;
 
-    if (!roce_is_news(net->warned_peers, peer)) {
+    if (!roce_warn_due(net->warned_peers, peer)) {
         return;
     }
     va_start(args, format);
@@ -86,7 +86,7 @@ void roce_tls_policy_connection_ends(RoceConn *conn)
     IpPort far = { conn->far.ip };
 
     if (conn->handshake_has_failed &&
-        roce_is_news(net->warned_hosts, &far.ip)) {
+        roce_warn_due(net->warned_hosts, &far.ip)) {
         warn_report("pvrdma: tls-creds: no TLS with the host %s (if this "
                     "lasts, compare its keys or certificates with ours): %s",
                     ip_port_text(&far).text, conn->failure);

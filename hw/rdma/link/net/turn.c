@@ -1,8 +1,8 @@
 /*
  * The host link's work in a turn
  *
- * The main loop watches each connection, and makes a path busy when it has
- * something. While the guest polls, a few lively paths are polled in its turns
+ * The main loop watches each connection, and makes a path busy when bytes or
+ * room come. While the guest polls, a few active paths are polled in its turns
  * instead, so that no other thread need wake. sched.h has the reasons.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
@@ -11,7 +11,7 @@
 #include "qemu/osdep.h"
 #include "net.h"
 
-/* Each costs a system call in every turn. */
+/* Each polled path costs a system call in every turn. */
 #define MAX_POLLED 4
 
 static bool roce_path_should_be_polled(const RocePath *path)
@@ -27,7 +27,7 @@ static bool roce_path_should_be_polled(const RocePath *path)
 
 bool roce_paths_receive(RoceNet *net)
 {
-    /* A guest that posts work must not wait for a system call that looks. */
+    /* A guest that posts work must not wait for a system call that polls. */
     bool look = !rdma_wake_poll_is_coming(net->links->dev);
     bool more = false;
     RocePath *path;
@@ -39,7 +39,7 @@ bool roce_paths_receive(RoceNet *net)
             more |= path->unread;
         }
     }
-    /* The first may have used the whole budget, so another leads next time. */
+    /* The first path may have used the whole budget, so rotate the list. */
     if (more) {
         path = QTAILQ_FIRST(&net->busy);
         QTAILQ_REMOVE(&net->busy, path, busy);

@@ -11,7 +11,7 @@
  * mapped a file, a record may name ranges of it in place of holding a payload.
  * Room for the payload is left in the ring all the same. To recall the loan,
  * the sender copies the payload there, and then sets is_recalled. So whatever
- * the receiver has read from a file is good if that flag is still clear
+ * the receiver has read from a file is good if is_recalled is still clear
  * afterwards.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later

@@ -1,7 +1,7 @@
 /*
  * The local link: reading a payload straight from a peer's guest RAM
  *
- * The files and the ranges are a peer's word, and so are checked like the rest.
+ * The files and the ranges come from the peer, so each is checked.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -58,7 +58,8 @@ void roce_borrower_free(RoceBorrower *borrower)
 
 /*
  * With -overcommit mem-lock=on, the kernel would bring in every page of a
- * mapping that can be read. So it becomes readable only once it is unlocked.
+ * mapping that can be read. So the mapping becomes readable only after
+ * munlock().
  */
 static uint8_t *roce_map_for_reading(int fd, uint64_t size)
 {

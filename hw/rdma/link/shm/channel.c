@@ -154,8 +154,7 @@ void roce_channel_signal(RoceChannel *channel)
 }
 
 /*
- * False if the peer has gone. With NULL for `signal`, a file that comes is
- * dropped. Otherwise the caller closes it.
+ * False if the peer has gone. The caller closes signal->fd, if it asks for it.
  */
 bool roce_channel_take_signal(RoceChannel *channel, RoceChannelSignal *signal)
 {

@@ -2,8 +2,9 @@
  * The local link: storing a payload that a peer has lent, and may recall
  *
  * Once a loan is recalled, the peer's guest may put anything in that memory. So
- * bytes are read first, and stored only if the loan has held until then. The
- * rest then come from the copy that the peer has put in the ring.
+ * bytes are read first, and stored only if the loan has held until then. After
+ * a recall, the remaining bytes come from the copy that the peer has put in the
+ * ring.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -17,8 +18,8 @@
 static bool roce_loan_is_recalled(const RoceBorrowed *loan)
 {
     /*
-     * The lent bytes are read before the flag, and the copy after it. Each has
-     * its pair in roce_loan_recall().
+     * The lent bytes are read before the flag, and the copy after it. Each
+     * barrier has its pair in roce_loan_recall().
      */
     smp_rmb();
     return qatomic_load_acquire(loan->is_recalled);
@@ -30,7 +31,7 @@ static bool roce_store_lent_bytes(uint8_t *to, const uint8_t *from, size_t len,
 {
     RdmaBlock stage[STAGE_BLOCKS] QEMU_UNINITIALIZED;
 
-    /* A copy of a constant size is much quicker, and this is the usual one. */
+    /* A copy of a constant size is much quicker, and this size is usual. */
     if (len == sizeof(stage)) {
         memcpy(stage, from, sizeof(stage));
     } else {

@@ -1,8 +1,8 @@
 /*
  * The local link: how devices on one host find each other in a directory
  *
- * Each listens on a socket that is named after its MAC. A device holds its MAC
- * by locking a file, so the lock goes if the process dies.
+ * Each device listens on a socket that is named after its MAC. A device holds
+ * its MAC by locking a file, so the lock goes if the process dies.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -35,10 +35,7 @@ int roce_shm_dir_open(const char *path, Error **errp)
     return dir;
 }
 
-/*
- * The path goes through our descriptor, since the directory's own may be too
- * long for a socket's address.
- */
+/* The directory's own path may be too long for sun_path, so go by our fd. */
 static struct sockaddr_un roce_shm_address(RoceShm *shm, MACAddr mac)
 {
     struct sockaddr_un address = { .sun_family = AF_UNIX };

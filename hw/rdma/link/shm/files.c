@@ -34,7 +34,7 @@ RoceFiles *roce_files_new(RdmaDevice *dev, RoceChannel *channel)
 
 /*
  * A peer could open its read-only descriptor anew through /proc, and a memfd's
- * usual mode would let any user do that for writing.
+ * usual mode would let any user open it for writing.
  */
 static int roce_open_for_reading_only(int fd)
 {

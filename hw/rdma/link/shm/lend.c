@@ -2,9 +2,9 @@
  * The local link: lending guest RAM to a peer, which then copies only once
  *
  * A loan lasts until the peer has read its record. If the guest is to have the
- * memory back before that, the loan is recalled: we copy the payload into the
- * ring after all. The peer thus never gets what the guest has put there since,
- * and we never wait for it. abi.h has the protocol.
+ * memory back sooner, the loan is recalled: we copy the payload into the ring
+ * after all. The peer thus never gets what the guest has put there since, and
+ * we never wait for the peer. abi.h has the protocol.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -15,14 +15,14 @@
 /* Below this, the second copy costs less than a loan. */
 #define LEAST_BYTES (4 * KiB)
 
-/* Short READ responses can use these up, and further ones are then copied. */
+/* Short READ responses can use up the loans. Later ones are then copied. */
 #define MAX_LOANS   (ROCE_SHM_RING / LEAST_BYTES)
 
 /* The peer can write to the ring, so we keep our own note of each loan. */
 typedef struct RoceLoan {
     uint32_t index;     /* of its record */
     uint32_t length;
-    const void *holder;   /* NULL once it has ended */
+    const void *holder;   /* NULL once the loan has ended */
     struct iovec ranges[ROCE_LOAN_RANGES];
 } RoceLoan;
 
@@ -31,9 +31,9 @@ struct RoceLender {
     RoceChannel *channel;
     RoceFiles *files;
     uint32_t num_live;      /* loans that have not ended */
-    Notifier on_release;    /* it is in the device's list while there are any */
+    Notifier on_release;    /* in dev->ram.on_release while num_live > 0 */
 
-    /* A circular array. Its two indices run on, and are reduced at each use. */
+    /* A circular array. The indices run freely, and are reduced at each use. */
     uint32_t oldest;
     uint32_t next;
     RoceLoan loans[MAX_LOANS];
@@ -93,7 +93,7 @@ static void roce_loan_end(RoceLender *lender, RoceLoan *loan)
     }
 }
 
-/* End the loans whose records the peer has read. If it lies, it alone loses. */
+/* End the loans whose records the peer has read. A lie harms only the peer. */
 void roce_lender_settle(RoceLender *lender)
 {
     RoceChannel *channel = lender->channel;

@@ -30,7 +30,7 @@ static void roce_shm_accept(void *opaque)
     } else if (errno == EMFILE || errno == ENFILE) {
         /*
          * The listener would stay readable, so stop watching it for a while.
-         * Peers that wait there see no GID of ours, and use Ethernet.
+         * Peers in its backlog see no GID of ours, and use Ethernet.
          */
         trace_roce_local_refuse("out of file descriptors");
         qemu_set_fd_handler(shm->listener, NULL, NULL, NULL);

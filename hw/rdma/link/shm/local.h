@@ -1,5 +1,8 @@
 /*
- * The local link: what its files share
+ * The local link: bursts between QEMUs on one host, through shared memory
+ *
+ * Devices find each other in local-dir, and each direction has a ring. With
+ * local-direct, a record may lend guest RAM in place of holding a payload.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -28,7 +31,7 @@ static inline void *roce_channel_at(const RoceChannel *channel, uint32_t index)
 
 typedef struct RoceChannelSignal {
     uint8_t byte;
-    int fd;                     /* -1 unless a file has come with it */
+    int fd;                     /* -1 unless a file came with the byte */
 } RoceChannelSignal;
 
 typedef struct RoceBorrower RoceBorrower;
@@ -43,7 +46,7 @@ typedef struct RoceShm {
     const char *dir_path;
     bool is_direct;             /* local-direct=on */
     int dir;
-    int lock;                   /* the file by which we hold our MAC there */
+    int lock;                   /* the file by which we hold our MAC in `dir` */
     int listener;               /* -1 while we are not published */
     QEMUTimer *resume_timer;    /* after we have run out of descriptors */
     MACAddr mac;
@@ -88,9 +91,9 @@ void roce_lender_free(RoceLender *lender);
 /* Call this before each record, or an old loan would one day look unread. */
 void roce_lender_settle(RoceLender *lender);
 /*
- * Write the next record as a loan, if the ring has room for one and the rest
- * allows. After false, the caller copies the payload, and any loans that must
- * be read before that copy have been recalled.
+ * Write the next record as a loan, if the ring has room for one and the burst
+ * can be lent. After false, the caller copies the payload, and any loans that
+ * must be read before that copy have been recalled.
  */
 bool roce_lender_lend(RoceLender *lender, const RoceBurst *burst,
                       bool has_room);
@@ -109,7 +112,7 @@ void roce_borrowed_store(const RdmaCopier *copier, uint8_t *to,
 RoceBorrower *roce_borrower_new(RoceChannel *channel);
 void roce_borrower_free(RoceBorrower *borrower);
 void roce_borrower_map(RoceBorrower *borrower, uint8_t number, int fd);
-/* Point the burst at the ranges that are named. False if they are rubbish. */
+/* Point the burst at the ranges that are named. False if malformed. */
 bool roce_borrower_read_terms(RoceBorrower *borrower,
                               const RoceLoanTerms *terms, RoceBurst *burst);
 

@@ -150,16 +150,13 @@ static uint32_t roce_inbound_unread(RoceChannel *channel)
     return qatomic_load_acquire(&channel->indices->tail) - channel->own_index;
 }
 
-/* Deliver the next record. Returns false if it is rubbish. */
+/* Deliver the next record. Returns false if it is malformed. */
 static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
 {
     RoceLinks *links = in->shm->links;
     RoceChannel *channel = &in->channel;
     void *at = roce_channel_at(channel, channel->own_index);
-    /*
-     * The peer can change the record, so volatile makes sure that it is read
-     * once.
-     */
+    /* The peer can change the record, so volatile has it read only once. */
     RoceRecord record = *(volatile RoceRecord *)at;
     struct iovec payload = { at + sizeof(record), record.length };
     bool is_loan = in->borrower && record.packets & ROCE_RECORD_IS_LOAN;
@@ -193,8 +190,7 @@ static bool roce_inbound_take(RoceInbound *in, uint32_t unread)
 }
 
 /*
- * A sender that waits for room is signalled only when half the ring is free, so
- * that it is seldom woken.
+ * A waiting sender is signalled only when half the ring is free, to wake less.
  */
 static void roce_inbound_offer_room(RoceChannel *channel)
 {
@@ -253,10 +249,7 @@ bool roce_inbound_run_all(RoceShm *shm)
             more |= roce_inbound_run(in);
         }
     }
-    /*
-     * The first channel may have used the whole budget, so another leads next
-     * time.
-     */
+    /* The first channel may have used the whole budget, so rotate the list. */
     if (more && shm->num_inbound > 1) {
         in = QTAILQ_FIRST(&shm->inbound);
         QTAILQ_REMOVE(&shm->inbound, in, next);

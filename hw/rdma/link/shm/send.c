@@ -12,7 +12,7 @@
 #define RETRY_NS (100 * SCALE_MS)
 
 /*
- * A link has room while it can take the largest burst, and some ACKs besides.
+ * A ring has room while it can take the largest burst, and some ACKs besides.
  */
 #define ROOM (ROCE_MAX_BURST + 16 * KiB)
 
@@ -30,12 +30,12 @@ struct RoceOutbound {
     MACAddr mac;
     uint32_t head;      /* the receiver's index, as last seen */
     uint32_t tail;      /* our own index, as last published */
-    bool all_end_in_completion; /* the records after `tail` do */
+    bool all_end_in_completion; /* true of every record after `tail` */
     int64_t retry_ns;   /* when to try again to connect */
     QLIST_ENTRY(RoceOutbound) next;
 };
 
-/* A head that makes no sense leaves no room, and so stalls this link alone. */
+/* A head that makes no sense leaves no room, and so stalls this queue alone. */
 static bool roce_outbound_find_room(RoceOutbound *out, uint32_t bytes)
 {
     RoceChannel *channel = &out->channel;
@@ -75,10 +75,7 @@ static void roce_outbound_publish(RoceOutbound *out)
     smp_mb();   /* pairs with roce_inbound_publish_state() */
     state = qatomic_read(&channel->indices->receiver);
     if (rdma_wake_needs_signal(state, out->all_end_in_completion)) {
-        /*
-         * Mark the peer as needing no more signals, until it writes its real
-         * state again.
-         */
+        /* The peer needs no more signals until it writes its state again. */
         qatomic_set(&channel->indices->receiver, RDMA_WAKE_LINGERING);
         roce_channel_signal(channel);
     }
@@ -188,7 +185,7 @@ static RoceOutbound *roce_outbound_find(RoceShm *shm, MACAddr mac)
     return out;
 }
 
-/* At the limit of peers, this takes the place of one that is not connected. */
+/* At the limit of peers, reuse the entry of a peer that is not connected. */
 static RoceOutbound *roce_outbound_add(RoceShm *shm, MACAddr mac)
 {
     RoceOutbound *out, *spare = NULL;

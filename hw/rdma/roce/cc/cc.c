@@ -1,5 +1,5 @@
 /*
- * The events and questions that concern both controllers
+ * Congestion control: the calls that involve both cwnd and DCQCN
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -53,7 +53,7 @@ uint32_t roce_cc_room(RoceCc *cc, uint32_t unacked, uint32_t cwnd_factor,
 
 void roce_cc_sent(RoceCc *cc, const RoceBurst *burst, bool has_new_psn)
 {
-    /* All that was under way at the last timeout has then been sent again. */
+    /* A new PSN shows that the retransmission after a timeout is complete. */
     if (has_new_psn) {
         cc->cwnd.before_timeout.packets = 0;
     }

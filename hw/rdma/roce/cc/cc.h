@@ -1,10 +1,9 @@
 /*
  * Congestion control: how much a connected QP may send
  *
- * It hears of sends, ACKs, losses, timeouts and CNPs, and says how many packets
- * there is room for. Two controllers stand behind it, and neither knows the
- * other. cwnd.c answers a fabric that loses packets, and dcqcn.c one that marks
- * them.
+ * The transport reports sends, ACKs, losses, timeouts and CNPs, and asks how
+ * many packets may go. There are two independent controllers: cwnd.c for a
+ * fabric that loses packets, and dcqcn.c for a fabric that marks them with ECN.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -15,7 +14,7 @@
 #include "hw/rdma/roce.h"
 #include "../wire/packet.h"
 
-/* The congestion window, in packets. A migration keeps only `packets`. */
+/* The cwnd, in packets. A migration keeps only `packets`. */
 typedef struct RoceCwnd {
     uint32_t packets;
     uint32_t ssthresh;      /* 0 until the first loss */
@@ -33,9 +32,9 @@ typedef struct RoceDcqcn {
     double target;
     double alpha;
     int64_t cut_ns;
-    uint32_t periods;       /* since that cut */
+    uint32_t periods;       /* since cut_ns */
     int64_t next_send_ns;
-    int64_t next_cnp_ns;    /* as the receiver of marks */
+    int64_t next_cnp_ns;    /* when we may next send a CNP */
 } RoceDcqcn;
 
 typedef struct RoceCc {
@@ -63,7 +62,7 @@ void roce_cc_sent(RoceCc *cc, const RoceBurst *burst, bool has_new_psn);
 void roce_cc_acked(RoceCc *cc, uint32_t packets, int64_t srtt_ns, uint32_t mtu);
 void roce_cc_lost(RoceCc *cc, int64_t srtt_ns);
 void roce_cc_timed_out(RoceCc *cc);
-/* The peer was only slow. Returns false if it is too late to undo. */
+/* The peer was only slow. Returns false if the timeout cannot be undone. */
 bool roce_cc_undo_timeout(RoceCc *cc);
 void roce_cc_rnr(RoceCc *cc);
 /* A CNP has come. Returns the new rate in MB/s, or 0 if there is no cut. */

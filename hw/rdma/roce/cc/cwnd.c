@@ -1,10 +1,10 @@
 /*
- * An RC QP's congestion window
+ * An RC QP's cwnd: how many packets may be unacknowledged
  *
  * The rules are those of TCP (RFC 5681). cwnd starts small, and doubles with
- * each RTT up to ssthresh. A loss cuts it, and from then on it grows by small
- * steps, so that senders which share a queue come to equal shares. A READ needs
- * only one free place to ask for a whole piece, so it can overshoot a small
+ * each RTT up to ssthresh. A loss cuts cwnd, which then grows by small steps,
+ * so that senders which share a queue come to equal shares. A READ needs room
+ * for only one packet to ask for a whole piece, so it can overshoot a small
  * cwnd.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later

@@ -3,8 +3,8 @@
  *
  * A switch with a long queue marks packets, and their receiver answers with a
  * CNP. The sender then cuts its rate by a share, alpha / 2, where alpha tells
- * how often CNPs have come lately. Each period without one, it goes half of the
- * way back to its target, the rate from before the cut. After a few such
+ * how often CNPs have come lately. In each period without a CNP, the rate goes
+ * halfway back to its target, the rate from before the cut. After a few such
  * periods the target itself rises. A QP that has had no CNP is not paced.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
@@ -15,7 +15,7 @@
 
 #define LEAST_RATE      1.25
 #define RISE            0.125
-/* Later it rises by this share of itself, which suits a link of any speed. */
+/* Later the target rises by this share of itself, to suit any line rate. */
 #define FAST_RISE       (1.0 / 64)
 
 #define CNP_INTERVAL_NS (50 * SCALE_US)
@@ -23,7 +23,7 @@
 #define STAGE_PERIODS   5
 #define ALPHA_GAIN      (1.0 / 16)
 
-/* Any rate is back at the line's after this many periods. */
+/* Any rate is back at ROCE_LINE_RATE after this many periods. */
 #define MOST_PERIODS    1000
 
 /* A timer can be this late, so a QP may send that much time's worth at once. */
@@ -55,10 +55,10 @@ static void roce_dcqcn_catch_up(RoceDcqcn *dcqcn)
 
 bool roce_dcqcn_cut(RoceDcqcn *dcqcn, double ceiling)
 {
-    bool begins_a_row;
+    bool is_first_cnp;
 
     roce_dcqcn_catch_up(dcqcn);
-    begins_a_row = !dcqcn->is_paced || dcqcn->periods;
+    is_first_cnp = !dcqcn->is_paced || dcqcn->periods;
     if (!dcqcn->is_paced) {
         dcqcn->is_paced = true;
         dcqcn->rate = ROCE_LINE_RATE;
@@ -68,7 +68,7 @@ bool roce_dcqcn_cut(RoceDcqcn *dcqcn, double ceiling)
     }
     dcqcn->rate = MIN(dcqcn->rate, MAX(ceiling, LEAST_RATE));
     /* CNPs in a row are for one queue, so only the first sets the target. */
-    if (begins_a_row) {
+    if (is_first_cnp) {
         dcqcn->target = dcqcn->rate;
     }
     dcqcn->rate = MAX(dcqcn->rate * (1 - dcqcn->alpha / 2), LEAST_RATE);

@@ -12,7 +12,7 @@
 /* Rates are in bytes for each microsecond, which is MB/s. */
 #define ROCE_LINE_RATE 3125.0
 
-/* The QP has been sending at no more than `ceiling`. Returns whether it cut. */
+/* The QP's rate has been at most `ceiling`. Returns whether it has been cut. */
 bool roce_dcqcn_cut(RoceDcqcn *dcqcn, double ceiling);
 /* These two are for a QP that is paced. Room is counted in packets. */
 void roce_dcqcn_sent(RoceDcqcn *dcqcn, const RoceBurst *burst);

@@ -39,13 +39,13 @@ static const struct {
 };
 
 /* What a fault must know of a packet, besides its headers */
-typedef struct RocePassage {
+typedef struct RocePacketInfo {
     uint32_t own_qpn;
     const RdmaGid *peer_gid;
     MACAddr peer_mac;
     bool is_received;       /* and not sent */
     bool is_repeat;
-} RocePassage;
+} RocePacketInfo;
 
 bool roce_aim_is_spent(const RoceAim *aim)
 {
@@ -65,11 +65,11 @@ static bool roce_has_opcode(const RoceBurst *packet, RdmaPacketOpcode opcode)
 }
 
 static bool roce_aim_covers(const RoceAim *aim, const RoceBurst *packet,
-                            const RocePassage *passage)
+                            const RocePacketInfo *meta)
 {
     const RdmaFaultInfo *info = aim->info;
 
-    if (info->has_qpn && info->qpn != passage->own_qpn) {
+    if (info->has_qpn && info->qpn != meta->own_qpn) {
         return false;
     }
     if (info->has_opcode && !roce_has_opcode(packet, info->opcode)) {
@@ -79,15 +79,15 @@ static bool roce_aim_covers(const RoceAim *aim, const RoceBurst *packet,
         return true;
     }
     if (aim->peer_is_mac) {
-        return !memcmp(&aim->mac, &passage->peer_mac, sizeof(aim->mac));
+        return !memcmp(&aim->mac, &meta->peer_mac, sizeof(aim->mac));
     }
-    return IN6_ARE_ADDR_EQUAL(&aim->gid, passage->peer_gid);
+    return IN6_ARE_ADDR_EQUAL(&aim->gid, meta->peer_gid);
 }
 
 /* Count the packet, and return whether the fault has come to its nth. */
 static bool roce_aim_count(RdmaFaultInfo *info, bool is_repeat)
 {
-    /* "Every packet from now on" must also stop those that are under way. */
+    /* "Every packet from now on" must also strike retransmissions. */
     bool takes_all = info->nth == 1 && !info->count;
 
     if ((!is_repeat || takes_all) && info->seen < info->nth) {
@@ -97,13 +97,13 @@ static bool roce_aim_count(RdmaFaultInfo *info, bool is_repeat)
 }
 
 /*
- * Every fault counts the packet. If several are due, one strikes it and the
- * others wait for the next. That is the oldest, except that a drop comes before
- * a delay.
+ * Every fault counts the packet. Of the faults that are due, the oldest
+ * strikes, though a drop goes before a delay. The rest wait for the next
+ * packet.
  */
 static const RdmaFaultInfo *roce_aims_meet(RoceFaults *faults,
                                            const RoceBurst *packet,
-                                           const RocePassage *passage)
+                                           const RocePacketInfo *meta)
 {
     RdmaFaultInfo *strikes = NULL;
 
@@ -112,9 +112,9 @@ static const RdmaFaultInfo *roce_aims_meet(RoceFaults *faults,
         RdmaFaultInfo *info = aim->info;
         bool is_for_received = info->action == RDMA_FAULT_NAK;
 
-        if (is_for_received != passage->is_received || roce_aim_is_spent(aim) ||
-            !roce_aim_covers(aim, packet, passage) ||
-            !roce_aim_count(info, passage->is_repeat)) {
+        if (is_for_received != meta->is_received || roce_aim_is_spent(aim) ||
+            !roce_aim_covers(aim, packet, meta) ||
+            !roce_aim_count(info, meta->is_repeat)) {
             continue;
         }
         if (!strikes || (strikes->action == RDMA_FAULT_DELAY &&
@@ -124,7 +124,7 @@ static const RdmaFaultInfo *roce_aims_meet(RoceFaults *faults,
     }
     if (strikes) {
         trace_roce_aimed_fault(strikes->number, roce_opcode_name(packet),
-                               passage->own_qpn, packet->psn);
+                               meta->own_qpn, packet->psn);
         strikes->struck++;
         roce_faults_changed(faults);
     }
@@ -134,21 +134,21 @@ static const RdmaFaultInfo *roce_aims_meet(RoceFaults *faults,
 const RdmaFaultInfo *roce_aim_at_sent(RoceFaults *faults,
                                       const RoceBurst *packet, bool is_repeat)
 {
-    RocePassage passage = {
+    RocePacketInfo meta = {
         .own_qpn = packet->src_qpn,
         .peer_gid = &packet->route.dgid,
         .peer_mac = packet->dmac,
         .is_repeat = is_repeat,
     };
 
-    return roce_aims_meet(faults, packet, &passage);
+    return roce_aims_meet(faults, packet, &meta);
 }
 
 const RdmaFaultInfo *roce_aim_at_request(RoceFaults *faults, RoceQp *q,
                                          const RoceBurst *packet,
                                          bool is_repeat)
 {
-    RocePassage passage = {
+    RocePacketInfo meta = {
         .own_qpn = q->qp->qpn,
         .peer_gid = &q->qp->attr.address.dgid,
         .peer_mac = q->qp->attr.address.dmac,
@@ -156,7 +156,7 @@ const RdmaFaultInfo *roce_aim_at_request(RoceFaults *faults, RoceQp *q,
         .is_repeat = is_repeat,
     };
 
-    return roce_aims_meet(faults, packet, &passage);
+    return roce_aims_meet(faults, packet, &meta);
 }
 
 bool roce_opcode_is_rc_request(RdmaPacketOpcode opcode)

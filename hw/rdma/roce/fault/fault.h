@@ -1,8 +1,9 @@
 /*
- * Faults on demand: what their files share
+ * Injected faults: lost, damaged, late and refused packets, on demand
  *
- * They are a plug-in of the transport, and use its two hooks. A fault by chance
- * strikes any packet that leaves, and an aimed fault the nth of one kind.
+ * This folder is a plug-in of the transport, and uses its two hooks. A fault by
+ * chance strikes any packet that leaves, and an aimed fault the nth of one
+ * kind.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -29,7 +30,7 @@ typedef enum RoceFault {
 
 typedef struct RoceAim {
     RdmaFaultInfo *info;    /* with its defaults filled in */
-    /* info->peer is one of these two. */
+    /* info->peer, parsed as a MAC or a GID */
     bool peer_is_mac;
     MACAddr mac;
     RdmaGid gid;
@@ -43,7 +44,7 @@ typedef struct RoceFaults {
     uint32_t seed;
     uint64_t packets;       /* since the seed was set */
     GSList *aims;           /* the aimed faults, oldest first */
-    uint32_t last_aim;      /* the number that the newest was given */
+    uint32_t last_aim;      /* the number of the newest aimed fault */
     bool any;               /* a probability is above 0, or an aim is live */
     bool any_nak;           /* a live aim sends NAKs */
 

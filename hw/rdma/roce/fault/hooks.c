@@ -38,7 +38,7 @@ static RoceFaultRecord *roce_fault_record(RoceQp *q)
     return q->hook_state;
 }
 
-/* The hooks have missed what the QP has done so far, so ask the QP. */
+/* The hooks have missed the QP's traffic so far, so read its PSNs. */
 static void roce_fault_record_catch_up(RoceQp *q, RoceFaultRecord *record)
 {
     const RoceResponder *resp = &q->resp;
@@ -76,7 +76,7 @@ static uint32_t roce_fault_note_sent(RoceQp *q, const RoceBurst *burst)
 {
     RoceFaultRecord *record = roce_fault_record(q);
     uint32_t end = psn_add(burst->psn, burst->packets);
-    /* How many NAKs a loss causes is a matter of timing, so none counts. */
+    /* How many NAKs a loss causes is a matter of timing, so no NAK counts. */
     bool is_nak = burst->kind == ROCE_ACK &&
                   burst->syndrome != ROCE_SYNDROME_ACK;
     uint32_t repeats;

@@ -1,5 +1,5 @@
 /*
- * Faults on demand: a bad wire, for the packets that the device sends
+ * Injecting faults into the packets that the device sends
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -23,23 +23,20 @@ struct RoceHeld {
     uint8_t payload[];
 };
 
-/*
- * This depends only on the seed and the packet's number, so that runs can be
- * repeated.
- */
-static uint32_t roce_fault_dice(const RoceFaults *faults, unsigned which)
+/* Only the seed and the packet's number count, so that runs can be repeated. */
+static uint32_t roce_fault_hash(const RoceFaults *faults, unsigned which)
 {
     return qemu_xxhash4(faults->packets,
                         deposit64(faults->seed, 32, 32, which));
 }
 
 /* Decide whether the packet meets that fault, and count it if it does. */
-static bool roce_fault_roll(RoceFaults *faults, RoceFault fault,
+static bool roce_fault_hits(RoceFaults *faults, RoceFault fault,
                             const RoceBurst *packet)
 {
     double probability = faults->probabilities[fault];
 
-    if (roce_fault_dice(faults, fault) >= probability * 0x1p32) {
+    if (roce_fault_hash(faults, fault) >= probability * 0x1p32) {
         return false;
     }
     trace_roce_fault(roce_fault_names[fault], packet->dest_qpn, packet->psn);
@@ -70,7 +67,7 @@ static void roce_fault_deliver(Roce *roce, const RoceBurst *packet,
 
     /*
      * The port may have gone down while the packet was held. A link without
-     * frames has no ICRC, and just loses the packet that one would have caught.
+     * frames has no ICRC, and just loses the packet that an ICRC would catch.
      */
     if (!roce_port_is_up(&roce->links.port)) {
         roce_drop(roce_dev(roce), RDMA_COUNT_DROP_LINK, packet);
@@ -103,7 +100,7 @@ static RoceHeld *roce_fault_hold(RoceFaults *faults, const RoceBurst *packet,
     return held;
 }
 
-static void roce_fault_let_go(Roce *roce, RoceHeld *held)
+static void roce_fault_send_held(Roce *roce, RoceHeld *held)
 {
     if (held) {
         roce_fault_deliver(roce, &held->packet, held->corruption);
@@ -113,7 +110,7 @@ static void roce_fault_let_go(Roce *roce, RoceHeld *held)
 
 static int roce_held_compare(const void *a, const void *b, void *unused)
 {
-    /* Of two that are due together, the one that was held first stays first. */
+    /* Packets that are due together keep the order in which they were held. */
     return ((const RoceHeld *)a)->due_ns <= ((const RoceHeld *)b)->due_ns ? -1
                                                                           : 1;
 }
@@ -152,30 +149,30 @@ static void roce_fault_by_chance(RoceFaults *faults, RoceBurst *packet)
     uint32_t corruption = 0;
 
     faults->packets++;
-    if (roce_fault_roll(faults, ROCE_FAULT_DROP, packet)) {
+    if (roce_fault_hits(faults, ROCE_FAULT_DROP, packet)) {
         return;
     }
     /* A switch marks only the packets whose sender says that it will react. */
     if (packet->route.traffic_class & ROCE_ECN_BITS &&
-        roce_fault_roll(faults, ROCE_FAULT_ECN, packet)) {
+        roce_fault_hits(faults, ROCE_FAULT_ECN, packet)) {
         packet->route.traffic_class |= ROCE_ECN_CONGESTED;
     }
-    if (roce_fault_roll(faults, ROCE_FAULT_DUPLICATE, packet)) {
+    if (roce_fault_hits(faults, ROCE_FAULT_DUPLICATE, packet)) {
         roce_fault_deliver(roce, packet, 0);
     }
-    if (roce_fault_roll(faults, ROCE_FAULT_CORRUPT, packet)) {
-        corruption = roce_fault_dice(faults, ROCE_FAULTS) ?: 1;
+    if (roce_fault_hits(faults, ROCE_FAULT_CORRUPT, packet)) {
+        corruption = roce_fault_hash(faults, ROCE_FAULTS) ?: 1;
     }
     if (faults->delayed.length < MAX_HELD &&
-        roce_fault_roll(faults, ROCE_FAULT_DELAY, packet)) {
+        roce_fault_hits(faults, ROCE_FAULT_DELAY, packet)) {
         roce_fault_delay(faults, packet, corruption, faults->delay_us);
     } else if (!faults->reordered &&
-               roce_fault_roll(faults, ROCE_FAULT_REORDER, packet)) {
+               roce_fault_hits(faults, ROCE_FAULT_REORDER, packet)) {
         faults->reordered = roce_fault_hold(faults, packet, corruption,
                                             REORDER_NS);
     } else {
         roce_fault_deliver(roce, packet, corruption);
-        roce_fault_let_go(roce, g_steal_pointer(&faults->reordered));
+        roce_fault_send_held(roce, g_steal_pointer(&faults->reordered));
     }
 }
 
@@ -209,10 +206,10 @@ static void roce_faults_release(void *opaque)
         return;
     }
     if (roce_fault_is_due(faults->reordered)) {
-        roce_fault_let_go(faults->roce, g_steal_pointer(&faults->reordered));
+        roce_fault_send_held(faults->roce, g_steal_pointer(&faults->reordered));
     }
     while (roce_fault_is_due(g_queue_peek_head(&faults->delayed))) {
-        roce_fault_let_go(faults->roce, g_queue_pop_head(&faults->delayed));
+        roce_fault_send_held(faults->roce, g_queue_pop_head(&faults->delayed));
     }
     roce_fault_set_timer(faults, faults->reordered);
     roce_fault_set_timer(faults, g_queue_peek_head(&faults->delayed));

@@ -53,8 +53,9 @@ static void roce_ip_write(const RoceRoute *route, size_t udp_bytes, uint8_t *ip)
 }
 
 /*
- * RoCEv2's ICRC covers the packet from its IP header on. Ones take the place of
- * InfiniBand's LRH, and of each field that a router may change.
+ * RoCEv2's ICRC covers the packet from its IP header on (RoCEv2 A17.3.3). Bits
+ * of 1 take the place of InfiniBand's LRH, and of each field that a router may
+ * change.
  */
 static uint32_t roce_icrc(const uint8_t *ip, size_t ip_bytes, size_t size)
 {
@@ -123,7 +124,7 @@ bool roce_frames_fit(const RoceBurst *burst, uint32_t nic_mtu)
     if (mtu + ROCE_OVERHEAD <= nic_mtu) {
         return true;
     }
-    /* No packet between these two has more headers than they do. */
+    /* No middle packet has more headers than the first or the last. */
     first = roce_burst_part(burst, 0, 1, mtu);
     last = roce_burst_part(burst, burst->packets - 1, 1, mtu);
     return ip_bytes + roce_udp_bytes(&first) <= nic_mtu &&
@@ -168,8 +169,7 @@ static bool roce_ip6_route(const uint8_t *ip, RoceRoute *route)
 }
 
 /*
- * Read the addresses of a frame with that EtherType. Returns false if the frame
- * is not for RoCE's UDP port.
+ * Read the addresses of a frame of that EtherType. False if it is not RoCEv2.
  */
 bool roce_frame_route(const uint8_t *frame, size_t size, uint16_t type,
                       RoceRoute *route)
@@ -220,8 +220,7 @@ RoceFrameVerdict roce_frame_read(const uint8_t *frame, size_t size,
 }
 
 /*
- * Write the 40 bytes that precede a datagram in its receive. In RoCEv2 they end
- * with the IP header.
+ * Write a datagram's 40-byte GRH area, which in RoCEv2 ends with the IP header.
  */
 RdmaNetwork roce_grh_write(const RoceBurst *packet, uint8_t *grh)
 {

@@ -150,7 +150,7 @@ size_t roce_headers_write(const RoceBurst *burst, uint8_t *headers)
     return codec.at - headers;
 }
 
-/* Returns their size, or 0 if they are malformed. */
+/* Returns the headers' size, or 0 if they are malformed. */
 QEMU_FLATTEN
 size_t roce_headers_read(RoceBurst *burst, const uint8_t *headers, size_t size,
                          uint32_t *padding)
@@ -158,7 +158,7 @@ size_t roce_headers_read(RoceBurst *burst, const uint8_t *headers, size_t size,
     uint8_t copy[ROCE_MAX_HEADERS] = {};
     Codec codec = { copy + ROCE_BTH_BYTES, false };
 
-    /* A copy of a constant size is much quicker, and this is the usual one. */
+    /* A copy of a constant size is much quicker, and this size is usual. */
     if (size >= sizeof(copy)) {
         memcpy(copy, headers, sizeof(copy));
     } else {
@@ -189,17 +189,14 @@ size_t roce_headers_read(RoceBurst *burst, const uint8_t *headers, size_t size,
     return codec.at - copy;
 }
 
-/*
- * Whether the burst fits that path MTU. By the specification, every packet but
- * the last of a message is full.
- */
+/* Every packet but a message's last must fill the path MTU (IBA C9-92). */
 bool roce_burst_fits_mtu(const RoceBurst *burst, uint32_t mtu)
 {
     return burst->packets == roce_packets_for(burst->length, mtu) &&
            (burst->flags & ROCE_LAST || burst->length == burst->packets * mtu);
 }
 
-/* Make a burst of `count` of that one's packets, from packet `first` on. */
+/* Make a burst of `count` of the burst's packets, from packet `first` on. */
 RoceBurst roce_burst_part(const RoceBurst *burst, uint32_t first,
                           uint32_t count, uint32_t mtu)
 {

@@ -1,5 +1,7 @@
 /*
- * RoCEv2 packets, and bursts of them
+ * The wire format: RoCEv2 packets, and bursts of them
+ *
+ * This folder reads and writes headers and frames, and keeps no state.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -85,7 +87,7 @@ typedef struct RoceBurst {
     MACAddr dmac;
     RoceKind kind;
     uint8_t flags;
-    bool unreliable;        /* it is of the UC service, and not of RC */
+    bool unreliable;        /* of the UC service, and not of RC */
     bool solicited;
     bool ack_request;
     uint16_t pkey;
@@ -138,7 +140,7 @@ static inline bool roce_is_response(RoceKind kind)
            kind == ROCE_ATOMIC_ACK;
 }
 
-/* Whether its receiver learns of it by a completion, as it cannot of a WRITE */
+/* Whether the receiver learns of this kind by a completion, unlike a WRITE */
 static inline bool roce_ends_in_completion(RoceKind kind)
 {
     return kind == ROCE_SEND || kind == ROCE_DATAGRAM || roce_is_response(kind);

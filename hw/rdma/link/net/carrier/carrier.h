@@ -27,9 +27,9 @@ struct RoceConn {
     bool greeted;
     bool open;              /* it can carry records */
     char *failure;          /* once this is set, it can only be closed */
-    bool handshake_has_failed;  /* that of TLS */
+    bool handshake_has_failed;  /* the TLS handshake */
 
-    /* The carrier calls this from the main loop, and it may close `conn`. */
+    /* Called from the main loop. The callback may close `conn`. */
     void (*notify)(RoceConn *conn);
     void *owner;
 };
@@ -37,7 +37,7 @@ struct RoceConn {
 typedef struct RoceCarrierOps {
     /* This fills in the port of carrier->address, if that was 0. */
     bool (*listen)(RoceCarrier *carrier, Error **errp);
-    /* It has no connections by then. */
+    /* All connections have been closed before this is called. */
     void (*stop)(RoceCarrier *carrier);
 
     /* Returns a connection, which may have failed already. */
@@ -49,17 +49,17 @@ typedef struct RoceCarrierOps {
 
     /* The rest are for an open connection, and never call `notify`. */
 
-    /* Returns the place for the next bytes to send, or NULL if it is full. */
+    /* Returns the place for the next bytes to send, or NULL with no room. */
     void *(*reserve)(RoceConn *conn, size_t size);
     void (*flush)(RoceConn *conn);
-    /* Whether it can take the largest record, and some small ones besides */
+    /* Whether there is room for the largest record and some small ones */
     bool (*has_room)(RoceConn *conn);
     /* Returns the next bytes if that many have come, and else NULL. */
     void *(*peek)(RoceConn *conn, size_t size);
     void (*consume)(RoceConn *conn, size_t size);
     /*
      * Say whether `notify` is wanted for new bytes and new room, as it is at
-     * first. After turning that on, peek until there is nothing.
+     * first. After turning it back on, peek until NULL is returned.
      */
     void (*watch)(RoceConn *conn, bool wanted);
 } RoceCarrierOps;
@@ -76,9 +76,9 @@ struct RoceCarrier {
     IpPort address;  /* our own, from which we also dial */
     RoceTls tls;
     bool listening;
-    /* Somebody has connected. This may close `conn`. */
+    /* A caller has connected. The callback may close `conn`. */
     void (*arrived)(RoceConn *conn);
-    /* It has stopped listening, and its connections are to be closed. */
+    /* The carrier has stopped listening, and its connections must be closed. */
     void (*lost)(RoceCarrier *carrier);
     void *owner;
     void *listener;             /* the carrier's own state */

@@ -18,7 +18,7 @@
 #define SEND_DEPTH  (ROCE_RDMA_SEND_SLOTS + ROCE_RDMA_EMPTY_MESSAGES)
 #define CQ_DEPTH    (SEND_DEPTH + ROCE_RDMA_RECV_SLOTS)
 
-/* Any other request has the number of its slot as its ID. */
+/* The wr_id of an empty message. Other requests use their slot's number. */
 #define EMPTY_MESSAGE ALL_SLOTS
 
 /* Returns false, for the caller to pass on. */
@@ -238,7 +238,7 @@ void roce_rdma_watch(RoceConn *conn, bool wanted)
     roce_rdma_of(conn)->watched = wanted;
 }
 
-/* These include the slot that is being filled. */
+/* The count includes the slot that is being filled. */
 static uint32_t roce_rdma_free_slots(RoceRdma *r)
 {
     return ROCE_RDMA_SEND_SLOTS - (r->filling - r->completed);
@@ -294,10 +294,7 @@ void roce_rdma_flush(RoceConn *conn)
         roce_rdma_post_send(r, EMPTY_MESSAGE, 0);
     }
     roce_rdma_post_filled(r);
-    /*
-     * While it cannot go yet, or would leave no slot for ACKs, a message goes
-     * on gathering records.
-     */
+    /* A message gathers records until it can go and leave a slot for ACKs. */
     if (r->credits && roce_rdma_free_slots(r) > 1 &&
         *roce_rdma_filled_bytes(r)) {
         r->filling++;

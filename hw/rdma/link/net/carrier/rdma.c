@@ -66,7 +66,7 @@ static void roce_rdma_close(RoceConn *conn)
         cma_thread_run(roce_rdma_destroy_after_lookup, r);
         return;
     }
-    /* The host can wait in these calls for a far end that has gone. */
+    /* Destroying can block in the kernel on a far end that has gone. */
     qemu_thread_create(&thread, "pvrdma-hang-up", roce_rdma_destroy, r,
                        QEMU_THREAD_DETACHED);
 }
@@ -173,7 +173,7 @@ static RoceConn *roce_rdma_dial(RoceCarrier *carrier,
     return &r->conn;
 }
 
-/* With events of its own, the connection can be destroyed in another thread. */
+/* Its own event channel lets another thread destroy the connection. */
 static void roce_rdma_answer(RoceConn *conn, const RoceGreeting *greeting)
 {
     RoceRdma *r = roce_rdma_of(conn);
@@ -244,7 +244,7 @@ static bool roce_rdma_bind(RoceCarrier *carrier, Error **errp)
         }
         return false;
     }
-    /* The host accepts a loopback address, and an adapter that is going. */
+    /* Binding succeeds for a loopback address, or an adapter that is going. */
     adapter = listener->id->verbs;
     if (!adapter || !adapter_node_exists(adapter->device->dev_name)) {
         roce_rdma_no_adapter(errp);

@@ -29,7 +29,7 @@ typedef struct RoceRdma {
     struct rdma_event_channel *events;  /* NULL until a caller is answered */
     struct rdma_cm_id *id;
     CmaLookup *lookup;            /* while another thread uses `id` */
-    uint8_t *slots;                     /* those for sending come first */
+    uint8_t *slots;                     /* send slots come first */
     struct ibv_pd *pd;
     struct ibv_mr *mr;
     struct ibv_comp_channel *completions;
@@ -46,7 +46,7 @@ typedef struct RoceRdma {
     uint32_t credits_owed;
     uint32_t empty_messages_out;
 
-    /* Messages that have come. These two count as those above do. */
+    /* Messages that have come. The counters wrap: consumed <= arrived. */
     RoceRdmaMessage inbox[ROCE_RDMA_CREDITS];
     uint32_t consumed;
     uint32_t arrived;

@@ -97,7 +97,7 @@ void roce_tcp_watch(RoceConn *conn, bool wanted)
     }
 }
 
-/* Only now are the buffers made, so that a stranger costs little memory. */
+/* The buffers are made only now, so an unproven caller costs little memory. */
 void roce_tcp_open(RoceTcp *tcp)
 {
     tcp->out.bytes = qemu_memalign(ROCE_RECORD_ALIGN, BUFFER_BYTES);

@@ -74,7 +74,7 @@ static void roce_tcp_close(RoceConn *conn)
 
     roce_tcp_set_handlers(tcp, NULL, NULL);
     if (tcp->stage == ROCE_TCP_HANDSHAKING) {
-        /* This makes the handshake fail, and its callback frees the rest. */
+        /* This makes the handshake fail, and its callback frees `tcp`. */
         tcp->abandoned = true;
         shutdown(tcp->fd, SHUT_RDWR);
         return;
@@ -85,7 +85,7 @@ static void roce_tcp_close(RoceConn *conn)
     roce_tcp_free(tcp);
 }
 
-/* It is the first thing that is sent, so the socket has room for all of it. */
+/* The greeting is sent first, so the socket has room for all of it. */
 static void roce_tcp_greet(RoceTcp *tcp, const RoceGreeting *greeting)
 {
     if (roce_tcp_write(tcp, greeting, sizeof(*greeting)) != sizeof(*greeting)) {
@@ -110,7 +110,7 @@ static void roce_tcp_read_greeting(void *opaque)
     conn->notify(conn);
 }
 
-/* After a failure the socket is shut down, so that its handler reports that. */
+/* After a failure the socket is shut down, so that its handler runs. */
 static void roce_tcp_begin_greetings(RoceTcp *tcp)
 {
     tcp->stage = ROCE_TCP_GREETING;
@@ -223,7 +223,7 @@ static void roce_tcp_answer(RoceConn *conn, const RoceGreeting *greeting)
 }
 
 /* A caller that is turned away, or says nothing, costs no TLS session. */
-static void roce_tcp_caller_spoke(void *opaque)
+static void roce_tcp_caller_readable(void *opaque)
 {
     roce_tcp_connected(opaque);
 }
@@ -237,7 +237,7 @@ static void roce_tcp_accept(QIONetListener *listener, QIOChannelSocket *caller,
 
     tcp->channel = QIO_CHANNEL(object_ref(caller));
     qio_channel_set_blocking(tcp->channel, false, NULL);
-    roce_tcp_set_handlers(tcp, roce_tcp_caller_spoke, NULL);
+    roce_tcp_set_handlers(tcp, roce_tcp_caller_readable, NULL);
     carrier->arrived(&tcp->conn);
 }
 

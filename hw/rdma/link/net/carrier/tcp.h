@@ -30,9 +30,9 @@ typedef struct RoceTcp {
     QIOChannel *channel;    /* of the socket, or of TLS on top of it */
     RoceTcpStage stage;
     bool dialed;
-    bool abandoned;         /* it was closed during the handshake */
+    bool abandoned;         /* closed during the handshake */
     RoceGreeting own_greeting;
-    size_t greeting_bytes;  /* of the far end's, that have come so far */
+    size_t greeting_bytes;  /* received so far of the far end's greeting */
 
     RoceTcpBuffer out;
     RoceTcpBuffer in;

@@ -12,8 +12,7 @@
 
 /*
  * With a pre-shared key, GnuTLS prefers ChaCha20, which is several times slower
- * than AES on a CPU that has instructions for that. It is enough that the
- * client does not offer it.
+ * than AES in hardware. So the client does not offer ChaCha20.
  */
 #define FAST_PRIORITY CONFIG_TLS_PRIORITY ":-CHACHA20-POLY1305"
 
@@ -40,32 +39,32 @@ static void roce_tls_copy_property(Object *from, Object *to, const char *name)
 }
 
 /* Make credentials from the same folder, for one end. */
-static QCryptoTLSCreds *roce_tls_twin(Object *given, bool is_client,
+static QCryptoTLSCreds *roce_tls_copy(Object *given, bool is_client,
                                       Error **errp)
 {
-    g_autoptr(Object) twin = object_new(object_get_typename(given));
+    g_autoptr(Object) copy = object_new(object_get_typename(given));
     const char *endpoint = is_client ? "client" : "server";
 
     for (int i = 0; i < ARRAY_SIZE(common_properties); i++) {
-        roce_tls_copy_property(given, twin, common_properties[i]);
+        roce_tls_copy_property(given, copy, common_properties[i]);
     }
     if (is_client) {
         g_autofree char *priority = object_property_get_str(given, "priority",
                                                             &error_abort);
 
         if (!*priority) {
-            object_property_set_str(twin, "priority", FAST_PRIORITY,
+            object_property_set_str(copy, "priority", FAST_PRIORITY,
                                     &error_abort);
         }
-        roce_tls_copy_property(given, twin, "username");
+        roce_tls_copy_property(given, copy, "username");
     }
-    object_property_set_str(twin, "endpoint", endpoint, &error_abort);
-    if (!user_creatable_complete(USER_CREATABLE(twin), errp)) {
+    object_property_set_str(copy, "endpoint", endpoint, &error_abort);
+    if (!user_creatable_complete(USER_CREATABLE(copy), errp)) {
         error_prepend(errp, "tls-creds: the device both dials and accepts, so "
                       "the folder must serve a %s too: ", endpoint);
         return NULL;
     }
-    return QCRYPTO_TLS_CREDS(g_steal_pointer(&twin));
+    return QCRYPTO_TLS_CREDS(g_steal_pointer(&copy));
 }
 
 bool roce_tls_init(RoceTls *tls, const char *id, Error **errp)
@@ -84,10 +83,10 @@ bool roce_tls_init(RoceTls *tls, const char *id, Error **errp)
             NULL)) {
         tls->server = QCRYPTO_TLS_CREDS(object_ref(given));
     } else {
-        tls->server = roce_tls_twin(given, false, errp);
+        tls->server = roce_tls_copy(given, false, errp);
     }
     if (tls->server) {
-        tls->client = roce_tls_twin(given, true, errp);
+        tls->client = roce_tls_copy(given, true, errp);
     }
     return tls->client;
 }
