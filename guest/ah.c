@@ -1,9 +1,9 @@
 /*
  * Address handles for global IPv6 addresses, and for multicast groups
  *
- * The provider refuses a global address, though the device takes one. So it is
- * asked for a handle to a link-local address, in which we then put the real
- * one.
+ * The provider refuses a global address, though the device takes one. So we ask
+ * the provider for a handle to a link-local address, and then put the real
+ * address in the handle.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -13,8 +13,8 @@
 #include <netinet/in.h>
 
 /*
- * The provider calls the function below to find a MAC. While it makes a
- * stand-in handle, we answer with this, the real destination's.
+ * The provider calls the function below to find a MAC. While the provider makes
+ * a stand-in handle, we answer with the real destination's MAC.
  */
 static __thread const uint8_t *known_mac;
 
@@ -33,7 +33,7 @@ EXPORT int ibv_resolve_eth_l2_from_gid(struct ibv_context *verbs,
     return 0;
 }
 
-/* The provider may take the MAC from such an address, in place of asking. */
+/* The provider may take the MAC from a link-local GID, in place of asking. */
 static union ibv_gid link_local_gid(const uint8_t *mac)
 {
     union ibv_gid gid = { .raw = { 0xfe, 0x80, [11] = 0xff, 0xfe } };
@@ -88,7 +88,7 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
     if (!context) {
         return REAL(ibv_create_ah)(pd, attr);
     }
-    /* The provider refuses this too, but sets no errno. */
+    /* The provider refuses a handle without a GRH too, but sets no errno. */
     if (!attr->is_global) {
         return fail_with(EINVAL);
     }
@@ -107,7 +107,7 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
     return ah_create_by_stand_in(pd, attr, mac);
 }
 
-/* libibverbs' own would call its ibv_create_ah(), which need not be ours. */
+/* libibverbs' version would call an ibv_create_ah() that need not be ours. */
 EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd,
                                             struct ibv_wc *wc,
                                             struct ibv_grh *grh, uint8_t port)

@@ -1,7 +1,8 @@
 /*
  * The ibv_wr_*() calls, which build a chain of requests and post it at the end
  *
- * They return nothing, so the first mistake is kept, and fails the whole batch.
+ * The calls return nothing, so the first mistake is kept, and fails the whole
+ * batch.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -78,7 +79,7 @@ static struct ibv_send_wr *batch_add(struct ibv_qp_ex *proxy,
     entry->wr = (struct ibv_send_wr) {
         .wr_id = proxy->wr_id,
         .opcode = opcode,
-        /* Here it is the way of giving the data that makes a request inline. */
+        /* Only ibv_wr_set_inline_data*() make a request inline. */
         .send_flags = proxy->wr_flags & ~IBV_SEND_INLINE,
         .sg_list = entry->sge,
     };

@@ -8,7 +8,7 @@
 
 /*
  * This list is read without a lock, at every post and poll. So an entry is
- * never taken off it, but is used again for a later context.
+ * never removed, but is reused for a later context.
  */
 Context *contexts;
 
@@ -56,7 +56,7 @@ void context_remove(Context *context)
         context->table[i] = NULL;
     }
     LIST_INIT(&context->windows);
-    /* In the child of a fork, a thread that is gone may have held it. */
+    /* In the child of a fork, a thread that is gone may have held the lock. */
     pthread_mutex_init(&context->lock, NULL);
     __atomic_store_n(&context->verbs, NULL, __ATOMIC_RELEASE);
 }
@@ -93,8 +93,8 @@ void object_remove(Context *context, uint32_t handle)
 }
 
 /*
- * An event's object may be in the middle of its destruction, and another may
- * have its handle already. Then this returns NULL.
+ * An event's object may be in the middle of its destruction, and another object
+ * may have the handle already. Returns NULL in that case.
  */
 void *object_of_event(Context *context, uint32_t handle, const void *real)
 {

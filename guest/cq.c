@@ -6,7 +6,7 @@
 
 #include "library.h"
 
-/* These are hints, which a CQ may ignore. */
+/* Hints, which a CQ may ignore. */
 #define HARMLESS_FLAGS IBV_CREATE_CQ_ATTR_SINGLE_THREADED
 
 struct ibv_cq *cq_real(struct ibv_cq *cq)
@@ -170,8 +170,8 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *visible)
 }
 
 /*
- * The request must name the CQ, but the provider hides its handle on the
- * device. So we make a temporary QP on it, and name that.
+ * The request must name the CQ, but the provider hides the CQ's handle on the
+ * device. So we make a temporary QP on the CQ, and name the QP.
  */
 static int cq_resize_on_device(struct ibv_cq *real, int size)
 {

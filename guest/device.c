@@ -47,8 +47,9 @@ static int query_device_ex(struct ibv_context *verbs,
     if (!error) {
         advertise(context, &attr->orig_attr);
         /*
-         * The extended flags repeat the ordinary ones. tso_caps follows them,
-         * so this asks whether the caller's structure has them.
+         * The extended flags repeat the ordinary flags. tso_caps comes next, so
+         * its offset tells whether the caller's structure has the extended
+         * flags.
          */
         if (size >= offsetof(struct ibv_device_attr_ex, tso_caps)) {
             attr->device_cap_flags_ex |= attr->orig_attr.device_cap_flags;
@@ -58,8 +59,8 @@ static int query_device_ex(struct ibv_context *verbs,
 }
 
 /*
- * Ask whether the device has the extension. One without it just registers the
- * page, and leaves it unanswered.
+ * Ask whether the device has the extension. A device without the extension just
+ * registers the page, and leaves the request unanswered.
  */
 static void say_hello(Context *context)
 {

@@ -7,9 +7,7 @@
 #include "library.h"
 #include <sys/mman.h>
 
-/*
- * The device uses these pages, so a fork must not leave us with copies of them.
- */
+/* The device uses these pages, so a fork must not make them copy-on-write. */
 void *pages_alloc(size_t size)
 {
     void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE,

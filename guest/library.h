@@ -1,12 +1,10 @@
 /*
- * libpvrdma-guest.so: what its files share
+ * libpvrdma-guest.so, which adds the verbs that the stock driver lacks
  *
  * The library is preloaded above libibverbs. It takes the place of some
  * exported calls, and of some function pointers in the context of a PVRDMA
  * device. For other devices, and for objects that it has not made, it passes
  * each call on.
- *
- * The files are listed from the bottom up. Each calls only those before it.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -41,8 +39,8 @@ _Static_assert(BYTE_ORDER == LITTLE_ENDIAN, "the guest must be little-endian");
 #define MAX_SGE     16
 
 /*
- * This is libibverbs' own function of that name. Each use of REAL() has a
- * static variable, which keeps the address.
+ * libibverbs' own function of that name. Each use of REAL() has a static
+ * variable, which keeps the address.
  */
 #define REAL(name)                                      \
     ({                                                  \
@@ -63,13 +61,13 @@ typedef struct Slot {
 } Slot;
 
 typedef struct Context {
-    struct ibv_context *verbs;  /* NULL once it has been closed */
+    struct ibv_context *verbs;  /* NULL once the device has been closed */
     struct Context *next;
     struct ibv_context_ops provider;
     int (*provider_query_device_ex)(struct ibv_context *,
                                     const struct ibv_query_device_ex_input *,
                                     struct ibv_device_attr_ex *, size_t);
-    struct ibv_device_attr stock;   /* the limits without us */
+    struct ibv_device_attr stock;   /* the limits without this library */
     bool extended;                  /* the device has answered our hello */
     PvrdmaExtRequest hello;
     /* for the windows and changes to the table */
@@ -79,9 +77,10 @@ typedef struct Context {
 } Context;
 
 /*
- * A proxy is our stand-in for the provider's QP or CQ. We mark it by storing
- * this in its unused event counter. The table cannot tell us, since an object
- * leaves it while its destruction still waits for acknowledgements.
+ * A proxy is our stand-in for the provider's QP or CQ. A proxy has PROXY_MARK
+ * in its unused event counter. The table cannot identify a proxy, since an
+ * object leaves the table while its destruction still waits for
+ * acknowledgements.
  */
 #define PROXY_MARK 0x70726f78
 
@@ -89,8 +88,8 @@ typedef struct Batch Batch;
 
 typedef struct Qp {
     /*
-     * The program is given this in place of the provider's QP where the two
-     * must differ. `visible` is whichever it was given.
+     * The program is given `proxy` in place of the provider's QP where the two
+     * must differ. `visible` is the QP that the program was given.
      */
     struct ibv_qp_ex proxy;
     struct ibv_qp *visible;
@@ -98,25 +97,25 @@ typedef struct Qp {
     Context *context;
     enum ibv_qp_type type;
     struct ibv_qp_cap cap;
-    uint32_t plain_opcodes;     /* a bit for each that the provider can post */
+    uint32_t plain_opcodes;     /* a bit per opcode of the provider */
 
     /* Copies of inline data, in a circular array of slots */
     pthread_mutex_t slots_lock;
     struct ibv_mr *slots;
     uint32_t num_slots;
     uint32_t next_slot;
-    /* The send queue has at least this many free slots, if it has a batch. */
+    /* With a batch: the send queue has at least this many free slots. */
     uint32_t room;
 
     Batch *batch;               /* for ibv_wr_*(), if the program asked */
 
     pthread_mutex_t groups_lock;
-    /* the multicast groups that it is attached to */
+    /* the multicast groups that the QP is attached to */
     union ibv_gid *groups;
     size_t num_groups;
 } Qp;
 
-/* A CQ of ibv_create_cq_ex(). Others need nothing of ours. */
+/* A CQ of ibv_create_cq_ex(). Other CQs need no state of ours. */
 typedef struct Cq {
     struct ibv_cq_ex proxy;
     struct ibv_cq *real;
@@ -153,9 +152,8 @@ void object_remove(Context *context, uint32_t handle);
 void *object_of_event(Context *context, uint32_t handle, const void *real);
 
 /*
- * Returns NULL for a device that is not ours. This and the next are inline,
- * since each post and poll uses them, and an emulated CPU pays dearly for a
- * call.
+ * Returns NULL for a device that is not ours. context_of() and object_at() are
+ * inline, since each post and poll uses them, and a call is slow under TCG.
  */
 static inline Context *context_of(struct ibv_context *verbs)
 {

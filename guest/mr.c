@@ -2,7 +2,7 @@
  * MRs that the stock driver cannot make: above 1 GiB, or at another address
  *
  * The driver registers the memory in pieces, which grant no remote rights. The
- * device makes one indirect MR of them, whose key the program gets.
+ * device makes one indirect MR of the pieces, whose key the program gets.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -18,7 +18,7 @@
                         IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED)
 
 typedef struct IndirectMr {
-    struct ibv_mr mr;       /* it has the handle of its first piece */
+    struct ibv_mr mr;       /* has the handle of the first piece */
     size_t num_pieces;
     struct ibv_mr *pieces[];
 } IndirectMr;
@@ -128,9 +128,7 @@ static struct ibv_mr *mr_register(struct ibv_pd *pd, void *addr, size_t length,
                                   uint64_t iova, unsigned access)
 {
     Context *context = context_of(pd->context);
-    /*
-     * The driver's limit is in pages, and the first may be used only in part.
-     */
+    /* The driver's limit is in pages, and the first page may be partial. */
     bool is_large = length > PIECE_BYTES - (uintptr_t)addr % PAGE_BYTES;
     bool is_moved;
 
@@ -144,7 +142,7 @@ static struct ibv_mr *mr_register(struct ibv_pd *pd, void *addr, size_t length,
     if (context->extended) {
         return indirect_new(context, pd, addr, length, iova, access);
     }
-    /* The driver would accept another address, and then ignore it. */
+    /* The driver would accept an iova other than addr, and then ignore it. */
     return fail_with(is_moved ? EOPNOTSUPP : EINVAL);
 }
 

@@ -57,7 +57,7 @@ static int group_detach(Qp *qp, const union ibv_gid *gid)
     return error;
 }
 
-/* RoCE has no LIDs, so the group's is ignored. */
+/* RoCE has no LIDs, so the group's LID is ignored (RoCEv2 A17.5.6). */
 static int group_change(Qp *qp, const union ibv_gid *gid,
                         int (*change)(Qp *, const union ibv_gid *))
 {

@@ -1,5 +1,5 @@
 /*
- * Memory windows, which are the device's alone. post.c binds them.
+ * Memory windows, which the guest's kernel knows nothing of. post.c binds them.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -31,7 +31,7 @@ struct ibv_mw *mw_alloc(struct ibv_pd *pd, enum ibv_mw_type type)
         .context = pd->context,
         .pd = pd,
         .rkey = request.key,
-        /* The program may change the rkey, so this keeps the first. */
+        /* The program may change rkey, so handle keeps the first key. */
         .handle = request.key,
         .type = type,
     };
@@ -74,7 +74,7 @@ bool pd_has_windows(struct ibv_pd *pd)
     return window != NULL;
 }
 
-/* The kernel would allow it, since it does not know of the PD's windows. */
+/* The kernel does not know of windows, and would free a PD that has some. */
 EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 {
     if (context_of(pd->context) && pd_has_windows(pd)) {

@@ -96,7 +96,7 @@ bool is_send_or_write(enum ibv_wr_opcode opcode)
            opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
 }
 
-/* Gather the data in the next slot, and make that the request's one SGE. */
+/* Gather the data in the next slot, and make the slot the request's one SGE. */
 static int rewrite_inline(Qp *qp, Rewritten *out)
 {
     const struct ibv_send_wr *wr = out->original;
@@ -187,9 +187,7 @@ static int rewrite(Qp *qp, struct ibv_send_wr *wr, enum ibv_mw_type mw_type,
     return 0;
 }
 
-/*
- * Returns an errno, with *bad_wr the first of the program's that is not posted.
- */
+/* Returns an errno, with *bad_wr at the program's first unposted request. */
 static int post_chunk(Qp *qp, Rewritten *chunk, int count,
                       struct ibv_send_wr **bad_wr)
 {
@@ -205,7 +203,7 @@ static int post_chunk(Qp *qp, Rewritten *chunk, int count,
         return 0;
     }
     *bad_wr = ((Rewritten *)refused)->original;
-    /* Give back the slots of those not posted. They were the last taken. */
+    /* Give back the unposted requests' slots, which were the last taken. */
     for (Rewritten *at = (Rewritten *)refused; at < chunk + count; at++) {
         if (at->has_slot) {
             qp->next_slot = (qp->next_slot + qp->num_slots - 1) % qp->num_slots;
@@ -266,7 +264,7 @@ static bool lacks_room(Qp *qp, uint32_t count)
     return count > qp->room;
 }
 
-/* The provider would post as many as fit, and cannot take them back. */
+/* The provider would post the requests that fit, and cannot undo a post. */
 int qp_post_all_or_none(Qp *qp, struct ibv_send_wr *wr, uint32_t count)
 {
     struct ibv_send_wr *refused;

@@ -1,17 +1,15 @@
 /*
  * Creating, modifying and destroying QPs
  *
- * The kernel driver knows no UC. So it is asked for an RC QP, which the device
- * then turns into a UC QP.
+ * The kernel driver knows no UC. So we ask the driver for an RC QP, which the
+ * device then turns into a UC QP.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "library.h"
 
-/*
- * As on rxe, a QP can send inline at least what its SGEs would take room for.
- */
+/* As on rxe, a QP can send inline at least as many bytes as its SGEs occupy. */
 #define LEAST_INLINE(cap) ((cap)->max_send_sge * sizeof(struct ibv_sge))
 
 #define RC_RESPONDER (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
@@ -38,7 +36,7 @@ static int qp_check_attr(Context *context,
                     attr->qp_type == IBV_QPT_UD ||
                     (attr->qp_type == IBV_QPT_UC && context->extended);
 
-    /* The provider would round some of these to something small, and go on. */
+    /* The provider would silently round some large sizes to small ones. */
     if (cap->max_send_wr > max_wr || cap->max_send_sge > max_sge ||
         cap->max_inline_data > MAX_INLINE) {
         return with_errno(EINVAL);
@@ -234,7 +232,7 @@ static bool qp_is_in_sqe(Qp *qp)
            attr.qp_state == IBV_QPS_SQE;
 }
 
-/* The kernel takes it for an RC QP, and demands attributes that UC lacks. */
+/* The kernel takes the QP for RC, and demands attributes that UC lacks. */
 static int qp_modify_uc(Qp *qp, const struct ibv_qp_attr *wanted, int mask)
 {
     struct ibv_qp_attr attr = *wanted;
@@ -242,7 +240,7 @@ static int qp_modify_uc(Qp *qp, const struct ibv_qp_attr *wanted, int mask)
     if (mask & (RC_RESPONDER | RC_REQUESTER)) {
         return with_errno(EINVAL);
     }
-    /* RC has no SQE, so the kernel allows no attribute on the way out of it. */
+    /* RC has no SQE, so the kernel allows no attribute on leaving SQE. */
     if (mask & IBV_QP_STATE && attr.qp_state == IBV_QPS_RTS &&
         qp_is_in_sqe(qp)) {
         int error = REAL(ibv_modify_qp)(qp->real, &attr, IBV_QP_STATE);

@@ -9,9 +9,9 @@
 #include <stdio.h>
 
 /*
- * glibc 2.34 gave these a new version when it moved them out of libdl. With the
- * old one, a library that is built today loads on older systems too. The build
- * names it, since it differs between architectures.
+ * glibc 2.34 gave the dl*() functions a new version when it moved them out of
+ * libdl. With the old version, this library loads on older systems too. The
+ * build names that version, which differs between architectures.
  */
 #ifdef OLD_LIBDL_VERSION
 __asm__(".symver dlsym, dlsym@" OLD_LIBDL_VERSION);
@@ -21,9 +21,10 @@ __asm__(".symver dlerror, dlerror@" OLD_LIBDL_VERSION);
 #endif
 
 /*
- * Before glibc 2.36, RTLD_NEXT gives a symbol's oldest version, and those of
- * IBVERBS_1.0 take other structures. We cannot simply ask for 1.1, as that
- * would pass by another preloaded library, whose symbols have no version.
+ * Before glibc 2.36, RTLD_NEXT gives a symbol's oldest version, and the
+ * functions of IBVERBS_1.0 take other structures. We cannot simply ask for 1.1,
+ * as that would pass by another preloaded library, whose symbols have no
+ * version.
  */
 static void *next_function(const char *name)
 {
@@ -37,8 +38,8 @@ static void *next_function(const char *name)
 
 /*
  * We are not linked to libibverbs, so that a process which uses no verbs does
- * not load it. RTLD_NEXT finds it, or another preloaded library, unless a
- * plug-in has loaded it privately.
+ * not load it. RTLD_NEXT finds libibverbs, or another preloaded library, unless
+ * a plug-in has loaded libibverbs privately.
  */
 void *real_function(const char *name, void **slot)
 {
@@ -63,7 +64,7 @@ void *real_function(const char *name, void **slot)
 
 /*
  * AddressSanitizer refuses to start unless its library is the first, for fear
- * that another has taken malloc(). We take nothing that it needs.
+ * that another library has replaced malloc(). We replace nothing that it needs.
  */
 EXPORT const char *__asan_default_options(void);
 

@@ -21,8 +21,9 @@ const char *rdma_buffer_access_error(const RdmaBuffer *buffer)
 }
 
 /*
- * A part of a buffer that lies within one MR that is not derived. It is good
- * only while the BQL is held, since an MR can go in the middle of a message.
+ * A part of a buffer that lies within one MR that is not derived. An extent is
+ * valid only while the BQL is held, since an MR can go in the middle of a
+ * message.
  */
 typedef struct RdmaExtent {
     const RdmaMr *mr;
@@ -30,7 +31,7 @@ typedef struct RdmaExtent {
     uint64_t len;
 } RdmaExtent;
 
-/* Find the extent that starts at an offset. It can be shorter than len. */
+/* Find the extent at an offset. The extent can be shorter than len. */
 static inline bool rdma_buffer_locate(const RdmaBuffer *buffer, uint32_t offset,
                                       uint32_t len, RdmaExtent *extent)
 {
@@ -65,8 +66,8 @@ int rdma_buffer_map(const RdmaBuffer *buffer, uint32_t offset, uint32_t len,
     int count = 0;
 
     /*
-     * A peer may READ a flag and then the data that it announces. This pairs
-     * with the barrier that the guest has between writing those two.
+     * A peer may READ a flag and then the data that the flag announces. Pairs
+     * with the guest's barrier between writing the data and the flag.
      */
     smp_rmb();
     while (len) {

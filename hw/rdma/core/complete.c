@@ -36,7 +36,7 @@ static void rdma_note_outcome(RdmaQp *qp, const RdmaWc *wc)
 {
     if (wc->status != RDMA_SUCCESS && wc->status != RDMA_WR_FLUSH_ERR) {
         qp->dev->counters[RDMA_COUNT_FAILED_REQUESTS]++;
-        /* A guest that sees this takes its QP to have stopped altogether. */
+        /* A guest that sees an error takes its QP to have stopped. */
         rdma_mem_release(qp->dev, NULL);
         rdma_qp_note_error(qp, "%s 0x%" PRIx64 " failed: %s",
                            rdma_opcode_name(wc->opcode), wc->wr_id,
@@ -95,10 +95,7 @@ void rdma_qp_complete_send(RdmaQp *qp, RdmaStatus status)
     } else if (qp->type == RDMA_QP_RC || status == RDMA_WR_FLUSH_ERR) {
         rdma_qp_enter_error(qp);
     } else {
-        /*
-         * By the specification, a UD or UC QP goes to SQE, where it still
-         * receives.
-         */
+        /* By the specification, UD and UC go to SQE and still receive. */
         rdma_qp_set_state(qp, RDMA_QPS_SQE);
         rdma_qp_flush(qp);
     }
@@ -110,7 +107,7 @@ void rdma_qp_begin_batch(RdmaQp *qp)
     qp->dev->frontend->hold(qp->send_cq->ring);
 }
 
-/* Here too, the slots are free before the guest can see the completions. */
+/* The slots are free before the guest can see the completions. */
 void rdma_qp_end_batch(RdmaQp *qp)
 {
     qp->dev->frontend->publish(qp->sq.ring, RDMA_RING_SEND);
@@ -125,7 +122,7 @@ void rdma_qp_complete_recv(RdmaQp *qp, RdmaWr *wr, RdmaWc *wc)
     }
 }
 
-/* These two flush the oldest request, and return whether there was one. */
+/* rdma_flush_*() flush the oldest request, or return false without one. */
 
 static bool rdma_flush_send(RdmaQp *qp)
 {
@@ -181,8 +178,9 @@ void rdma_qp_stop_flushing(RdmaQp *qp)
 }
 
 /*
- * The requests that the backend has fetched go at once, since it must not find
- * them again. Those that are still in the rings can wait for a later slice.
+ * The requests that the backend has fetched are flushed at once, since the
+ * backend must not find them again. Requests still in the rings can wait for a
+ * later slice.
  */
 void rdma_qp_flush(RdmaQp *qp)
 {

@@ -1,5 +1,5 @@
 /*
- * Completion queues: arming, and what follows an overrun
+ * Completion queues: posting, resizing, arming and overruns
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -51,7 +51,7 @@ void rdma_cq_free(RdmaCq *cq)
     g_free(cq);
 }
 
-/* Have the owner pay for a change of an amount that the CQ holds. */
+/* Set *amount to `wanted`, and charge the difference to the owner's share. */
 static bool rdma_cq_charge(RdmaCq *cq, RdmaBudgetKind kind, uint32_t *amount,
                            uint32_t wanted, Error **errp)
 {
@@ -72,7 +72,7 @@ static bool rdma_cq_charge_waiting(RdmaCq *cq, uint32_t waiting, uint32_t extra,
                           waiting - MIN(waiting, extra), errp);
 }
 
-/* Fewer completions may be waiting than have been paid for. */
+/* Fewer completions may be waiting than the owner has been charged for. */
 static void rdma_cq_release_charge(RdmaCq *cq)
 {
     rdma_cq_charge_waiting(cq, cq->waiting.length, cq->extra_depth,
@@ -100,7 +100,7 @@ static void rdma_cq_refill(RdmaCq *cq)
            cq->dev->frontend->write_completion(cq, oldest->qp, &oldest->wc)) {
         oldest->qp->num_waiting--;
         g_free(g_queue_pop_head(&cq->waiting));
-        /* The guest comes again when it has emptied the ring. */
+        /* The guest polls again when it has emptied the ring. */
         rdma_slice_count(cq->dev, 1);
         if (rdma_slice_is_over(cq->dev)) {
             break;
@@ -140,14 +140,14 @@ bool rdma_cq_keep(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc, Error **errp)
     }
     qp->num_waiting++;
     g_queue_push_tail(&cq->waiting, g_memdup2(&entry, sizeof(entry)));
-    /* The guest's next empty poll must take a turn, to bring it in. */
+    /* The guest's next empty poll must take a turn, to refill the ring. */
     rdma_device_wake(cq->dev);
     return true;
 }
 
 /*
- * When a QP is reset or destroyed, the guest removes its completions from the
- * ring. We remove those that wait outside it.
+ * When a QP is reset or destroyed, the guest removes the QP's completions from
+ * the ring. We remove the completions that wait outside the ring.
  */
 void rdma_cq_forget_qp(RdmaCq *cq, RdmaQp *qp)
 {
@@ -168,7 +168,7 @@ void rdma_cq_forget_qp(RdmaCq *cq, RdmaQp *qp)
     rdma_cq_release_charge(cq);
 }
 
-/* False if the CQ has no room. Nothing may pass the completions that wait. */
+/* False if the CQ has no room. Waiting completions must go first. */
 static bool rdma_cq_store(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
 {
     const RdmaFrontendOps *frontend = cq->dev->frontend;
@@ -186,7 +186,7 @@ static bool rdma_cq_store(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
             return frontend->write_completion(cq, qp, wc);
         }
     }
-    /* Any CQ can need this, while slots of its ring are withheld. */
+    /* Even a CQ that was never resized keeps completions during a cleaning. */
     if (rdma_cq_held(cq) >= cq->depth + cq->extra_depth) {
         return false;
     }
@@ -203,7 +203,7 @@ void rdma_cq_arm(RdmaCq *cq, RdmaArm arm)
     cq->arm = MAX(cq->arm, arm);
     trace_rdma_cq_arm(cq->handle, cq->arm);
     rdma_wake_note_arm(cq->dev);
-    /* The kernel now looks at the ring for what it has missed, with no poll. */
+    /* The guest's kernel next reads the ring, without a poll doorbell. */
     if (unlikely(cq->waiting.length)) {
         rdma_cq_refill(cq);
     }
@@ -222,8 +222,8 @@ void rdma_cq_poll(RdmaCq *cq)
 }
 
 /*
- * The CQ's QPs fail at the end of the turn, since our callers are in the middle
- * of using them.
+ * The CQ's QPs fail at the end of the turn, since our callers are still using
+ * those QPs.
  */
 static void rdma_cq_note_overrun(RdmaCq *cq)
 {

@@ -2,9 +2,9 @@
  * Indirect MRs and memory windows, whose keys lead to other MRs
  *
  * The guest's kernel pins memory for an ordinary MR, and knows nothing of
- * these. A program can deregister that MR at any time, and its pages then go to
- * others. So a derived MR holds only keys, which are looked up and checked at
- * every use.
+ * derived MRs. A program can deregister the ordinary MR at any time, and the
+ * pages are then reused. So a derived MR holds only keys, which are looked up
+ * and checked at every use.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -16,15 +16,15 @@
 #define WRITING (RDMA_ACCESS_LOCAL_WRITE | RDMA_ACCESS_REMOTE_WRITE | \
                  RDMA_ACCESS_REMOTE_ATOMIC)
 
-/* The right that an MR must have, if that access is to go through it */
+/* The right that the underlying MR must have for this access */
 static unsigned rdma_right_behind(unsigned access)
 {
     return access & WRITING ? RDMA_ACCESS_LOCAL_WRITE : RDMA_ACCESS_LOCAL_READ;
 }
 
 /*
- * Go one step from a derived MR, in which the range lies, to the MR behind it.
- * Puts the range in that MR's terms, and shortens it to what that MR has.
+ * Go one step from a derived MR, in which the range lies, to the underlying MR.
+ * Translates *addr to the underlying MR, and shortens *len to fit.
  */
 RdmaMr *rdma_mr_follow(const RdmaMr *mr, uint64_t *addr, uint64_t *len,
                        unsigned access)
@@ -56,7 +56,7 @@ RdmaMr *rdma_mr_follow(const RdmaMr *mr, uint64_t *addr, uint64_t *len,
     return NULL;
 }
 
-/* An operator who has lowered the size of an MR means it for these too. */
+/* A lowered dev-caps-max-mr-size limits indirect MRs too. */
 uint64_t rdma_indirect_max_length(RdmaDevice *dev)
 {
     if (dev->limits.max_mr_size < RDMA_MAX_MESSAGE) {
@@ -65,7 +65,7 @@ uint64_t rdma_indirect_max_length(RdmaDevice *dev)
     return dev->limits.max_registered;
 }
 
-/* This is all that rdma_mr_follow() relies on, so a loaded MR meets it too. */
+/* Check all that rdma_mr_follow() relies on. Loaded MRs are checked too. */
 bool rdma_derived_check(const RdmaMr *mr, Error **errp)
 {
     const RdmaRegion *region = &mr->region;
@@ -133,7 +133,7 @@ RdmaMr *rdma_pd_find_key(RdmaPd *pd, uint32_t key, Error **errp)
 {
     RdmaMr *mr = rdma_mr_by_key(pd->dev, key);
 
-    /* An answer for part of an MR's key would help a process to guess it. */
+    /* Accepting part of an MR's key would help a process to guess the key. */
     if (!mr || mr->pd != pd || (mr->key != key && !rdma_mr_is_window(mr))) {
         error_setg(errp, "this PD has no key 0x%x", key);
         return NULL;
@@ -141,7 +141,7 @@ RdmaMr *rdma_pd_find_key(RdmaPd *pd, uint32_t key, Error **errp)
     return mr;
 }
 
-/* Returns the MR, if the specification lets the window be bound to it so. */
+/* Returns the MR, if the bind is allowed by IBA C10-73, C10-74 and C10-75. */
 static RdmaMr *rdma_bind_target(RdmaPd *pd, const RdmaWr *wr, Error **errp)
 {
     RdmaMr *mr = rdma_pd_find_key(pd, wr->bind.mr_key, errp);
@@ -173,6 +173,7 @@ static bool rdma_window_may_bind(const RdmaMr *window, const RdmaWr *wr,
         error_setg(errp, "the key is not a window's");
         return false;
     }
+    /* IBA o10-37.2.30 for type 2, and o10-36.2.2 for type 1 */
     if (window->type == RDMA_MR_WINDOW_2 && window->valid) {
         error_setg(errp, "the window has not been invalidated");
         return false;

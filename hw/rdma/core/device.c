@@ -7,7 +7,7 @@
 #include "qemu/osdep.h"
 #include "internal.h"
 
-/* Each kind of work has a slice of its own. Returns whether any is left. */
+/* Each kind of work has a slice of its own. Returns whether work is left. */
 static bool rdma_device_work(RdmaDevice *dev)
 {
     bool more;
@@ -24,7 +24,7 @@ static bool rdma_device_work(RdmaDevice *dev)
         rdma_device_continue_flushing(dev);
         more = true;
     }
-    /* A poll fetches an adapter's completions, and those beyond a ring. */
+    /* Only a poll fetches completions from an adapter, or from cq->waiting. */
     if (dev->backend->ops->poll_cq ||
         rdma_budget_used(dev, RDMA_BUDGET_CQ_ENTRIES) ||
         rdma_budget_used(dev, RDMA_BUDGET_CQ_WITHHELD)) {

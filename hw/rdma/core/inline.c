@@ -1,9 +1,10 @@
 /*
  * Inline requests, whose buffer the guest may reuse once it has posted them
  *
- * The guest's provider copies no payload. It only sets a flag, so we must take
- * the bytes before its doorbell write returns. A request that the backend has
- * not fetched by then is copied early, and waits for its place in the ring.
+ * The guest's provider copies no payload. The provider only sets a flag, so we
+ * must take the bytes before the doorbell write returns. A request that the
+ * backend has not fetched by then is copied early, and waits for its place in
+ * the ring.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -26,7 +27,7 @@ static RdmaStatus rdma_inline_copy(RdmaQp *qp, RdmaWr *wr, Error **errp)
 {
     RdmaBuffer source = rdma_wr_buffer(qp->pd, wr, RDMA_ACCESS_LOCAL_READ);
     const char *reason = rdma_buffer_access_error(&source);
-    /* Each SGE is shorter than a page, and so lies in at most two. */
+    /* Each SGE is shorter than a page, and so lies in at most two pages. */
     struct iovec iov[2 * RDMA_MAX_SGE];
     int count;
 
@@ -70,7 +71,7 @@ void rdma_inline_take(RdmaQp *qp, RdmaWr *wr)
     wr->is_inline = wr->payload != NULL;
 }
 
-/* Whatever is behind a failed request will be flushed, and needs no payload. */
+/* Requests after a failed request will be flushed, and need no payload. */
 static bool rdma_inline_has_failed(RdmaQueue *sq)
 {
     RdmaWr *last = QTAILQ_LAST(&sq->early);

@@ -1,5 +1,8 @@
 /*
- * What the files of the resource manager share
+ * The core, or resource manager: PDs, MRs, CQs, SRQs and QPs
+ *
+ * The core checks each request, runs the QP state machine and completes
+ * requests, for any frontend (frontend.h) and any backend (backend.h).
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -13,14 +16,13 @@
 #include "hw/rdma/trace.h"
 #include "qapi/error.h"
 
-/*
- * A page counts as this many bytes against max_registered, whatever its size.
- */
+/* A page of any size counts as this many bytes against max_registered. */
 #define RDMA_PAGE_COST (4 * KiB)
 
 /*
- * Copies of requests take host memory. A send queue may always have a few, and
- * more while its owner is within its share of RDMA_FETCHED_SHARED.
+ * Copies of requests take host memory. A send queue may always have
+ * RDMA_FETCHED_PER_QUEUE, and more while its owner is within its share of
+ * RDMA_FETCHED_SHARED.
  */
 #define RDMA_FETCHED_PER_QUEUE  16
 #define RDMA_FETCHED_SHARED     65536
@@ -60,7 +62,7 @@ bool rdma_share_allows(RdmaDevice *dev, RdmaBudgetKind kind, uint32_t owner,
                        uint64_t more, Error **errp);
 void rdma_share_add(RdmaDevice *dev, RdmaBudgetKind kind, uint32_t owner,
                     int64_t change);
-/* Whether the owner may bring the use of one of the limits to that much */
+/* Whether the owner may raise the use of a device limit to `use` */
 bool rdma_reserve_allows(RdmaDevice *dev, uint32_t owner, uint64_t use,
                          uint64_t limit, const char *unit, Error **errp);
 
@@ -74,7 +76,7 @@ void rdma_table_init(RdmaTable *table, const char *kind, uint32_t size);
 void rdma_table_finalize(RdmaTable *table);
 bool rdma_table_find_free(RdmaTable *table, uint32_t lowest, uint32_t *handle,
                           Error **errp);
-/* The same, but a process is not given the handles kept for the kernel. */
+/* Like rdma_table_find_free(), but a process cannot take the reserve. */
 bool rdma_table_find_free_for(RdmaDevice *dev, uint32_t owner, RdmaTable *table,
                               uint32_t lowest, uint32_t *handle, Error **errp);
 void rdma_table_insert(RdmaTable *table, uint32_t handle, void *object);

@@ -2,7 +2,7 @@
  * Memory regions, and the keys that grant access to them
  *
  * The backend picks a key, whose top 24 bits find the MR. The guest picks the
- * low 8 of a fast MR's key anew each time it registers it.
+ * low 8 bits of a fast MR's key anew at each registration.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -12,10 +12,10 @@
 
 #define KEY_INDEX(key) ((key) >> 8)
 
-/* With this many, at most 256 keys can ever share a bucket. */
+/* With this many buckets, at most 256 keys can ever share a bucket. */
 #define MIN_KEY_BUCKETS 65536
 
-/* It is not a GHashTable, which would hold the BQL for long as it grew. */
+/* A GHashTable would hold the BQL for too long while it grew. */
 void rdma_keys_init(RdmaDevice *dev)
 {
     dev->num_key_buckets = MAX(pow2ceil(dev->limits.max_mr), MIN_KEY_BUCKETS);
@@ -78,7 +78,7 @@ static bool rdma_mr_pages_fit(const RdmaMr *mr, Error **errp)
                    dev->limits.max_registered);
         return false;
     }
-    /* The reserve is of whole pages. */
+    /* The kernel's reserve is counted in whole pages. */
     return rdma_reserve_allows(dev, mr->pd->owner, bytes / RDMA_PAGE_COST,
                                dev->limits.max_registered / RDMA_PAGE_COST,
                                "registered page", errp);
@@ -106,7 +106,7 @@ static bool rdma_mr_check(const RdmaMr *mr, Error **errp)
                    limits->max_fast_reg_pages, mr->max_pages);
         return false;
     }
-    /* A derived MR has no pages, and its caller has checked its range. */
+    /* A derived MR has no pages, and the caller has checked its range. */
     if (rdma_mr_is_derived(mr)) {
         return rdma_share_allows(pd->dev, RDMA_BUDGET_DERIVED_MRS, pd->owner, 1,
                                  errp) &&
@@ -117,7 +117,7 @@ static bool rdma_mr_check(const RdmaMr *mr, Error **errp)
            rdma_region_check(pd->dev, region, errp);
 }
 
-/* The sign is 1 for an MR that comes, and -1 for one that goes. */
+/* The sign is 1 when the MR is added, and -1 when the MR is destroyed. */
 static void rdma_mr_count(const RdmaMr *mr, int64_t sign)
 {
     RdmaPd *pd = mr->pd;
@@ -183,7 +183,7 @@ void rdma_mr_revoke(RdmaMr *mr)
     if (rdma_mr_is_window(mr)) {
         RdmaMr *behind = rdma_mr_by_key(mr->pd->dev, mr->bound_key);
 
-        /* That MR may have gone, and its key to another. */
+        /* The underlying MR may have been destroyed, and its key reused. */
         if (mr->valid && behind && behind->pd == mr->pd &&
             behind->num_windows) {
             behind->num_windows--;
@@ -209,9 +209,7 @@ void rdma_mr_destroy(RdmaMr *mr)
     g_free(mr);
 }
 
-/*
- * Find the MR whatever the low byte of the key, and whether or not it is valid.
- */
+/* Find the MR, valid or not, whatever the low byte of the key. */
 RdmaMr *rdma_mr_by_key(RdmaDevice *dev, uint32_t key)
 {
     RdmaMr *mr;

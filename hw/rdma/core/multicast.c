@@ -1,5 +1,5 @@
 /*
- * Multicast groups: which UD QPs are attached to which GIDs
+ * Multicast groups: which UD QPs are attached to which GIDs (IBA 11.3.1)
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -12,7 +12,7 @@ static RdmaMembership *rdma_membership_at(RdmaDevice *dev, unsigned index)
     return &g_array_index(dev->memberships, RdmaMembership, index);
 }
 
-/* Returns the index of that QP's membership, or of any QP's if it is NULL. */
+/* Returns the index of qp's membership, or of any QP's if qp is NULL. */
 static int rdma_membership_find(RdmaDevice *dev, const RdmaQp *qp,
                                 const RdmaGid *group)
 {

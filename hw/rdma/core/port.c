@@ -1,5 +1,5 @@
 /*
- * The device's one port: its state, its GID table, and the QMP events of that
+ * The device's one port: its state, its GID table, and QMP's GID events
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -90,10 +90,7 @@ void rdma_gids_init(RdmaDevice *dev)
                                        dev);
 }
 
-/*
- * The last changes are announced whatever the quota, as there will be no later
- * chance.
- */
+/* There will be no later chance, so the last changes ignore the quota. */
 void rdma_gids_finalize(RdmaDevice *dev)
 {
     dev->announcements = (RdmaQuota) {};

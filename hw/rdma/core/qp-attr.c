@@ -31,7 +31,7 @@ typedef struct Transition {
     (A(TIMEOUT) | A(RETRY_CNT) | A(RNR_RETRY) | A(MAX_RD_ATOMIC))
 #define UD_WHILE_SENDING (A(CUR_STATE) | A(QKEY))
 
-/* Besides these, any state leads to RESET, and any but RESET to ERR. */
+/* In addition, any state leads to RESET, and any state but RESET to ERR. */
 static const Transition transitions[] = {
     {
         RDMA_QPS_RESET, RDMA_QPS_INIT,
@@ -142,7 +142,7 @@ bool rdma_address_check(RdmaDevice *dev, const RdmaAddress *address,
     return true;
 }
 
-/* The mask's bit for each attribute, and where RdmaQpAttr has it */
+/* The mask's bit for each attribute, and the field in RdmaQpAttr */
 typedef struct AttrField {
     uint32_t bit;
     size_t offset;
@@ -172,7 +172,7 @@ static const AttrField fields[] = {
     ATTR_FIELD(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic),
 };
 
-/* Check those attributes that are in the mask. */
+/* Check only the attributes that are in the mask. */
 static bool rdma_attr_check_ranges(const RdmaLimits *limits,
                                    const RdmaQpAttr *attr, uint32_t mask,
                                    Error **errp)
@@ -243,9 +243,7 @@ bool rdma_qp_attr_merge(const RdmaQp *qp, const RdmaQpAttr *wanted,
     return true;
 }
 
-/*
- * The address is not checked further, as its GID may since have been unbound.
- */
+/* The source GID is not checked, as the guest may since have unbound it. */
 bool rdma_qp_attr_check_loaded(const RdmaQp *qp, Error **errp)
 {
     bool connected = rdma_qp_is_connected(qp);

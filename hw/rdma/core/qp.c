@@ -1,5 +1,5 @@
 /*
- * Queue pairs: their life and their states
+ * Queue pairs: creation, destruction and changes of state
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -138,7 +138,7 @@ static void rdma_qp_discard_work(RdmaQp *qp)
 
 /*
  * The state changes first. The backend may let other turns run while it stops
- * the QP, and those leave a QP in RESET alone.
+ * the QP, and such turns leave a QP in RESET alone.
  */
 static void rdma_qp_stop(RdmaQp *qp)
 {
@@ -168,9 +168,7 @@ static bool rdma_qp_change_state(RdmaQp *qp, const RdmaQpAttr *attr,
     if (!qp->ops->modify(qp, attr, mask, errp)) {
         return false;
     }
-    /*
-     * While the backend waited for the host, another turn may have failed it.
-     */
+    /* Another turn may have failed the QP while the backend was unlocked. */
     if (qp->attr.state == RDMA_QPS_ERR) {
         qp->ops->halt(qp);
         return true;
@@ -209,7 +207,7 @@ bool rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *wanted, uint32_t mask,
     }
 }
 
-/* The guest's kernel creates no UC QPs, so each begins life as an RC QP. */
+/* The guest's kernel creates no UC QPs, so a UC QP is first made as RC. */
 int rdma_qp_make_uc(RdmaQp *qp, Error **errp)
 {
     if (qp->type != RDMA_QP_RC || qp->attr.state != RDMA_QPS_RESET) {

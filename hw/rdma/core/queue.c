@@ -108,7 +108,7 @@ void rdma_wr_measure(RdmaWr *wr)
 }
 
 /* Whether the queue's newest request counts against its owner's share */
-static bool rdma_queue_is_past_its_few(const RdmaQueue *queue)
+static bool rdma_queue_uses_share(const RdmaQueue *queue)
 {
     return queue->sends && queue->num_fetched > RDMA_FETCHED_PER_QUEUE;
 }
@@ -117,7 +117,7 @@ void rdma_queue_add(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr)
 {
     QTAILQ_INSERT_TAIL(&queue->fetched, wr, next);
     queue->num_fetched++;
-    if (rdma_queue_is_past_its_few(queue)) {
+    if (rdma_queue_uses_share(queue)) {
         rdma_share_add(dev, RDMA_BUDGET_SENDS, queue->owner, 1);
     }
 }
@@ -128,7 +128,7 @@ static void rdma_queue_forget(RdmaDevice *dev, RdmaQueue *queue, RdmaWr *wr)
     if (queue->sends) {
         rdma_mem_release(dev, wr);
     }
-    if (rdma_queue_is_past_its_few(queue)) {
+    if (rdma_queue_uses_share(queue)) {
         rdma_share_add(dev, RDMA_BUDGET_SENDS, queue->owner, -1);
     }
     QTAILQ_REMOVE(&queue->fetched, wr, next);
@@ -161,8 +161,7 @@ void rdma_queue_finalize(RdmaDevice *dev, RdmaQueue *queue)
 }
 
 /*
- * Returns how many requests can be fetched. A ring that has once been corrupt
- * has none.
+ * Returns how many requests can be fetched: 0 once the ring has been corrupt.
  */
 int rdma_queue_unread(RdmaDevice *dev, RdmaQueue *queue)
 {

@@ -12,7 +12,7 @@
 #define QUOTA_PERIOD_MS     10000
 #define LINES_PER_PERIOD    100
 
-/* Returns false once per_period have been taken in the current period. */
+/* Returns false after per_period calls in the current period. */
 bool rdma_quota_take(RdmaQuota *quota, uint32_t per_period)
 {
     int64_t now = qemu_clock_get_ms(QEMU_CLOCK_VIRTUAL);
@@ -28,7 +28,7 @@ bool rdma_quota_take(RdmaQuota *quota, uint32_t per_period)
     return true;
 }
 
-/* A line that is there already only moves to the end, and pushes none out. */
+/* A repeated line only moves to the end, and evicts no other line. */
 void rdma_history_add(RdmaHistory *history, const char *line)
 {
     const size_t size = sizeof(history->lines[0]);

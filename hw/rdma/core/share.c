@@ -1,11 +1,12 @@
 /*
- * Shares: one process cannot use up what the others and the kernel need
+ * Shares: one process cannot use up what other processes and the kernel need
  *
- * The guest's kernel can limit a process's objects and its locked memory. It
- * knows nothing of the budgets here, so each of them is divided. The kernel
- * has an eighth to itself, and the contexts have equal parts of a quarter. The
- * rest is common, and an owner may hold four fifths of what the others leave
- * of it. An owner that is alone thus gets half of the budget.
+ * The guest's kernel can limit a process's objects and its locked memory. The
+ * kernel knows nothing of the budgets here, so each budget is divided. The
+ * kernel has an eighth to itself, and the contexts have equal parts of a
+ * quarter. The remainder is common, and an owner may hold four fifths of what
+ * other owners leave of the common part. An owner that is alone thus gets half
+ * of the budget.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -15,7 +16,7 @@
 
 #define CQ_ENTRIES  (512 * 1024)
 
-/* Of each limit that the guest is told, one part in this many is kept back. */
+/* One part in this many of each device limit is kept for the guest's kernel. */
 #define KERNEL_RESERVE 32
 
 static const char *const units[RDMA_BUDGETS] = {
@@ -35,9 +36,9 @@ void rdma_shares_init(RdmaDevice *dev)
     budgets[RDMA_BUDGET_SENDS].total = RDMA_FETCHED_SHARED;
     budgets[RDMA_BUDGET_INLINE_BYTES].total = RDMA_INLINE_SHARED;
     budgets[RDMA_BUDGET_CQ_ENTRIES].total = CQ_ENTRIES;
-    /* Any program needs these, so no resizing may take them. */
+    /* Any program needs this budget, so resizing is charged to another. */
     budgets[RDMA_BUDGET_CQ_WITHHELD].total = CQ_ENTRIES;
-    /* They take handles of MRs, and must leave as many for ordinary ones. */
+    /* Derived MRs take MR handles, and must leave half for ordinary MRs. */
     budgets[RDMA_BUDGET_DERIVED_MRS].total = dev->limits.max_mr / 2;
     /* A piece is an ordinary MR, so a context that is alone never runs out. */
     budgets[RDMA_BUDGET_PIECES].total = 2 * dev->limits.max_mr;
@@ -67,7 +68,7 @@ static uint64_t rdma_common_held(const RdmaBudget *budget, uint32_t owner)
     return MAX(budget->held[owner], own) - own;
 }
 
-/* The most that the owner may hold, while the others hold what they do */
+/* The most that the owner may hold, given what the other owners hold now */
 static uint64_t rdma_share_of(const RdmaBudget *budget, uint32_t owner)
 {
     uint64_t common = budget->total - rdma_kernels_part(budget) -
@@ -80,8 +81,8 @@ static uint64_t rdma_share_of(const RdmaBudget *budget, uint32_t owner)
 
 /*
  * A stream need not keep to the shares, which depend on the order in which its
- * objects were made. Before version 4, only the device's limits bound these
- * two.
+ * objects were made. Before version 4, only the device's limits bound derived
+ * MRs and their pieces.
  */
 static uint64_t rdma_most_in_stream(RdmaDevice *dev, RdmaBudgetKind kind)
 {
@@ -93,7 +94,7 @@ static uint64_t rdma_most_in_stream(RdmaDevice *dev, RdmaBudgetKind kind)
     case RDMA_BUDGET_PIECES:
         return total + dev->limits.max_registered / RDMA_PAGE_COST;
     default:
-        /* Those that came later have had their own parts on top. */
+        /* Owners that came later have had their own parts on top. */
         return 2 * total;
     }
 }

@@ -1,7 +1,8 @@
 /*
  * Destroying an object together with all that uses it, and resetting the device
  *
- * Each case is one pass over the tables, with users before what they use.
+ * Each case is one pass over the tables, which frees users before the objects
+ * they use.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -12,14 +13,14 @@
 /* Freeing an object takes about as long as completing this many requests. */
 #define STEPS_TO_FREE 4
 
-/* What is to go. One of the first five fields is set. */
+/* Which objects to destroy. One of the first five fields is set. */
 typedef struct Scope {
     bool everything;
     const uint32_t *owner;
     RdmaPd *pd;
     RdmaCq *cq;
     RdmaSrq *srq;
-    bool may_stop;      /* at the end of the slice */
+    bool may_stop;      /* the sweep may stop at the end of the slice */
 } Scope;
 
 static bool rdma_scope_has_owner(const Scope *scope, uint32_t owner)
@@ -84,7 +85,7 @@ static void rdma_sweep_pd(const Scope *scope, void *pd)
     }
 }
 
-/* False if it has stopped before the end of the table. */
+/* False if the sweep has stopped before the end of the table. */
 static bool rdma_sweep_table(RdmaDevice *dev, const Scope *scope,
                              RdmaTable *table,
                              void (*sweep)(const Scope *scope, void *object))
@@ -184,7 +185,7 @@ void rdma_device_reset(RdmaDevice *dev)
 {
     trace_rdma_reset();
     rdma_mem_release(dev, NULL);
-    /* The guest may have reused its rings already, so nothing may move. */
+    /* The guest may have reused its rings already, so all DMA stops now. */
     dev->resetting = true;
     rdma_device_update_running(dev);
     memset(dev->gids, 0, sizeof(dev->gids));

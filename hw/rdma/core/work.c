@@ -7,7 +7,7 @@
 #include "qemu/osdep.h"
 #include "internal.h"
 
-/* By the specification, a Q_Key with this bit stands for the QP's own. */
+/* By the specification, a Q_Key with this bit stands for the QP's Q_Key. */
 #define QKEY_USE_QPS_OWN 0x80000000
 
 void rdma_qp_send_posted(RdmaQp *qp)
@@ -31,7 +31,7 @@ void rdma_qp_recv_posted(RdmaQp *qp)
 
 /*
  * Check what does not depend on the QP's attributes, its keys or the port. A
- * request from a migration stream is checked by this too.
+ * request from a migration stream gets this check too.
  */
 RdmaStatus rdma_send_check_form(const RdmaQp *qp, const RdmaWr *wr,
                                 Error **errp)

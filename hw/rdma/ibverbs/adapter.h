@@ -1,9 +1,9 @@
 /*
- * The ibverbs backend: what its files share
+ * The ibverbs backend, which runs the guest's QPs on an adapter of the host
  *
  * Each guest QP has a host QP, and a host CQ with room for all of its requests.
- * Every host request is signalled and carries its RdmaWr. Host events only mark
- * things; posting and polling happen in hca_run(), while the VM runs.
+ * Every host request is signalled and carries its RdmaWr. Host events only set
+ * flags; posting and polling happen in hca_run(), while the VM runs.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -20,15 +20,13 @@
 
 /*
  * An SGE of the DMA MR can straddle two pieces of RAM, and a datagram's receive
- * has one more for what overflows.
+ * has one more SGE for the overflow.
  */
 #define HCA_MAX_SGE   (RDMA_MAX_SGE + 2)
 
 #define HCA_PAGE_BYTES (4 * KiB)
 
-/*
- * Requests or completions in one call to the host, which can be a system call
- */
+/* Requests or completions per libibverbs call, which can be a system call */
 #define HCA_BATCH     32
 
 /* How many inline requests of one QP the host can have at once */
@@ -46,9 +44,9 @@ typedef struct HcaWindow HcaWindow;
 typedef struct HcaRegion {
     struct ibv_mr *mr;
     uint64_t iova;
-    void *alias;            /* a mapping of our own, if they are scattered */
+    void *alias;            /* our own mapping, if the pages are scattered */
     size_t alias_bytes;
-    unsigned mappings;      /* how many the alias is made of */
+    unsigned mappings;      /* how many mappings make up the alias */
     GPtrArray *ram;         /* the MemoryRegions that must not go meanwhile */
     RdmaDevice *dev;
     GArray *code_runs;      /* see hca_region_drop_code() */
@@ -56,9 +54,9 @@ typedef struct HcaRegion {
 
 /* One of the host's drivers, with its provider. See provider.c. */
 typedef struct HcaProvider {
-    uint32_t driver;        /* the kernel's number for it */
+    uint32_t driver;        /* the kernel's RDMA_DRIVER_* number */
     const char *name;
-    const char *danger;     /* why a guest must not have it, if so */
+    const char *danger;     /* why the driver is unsafe, or NULL */
     bool lacks_send_with_inv;
 } HcaProvider;
 
@@ -66,7 +64,7 @@ typedef struct Hca {
     RdmaBackend backend;
     const HcaConfig *config;
     RdmaBackend *builtin;       /* for what the host cannot carry */
-    HcaCm *cm;                /* for rdma_cm with peers that are not us */
+    HcaCm *cm;                /* for rdma_cm with bare-metal peers */
     Error *migration_blocker;
     bool discard_disabled;
 
@@ -78,25 +76,25 @@ typedef struct Hca {
     uint32_t max_gids;      /* of all ports */
     RdmaPort port;
     bool dead;                  /* the adapter has failed or been removed */
-    bool death_told;            /* the guest has been told of that */
+    bool fatal_reported;        /* the guest has had DEVICE_FATAL */
     bool forbids_invalidation;  /* see hca_probe_windows() */
     bool reset_is_final;        /* see hca_probe_reset() */
 
     /* See port.c. */
     bool nic_up;
     bool down_reported;         /* the guest has seen the port down */
-    bool cut_off;               /* its connections have been ended */
+    bool cut_off;               /* the guest's connections have been ended */
 
-    struct ibv_pd *kernel_pd;   /* one for all, so that RAM is pinned once */
+    struct ibv_pd *kernel_pd;   /* for all kernel PDs, so RAM is pinned once */
     HcaRegion *no_access;        /* for receives that must fail */
     GPtrArray *all_ram;         /* of HcaRegion, for the DMA MR */
     DeviceListener ram_listener;
     GHashTable *warned;         /* the topics of hca_warn() so far */
-    HcaLookup *lookup;        /* the one that is under way */
+    HcaLookup *lookup;        /* the MAC lookup that is under way */
 
-    QTAILQ_HEAD(, HcaQp) qps;     /* all that are on the host */
+    QTAILQ_HEAD(, HcaQp) qps;     /* all QPs that are on the adapter */
     QTAILQ_HEAD(, HcaQp) ready;
-    QTAILQ_HEAD(, HcaQp) held;    /* for the NIC, or for the lookup */
+    QTAILQ_HEAD(, HcaQp) held;    /* waiting for the NIC or the lookup */
     HcaQp *hot[HCA_HOT_QPS];
     unsigned next_hot;
 } Hca;
@@ -104,11 +102,11 @@ typedef struct Hca {
 struct HcaQp {
     Hca *hca;
     RdmaQp *qp;
-    struct ibv_qp *host;
+    struct ibv_qp *ibqp;
     struct ibv_cq *cq;
     RdmaWr *unposted;       /* fetched, but not yet given to the host */
     bool sends_posted;      /* the guest's ring may have more to post */
-    bool must_arm;          /* its CQ has fired */
+    bool must_arm;          /* the host CQ has raised an event */
     bool started;           /* the host's QP has left RESET */
     bool ended;             /* the host's QP will never be used again */
     bool must_cut_off;
@@ -124,7 +122,7 @@ struct HcaQp {
     uint32_t num_inline;
 
     uint32_t events;        /* from the host, a bit for each RdmaEvent */
-    bool last_wqe_due;      /* the guest has yet to get that event */
+    bool last_wqe_due;      /* the guest is owed LAST_WQE_REACHED */
     bool host_has_flushed;
     QEMUTimer *flush_timer;
 
@@ -134,13 +132,13 @@ struct HcaQp {
 };
 
 typedef struct HcaSrq {
-    struct ibv_srq *host;
+    struct ibv_srq *ibsrq;
     struct ibv_mr *overflow;    /* if its first QP took datagrams */
-    /* An RC QP uses it, so its new receives have no overflow SGE. */
+    /* An RC QP uses the SRQ, so new receives have no overflow SGE. */
     bool serves_connections;
 } HcaSrq;
 
-/* What we keep in a request */
+/* The backend's state in RdmaWr.opaque */
 typedef struct HcaWr {
     HcaRegion *invalidated;   /* freed when this LOCAL_INV completes */
 } HcaWr;
@@ -218,11 +216,11 @@ void hca_qp_cut_off(HcaQp *q);
 bool hca_host_needs_tls(Hca *h, const RdmaGid *peer, const RdmaGid *host);
 bool hca_addresses_check(Hca *h, Error **errp);
 bool hca_address(Hca *h, const RdmaAddress *address,
-                 struct ibv_ah_attr *host, Error **errp);
-/* The host's address for that one of the guest, of the same IP version */
+                 struct ibv_ah_attr *attr, Error **errp);
+/* The host's address that stands for a guest address, in the same IP version */
 bool hca_host_ip(Hca *h, const RdmaGid *guest, RdmaGid *ip);
 
-/* cm/. Call free even if new has failed. */
+/* cm/. Call hca_cm_free() even if hca_cm_new() has failed. */
 bool hca_cm_new(Hca *h, Error **errp);
 void hca_cm_free(Hca *h);
 void hca_cm_reset(Hca *h);
@@ -233,7 +231,7 @@ bool hca_cm_listen(Hca *h, const char *ports, Error **errp);
  * this puts in the host's address, path MTU and both PSNs, and returns true.
  */
 bool hca_cm_path(Hca *h, const RdmaQp *qp, const RdmaQpAttr *attr,
-                 struct ibv_qp_attr *host);
+                 struct ibv_qp_attr *ibattr);
 
 /* ah.c */
 struct ibv_ah *hca_ah_get(HcaQp *q, RdmaWr *wr);
@@ -261,8 +259,8 @@ HcaRegion *hca_ram_at(Hca *h, dma_addr_t addr, uint64_t *len,
 HcaWindow *hca_window_new(RdmaMr *mr, Error **errp);
 void hca_window_free(HcaWindow *window);
 HcaRegion *hca_window_region(HcaWindow *window);
-bool hca_window_request(HcaQp *q, RdmaWr *wr, struct ibv_send_wr *host);
-void hca_window_posted(const struct ibv_send_wr *host);
+bool hca_window_request(HcaQp *q, RdmaWr *wr, struct ibv_send_wr *ibwr);
+void hca_window_posted(const struct ibv_send_wr *ibwr);
 void hca_window_done(HcaQp *q, RdmaWr *wr, RdmaStatus status);
 void hca_window_invalidated(HcaQp *q, uint32_t key);
 void hca_windows_unbind(HcaQp *q);
@@ -296,7 +294,7 @@ void hca_qp_tell_events(HcaQp *q);
 void hca_qp_await_flush(HcaQp *q);
 void hca_qp_forget_events(HcaQp *q);
 void hca_qp_abandon(HcaQp *q);
-void hca_tell_death(Hca *h);
+void hca_report_fatal(Hca *h);
 
 /* srq.c */
 bool hca_srq_attach(Hca *h, RdmaSrq *srq, bool datagrams, Error **errp);

@@ -2,7 +2,7 @@
  * From a guest's addresses to the host's
  *
  * Native: the host port has the guest's GIDs. Mapped: the device uses one GID
- * of the host, and a peer is at its host's GID, by default the same one.
+ * of the host, and a peer is at its host's GID, by default this device's GID.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -13,10 +13,7 @@
 
 QEMU_BUILD_BUG_ON(sizeof(union ibv_gid) != sizeof(RdmaGid));
 
-/*
- * How well a GID of the host suits as the source. Higher is better, and 0 will
- * not do.
- */
+/* How well a host GID suits as the source: higher is better, 0 is unusable. */
 static int hca_gid_merit(Hca *h, const struct ibv_gid_entry *entry,
                          const RdmaGid *guest)
 {
@@ -99,7 +96,7 @@ bool hca_addresses_check(Hca *h, Error **errp)
 }
 
 bool hca_address(Hca *h, const RdmaAddress *address,
-                 struct ibv_ah_attr *host, Error **errp)
+                 struct ibv_ah_attr *attr, Error **errp)
 {
     const RdmaGid *guest = &h->backend.dev->gids[address->sgid_index];
     const void *dgid = &address->dgid;
@@ -124,7 +121,7 @@ bool hca_address(Hca *h, const RdmaAddress *address,
                  "add it to tls-exempt if it may be", peer.text);
         return false;
     }
-    *host = (struct ibv_ah_attr) {
+    *attr = (struct ibv_ah_attr) {
         .grh = {
             .flow_label = address->flow_label,
             .sgid_index = source.gid_index,
@@ -135,7 +132,7 @@ bool hca_address(Hca *h, const RdmaAddress *address,
         .is_global = true,
         .port_num = h->config->ibport,
     };
-    memcpy(&host->grh.dgid, dgid, sizeof(RdmaGid));
+    memcpy(&attr->grh.dgid, dgid, sizeof(RdmaGid));
     return true;
 }
 

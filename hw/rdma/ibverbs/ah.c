@@ -1,7 +1,7 @@
 /*
  * The host's address handles, which datagrams need
  *
- * The host makes one only when it has found the peer's MAC, which can take it
+ * The host makes a handle only after finding the peer's MAC, which can take
  * seconds. So a thread looks each new address up, one at a time, while the
  * datagram waits. Each QP keeps the handles that it has used.
  *
@@ -20,17 +20,14 @@ struct HcaLookup {
     QemuThread thread;
     QEMUBH *done;
 
-    /* These are the thread's until it has been joined. */
+    /* The thread owns the fields below until it has been joined. */
     struct ibv_pd *pd;
     struct ibv_ah_attr address;
     struct ibv_ah *ah;
     int error;
 };
 
-/*
- * The key has the source GID itself, since the guest can bind another at the
- * same index.
- */
+/* The key has the source GID itself, since the guest can rebind an index. */
 static GBytes *hca_ah_key(HcaQp *q, const RdmaAddress *address)
 {
     const struct {
@@ -129,7 +126,7 @@ static void hca_lookup_start(HcaQp *q, RdmaWr *wr, GBytes *key)
         .key = g_bytes_ref(key),
         .done = qemu_bh_new_guarded(hca_lookup_done, lookup,
                                     &q->qp->dev->qdev->mem_reentrancy_guard),
-        .pd = q->host->pd,
+        .pd = q->ibqp->pd,
         .address = address,
     };
     q->hca->lookup = lookup;
@@ -138,8 +135,8 @@ static void hca_lookup_start(HcaQp *q, RdmaWr *wr, GBytes *key)
 }
 
 /*
- * Without a handle, either the request has been given an error, or its QP will
- * be made ready when it is worth asking again.
+ * On NULL, either the request has been given an error, or the QP will be marked
+ * ready when a retry can succeed.
  */
 struct ibv_ah *hca_ah_get(HcaQp *q, RdmaWr *wr)
 {

@@ -1,10 +1,10 @@
 /*
- * A host libibverbs device as a backend
+ * The ibverbs backend's life cycle, and which QPs go to the adapter
  *
  * A process cannot have the host's QP1, and mapped guests share one source GID,
- * to which no reply could find its way. So those datagrams take the built-in
- * transport, over function 0's netdev. cm/ takes those of rdma_cm that are for
- * peers other than this device.
+ * to which no reply could find its way. So GSI and mapped UD datagrams take the
+ * built-in transport, over function 0's netdev. cm/ takes rdma_cm's datagrams
+ * for bare-metal peers.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -13,12 +13,10 @@
 #include "migration/blocker.h"
 #include "adapter.h"
 
-/*
- * The built-in transport's QPNs begin far above those that adapters give out.
- */
+/* The built-in transport's QPNs begin far above any adapter's QPNs. */
 #define FIRST_BUILTIN_QPN 0xff0000
 
-/* An SRQ's first QP decides whether the host has it. */
+/* An SRQ's first QP decides whether the SRQ is on the adapter. */
 static bool hca_srq_suits(const RdmaSrq *srq, bool on_host)
 {
     if (srq->opaque) {
@@ -183,10 +181,7 @@ RdmaBackend *hca_backend_new(RdmaDevice *dev, const HcaConfig *config,
 {
     Hca *h = g_new(Hca, 1);
 
-    /*
-     * Without this, libibverbs keeps the memory of a device that has been
-     * removed.
-     */
+    /* Otherwise libibverbs leaks the memory of a removed device. */
     g_setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", false);
     /*
      * Our SGEs hold the guest's addresses. mlx5's provider would take them for

@@ -19,8 +19,8 @@
 QEMU_BUILD_BUG_ON((int)RDMA_GENERAL_ERR != (int)IBV_WC_GENERAL_ERR);
 
 /*
- * Complete the oldest requests, for as long as they are not the host's. Returns
- * whether there were any.
+ * Complete the oldest requests, up to the first that needs the adapter. Returns
+ * whether any completed.
  */
 bool hca_complete_unposted(HcaQp *q)
 {
@@ -31,7 +31,7 @@ bool hca_complete_unposted(HcaQp *q)
            (wr->applied || wr->status != RDMA_SUCCESS)) {
         /*
          * An error flushes the request that is held up. A UD QP that returns
-         * from SQE must not find it.
+         * from SQE must not find that request.
          */
         if (wr->status != RDMA_SUCCESS) {
             q->unposted = NULL;
@@ -68,7 +68,7 @@ static void hca_complete_send(HcaQp *q, RdmaStatus status)
     if (wr->payload) {
         q->num_inline--;
     }
-    /* An error flushes whatever is held up behind this. */
+    /* An error flushes the unposted request too. */
     if (status != RDMA_SUCCESS) {
         q->unposted = NULL;
     }
@@ -77,7 +77,7 @@ static void hca_complete_send(HcaQp *q, RdmaStatus status)
     hca_complete_unposted(q);
 }
 
-/* Anybody could forge such a datagram. Only its GRH names its source. */
+/* Anybody could forge a datagram in the clear. Only the GRH has the source. */
 static bool hca_datagram_needs_tls(HcaQp *q, const RdmaWr *wr)
 {
     enum { IP4_AT = 20, IP4_SOURCE_AT = 32, IP6_SOURCE_AT = 8 };
@@ -121,56 +121,54 @@ static bool hca_drop_datagram(HcaQp *q, RdmaWr *wr, uint32_t length)
 }
 
 static void hca_complete_recv(HcaQp *q, RdmaWr *wr,
-                              const struct ibv_wc *host)
+                              const struct ibv_wc *ibwc)
 {
-    RdmaWc wc = { .status = (int)host->status };
+    RdmaWc wc = { .status = (int)ibwc->status };
 
-    if (host->status != IBV_WC_SUCCESS) {
-        /*
-         * We gave the host a receive that must fail, and know the real cause.
-         */
-        if (host->status != IBV_WC_WR_FLUSH_ERR && wr->status != RDMA_SUCCESS) {
+    if (ibwc->status != IBV_WC_SUCCESS) {
+        /* If we posted a receive that must fail, wr has the real cause. */
+        if (ibwc->status != IBV_WC_WR_FLUSH_ERR && wr->status != RDMA_SUCCESS) {
             wc.status = wr->status;
         }
         rdma_qp_complete_recv(q->qp, wr, &wc);
         return;
     }
     if (q->qp->type != RDMA_QP_RC &&
-        hca_drop_datagram(q, wr, host->byte_len)) {
+        hca_drop_datagram(q, wr, ibwc->byte_len)) {
         return;
     }
     /* The host has refused to take this receive again. */
-    if (host->opcode == IBV_WC_RECV && host->byte_len > wr->length) {
+    if (ibwc->opcode == IBV_WC_RECV && ibwc->byte_len > wr->length) {
         wc.status = RDMA_LOC_LEN_ERR;
         rdma_qp_complete_recv(q->qp, wr, &wc);
         return;
     }
-    if (host->opcode == IBV_WC_RECV) {
-        hca_drop_code(rdma_qp_recv_pd(q->qp), wr, host->byte_len);
+    if (ibwc->opcode == IBV_WC_RECV) {
+        hca_drop_code(rdma_qp_recv_pd(q->qp), wr, ibwc->byte_len);
     }
     wc = (RdmaWc) {
-        .opcode = host->opcode == IBV_WC_RECV_RDMA_WITH_IMM
+        .opcode = ibwc->opcode == IBV_WC_RECV_RDMA_WITH_IMM
                   ? RDMA_OP_RECV_WRITE_IMM : RDMA_OP_RECV,
-        .length = host->byte_len,
+        .length = ibwc->byte_len,
         .src_qpn = q->qp->attr.dest_qpn,
-        .has_imm = host->wc_flags & IBV_WC_WITH_IMM,
+        .has_imm = ibwc->wc_flags & IBV_WC_WITH_IMM,
         .invalidated = q->qp->type == RDMA_QP_RC &&
-                       host->wc_flags & INVALIDATED,
+                       ibwc->wc_flags & INVALIDATED,
         /*
-         * The host does not say whether it was solicited, and a needless
-         * interrupt does no harm.
+         * The host does not say whether the message was solicited, and a
+         * needless interrupt does no harm.
          */
         .solicited = true,
     };
     if (q->qp->type != RDMA_QP_RC) {
         wc.grh = RDMA_NETWORK_UNKNOWN;
-        wc.src_qpn = host->src_qp;
-        wc.service_level = host->sl;
+        wc.src_qpn = ibwc->src_qp;
+        wc.service_level = ibwc->sl;
     }
     if (wc.has_imm) {
-        wc.imm = be32_to_cpu(host->imm_data);
+        wc.imm = be32_to_cpu(ibwc->imm_data);
     } else if (wc.invalidated) {
-        wc.imm = host->invalidated_rkey;
+        wc.imm = ibwc->invalidated_rkey;
         hca_window_invalidated(q, wc.imm);
     }
     rdma_qp_complete_recv(q->qp, wr, &wc);
@@ -196,7 +194,7 @@ int hca_qp_poll(HcaQp *q)
     return count;
 }
 
-/* For a QP that is being reset: only an SRQ's receives outlive that. */
+/* For a QP that is being reset: only an SRQ's receives outlive the reset. */
 void hca_qp_discard_completions(HcaQp *q)
 {
     struct ibv_wc wc;

@@ -1,5 +1,5 @@
 /*
- * From the host's asynchronous events to the guest's, and the adapter's death
+ * From the host's asynchronous events to the guest's, and adapter failure
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -9,8 +9,8 @@
 #include "qemu/main-loop.h"
 #include "adapter.h"
 
-/* rxe never says that it has flushed a QP, and adapters do so far sooner. */
-#define FLUSH_PATIENCE_MS 100
+/* rxe never says that it has flushed a QP, and real adapters take far less. */
+#define FLUSH_TIMEOUT_MS 100
 
 QEMU_BUILD_BUG_ON((int)RDMA_EVENT_COMM_EST != (int)IBV_EVENT_COMM_EST);
 
@@ -30,7 +30,7 @@ void hca_qp_await_flush(HcaQp *q)
     }
     q->last_wqe_due = true;
     timer_mod(q->flush_timer,
-              qemu_clock_get_ms(QEMU_CLOCK_REALTIME) + FLUSH_PATIENCE_MS);
+              qemu_clock_get_ms(QEMU_CLOCK_REALTIME) + FLUSH_TIMEOUT_MS);
 }
 
 static void hca_qp_tell_event(RdmaQp *qp, RdmaEvent event)
@@ -68,7 +68,7 @@ void hca_qp_abandon(HcaQp *q)
 {
     RdmaWr *wr;
 
-    /* A device that is being removed may go on until it is closed. */
+    /* A device that is being removed may go on working until it is closed. */
     hca_qp_set_state(q, IBV_QPS_RESET);
     q->ended = true;
     QTAILQ_FOREACH(wr, &q->qp->sq.fetched, next) {
@@ -86,12 +86,12 @@ void hca_qp_abandon(HcaQp *q)
     }
 }
 
-void hca_tell_death(Hca *h)
+void hca_report_fatal(Hca *h)
 {
     RdmaDevice *dev = h->backend.dev;
     HcaQp *q;
 
-    h->death_told = true;
+    h->fatal_reported = true;
     rdma_device_event(dev, RDMA_EVENT_PORT_ERR, RDMA_PORT);
     rdma_device_event(dev, RDMA_EVENT_DEVICE_FATAL, RDMA_PORT);
     QTAILQ_FOREACH(q, &h->qps, next) {
@@ -99,7 +99,7 @@ void hca_tell_death(Hca *h)
     }
 }
 
-static void hca_die(Hca *h)
+static void hca_adapter_failed(Hca *h)
 {
     hca_warn(h, "death", "the device has failed or been removed");
     qemu_set_fd_handler(h->channel->fd, NULL, NULL, NULL);
@@ -113,16 +113,16 @@ static void hca_die(Hca *h)
 static bool hca_event_is_stale(HcaQp *q, enum ibv_event_type event)
 {
     struct ibv_qp_init_attr init;
-    struct ibv_qp_attr host;
+    struct ibv_qp_attr ibattr;
 
     if (q->qp->attr.state == RDMA_QPS_RESET) {
         return true;
     }
-    if (ibv_query_qp(q->host, &host, IBV_QP_STATE, &init)) {
+    if (ibv_query_qp(q->ibqp, &ibattr, IBV_QP_STATE, &init)) {
         return false;
     }
-    return event == IBV_EVENT_COMM_EST ? host.qp_state < IBV_QPS_RTR
-                                       : host.qp_state != IBV_QPS_ERR;
+    return event == IBV_EVENT_COMM_EST ? ibattr.qp_state < IBV_QPS_RTR
+                                       : ibattr.qp_state != IBV_QPS_ERR;
 }
 
 static void hca_qp_event(HcaQp *q, enum ibv_event_type event)
@@ -171,10 +171,10 @@ static void hca_take_event(Hca *h, const struct ibv_async_event *event)
         hca_cm_gids_changed(h);
         break;
     case IBV_EVENT_DEVICE_FATAL:
-        hca_die(h);
+        hca_adapter_failed(h);
         break;
     default:
-        /* Limits and draining are worked out above us. */
+        /* The resource manager raises SRQ limit and SQ drained events. */
         break;
     }
 }
@@ -189,11 +189,11 @@ static void hca_event_ready(void *opaque)
         hca_take_event(h, &event);
         ibv_ack_async_event(&event);
     } else if (errno != EAGAIN && errno != EINTR) {
-        hca_die(h);
+        hca_adapter_failed(h);
     }
 }
 
-/* The QP has been reset, and its next life must inherit nothing. */
+/* The QP has been reset, so no earlier event may reach the guest. */
 void hca_qp_forget_events(HcaQp *q)
 {
     q->events = 0;
@@ -215,7 +215,7 @@ static void hca_channel_ready(void *opaque)
         q->must_arm = true;
         hca_qp_mark_ready(q);
     } else if (errno != EAGAIN && errno != EINTR) {
-        hca_die(h);
+        hca_adapter_failed(h);
     }
 }
 
@@ -227,7 +227,7 @@ static void hca_watch(Hca *h, int fd, IOHandler *handler)
 
 static void hca_node_gone(void *opaque)
 {
-    hca_die(opaque);
+    hca_adapter_failed(opaque);
 }
 
 void hca_events_start(Hca *h)

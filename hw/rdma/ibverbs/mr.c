@@ -1,8 +1,8 @@
 /*
  * PDs, MRs and keys on the host
  *
- * The guest's key is the host's rkey, since it travels to peers. The lkey is
- * looked up for each SGE.
+ * The guest's key is the host's rkey, since the guest sends the key to peers.
+ * The lkey is looked up for each SGE.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -56,7 +56,7 @@ static bool hca_mr_acquire(Hca *h, RdmaMr *mr, Error **errp)
         mr->opaque = hca_window_new(mr, errp);
         return mr->opaque;
     }
-    /* The kernel's PDs are one on the host, which could not tell them apart. */
+    /* All kernel PDs share one host PD, which cannot keep them apart. */
     if (pd == h->kernel_pd && mr->region.access & RDMA_ACCESS_REMOTE) {
         error_setg(errp, "the kernel grants remote rights by fast MRs only");
         return false;
@@ -100,17 +100,17 @@ void hca_destroy_mr(RdmaMr *mr)
 }
 
 /* Returns the number of host SGEs, or -1 if the keys do not grant them. */
-int hca_translate(const RdmaBuffer *buffer, struct ibv_sge *host, int max_sge)
+int hca_translate(const RdmaBuffer *buffer, struct ibv_sge *sges, int max_sge)
 {
     Hca *h = hca_of(buffer->pd->dev);
     int count = 0;
 
     for (uint32_t i = 0; i < buffer->num_sge; i++) {
-        RdmaSge rest = buffer->sge[i];
+        RdmaSge left = buffer->sge[i];
 
-        while (rest.length) {
-            RdmaMr *mr = rdma_mr_for_access(buffer->pd, &rest, buffer->access);
-            uint64_t len = rest.length, iova = rest.addr;
+        while (left.length) {
+            RdmaMr *mr = rdma_mr_for_access(buffer->pd, &left, buffer->access);
+            uint64_t len = left.length, iova = left.addr;
             HcaRegion *region;
 
             if (!mr || count == max_sge) {
@@ -121,14 +121,14 @@ int hca_translate(const RdmaBuffer *buffer, struct ibv_sge *host, int max_sge)
             } else if (mr->type == RDMA_MR_FAST) {
                 region = hca_window_region(mr->opaque);
             } else {
-                region = hca_ram_at(h, rest.addr, &len, &iova);
+                region = hca_ram_at(h, left.addr, &len, &iova);
             }
             if (!region) {
                 return -1;
             }
-            host[count++] = (struct ibv_sge) { iova, len, region->mr->lkey };
-            rest.addr += len;
-            rest.length -= len;
+            sges[count++] = (struct ibv_sge) { iova, len, region->mr->lkey };
+            left.addr += len;
+            left.length -= len;
         }
     }
     return count;

@@ -1,5 +1,5 @@
 /*
- * The host's device: opening it, its limits, and telling why it says no
+ * The host's adapter: opening it, its limits, and reporting failed calls
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -117,33 +117,33 @@ static bool hca_check_port(Hca *h, const struct ibv_device_attr *device,
     return true;
 }
 
-static void hca_lower_limits(Hca *h, const struct ibv_device_attr *host)
+static void hca_lower_limits(Hca *h, const struct ibv_device_attr *caps)
 {
     RdmaLimits *limits = &h->backend.dev->limits;
     /* One host CQ holds a QP's sends and its receives. */
-    uint32_t max_depth = MIN(host->max_cqe / 2, MAX_DEPTH);
+    uint32_t max_depth = MIN(caps->max_cqe / 2, MAX_DEPTH);
 
 #define LOWER(field, value) (limits->field = MIN(limits->field, (value)))
 
-    LOWER(max_mr_size, host->max_mr_size);
-    LOWER(max_qp, MIN(host->max_qp, host->max_cq));
-    LOWER(max_cq, host->max_cq);
-    LOWER(max_mr, host->max_mr);
-    LOWER(max_pd, host->max_pd);
-    LOWER(max_ah, host->max_ah);
-    LOWER(max_srq, host->max_srq);
-    LOWER(max_qp_rd_atom, host->max_qp_rd_atom);
-    LOWER(max_qp_init_rd_atom, host->max_qp_init_rd_atom);
-    LOWER(max_qp_wr, pow2floor(MIN(host->max_qp_wr, max_depth)));
-    LOWER(max_srq_wr, pow2floor(MIN(host->max_srq_wr, max_depth)));
+    LOWER(max_mr_size, caps->max_mr_size);
+    LOWER(max_qp, MIN(caps->max_qp, caps->max_cq));
+    LOWER(max_cq, caps->max_cq);
+    LOWER(max_mr, caps->max_mr);
+    LOWER(max_pd, caps->max_pd);
+    LOWER(max_ah, caps->max_ah);
+    LOWER(max_srq, caps->max_srq);
+    LOWER(max_qp_rd_atom, caps->max_qp_rd_atom);
+    LOWER(max_qp_init_rd_atom, caps->max_qp_init_rd_atom);
+    LOWER(max_qp_wr, pow2floor(MIN(caps->max_qp_wr, max_depth)));
+    LOWER(max_srq_wr, pow2floor(MIN(caps->max_srq_wr, max_depth)));
 
-    h->max_sge = MIN(host->max_sge, host->max_sge_rd ?: host->max_sge);
+    h->max_sge = MIN(caps->max_sge, caps->max_sge_rd ?: caps->max_sge);
     if (limits->max_srq) {
-        h->max_sge = MIN(h->max_sge, host->max_srq_sge);
+        h->max_sge = MIN(h->max_sge, caps->max_srq_sge);
     }
     LOWER(max_sge, pow2floor(h->max_sge));
-    limits->atomics = host->atomic_cap != IBV_ATOMIC_NONE;
-    if (!(host->device_cap_flags & WINDOW_CAPS)) {
+    limits->atomics = caps->atomic_cap != IBV_ATOMIC_NONE;
+    if (!(caps->device_cap_flags & WINDOW_CAPS)) {
         limits->max_fast_reg_pages = 0;
     }
 }
@@ -181,5 +181,5 @@ void hca_qp_set_state(HcaQp *q, enum ibv_qp_state state)
 {
     struct ibv_qp_attr attr = { .qp_state = state };
 
-    ibv_modify_qp(q->host, &attr, IBV_QP_STATE);
+    ibv_modify_qp(q->ibqp, &attr, IBV_QP_STATE);
 }

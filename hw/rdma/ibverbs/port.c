@@ -1,10 +1,10 @@
 /*
  * The guest's port, which is up while both its NIC and the host's port are
  *
- * The adapter knows nothing of the NIC. While that is down, we hold requests
+ * The adapter knows nothing of the NIC. While the NIC is down, we hold requests
  * back and drop datagrams. But an adapter's connection answers its peer for as
- * long as it lives, so connections are ended. That waits until the guest has
- * been told, since a NIC also stops for a moment whenever its MTU is set.
+ * long as it lives, so connections are ended, but only after the guest has seen
+ * the port down, since a NIC also stops for a moment whenever its MTU is set.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

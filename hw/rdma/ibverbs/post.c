@@ -19,35 +19,35 @@ static const enum ibv_wr_opcode opcodes[RDMA_OP__MAX] = {
 };
 
 static void hca_send_operands(HcaQp *q, const RdmaWr *wr,
-                              struct ibv_send_wr *host)
+                              struct ibv_send_wr *ibwr)
 {
     if (wr->opcode == RDMA_OP_SEND_INV) {
-        host->invalidate_rkey = wr->key;
+        ibwr->invalidate_rkey = wr->key;
     } else {
-        host->imm_data = cpu_to_be32(wr->imm);
+        ibwr->imm_data = cpu_to_be32(wr->imm);
     }
     if (q->qp->type != RDMA_QP_RC) {
-        host->wr.ud.remote_qpn = wr->ud.qpn;
-        host->wr.ud.remote_qkey = wr->ud.qkey;
+        ibwr->wr.ud.remote_qpn = wr->ud.qpn;
+        ibwr->wr.ud.remote_qkey = wr->ud.qkey;
     } else if (rdma_op_is_atomic(wr->opcode)) {
-        host->wr.atomic.remote_addr = wr->remote.addr;
-        host->wr.atomic.compare_add = wr->remote.compare_add;
-        host->wr.atomic.swap = wr->remote.swap;
-        host->wr.atomic.rkey = wr->remote.key;
+        ibwr->wr.atomic.remote_addr = wr->remote.addr;
+        ibwr->wr.atomic.compare_add = wr->remote.compare_add;
+        ibwr->wr.atomic.swap = wr->remote.swap;
+        ibwr->wr.atomic.rkey = wr->remote.key;
     } else {
-        host->wr.rdma.remote_addr = wr->remote.addr;
-        host->wr.rdma.rkey = wr->remote.key;
+        ibwr->wr.rdma.remote_addr = wr->remote.addr;
+        ibwr->wr.rdma.rkey = wr->remote.key;
     }
 }
 
-/* They are made at the QP's first inline request, as most QPs have none. */
+/* The slots are made at the first inline request, which most QPs never post. */
 static bool hca_inline_slots_new(HcaQp *q)
 {
     size_t size = HCA_INLINE_SLOTS * RDMA_MAX_INLINE;
     void *slots = g_malloc0(size);
     Error *err = NULL;
 
-    q->inline_slots = ibv_reg_mr(q->host->pd, slots, size, 0);
+    q->inline_slots = ibv_reg_mr(q->ibqp->pd, slots, size, 0);
     if (!q->inline_slots) {
         hca_refused(q->hca, errno, "register a buffer", &err);
         rdma_guest_report(q->qp->dev, err, "inline data of QP 0x%x",
@@ -87,19 +87,19 @@ static RdmaStatus hca_inline_stage(HcaQp *q, const RdmaWr *wr,
 }
 
 static RdmaStatus hca_send_payload(HcaQp *q, const RdmaWr *wr,
-                                   struct ibv_send_wr *host)
+                                   struct ibv_send_wr *ibwr)
 {
     RdmaQp *qp = q->qp;
     /* The right to write was checked at the fetch. */
     RdmaBuffer buffer = rdma_wr_buffer(qp->pd, wr, RDMA_ACCESS_LOCAL_READ);
 
     if (wr->payload) {
-        host->num_sge = 1;
-        return hca_inline_stage(q, wr, host->sg_list);
+        ibwr->num_sge = 1;
+        return hca_inline_stage(q, wr, ibwr->sg_list);
     }
-    host->num_sge = hca_translate(&buffer, host->sg_list,
+    ibwr->num_sge = hca_translate(&buffer, ibwr->sg_list,
                                   hca_sges_for(qp->pd, &qp->sq, false));
-    return host->num_sge < 0 ? RDMA_LOC_PROT_ERR : RDMA_SUCCESS;
+    return ibwr->num_sge < 0 ? RDMA_LOC_PROT_ERR : RDMA_SUCCESS;
 }
 
 /*
@@ -124,25 +124,25 @@ static bool hca_send_defer(HcaQp *q, RdmaWr *wr, struct ibv_ah **ah)
 
 /*
  * Linux's NVMe target sends SEND_WITH_INV without asking whether the device has
- * it. The peer's completion shows that its key is still valid, and an initiator
- * then invalidates it by itself.
+ * that opcode. The peer's completion shows that the key is still valid, and an
+ * initiator then invalidates the key by itself.
  */
 static void hca_send_without_invalidation(HcaQp *q,
-                                          struct ibv_send_wr *host)
+                                          struct ibv_send_wr *ibwr)
 {
-    host->opcode = IBV_WR_SEND;
+    ibwr->opcode = IBV_WR_SEND;
     hca_warn(q->hca, "invalidate", "%s has no SEND_WITH_INV, so the "
              "guest's go as plain SENDs, and its peers must invalidate their "
              "own keys", q->hca->provider->name);
 }
 
-/* False if the host has no part in the request, or it has failed. */
+/* False if the host has no part in the request, or the request has failed. */
 static bool hca_send_build(HcaQp *q, RdmaWr *wr, struct ibv_ah *ah,
-                           struct ibv_send_wr *host, struct ibv_sge *sge)
+                           struct ibv_send_wr *ibwr, struct ibv_sge *sge)
 {
     RdmaDevice *dev = q->qp->dev;
 
-    *host = (struct ibv_send_wr) {
+    *ibwr = (struct ibv_send_wr) {
         .wr_id = (uintptr_t)wr,
         .sg_list = sge,
         .opcode = opcodes[wr->opcode],
@@ -151,10 +151,10 @@ static bool hca_send_build(HcaQp *q, RdmaWr *wr, struct ibv_ah *ah,
                       (wr->solicited ? IBV_SEND_SOLICITED : 0),
     };
     if (rdma_op_is_local(wr->opcode)) {
-        return hca_window_request(q, wr, host);
+        return hca_window_request(q, wr, ibwr);
     }
     if (!q->hca->nic_up) {
-        /* Only a datagram comes this far, and its sender never learns. */
+        /* Only a datagram comes this far, and is dropped silently. */
         dev->counters[RDMA_COUNT_DROP_LINK]++;
         wr->applied = true;
         return false;
@@ -167,14 +167,14 @@ static bool hca_send_build(HcaQp *q, RdmaWr *wr, struct ibv_ah *ah,
     }
     if (wr->opcode == RDMA_OP_SEND_INV &&
         q->hca->provider->lacks_send_with_inv) {
-        hca_send_without_invalidation(q, host);
+        hca_send_without_invalidation(q, ibwr);
     }
-    hca_send_operands(q, wr, host);
-    wr->status = hca_send_payload(q, wr, host);
+    hca_send_operands(q, wr, ibwr);
+    wr->status = hca_send_payload(q, wr, ibwr);
     return wr->status == RDMA_SUCCESS;
 }
 
-/* Those that the host refuses are ours again, to complete in error. */
+/* Requests that the host refuses come back to us, to complete in error. */
 static void hca_send_batch(HcaQp *q, struct ibv_send_wr *batch, int count)
 {
     struct ibv_send_wr *refused = batch + count, *bad = NULL;
@@ -183,17 +183,17 @@ static void hca_send_batch(HcaQp *q, struct ibv_send_wr *batch, int count)
         batch[i].next = i + 1 < count ? &batch[i + 1] : NULL;
     }
     /* Providers may write to `bad` even when they take everything. */
-    if (count && ibv_post_send(q->host, batch, &bad)) {
+    if (count && ibv_post_send(q->ibqp, batch, &bad)) {
         bool bad_is_ours = bad >= batch && bad < batch + count;
 
         refused = bad_is_ours ? bad : batch;
     }
-    for (struct ibv_send_wr *host = batch; host < batch + count; host++) {
-        RdmaWr *wr = (RdmaWr *)(uintptr_t)host->wr_id;
+    for (struct ibv_send_wr *ibwr = batch; ibwr < batch + count; ibwr++) {
+        RdmaWr *wr = (RdmaWr *)(uintptr_t)ibwr->wr_id;
 
-        if (host < refused) {
-            trace_verbs_post(q->qp->qpn, wr->id, host->opcode);
-            hca_window_posted(host);
+        if (ibwr < refused) {
+            trace_verbs_post(q->qp->qpn, wr->id, ibwr->opcode);
+            hca_window_posted(ibwr);
             continue;
         }
         if (rdma_op_is_local(wr->opcode)) {
@@ -220,14 +220,14 @@ bool hca_post_sends(HcaQp *q)
         RdmaWr *wr = q->unposted ?: rdma_qp_fetch_send(q->qp);
         struct ibv_ah *ah = NULL;
 
-        /* Until it has completed, a failed request holds up the rest. */
+        /* Until it has completed, a failed request holds up later requests. */
         q->unposted = wr;
         if (!wr || wr->status != RDMA_SUCCESS ||
             hca_send_defer(q, wr, &ah)) {
             more = false;
             break;
         }
-        /* It is marked at once, or a flush at the next fetch would free it. */
+        /* Mark wr at once, or a flush at the next fetch would free wr. */
         wr->held_by_host = hca_send_build(q, wr, ah, &batch[count],
                                           sge[count]);
         if (wr->held_by_host) {

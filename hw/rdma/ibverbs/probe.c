@@ -21,9 +21,9 @@ static bool hca_host_has_windows(Hca *h)
 
 /*
  * When a SEND_WITH_INV names a window that is free, rxe dereferences NULL in
- * the host's kernel. Any peer can send one, and it never passes through us. So
- * on rxe a guest has no windows, and cannot invalidate those of others, unless
- * the operator asks. This one fault cannot be tried for.
+ * the host's kernel. Any peer can send such a request, which never passes
+ * through us. So on rxe a guest has no windows, and cannot invalidate a peer's
+ * windows, unless the operator asks. Probing for this bug would crash the host.
  */
 static bool hca_probe_windows(Hca *h, Error **errp)
 {

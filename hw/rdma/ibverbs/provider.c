@@ -16,17 +16,17 @@
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include "adapter.h"
 
-/* The kernel's numbers for its drivers, of which older headers lack the last */
+/* The kernel's number for ionic, which older headers lack */
 #define DRIVER_IONIC 21
 
 static const HcaProvider providers[] = {
     { RDMA_DRIVER_RXE, "rxe" },
-    /* hca_backend_new() stops it from copying small messages to an SGE. */
+    /* hca_backend_new() stops mlx5 from copying small messages to an SGE. */
     { RDMA_DRIVER_MLX5, "mlx5" },
     { RDMA_DRIVER_IRDMA, "irdma" },
     { RDMA_DRIVER_QEDR, "qedr" },
     { DRIVER_IONIC, "ionic" },
-    /* From rdma-core 47 on, it takes such a request and garbles it. */
+    /* From rdma-core 47 on, bnxt_re accepts a SEND_WITH_INV and garbles it. */
     { RDMA_DRIVER_BNXT_RE, "bnxt_re", .lacks_send_with_inv = true },
     { RDMA_DRIVER_OCRDMA, "ocrdma", .lacks_send_with_inv = true },
     {
@@ -48,8 +48,8 @@ static const HcaProvider unknown = {
 
 /*
  * udev renames devices, and a vendor has several drivers. But the kernel checks
- * the driver's number in a call before it looks for the method, of which we
- * name none that exists.
+ * the driver's number in a call before it looks for the method, so we call a
+ * method that does not exist.
  */
 static bool hca_driver_is(Hca *h, uint32_t driver)
 {
@@ -96,7 +96,8 @@ bool hca_provider_check(Hca *h, Error **errp)
 
 /*
  * Before rdma-core 42, mlx5's provider writes past the end of a send queue if a
- * bind wraps round it. That release also added this function.
+ * bind wraps round the queue. That release also added the symbol that we look
+ * for.
  */
 bool hca_provider_overruns_at_bind(Hca *h)
 {

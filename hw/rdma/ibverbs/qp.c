@@ -15,7 +15,7 @@ SAME_BIT(ADDRESS, AV);
 SAME_BIT(MAX_RD_ATOMIC, MAX_QP_RD_ATOMIC);
 SAME_BIT(DEST_QPN, DEST_QPN);
 
-/* Draining is done above us, by fetching no more, so the host stays in RTS. */
+/* The core drains by fetching no more, so the host's QP stays in RTS. */
 #define NOT_FOR_THE_HOST \
     (RDMA_ATTR_CUR_STATE | RDMA_ATTR_SQD_NOTIFY | RDMA_ATTR_PATH_MIG_STATE)
 
@@ -66,19 +66,19 @@ static bool hca_qp_check_modify(HcaQp *q, const RdmaQpAttr *attr,
 }
 
 static bool hca_qp_path(HcaQp *q, const RdmaQpAttr *attr,
-                        struct ibv_qp_attr *host, Error **errp)
+                        struct ibv_qp_attr *ibattr, Error **errp)
 {
-    q->by_host_cm = hca_cm_path(q->hca, q->qp, attr, host);
-    q->host_sq_psn = host->sq_psn;
+    q->by_host_cm = hca_cm_path(q->hca, q->qp, attr, ibattr);
+    q->host_sq_psn = ibattr->sq_psn;
     return q->by_host_cm ||
-           hca_address(q->hca, &attr->address, &host->ah_attr, errp);
+           hca_address(q->hca, &attr->address, &ibattr->ah_attr, errp);
 }
 
 static bool hca_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
                           Error **errp)
 {
     HcaQp *q = qp->opaque;
-    struct ibv_qp_attr host = {
+    struct ibv_qp_attr ibattr = {
         .qp_state = (int)MIN(attr->state, RDMA_QPS_RTS),
         .path_mtu = ib_mtu_code(attr->mtu_bytes),
         .qkey = attr->qkey,
@@ -104,20 +104,20 @@ static bool hca_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask,
         mask |= RDMA_ATTR_PORT;
     } else if (qp->attr.state == RDMA_QPS_SQD) {
         /*
-         * The host's QP is in RTS, which takes neither of these. Each has only
-         * one value anyway.
+         * The host's QP is in RTS, which takes no port or P_Key index. Each has
+         * only one value anyway.
          */
         mask &= ~(RDMA_ATTR_PORT | RDMA_ATTR_PKEY_INDEX);
     }
-    if (mask & RDMA_ATTR_ADDRESS && !hca_qp_path(q, attr, &host, errp)) {
+    if (mask & RDMA_ATTR_ADDRESS && !hca_qp_path(q, attr, &ibattr, errp)) {
         return false;
     }
     if (q->by_host_cm) {
-        host.sq_psn = q->host_sq_psn;
+        ibattr.sq_psn = q->host_sq_psn;
     }
     /* Given an address, the host waits until it has found the peer's MAC. */
     unlocked = mask & RDMA_ATTR_ADDRESS && rdma_unlock(qp->dev);
-    error = ibv_modify_qp(q->host, &host,
+    error = ibv_modify_qp(q->ibqp, &ibattr,
                           (mask & ~NOT_FOR_THE_HOST) | RDMA_ATTR_STATE);
     rdma_relock(qp->dev, unlocked);
     if (error) {
@@ -135,14 +135,14 @@ static void hca_qp_query(RdmaQp *qp, RdmaQpAttr *attr)
 {
     HcaQp *q = qp->opaque;
     struct ibv_qp_init_attr init;
-    struct ibv_qp_attr host;
+    struct ibv_qp_attr ibattr;
 
-    if (!ibv_query_qp(q->host, &host,
+    if (!ibv_query_qp(q->ibqp, &ibattr,
                       IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_RQ_PSN, &init)) {
-        attr->sq_psn = host.sq_psn;
-        attr->rq_psn = host.rq_psn;
+        attr->sq_psn = ibattr.sq_psn;
+        attr->rq_psn = ibattr.rq_psn;
         /* Not every adapter has an event for every error. */
-        if (host.qp_state == IBV_QPS_ERR) {
+        if (ibattr.qp_state == IBV_QPS_ERR) {
             attr->state = RDMA_QPS_ERR;
         }
     }
@@ -170,7 +170,7 @@ static void hca_qp_reset(RdmaQp *qp)
         return;
     }
     q->started = false;
-    /* A QP that works could take more of the SRQ's receives, and lose them. */
+    /* An active QP could take more of the SRQ's receives, and lose them. */
     if (qp->srq) {
         hca_qp_set_state(q, IBV_QPS_ERR);
     }
@@ -200,8 +200,8 @@ static void hca_qp_free(HcaQp *q)
 {
     hca_ah_cache_free(q);
     hca_qp_unschedule(q);
-    if (q->host) {
-        ibv_destroy_qp(q->host);
+    if (q->ibqp) {
+        ibv_destroy_qp(q->ibqp);
     }
     if (q->cq) {
         ibv_destroy_cq(q->cq);
@@ -252,7 +252,7 @@ static bool hca_qp_create_on_host(HcaQp *q, struct ibv_pd *pd, Error **errp)
     struct ibv_qp_init_attr init = {
         .qp_context = q,
         .qp_type = qp->type == RDMA_QP_RC ? IBV_QPT_RC : IBV_QPT_UD,
-        .srq = s ? s->host : NULL,
+        .srq = s ? s->ibsrq : NULL,
         .sq_sig_all = true,
         .cap = {
             .max_send_wr = qp->sq.depth,
@@ -265,8 +265,8 @@ static bool hca_qp_create_on_host(HcaQp *q, struct ibv_pd *pd, Error **errp)
 
     q->cq = ibv_create_cq(h->context, qp->sq.depth + recvs, q, h->channel, 0);
     init.send_cq = init.recv_cq = q->cq;
-    q->host = q->cq ? ibv_create_qp(pd, &init) : NULL;
-    if (!q->host || ibv_req_notify_cq(q->cq, false)) {
+    q->ibqp = q->cq ? ibv_create_qp(pd, &init) : NULL;
+    if (!q->ibqp || ibv_req_notify_cq(q->cq, false)) {
         hca_refused(h, errno, "create a QP", errp);
         return false;
     }
@@ -302,7 +302,7 @@ bool hca_create_qp(Hca *h, RdmaQp *qp, Error **errp)
         return false;
     }
     QTAILQ_INSERT_TAIL(&h->qps, q, next);
-    qp->qpn = q->host->qp_num;
+    qp->qpn = q->ibqp->qp_num;
     qp->ops = &hca_qp_ops;
     qp->opaque = q;
     return true;

@@ -1,9 +1,9 @@
 /*
  * The guest's RAM as a whole: whether the adapter can use it, and pinning it
  *
- * The guest's kernel can name any of its RAM through the DMA MR. Pinning that
- * takes seconds, so it is done when the kernel creates its first QP on the
- * host, and never in a doorbell.
+ * The guest's kernel can name any of its RAM through the DMA MR. Pinning all
+ * RAM takes seconds, so pinning is done when the kernel creates its first QP on
+ * the host, and never in a doorbell.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -27,7 +27,7 @@ static int hca_collect_ram(Object *obj, void *all)
     return 0;
 }
 
-/* The MemoryRegion of each memory backend that the machine uses */
+/* The MemoryRegion of each HostMemoryBackend that the machine uses */
 static GPtrArray *hca_guest_ram(void)
 {
     GPtrArray *all = g_ptr_array_new_with_free_func(
@@ -52,7 +52,7 @@ static bool hca_host_can_pin(Hca *h, MemoryRegion *ram)
 }
 
 /*
- * Only main memory must be pinnable. A guest can do without DMA to the rest,
+ * Only main memory must be pinnable. A guest can do without DMA to other RAM,
  * such as pmem.
  */
 static bool hca_is_main_memory(MemoryRegion *ram)
@@ -111,7 +111,7 @@ static HcaRegion *hca_ram_pin_one(Hca *h, MemoryRegion *ram)
     return region;
 }
 
-/* The region holds its RAM, which would stay allocated for as long. */
+/* A region's reference would keep unplugged RAM allocated. */
 static void hca_ram_unpin_unplugged(Hca *h, Object *leaving)
 {
     for (int i = h->all_ram->len - 1; i >= 0; i--) {
@@ -154,7 +154,7 @@ void hca_ram_unpin(RdmaBackend *backend)
     }
 }
 
-/* It is too late to refuse a DIMM that comes after us. */
+/* It is too late to refuse a DIMM that is plugged after this device. */
 static void hca_device_realized(DeviceListener *listener, DeviceState *qdev)
 {
     Hca *h = container_of(listener, Hca, ram_listener);

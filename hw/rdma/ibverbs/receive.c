@@ -2,8 +2,9 @@
  * From the guest's receive rings to the host's receive queues
  *
  * An adapter ends a QP whose receive is too short for a datagram, which anybody
- * can send. So such a receive gets one more SGE, into which the rest overflows.
- * The completion's length then shows that the datagram is to be dropped.
+ * can send. So such a receive gets one more SGE, into which the excess
+ * overflows. The completion's length then shows that the datagram is to be
+ * dropped.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -15,7 +16,7 @@
 
 struct ibv_mr *hca_overflow_new(Hca *h, struct ibv_pd *pd, Error **errp)
 {
-    /* Nobody reads it, so all queues can share it. */
+    /* Nobody reads the sink, so all queues can share it. */
     static uint8_t sink[LONGEST_DATAGRAM];
     struct ibv_mr *mr = ibv_reg_mr(pd, sink, sizeof(sink),
                                    IBV_ACCESS_LOCAL_WRITE);
@@ -38,9 +39,7 @@ static struct ibv_recv_wr hca_recv_build(RdmaPd *pd, const RdmaQueue *rq,
         count = hca_translate(&buffer, sge, max_sge);
     }
     if (count < 0) {
-        /*
-         * A bad receive fails when a message comes, so the host must have it.
-         */
+        /* A bad receive must fail only when a message comes, so post it. */
         struct ibv_mr *no_access = hca_of(pd->dev)->no_access->mr;
 
         *sge = (struct ibv_sge) { 0, RDMA_MAX_MESSAGE, no_access->lkey };
@@ -58,32 +57,32 @@ static bool hca_srq_post_recv(RdmaSrq *srq, RdmaWr *wr)
 {
     HcaSrq *s = srq->opaque;
     struct ibv_sge sge[HCA_MAX_SGE];
-    struct ibv_recv_wr host, *refused;
+    struct ibv_recv_wr ibwr, *refused;
 
-    host = hca_recv_build(srq->pd, &srq->rq,
+    ibwr = hca_recv_build(srq->pd, &srq->rq,
                           s->serves_connections ? NULL : s->overflow, wr,
                           sge);
-    return !ibv_post_srq_recv(s->host, &host, &refused);
+    return !ibv_post_srq_recv(s->ibsrq, &ibwr, &refused);
 }
 
 /* Give the host a receive of the QP or of its SRQ. */
 bool hca_post_recv(HcaQp *q, RdmaWr *wr)
 {
     struct ibv_sge sge[HCA_MAX_SGE];
-    struct ibv_recv_wr host, *refused;
+    struct ibv_recv_wr ibwr, *refused;
     RdmaQp *qp = q->qp;
 
     if (qp->srq) {
         return hca_srq_post_recv(qp->srq, wr);
     }
-    host = hca_recv_build(qp->pd, &qp->rq, q->overflow, wr, sge);
-    wr->held_by_host = !ibv_post_recv(q->host, &host, &refused);
+    ibwr = hca_recv_build(qp->pd, &qp->rq, q->overflow, wr, sge);
+    wr->held_by_host = !ibv_post_recv(q->ibqp, &ibwr, &refused);
     return wr->held_by_host;
 }
 
 /*
- * Post at most one ring of receives. Any that the guest adds meanwhile come
- * with a doorbell of their own.
+ * Post at most one ring of receives. Receives that the guest adds meanwhile
+ * come with a doorbell of their own.
  */
 void hca_post_recvs(HcaQp *q)
 {

@@ -2,7 +2,7 @@
  * Guest RAM as host MRs
  *
  * A host MR covers a range of our address space, so scattered guest pages are
- * first mapped side by side. That takes RAM which is shared.
+ * first mapped side by side. Such a mapping needs shared RAM.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -15,7 +15,7 @@
 /* One in this many of the process's mappings is left for the rest of QEMU. */
 #define MAPPINGS_RESERVE 8
 
-/* This counts for all devices, since the limit is the process's. */
+/* Counted over all devices, since the limit is the process's. */
 static unsigned alias_mappings;
 
 const char *hca_ram_why_unusable(MemoryRegion *ram)
@@ -41,7 +41,7 @@ static HcaRegion *hca_region_alloc(void)
 /*
  * TCG keeps its translation of code until it is told of a write, and we do not
  * see a peer's WRITEs. So the translations of a region's pages go when the
- * adapter is given it, and again when it is taken away.
+ * region is registered, and again when it is deregistered.
  */
 static void hca_region_drop_code(HcaRegion *region)
 {
@@ -54,7 +54,7 @@ static void hca_region_drop_code(HcaRegion *region)
     }
 }
 
-/* This is the slow part of freeing, and touches nothing of QEMU's. */
+/* The slow part of freeing, which touches nothing of QEMU's. */
 static void hca_region_unpin(HcaRegion *region)
 {
     if (region->mr) {
@@ -118,7 +118,7 @@ static bool hca_region_register(Hca *h, HcaRegion *region,
     return true;
 }
 
-/* An MR that grants nothing, but holds a key that no other can have. */
+/* An MR that grants nothing, but holds a key that no other MR can have. */
 HcaRegion *hca_region_without_access(Hca *h, Error **errp)
 {
     static uint8_t nothing QEMU_ALIGNED(HCA_PAGE_BYTES);
@@ -282,7 +282,7 @@ HcaRegion *hca_region_new(Hca *h, struct ibv_pd *pd,
     return region;
 }
 
-/* A local-only MR for the guest's kernel, whose addresses are our own. */
+/* A local-only MR for the guest's kernel, whose iovas are hvas. */
 HcaRegion *hca_region_of_ram(Hca *h, MemoryRegion *ram, Error **errp)
 {
     HcaRegion *region = hca_region_alloc();

@@ -18,7 +18,7 @@ void hca_qp_mark_ready(HcaQp *q)
     }
 }
 
-/* Its sends wait for the NIC to come up, or for another QP's lookup to end. */
+/* The QP's sends wait for the NIC to come up, or for another QP's lookup. */
 void hca_qp_hold(HcaQp *q)
 {
     if (!QTAILQ_IN_USE(q, held)) {
@@ -60,7 +60,7 @@ void hca_qp_unschedule(HcaQp *q)
     }
 }
 
-/* Remember it among the few that were busy last. */
+/* Remember the QP among the few that were busy last. */
 static void hca_qp_mark_hot(HcaQp *q)
 {
     Hca *h = q->hca;
@@ -75,7 +75,7 @@ static void hca_qp_mark_hot(HcaQp *q)
 
 /*
  * A guest that polls a CQ has us poll the host for its busiest QPs. The
- * completion channel covers the others, a little later.
+ * completion channel covers the other QPs, a little later.
  */
 void hca_poll_cq(RdmaCq *cq)
 {
@@ -91,8 +91,8 @@ void hca_poll_cq(RdmaCq *cq)
 }
 
 /*
- * Returns whether the QP needs another step. It polls before it posts, so that
- * it knows which windows a peer has invalidated.
+ * Returns whether the QP needs another step. A step polls before posting, to
+ * learn which windows a peer has invalidated.
  */
 static bool hca_qp_step(HcaQp *q)
 {
@@ -137,11 +137,11 @@ bool hca_run(RdmaBackend *backend)
     bool more = h->builtin->ops->run(h->builtin);
     HcaQp *q;
 
-    if (h->dead && !h->death_told) {
-        hca_tell_death(h);
+    if (h->dead && !h->fatal_reported) {
+        hca_report_fatal(h);
     }
     hca_follow_nic(h);
-    /* With its port down, the guest could not end these itself. */
+    /* With its port down, the guest could not end its CM connections. */
     if (h->cut_off) {
         hca_cm_reset(h);
     }

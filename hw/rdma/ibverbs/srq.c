@@ -9,8 +9,8 @@
 
 static void hca_srq_free(HcaSrq *s)
 {
-    if (s->host) {
-        ibv_destroy_srq(s->host);
+    if (s->ibsrq) {
+        ibv_destroy_srq(s->ibsrq);
     }
     if (s->overflow) {
         ibv_dereg_mr(s->overflow);
@@ -33,8 +33,8 @@ static bool hca_srq_can_serve_connections(RdmaSrq *srq, Error **errp)
 }
 
 /*
- * The host gets an SRQ only with its first QP, since it might instead serve the
- * built-in transport.
+ * The host gets an SRQ only with its first QP, since the SRQ might instead
+ * serve the built-in transport.
  */
 bool hca_srq_attach(Hca *h, RdmaSrq *srq, bool datagrams, Error **errp)
 {
@@ -52,13 +52,13 @@ bool hca_srq_attach(Hca *h, RdmaSrq *srq, bool datagrams, Error **errp)
         return datagrams || hca_srq_can_serve_connections(srq, errp);
     }
     s = g_new0(HcaSrq, 1);
-    s->host = ibv_create_srq(pd, &init);
-    if (!s->host) {
+    s->ibsrq = ibv_create_srq(pd, &init);
+    if (!s->ibsrq) {
         hca_refused(h, errno, "create an SRQ", errp);
     } else if (datagrams) {
         s->overflow = hca_overflow_new(h, pd, errp);
     }
-    if (!s->host || (datagrams && !s->overflow)) {
+    if (!s->ibsrq || (datagrams && !s->overflow)) {
         hca_srq_free(s);
         return false;
     }

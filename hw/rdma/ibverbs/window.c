@@ -12,29 +12,29 @@
 #include "qemu/osdep.h"
 #include "adapter.h"
 
-/* A fast registration pins its pages in a doorbell, so it must be quick. */
+/* A fast registration pins its pages in a doorbell, so its size is limited. */
 #define MAX_WINDOW_BYTES (8 * MiB)
 
 struct HcaWindow {
     RdmaMr *mr;
-    struct ibv_mw *host;    /* NULL once it is lost */
-    HcaRegion *region;    /* while it is bound */
+    struct ibv_mw *ibmw;    /* NULL once the host's window is lost */
+    HcaRegion *region;    /* while the window is bound */
     QLIST_ENTRY(HcaWindow) bound;
 };
 
 HcaWindow *hca_window_new(RdmaMr *mr, Error **errp)
 {
     Hca *h = hca_of(mr->pd->dev);
-    struct ibv_mw *host = ibv_alloc_mw(h->kernel_pd, IBV_MW_TYPE_2);
+    struct ibv_mw *ibmw = ibv_alloc_mw(h->kernel_pd, IBV_MW_TYPE_2);
     HcaWindow *window;
 
-    if (!host) {
+    if (!ibmw) {
         hca_refused(h, errno, "create a memory window", errp);
         return NULL;
     }
     window = g_new(HcaWindow, 1);
-    *window = (HcaWindow) { .mr = mr, .host = host };
-    mr->key = host->rkey;
+    *window = (HcaWindow) { .mr = mr, .ibmw = ibmw };
+    mr->key = ibmw->rkey;
     return window;
 }
 
@@ -46,8 +46,8 @@ static HcaRegion *hca_window_take_region(HcaWindow *window)
 
 static void hca_window_destroy(HcaWindow *window)
 {
-    if (window->host) {
-        ibv_dealloc_mw(g_steal_pointer(&window->host));
+    if (window->ibmw) {
+        ibv_dealloc_mw(g_steal_pointer(&window->ibmw));
     }
     hca_region_free(hca_window_take_region(window));
     hca_count_call(hca_of(window->mr->pd->dev));
@@ -74,9 +74,9 @@ static void hca_window_replace(HcaWindow *window)
 
     hca_window_destroy(window);
     rdma_mr_revoke(mr);
-    window->host = ibv_alloc_mw(hca_of(mr->pd->dev)->kernel_pd,
+    window->ibmw = ibv_alloc_mw(hca_of(mr->pd->dev)->kernel_pd,
                                 IBV_MW_TYPE_2);
-    if (window->host && rdma_mr_by_key(mr->pd->dev, window->host->rkey) != mr) {
+    if (window->ibmw && rdma_mr_by_key(mr->pd->dev, window->ibmw->rkey) != mr) {
         hca_window_destroy(window);
     }
 }
@@ -97,7 +97,7 @@ static HcaWindow *hca_window_by_key(HcaQp *q, uint32_t key)
 }
 
 static bool hca_window_bind(HcaQp *q, HcaWindow *window, RdmaWr *wr,
-                            struct ibv_send_wr *host)
+                            struct ibv_send_wr *ibwr)
 {
     RdmaMr *mr = window->mr;
     Error *err = NULL;
@@ -105,7 +105,7 @@ static bool hca_window_bind(HcaQp *q, HcaWindow *window, RdmaWr *wr,
     if (mr->region.length > MAX_WINDOW_BYTES) {
         error_setg(&err, "it is above the limit of %" PRId64 " MiB",
                    MAX_WINDOW_BYTES / MiB);
-    } else if (window->host) {
+    } else if (window->ibmw) {
         window->region = hca_region_new(
             q->hca, q->hca->kernel_pd, &mr->region,
             IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND, &err);
@@ -120,10 +120,10 @@ static bool hca_window_bind(HcaQp *q, HcaWindow *window, RdmaWr *wr,
         return false;
     }
     QLIST_INSERT_HEAD(&q->windows, window, bound);
-    host->opcode = IBV_WR_BIND_MW;
-    host->bind_mw.mw = window->host;
-    host->bind_mw.rkey = wr->key;
-    host->bind_mw.bind_info = (struct ibv_mw_bind_info) {
+    ibwr->opcode = IBV_WR_BIND_MW;
+    ibwr->bind_mw.mw = window->ibmw;
+    ibwr->bind_mw.rkey = wr->key;
+    ibwr->bind_mw.bind_info = (struct ibv_mw_bind_info) {
         .mr = window->region->mr,
         .addr = mr->region.iova,
         .length = mr->region.length,
@@ -132,8 +132,8 @@ static bool hca_window_bind(HcaQp *q, HcaWindow *window, RdmaWr *wr,
     return true;
 }
 
-/* Apply a local operation. True if the host has a part in it. */
-bool hca_window_request(HcaQp *q, RdmaWr *wr, struct ibv_send_wr *host)
+/* Apply a local operation. True if the adapter must execute a request too. */
+bool hca_window_request(HcaQp *q, RdmaWr *wr, struct ibv_send_wr *ibwr)
 {
     HcaWindow *window = hca_window_by_key(q, wr->key);
 
@@ -143,15 +143,15 @@ bool hca_window_request(HcaQp *q, RdmaWr *wr, struct ibv_send_wr *host)
     }
     if (wr->opcode == RDMA_OP_FAST_REG) {
         return window->mr->region.length &&
-               hca_window_bind(q, window, wr, host);
+               hca_window_bind(q, window, wr, ibwr);
     }
     /*
-     * Earlier requests may still be using the host's MR, so it lasts until this
-     * one completes.
+     * Earlier requests may still be using the host's MR, so the MR lasts until
+     * this LOCAL_INV completes.
      */
     hca_wr(wr)->invalidated = hca_window_take_region(window);
-    host->opcode = IBV_WR_LOCAL_INV;
-    host->invalidate_rkey = wr->key;
+    ibwr->opcode = IBV_WR_LOCAL_INV;
+    ibwr->invalidate_rkey = wr->key;
     /*
      * The host is never asked to invalidate a free window, at which rxe 6.1
      * would dereference NULL.
@@ -160,13 +160,12 @@ bool hca_window_request(HcaQp *q, RdmaWr *wr, struct ibv_send_wr *host)
 }
 
 /*
- * Record the new key, since the provider names the window by it at the next
- * bind.
+ * Record the new key, by which the provider names the window at the next bind.
  */
-void hca_window_posted(const struct ibv_send_wr *host)
+void hca_window_posted(const struct ibv_send_wr *ibwr)
 {
-    if (host->opcode == IBV_WR_BIND_MW) {
-        host->bind_mw.mw->rkey = host->bind_mw.rkey;
+    if (ibwr->opcode == IBV_WR_BIND_MW) {
+        ibwr->bind_mw.mw->rkey = ibwr->bind_mw.rkey;
     }
 }
 

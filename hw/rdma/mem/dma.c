@@ -1,5 +1,5 @@
 /*
- * Reading and writing guest memory
+ * Reading and writing guest memory by DMA address, and atomics
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -104,7 +104,7 @@ bool rdma_dma_read_index(RdmaDevice *dev, dma_addr_t addr, uint32_t *index)
     }
     /*
      * Pairs with the guest's barrier between an entry and its index. A
-     * program's receives have none, for which see pvrdma_ring_note_doorbell().
+     * program's receives have no barrier: see pvrdma_ring_note_doorbell().
      */
     *index = le32_to_cpu(qatomic_load_acquire((uint32_t *)ram.hva));
     return true;

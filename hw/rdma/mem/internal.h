@@ -1,5 +1,7 @@
 /*
- * What the files of guest memory share
+ * Guest memory: finding RAM for a DMA address, reading it and storing to it
+ *
+ * Other folders reach guest memory only through hw/rdma/mem.h.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -15,14 +17,14 @@ typedef struct RdmaRamSpan {
     MemoryRegionCache cache;
 } RdmaRamSpan;
 
-/* A contiguous piece of guest RAM. Where there is none, every field is 0. */
+/* A contiguous piece of guest RAM. Outside RAM, every field is 0. */
 typedef struct RdmaRam {
     uint8_t *hva;
     uint64_t len;
     RdmaRamSpan *span;  /* NULL if QEMU had to translate the address */
 } RdmaRam;
 
-/* ram.c. This is for RAM that lies in no span. */
+/* ram.c. The slow path, for an address that lies in no span */
 RdmaRam rdma_ram_translate(RdmaDevice *dev, dma_addr_t addr, uint64_t len,
                            bool is_write);
 

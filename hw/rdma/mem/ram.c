@@ -1,9 +1,9 @@
 /*
  * Where the guest's RAM is, for a DMA address
  *
- * QEMU's translation is slow, so we keep its answers for all of RAM, and ask
- * anew whenever the memory map changes. What lies behind an IOMMU is never
- * kept, since the guest changes that mapping without changing the map.
+ * QEMU's translation is slow, so we cache all of RAM as spans, and rebuild the
+ * spans whenever the memory map changes. RAM behind an IOMMU is never cached,
+ * since the guest changes IOMMU mappings without changing the memory map.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

@@ -1,13 +1,13 @@
 /*
  * How a message's bytes are stored in guest memory
  *
- * The guest's CPUs may be polling what we write, and may change it as soon as
- * they see it. So each byte is stored once, in rising order, and an aligned
+ * The guest's CPUs may be polling what we write, and may change a byte as soon
+ * as they see it. So each byte is stored once, in rising order, and an aligned
  * word in one piece. memcpy() promises none of that.
  *
  * A weakly ordered host, such as Arm, may show stores in another order.
- * Barriers then keep what programs rely on: each write is seen after the one
- * before it, and its last bytes after the rest.
+ * Barriers then keep what programs rely on: each write is seen after the
+ * previous write, and a write's last bytes after its other bytes.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -46,13 +46,13 @@ void rdma_store_bytes(uint8_t *to, const uint8_t *from, size_t len)
         smp_wmb();  /* pairs with the guest's poll, as below */
         done += rdma_store_piece(to + done, from + done, len - done);
     }
-    smp_wmb();  /* no block may pass the write before this one */
+    smp_wmb();  /* no block may pass the previous write */
 #pragma GCC unroll 8
     for (; done + sizeof(RdmaBlock) < len; done += sizeof(RdmaBlock)) {
         rdma_store_block(to + done, from + done);
     }
     while (done < len) {
-        /* A guest that polls the end takes it to mean that all has come. */
+        /* A guest that sees the last byte takes the message to be whole. */
         smp_wmb();
         done += rdma_store_piece(to + done, from + done, len - done);
     }
@@ -70,7 +70,7 @@ static void rdma_store_run(uint8_t *to, const uint8_t *from, size_t len,
     source->skip += len;
 }
 
-/* Where two vectors meet within a word, that word is put together first. */
+/* Where two iovecs meet within a word, that word is put together first. */
 static void rdma_store_scattered(uint8_t *to, RdmaSource *source, size_t len)
 {
     const struct iovec *iov = source->iov;

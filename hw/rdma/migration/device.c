@@ -107,7 +107,7 @@ static bool rdma_cq_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
     }
     cq->arm = saved.arm;
     cq->overrun = saved.overrun;
-    /* The guest may have been stopped in the middle of cleaning it. */
+    /* The guest may have been stopped in the middle of cleaning the CQ. */
     dev->frontend->await_cleaning(ring, false);
     return !rdma_cq_set_extra_depth(cq, saved.extra_depth, errp);
 }
@@ -140,10 +140,7 @@ static bool rdma_srq_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
     return rdma_stream_get_number(f, "its limit", rq.depth, &srq->limit, errp);
 }
 
-/*
- * Objects are saved in this order, in which each kind refers only to those
- * before it.
- */
+/* The order of saving, in which each kind refers only to earlier kinds */
 static const struct {
     size_t table;
     void (*save)(RdmaStream *f, void *object);
@@ -194,7 +191,7 @@ static bool rdma_kind_load(RdmaStream *f, RdmaDevice *dev, int kind,
                                     errp)) {
             return false;
         }
-        /* The next object gets the handle at the cursor, if that is free. */
+        /* The next object gets the first free handle from the cursor on. */
         table->cursor = handle;
         if (table->objects[handle]) {
             error_setg(errp, "it comes twice");

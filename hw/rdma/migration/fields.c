@@ -1,9 +1,9 @@
 /*
  * Reading and writing the fields that one of our own descriptions names
  *
- * They are encoded as QEMU would. But QEMU moves one byte at a time, while the
- * guest is stopped, and loads nested descriptions at their newest version,
- * whatever the stream's.
+ * Fields are encoded as QEMU encodes them. But QEMU moves one byte at a time,
+ * while the guest is stopped, and loads nested descriptions at their newest
+ * version, whatever the stream's.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -40,8 +40,8 @@ static void rdma_decode_value(const VMStateField *field, void *value,
 }
 
 /*
- * The fields follow the first `size` of the bytes, in a stream of that version.
- * Returns the size with them.
+ * The fields begin at offset `size` of `bytes`, in a stream of that version.
+ * Returns the offset after the fields.
  */
 static size_t rdma_walk_fields(const VMStateDescription *vmsd, int version,
                                RdmaPass pass, void *fields, uint8_t *bytes,

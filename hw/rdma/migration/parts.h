@@ -1,5 +1,7 @@
 /*
- * What the files that save and load the resource manager share
+ * Migration: saving the resource manager, and loading an untrusted stream
+ *
+ * A frontend and a backend add their own state through hw/rdma/stream.h.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

@@ -93,7 +93,7 @@ static void rdma_wr_save(RdmaStream *f, RdmaQp *qp, RdmaWr *wr)
     }
 }
 
-/* Whether the frontend could have read it from that queue's ring. */
+/* Whether the frontend could have read the request from that queue's ring. */
 static bool rdma_wr_is_possible(const RdmaQueue *queue, const RdmaWr *wr)
 {
     if (!queue->sends) {
@@ -121,7 +121,8 @@ static bool rdma_payload_load(RdmaStream *f, RdmaQp *qp, RdmaWr *wr,
     RdmaDevice *dev = qp->dev;
     /*
      * RDMA_INLINE_SHARED can be exceeded by RDMA_INLINE_PER_QUEUE requests of
-     * each QP, and by the owners' own parts if others have taken the rest.
+     * each QP, and by the owners' own parts if others have taken the common
+     * part.
      */
     uint64_t beyond = (RDMA_INLINE_PER_QUEUE * dev->limits.max_qp + 1) *
                       (sizeof(*wr) + RDMA_MAX_SGE * sizeof(RdmaSge) +
@@ -136,7 +137,7 @@ static bool rdma_payload_load(RdmaStream *f, RdmaQp *qp, RdmaWr *wr,
     return rdma_stream_get_bytes(f, wr->payload, wr->length, errp);
 }
 
-/* The request is on one of the queue's lists, and is freed with those. */
+/* The request is on one of the queue's lists, and is freed with that list. */
 static bool rdma_wr_load(RdmaStream *f, RdmaQp *qp, RdmaQueue *queue,
                          RdmaWr *wr, Error **errp)
 {
@@ -183,7 +184,7 @@ static void rdma_early_save(RdmaStream *f, RdmaQp *qp)
     }
 }
 
-/* These have yet to be checked, which happens when they are fetched. */
+/* Early requests are checked later, when they are fetched. */
 static bool rdma_early_load(RdmaStream *f, RdmaQp *qp, Error **errp)
 {
     RdmaQueue *sq = &qp->sq;
@@ -206,7 +207,7 @@ static bool rdma_early_load(RdmaStream *f, RdmaQp *qp, Error **errp)
             !rdma_wr_load(f, qp, sq, wr, errp)) {
             return false;
         }
-        /* Only the last can be without a payload, and only if it has failed. */
+        /* Only the last request can lack a payload, and only if it failed. */
         ends_list = !count && wr->status != RDMA_SUCCESS;
         if (ahead < sq->num_examined || (!wr->payload && !ends_list) ||
             wr->applied ||

@@ -1,8 +1,7 @@
 /*
- * Saving and loading what refers to QPs, and so follows them in the stream
+ * Saving and loading multicast memberships and waiting completions
  *
- * That is their multicast groups, and their completions that wait for room in a
- * CQ.
+ * Both refer to QPs, and so follow the QPs in the stream.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

@@ -40,8 +40,8 @@ static bool rdma_stream_has(RdmaStream *f, const VMStateField *field,
 
 /*
  * QEMU's own loader will not do. After each description it looks ahead for the
- * name of a subsection, and what follows ours is often the guest's own data,
- * which can spell one.
+ * name of a subsection, and our descriptions are often followed by the guest's
+ * data, which can spell such a name.
  */
 static bool rdma_stream_get_fields(RdmaStream *f,
                                    const VMStateDescription *vmsd, void *fields)
@@ -107,10 +107,7 @@ bool rdma_stream_get_bytes(RdmaStream *f, void *bytes, size_t size,
     return rdma_stream_check(f, got == size, errp);
 }
 
-/*
- * Pages are written in bulk, since a GiB has 262144 of them and the guest is
- * stopped meanwhile.
- */
+/* Written in bulk: a GiB has 262144 pages, and the guest is stopped. */
 void rdma_stream_put_pages(RdmaStream *f, const uint64_t *pages,
                            uint32_t count)
 {

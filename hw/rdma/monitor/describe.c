@@ -129,7 +129,7 @@ static RdmaPdInfo *rdma_pd_describe(const RdmaPd *pd)
                .users = pd->users);
 }
 
-/* The table's objects that are on the page, or all of them without one. */
+/* The table's objects that are on the page, or all if `page` is NULL */
 static GPtrArray *rdma_objects_select(const RdmaTable *table,
                                       RdmaObjectKind kind, const RdmaPage *page,
                                       RdmaObjectsInfo *info)
@@ -164,7 +164,7 @@ static GPtrArray *rdma_objects_select(const RdmaTable *table,
         }                                                                 \
     } while (0)
 
-/* Contexts are the frontend's to add. */
+/* The frontend adds the contexts. */
 RdmaObjectsInfo *rdma_objects_describe(RdmaDevice *dev, const RdmaPage *page)
 {
     RdmaObjectsInfo *info = g_new0(RdmaObjectsInfo, 1);

@@ -1,5 +1,5 @@
 /*
- * QMP and HMP commands. They are built even if no RDMA device is.
+ * QMP and HMP commands, which are built even without any RDMA device
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -39,7 +39,7 @@ static char *rdma_device_id(Object *obj)
     return g_strdup(DEVICE(obj)->id ?: DEVICE(obj)->canonical_path);
 }
 
-/* Returns all RDMA devices, or only the one with that ID. */
+/* Returns all RDMA devices, or only the device with that ID. */
 static GPtrArray *rdma_find_devices(const char *id, Error **errp)
 {
     g_autoptr(GPtrArray) all = g_ptr_array_new();

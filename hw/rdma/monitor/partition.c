@@ -1,7 +1,8 @@
 /*
  * rdma-partition: a netfilter that loses all frames from certain peers
  *
- * It belongs to the netdev, so it also serves a guest that uses Soft-RoCE.
+ * The filter belongs to the netdev, so it also serves a guest that uses
+ * Soft-RoCE.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -87,8 +88,8 @@ static void rdma_partition_init(Object *obj)
 {
     RDMA_PARTITION(obj)->peers = g_array_new(false, false, sizeof(MACAddr));
     /*
-     * At the head, it sees a frame before the device's own filter does. The
-     * property's setter would leak the default.
+     * At the head, this filter sees a frame before the device's own filter
+     * does. The property's setter would leak the default.
      */
     g_free(NETFILTER(obj)->position);
     NETFILTER(obj)->position = g_strdup("head");

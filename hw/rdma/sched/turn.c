@@ -12,7 +12,7 @@
 
 #define SLICE_NS SCALE_MS
 
-/* A mutex is not fair, so a waiter gets it only if we stay away for a while. */
+/* The BQL is not fair, so a waiter gets it only if we sleep for a while. */
 #define PAUSE_US 100
 
 void rdma_slice_read_clock(RdmaDevice *dev)
@@ -138,7 +138,7 @@ bool rdma_unlock(RdmaDevice *dev)
     }
     trace_rdma_unlock(rdma_device_name(dev));
     dev->lock.holder = RDMA_NOBODY;
-    /* Whatever was waiting for the end of our turn gets a turn of its own. */
+    /* Work that was waiting for the end of our turn gets a turn of its own. */
     rdma_device_wake(dev);
     rdma_drop_bql(dev);
     return true;

@@ -1,5 +1,5 @@
 /*
- * Who wakes whom. sched.h describes the states.
+ * When the main loop is woken, and when a poll is skipped. See sched.h.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -14,16 +14,16 @@
 #define POLLS_PER_PERIOD    16
 #define POLL_PERIOD_NS      SCALE_MS
 
-/* For this many periods after the main loop has brought work, expect more. */
+/* Periods for which the main loop counts as busy after it has brought work */
 #define MAIN_LOOP_PERIODS   3
 
-/* This is about what it costs to put the main loop to sleep and wake it. */
+/* About the time that it takes to put the main loop to sleep and wake it. */
 #define LINGER_NS           (50 * SCALE_US)
 
-/* In cq_owners, this stands for a handle that has no CQ. */
+/* The entry in cq_owners for a handle that has no CQ */
 #define NO_CQ               UINT16_MAX
 
-/* It is freed by RCU, since a vCPU may be polling when the device goes. */
+/* Freed by RCU, since a vCPU may be polling when the device is removed */
 struct RdmaWake {
     struct rcu_head rcu;
     RdmaDevice *dev;
@@ -31,13 +31,13 @@ struct RdmaWake {
     QEMUBH *bh;
     bool keeps_looking;
     QEMUTimer *period_timer;
-    int64_t lingers_until_ns;   /* 0 if it does not linger */
+    int64_t lingers_until_ns;   /* 0 unless LINGERING */
 
-    /* The rest is used without the BQL too. */
+    /* The fields below are used without the BQL too. */
     bool idle;
     bool polling;
     uint32_t empty_polls;       /* in this period, up to POLLS_PER_PERIOD */
-    uint32_t main_loop_periods; /* for how many more it is expected to work */
+    uint32_t main_loop_periods; /* periods left of MAIN_LOOP_PERIODS */
     QLIST_HEAD(, RdmaWatch) watches;
     uint32_t max_cq;
     uint16_t cq_owners[];       /* by the CQ's handle */
@@ -65,7 +65,7 @@ void rdma_device_wake(RdmaDevice *dev)
     enum RdmaHolder holder = dev->lock.holder;
 
     qatomic_set(&wake->idle, false);
-    /* A turn finds the work itself, and a guest that polls will give one. */
+    /* A turn finds the work itself, and a polling guest will give a turn. */
     if (holder == RDMA_NOBODY ||
         (holder == RDMA_IN_DELIVERY && !wake->polling)) {
         qemu_bh_schedule(wake->bh);
@@ -100,7 +100,7 @@ void rdma_wake_note_main_loop(RdmaDevice *dev)
     qatomic_set(&dev->wake->main_loop_periods, MAIN_LOOP_PERIODS);
 }
 
-/* Lingering ends before the work, in which the local link tells its peers. */
+/* Lingering ends first, since the work shows local peers the new state. */
 void rdma_wake_before_work(RdmaDevice *dev)
 {
     RdmaWake *wake = dev->wake;
@@ -158,7 +158,7 @@ static void rdma_wake_end_period(void *opaque)
     rdma_device_wake(wake->dev);
 }
 
-/* Counting stops at enough, so that many vCPUs share the count unchanged. */
+/* The count stops at POLLS_PER_PERIOD, after which vCPUs only read it. */
 static void rdma_wake_count_poll(RdmaWake *wake)
 {
     if (!rdma_wake_has_enough_polls(wake)) {
@@ -178,7 +178,7 @@ void rdma_wake_note_empty_poll(RdmaDevice *dev)
     }
 }
 
-static bool rdma_wake_has_news(RdmaWake *wake)
+static bool rdma_watches_have_work(RdmaWake *wake)
 {
     RdmaWatch *watch;
 
@@ -197,18 +197,18 @@ bool rdma_wake_skip_poll(RdmaDevice *dev, uint32_t owner, uint32_t cq_handle)
 
     if (!wake || !qatomic_read(&wake->idle) || cq_handle >= wake->max_cq ||
         qatomic_read(&wake->cq_owners[cq_handle]) != owner ||
-        rdma_wake_has_news(wake)) {
+        rdma_watches_have_work(wake)) {
         return false;
     }
     rdma_wake_count_poll(wake);
-    /* It takes a turn to begin POLLING, and to tell the peers of that. */
+    /* It takes a turn to begin POLLING, and to tell the local peers. */
     return qatomic_read(&wake->polling) || !rdma_wake_has_enough_polls(wake);
 }
 
 /*
  * Frames arrive through the main loop, which a polling vCPU would keep from the
- * BQL and from its core for a whole time slice. So the vCPU yields at every
- * poll while the main loop is busy, and else now and then.
+ * BQL and from its core for a whole quantum of the host's scheduler. So the
+ * vCPU yields at every poll while the main loop is busy, and else now and then.
  */
 bool rdma_wake_poller_should_yield(RdmaDevice *dev)
 {

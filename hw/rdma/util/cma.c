@@ -14,11 +14,11 @@ typedef struct CmaJob {
 } CmaJob;
 
 struct CmaLookup {
-    CmaLookup **owner;    /* NULL once it has been abandoned */
+    CmaLookup **owner;    /* NULL once the lookup is abandoned */
     void (*failed)(void *opaque, int error);
     void *opaque;
 
-    /* These are the thread's. */
+    /* The CM thread uses the fields below. */
     struct rdma_cm_id *id;
     int timeout_ms;
     int error;
@@ -91,7 +91,7 @@ static void *cma_thread(void *jobs)
     return NULL;
 }
 
-/* One serves all devices, as librdmacm talks to ibacm under one lock. */
+/* One thread serves all devices, as librdmacm talks to ibacm under one lock. */
 void cma_thread_run(void (*function)(void *opaque), void *opaque)
 {
     static GAsyncQueue *jobs;

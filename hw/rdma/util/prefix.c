@@ -86,7 +86,7 @@ bool ip_prefixes_cover(const GArray *prefixes, const RdmaGid *address)
     for (unsigned i = 0; i < prefixes->len; i++) {
         const IpPrefix *prefix = &g_array_index(prefixes, IpPrefix, i);
 
-        /* "::/0" is all of IPv6, and does not take in IPv4 by the way. */
+        /* "::/0" is all of IPv6, and does not cover mapped IPv4 addresses. */
         if (gids_share_ip_version(&prefix->base, address) &&
             ip_prefix_covers(prefix, address)) {
             return true;

@@ -1,5 +1,5 @@
 /*
- * An IP address and a port of a host
+ * An IP address with a port: parsing, printing and struct sockaddr
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

@@ -1,11 +1,11 @@
 /*
  * Objects that the driver has asked for and then abandoned
  *
- * Linux's driver waits for a reply in a way that a signal can interrupt. It
- * then unpins the object's pages, frees its page directory, and tells us
- * nothing. But it keeps the directory of a living object as it is. So if a
- * directory has changed, or is given to another object, its own has no owner.
- * The interface promises none of that, so other drivers are left alone.
+ * Linux's driver waits for a reply in a way that a signal can interrupt. The
+ * driver then unpins the object's pages, frees the page directory, and tells us
+ * nothing. But the driver never changes a live object's directory. So an object
+ * is abandoned if its directory has changed, or is given to another object. The
+ * interface promises none of this, so other drivers' objects are left alone.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -73,7 +73,7 @@ static bool pvrdma_directory_has_changed(PvrdmaState *s,
            table != created->first_table;
 }
 
-/* This comes before each command. */
+/* Called before each command */
 void pvrdma_abandoned_sweep(PvrdmaState *s, const PvrdmaCommand *cmd)
 {
     dma_addr_t directory = pvrdma_directory_of(cmd);
@@ -108,7 +108,7 @@ void pvrdma_abandoned_watch(PvrdmaState *s, const PvrdmaCommand *cmd,
         .directory = pvrdma_directory_of(cmd),
     };
 
-    /* Ending a CQ ends its QPs too, so the sweep may have left this handle. */
+    /* A QP destroyed with its CQ can have left an entry for this handle. */
     for (int i = 0; i < PVRDMA_WATCHED_OBJECTS; i++) {
         if (s->created[i].code == created.code &&
             s->created[i].handle == handle) {

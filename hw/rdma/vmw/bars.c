@@ -3,9 +3,9 @@
  *
  * Firmware gives an empty hot-plug bridge 2 MiB of ordinary address space and 2
  * MiB of prefetchable. The doorbells alone are that large, so a device that is
- * plugged in behind a bridge has them in a prefetchable BAR. Linux puts a BAR
- * there only if it has 64 bits. Everywhere else the BAR is an ordinary one,
- * which firmware keeps within the reach of a 32-bit guest.
+ * plugged in behind a bridge has its doorbells in a prefetchable BAR. Linux
+ * puts only a 64-bit BAR in prefetchable space. Everywhere else the BAR is an
+ * ordinary 32-bit BAR, which firmware keeps within the reach of a 32-bit guest.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -38,7 +38,7 @@ void pvrdma_bars_init(PvrdmaState *s)
 
 /*
  * The two ends of a migration need not agree on whether the device was hot
- * plugged. The guest must keep the BAR that it has, so take the stream's.
+ * plugged. The guest must keep the BAR that it has, so take the stream's type.
  */
 void pvrdma_bars_before_load(PvrdmaState *s)
 {

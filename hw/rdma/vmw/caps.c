@@ -1,5 +1,5 @@
 /*
- * Limits: which the interface allows, and how the guest is told
+ * The device's limits: their ranges, and the capabilities that the guest reads
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -8,8 +8,8 @@
 #include "pvrdma.h"
 
 /*
- * Our ACK delay is 4.096 us times two to this power. Connection managers add it
- * to their timeouts.
+ * Our ACK delay is 4.096 us times two to this power. Connection managers add
+ * the delay to their timeouts (IBA 12.7.34).
  */
 #define ACK_DELAY 15
 
@@ -49,7 +49,7 @@ PvrdmaLimitValues pvrdma_limit_values(const RdmaLimits *limits)
     return result;
 }
 
-/* The guest reads the capabilities once, and counts on them for life. */
+/* The guest reads the capabilities once, so they must never change. */
 bool pvrdma_limits_match(const RdmaLimits *limits,
                          const PvrdmaLimitValues *source, Error **errp)
 {

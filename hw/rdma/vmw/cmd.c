@@ -252,8 +252,8 @@ DESTROY_HANDLER(srq)
 DESTROY_HANDLER(qp)
 
 /*
- * The driver waits for no reply to some commands. An interrupt for one of those
- * would end its wait for the next reply too soon.
+ * The driver waits for no reply to some commands. An interrupt for such a
+ * command would end the driver's wait for the next reply too soon.
  */
 enum { SILENT, REPLIES };
 

@@ -15,12 +15,13 @@
 
 /*
  * A doorbell takes more than one turn only for inline data. A slice is never
- * shorter than RDMA_HOST_CALL_STEPS requests, so this many cover the deepest
- * ring. A guest that goes on posting meanwhile cannot keep its vCPU here.
+ * shorter than RDMA_HOST_CALL_STEPS requests, so MAX_TURNS turns cover the
+ * deepest ring. A guest that goes on posting meanwhile cannot keep its vCPU
+ * here.
  */
 #define MAX_TURNS (PVRDMA_MAX_QUEUE_DEPTH / RDMA_HOST_CALL_STEPS)
 
-/* *sender is set to the QP if the doorbell is that of its send queue. */
+/* *sender is set to the QP if the doorbell is for the QP's send queue. */
 static bool pvrdma_doorbell_qp(RdmaDevice *dev, uint32_t context,
                                uint32_t value, RdmaQp **sender)
 {
@@ -146,8 +147,8 @@ static void pvrdma_yield_with_bql(CPUState *cpu, run_on_cpu_data unused)
 }
 
 /*
- * Under TCG, and in an older QEMU, a vCPU comes here with the BQL. If it may
- * not drop that here, it yields once it has left the doorbell.
+ * Under TCG, and without lockless MMIO, a vCPU comes here with the BQL. A vCPU
+ * that may not drop the BQL here yields after leaving the doorbell.
  */
 static void pvrdma_vcpu_yield(MemTxAttrs attrs)
 {

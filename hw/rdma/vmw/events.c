@@ -137,8 +137,8 @@ static void pvrdma_event_queue_flush(PvrdmaState *s, PvrdmaEventQueue *queue)
 }
 
 /*
- * The guest chooses where an MSI-X message goes, so this can run another
- * device's code. That is why it comes last in a turn.
+ * The guest chooses where an MSI-X message goes, so sending one can run another
+ * device's code. So interrupts come last in a turn.
  */
 void pvrdma_interrupt(RdmaDevice *dev)
 {
@@ -163,7 +163,7 @@ void pvrdma_interrupt(RdmaDevice *dev)
         } else if (vector == PVRDMA_VECTOR_RESPONSE) {
             /*
              * Without MSI-X, the driver ignores an ICR that has any cause but
-             * this one.
+             * the response vector.
              */
             s->icr = BIT(vector);
             pci_irq_assert(pci);

@@ -1,5 +1,5 @@
 /*
- * Requests of the guest library. extension-abi.h says how they come.
+ * Requests of the guest library. extension-abi.h has the protocol.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -10,7 +10,7 @@
 
 #define KEYS_PER_PAGE (PVRDMA_EXT_PAGE / sizeof(uint32_t))
 
-/* That is enough pieces of a GiB for the most that can be registered. */
+/* Enough pieces of a GiB for the largest max-registered */
 #define MAX_PIECES (16 * 1024 + 1)
 
 QEMU_BUILD_BUG_ON(PVRDMA_EXT_PAGE != PVRDMA_PAGE_SIZE);
@@ -115,7 +115,7 @@ static int pvrdma_ext_destroy_key(Call *call, Error **errp)
         return -EINVAL;
     }
     /*
-     * The guest's kernel still holds this MR's handle. If we freed it, the
+     * The guest's kernel still holds this MR's handle. If we freed the MR, the
      * kernel's own destroy could hit another MR that had reused the handle.
      */
     if (!rdma_mr_is_derived(mr)) {
@@ -193,7 +193,7 @@ static uint32_t pvrdma_ext_error(int error)
     }
 }
 
-/* We write the answer there, so the guest's kernel must have allowed writes. */
+/* We write the answer in the region, so the region must be writable. */
 static bool pvrdma_region_can_hold_request(const RdmaRegion *region)
 {
     return region->access & RDMA_ACCESS_LOCAL_WRITE && region->num_pages &&
@@ -201,7 +201,7 @@ static bool pvrdma_region_can_hold_request(const RdmaRegion *region)
            region->length >= PVRDMA_EXT_PAGE;
 }
 
-/* Carry out the request, if the region that is being registered holds one. */
+/* Carry out the request, if the region that is being registered holds any. */
 void pvrdma_extension_serve(PvrdmaState *s, RdmaPd *pd,
                             const RdmaRegion *region, uint32_t access)
 {

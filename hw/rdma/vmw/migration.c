@@ -219,8 +219,8 @@ static int pvrdma_put_pci(QEMUFile *file, void *opaque, size_t size,
 }
 
 /*
- * The MSI-X table comes next, and the guest can fill that with the name of a
- * subsection. So this part too is read by our own loader.
+ * The MSI-X table comes next, and the guest can fill the table with the name of
+ * a subsection. So this part too is read by our own loader.
  */
 static int pvrdma_get_pci(QEMUFile *file, void *opaque, size_t size,
                           const VMStateField *field)
@@ -245,7 +245,7 @@ static const VMStateInfo vmstate_info_state = {
     .name = TYPE_PVRDMA, .get = pvrdma_get, .put = pvrdma_put,
 };
 
-/* This is the only hook that is told the version before a field is read. */
+/* Only field_exists is told the stream's version before a field is read. */
 static bool pvrdma_note_version(void *opaque, int version_id)
 {
     PVRDMA(opaque)->stream_version = version_id;

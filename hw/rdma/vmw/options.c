@@ -28,7 +28,7 @@ static const Property pvrdma_properties[] = {
                      rdma.limits.max_registered, 64 * GiB),
 
     DEFINE_PROP_UINT32("patience-ms", PvrdmaState, roce.patience_ms, 10000),
-    /* Tests set this, to see on any host what a weakly ordered one does. */
+    /* Lets tests see, on any host, how a weakly ordered host behaves. */
     DEFINE_PROP_BOOL("x-receives-need-doorbell", PvrdmaState,
                      receives_need_doorbell, HOST_IS_WEAKLY_ORDERED),
 
@@ -166,9 +166,7 @@ void pvrdma_options_finalize(Object *obj)
     g_free(PVRDMA(obj)->hca.cm_listen);
 }
 
-/*
- * Returns an option that is set and needs ibdev, or NULL.
- */
+/* Returns an option that is set and needs ibdev, or NULL. */
 static const char *pvrdma_adapter_option(PvrdmaState *s)
 {
     if (s->host_interface) {

@@ -46,7 +46,7 @@ static void pvrdma_realize(PCIDevice *pci, Error **errp)
 {
     PvrdmaState *s = PVRDMA(pci);
     RdmaDevice *dev = &s->rdma;
-    /* Hot plug adds function 0 last, since that is what shows the slot. */
+    /* Hot plug adds function 0 last, since function 0 reveals the slot. */
     bool sibling_may_follow = DEVICE(s)->hotplugged && PCI_FUNC(pci->devfn);
 
     dev->qdev = DEVICE(s);

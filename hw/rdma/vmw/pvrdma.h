@@ -1,5 +1,8 @@
 /*
- * The PVRDMA PCI function: what its files share
+ * The frontend: VMware's PVRDMA interface, as a PCI function
+ *
+ * This folder decodes the guest's registers, commands, doorbells and rings, and
+ * calls the resource manager through hw/rdma/frontend.h.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -27,7 +30,7 @@ OBJECT_DECLARE_SIMPLE_TYPE(PvrdmaState, PVRDMA)
 #define PVRDMA_MAX_BACKLOG      65536
 
 /*
- * The guest can write to both indices. So the one that we own lives here, and
+ * The guest can write to both indices. So the index that we own lives here, and
  * is written to the guest but never read back.
  */
 struct RdmaRing {
@@ -70,10 +73,10 @@ typedef struct PvrdmaEventQueue {
 
 /* One of the newest objects that have a page directory. See abandoned.c. */
 typedef struct PvrdmaCreated {
-    uint32_t code;          /* of the command that made it */
+    uint32_t code;          /* of the command that made the object */
     uint32_t handle;
     dma_addr_t directory;   /* 0 if this entry is free */
-    uint64_t first_table;   /* the directory's first entry, as it was then */
+    uint64_t first_table;   /* the directory's first entry, at the creation */
 } PvrdmaCreated;
 
 #define PVRDMA_WATCHED_OBJECTS 64
@@ -107,14 +110,14 @@ struct PvrdmaState {
     uint32_t imr;       /* the vectors that are masked */
     uint32_t pending_vectors;  /* raised, but not yet sent */
 
-    uint32_t version;   /* agreed with the driver; 0 without one */
+    uint32_t version;   /* agreed with the driver; 0 without a driver */
     bool driver_is_linux;
     bool active;
     dma_addr_t command_slot;
     dma_addr_t reply_slot;
     uint64_t uar_frame; /* the guest's number for the first doorbell page */
     bool contexts[PVRDMA_CONTEXTS];
-    bool uses_extension[PVRDMA_CONTEXTS];   /* its library has said hello */
+    bool uses_extension[PVRDMA_CONTEXTS];   /* the context has sent HELLO */
     PvrdmaCreated created[PVRDMA_WATCHED_OBJECTS];
     uint32_t num_created;
     PvrdmaEventQueue async_events;
@@ -173,7 +176,7 @@ void pvrdma_caps_fill(PvrdmaState *s, PvrdmaCaps *caps);
 
 /*
  * Only a vCPU's write may drop the BQL. Another device's DMA or interrupt can
- * write to us too, and relies on keeping it.
+ * write to us too, and relies on keeping the BQL.
  */
 static inline bool pvrdma_write_is_from_vcpu(MemTxAttrs attrs)
 {

@@ -177,7 +177,7 @@ uint32_t pvrdma_ring_unpolled(RdmaRing *ring)
     return MIN(pvrdma_ring_wrap(ring, ring->cursor - head), ring->depth);
 }
 
-/* This is what the guest's provider would work out before it posts. */
+/* The count that the guest's provider would work out before posting */
 uint32_t pvrdma_ring_free_slots(RdmaRing *ring)
 {
     uint32_t head_index, tail_index, used;
@@ -193,7 +193,8 @@ uint32_t pvrdma_ring_free_slots(RdmaRing *ring)
 /*
  * rdma-core's provider has no barrier between a receive and its index, so on a
  * weakly ordered host another thread may see the index first. The vCPU that
- * writes the doorbell has done both, and QEMU's lock passes that on.
+ * writes the doorbell has stored both, and the BQL makes both stores visible to
+ * us.
  */
 void pvrdma_ring_note_doorbell(RdmaRing *ring)
 {
@@ -261,10 +262,10 @@ static void pvrdma_ring_follow_head(RdmaRing *ring)
 }
 
 /*
- * After a QP is destroyed or reset, the guest removes its completions by moving
- * the older ones up. It raises the head before it has moved them, and never
- * says when it has finished. So we believe the head again only when that has
- * passed every entry which is in the ring now.
+ * After a QP is destroyed or reset, the guest removes the QP's completions by
+ * moving older entries up. The guest raises the head before the move, and never
+ * says when the move is done. So we trust the head again only when it has
+ * passed every entry that is in the ring now.
  */
 void pvrdma_ring_await_cleaning(RdmaRing *ring, bool is_yet_to_begin)
 {

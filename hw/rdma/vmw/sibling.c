@@ -1,8 +1,9 @@
 /*
  * Function 0: the vmxnet3 whose addresses and netdev the device shares
  *
- * It is looked up each time, as it can come after us and go before us. It tells
- * nobody of its changes, so we watch the guest's writes to its registers.
+ * The vmxnet3 is looked up at each use, as it can be plugged after us and
+ * unplugged before us. The vmxnet3 reports no changes, so we watch the guest's
+ * writes to its registers.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -115,13 +116,13 @@ static MemTxResult pvrdma_watch_write(void *opaque, hwaddr addr, uint64_t value,
                                           size_memop(size) | MO_LE, attrs);
     /*
      * Linux sets the MAC and then activates the NIC, at which QEMU's vmxnet3
-     * goes back to the permanent one. Peers would then send to a MAC that
+     * goes back to the permanent MAC. Peers would then send to a MAC that
      * neither function answers to.
      */
     if (addr == VMXNET3_REG_CMD && value == VMXNET3_CMD_ACTIVATE_DEV) {
         pvrdma_sibling_set_mac(s, mac);
     }
-    /* After set_link too, the guest comes here to ask what has changed. */
+    /* After set_link too, the guest writes here to ask what has changed. */
     if (pvrdma_sibling_nic(&s->rdma, &nic) && nic.up != s->nic_was_up) {
         trace_pvrdma_nic_changed(nic.up);
         s->nic_was_up = nic.up;

@@ -9,7 +9,7 @@
 #include "pvrdma.h"
 #include "extension-abi.h"
 
-/* A program is given these as they are, so they have libibverbs' numbers. */
+/* The provider passes these values on unchanged, so they are libibverbs'. */
 enum { USER_WC_BIND_MW = 5, USER_WC_LOCAL_INV = 6 };
 enum { USER_WC_WITH_INV = 8 };
 
@@ -89,7 +89,7 @@ static void pvrdma_take_datagram(const PvrdmaSendHeader *wqe, RdmaWr *wr)
     memcpy(&wr->ud.address.dmac, av->dmac, sizeof(av->dmac));
 }
 
-/* The list is copied now, as the guest rewrites it at the MR's next post. */
+/* Copy the page list now, as the guest rewrites it at the MR's next post. */
 static bool pvrdma_take_fast_reg(RdmaDevice *dev, const PvrdmaSendHeader *wqe,
                                  RdmaWr *wr, Error **errp)
 {
@@ -180,9 +180,7 @@ static bool pvrdma_take_operands(RdmaQp *qp, const PvrdmaSendHeader *wqe,
     return true;
 }
 
-/*
- * Turn a request that has one of the guest library's flags into what it means.
- */
+/* Decode a request that has one of the guest library's flags. */
 static bool pvrdma_take_extended(RdmaQp *qp, uint32_t flags,
                                  const PvrdmaSge *sge, RdmaWr *wr, Error **errp)
 {
@@ -192,9 +190,7 @@ static bool pvrdma_take_extended(RdmaQp *qp, uint32_t flags,
     bool is_send = rdma_qp_has_one_peer(qp) && wr->opcode == RDMA_OP_SEND_IMM;
     bool is_write = rdma_qp_has_one_peer(qp) && wr->opcode == RDMA_OP_WRITE_IMM;
 
-    /*
-     * A stock program may have any rubbish in the flags that it does not use.
-     */
+    /* A stock program may leave any bits set in the flags it does not use. */
     if (!meaning || !pvrdma_of(qp->dev)->uses_extension[qp->pd->owner]) {
         return true;
     }

@@ -1,7 +1,7 @@
 /*
  * Noticing that an adapter of the host is being removed
  *
- * rxe raises no event for that. Its device node goes, and the removal then
+ * rxe raises no event for a removal. The device node goes, and the removal then
  * waits until everybody has closed the adapter.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later

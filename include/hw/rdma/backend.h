@@ -1,9 +1,9 @@
 /*
- * The backend interface: what moves the data, and what it may call
+ * The backend interface: what a backend implements, and what it may call
  *
  * A backend pulls checked requests from the resource manager when it has room
- * for them, and hands back each one's outcome. Signalling, arming, flushing
- * and the QP state machine are not its concern.
+ * for them, and hands back each one's outcome. Signalling, arming, flushing and
+ * the QP state machine are left to the resource manager.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -25,9 +25,7 @@ struct RdmaQpOps {
     void (*query)(RdmaQp *qp, RdmaQpAttr *attr);
     /* The QP is in ERR: forget every request that is not held_by_host. */
     void (*halt)(RdmaQp *qp);
-    /*
-     * These two forget every request. The QP is in RESET when they are called.
-     */
+    /* reset and destroy forget every request. The QP is already in RESET. */
     void (*reset)(RdmaQp *qp);
     void (*destroy)(RdmaQp *qp);
     void (*send_posted)(RdmaQp *qp);
@@ -53,7 +51,7 @@ typedef struct RdmaBackendOps {
      * at once.
      */
     bool has_adapter;
-    /* It has indirect MRs, windows, multicast and UC. */
+    /* The backend has indirect MRs, windows, multicast and UC. */
     bool is_extended;
     void (*free)(RdmaBackend *backend);
     /* A driver has taken the device. */
@@ -79,10 +77,7 @@ typedef struct RdmaBackendOps {
     void (*destroy_srq)(RdmaSrq *srq);
     void (*poll_cq)(RdmaCq *cq);
     void (*srq_posted)(RdmaSrq *srq);
-    /*
-     * This describes the RdmaBackend's own state. A backend without it cannot
-     * migrate.
-     */
+    /* The backend's own state. NULL if the backend cannot migrate. */
     const VMStateDescription *vmstate;
 } RdmaBackendOps;
 
@@ -98,7 +93,7 @@ const RdmaGid *rdma_gid_get(RdmaDevice *dev, uint32_t index);
 bool rdma_gid_is_bound(RdmaDevice *dev, const RdmaGid *gid);
 
 /*
- * work.c. Fetch a send only when those before it have been started, since its
+ * work.c. Fetch a send only when all earlier sends have been started, since its
  * keys are checked here. A fetch can put the QP in ERR, which frees its
  * requests.
  */
@@ -112,7 +107,7 @@ static inline RdmaWr *rdma_qp_oldest_send(RdmaQp *qp)
     return QTAILQ_FIRST(&qp->sq.fetched);
 }
 
-/* Whether an earlier request still uses the key that this one invalidates */
+/* Whether an earlier request still uses the key that wr invalidates */
 bool rdma_wr_key_is_busy(RdmaQp *qp, const RdmaWr *wr);
 RdmaStatus rdma_wr_apply_local(RdmaQp *qp, RdmaWr *wr);
 
@@ -129,18 +124,18 @@ void rdma_srq_break(RdmaSrq *srq);
 
 /* complete.c. Sends complete in order. An error frees the QP's requests. */
 void rdma_qp_complete_send(RdmaQp *qp, RdmaStatus status);
-/* The guest learns only at a batch's end of the sends that complete in it. */
+/* Sends that complete in a batch are shown to the guest at the batch's end. */
 void rdma_qp_begin_batch(RdmaQp *qp);
 void rdma_qp_end_batch(RdmaQp *qp);
 void rdma_qp_complete_recv(RdmaQp *qp, RdmaWr *wr, RdmaWc *wc);
 /* Move to ERR, and flush. */
 void rdma_qp_enter_error(RdmaQp *qp);
 /*
- * The same with an event, for a cause that no completion reports. The cause is
- * NULL if it has been noted already.
+ * Move to ERR and raise an event, for a cause that no completion reports. The
+ * cause is NULL if it has been noted already.
  */
 void rdma_qp_raise_fatal(RdmaQp *qp, RdmaEvent event, const char *cause);
-/* The same, unless the QP is in ERR or RESET and so has nothing to lose */
+/* Like rdma_qp_raise_fatal(), but a QP in ERR or RESET only notes the cause. */
 void rdma_qp_fail(RdmaQp *qp, RdmaEvent event, const char *cause);
 
 /* qp.c */
@@ -193,14 +188,14 @@ static inline RdmaBuffer rdma_wr_buffer(RdmaPd *pd, const RdmaWr *wr,
 
 /* Returns why the keys do not grant the access, or NULL if they do. */
 const char *rdma_buffer_access_error(const RdmaBuffer *buffer);
-/* Map part of it for reading. Returns the number of vectors, or -1. */
+/* Map part of the buffer for reading. Returns the number of iovecs, or -1. */
 int rdma_buffer_map(const RdmaBuffer *buffer, uint32_t offset, uint32_t len,
                     struct iovec *iov, int max_iov);
 bool rdma_buffer_write(const RdmaBuffer *buffer, uint32_t offset,
                        const void *data, uint32_t len);
 bool rdma_buffer_store(const RdmaBuffer *buffer, uint32_t offset,
                        RdmaSource *source, uint32_t len);
-/* Tell TCG that an adapter has written the start of it. */
+/* Tell TCG that an adapter has written the buffer's first len bytes. */
 void rdma_buffer_note_written(const RdmaBuffer *buffer, uint32_t len);
 /* Compare and swap, or fetch and add, on the buffer's first word */
 bool rdma_buffer_atomic(const RdmaBuffer *buffer, RdmaOpcode opcode,

@@ -19,7 +19,7 @@ typedef struct CmaLookup CmaLookup;
 /* An ID cannot be destroyed until its event is acknowledged, so we copy it. */
 typedef struct CmaEvent {
     struct rdma_cm_event event;
-    void *context;      /* of its ID, which the thread may destroy at once */
+    void *context;      /* a copy, as the CM thread may destroy the ID */
     uint8_t private_data[UINT8_MAX];
 } CmaEvent;
 
@@ -31,26 +31,26 @@ struct rdma_cm_id *cma_id_new(struct rdma_event_channel *channel,
 bool cma_listen(struct rdma_cm_id *id, const IpPort *address, int backlog);
 bool cma_resolve(struct rdma_cm_id *id, const RdmaGid *from, const IpPort *to,
                  int timeout_ms);
-/* Nothing more is heard of the channel, which any thread may then destroy. */
+/* Stop taking events. Any thread may then destroy the channel. */
 void cma_channel_stop(struct rdma_event_channel *channel);
 
 /*
- * Where ibacm runs, rdma_resolve_route() asks it and waits for its answer,
- * which can take seconds. So such calls are jobs of a thread, which does them
- * one at a time and in order. A job must touch nothing of QEMU's.
+ * Where ibacm runs, rdma_resolve_route() waits for ibacm's answer, which can
+ * take seconds. So such calls are jobs of the CM thread, which runs jobs one at
+ * a time and in order. A job must touch nothing of QEMU's.
  */
 void cma_thread_run(void (*function)(void *opaque), void *opaque);
 
 /*
  * The route comes as an event of the ID. If the call itself fails, the main
- * loop calls `failed` instead. *lookup is set for as long as the thread may use
- * the ID.
+ * loop calls `failed` instead. *lookup is set for as long as the CM thread may
+ * use the ID.
  */
 void cma_lookup_start(CmaLookup **lookup, struct rdma_cm_id *id,
                       int timeout_ms,
                       void (*failed)(void *opaque, int error),
                       void *opaque);
-/* Nothing more is heard of it. Only a job of the thread may destroy its ID. */
+/* Cancel `failed`. Only a job of the CM thread may then destroy the ID. */
 void cma_lookup_abandon(CmaLookup **lookup);
 
 #endif

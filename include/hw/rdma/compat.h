@@ -1,8 +1,8 @@
 /*
  * Everything that differs between QEMU's versions
  *
- * Each choice goes by what the tree has and not by its number, so that a
- * version which we have not tried has a good chance to build.
+ * Each choice goes by what the tree has and not by the version number, so that
+ * a version which we have not tried has a good chance to build.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -11,7 +11,7 @@
 #define HW_RDMA_COMPAT_H
 
 #include "migration/vmstate.h"
-/* Our meson.build writes this. */
+/* Our meson.build generates this header. */
 #include "pvrdma/qemu-has.h"
 
 #if QEMU_HAS_CORE_BOARDS_H
@@ -46,7 +46,7 @@
 #include "exec/ramlist.h"
 #endif
 
-/* QEMU has every variable of a function zeroed, unless it is marked so. */
+/* QEMU has every variable of a function zeroed, except those with this mark. */
 #ifndef QEMU_UNINITIALIZED
 #if HAS_UNINITIALIZED
 #define QEMU_UNINITIALIZED __attribute__((uninitialized))
@@ -55,7 +55,7 @@
 #endif
 #endif
 
-/* Where QEMU cannot do this, it goes on taking the BQL for each access. */
+/* A QEMU without lockless MMIO takes the BQL for each access. */
 #if !QEMU_HAS_LOCKLESS_IO
 static inline void memory_region_enable_lockless_io(MemoryRegion *region)
 {

@@ -21,10 +21,10 @@ struct RdmaFrontendOps {
      * it. A malformed one gets its error in wr->status.
      */
     void (*read_send)(RdmaQp *qp, uint32_t ahead, RdmaWr *wr);
-    /* The same for a receive. It fails if the receive is malformed. */
+    /* Copy the first unread receive. Fails if the receive is malformed. */
     bool (*read_recv)(RdmaQueue *rq, RdmaWr *wr, Error **errp);
     bool (*is_inline)(RdmaRing *sq, uint32_t ahead);
-    /* Count that many more requests as read, or fewer if it is negative. */
+    /* Mark `count` more requests as read, or fewer if `count` is negative. */
     void (*advance)(RdmaRing *ring, int count);
     void (*release_slot)(RdmaRing *ring);
     /* From `hold` until `publish`, the guest is not told of a ring's index. */
@@ -42,13 +42,13 @@ struct RdmaFrontendOps {
     uint32_t (*unpolled)(RdmaRing *cq);
     /*
      * The guest is about to remove a QP's completions, or has begun to. Slots
-     * that it frees meanwhile are withheld, as it may still be reading them.
+     * freed meanwhile are withheld, as the guest may still be reading them.
      */
     void (*await_cleaning)(RdmaRing *cq, bool is_yet_to_begin);
     bool (*has_room)(RdmaRing *cq);
     void (*notify)(RdmaCq *cq);
     void (*event)(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
-    /* The last step of a turn, and the only one that may interrupt. */
+    /* The last step of a turn, and the only step that may interrupt. */
     void (*end_turn)(RdmaDevice *dev);
 };
 
@@ -62,7 +62,7 @@ bool rdma_device_start(RdmaDevice *dev, Error **errp);
 /* Cut the device off from the guest, ahead of rdma_device_finalize(). */
 void rdma_device_remove(RdmaDevice *dev);
 
-/* port.c. This is rdma_device_port() for an answer to the guest. */
+/* port.c. Like rdma_device_port(), but the guest will be told the state. */
 RdmaPort rdma_device_report_port(RdmaDevice *dev);
 bool rdma_gid_bind(RdmaDevice *dev, uint32_t index, const RdmaGid *gid,
                    Error **errp);
@@ -81,9 +81,7 @@ void rdma_device_reset(RdmaDevice *dev);
 /* Call this before making an object for the next driver. */
 void rdma_device_finish_reset(RdmaDevice *dev);
 
-/*
- * A create that succeeds becomes the owner of the rings or pages it is given.
- */
+/* On success, each *_create() owns the rings or pages that it is given. */
 
 /* pd.c */
 RdmaPd *rdma_pd_create(RdmaDevice *dev, uint32_t owner, Error **errp);
@@ -96,7 +94,7 @@ uint64_t rdma_region_pages_needed(const RdmaRegion *region);
 
 /*
  * Functions that return an int return 0 or a negative errno, since the guest's
- * program is told which.
+ * program is told the errno.
  */
 
 /* derived.c */
@@ -104,10 +102,10 @@ uint64_t rdma_indirect_max_length(RdmaDevice *dev);
 /* The region's pages are the keys of its pieces. */
 int rdma_indirect_create(RdmaPd *pd, const RdmaRegion *region, uint64_t base,
                          bool bindable, RdmaMr **mr, Error **errp);
-/* How many a context that is alone can have */
+/* How many windows a context can have if no other context has any */
 uint32_t rdma_max_windows(RdmaDevice *dev);
 int rdma_window_create(RdmaPd *pd, RdmaMrType type, RdmaMr **mr, Error **errp);
-/* Find an MR of that PD, or a window of it whatever the key's low byte. */
+/* Find the PD's MR or window. For a window, the key's low byte is ignored. */
 RdmaMr *rdma_pd_find_key(RdmaPd *pd, uint32_t key, Error **errp);
 
 /* multicast.c */
@@ -147,11 +145,12 @@ void rdma_qp_recv_posted(RdmaQp *qp);
 
 /*
  * inline.c. Copy the inline payloads that the backend has left in the ring.
- * Returns false if the slice has ended first, so that it must be called again.
+ * Returns false if the slice has ended first, and the caller must then call
+ * again.
  */
 bool rdma_qp_take_inline(RdmaQp *qp);
 
-/* inspect/describe.c. Without a page, every object is listed. */
+/* monitor/describe.c. Without a page, every object is listed. */
 RdmaDeviceInfo *rdma_device_describe(RdmaDevice *dev);
 RdmaObjectsInfo *rdma_objects_describe(RdmaDevice *dev, const RdmaPage *page);
 

@@ -14,9 +14,7 @@ typedef struct GidMap {
     GArray *routes;
 } GidMap;
 
-/*
- * The text has entries "GUEST[/BITS]=HOST", separated by spaces or semicolons.
- */
+/* Entries are "GUEST[/BITS]=HOST", as property_list_split() cuts them. */
 bool gid_map_set(GidMap *map, const char *text, Error **errp);
 void gid_map_clear(GidMap *map);
 /* Returns the host's GID for the longest prefix that matches, or NULL. */

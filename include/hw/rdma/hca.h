@@ -1,5 +1,5 @@
 /*
- * The backend that forwards to a host libibverbs device
+ * The ibverbs backend, which forwards to an adapter (HCA) of the host
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -14,10 +14,10 @@
 typedef struct HcaConfig {
     char *ibdev;
     uint8_t ibport;
-    int32_t gid_index;      /* below 0: choose one */
+    int32_t gid_index;      /* below 0: the backend chooses */
     bool native;            /* the host port has the guest's GIDs */
     OnOffAuto windows;      /* which fast registration needs */
-    bool risk_host_memory;  /* any provider will do */
+    bool risk_host_memory;  /* accept an unsafe provider too */
     GidMap map;         /* may change at any time */
     char *cm_allow;
     char *cm_listen;
@@ -30,7 +30,7 @@ typedef struct HcaConfig {
 RdmaBackend *hca_backend_new(RdmaDevice *dev, const HcaConfig *config,
                              RoceConfig *roce_config, Error **errp);
 
-/* Listen as that value of cm-listen says. On an error, nothing changes. */
+/* Apply a new value of cm-listen. On an error, nothing changes. */
 bool hca_backend_listen(RdmaBackend *backend, const char *ports,
                         Error **errp);
 

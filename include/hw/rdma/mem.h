@@ -1,5 +1,5 @@
 /*
- * Guest memory, by DMA address: every access that the device makes to it
+ * Every access that the device makes to guest memory, by DMA address
  *
  * Only RAM is reached, so an access never runs another device's code. Each
  * function fails for an address that is not RAM.
@@ -17,17 +17,18 @@ void rdma_ram_init(RdmaDevice *dev);
 /* No address is RAM after this. */
 void rdma_ram_detach(RdmaDevice *dev);
 void rdma_ram_finalize(RdmaDevice *dev);
-/* Tell migration and TCG of a write to RAM at that host virtual address. */
+/* Tell migration and TCG of a write to RAM at `hva`. */
 void rdma_translated_ram_written(RdmaDevice *dev, void *hva, uint64_t len);
 
 /*
- * Memory is going back to the guest. Call this before the guest can learn that:
- * with a send request for that request's buffers, or with NULL for any memory.
- * The core does so when a send retires, a key is revoked, a QP stops, the
- * memory map changes and the device is reset.
+ * Memory is going back to the guest. Call this before the guest can learn so.
+ * `holder` is a send request, for that request's buffers, or NULL for any
+ * memory. The core calls this when a send retires, a key is revoked, a QP
+ * stops, the memory map changes and the device is reset.
  *
  * Whoever keeps a pointer from rdma_dma_map() beyond a turn must be in the list
- * dev->ram.on_release, and stop using the pointer when told of its holder.
+ * dev->ram.on_release, and stop using the pointer when notified with the
+ * pointer's holder or with NULL.
  */
 static inline void rdma_mem_release(RdmaDevice *dev, const void *holder)
 {
@@ -45,13 +46,13 @@ static inline void rdma_store_block(uint8_t *to, const uint8_t *from)
     RdmaBlock block;
 
     memcpy(&block, from, sizeof(block));
-    /* It is volatile so that the compiler makes no memcpy() of a loop. */
+    /* volatile keeps the compiler from turning a loop into memcpy(). */
     *(volatile RdmaBlock *)to = block;
 }
 
 void rdma_store_bytes(uint8_t *to, const uint8_t *from, size_t len);
 
-/* Bytes to store: the vectors', after the first `skip`. Storing adds to it. */
+/* The bytes of `iov` after the first `skip`. Each store advances `skip`. */
 typedef struct RdmaSource {
     const struct iovec *iov;
     size_t skip;
@@ -66,7 +67,7 @@ bool rdma_dma_read(RdmaDevice *dev, dma_addr_t addr, void *buf, size_t len);
  */
 bool rdma_dma_write(RdmaDevice *dev, dma_addr_t addr, const void *buf,
                     size_t len);
-/* This keeps the order, and is for the bytes of a message. */
+/* Store the bytes of a message, in the order that store.c describes. */
 bool rdma_dma_store(RdmaDevice *dev, dma_addr_t addr, RdmaSource *source,
                     size_t len);
 /* An index is an aligned little-endian word, which the guest uses meanwhile. */
@@ -75,8 +76,8 @@ bool rdma_dma_write_index(RdmaDevice *dev, dma_addr_t addr, uint32_t index);
 bool rdma_dma_atomic(RdmaDevice *dev, dma_addr_t addr, RdmaOpcode opcode,
                      uint64_t compare, uint64_t swap_add, uint64_t *original);
 /*
- * This shortens *len to what is contiguous. The pointer is good while the BQL
- * is held, or else until rdma_mem_release().
+ * Shortens *len to what is contiguous. The pointer is good while the BQL is
+ * held, or else until rdma_mem_release().
  */
 void *rdma_dma_map(RdmaDevice *dev, dma_addr_t addr, uint64_t *len,
                    bool is_write);

@@ -1,5 +1,5 @@
 /*
- * What the monitor asks of a device that does RDMA
+ * What the monitor (QMP and HMP) asks of an RDMA device
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -16,17 +16,17 @@ typedef struct RdmaMonitoredClass {
     InterfaceClass parent;
 
     RdmaDeviceInfo *(*describe)(Object *obj);
-    /* Every object if there is no page. A page has its first and its count. */
+    /* Describes `count` objects from `first`, or all if `page` is NULL. */
     RdmaObjectsInfo *(*describe_objects)(Object *obj, const RdmaPage *page);
     bool (*fail_qp)(Object *obj, uint32_t qpn, Error **errp);
 } RdmaMonitoredClass;
 
 DECLARE_CLASS_CHECKERS(RdmaMonitoredClass, RDMA_MONITORED, TYPE_RDMA_MONITORED)
 
-/* Whoever carries out the commands for aimed faults sets these. */
+/* roce/fault/ implements these commands, if that folder is built. */
 typedef struct RdmaFaultCommands {
     RdmaFaultInfo *(*add)(Object *obj, const RdmaFault *fault, Error **errp);
-    /* Every fault if there is no number */
+    /* Removes every fault if `number` is NULL. */
     void (*remove)(Object *obj, const uint32_t *number, Error **errp);
     RdmaFaultInfoList *(*list)(Object *obj);
 } RdmaFaultCommands;

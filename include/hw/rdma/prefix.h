@@ -15,7 +15,7 @@ typedef struct IpPrefix {
     unsigned bits;
 } IpPrefix;
 
-/* Cut a property into its entries, at semicolons and spaces. None is empty. */
+/* Split a property at semicolons, commas and spaces. No entry is empty. */
 GStrv property_list_split(const char *text);
 
 /* The text is "ADDRESS[/BITS]". */

@@ -29,12 +29,12 @@ QEMU_BUILD_BUG_ON(RDMA_MR_DMA != 1 || RDMA_MR_FAST != 2);
 QEMU_BUILD_BUG_ON(RDMA_MR_INDIRECT != 3 || RDMA_MR_WINDOW_2 != 5);
 QEMU_BUILD_BUG_ON(RDMA_ARM_SOLICITED != 1 || RDMA_ARM_ANY != 2);
 
-/* A queue in guest memory. The frontend defines it. */
+/* A queue in guest memory. The frontend defines the struct. */
 typedef struct RdmaRing RdmaRing;
 
 /*
  * Each object has an owner, which the frontend calls a context. Owner 0 is the
- * guest's kernel, and any other is a process.
+ * guest's kernel, and any other owner is a process.
  */
 #define RDMA_OWNER_KERNEL   0
 #define RDMA_MAX_OWNERS     512
@@ -45,9 +45,9 @@ typedef struct RdmaOwner {
     uint32_t cqs;
 } RdmaOwner;
 
-/* What costs host memory, and the guest's kernel cannot limit. See share.c. */
+/* Uses of host memory that the guest's kernel cannot limit. See share.c. */
 typedef enum RdmaBudgetKind {
-    RDMA_BUDGET_SENDS,          /* that have been fetched */
+    RDMA_BUDGET_SENDS,          /* sends that have been fetched */
     RDMA_BUDGET_INLINE_BYTES,
     RDMA_BUDGET_CQ_ENTRIES,     /* by which CQs have been resized */
     RDMA_BUDGET_CQ_WITHHELD,    /* completions that wait for a cleaning */
@@ -64,9 +64,7 @@ typedef struct RdmaBudget {
     uint64_t held[RDMA_MAX_OWNERS];
 } RdmaBudget;
 
-/*
- * In each object, `opaque` is the backend's own state for it, if it has any.
- */
+/* In each object, `opaque` is the backend's own state, or NULL. */
 
 typedef struct RdmaPd {
     RdmaDevice *dev;
@@ -85,10 +83,10 @@ typedef struct RdmaMr {
     bool valid;         /* false for a fast MR that is not registered */
     RdmaRegion region;  /* an indirect MR's "pages" are its pieces' keys */
 
-    bool bindable;          /* windows may be bound to it */
-    uint32_t num_windows;   /* and this many are */
+    bool bindable;          /* windows may be bound to this MR */
+    uint32_t num_windows;   /* windows that are bound now */
     /*
-     * For an indirect MR or a window: the address, in the MRs behind it, that
+     * For an indirect MR or a window: the address, in the underlying MRs, that
      * region.iova stands for
      */
     uint64_t base;
@@ -104,7 +102,7 @@ static inline bool rdma_mr_is_window(const RdmaMr *mr)
     return mr->type == RDMA_MR_WINDOW_1 || mr->type == RDMA_MR_WINDOW_2;
 }
 
-/* These have no pages of their own, but lead to other MRs. */
+/* A derived MR has no pages of its own, but leads to other MRs. */
 static inline bool rdma_mr_is_derived(const RdmaMr *mr)
 {
     return mr->type == RDMA_MR_INDIRECT || rdma_mr_is_window(mr);
@@ -117,25 +115,25 @@ typedef struct RdmaCq {
     RdmaRing *ring;
     uint32_t handle;
     uint32_t owner;
-    uint32_t users;     /* the work queues that complete to it */
+    uint32_t users;     /* the work queues that complete to this CQ */
     uint32_t depth;
     RdmaArm arm;
-    bool overrun;       /* it was full, and takes no completion any more */
+    bool overrun;       /* the CQ was full, and takes no more completions */
 
     /*
-     * A ring cannot grow, so a CQ that has been resized keeps the rest here. So
-     * does any CQ while the guest cleans its ring.
+     * A ring cannot grow, so a CQ that has been resized keeps the extra
+     * completions here. So does any CQ while the guest cleans the ring.
      */
     uint32_t extra_depth;
     GQueue waiting;     /* of RdmaWaitingWc, the oldest first */
-    uint32_t withheld;  /* how many of those extra_depth does not pay for */
+    uint32_t withheld;  /* waiting completions beyond extra_depth */
 } RdmaCq;
 
 typedef QTAILQ_HEAD(, RdmaWr) RdmaWrList;
 
 /*
- * A work queue. To fetch a request is to copy it out of the guest's ring. It
- * keeps its slot in that ring until it completes.
+ * A work queue. To fetch a request is to copy it out of the guest's ring. A
+ * request keeps its slot in the ring until it completes.
  */
 typedef struct RdmaQueue {
     RdmaRing *ring;
@@ -145,13 +143,13 @@ typedef struct RdmaQueue {
     uint32_t num_fetched;
     RdmaWrList fetched;             /* not yet complete, the oldest first */
     bool broken;                    /* the guest has corrupted the ring */
-    bool sends;                     /* it is a send queue */
+    bool sends;                     /* true for a send queue */
 
-    /* These are for a send queue's inline requests. See inline.c. */
-    uint32_t num_read;      /* how many have ever been fetched; it wraps */
-    uint32_t num_examined;  /* unread ones that inline.c has looked at */
-    uint32_t num_inline;    /* how many have their payload with us */
-    RdmaWrList early;       /* copied before their turn to be fetched */
+    /* For a send queue's inline requests. See inline.c. */
+    uint32_t num_read;      /* requests ever fetched, modulo 2^32 */
+    uint32_t num_examined;  /* unread requests that inline.c has looked at */
+    uint32_t num_inline;    /* requests whose payload has been copied */
+    RdmaWrList early;       /* requests copied ahead of their fetch */
 } RdmaQueue;
 
 typedef struct RdmaSrq {
@@ -179,7 +177,7 @@ typedef struct RdmaQp {
     uint32_t qpn;
     RdmaQpAttr attr;
     RdmaWr *current_recv;   /* the receive that a message is arriving in */
-    bool draining;          /* it is in SQD, and has sends to complete */
+    bool draining;          /* in SQD, with sends to complete */
     QTAILQ_ENTRY(RdmaQp) flushing;  /* while its rings have more to flush */
     char last_error[128];   /* for the operator who asks */
     const RdmaQpOps *ops;
@@ -190,7 +188,7 @@ typedef struct RdmaQp {
 
 typedef QSLIST_HEAD(, RdmaQp) RdmaQpBucket;
 
-/* RC and UC are the connected services. The others send datagrams. */
+/* RC and UC are the connected services. UD and GSI send datagrams. */
 static inline bool rdma_qp_has_one_peer(const RdmaQp *qp)
 {
     return qp->type == RDMA_QP_RC || qp->type == RDMA_QP_UC;
@@ -252,7 +250,7 @@ typedef struct RdmaSlice {
     int64_t ends_ns;    /* 0 until there has been enough work to time */
     uint32_t steps;     /* since the clock was last read */
     int32_t bytes_left;
-    bool over;          /* its time is */
+    bool over;          /* the slice's time has run out */
 } RdmaSlice;
 
 struct RdmaDevice {
@@ -285,14 +283,14 @@ struct RdmaDevice {
     RdmaWrList spare_wrs[RDMA_MAX_SGE + 1];
     uint32_t num_spare_wrs;
 
-    /* These take host memory, so each has a limit. */
+    /* Each of these takes host memory, and so has a limit. */
     uint64_t registered_pages;
     RdmaBudget budgets[RDMA_BUDGETS];
     GArray *memberships;        /* of RdmaMembership */
 
     RdmaGid gids[RDMA_MAX_GIDS];
-    uint32_t gids_in_use;       /* none is bound from this index on */
-    RdmaGid announced_gids[RDMA_MAX_GIDS];  /* as QMP events have told them */
+    uint32_t gids_in_use;       /* no GID is bound from this index on */
+    RdmaGid announced_gids[RDMA_MAX_GIDS];  /* as QMP events last reported */
     RdmaQuota announcements;
     QEMUTimer *announce_timer;
 
@@ -327,14 +325,14 @@ static inline const char *rdma_device_name(RdmaDevice *dev)
 bool rdma_quota_take(RdmaQuota *quota, uint32_t per_period);
 void rdma_guest_error(RdmaDevice *dev, const char *format, ...)
     G_GNUC_PRINTF(2, 3);
-/* The same for an Error, which it frees. */
+/* Like rdma_guest_error(), for an Error. Frees `err`. */
 void rdma_guest_report(RdmaDevice *dev, Error *err, const char *subject, ...)
     G_GNUC_PRINTF(3, 4);
-/* The same for a request, in a line that names its QP and its opcode */
+/* Like rdma_guest_report(), with the request's QP and opcode as the subject */
 void rdma_wr_report(RdmaQp *qp, const RdmaWr *wr, Error *err);
 void rdma_device_event(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
 
-/* QP numbers have 24 bits, so at most 256 can share a bucket. */
+/* QP numbers have 24 bits, so at most 256 QPs can share a bucket. */
 #define RDMA_QP_BUCKETS 65536
 
 static inline RdmaQp *rdma_qp_by_qpn(RdmaDevice *dev, uint32_t qpn)
@@ -347,12 +345,10 @@ static inline RdmaQp *rdma_qp_by_qpn(RdmaDevice *dev, uint32_t qpn)
     return qp;
 }
 
-/*
- * table.c. Both return NULL for a free handle, and the second sets an error.
- */
+/* table.c. Both return NULL for a free handle, and _get() sets an error. */
 void *rdma_table_find(const RdmaTable *table, uint32_t handle);
 void *rdma_table_get(const RdmaTable *table, uint32_t handle, Error **errp);
-/* Find the first object at or after *handle, and set *handle to its own. */
+/* Find the first object at or after *handle, and set *handle to its handle. */
 void *rdma_table_next(const RdmaTable *table, uint32_t *handle);
 
 /* The body may destroy the object. */

@@ -1,7 +1,7 @@
 /*
  * When the device works: turns, the lock, slices and waking
  *
- * No thread does the device's work. It works under the BQL in turns, each of
+ * There is no worker thread. The device works under the BQL in turns, each of
  * which is an access by the guest or a bottom half in QEMU's main loop.
  *
  * Who is in the device (dev->lock.holder):
@@ -19,12 +19,14 @@
  *
  * Only COMMAND may drop the BQL. Doorbells, packets and the monitor are then
  * served, but no object is created or destroyed: a second command is refused,
- * and a reset or an unplug waits in dev->lock.command for the first to end.
+ * and a reset or an unplug waits in dev->lock.command for the running command
+ * to end.
  *
  *   NO_COMMAND --> COMMAND_RUNS <--> RESET_DUE --> EXIT_DUE --> NO_COMMAND
  *
- * Waking the main loop costs system calls, so it is avoided whenever a turn is
- * about to come anyway. For that, the device is in one of three states:
+ * Waking the main loop costs system calls, so the device avoids waking it
+ * whenever a turn is about to come anyway. The device is in one of three
+ * states:
  *
  *                         part of a message arrives
  *      +--------+  ------------------------------------>  +-----------+
@@ -48,13 +50,13 @@
  *
  * POLLING: the guest's provider writes a doorbell whenever it finds a CQ empty,
  * so a guest that polls gives the device its turns. Nobody wakes the main loop
- * for work that ends in a completion. A WRITE or READ from a peer ends in none,
- * and a guest that waits for one may stop polling its CQ, so for those a local
- * peer still signals.
+ * for work that ends in a completion. A WRITE or READ from a peer has no
+ * completion here, and a guest that waits for a WRITE may stop polling its CQ,
+ * so a local peer still signals for WRITEs and READs.
  *
  * Most polls would find no work. So the device is marked idle when a turn has
- * left none, and until it is woken or a peer's ring has news, a poll takes no
- * turn and needs no lock.
+ * left no work. Until the device is woken or a peer's ring has an entry, a poll
+ * takes no turn and needs no lock.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -69,7 +71,7 @@
 struct RdmaTurnOps {
     /* Do a bounded amount of work, and say whether more is ready. */
     bool (*work)(RdmaDevice *dev);
-    /* This comes last, with NOBODY in the device, and may interrupt. */
+    /* Called last, with NOBODY in the device, and may interrupt. */
     void (*finish)(RdmaDevice *dev);
 };
 
@@ -80,12 +82,12 @@ void rdma_sched_finalize(RdmaDevice *dev);
 void rdma_turn_begin(RdmaDevice *dev);
 void rdma_turn_work(RdmaDevice *dev);
 void rdma_turn_end(RdmaDevice *dev);
-/* Between two turns, a vCPU lets others have the BQL for a moment. */
+/* Between two turns, a vCPU lets other threads have the BQL for a moment. */
 void rdma_pause(RdmaDevice *dev);
 
 /*
- * A command is a turn that creates or destroys objects, and this begins it.
- * Only a vCPU can wait, so only its commands drop the BQL.
+ * A command is a turn that creates or destroys objects. Only a vCPU can wait,
+ * so only a vCPU's commands drop the BQL.
  */
 void rdma_command_begin(RdmaDevice *dev, bool by_vcpu);
 /*
@@ -114,9 +116,8 @@ enum RdmaHolder rdma_lock_pin(RdmaDevice *dev);
 void rdma_lock_unpin(RdmaDevice *dev, enum RdmaHolder pinned);
 
 /*
- * Bracket the main loop's delivery of a packet. Its data is in guest memory
- * afterwards, so a guest that polls will see it, and give us the turn in which
- * to answer.
+ * Bracket the main loop's delivery of a packet. A guest that polls will then
+ * see the data in its memory, and give us the turn in which to answer.
  */
 void rdma_delivery_begin(RdmaDevice *dev);
 void rdma_delivery_end(RdmaDevice *dev);
@@ -124,10 +125,10 @@ void rdma_delivery_end(RdmaDevice *dev);
 /*
  * Slices. The monitor, other devices and other vCPUs all wait for the BQL. So
  * work that a guest can make long is done in slices, of about a millisecond and
- * a MiB of packets. A turn leaves the rest for the next turn.
+ * a MiB of packets. A turn leaves remaining work for the next turn.
  *
  * Such work counts its steps. A step is about the work of completing one
- * request, and a call of the host counts as this many.
+ * request, and a call of the host counts as RDMA_HOST_CALL_STEPS.
  */
 #define RDMA_HOST_CALL_STEPS    64
 #define RDMA_SLICE_BYTES        MiB
@@ -159,7 +160,7 @@ static inline void rdma_slice_count_burst(RdmaDevice *dev, uint32_t bytes)
     dev->slice.bytes_left -= MAX(bytes, RDMA_SLICE_BYTES / RDMA_SLICE_BURSTS);
 }
 
-/* Sending has bytes of its own, or a busy peer would keep us from it. */
+/* Sending gets a fresh byte budget, or a busy peer could starve our sends. */
 static inline void rdma_slice_renew_bytes(RdmaDevice *dev)
 {
     dev->slice.bytes_left = RDMA_SLICE_BYTES;
@@ -172,7 +173,7 @@ static inline bool rdma_slice_has_room_for_burst(const RdmaDevice *dev)
 
 /* wake.c */
 
-/* The local link shows these numbers to its peers, so they cannot change. */
+/* The local link shows these numbers to its peers, so they are in its ABI. */
 typedef enum RdmaWakeState {
     RDMA_WAKE_ASLEEP = 0,
     RDMA_WAKE_POLLING = 1,
@@ -181,7 +182,7 @@ typedef enum RdmaWakeState {
 
 RdmaWakeState rdma_wake_state(RdmaDevice *dev);
 
-/* Whether this turn is not an empty poll, and one can be expected soon */
+/* Whether an empty poll, other than this turn, can be expected soon */
 bool rdma_wake_poll_is_coming(RdmaDevice *dev);
 
 /* Whether a device in that state must be signalled to notice a packet */
@@ -195,13 +196,12 @@ static inline bool rdma_wake_needs_signal(uint32_t state,
 /* There is work, so make sure that a turn comes. */
 void rdma_device_wake(RdmaDevice *dev);
 
-/* In a turn: some work is found only by looking, so the next poll must look. */
+/* In a turn: some work raises no wake-up, so the next poll must take a turn. */
 void rdma_wake_keep_looking(RdmaDevice *dev);
 
 /*
- * A ring in which a peer leaves work, which it has while its two indices
- * differ. A watch that has ended is still read until RCU's grace period is
- * over.
+ * A ring in which a peer leaves work. There is work while tail and head differ.
+ * A watch that has ended is still read until RCU's grace period is over.
  */
 typedef struct RdmaWatch {
     const uint32_t *tail;
@@ -213,8 +213,8 @@ void rdma_watch_begin(RdmaDevice *dev, RdmaWatch *watch);
 void rdma_watch_end(RdmaWatch *watch);
 
 /*
- * These two are for a vCPU that has found a CQ empty, and need no BQL. The
- * first returns true if the poll needs no turn, and has then counted it.
+ * For a vCPU that has found a CQ empty. Neither function needs the BQL.
+ * rdma_wake_skip_poll() counts and returns true for a poll that needs no turn.
  */
 bool rdma_wake_skip_poll(RdmaDevice *dev, uint32_t owner, uint32_t cq_handle);
 bool rdma_wake_poller_should_yield(RdmaDevice *dev);

@@ -1,5 +1,5 @@
 /*
- * An IP address and a port of a host
+ * An IP address with a port: parsing, printing and struct sockaddr
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -14,7 +14,7 @@ typedef struct IpPort {
     uint16_t port;
 } IpPort;
 
-/* The same, as the host's calls take it */
+/* An IpPort as socket calls take it */
 typedef union IpSockaddr {
     struct sockaddr any;
     struct sockaddr_in v4;
@@ -24,12 +24,12 @@ typedef union IpSockaddr {
 IpSockaddr ip_port_sockaddr(const IpPort *address);
 IpPort ip_port_of(const struct sockaddr *sockaddr);
 
-/* The text is "IP", "IPV4:PORT" or "[IPV6]:PORT". With no port, that is 0. */
+/* The text is "IP", "IPV4:PORT" or "[IPV6]:PORT". A missing port is 0. */
 bool ip_port_parse(const char *text, IpPort *address);
 /* A port of 0 is left out. */
 RdmaText ip_port_text(const IpPort *address);
 
-/* Whether the address names one host, and does so without an interface */
+/* Whether the address is unicast, and usable without naming an interface */
 bool ip_is_of_one_host(const RdmaGid *ip);
 
 #endif

@@ -10,15 +10,16 @@
 #include "hw/rdma/compat.h"
 
 /*
- * The whole state has one version, which is also that of every description.
- * To add a field, raise this and declare the field with a VMSTATE_*_V macro.
- * A field is an integer, a bool, a buffer, a description, or an array of one.
+ * The whole state has one version, which every VMStateDescription shares. To
+ * add a field, raise the version and declare the field with a VMSTATE_*_V
+ * macro. A field is an integer, a bool, a buffer, a description, or an array of
+ * one.
  */
 #define RDMA_STREAM_VERSION 4
 
 typedef struct RdmaStream {
     QEMUFile *file;
-    int version;        /* a stream is always written at the current one */
+    int version;        /* a stream is always RDMA_STREAM_VERSION when saving */
 } RdmaStream;
 
 /* A failure to write stays in the file, where migration finds it. */
@@ -28,7 +29,7 @@ void rdma_stream_put(RdmaStream *f, const VMStateDescription *vmsd,
 bool rdma_stream_get(RdmaStream *f, const VMStateDescription *vmsd,
                      void *fields, Error **errp);
 
-/* These two are slower, and take any description of QEMU's own. */
+/* The _foreign calls are slower, and take any of QEMU's own descriptions. */
 void rdma_stream_put_foreign(RdmaStream *f, const VMStateDescription *vmsd,
                              void *fields);
 bool rdma_stream_get_foreign(RdmaStream *f, const VMStateDescription *vmsd,

@@ -93,7 +93,7 @@ enum {
     RDMA_ACCESS_REMOTE = RDMA_ACCESS_REMOTE_WRITE | RDMA_ACCESS_REMOTE_READ |
                          RDMA_ACCESS_REMOTE_ATOMIC,
     RDMA_ACCESS_ALL = RDMA_ACCESS_LOCAL_WRITE | RDMA_ACCESS_REMOTE,
-    /* These two are asked for beside rights, and are never kept among them. */
+    /* Flags that come with the rights in a request, but are never stored */
     RDMA_ACCESS_MW_BIND = 1 << 4,
     RDMA_ACCESS_ZERO_BASED = 1 << 5,
 };
@@ -130,7 +130,7 @@ enum {
     RDMA_ATTR_DEST_QPN = 1 << 20,
 };
 
-/* An IPv6 address, or an IPv4 one mapped into IPv6. All zeroes is none. */
+/* An IPv6 address, or an IPv4 one mapped into IPv6. All zeroes is no GID. */
 typedef struct in6_addr RdmaGid;
 
 static inline bool gid_is_multicast(const RdmaGid *gid)
@@ -197,8 +197,8 @@ typedef struct RdmaRegion {
 } RdmaRegion;
 
 /*
- * A payload's own way to be stored in guest memory, which keeps the order of
- * rdma_store_bytes(). `offset` is that of `from` within the payload.
+ * A link's own function for storing a payload in guest memory, in the order of
+ * rdma_store_bytes(). `offset` is where `from` lies in the payload.
  */
 typedef struct RdmaCopier RdmaCopier;
 struct RdmaCopier {
@@ -213,7 +213,7 @@ typedef struct RdmaWr {
     QTAILQ_ENTRY(RdmaWr) next;
     uint64_t id;
     RdmaOpcode opcode;
-    RdmaStatus status;      /* an error is reported when its turn comes */
+    RdmaStatus status;      /* an error is reported in queue order */
     uint32_t length;
     uint32_t imm;
     uint32_t key;           /* to invalidate or register */
@@ -222,7 +222,7 @@ typedef struct RdmaWr {
     bool fence;
     bool is_inline;
     uint8_t *payload;       /* of an inline request, once it has been taken */
-    /* An early request is fetched when its queue's num_read reaches this. */
+    /* An early request is fetched when its queue's num_read reaches `place`. */
     uint32_t place;
     union {
         struct {
@@ -245,9 +245,9 @@ typedef struct RdmaWr {
         RdmaRegion region;
     };
 
-    bool applied;           /* it needs no packet, and has taken effect */
-    bool held_by_host;      /* only the host's completion can end it */
-    /* The backend's own. They begin as zeroes, and are migrated. */
+    bool applied;           /* needs no packet, and has taken effect */
+    bool held_by_host;      /* posted to the adapter, which completes it */
+    /* The backend's own state, which begins as zeroes and is migrated */
     uint32_t opaque[RDMA_WR_OPAQUE_WORDS] QEMU_ALIGNED(8);
 
     uint32_t num_sge;
@@ -258,7 +258,7 @@ typedef enum RdmaNetwork {
     RDMA_NETWORK_NONE,
     RDMA_NETWORK_IPV4,
     RDMA_NETWORK_IPV6,
-    RDMA_NETWORK_UNKNOWN,   /* the header itself tells */
+    RDMA_NETWORK_UNKNOWN,   /* the header itself has the IP version */
 } RdmaNetwork;
 
 typedef struct RdmaWc {
@@ -297,7 +297,7 @@ typedef struct RdmaLimits {
 
 typedef struct RdmaPort {
     bool active;
-    bool unplugged;     /* the NIC is gone, or set_link has cut it */
+    bool unplugged;     /* the NIC is gone, or set_link has set it down */
     uint32_t mtu_bytes;
 } RdmaPort;
 
@@ -356,7 +356,7 @@ static inline bool rdma_op_is_rd_atomic(RdmaOpcode opcode)
     return opcode == RDMA_OP_READ || rdma_op_is_atomic(opcode);
 }
 
-/* These change a key, and send nothing to the peer. */
+/* Local operations change a key, and send nothing to the peer. */
 static inline bool rdma_op_is_local(RdmaOpcode opcode)
 {
     return opcode == RDMA_OP_LOCAL_INV || opcode == RDMA_OP_FAST_REG ||

@@ -35,7 +35,7 @@ void hca_cm_gids_changed(Hca *h)
 }
 
 bool hca_cm_path(Hca *h, const RdmaQp *qp, const RdmaQpAttr *attr,
-                 struct ibv_qp_attr *host)
+                 struct ibv_qp_attr *ibattr)
 {
     return false;
 }

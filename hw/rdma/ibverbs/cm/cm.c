@@ -1,5 +1,5 @@
 /*
- * rdma_cm through the host: what the rest of the backend calls
+ * rdma_cm through the host: the entry points for the ibverbs backend
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -15,7 +15,7 @@ bool hca_cm_new(Hca *h, Error **errp)
     *cm = (HcaCm) {
         .hca = h,
         .tap = { cm_mad_leaving, cm_mad_arriving },
-        /* The guest's own peers must seldom have an ID that is one of ours. */
+        /* Start at random, so that the IDs seldom clash with a peer's. */
         .last_id = g_random_int(),
         .listeners = g_array_new(false, false, sizeof(CmListener)),
     };
@@ -85,7 +85,7 @@ bool hca_cm_listen(Hca *h, const char *ports, Error **errp)
     return cm_listen(h->cm, ports, errp);
 }
 
-/* A guest that is called connects its QP before it tells us which that is. */
+/* A passive guest connects its QP before its REP tells us the QPN. */
 static bool cm_connection_is_for(const CmConnection *conn, const RdmaQp *qp,
                                  const RdmaQpAttr *attr)
 {
@@ -95,17 +95,17 @@ static bool cm_connection_is_for(const CmConnection *conn, const RdmaQp *qp,
 }
 
 bool hca_cm_path(Hca *h, const RdmaQp *qp, const RdmaQpAttr *attr,
-                 struct ibv_qp_attr *host)
+                 struct ibv_qp_attr *ibattr)
 {
     CmConnection *conn;
 
-    /* A peer can use a QPN again, and then the newest connection has it. */
+    /* A peer can reuse a QPN, which then belongs to the newest connection. */
     QTAILQ_FOREACH_REVERSE(conn, &h->cm->connections, next) {
         if (cm_connection_is_for(conn, qp, attr)) {
-            host->ah_attr = conn->path.ah_attr;
-            host->path_mtu = conn->path.path_mtu;
-            host->rq_psn = conn->path.rq_psn;
-            host->sq_psn = conn->path.sq_psn;
+            ibattr->ah_attr = conn->path.ah_attr;
+            ibattr->path_mtu = conn->path.path_mtu;
+            ibattr->rq_psn = conn->path.rq_psn;
+            ibattr->sq_psn = conn->path.sq_psn;
             return true;
         }
     }

@@ -1,10 +1,10 @@
 /*
- * rdma_cm through the host: what its files share
+ * rdma_cm between the guest and bare-metal peers, through the host
  *
  * A process cannot have the host's QP1, but librdmacm connects QPs that it has
  * not made. So the device is the far end of the guest's CM messages, and speaks
- * for the guest through the host's connection manager. Peers that are this
- * device get the guest's messages as they are, by the built-in transport.
+ * for the guest through the host's connection manager. Peers that are pvrdma
+ * devices get the guest's messages as they are, by the built-in transport.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -16,10 +16,10 @@
 #include "../adapter.h"
 #include "message.h"
 
-/* Each says what has happened last, and for what the connection waits. */
+/* Each state is named for the last event. Its comment says what is awaited. */
 typedef enum CmState {
     /* The guest has sent a REQ. */
-    CM_PROBING,         /* for the peer to show whether it is this device */
+    CM_PROBING,         /* for the peer to show whether it is a pvrdma */
     CM_CALLING,         /* for the host to connect */
     CM_ANSWERED,        /* for the guest's RTU */
     /* The host has had a request. */
@@ -27,19 +27,19 @@ typedef enum CmState {
     CM_ACCEPTED,        /* for the peer's RTU */
 
     CM_ESTABLISHED,
-    CM_GUEST_HUNG_UP,   /* for the peer's DREP */
-    CM_PEER_HUNG_UP,    /* for the guest's DREP */
+    CM_GUEST_SENT_DREQ, /* for the peer's DREP */
+    CM_PEER_SENT_DREQ,  /* for the guest's DREP */
     CM_ENDED,           /* for repeats of the guest's last message to cease */
 } CmState;
 
 typedef struct CmConnection {
     HcaCm *cm;
     CmState state;
-    struct rdma_cm_id *host;    /* its context is this connection */
-    CmaLookup *lookup;    /* while another thread uses `host` */
+    struct rdma_cm_id *cm_id;   /* its context is this connection */
+    CmaLookup *lookup;    /* while the CM thread uses cm_id */
     RdmaGid own_gid;
     RdmaGid peer_gid;
-    /* These are what the guest's messages call each end. 0 is unknown. */
+    /* Each end's communication ID in the guest's messages. 0 is unknown. */
     uint32_t our_id;
     uint32_t guest_id;
     uint64_t transaction;
@@ -49,11 +49,11 @@ typedef struct CmConnection {
     bool has_path;
     struct ibv_qp_attr path;
 
-    RoceMad request;            /* the guest's REQ, if it has called */
+    RoceMad request;            /* the guest's REQ, if the guest is active */
     bool has_told;
     RoceMad told;               /* our last message to the guest */
     QEMUTimer *timer;
-    unsigned ticks;             /* of that timer, in this state */
+    unsigned ticks;             /* of `timer`, in this state */
     QTAILQ_ENTRY(CmConnection) next;
 } CmConnection;
 
@@ -65,7 +65,7 @@ typedef enum CmPeerKind {
 } CmPeerKind;
 
 typedef struct CmListener {
-    struct rdma_cm_id *host;    /* its context is NULL */
+    struct rdma_cm_id *cm_id;   /* its context is NULL */
     IpPort address;
     uint16_t guest_port;
     bool is_wanted;
@@ -92,7 +92,7 @@ struct HcaCm {
 /* peers.c */
 void cm_peers_init(HcaCm *cm);
 CmPeerKind cm_peer_kind(HcaCm *cm, const RdmaGid *gid);
-/* This holds however long ago it was found. */
+/* Whether the peer was last found to be a pvrdma, however long ago */
 bool cm_peer_was_ours(HcaCm *cm, const RdmaGid *gid);
 void cm_peer_note(HcaCm *cm, const RdmaGid *gid, CmPeerKind kind);
 bool cm_peer_is_allowed(HcaCm *cm, const RdmaGid *gid);
@@ -100,15 +100,15 @@ bool cm_peer_is_allowed(HcaCm *cm, const RdmaGid *gid);
 void cm_report_refusal(HcaCm *cm, const RdmaGid *peer, const char *why);
 
 /* connection.c */
-/* Returns NULL, with errno set, if it fails. */
+/* Returns NULL, with errno set, on failure. */
 struct rdma_cm_id *cm_host_id_new(HcaCm *cm, void *context);
 bool cm_host_id_is_on_our_port(HcaCm *cm, struct rdma_cm_id *id);
-/* Returns NULL if there are too many. */
+/* Returns NULL if there are too many connections. */
 CmConnection *cm_connection_new(HcaCm *cm, const RdmaGid *own_gid,
                                 const RdmaGid *peer_gid);
 void cm_connection_free(CmConnection *conn);
 void cm_connection_enter(CmConnection *conn, CmState state);
-/* This fills in what names the connection. */
+/* Fills in the message's IDs, transaction and GUID. */
 void cm_tell_guest(CmConnection *conn, CmMessage *message);
 void cm_tell_guest_again(CmConnection *conn);
 void cm_reject_guest(CmConnection *conn, uint16_t reason,

@@ -1,5 +1,5 @@
 /*
- * A connection through the host: its life, and what it tells the guest
+ * A connection through the host: its states, and its messages to the guest
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -18,7 +18,7 @@ struct rdma_cm_id *cm_host_id_new(HcaCm *cm, void *context)
     return cm->events ? cma_id_new(cm->events, context) : NULL;
 }
 
-/* The host chooses by address, and two adapters can have the same one. */
+/* The host chooses an adapter by address, and two can share an address. */
 bool cm_host_id_is_on_our_port(HcaCm *cm, struct rdma_cm_id *id)
 {
     const HcaConfig *config = cm->hca->config;
@@ -51,10 +51,10 @@ static void cm_connection_leave_host(CmConnection *conn)
 {
     if (conn->lookup) {
         cma_lookup_abandon(&conn->lookup);
-        conn->host->context = conn->cm;
-        cma_thread_run(cm_host_id_destroy, g_steal_pointer(&conn->host));
-    } else if (conn->host) {
-        g_clear_pointer(&conn->host, rdma_destroy_id);
+        conn->cm_id->context = conn->cm;
+        cma_thread_run(cm_host_id_destroy, g_steal_pointer(&conn->cm_id));
+    } else if (conn->cm_id) {
+        g_clear_pointer(&conn->cm_id, rdma_destroy_id);
         hca_count_call(conn->cm->hca);
     }
     conn->has_path = false;
@@ -113,7 +113,8 @@ void cm_connection_enter(CmConnection *conn, CmState state)
 {
     /* The host has timers of its own for what it waits for. */
     bool waits_for_host = state == CM_CALLING || state == CM_ACCEPTED ||
-                          state == CM_ESTABLISHED || state == CM_GUEST_HUNG_UP;
+                          state == CM_ESTABLISHED ||
+                          state == CM_GUEST_SENT_DREQ;
 
     conn->state = state;
     conn->ticks = 0;
@@ -143,7 +144,8 @@ void cm_tell_guest(CmConnection *conn, CmMessage *message)
     message->remote_id = conn->guest_id;
     /*
      * The guest takes a second use of a GUID and a QPN for a stale connection.
-     * The host has looked for those, so each connection has a GUID of its own.
+     * The host has already checked for stale connections, so each connection
+     * has a GUID of its own.
      */
     message->guid = GUID_PREFIX | conn->our_id;
     conn->told = (RoceMad) { conn->own_gid, conn->peer_gid };

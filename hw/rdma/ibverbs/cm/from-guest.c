@@ -1,5 +1,5 @@
 /*
- * The guest's CM messages, and the time that passes between them
+ * The guest's CM messages, and the timeouts of a connection
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -20,7 +20,7 @@ static HcaCm *cm_of_tap(RoceMadTap *tap)
     return container_of(tap, HcaCm, tap);
 }
 
-/* The peer will aim its packets at that number, so it must be the guest's. */
+/* The peer will aim its packets at this QPN, so the QP must be the guest's. */
 static bool cm_take_guest_qpn(CmConnection *conn, const CmMessage *message)
 {
     if (message->qpn == RDMA_GSI_QPN ||
@@ -73,8 +73,8 @@ static void cm_call_by_host(CmConnection *conn)
                         "the host's port has no address to connect from");
         return;
     }
-    conn->host = cm_host_id_new(conn->cm, conn);
-    if (!conn->host) {
+    conn->cm_id = cm_host_id_new(conn->cm, conn);
+    if (!conn->cm_id) {
         cm_refuse_guest(conn, CM_REASON_NO_RESOURCES, "the host needs the "
                         "module rdma_ucm, and QEMU needs access to "
                         ADAPTER_NODES "/rdma_cm");
@@ -83,9 +83,9 @@ static void cm_call_by_host(CmConnection *conn)
     peer.port = req.service - CM_TCP_SERVICE;
     tos = req.traffic_class;
     cm_connection_enter(conn, CM_CALLING);
-    if (rdma_set_option(conn->host, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos,
+    if (rdma_set_option(conn->cm_id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos,
                         sizeof(tos)) ||
-        !cma_resolve(conn->host, &own.ip, &peer, CM_RESOLVE_MS)) {
+        !cma_resolve(conn->cm_id, &own.ip, &peer, CM_RESOLVE_MS)) {
         cm_refuse_guest(conn, CM_REASON_INVALID_GID,
                         "the host cannot look for the peer");
     }
@@ -108,7 +108,7 @@ static void cm_probe(CmConnection *conn)
     roce_mad_send(conn->cm->hca->builtin, &probe);
 }
 
-/* Real hosts often cannot answer by the guests' Ethernet. */
+/* Bare-metal peers often cannot answer by the guests' Ethernet. */
 static void cm_peer_is_silent(CmConnection *conn)
 {
     bool is_allowed = cm_peer_is_allowed(conn->cm, &conn->peer_gid);
@@ -165,11 +165,11 @@ static void cm_guest_accepts(CmConnection *conn, const CmMessage *rep)
         return;
     }
     cm_connection_enter(conn, CM_ACCEPTED);
-    if (!rdma_accept(conn->host, &parameters)) {
+    if (!rdma_accept(conn->cm_id, &parameters)) {
         return;
     }
-    /* No event has told us if the caller gave up while the guest thought. */
-    if (rdma_init_qp_attr(conn->host, &attr, &mask)) {
+    /* No event tells us if the caller gave up before the guest's REP. */
+    if (rdma_init_qp_attr(conn->cm_id, &attr, &mask)) {
         cm_reject_guest(conn, CM_REASON_TIMEOUT, NULL);
     } else {
         cm_refuse_guest(conn, CM_REASON_UNSUPPORTED,
@@ -180,19 +180,19 @@ static void cm_guest_accepts(CmConnection *conn, const CmMessage *rep)
 static void cm_guest_rejects(CmConnection *conn, const CmMessage *rej)
 {
     if (conn->state == CM_OFFERED || conn->state == CM_ANSWERED) {
-        rdma_reject(conn->host, rej->private_data, cm_private_bytes(CM_REJ));
+        rdma_reject(conn->cm_id, rej->private_data, cm_private_bytes(CM_REJ));
     }
     cm_connection_free(conn);
 }
 
-static void cm_guest_hangs_up(CmConnection *conn, const CmMessage *dreq)
+static void cm_guest_disconnects(CmConnection *conn, const CmMessage *dreq)
 {
     conn->transaction = dreq->transaction;
-    if (conn->state == CM_GUEST_HUNG_UP) {
+    if (conn->state == CM_GUEST_SENT_DREQ) {
         return;
     }
-    if (conn->state == CM_ESTABLISHED && !rdma_disconnect(conn->host)) {
-        cm_connection_enter(conn, CM_GUEST_HUNG_UP);
+    if (conn->state == CM_ESTABLISHED && !rdma_disconnect(conn->cm_id)) {
+        cm_connection_enter(conn, CM_GUEST_SENT_DREQ);
         return;
     }
     cm_connection_enter(conn, CM_ENDED);
@@ -207,30 +207,30 @@ static void cm_take_message(CmConnection *conn, const CmMessage *message)
     if (kind == CM_REP && conn->state == CM_OFFERED) {
         cm_guest_accepts(conn, message);
     } else if (kind == CM_RTU && conn->state == CM_ANSWERED) {
-        /* If this fails, the host has an event for us that says why. */
-        rdma_establish(conn->host);
+        /* On failure, an event of the host's CM follows and says why. */
+        rdma_establish(conn->cm_id);
         cm_connection_enter(conn, CM_ESTABLISHED);
     } else if (kind == CM_REJ) {
         cm_guest_rejects(conn, message);
     } else if (kind == CM_DREQ) {
-        cm_guest_hangs_up(conn, message);
-    } else if (kind == CM_DREP && conn->state == CM_PEER_HUNG_UP) {
-        rdma_disconnect(conn->host);
+        cm_guest_disconnects(conn, message);
+    } else if (kind == CM_DREP && conn->state == CM_PEER_SENT_DREQ) {
+        rdma_disconnect(conn->cm_id);
         cm_connection_free(conn);
     } else if (kind == CM_MRA && (conn->state == CM_OFFERED ||
                                   conn->state == CM_ANSWERED)) {
         /*
-         * The guest asks for more time. The host's kernel asks the peer for the
-         * same by itself, when the peer repeats its message.
+         * The guest asks for more time. The host's kernel sends the peer an MRA
+         * by itself, when the peer repeats its message.
          */
         conn->ticks = 0;
     } else if (kind == CM_REQ || kind == CM_REP) {
-        /* It is a repeat, so the guest has missed our answer if we gave one. */
+        /* A repeat means that the guest has missed any answer of ours. */
         cm_tell_guest_again(conn);
     }
 }
 
-/* Until the guest has had an answer, it knows only its own ID. */
+/* Before our first answer, the guest knows only its own ID. */
 static CmConnection *cm_connection_for(HcaCm *cm, const RoceMad *mad,
                                        const CmMessage *message)
 {

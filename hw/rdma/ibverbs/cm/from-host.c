@@ -16,8 +16,8 @@ static bool cm_learn_path(CmConnection *conn)
     int mask;
 
     conn->path.qp_state = IBV_QPS_RTR;
-    conn->has_path = !rdma_init_qp_attr(conn->host, &conn->path, &mask) &&
-                     !rdma_init_qp_attr(conn->host, &rts, &mask);
+    conn->has_path = !rdma_init_qp_attr(conn->cm_id, &conn->path, &mask) &&
+                     !rdma_init_qp_attr(conn->cm_id, &rts, &mask);
     conn->path.sq_psn = rts.sq_psn;
     conn->path.timeout = rts.timeout;
     return conn->has_path;
@@ -29,7 +29,7 @@ static CmMessage cm_message_of(CmKind kind, const struct rdma_conn_param *param)
     CmMessage message = {
         .kind = kind,
         .qpn = param->qp_num,
-        /* An event gives these two from its receiver's point of view. */
+        /* An event gives both depths from its receiver's point of view. */
         .responder_resources = param->initiator_depth,
         .initiator_depth = param->responder_resources,
         .flow_control = param->flow_control,
@@ -42,7 +42,7 @@ static CmMessage cm_message_of(CmKind kind, const struct rdma_conn_param *param)
     return message;
 }
 
-/* Returns the guest's address for a caller of that one of the host, or NULL. */
+/* Returns the guest's address that host_ip stands for, or NULL. */
 static const RdmaGid *cm_guest_gid(HcaCm *cm, const RdmaGid *host_ip)
 {
     RdmaDevice *dev = cm->hca->backend.dev;
@@ -60,7 +60,7 @@ static const RdmaGid *cm_guest_gid(HcaCm *cm, const RdmaGid *host_ip)
     return NULL;
 }
 
-/* Returns NULL if the caller is to be turned away. */
+/* Returns NULL if the caller is to be rejected. */
 static CmConnection *cm_admit(HcaCm *cm, struct rdma_cm_id *id,
                               const CmListener *listener, const RdmaGid *peer)
 {
@@ -96,13 +96,13 @@ static void cm_peer_calls(HcaCm *cm, const struct rdma_cm_event *event)
         rdma_destroy_id(event->id);
         return;
     }
-    conn->host = event->id;
-    conn->host->context = conn;
+    conn->cm_id = event->id;
+    conn->cm_id->context = conn;
     if (!cm_learn_path(conn)) {
         cm_connection_free(conn);
         return;
     }
-    /* A caller names itself twice, and its packets would go to the second. */
+    /* A REQ has both an IP and a path, and packets would follow the path. */
     if (memcmp(&conn->path.ah_attr.grh.dgid, &peer.ip, sizeof(peer.ip))) {
         cm_report_refusal(cm, &peer.ip, "its path leads to another address");
         cm_connection_free(conn);
@@ -127,8 +127,8 @@ static void cm_host_has_no_route(void *conn, int error)
 
 static void cm_host_has_found_peer(CmConnection *conn)
 {
-    if (cm_host_id_is_on_our_port(conn->cm, conn->host)) {
-        cma_lookup_start(&conn->lookup, conn->host, CM_RESOLVE_MS,
+    if (cm_host_id_is_on_our_port(conn->cm, conn->cm_id)) {
+        cma_lookup_start(&conn->lookup, conn->cm_id, CM_RESOLVE_MS,
                          cm_host_has_no_route, conn);
     } else {
         cm_host_has_no_route(conn, ENETUNREACH);
@@ -142,7 +142,7 @@ static void cm_host_has_route(CmConnection *conn)
 
     cm_message_read(&req, conn->request.bytes);
     parameters = cm_parameters_of(&req);
-    if (rdma_connect(conn->host, &parameters)) {
+    if (rdma_connect(conn->cm_id, &parameters)) {
         cm_refuse_guest(conn, CM_REASON_UNSUPPORTED,
                         "the host cannot connect as the guest has asked");
     }
@@ -161,13 +161,13 @@ static void cm_peer_accepts(CmConnection *conn,
     }
 }
 
-static void cm_peer_hangs_up(CmConnection *conn)
+static void cm_peer_disconnects(CmConnection *conn)
 {
-    if (conn->state == CM_GUEST_HUNG_UP) {
+    if (conn->state == CM_GUEST_SENT_DREQ) {
         cm_connection_enter(conn, CM_ENDED);
         cm_tell_guest(conn, &(CmMessage) { CM_DREP });
     } else {
-        cm_connection_enter(conn, CM_PEER_HUNG_UP);
+        cm_connection_enter(conn, CM_PEER_SENT_DREQ);
         cm_tell_guest(conn, &(CmMessage) { CM_DREQ, .qpn = conn->guest_qpn });
     }
 }
@@ -176,8 +176,8 @@ static void cm_connection_event(CmConnection *conn,
                                 const struct rdma_cm_event *event)
 {
     bool was_established = conn->state == CM_ESTABLISHED ||
-                           conn->state == CM_GUEST_HUNG_UP ||
-                           conn->state == CM_PEER_HUNG_UP;
+                           conn->state == CM_GUEST_SENT_DREQ ||
+                           conn->state == CM_PEER_SENT_DREQ;
 
     trace_verbs_cm_from_host(conn->our_id, rdma_event_str(event->event),
                              event->status);
@@ -204,16 +204,16 @@ static void cm_connection_event(CmConnection *conn,
         cm_reject_guest(conn, event->status, &event->param.conn);
         break;
     case RDMA_CM_EVENT_UNREACHABLE:
-        /* The guest's own timers run out too, as they would on a real host. */
+        /* The guest's own timers run out too, as they would on bare metal. */
         cm_connection_enter(conn, CM_ENDED);
         break;
     case RDMA_CM_EVENT_DISCONNECTED:
-        cm_peer_hangs_up(conn);
+        cm_peer_disconnects(conn);
         break;
     case RDMA_CM_EVENT_CONNECT_ERROR:
     case RDMA_CM_EVENT_DEVICE_REMOVAL:
         if (was_established) {
-            cm_peer_hangs_up(conn);
+            cm_peer_disconnects(conn);
         } else {
             cm_reject_guest(conn, CM_REASON_NO_RESOURCES, NULL);
         }
@@ -235,7 +235,7 @@ void cm_events_ready(void *opaque)
         if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
             cm_peer_calls(cm, event);
         } else if (copy.context == cm) {
-            /* The connection has gone, and its ID is about to. */
+            /* The connection has gone. The CM thread will destroy its ID. */
             continue;
         } else if (copy.context) {
             cm_connection_event(copy.context, event);

@@ -71,7 +71,7 @@ static CmListener *cm_listener_at(HcaCm *cm, unsigned index)
 CmListener *cm_listener_of(HcaCm *cm, struct rdma_cm_id *id)
 {
     for (unsigned i = 0; i < cm->listeners->len; i++) {
-        if (cm_listener_at(cm, i)->host == id) {
+        if (cm_listener_at(cm, i)->cm_id == id) {
             return cm_listener_at(cm, i);
         }
     }
@@ -80,7 +80,7 @@ CmListener *cm_listener_of(HcaCm *cm, struct rdma_cm_id *id)
 
 void cm_listener_close(HcaCm *cm, CmListener *listener)
 {
-    rdma_destroy_id(listener->host);
+    rdma_destroy_id(listener->cm_id);
     g_array_remove_index(cm->listeners, listener - cm_listener_at(cm, 0));
 }
 
@@ -90,16 +90,16 @@ static CmListener *cm_listener_open(HcaCm *cm,
 {
     CmListener listener = { cm_host_id_new(cm, NULL), *address };
 
-    if (!listener.host) {
+    if (!listener.cm_id) {
         error_setg_errno(errp, errno, "cm-listen needs the module rdma_ucm, "
                          "and access to " ADAPTER_NODES "/rdma_cm");
         return NULL;
     }
-    if (!cma_listen(listener.host, address, BACKLOG)) {
+    if (!cma_listen(listener.cm_id, address, BACKLOG)) {
         error_setg_errno(errp, errno, "cm-listen: cannot listen at %s, so name "
                          "another port",
                          ip_port_text(address).text);
-        rdma_destroy_id(listener.host);
+        rdma_destroy_id(listener.cm_id);
         return NULL;
     }
     g_array_append_val(cm->listeners, listener);
@@ -114,9 +114,9 @@ static bool cm_listener_want(HcaCm *cm, const RdmaGid *ip, CmForward forward,
     CmListener *listener = NULL;
 
     for (unsigned i = 0; i < cm->listeners->len && !listener; i++) {
-        const IpPort *its = &cm_listener_at(cm, i)->address;
+        const IpPort *own = &cm_listener_at(cm, i)->address;
 
-        if (its->port == address.port && IN6_ARE_ADDR_EQUAL(&its->ip, ip)) {
+        if (own->port == address.port && IN6_ARE_ADDR_EQUAL(&own->ip, ip)) {
             listener = cm_listener_at(cm, i);
         }
     }
@@ -131,7 +131,7 @@ static bool cm_listener_want(HcaCm *cm, const RdmaGid *ip, CmForward forward,
 /* Returns the host's addresses at which peers reach the guest. */
 static GArray *cm_listening_ips(HcaCm *cm)
 {
-    /* These stand for any guest address of each IP version. */
+    /* Placeholders for any guest address, one for each IP version */
     static const RdmaGid mapped[] = {
         { .s6_addr = { [10] = 0xff, 0xff } }, {},
     };
@@ -151,7 +151,7 @@ static GArray *cm_listening_ips(HcaCm *cm)
     return ips;
 }
 
-/* It opens all that it can, and reports the first failure. */
+/* Opens every listener that it can, and reports the first failure. */
 bool cm_listeners_update(HcaCm *cm, Error **errp)
 {
     g_autoptr(GArray) ips = cm_listening_ips(cm);

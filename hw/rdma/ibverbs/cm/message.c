@@ -41,7 +41,7 @@ typedef struct CmField {
 #define LOCAL_ID                        HAS(0, 0, 32, local_id)
 #define REMOTE_ID                       HAS(4, 0, 32, remote_id)
 
-/* These are Linux's own: about 4 s for an answer, and 15 retries. */
+/* Linux's values: about 4 s for an answer, and 15 retries. */
 #define CM_TIMEOUT          20
 #define CM_RETRIES          15
 #define TARGET_ACK_DELAY    15
@@ -80,7 +80,7 @@ static const struct {
         LOCAL_ID, REMOTE_ID,
         HAS(8, 0, 2, rejects),
         HAS(10, 0, 16, reason),
-        /* This is the additional information for a timeout. */
+        /* The additional information for a timeout. */
         HAS(12, 0, 64, guid),
     } },
     [CM_REP] = { 36, 196, {

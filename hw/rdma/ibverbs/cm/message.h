@@ -9,13 +9,13 @@
 
 #include "hw/rdma/types.h"
 
-/* These are the attribute IDs of the MADs. */
+/* The attribute IDs of the MADs */
 typedef enum CmKind {
     CM_REQ = 0x10,      /* a request to connect */
-    CM_MRA,             /* its receiver needs more time */
+    CM_MRA,             /* a message's receiver needs more time */
     CM_REJ,
     CM_REP,             /* the acceptance of a request */
-    CM_RTU,             /* ready to use: the answer to that */
+    CM_RTU,             /* ready to use: the answer to a REP */
     CM_DREQ,            /* a request to disconnect */
     CM_DREP,
 } CmKind;
@@ -39,7 +39,7 @@ enum {
 
 #define CM_MAX_PRIVATE_DATA 196
 
-/* Each kind has only some of these. "Local" means the sender. */
+/* Each kind has only some of these fields. "Local" means the sender. */
 typedef struct CmMessage {
     CmKind kind;
     uint64_t transaction;
@@ -61,7 +61,7 @@ typedef struct CmMessage {
     uint64_t rejects;
     uint64_t reason;
 
-    /* A REQ has these in its path, and again in the header of rdma_cm. */
+    /* A REQ has the GIDs in its path, and again in the header of rdma_cm. */
     RdmaGid local_gid;
     RdmaGid remote_gid;
     uint64_t local_port;
@@ -72,11 +72,11 @@ typedef struct CmMessage {
 /* How many bytes of private data a program gets with that kind */
 size_t cm_private_bytes(CmKind kind);
 
-/* These take a MAD of 256 bytes. Reading returns false for any other kind. */
+/* A MAD has 256 bytes. Reading returns false unless the MAD is a CmKind. */
 bool cm_message_read(CmMessage *message, const uint8_t *mad);
 void cm_message_write(const CmMessage *message, uint8_t *mad);
 
-/* A probe is a query that every QP1 answers, if only to say that it cannot. */
+/* A probe is a query that every QP1 answers, if only with an error. */
 void cm_probe_write(uint8_t *mad);
 bool cm_is_answer_to_probe(const uint8_t *mad);
 

@@ -1,5 +1,5 @@
 /*
- * Which peers are this device, and which the guest may reach through the host
+ * Which peers are pvrdma devices, and which peers cm-allow admits
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -22,7 +22,7 @@ void cm_peers_init(HcaCm *cm)
     cm->peers = g_array_new(false, false, sizeof(CmPeer));
 }
 
-/* Returns its index, or -1. */
+/* Returns the peer's index, or -1. */
 static int cm_peer_find(HcaCm *cm, const RdmaGid *gid)
 {
     for (int i = 0; i < cm->peers->len; i++) {
@@ -40,8 +40,8 @@ CmPeerKind cm_peer_kind(HcaCm *cm, const RdmaGid *gid)
     CmPeer *peer;
 
     /*
-     * The guest itself and those in gid-map are known to be this device. The
-     * host could not be given a link-local address without an interface.
+     * The guest itself and the peers in gid-map are known to be pvrdma devices.
+     * The host could not be given a link-local address without an interface.
      */
     if (hca_guest_has_gid(h, gid) ||
         gid_map_find(&h->config->map, gid) ||
