@@ -57,7 +57,7 @@ def _sanitized(objects: build.Objects) -> Tally:
 
 def _without_each_feature(objects: build.Objects) -> Tally:
     return sum((qtests(qemu=variants.without(objects, feature),
-                       matching="/pvrdma/ethernet/transfer/")
+                       matching="/pvrdma/ethernet/(monitor-commands|scat)")
                 for feature in layers.FEATURES), Tally())
 
 

@@ -66,7 +66,8 @@ def _code(path: Path) -> str:
 
 
 def _words(path: Path) -> set[str]:
-    return set(re.findall(r"\w+", _code(path)))
+    """Return the file's names, other than those of members."""
+    return set(re.findall(r"(?<![.>\w])\w+", _code(path)))
 
 
 def _exported(path: Path) -> set[str]:

@@ -220,18 +220,25 @@ bool hca_address(Hca *h, const RdmaAddress *address,
 /* The host's address that stands for a guest address, in the same IP version */
 bool hca_host_ip(Hca *h, const RdmaGid *guest, RdmaGid *ip);
 
-/* cm/. Call hca_cm_free() even if hca_cm_new() has failed. */
-bool hca_cm_new(Hca *h, Error **errp);
-void hca_cm_free(Hca *h);
-void hca_cm_reset(Hca *h);
-void hca_cm_gids_changed(Hca *h);
-bool hca_cm_listen(Hca *h, const char *ports, Error **errp);
 /*
- * If the guest is taking the QP to RTR for a connection that the host has made,
- * this puts in the host's address, path MTU and both PSNs, and returns true.
+ * rdma_cm through the host. cm/ sets this from its type_init(), so it is NULL
+ * in a build without librdmacm. The calls after `open` need Hca.cm.
  */
-bool hca_cm_path(Hca *h, const RdmaQp *qp, const RdmaQpAttr *attr,
+typedef struct HcaCmOps {
+    bool (*open)(Hca *h, Error **errp);
+    void (*close)(Hca *h);
+    void (*reset)(Hca *h);
+    void (*gids_changed)(Hca *h);
+    bool (*listen)(Hca *h, const char *ports, Error **errp);
+    /*
+     * If the guest is taking the QP to RTR for a connection that the host has
+     * made, fill in the host's address, path MTU and PSNs, and return true.
+     */
+    bool (*path)(Hca *h, const RdmaQp *qp, const RdmaQpAttr *attr,
                  struct ibv_qp_attr *ibattr);
+} HcaCmOps;
+
+extern const HcaCmOps *hca_cm;
 
 /* ah.c */
 struct ibv_ah *hca_ah_get(HcaQp *q, RdmaWr *wr);

@@ -16,6 +16,8 @@
 /* The built-in transport's QPNs begin far above any adapter's QPNs. */
 #define FIRST_BUILTIN_QPN 0xff0000
 
+const HcaCmOps *hca_cm;
+
 /* An SRQ's first QP decides whether the SRQ is on the adapter. */
 static bool hca_srq_suits(const RdmaSrq *srq, bool on_host)
 {
@@ -75,28 +77,41 @@ static void hca_running_changed(RdmaBackend *backend)
 
 static void hca_gids_changed(RdmaBackend *backend)
 {
-    RdmaBackend *builtin = hca_of(backend->dev)->builtin;
+    Hca *h = hca_of(backend->dev);
 
-    builtin->ops->gids_changed(builtin);
-    hca_cm_gids_changed(hca_of(backend->dev));
+    h->builtin->ops->gids_changed(h->builtin);
+    if (h->cm) {
+        hca_cm->gids_changed(h);
+    }
 }
 
 static void hca_reset(RdmaBackend *backend)
 {
-    hca_cm_reset(hca_of(backend->dev));
+    Hca *h = hca_of(backend->dev);
+
+    if (h->cm) {
+        hca_cm->reset(h);
+    }
     hca_ram_unpin(backend);
 }
 
 bool hca_backend_listen(RdmaBackend *backend, const char *ports, Error **errp)
 {
-    return hca_cm_listen(hca_of(backend->dev), ports, errp);
+    if (!hca_cm) {
+        error_setg(errp, "this QEMU was built without librdmacm, which "
+                   "cm-allow and cm-listen need");
+        return false;
+    }
+    return hca_cm->listen(hca_of(backend->dev), ports, errp);
 }
 
 static void hca_free(RdmaBackend *backend)
 {
     Hca *h = container_of(backend, Hca, backend);
 
-    hca_cm_free(h);
+    if (h->cm) {
+        hca_cm->close(h);
+    }
     if (h->builtin) {
         h->builtin->ops->free(h->builtin);
     }
@@ -173,7 +188,11 @@ static bool hca_open(Hca *h, RoceConfig *roce_config, Error **errp)
         h->builtin = roce_backend_new(h->backend.dev, roce_config,
                                       FIRST_BUILTIN_QPN, errp);
     }
-    return h->builtin && hca_cm_new(h, errp);
+    if (h->builtin && !hca_cm) {
+        return (!h->config->cm_allow && !h->config->cm_listen) ||
+               hca_backend_listen(&h->backend, "", errp);
+    }
+    return h->builtin && hca_cm->open(h, errp);
 }
 
 RdmaBackend *hca_backend_new(RdmaDevice *dev, const HcaConfig *config,

@@ -168,7 +168,9 @@ static void hca_take_event(Hca *h, const struct ibv_async_event *event)
         }
         break;
     case IBV_EVENT_GID_CHANGE:
-        hca_cm_gids_changed(h);
+        if (h->cm) {
+            hca_cm->gids_changed(h);
+        }
         break;
     case IBV_EVENT_DEVICE_FATAL:
         hca_adapter_failed(h);

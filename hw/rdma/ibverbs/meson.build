@@ -35,6 +35,4 @@ if pvrdma_has_cm
     'cm/listen.c',
     'cm/peers.c',
   ))
-else
-  pvrdma_ss.add(files('cm/absent.c'))
 endif

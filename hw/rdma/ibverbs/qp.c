@@ -68,7 +68,7 @@ static bool hca_qp_check_modify(HcaQp *q, const RdmaQpAttr *attr,
 static bool hca_qp_path(HcaQp *q, const RdmaQpAttr *attr,
                         struct ibv_qp_attr *ibattr, Error **errp)
 {
-    q->by_host_cm = hca_cm_path(q->hca, q->qp, attr, ibattr);
+    q->by_host_cm = hca_cm && hca_cm->path(q->hca, q->qp, attr, ibattr);
     q->host_sq_psn = ibattr->sq_psn;
     return q->by_host_cm ||
            hca_address(q->hca, &attr->address, &ibattr->ah_attr, errp);

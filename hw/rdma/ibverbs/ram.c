@@ -217,10 +217,10 @@ HcaRegion *hca_ram_at(Hca *h, dma_addr_t addr, uint64_t *len,
      * caller is in the middle of a queue, so no other turn may run meanwhile.
      */
     if (!region) {
-        enum RdmaHolder pinned = rdma_lock_pin(dev);
+        enum RdmaActivity before = rdma_lock_keep(dev);
 
         region = hca_ram_pin_one(h, memory_region_from_host(hva, &offset));
-        rdma_lock_unpin(dev, pinned);
+        rdma_lock_keep_end(dev, before);
     }
     return region;
 }

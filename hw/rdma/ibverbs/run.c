@@ -7,8 +7,8 @@
 #include "qemu/osdep.h"
 #include "adapter.h"
 
-/* A turn holds the BQL, so it ends after this many QPs. */
-#define TURN_QPS 16
+/* The step of a QP counts as the largest burst of the built-in transport. */
+#define STEP_BYTES (64 * KiB)
 
 void hca_qp_mark_ready(HcaQp *q)
 {
@@ -142,21 +142,20 @@ bool hca_run(RdmaBackend *backend)
     }
     hca_follow_nic(h);
     /* With its port down, the guest could not end its CM connections. */
-    if (h->cut_off) {
-        hca_cm_reset(h);
+    if (h->cut_off && h->cm) {
+        hca_cm->reset(h);
     }
     hca_release_held(h);
     /* The built-in transport must not use up the adapter's time. */
     rdma_slice_begin(backend->dev);
-    for (int i = 0; i < TURN_QPS && (q = QTAILQ_FIRST(&h->ready)); i++) {
+    while (rdma_slice_has_room_for_burst(backend->dev) &&
+           (q = QTAILQ_FIRST(&h->ready))) {
         QTAILQ_REMOVE(&h->ready, q, ready);
         if (hca_qp_step(q)) {
             hca_qp_mark_ready(q);
         }
         hca_count_call(h);
-        if (rdma_slice_is_over(backend->dev)) {
-            break;
-        }
+        rdma_slice_count_burst(backend->dev, STEP_BYTES);
     }
     return more || !QTAILQ_EMPTY(&h->ready) || hca_can_release(h);
 }

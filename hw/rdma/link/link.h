@@ -124,6 +124,7 @@ struct RoceLinks {
     void (*release)(RoceSender *sender);
 
     RocePort port;
+    bool seeks_peers;       /* a link needs time to find a path to a peer */
     QSIMPLEQ_HEAD(, RoceLink) all;
     /* Queues that have room again, at which senders are waiting */
     QTAILQ_HEAD(, RoceTxQueue) reopened;
@@ -166,7 +167,6 @@ bool roce_link_option_is_on(Object *device, const char *name);
 /* links.c. A link calls this from its type_init(). */
 void roce_link_register(const RoceLinkOps *ops);
 void roce_links_add_options(Object *device);
-bool roce_links_check_options(Object *device, bool has_adapter, Error **errp);
 
 /* Each of these goes through all links. Call close even if open has failed. */
 bool roce_links_open(RoceLinks *links, Error **errp);

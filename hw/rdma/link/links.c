@@ -8,6 +8,14 @@
 #include "qapi/error.h"
 #include "link.h"
 
+#define TELL_EACH_LINK(links, op)                                \
+    for (RoceLink *link = QSIMPLEQ_FIRST(&(links)->all); link;   \
+         link = QSIMPLEQ_NEXT(link, next)) {                     \
+        if (link->ops->op) {                                     \
+            link->ops->op(link);                                 \
+        }                                                        \
+    }
+
 /* The RoceLinkOps of every kind of link, by rank */
 static GSList *kinds;
 
@@ -116,13 +124,7 @@ bool roce_links_run(RoceLinks *links)
 
 void roce_links_flush(RoceLinks *links)
 {
-    RoceLink *link;
-
-    QSIMPLEQ_FOREACH(link, &links->all, next) {
-        if (link->ops->flush) {
-            link->ops->flush(link);
-        }
-    }
+    TELL_EACH_LINK(links, flush);
 }
 
 bool roce_links_need_encryption(RoceLinks *links, const RdmaGid *peer)
@@ -140,22 +142,10 @@ bool roce_links_need_encryption(RoceLinks *links, const RdmaGid *peer)
 
 void roce_links_running_changed(RoceLinks *links)
 {
-    RoceLink *link;
-
-    QSIMPLEQ_FOREACH(link, &links->all, next) {
-        if (link->ops->running_changed) {
-            link->ops->running_changed(link);
-        }
-    }
+    TELL_EACH_LINK(links, running_changed);
 }
 
 void roce_links_gids_changed(RoceLinks *links)
 {
-    RoceLink *link;
-
-    QSIMPLEQ_FOREACH(link, &links->all, next) {
-        if (link->ops->gids_changed) {
-            link->ops->gids_changed(link);
-        }
-    }
+    TELL_EACH_LINK(links, gids_changed);
 }

@@ -105,6 +105,8 @@ bool roce_port_build_frame(RocePort *port, const RoceBurst *packet,
 
 void roce_port_send(RocePort *port, RoceFrame *frame)
 {
+    MemReentrancyGuard *guard = &port->dev->qdev->mem_reentrancy_guard;
+    bool was_engaged = guard->engaged_in_io;
     size_t vnet = qemu_get_vnet_hdr_len(frame->nic.nc->peer);
     uint8_t *start = (uint8_t *)frame + offsetof(RoceFrame, bytes) - vnet;
 
@@ -115,10 +117,13 @@ void roce_port_send(RocePort *port, RoceFrame *frame)
         return;
     }
     memset(start, 0, vnet);
+    /* Another NIC on a hub takes the frame at once, and can DMA to our BARs. */
+    guard->engaged_in_io = true;
     if (!qemu_send_packet_async(frame->nic.nc, start, vnet + frame->size,
                                 roce_port_frame_sent)) {
         roce_port_set_queued(port, port->queued + 1);
     }
+    guard->engaged_in_io = was_engaged;
 }
 
 static bool roce_frame_has_our_mac(const uint8_t *frame, MACAddr mac)

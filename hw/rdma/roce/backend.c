@@ -261,7 +261,7 @@ static void roce_running_changed(RdmaBackend *backend)
     RoceLinks *links = &roce_of(backend)->links;
 
     roce_links_running_changed(links);
-    if (backend->dev->running) {
+    if (backend->dev->running && links->seeks_peers) {
         roce_look_for_peers(links);
     }
 }
@@ -319,11 +319,6 @@ void roce_properties_add(Object *device)
     for (GSList *item = plugins; item; item = item->next) {
         ((RocePlugin *)item->data)->add_properties(device);
     }
-}
-
-bool roce_properties_check(Object *device, bool has_adapter, Error **errp)
-{
-    return roce_links_check_options(device, has_adapter, errp);
 }
 
 static void roce_release_sender(RoceSender *sender)

@@ -6,6 +6,7 @@
  *
  * Receiving only changes state and marks a QP ready. The QP's packets go in a
  * turn, from roce_run(). That is why a link may deliver from within a send.
+ * Only the tap of QP1 may send when a datagram arrives.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -237,15 +238,6 @@ static inline RoceQp *roce_qp_by_qpn(Roce *roce, uint32_t qpn)
     return qp && qp->ops == &roce_qp_ops ? qp->opaque : NULL;
 }
 
-/* payload.c */
-void roce_before_delivery(Roce *roce);
-bool roce_payload_map(Roce *roce, RoceBurst *burst, const RdmaBuffer *from,
-                      uint32_t offset);
-bool roce_payload_of_send(RoceQp *q, RoceBurst *burst, const RdmaWr *wr,
-                          uint32_t offset);
-bool roce_payload_store(const RoceBurst *burst, const RdmaBuffer *to,
-                        uint32_t offset);
-
 /* run.c */
 bool roce_run(RdmaBackend *backend);
 void roce_schedule_init(Roce *roce);
@@ -256,6 +248,13 @@ void roce_qp_set_deadline(RoceQp *q, int64_t deadline_ns);
 void roce_qp_unschedule(RoceQp *q);
 
 /* transmit.c */
+void roce_before_delivery(Roce *roce);
+bool roce_payload_map(Roce *roce, RoceBurst *burst, const RdmaBuffer *from,
+                      uint32_t offset);
+bool roce_payload_of_send(RoceQp *q, RoceBurst *burst, const RdmaWr *wr,
+                          uint32_t offset);
+bool roce_payload_store(const RoceBurst *burst, const RdmaBuffer *to,
+                        uint32_t offset);
 uint16_t roce_udp_port(uint32_t src_qpn, uint32_t dest_qpn);
 void roce_burst_init(RoceBurst *burst, RoceQp *q, const RdmaAddress *address,
                      uint32_t qpn);

@@ -27,10 +27,10 @@ void rdma_slice_read_clock(RdmaDevice *dev)
     }
 }
 
-static void rdma_enter(RdmaDevice *dev, enum RdmaHolder holder)
+static void rdma_enter(RdmaDevice *dev, enum RdmaActivity activity)
 {
-    assert(bql_locked() && dev->lock.holder == RDMA_NOBODY);
-    dev->lock.holder = holder;
+    assert(bql_locked() && dev->lock.activity == RDMA_NOBODY);
+    dev->lock.activity = activity;
     rdma_slice_begin(dev);
 }
 
@@ -41,8 +41,8 @@ void rdma_turn_begin(RdmaDevice *dev)
 
 void rdma_turn_work(RdmaDevice *dev)
 {
-    assert(dev->lock.holder == RDMA_IN_TURN ||
-           dev->lock.holder == RDMA_IN_POLL);
+    assert(dev->lock.activity == RDMA_IN_TURN ||
+           dev->lock.activity == RDMA_IN_POLL);
     rdma_wake_before_work(dev);
     if (dev->running) {
         rdma_wake_after_work(dev, dev->turn_ops->work(dev));
@@ -51,7 +51,7 @@ void rdma_turn_work(RdmaDevice *dev)
 
 void rdma_turn_end(RdmaDevice *dev)
 {
-    dev->lock.holder = RDMA_NOBODY;
+    dev->lock.activity = RDMA_NOBODY;
     dev->turn_ops->finish(dev);
     /* Packets that arrive before the next turn need a slice too. */
     rdma_slice_begin(dev);
@@ -59,6 +59,11 @@ void rdma_turn_end(RdmaDevice *dev)
 
 static void rdma_turn_in_main_loop(RdmaDevice *dev)
 {
+    /* A frame that we send can make another device run bottom halves. */
+    if (dev->lock.activity != RDMA_NOBODY) {
+        rdma_device_wake(dev);
+        return;
+    }
     rdma_turn_begin(dev);
     rdma_turn_work(dev);
     rdma_turn_end(dev);
@@ -67,16 +72,16 @@ static void rdma_turn_in_main_loop(RdmaDevice *dev)
 /* A netdev can bring a frame from within our own send, and so within a turn. */
 void rdma_delivery_begin(RdmaDevice *dev)
 {
-    if (dev->lock.holder == RDMA_NOBODY) {
-        dev->lock.holder = RDMA_IN_DELIVERY;
+    if (dev->lock.activity == RDMA_NOBODY) {
+        dev->lock.activity = RDMA_IN_DELIVERY;
     }
     rdma_wake_note_main_loop(dev);
 }
 
 void rdma_delivery_end(RdmaDevice *dev)
 {
-    if (dev->lock.holder == RDMA_IN_DELIVERY) {
-        dev->lock.holder = RDMA_NOBODY;
+    if (dev->lock.activity == RDMA_IN_DELIVERY) {
+        dev->lock.activity = RDMA_NOBODY;
     }
 }
 
@@ -113,7 +118,7 @@ bool rdma_command_defer(RdmaDevice *dev, enum RdmaCommandState due)
 /* QEMU would take another vCPU's doorbell for re-entry, and drop it. */
 static void rdma_drop_bql(RdmaDevice *dev)
 {
-    assert(dev->lock.holder == RDMA_NOBODY);
+    assert(dev->lock.activity == RDMA_NOBODY);
     dev->qdev->mem_reentrancy_guard.engaged_in_io = false;
     bql_unlock();
 }
@@ -133,11 +138,11 @@ void rdma_pause(RdmaDevice *dev)
 
 bool rdma_unlock(RdmaDevice *dev)
 {
-    if (dev->lock.holder != RDMA_IN_COMMAND) {
+    if (dev->lock.activity != RDMA_IN_COMMAND) {
         return false;
     }
     trace_rdma_unlock(rdma_device_name(dev));
-    dev->lock.holder = RDMA_NOBODY;
+    dev->lock.activity = RDMA_NOBODY;
     /* Work that was waiting for the end of our turn gets a turn of its own. */
     rdma_device_wake(dev);
     rdma_drop_bql(dev);
@@ -164,19 +169,19 @@ void rdma_share_lock(RdmaDevice *dev, uint32_t steps)
     }
 }
 
-enum RdmaHolder rdma_lock_pin(RdmaDevice *dev)
+enum RdmaActivity rdma_lock_keep(RdmaDevice *dev)
 {
-    enum RdmaHolder pinned = dev->lock.holder;
+    enum RdmaActivity before = dev->lock.activity;
 
-    if (pinned == RDMA_IN_COMMAND) {
-        dev->lock.holder = RDMA_IN_TURN;
+    if (before == RDMA_IN_COMMAND) {
+        dev->lock.activity = RDMA_IN_TURN;
     }
-    return pinned;
+    return before;
 }
 
-void rdma_lock_unpin(RdmaDevice *dev, enum RdmaHolder pinned)
+void rdma_lock_keep_end(RdmaDevice *dev, enum RdmaActivity before)
 {
-    dev->lock.holder = pinned;
+    dev->lock.activity = before;
 }
 
 void rdma_sched_init(RdmaDevice *dev, const RdmaTurnOps *ops)
@@ -187,6 +192,7 @@ void rdma_sched_init(RdmaDevice *dev, const RdmaTurnOps *ops)
 
 void rdma_sched_finalize(RdmaDevice *dev)
 {
-    assert(dev->lock.holder == RDMA_NOBODY && !rdma_command_is_under_way(dev));
+    assert(dev->lock.activity == RDMA_NOBODY);
+    assert(!rdma_command_is_under_way(dev));
     rdma_wake_finalize(dev);
 }

@@ -56,18 +56,18 @@ RdmaWakeState rdma_wake_state(RdmaDevice *dev)
 
 bool rdma_wake_poll_is_coming(RdmaDevice *dev)
 {
-    return dev->wake->polling && dev->lock.holder != RDMA_IN_POLL;
+    return dev->wake->polling && dev->lock.activity != RDMA_IN_POLL;
 }
 
 void rdma_device_wake(RdmaDevice *dev)
 {
     RdmaWake *wake = dev->wake;
-    enum RdmaHolder holder = dev->lock.holder;
+    enum RdmaActivity activity = dev->lock.activity;
 
     qatomic_set(&wake->idle, false);
     /* A turn finds the work itself, and a polling guest will give a turn. */
-    if (holder == RDMA_NOBODY ||
-        (holder == RDMA_IN_DELIVERY && !wake->polling)) {
+    if (activity == RDMA_NOBODY ||
+        (activity == RDMA_IN_DELIVERY && !wake->polling)) {
         qemu_bh_schedule(wake->bh);
     }
 }
@@ -170,8 +170,8 @@ void rdma_wake_note_empty_poll(RdmaDevice *dev)
 {
     RdmaWake *wake = dev->wake;
 
-    assert(dev->lock.holder == RDMA_IN_TURN);
-    dev->lock.holder = RDMA_IN_POLL;
+    assert(dev->lock.activity == RDMA_IN_TURN);
+    dev->lock.activity = RDMA_IN_POLL;
     rdma_wake_count_poll(wake);
     if (!wake->polling && rdma_wake_has_enough_polls(wake)) {
         rdma_wake_begin_period(wake);

@@ -207,7 +207,7 @@ static bool pvrdma_options_agree(PvrdmaState *s, Error **errp)
                    "key-seed, or drop ibdev");
         return false;
     }
-    return roce_properties_check(OBJECT(s), s->hca.ibdev, errp);
+    return roce_links_check_options(OBJECT(s), s->hca.ibdev, errp);
 }
 
 bool pvrdma_machine_check(PvrdmaState *s, Error **errp)

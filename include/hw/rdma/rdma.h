@@ -230,13 +230,13 @@ typedef struct RdmaHistory {
 
 /* sched.h has the diagram for these. */
 typedef struct RdmaLockState {
-    enum RdmaHolder {
+    enum RdmaActivity {
         RDMA_NOBODY,
         RDMA_IN_DELIVERY,
         RDMA_IN_TURN,
         RDMA_IN_POLL,
         RDMA_IN_COMMAND,
-    } holder;
+    } activity;
     enum RdmaCommandState {
         RDMA_NO_COMMAND,
         RDMA_COMMAND_RUNS,

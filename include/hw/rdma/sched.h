@@ -4,25 +4,27 @@
  * There is no worker thread. The device works under the BQL in turns, each of
  * which is an access by the guest or a bottom half in QEMU's main loop.
  *
- * Who is in the device (dev->lock.holder):
+ * What the BQL's holder is doing in the device (dev->lock.activity):
  *
  *   +----------+  a frame arrives  +--------+  a write or the BH   +------+
  *   | DELIVERY | <---------------> | NOBODY | <------------------> | TURN |
  *   +----------+                   +--------+                      +------+
- *                                    |    ^  ^                      ^    |
- *             rdma_command_begin(),  |    |  |   +------+  a CQ is  |    |
- *             rdma_relock()          |    |  +---| POLL | <--- empty ----+
- *                                    v    |      +------+           |
- *                               +---------+  rdma_unlock()          |
- *                               | COMMAND | ------------------------+
- *                               +---------+  the command has been done
+ *                                    |   ^  ^   +------+  a CQ is   |  ^ |
+ *             rdma_command_begin(),  |   |  +---| POLL | <- empty --+  | |
+ *             rdma_relock()          |   |      +------+               | |
+ *                                    v   | rdma_unlock()               | |
+ *                               +---------+  it ends, or keeps the BQL | |
+ *                               | COMMAND | ---------------------------+ |
+ *                               +---------+ <-- rdma_lock_keep_end() ----+
  *
- * Only COMMAND may drop the BQL. Doorbells, packets and the monitor are then
- * served, but no object is created or destroyed: a second command is refused,
- * and a reset or an unplug waits in dev->lock.command for the running command
- * to end.
+ * The BQL is dropped only in NOBODY: by a vCPU between two turns, or by a
+ * COMMAND that has stepped out. Doorbells, packets and the monitor are then
+ * served, but no object is created or destroyed. A second command is refused,
+ * and a reset or an unplug waits in dev->lock.command for the first to end:
  *
- *   NO_COMMAND --> COMMAND_RUNS <--> RESET_DUE --> EXIT_DUE --> NO_COMMAND
+ *   NO_COMMAND <--> COMMAND_RUNS <--> RESET_DUE
+ *       ^                |               |
+ *       +---------- EXIT_DUE <-----------+
  *
  * Waking the main loop costs system calls, so the device avoids waking it
  * whenever a turn is about to come anyway. The device is in one of three
@@ -112,8 +114,8 @@ void rdma_relock(RdmaDevice *dev, bool unlocked);
 /* Count steps of a command that cannot stop, and unlock between its slices. */
 void rdma_share_lock(RdmaDevice *dev, uint32_t steps);
 /* Bracket work in which even a command must keep the BQL. */
-enum RdmaHolder rdma_lock_pin(RdmaDevice *dev);
-void rdma_lock_unpin(RdmaDevice *dev, enum RdmaHolder pinned);
+enum RdmaActivity rdma_lock_keep(RdmaDevice *dev);
+void rdma_lock_keep_end(RdmaDevice *dev, enum RdmaActivity before);
 
 /*
  * Bracket the main loop's delivery of a packet. A guest that polls will then

@@ -286,7 +286,7 @@ static void test_error_events(void)
     g_assert_cmpint(log_count("rdma_err_guest rdma1 DESTROY_PD: there is no "
                               "PD 99"), ==, 1);
     p.a->mr.key ^= 0x100;
-    POST(p.a, SEND, .id = 7);
+    POST(p.a, SEND, .id = 7, .length = 8);
     EXPECT(p.a, 7, LOC_PROT_ERR);
     g_assert_cmpint(log_count(request), ==, 1);
     machine_stop(p.m);

@@ -6,9 +6,10 @@
 
 #include "qemu/osdep.h"
 #include "hw/rdma/prefix.h"
+#include "qemu/module.h"
 #include "cm.h"
 
-bool hca_cm_new(Hca *h, Error **errp)
+static bool hca_cm_new(Hca *h, Error **errp)
 {
     HcaCm *cm = g_new(HcaCm, 1);
 
@@ -34,7 +35,7 @@ bool hca_cm_new(Hca *h, Error **errp)
     return cm_listen(cm, h->config->cm_listen ?: "", errp);
 }
 
-void hca_cm_reset(Hca *h)
+static void hca_cm_reset(Hca *h)
 {
     CmConnection *conn;
 
@@ -48,13 +49,10 @@ static void cm_channel_destroy(void *events)
     rdma_destroy_event_channel(events);
 }
 
-void hca_cm_free(Hca *h)
+static void hca_cm_free(Hca *h)
 {
     HcaCm *cm = h->cm;
 
-    if (!cm) {
-        return;
-    }
     hca_cm_reset(h);
     cm_listen(cm, "", &error_abort);
     roce_mad_set_tap(h->builtin, NULL);
@@ -70,7 +68,7 @@ void hca_cm_free(Hca *h)
     g_clear_pointer(&h->cm, g_free);
 }
 
-void hca_cm_gids_changed(Hca *h)
+static void hca_cm_gids_changed(Hca *h)
 {
     Error *err = NULL;
 
@@ -80,7 +78,7 @@ void hca_cm_gids_changed(Hca *h)
     }
 }
 
-bool hca_cm_listen(Hca *h, const char *ports, Error **errp)
+static bool hca_cm_listen(Hca *h, const char *ports, Error **errp)
 {
     return cm_listen(h->cm, ports, errp);
 }
@@ -94,8 +92,8 @@ static bool cm_connection_is_for(const CmConnection *conn, const RdmaQp *qp,
            (!conn->guest_qpn || conn->guest_qpn == qp->qpn);
 }
 
-bool hca_cm_path(Hca *h, const RdmaQp *qp, const RdmaQpAttr *attr,
-                 struct ibv_qp_attr *ibattr)
+static bool hca_cm_path(Hca *h, const RdmaQp *qp, const RdmaQpAttr *attr,
+                        struct ibv_qp_attr *ibattr)
 {
     CmConnection *conn;
 
@@ -111,3 +109,15 @@ bool hca_cm_path(Hca *h, const RdmaQp *qp, const RdmaQpAttr *attr,
     }
     return false;
 }
+
+static void hca_cm_register(void)
+{
+    static const HcaCmOps ops = {
+        hca_cm_new, hca_cm_free, hca_cm_reset, hca_cm_gids_changed,
+        hca_cm_listen, hca_cm_path,
+    };
+
+    hca_cm = &ops;
+}
+
+type_init(hca_cm_register)

@@ -271,6 +271,7 @@ static RoceLink *roce_net_open(RoceLinks *links, Error **errp)
         roce_net_close(&net->link);
         return NULL;
     }
+    links->seeks_peers = true;
     net->port_user.receive = roce_net_take_frame;
     net->port_user.own_type = ROCE_NON_IP_TYPE;
     roce_port_add_user(&links->port, &net->port_user);

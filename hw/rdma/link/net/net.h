@@ -231,7 +231,6 @@ void roce_paths_flush(RoceNet *net);
 /* peers.c */
 RocePeer *roce_peer_find(RoceNet *net, const RdmaGid *own_gid,
                          const RdmaGid *gid);
-bool roce_peer_is_in_use(const RocePeer *peer);
 RocePeer *roce_peer_for_guest(RoceNet *net, const RoceEnds *ends);
 RocePeer *roce_peer_for_advert(RoceNet *net, const RoceEnds *ends);
 bool roce_peer_may_connect(RocePeer *peer);

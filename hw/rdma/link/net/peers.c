@@ -33,7 +33,7 @@ RocePeer *roce_peer_find(RoceNet *net, const RdmaGid *own_gid,
 }
 
 /* Whether our own guest has sent to the peer lately */
-bool roce_peer_is_in_use(const RocePeer *peer)
+static bool roce_peer_is_in_use(const RocePeer *peer)
 {
     return peer->used_ms && roce_net_now_ms() - peer->used_ms < IN_USE_MS;
 }

@@ -15,11 +15,6 @@
 
 #define RESUME_NS NANOSECONDS_PER_SECOND
 
-static RoceShm *roce_shm_of(RoceLink *link)
-{
-    return container_of(link, RoceShm, link);
-}
-
 static void roce_shm_accept(void *opaque)
 {
     RoceShm *shm = opaque;
@@ -96,12 +91,6 @@ static RoceTxQueue *roce_shm_queue_to(RoceLink *link, const RoceEnds *ends)
     return roce_outbound_route(shm, ends->dgid, ends->dmac);
 }
 
-static bool roce_shm_explain(RoceLink *link, const RoceEnds *ends,
-                             RdmaPathInfo *path)
-{
-    return roce_outbound_explain(roce_shm_of(link), ends, path);
-}
-
 static void roce_shm_ram_removed(RAMBlockNotifier *notifier, void *hva,
                                  size_t size, size_t max_size)
 {
@@ -116,21 +105,6 @@ static bool roce_shm_run(RoceLink *link)
 
     roce_outbound_check_room(shm);
     return more;
-}
-
-static void roce_shm_flush(RoceLink *link)
-{
-    roce_outbound_publish_all(roce_shm_of(link));
-}
-
-static void roce_shm_describe(RoceLink *link, RdmaLinkInfoList **list)
-{
-    roce_outbound_describe(roce_shm_of(link), list);
-}
-
-static void roce_shm_gids_changed(RoceLink *link)
-{
-    roce_inbound_show_gids_to_all(roce_shm_of(link));
 }
 
 static void roce_shm_close(RoceLink *link)
@@ -217,12 +191,12 @@ static const RoceLinkOps roce_shm_ops = {
     .open = roce_shm_open,
     .close = roce_shm_close,
     .queue_to = roce_shm_queue_to,
-    .explain = roce_shm_explain,
-    .describe = roce_shm_describe,
+    .explain = roce_outbound_explain,
+    .describe = roce_outbound_describe,
     .run = roce_shm_run,
-    .flush = roce_shm_flush,
+    .flush = roce_outbound_publish_all,
     .running_changed = roce_shm_running_changed,
-    .gids_changed = roce_shm_gids_changed,
+    .gids_changed = roce_inbound_show_gids_to_all,
 };
 
 static void roce_shm_register(void)

@@ -18,7 +18,7 @@
 /* One direction between two devices: a socket, and a ring in shared memory */
 typedef struct RoceChannel {
     int socket;
-    RoceShmIndices *indices;  /* NULL until there is a ring */
+    RoceShmIndices *indices;    /* NULL until there is a ring */
     uint8_t *ring;              /* mapped twice over, so that no record wraps */
     uint32_t own_index;         /* the index that we publish */
 } RoceChannel;
@@ -56,6 +56,11 @@ typedef struct RoceShm {
     unsigned num_inbound;
     RAMBlockNotifier ram_notifier;
 } RoceShm;
+
+static inline RoceShm *roce_shm_of(RoceLink *link)
+{
+    return container_of(link, RoceShm, link);
+}
 
 /* dir.c */
 int roce_shm_dir_open(const char *path, Error **errp);
@@ -119,17 +124,17 @@ bool roce_borrower_read_terms(RoceBorrower *borrower,
 /* send.c */
 RoceTxQueue *roce_outbound_route(RoceShm *shm, const RdmaGid *dgid,
                                  MACAddr dmac);
-bool roce_outbound_explain(RoceShm *shm, const RoceEnds *ends,
+bool roce_outbound_explain(RoceLink *link, const RoceEnds *ends,
                            RdmaPathInfo *path);
 void roce_outbound_forget_ram(RoceShm *shm, const void *hva);
 void roce_outbound_check_room(RoceShm *shm);
-void roce_outbound_publish_all(RoceShm *shm);
-void roce_outbound_describe(RoceShm *shm, RdmaLinkInfoList **list);
+void roce_outbound_publish_all(RoceLink *link);
+void roce_outbound_describe(RoceLink *link, RdmaLinkInfoList **list);
 void roce_outbound_close_all(RoceShm *shm);
 
 /* receive.c */
 void roce_inbound_add(RoceShm *shm, int socket);
-void roce_inbound_show_gids_to_all(RoceShm *shm);
+void roce_inbound_show_gids_to_all(RoceLink *link);
 bool roce_inbound_run_all(RoceShm *shm);
 void roce_inbound_close_all(RoceShm *shm);
 

@@ -64,11 +64,11 @@ static void roce_inbound_show_gids(RoceInbound *in)
     }
 }
 
-void roce_inbound_show_gids_to_all(RoceShm *shm)
+void roce_inbound_show_gids_to_all(RoceLink *link)
 {
     RoceInbound *in;
 
-    QTAILQ_FOREACH(in, &shm->inbound, next) {
+    QTAILQ_FOREACH(in, &roce_shm_of(link)->inbound, next) {
         roce_inbound_show_gids(in);
     }
 }

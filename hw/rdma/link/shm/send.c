@@ -239,10 +239,10 @@ RoceTxQueue *roce_outbound_route(RoceShm *shm, const RdmaGid *dgid,
 }
 
 /* Unlike roce_outbound_route(), this does not try to connect. */
-bool roce_outbound_explain(RoceShm *shm, const RoceEnds *ends,
+bool roce_outbound_explain(RoceLink *link, const RoceEnds *ends,
                            RdmaPathInfo *path)
 {
-    RoceOutbound *out = roce_outbound_find(shm, ends->dmac);
+    RoceOutbound *out = roce_outbound_find(roce_shm_of(link), ends->dmac);
     g_autofree char *obstacle = NULL;
 
     if (!out || !roce_outbound_reaches(out, ends->dgid)) {
@@ -282,27 +282,27 @@ void roce_outbound_check_room(RoceShm *shm)
     }
 }
 
-void roce_outbound_publish_all(RoceShm *shm)
+void roce_outbound_publish_all(RoceLink *link)
 {
     RoceOutbound *out;
 
-    QLIST_FOREACH(out, &shm->outbound, next) {
+    QLIST_FOREACH(out, &roce_shm_of(link)->outbound, next) {
         if (out->channel.indices && out->tail != out->channel.own_index) {
             roce_outbound_publish(out);
         }
     }
 }
 
-void roce_outbound_describe(RoceShm *shm, RdmaLinkInfoList **list)
+void roce_outbound_describe(RoceLink *link, RdmaLinkInfoList **list)
 {
     RoceOutbound *out;
 
-    QLIST_FOREACH(out, &shm->outbound, next) {
+    QLIST_FOREACH(out, &roce_shm_of(link)->outbound, next) {
         if (out->channel.indices) {
             rdma_link_describe(list, RDMA_LINK_LOCAL,
                                mac_text(out->mac).text,
                                !out->queue.stalled &&
-                               roce_port_is_up(&shm->links->port));
+                               roce_port_is_up(&out->queue.links->port));
         }
     }
 }

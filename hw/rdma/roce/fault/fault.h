@@ -53,7 +53,6 @@ typedef struct RoceFaults {
     RoceHeld *reordered;
     GQueue delayed;
     QEMUTimer *timer;
-    QEMUBH *release_bh;
 } RoceFaults;
 
 /* properties.c */
@@ -61,14 +60,12 @@ extern const char *const roce_fault_names[ROCE_FAULTS];
 void roce_fault_properties_add(Object *device);
 RoceFaults *roce_faults_of(Object *device);
 
-/* commands.c */
-extern const RdmaFaultCommands roce_aim_commands;
-void roce_aims_clear(RoceFaults *faults);
-
 /* hooks.c. Call this after any change of the probabilities or the aims. */
 void roce_faults_changed(RoceFaults *faults);
 
 /* aim.c */
+extern const RdmaFaultCommands roce_aim_commands;
+void roce_aims_clear(RoceFaults *faults);
 bool roce_aim_is_spent(const RoceAim *aim);
 /*
  * These count a packet, unless it is a repeat, and return the aimed fault that
@@ -79,7 +76,6 @@ const RdmaFaultInfo *roce_aim_at_sent(RoceFaults *faults,
 const RdmaFaultInfo *roce_aim_at_request(RoceFaults *faults, RoceQp *q,
                                          const RoceBurst *packet,
                                          bool is_repeat);
-bool roce_opcode_is_rc_request(RdmaPacketOpcode opcode);
 void roce_aim_refuse(RoceQp *q, const RoceBurst *packet,
                      const RdmaFaultInfo *aim);
 

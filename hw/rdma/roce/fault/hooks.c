@@ -48,7 +48,8 @@ static void roce_fault_record_catch_up(RoceQp *q, RoceFaultRecord *record)
                                                           : q->req.unsent_psn,
         .next_response = resp->expected_psn,
         .last_acked = resp->ack_due ? NO_PSN : resp->ack_psn,
-        .refused = resp->out_of_sequence,
+        .refused = resp->out_of_sequence &&
+                   resp->stray_psn == resp->expected_psn,
     };
     for (uint32_t i = 0; i < resp->num_resources; i++) {
         const RoceResource *resource = &resp->resources[i];
@@ -85,8 +86,11 @@ static uint32_t roce_fault_note_sent(RoceQp *q, const RoceBurst *burst)
         return is_nak;
     }
     if (burst->kind == ROCE_ACK) {
-        repeats = is_nak || burst->psn == record->last_acked;
-        record->last_acked = is_nak ? psn_add(burst->psn, -1) : burst->psn;
+        uint32_t acked = is_nak ? psn_add(burst->psn, -1) : burst->psn;
+        uint32_t behind = (record->last_acked - acked) & RDMA_24_BITS;
+
+        repeats = is_nak || (record->last_acked != NO_PSN && behind < FAR_PSNS);
+        record->last_acked = repeats && !is_nak ? record->last_acked : acked;
         /* Every response before an ACK's PSN has been sent. */
         roce_count_repeats(&record->next_response, burst->psn, burst->psn);
         return repeats;

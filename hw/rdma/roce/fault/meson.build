@@ -2,7 +2,6 @@
 
 pvrdma_ss.add(files(
   'aim.c',
-  'commands.c',
   'hooks.c',
   'properties.c',
   'send.c',

@@ -6,7 +6,6 @@
 
 #include "qemu/osdep.h"
 #include "qemu/iov.h"
-#include "qemu/main-loop.h"
 #include "qemu/xxhash.h"
 #include "fault.h"
 
@@ -217,20 +216,10 @@ static void roce_faults_release(void *opaque)
     rdma_device_wake(dev);
 }
 
-/* Unlike a timer, a bottom half can guard the device against re-entry. */
-static void roce_faults_timer(void *bh)
-{
-    qemu_bh_schedule(bh);
-}
-
 void roce_held_packets_init(RoceFaults *faults)
 {
-    DeviceState *qdev = roce_dev(faults->roce)->qdev;
-
-    faults->release_bh = qemu_bh_new_guarded(roce_faults_release, faults,
-                                             &qdev->mem_reentrancy_guard);
-    faults->timer = timer_new_ns(QEMU_CLOCK_VIRTUAL, roce_faults_timer,
-                                 faults->release_bh);
+    faults->timer = timer_new_ns(QEMU_CLOCK_VIRTUAL, roce_faults_release,
+                                 faults);
 }
 
 void roce_held_packets_finalize(RoceFaults *faults)
@@ -238,5 +227,4 @@ void roce_held_packets_finalize(RoceFaults *faults)
     g_queue_clear_full(&faults->delayed, g_free);
     g_clear_pointer(&faults->reordered, g_free);
     timer_free(faults->timer);
-    qemu_bh_delete(faults->release_bh);
 }
