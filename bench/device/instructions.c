@@ -35,7 +35,7 @@ static void write_batches(Pair *p)
         }
         for (int i = 0; i < BATCH; i++) {
             ring_pop(&p->a->cq->ring, &cqe);
-            g_assert_cmpuint(cqe.status, ==, PVRDMA_WC_SUCCESS);
+            g_assert(cqe.status == PVRDMA_WC_SUCCESS);
         }
     }
     assert_filled(p->b->data, 64, 1);
@@ -77,7 +77,7 @@ static double count(const char *name, void (*work)(Pair *))
     work(&p);
     qtest_qmp_assert_success(p.m->qts, "{'execute': 'query-uuid'}");
     machine_stop(p.m);
-    g_assert_true(g_file_get_contents(dump, &text, NULL, NULL));
+    g_assert(g_file_get_contents(dump, &text, NULL, NULL));
     return g_strtod(strstr(text, "\nsummary:") + strlen("\nsummary:"), NULL);
 }
 

@@ -100,13 +100,12 @@ static void tap_receive(size_t offset)
 
 static void tcp_send(size_t offset)
 {
-    g_assert_cmpint(send(sockets[0], source, MESSAGE, 0), ==, MESSAGE);
+    g_assert(send(sockets[0], source, MESSAGE, 0) == MESSAGE);
 }
 
 static void tcp_receive(size_t offset)
 {
-    g_assert_cmpint(recv(sockets[1], target, MESSAGE, MSG_WAITALL), ==,
-                    MESSAGE);
+    g_assert(recv(sockets[1], target, MESSAGE, MSG_WAITALL) == MESSAGE);
 }
 
 static void move(void (*step)(size_t), size_t unit, size_t total)

@@ -162,7 +162,7 @@ void bench_stall(void)
     p = pair_start_with_ram(LOOPBACK, WITH_VCPU, 64 * MiB);
     measure_overrun(&p);
     measure_inline(&p);
-    g_assert_true(measure_command(&p, "register", huge_mr_command(p.a, GiB)));
+    g_assert(measure_command(&p, "register", huge_mr_command(p.a, GiB)));
     crowd_of_mrs(p.a, 4000, 40000);
     measure_pages(&p);
     measure_reset(&p);
@@ -171,7 +171,7 @@ void bench_stall(void)
 
 static void measure_registration(Pair *p, const char *name, PvrdmaCommand *cmd)
 {
-    g_assert_true(measure_command(p, name, cmd));
+    g_assert(measure_command(p, name, cmd));
     DO(p->one, DESTROY_MR, .handle = p->one->reply->mr.handle);
 }
 
@@ -182,8 +182,8 @@ static void measure_pinning(Pair *p)
 
     ep.cq->handle = command_ok(p->one, cq_command(p->one, KERNEL, 4,
                                                   ep.cq))->cq.handle;
-    g_assert_true(measure_command(p, "adapter.pin",
-                                  qp_command(&ep, &(EndpointOptions) {})));
+    g_assert(measure_command(p, "adapter.pin",
+                             qp_command(&ep, &(EndpointOptions) {})));
 }
 
 /* No host has the address, so this takes as long as it can. */
@@ -192,8 +192,8 @@ static void measure_lookup(Pair *p)
     endpoint_move(p->a, RDMA_QPS_RESET);
     device_set(p->one, "gid-map", "10.77.0.2=10.77.0.9");
     command_ok(p->one, transition(p->a, RDMA_QPS_INIT, &(Path) {}));
-    g_assert_false(measure_command(p, "adapter.lookup",
-                                   transition(p->a, RDMA_QPS_RTR, &(Path) {})));
+    g_assert(!measure_command(p, "adapter.lookup",
+                              transition(p->a, RDMA_QPS_RTR, &(Path) {})));
 }
 
 void bench_adapter_stall(void)

@@ -52,7 +52,7 @@ static double collect(Pair *p, const Load *load)
             g_usleep(2000);
         }
         ring_pop(&p->a->cq->ring, &cqe);
-        g_assert_cmpuint(cqe.status, ==, PVRDMA_WC_SUCCESS);
+        g_assert(cqe.status == PVRDMA_WC_SUCCESS);
         if (++done[cqe.wr_id] == each && slowest < 0) {
             slowest = each;
             for (int qp = 0; qp < load->busy_qps; qp++) {

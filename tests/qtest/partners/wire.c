@@ -247,7 +247,7 @@ bool wire_try_receive(Wire *w, Packet *p)
     if (size < 0) {
         return false;
     }
-    if (size > bth + BTH - w->frame && bth[0] == UD_SEND &&
+    if (w->frame + size > bth + BTH && bth[0] == UD_SEND &&
         !ldl_be_p(bth + 4)) {
         g_assert_cmphex(ldl_be_p(bth + BTH), ==, ROCE_ADVERT_QKEY);
         memcpy(&w->advert, bth + BTH + DETH, sizeof(w->advert));
