@@ -6,15 +6,15 @@ from pathlib import Path
 import qapidoc
 from docutils.parsers.rst import directives
 
-DOCS = Path(__file__).parent
+CHECKOUT = Path(__file__).parents[1]
 
 project = "pvrdma"
-version = release = (DOCS.parent / "VERSION").read_text().strip()
+version = release = (CHECKOUT / "VERSION").read_text().strip()
 
 # The extension is in QEMU's source tree. QEMU 10.0 needs :transmogrify: for
 # the cross-references that later versions always make, and they refuse it.
 extensions = ["qapidoc"]
-qapidoc_srctree = str(DOCS / "reference/qapi")
+qapidoc_srctree = str(CHECKOUT / "qapi")
 qapidoc.QAPIDocDirective.option_spec["transmogrify"] = directives.flag
 
 nitpicky = True

@@ -119,7 +119,7 @@ def _check_places(target: str) -> None:
     if tests:
         checkout.check_for_tests()
     if whole_suite:
-        megabytes[build.QTEST] = 300
+        megabytes[build.QTEST] = 800 if target == "check-more" else 300
         smb_root = boot_files.root_of(workloads.SMB_KERNEL)
         megabytes[smb_root] = boot_files.MEGABYTES
     places.check_room(megabytes)

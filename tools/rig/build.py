@@ -308,10 +308,11 @@ def guest_library(arch: Architecture = HOST) -> None:
 def newest_qemu() -> Path | None:
     """Quickly build the newest series, unless Debian has dropped it."""
     suite = "trixie-backports"
-    downloads.check_source("qemu", USUAL_SUITE)
     try:
         downloads.check_source("qemu", suite)
     except LabError:
+        # A mirror that fails altogether is an error, and no reason to skip.
+        debian.Suite(USUAL_SUITE).check("deb-src")
         return None
     tree = source_tree(suite)
     if check_version(tree) != SERIES[suite]:

@@ -160,7 +160,7 @@ static void test_foreign_peer(void)
     stop(&far);
 }
 
-static bool asks_veiled(Wire *w)
+static bool asks_non_ip(Wire *w)
 {
     WIRE_CONNECT(w);
     wire_drain(w);
@@ -174,7 +174,7 @@ static void test_non_ip_adverts(void)
     FarHost far = start(FAR_NUMBER, FAR_IP);
     int plain;
 
-    AWAIT(far.w->m, asks_veiled(far.w));
+    AWAIT(far.w->m, asks_non_ip(far.w));
     plain = far.w->adverts - far.w->non_ip_adverts;
     g_assert_cmpint(plain, >, 0);
     far.non_ip = true;

@@ -24,9 +24,6 @@ def tally(guests):
             own += counters[COUNTERS[guest.node.backend]]
             everything += sum(counters[name]
                               for name in (*COUNTERS.values(), "rx-by-rdma"))
-            # A CNP has no way but Ethernet.
-            if guest.node.backend != "ethernet":
-                everything -= counters["rx-cnps"]
     return own, everything - own
 
 

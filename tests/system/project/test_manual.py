@@ -103,7 +103,8 @@ def test_the_html_needs_neither_this_machine_nor_the_network(installed):
         assert not path.is_symlink()
         content = path.read_bytes() if path.is_file() else b""
         for folder in CHECKOUT, build.source_tree(), installed:
-            assert f"{folder}/".encode() not in content, path
+            whole_path = rf"(?<![\w.]){re.escape(str(folder))}/"
+            assert not re.search(whole_path.encode(), content), path
         if path.suffix == ".css":
             assert not re.search(rb"(url\(|@import )\W*(http|//)", content)
 

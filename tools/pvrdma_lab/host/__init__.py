@@ -67,7 +67,7 @@ GUEST_LIBRARY = _LIBRARY_FOLDER / LIBRARY_NAME
 
 # A bundle is an installation that also has all that it needs of Debian.
 BUNDLED_TOOLS = CHECKOUT / "toolbox"
-BUNDLED = INSTALLED and (CHECKOUT / "boot").exists()
+BUNDLED = INSTALLED and BUNDLED_TOOLS.exists()
 
 FILE_SERVER = (BUNDLED_TOOLS / "lab-bin" if BUNDLED
                else _QEMU_FOLDER) / "pvrdma-files"
