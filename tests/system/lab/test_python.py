@@ -100,3 +100,11 @@ def test_the_fixture_shares_restores_and_explains(python, lab_keeper, tmp_path):
 def test_the_command_comes_with_it(python):
     assert "ok       QEMU" in run([python.with_name("pvrdma-lab"), "doctor"],
                                   env={"PYTHONPATH": ""})
+
+
+def test_the_package_alone_is_not_taken_for_a_bundle(tmp_path):
+    shutil.copytree(CHECKOUT / "tools/pvrdma_lab", tmp_path / "pvrdma_lab")
+    said = run([sys.executable, "-B", "-c", "from pvrdma_lab import host; "
+                "print(host.INSTALLED, host.BUNDLED)"], cwd=tmp_path,
+               env={"PYTHONPATH": "", "PVRDMA_QEMU": ""})
+    assert said.split() == ["True", "False"]
