@@ -18,7 +18,7 @@
 #define SLOT        (64 * KiB)
 #define SLOTS       16
 #define FRAME       (4 * KiB)
-#define TAP_WINDOW  256
+#define TAP_FRAMES  256
 
 typedef struct BareRing {
     uint8_t slots[SLOTS][SLOT];
@@ -75,7 +75,7 @@ static void tap_send(size_t offset)
         { (void *)header, ETH_HLEN }, { source + offset, FRAME },
     };
 
-    while (qatomic_read(&ring->head) + TAP_WINDOW == ring->tail) {
+    while (qatomic_read(&ring->head) + TAP_FRAMES == ring->tail) {
         cpu_relax();
     }
     g_assert_no_errno(writev(sockets[0], frame, ARRAY_SIZE(frame)));

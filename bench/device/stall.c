@@ -53,12 +53,6 @@ static void watch_report(Watch *watch, const char *name)
     report(1e3 * watch->longest, "stall.%s", name);
 }
 
-static void vcpu_doorbell_sq(Endpoint *ep)
-{
-    vcpu_start_write(ep->m, ep->dev->uar + ep->context * PAGE,
-                     PVRDMA_UAR_QP_SEND | ep->handle);
-}
-
 /* Returns whether the device took it. */
 static bool measure_command(Pair *p, const char *name, const PvrdmaCommand *cmd)
 {
@@ -178,10 +172,9 @@ static void measure_registration(Pair *p, const char *name, PvrdmaCommand *cmd)
 /* The guest's kernel has no QP yet. */
 static void measure_pinning(Pair *p)
 {
-    Endpoint ep = { p->one, p->m, .pd = pd_new(p->one, KERNEL), .cq = &(Cq){} };
+    Endpoint ep = { p->one, p->m, .pd = pd_new(p->one, KERNEL) };
 
-    ep.cq->handle = command_ok(p->one, cq_command(p->one, KERNEL, 4,
-                                                  ep.cq))->cq.handle;
+    ep.cq = cq_new(p->one, KERNEL, 4);
     g_assert(measure_command(p, "adapter.pin",
                              qp_command(&ep, &(EndpointOptions) {})));
 }

@@ -85,7 +85,7 @@ static Outcome run_load(Datapath datapath, Load load)
         eps[i] = connect_another(&p, pow2ceil(each));
     }
     if (stops) {
-        qtest_qmp_assert_success(p.m->qts, "{'execute': 'stop'}");
+        machine_pause(p.m);
     }
     for (int i = 0; i < load.busy_qps * each; i++) {
         POST(eps[i / each], RDMA_WRITE, .id = i / each, .length = load.length,
@@ -93,7 +93,7 @@ static Outcome run_load(Datapath datapath, Load load)
     }
     start = now_seconds();
     if (stops) {
-        qtest_qmp_assert_success(p.m->qts, "{'execute': 'cont'}");
+        machine_resume(p.m);
     } else {
         doorbell_sq(eps[0]);
     }

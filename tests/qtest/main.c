@@ -11,40 +11,51 @@ typedef struct Test {
     unsigned datapaths;
     const char *name;
     void (*plain)(void);
+    bool (*attempt)(void);
     void (*on_pair)(Pair *);
     void (*on_wire)(Wire *);
     bool retries;
     const char *needs_pc;
+    const char *needs_no_sanitizer;
 } Test;
 
 static GSList *tests;
 static Pair shared;
 
+static void register_test(Test test)
+{
+    tests = g_slist_append(tests, g_memdup2(&test, sizeof(test)));
+}
+
 void plain_test(unsigned datapaths, const char *name, void (*function)(void))
 {
-    Test test = { datapaths, name, .plain = function };
+    register_test((Test) { datapaths, name, .plain = function });
+}
 
-    tests = g_slist_append(tests, g_memdup2(&test, sizeof(test)));
+void race_test(unsigned datapaths, const char *name, bool (*attempt)(void))
+{
+    register_test((Test) { datapaths, name, .attempt = attempt });
 }
 
 void pair_test(unsigned datapaths, const char *name, void (*function)(Pair *))
 {
-    Test test = { datapaths, name, .on_pair = function,
-                  .retries = datapaths & RETRIES };
-
-    tests = g_slist_append(tests, g_memdup2(&test, sizeof(test)));
+    register_test((Test) { datapaths, name, .on_pair = function,
+                           .retries = datapaths & RETRIES });
 }
 
 void wire_test(const char *name, void (*function)(Wire *))
 {
-    Test test = { ETHERNET, name, .on_wire = function };
-
-    tests = g_slist_append(tests, g_memdup2(&test, sizeof(test)));
+    register_test((Test) { ETHERNET, name, .on_wire = function });
 }
 
 void needs_pc(const char *reason)
 {
     ((Test *)g_slist_last(tests)->data)->needs_pc = reason;
+}
+
+void needs_no_sanitizer(const char *reason)
+{
+    ((Test *)g_slist_last(tests)->data)->needs_no_sanitizer = reason;
 }
 
 static void stop_shared(void)
@@ -78,11 +89,21 @@ static void run_test(const void *opaque)
         g_test_skip(test->needs_pc);
         return;
     }
+    if (test->needs_no_sanitizer && g_getenv("PVRDMA_INSTRUMENTED")) {
+        g_test_skip(test->needs_no_sanitizer);
+        return;
+    }
     if (!test->on_pair || shared.datapath != test->datapaths) {
         stop_shared();
     }
     if (test->plain) {
         test->plain();
+        return;
+    }
+    if (test->attempt) {
+        for (int attempts = 1; !test->attempt(); attempts++) {
+            g_assert_cmpint(attempts, <, ATTEMPTS);
+        }
         return;
     }
     if (test->on_wire) {

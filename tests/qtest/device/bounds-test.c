@@ -9,14 +9,7 @@
 #include "tests.h"
 #include "workload.h"
 
-static bool memory_is_measurable(void)
-{
-    if (g_getenv("PVRDMA_INSTRUMENTED")) {
-        g_test_skip("a sanitizer's allocator would be measured instead");
-        return false;
-    }
-    return true;
-}
+#define MEASURES_MEMORY "a sanitizer's allocator would be measured instead"
 
 /* For a while after QEMU has started, its RCU thread gives memory back. */
 static size_t steady_memory(Machine *m)
@@ -34,14 +27,9 @@ static size_t steady_memory(Machine *m)
 
 static void test_idle_device(void)
 {
-    Machine *bare;
-    Pair p;
+    Machine *bare = machine_start(32 * MiB, " ");
+    Pair p = pair_start(LOCAL, "");
 
-    if (!memory_is_measurable()) {
-        return;
-    }
-    bare = machine_start(32 * MiB, " ");
-    p = pair_start(LOCAL, "");
     g_assert_cmpuint(machine_memory(p.m), <, machine_memory(bare) + 16 * MiB);
     machine_stop(bare);
     machine_stop(p.m);
@@ -79,13 +67,9 @@ static void test_idle_wakes_nobody(void)
 
 static void test_object_sizes(void)
 {
-    Pair p;
+    Pair p = pair_start(LOOPBACK, "");
     size_t before;
 
-    if (!memory_is_measurable()) {
-        return;
-    }
-    p = pair_start(LOOPBACK, "");
     PAIR(&p);
     before = steady_memory(p.m);
     for (int i = 0; i < 1000; i++) {
@@ -128,7 +112,7 @@ static void add_full_qp(Wire *w, Endpoint ep, uint64_t directory, void *page)
 }
 
 /* The newest QP gets 751 packets acknowledged, and 1007 more under way. */
-static void open_window(Wire *w, uint64_t sent)
+static void grow_cwnd(Wire *w, uint64_t sent)
 {
     for (int psn = 250; psn < 1000; psn += 500) {
         AWAIT(w->m, counter(w->dev, "tx-packets") > sent + psn + 2);
@@ -151,15 +135,12 @@ static void test_every_limit_filled(void)
     void *page;
     Wire *w;
 
-    if (!memory_is_measurable()) {
-        return;
-    }
     w = wire_start(",dev-caps-max-qp=128,dev-caps-max-cq=256,"
                    "dev-caps-max-srq=256,dev-caps-max-mr=4096,"
                    "dev-caps-max-pd=1024,max-registered=8G,"
                    "dev-caps-qp-rd-atom=255,dev-caps-max-qp-init-rd-atom=255");
     before = steady_memory(w->m);
-    kernel = wire_connect(w, &(EndpointOptions) { .kernel = true }, &(Path) {});
+    kernel = WIRE_ENDPOINT(w, .kernel = true);
     page = ram_alloc(w->m, PAGE);
     directory = directory_of_one_page(w->m, page);
 
@@ -169,18 +150,15 @@ static void test_every_limit_filled(void)
     for (int i = 2; i < QPS; i++) {
         uint64_t sent = counter(w->dev, "tx-packets");
         Endpoint owner = *kernel;
-        Cq cq;
 
         if (i >= 10 && i < QPS - QPS / 32) {
             owner.context = context_new(w->dev);
             owner.pd = pd_new(w->dev, owner.context);
-            owner.cq = &cq;
-            cq.handle = command_ok(
-                w->dev, cq_command(w->dev, owner.context, 1, &cq))->cq.handle;
+            owner.cq = cq_new(w->dev, owner.context, 1);
         }
         add_full_qp(w, owner, directory, page);
         if (i < 2 + WIDE_QPS) {
-            open_window(w, sent);
+            grow_cwnd(w, sent);
         }
     }
     /* It is the kernel's part and all of the common one. */
@@ -211,21 +189,13 @@ static void test_inline_data_is_bounded(void)
 {
     enum { QPS = 10 };
     Endpoint *eps[QPS], *first, *last;
-    size_t before;
-    Pair p;
+    Pair p = pair_start_with_ram(LOOPBACK, with_log(""), 64 * MiB);
+    size_t before = steady_memory(p.m);
 
-    if (!memory_is_measurable()) {
-        return;
-    }
-    p = pair_start_with_ram(LOOPBACK, with_log(), 64 * MiB);
-    before = steady_memory(p.m);
     for (int i = 0; i < QPS; i++) {
-        eps[i] = ENDPOINT(p.one, .depth = DEEPEST, .max_sge = 1,
-                          .cq_depth = DEEPEST);
-        endpoint_connect(eps[i], eps[i], &(Path) {});
-        endpoint_move(eps[i], RDMA_QPS_SQD);
-        crowd_of_inline_writes(eps[i]);
-        doorbell_sq(eps[i]);
+        eps[i] = inline_crowd(p.one, &(EndpointOptions) {
+            .depth = DEEPEST, .max_sge = 1, .cq_depth = DEEPEST,
+        });
     }
     g_assert_cmpuint(machine_memory(p.m), <, before + 136 * MiB);
 
@@ -241,32 +211,30 @@ static void test_inline_data_is_bounded(void)
 
 static void test_nothing_grows(void)
 {
-    Workload w;
+    Pair p = pair_start(ETHERNET, "");
+    Workload w = workload_start(&p, 1);
     size_t settled = 0;
-    Pair p;
 
-    if (!memory_is_measurable()) {
-        return;
-    }
-    p = pair_start(ETHERNET, "");
-    w = workload_start(&p, 1);
     for (int round = 0; round < 1000; round++) {
         settled = round == 100 ? machine_memory(p.m) : settled;
-        workload_post(&w);
-        workload_check(&w);
+        workload_run(&w, 1);
     }
     g_assert_cmpuint(machine_memory(p.m), <, settled + 256 * KiB);
-    g_free(workload_finish(&w));
-    machine_stop(p.m);
+    workload_stop(&w);
 }
 
 TESTS(bounds_tests)
 {
     plain_test(BUILT_IN, "bounds/idle-device", test_idle_device);
+    needs_no_sanitizer(MEASURES_MEMORY);
     plain_test(LOCAL | MAPPED, "bounds/idle-wakes-nobody",
                test_idle_wakes_nobody);
     plain_test(BUILT_IN, "bounds/object-sizes", test_object_sizes);
+    needs_no_sanitizer(MEASURES_MEMORY);
     plain_test(BUILT_IN, "bounds/every-limit-filled", test_every_limit_filled);
+    needs_no_sanitizer(MEASURES_MEMORY);
     plain_test(BUILT_IN, "bounds/inline-data", test_inline_data_is_bounded);
+    needs_no_sanitizer(MEASURES_MEMORY);
     plain_test(BUILT_IN, "bounds/nothing-grows", test_nothing_grows);
+    needs_no_sanitizer(MEASURES_MEMORY);
 }

@@ -365,9 +365,7 @@ static void test_state_machine(Pair *p)
     ep->peer = ENDPOINT(p->two);
     for (int i = 0; i < RDMA_QPS__MAX * RDMA_QPS__MAX; i++) {
         RdmaQpState from = i / RDMA_QPS__MAX, to = i % RDMA_QPS__MAX;
-        const PvrdmaCommand *move = CMD(MODIFY_QP, .modify_qp = {
-            ep->handle, RDMA_ATTR_STATE, { .state = to },
-        });
+        const PvrdmaCommand *move = MOVE(ep, to);
         bool allowed = leads[from] && strchr(leads[from], '0' + to);
 
         if (!leads[from]) {

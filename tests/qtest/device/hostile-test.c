@@ -251,9 +251,8 @@ static void test_rings_in_devices(Pair *p)
 /* The interrupt that a completion raises is a write that resets the device. */
 static void test_interrupt_aimed_at_self(void)
 {
-    g_autofree char *more = g_strconcat(" -trace pvrdma_interrupt", with_log(),
-                                        NULL);
-    Pair p = pair_start(g_getenv("PVRDMA_IBDEV") ? MAPPED : ETHERNET, more);
+    Pair p = pair_start(g_getenv("PVRDMA_IBDEV") ? MAPPED : ETHERNET,
+                        with_log(" -trace pvrdma_interrupt"));
 
     PAIR(&p);
     device_aim_vector(p.one, PVRDMA_VECTOR_CQ, p.one->regs + PVRDMA_REG_CTL,
@@ -270,7 +269,7 @@ static void test_interrupt_aimed_at_self(void)
 /* The same interrupt is a doorbell, for a request that has had none. */
 static void test_interrupt_aimed_at_doorbell(void)
 {
-    Pair p = pair_start(ETHERNET, with_log());
+    Pair p = pair_start(ETHERNET, with_log(""));
     Endpoint *unrung = ENDPOINT(p.one, .kernel = true);
 
     PAIR(&p);
@@ -382,13 +381,6 @@ static void test_destroyed_in_use(Pair *p)
     assert_device_works(p);
 }
 
-static void provoke_event(Endpoint *ep)
-{
-    endpoint_move(ep, RDMA_QPS_RESET);
-    command_ok(ep->dev, transition(ep, RDMA_QPS_INIT, &(Path) {}));
-    endpoint_move(ep, RDMA_QPS_ERR);
-}
-
 static void test_event_ring_full(Pair *p)
 {
     int count = p->one->async_events.depth + 20;
@@ -467,7 +459,7 @@ static void test_endless_ring(Pair *p)
 
 static void test_log_is_bounded(void)
 {
-    Pair p = pair_start(LOOPBACK, with_log());
+    Pair p = pair_start(LOOPBACK, with_log(""));
 
     for (int i = 0; i < 1000; i++) {
         doorbell(p.one, KERNEL, PVRDMA_UAR_QP_OFFSET, PVRDMA_UAR_QP_SEND | 5);
@@ -480,7 +472,6 @@ static void test_log_is_bounded(void)
 /* The guest needs nobody's leave to eject a slot. */
 static void test_ejected_while_busy(void)
 {
-    enum { ACPI_PCI_EJECT = 0xae08, SECOND_SLOT = 6 };
     Pair p = pair_start(LOCAL, ",patience-ms=0");
     g_autofree char *info = NULL;
 
@@ -489,7 +480,7 @@ static void test_ejected_while_busy(void)
     POST(p.a, SEND, .id = 1, .length = 8);
     POST(p.b, SEND, .id = 2, .length = 8);
     machine_settle(p.m);
-    qtest_outl(p.m->qts, ACPI_PCI_EJECT, BIT(SECOND_SLOT));
+    device_eject(p.two);
     info = qtest_hmp(p.m->qts, "info rdma");
     g_assert_true(strstr(info, "rdma1: ") && !strstr(info, "rdma2: "));
     for (int i = 0; i < 10; i++) {

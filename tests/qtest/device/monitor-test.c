@@ -109,12 +109,6 @@ static void test_counters(void)
     machine_stop(p.m);
 }
 
-static void assert_refused(QDict *reply, const char *text)
-{
-    g_assert_nonnull(strstr(qdict_get_str(reply, "desc"), text));
-    qobject_unref(reply);
-}
-
 static void test_commands(Pair *p)
 {
     QTestState *qts = p->m->qts;
@@ -127,7 +121,7 @@ static void test_commands(Pair *p)
                             "rdma2: backend roce"));
     g_assert_true(strstr(all, "rdma1: ") && strstr(all, "qp: 0 of 8192"));
     g_assert_nonnull(strstr(none, "there is no RDMA device 'nobody'"));
-    assert_refused(qtest_qmp_assert_failure_ref(
+    assert_error(qtest_qmp(
         qts, "{'execute': 'rdma-fail-qp', 'arguments': "
         "{'id': 'rdma1', 'qpn': 77}}"), "there is no QP 77");
 }
@@ -177,7 +171,7 @@ static void test_pages(Pair *p)
         assert_pages_make_the_whole(p, qdict_get_qdict(info, "objects"),
                                     kinds[i]);
     }
-    assert_refused(qtest_qmp_assert_failure_ref(
+    assert_error(qtest_qmp(
         p->m->qts, "{'execute': 'query-rdma', 'arguments': "
         "{'page': {'kind': 'qp', 'count': 65}}}"), "64");
 }
@@ -274,9 +268,7 @@ static void test_descriptions(Pair *p)
 
 static void test_error_events(void)
 {
-    g_autofree char *more = g_strconcat(" -trace 'rdma_err_*'", with_log(),
-                                        NULL);
-    Pair p = pair_start(LOOPBACK, more);
+    Pair p = pair_start(LOOPBACK, with_log(" -trace 'rdma_err_*'"));
     g_autofree char *request = NULL;
 
     PAIR(&p);

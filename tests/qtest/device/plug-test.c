@@ -51,8 +51,7 @@ static void test_hot_plugged_bar(void)
     hot_plug(m);
     g_assert_cmphex(probe_doorbells(m), ==, -2 * MiB | WIDE);
     save(m);
-    machine_replace(m, "-device " NIC " -device " RDMA);
-    g_assert_true(load(m));
+    load_in_new_qemu(m, "-device " NIC " -device " RDMA);
     g_assert_cmphex(probe_doorbells(m), ==, -2 * MiB | WIDE);
     machine_stop(m);
 }

@@ -12,8 +12,8 @@
 static void set_port(Device *dev, bool up)
 {
     nic_set_up(dev, up);
-    g_assert_cmpuint(DO(dev, QUERY_PORT, .query.port = RDMA_PORT)->port.state,
-                     ==, up ? PVRDMA_PORT_ACTIVE : PVRDMA_PORT_DOWN);
+    g_assert_cmpuint(port_state(dev), ==,
+                     up ? PVRDMA_PORT_ACTIVE : PVRDMA_PORT_DOWN);
 }
 
 static void post_write(Endpoint *ep)

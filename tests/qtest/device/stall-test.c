@@ -14,22 +14,8 @@
 
 #define MRS 20000
 
-/* A busy host can keep the test asleep for the whole of the work. */
-#define ATTEMPTS 10
-
-#define ACPI_PCI_EJECT  0xae08
-#define FIRST_SLOT      5
-
 /* A flush is quick, unless it has to report each request as malformed. */
 #define TOO_MANY_SGES 2
-
-/* An attempt returns whether it has acted before the work was over. */
-static void until_in_time(bool (*attempt)(void))
-{
-    for (int attempts = 1; !attempt(); attempts++) {
-        g_assert_cmpint(attempts, <, ATTEMPTS);
-    }
-}
 
 static void test_long_flush(Pair *p)
 {
@@ -65,7 +51,7 @@ static void test_long_flush_of_datagrams(Pair *p)
     POST(p->a, RDMA_WRITE);
     EXPECT(p->a, 0, LOC_QP_OP_ERR);
     /* In a stopped VM, the flush gets no slice but that of the doorbell. */
-    qtest_qmp_assert_success(p->m->qts, "{'execute': 'stop'}");
+    machine_pause(p->m);
     for (int i = 1; i < DEEPEST; i++) {
         PvrdmaSendHeader *wqe = POST(p->a, SEND, .no_doorbell = true);
 
@@ -76,12 +62,10 @@ static void test_long_flush_of_datagrams(Pair *p)
     doorbell_sq(p->a);
     g_assert_cmpuint(ring_count(&p->a->cq->ring), >, 0);
     g_assert_cmpuint(ring_count(&p->a->sq), >, 0);
-    *p->one->command = *CMD(MODIFY_QP, .modify_qp = {
-        p->a->handle, RDMA_ATTR_STATE, { .state = RDMA_QPS_RTS },
-    });
+    *p->one->command = *MOVE(p->a, RDMA_QPS_RTS);
     g_assert_cmpuint(reg_write(p->one, PVRDMA_REG_REQUEST, 0), ==, 0);
     /* The reply's interrupt waits for the VM too. */
-    qtest_qmp_assert_success(p->m->qts, "{'execute': 'cont'}");
+    machine_resume(p->m);
     AWAIT(p->m, take_interrupt(p->one, PVRDMA_VECTOR_RESPONSE));
     g_assert_cmpuint(p->one->reply->err, ==, 0);
     for (int i = 1; i < DEEPEST; i++) {
@@ -124,9 +108,8 @@ static void test_overrun_of_many_qps(Pair *p)
 /* The next driver comes while the last one's objects are still going. */
 static bool try_long_reset(void)
 {
-    g_autofree char *more = g_strconcat(
-        " -trace rdma_reset -trace rdma_destroy", with_log(), NULL);
-    Pair p = pair_start(LOOPBACK, more);
+    Pair p = pair_start(LOOPBACK,
+                        with_log(" -trace rdma_reset -trace rdma_destroy"));
     bool in_time;
 
     PAIR(&p);
@@ -147,17 +130,9 @@ static bool try_long_reset(void)
     return in_time;
 }
 
-static void test_long_reset(void)
-{
-    until_in_time(try_long_reset);
-}
-
 static Pair start_with_unlock_log(Datapath datapath)
 {
-    g_autofree char *more = g_strconcat(WITH_VCPU " -trace rdma_unlock",
-                                        with_log(), NULL);
-
-    return pair_start(datapath, more);
+    return pair_start(datapath, with_log(WITH_VCPU " -trace rdma_unlock"));
 }
 
 /* Returns when the vCPU has first let go of the lock, with most still to do. */
@@ -187,17 +162,12 @@ static bool try_traffic_during_command(void)
     return in_time;
 }
 
-static void test_traffic_during_command(void)
-{
-    until_in_time(try_traffic_during_command);
-}
-
 static bool eject_during_command(Pair *p)
 {
     g_autofree char *info = NULL;
     bool in_time;
 
-    qtest_outl(p->m->qts, ACPI_PCI_EJECT, BIT(FIRST_SLOT));
+    device_eject(p->one);
     in_time = vcpu_is_writing(p->m);
     AWAIT(p->m, !vcpu_is_writing(p->m));
     info = qtest_hmp(p->m->qts, "info rdma");
@@ -215,25 +185,17 @@ static bool try_ejecting_during_command(void)
     return eject_during_command(&p);
 }
 
-static void test_ejected_during_command(void)
-{
-    until_in_time(try_ejecting_during_command);
-}
-
 /* The doorbell takes many turns, and must not return before the last. */
 static bool try_many_inline_requests(void)
 {
-    g_autofree char *more = g_strconcat(
-        WITH_VCPU " -trace rdma_inline_take -trace pvrdma_reg_read", with_log(),
-        NULL);
-    Pair p = pair_start(LOOPBACK, more);
+    Pair p = pair_start(LOOPBACK, with_log(
+        WITH_VCPU " -trace rdma_inline_take -trace pvrdma_reg_read"));
 
     PAIR(&p, .depth = DEEPEST, .max_sge = 1, .cq_depth = 4);
     endpoint_move(p.a, RDMA_QPS_SQD);
     fill(p.a->data, RDMA_MAX_INLINE, 1);
     crowd_of_inline_writes(p.a);
-    vcpu_start_write(p.m, p.one->uar + p.a->context * PAGE,
-                     PVRDMA_UAR_QP_SEND | p.a->handle);
+    vcpu_doorbell_sq(p.a);
     AWAIT(p.m, (reg_read(p.one, PVRDMA_REG_ERR), !vcpu_is_writing(p.m)));
     memset(p.a->data, 0, RDMA_MAX_INLINE);
     endpoint_move(p.a, RDMA_QPS_RTS);
@@ -242,11 +204,6 @@ static bool try_many_inline_requests(void)
     machine_stop(p.m);
     /* One read comes before the first turn, and any other between two. */
     return log_count("gives 0x0\nrdma_inline_take") > 1;
-}
-
-static void test_many_inline_requests(void)
-{
-    until_in_time(try_many_inline_requests);
 }
 
 /* No host has the address, so the adapter asks for it for a second. */
@@ -278,11 +235,6 @@ static bool try_traffic_during_lookup(void)
     return in_time;
 }
 
-static void test_traffic_during_lookup(void)
-{
-    until_in_time(try_traffic_during_lookup);
-}
-
 static bool try_ejecting_during_lookup(void)
 {
     Pair p = start_with_unlock_log(MAPPED);
@@ -290,11 +242,6 @@ static bool try_ejecting_during_lookup(void)
     PAIR(&p);
     start_vain_lookup(&p);
     return eject_during_command(&p);
-}
-
-static void test_ejected_during_lookup(void)
-{
-    until_in_time(try_ejecting_during_lookup);
 }
 
 /* A second's wait for one datagram's address holds up no other QP. */
@@ -336,21 +283,21 @@ TESTS(stall_tests)
               test_long_flush_of_datagrams);
     wire_test("flush-after-migration", test_flush_goes_on_after_migration);
     pair_test(LOOPBACK, "stall/overrun-of-many-qps", test_overrun_of_many_qps);
-    plain_test(BUILT_IN, "stall/long-reset", test_long_reset);
-    plain_test(BUILT_IN, "stall/traffic-during-command",
-               test_traffic_during_command);
+    race_test(BUILT_IN, "stall/long-reset", try_long_reset);
+    race_test(BUILT_IN, "stall/traffic-during-command",
+              try_traffic_during_command);
     needs_pc("its vCPU runs x86 code");
-    plain_test(BUILT_IN, "stall/ejected-during-command",
-               test_ejected_during_command);
+    race_test(BUILT_IN, "stall/ejected-during-command",
+              try_ejecting_during_command);
     needs_pc("its vCPU runs x86 code");
-    plain_test(BUILT_IN, "stall/many-inline-requests",
-               test_many_inline_requests);
+    race_test(BUILT_IN, "stall/many-inline-requests",
+              try_many_inline_requests);
     needs_pc("its vCPU runs x86 code");
-    plain_test(IBVERBS, "stall/traffic-during-lookup",
-               test_traffic_during_lookup);
+    race_test(IBVERBS, "stall/traffic-during-lookup",
+              try_traffic_during_lookup);
     needs_pc("its vCPU runs x86 code");
-    plain_test(IBVERBS, "stall/ejected-during-lookup",
-               test_ejected_during_lookup);
+    race_test(IBVERBS, "stall/ejected-during-lookup",
+              try_ejecting_during_lookup);
     needs_pc("its vCPU runs x86 code");
     pair_test(NATIVE, "stall/datagram-lookup", test_datagram_lookup);
 }

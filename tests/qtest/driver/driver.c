@@ -13,6 +13,7 @@
 
 #define BARS_PER_SLOT   (4 * MiB)
 #define EVENT_PAGES     4
+#define ACPI_PCI_EJECT  0xae08
 
 #define VMXNET3_REG_DSAL    0x10
 #define VMXNET3_REG_DSAH    0x18
@@ -154,6 +155,7 @@ Device *device_find(Machine *m, int number)
 
     dev->m = m;
     dev->number = number;
+    snprintf(dev->id, sizeof(dev->id), "rdma%d", number);
     device_set_up_pci(dev);
     dev->command = ram_alloc(m, PAGE);
     dev->reply = ram_alloc(m, PAGE);
@@ -349,10 +351,9 @@ void expect_no_event(Device *dev)
 
 uint64_t counter(Device *dev, const char *name)
 {
-    g_autofree char *id = g_strdup_printf("rdma%d", dev->number);
     g_autoptr(QDict) reply = qtest_qmp(
         dev->m->qts, "{'execute': 'qom-get', 'arguments': "
-        "{'path': %s, 'property': %s}}", id, name);
+        "{'path': %s, 'property': %s}}", dev->id, name);
 
     return qdict_get_int(reply, "return");
 }
@@ -367,10 +368,9 @@ void device_set(Device *dev, const char *name, const char *value)
 
 QDict *device_query(Device *dev, bool detail)
 {
-    g_autofree char *id = g_strdup_printf("rdma%d", dev->number);
     g_autoptr(QDict) reply = qtest_qmp(
         dev->m->qts, "{'execute': 'query-rdma', 'arguments': "
-        "{'id': %s, 'detail': %i}}", id, detail);
+        "{'id': %s, 'detail': %i}}", dev->id, detail);
 
     return qobject_to(QDict, qlist_pop(qdict_get_qlist(reply, "return")));
 }
@@ -405,4 +405,27 @@ bool info_has(Device *dev, const char *text)
                                       dev->number);
 
     return strstr(info, text);
+}
+
+void device_remove_faults(Device *dev)
+{
+    qtest_qmp_assert_success(dev->m->qts, "{'execute': 'rdma-remove-fault', "
+                             "'arguments': {'id': %s}}", dev->id);
+}
+
+uint32_t port_state(Device *dev)
+{
+    return DO(dev, QUERY_PORT, .query.port = RDMA_PORT)->port.state;
+}
+
+void assert_error(QDict *reply, const char *text)
+{
+    g_assert_nonnull(strstr(qdict_get_str(qdict_get_qdict(reply, "error"),
+                                          "desc"), text));
+    qobject_unref(reply);
+}
+
+void device_eject(Device *dev)
+{
+    qtest_outl(dev->m->qts, ACPI_PCI_EJECT, BIT(device_slot(dev->number)));
 }

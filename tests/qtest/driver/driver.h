@@ -32,6 +32,7 @@ typedef struct Ring {
 typedef struct Device {
     Machine *m;
     int number;
+    char id[8];
     uint64_t regs;
     uint64_t uar;
     uint64_t msix;
@@ -56,6 +57,8 @@ uint32_t device_offer_region(Device *dev);
 /* All that a driver's probe does, and both GIDs bound. */
 void device_activate(Device *dev);
 Device *device_probe(Machine *m, int number);
+/* As the guest does, through the PC's ACPI */
+void device_eject(Device *dev);
 void device_config_write(Device *dev, int function, int reg, uint32_t value);
 uint32_t device_config_read(Device *dev, int reg);
 void device_aim_vector(Device *dev, int vector, uint32_t addr, uint32_t data);
@@ -95,13 +98,17 @@ void ring_push(Ring *ring);
 
 void expect_event(Device *dev, RdmaEvent event, uint32_t handle);
 void expect_no_event(Device *dev);
+uint32_t port_state(Device *dev);
 
 uint64_t counter(Device *dev, const char *name);
 void device_set(Device *dev, const char *name, const char *value);
+void device_remove_faults(Device *dev);
 /* The caller unrefs it. */
 QDict *device_query(Device *dev, bool detail);
 uint64_t device_usage(Device *dev, const char *name);
 void assert_no_objects(Device *dev);
 bool info_has(Device *dev, const char *text);
+/* A QMP reply, which this unrefs, must be an error with that text. */
+void assert_error(QDict *reply, const char *text);
 
 #endif

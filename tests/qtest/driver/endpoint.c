@@ -7,6 +7,7 @@
 #include "qemu/osdep.h"
 #include "qemu/bswap.h"
 #include "endpoint.h"
+#include "vcpu.h"
 
 #define USER_ADDRESSES 0x7f0000000000
 
@@ -191,9 +192,7 @@ Endpoint *endpoint_new(Device *dev, const EndpointOptions *options)
         endpoint_own_resources(ep, options);
     }
     if (!options->same_cq) {
-        ep->cq = host_alloc(dev->m, sizeof(Cq));
-        ep->cq->handle = command_ok(
-            dev, cq_command(dev, ep->context, cq_depth, ep->cq))->cq.handle;
+        ep->cq = cq_new(dev, ep->context, cq_depth);
     }
     ep->type = options->type ?: RDMA_QP_RC;
     reply = command_ok(dev, qp_command(ep, options));
@@ -264,8 +263,7 @@ void endpoints_connect(Endpoint *a, Endpoint *b, const Path *path)
 
 void endpoint_move(Endpoint *ep, RdmaQpState state)
 {
-    DO(ep->dev, MODIFY_QP,
-       .modify_qp = { ep->handle, RDMA_ATTR_STATE, { .state = state } });
+    command_ok(ep->dev, MOVE(ep, state));
     if (state == RDMA_QPS_RESET) {
         memset(ep->sq.indices, 0, 4 * sizeof(uint32_t));
         ep->cq->ring.indices[HEAD] = ep->cq->ring.indices[TAIL];
@@ -357,7 +355,7 @@ PvrdmaSendHeader *post_fast_reg(Endpoint *ep, const Mr *mr, uint32_t length,
 
 PvrdmaRecvHeader *post_recv(Endpoint *ep, const Wr *wr)
 {
-    Ring *ring = ep->srq ? &ep->srq->ring : &ep->rq;
+    Ring *ring = recv_ring(ep);
     PvrdmaRecvHeader *wqe = ring_next(ring);
 
     wqe->wr_id = wr->id;
@@ -431,4 +429,52 @@ void assert_traffic(Endpoint *a, Endpoint *b)
     EXPECT(a, seed, SUCCESS);
     g_assert_cmpuint(EXPECT(b, seed, SUCCESS).byte_len, ==, grh + 256);
     assert_filled(b->data + grh, 256, seed);
+}
+
+Cq *cq_new(Device *dev, uint32_t context, uint32_t depth)
+{
+    Cq *cq = host_alloc(dev->m, sizeof(*cq));
+    PvrdmaCommand *create = cq_command(dev, context, depth, cq);
+
+    cq->handle = command_ok(dev, create)->cq.handle;
+    return cq;
+}
+
+Mr fast_mr_over(Endpoint *ep, void *data, uint32_t pages)
+{
+    Mr mr = fast_mr_new(ep, pages);
+
+    mr.data = data;
+    post_fast_reg(ep, &mr, pages * PAGE, RDMA_ACCESS_ALL);
+    doorbell_sq(ep);
+    EXPECT(ep, mr.key, SUCCESS);
+    return mr;
+}
+
+void provoke_event(Endpoint *ep)
+{
+    endpoint_move(ep, RDMA_QPS_RESET);
+    command_ok(ep->dev, transition(ep, RDMA_QPS_INIT, &(Path) {}));
+    endpoint_move(ep, RDMA_QPS_ERR);
+}
+
+void vcpu_doorbell_sq(Endpoint *ep)
+{
+    vcpu_start_write(ep->m, ep->dev->uar + ep->context * PAGE,
+                     PVRDMA_UAR_QP_SEND | ep->handle);
+}
+
+void poll_many(Endpoint *ep, int count)
+{
+    for (int id = 0; id < count; id++) {
+        if (!ring_count(&ep->cq->ring)) {
+            doorbell_cq(ep, PVRDMA_UAR_CQ_POLL);
+        }
+        EXPECT(ep, id, SUCCESS);
+    }
+}
+
+Ring *recv_ring(Endpoint *ep)
+{
+    return ep->srq ? &ep->srq->ring : &ep->rq;
 }

@@ -101,6 +101,7 @@ typedef struct Wr {
 
 uint32_t context_new(Device *dev);
 uint32_t pd_new(Device *dev, uint32_t context);
+Cq *cq_new(Device *dev, uint32_t context, uint32_t depth);
 PvrdmaCommand *cq_command(Device *dev, uint32_t context, uint32_t depth,
                           Cq *cq);
 PvrdmaCommand *srq_command(Endpoint *ep, uint32_t depth, Srq *srq);
@@ -112,6 +113,8 @@ PvrdmaCommand *huge_mr_command(Endpoint *ep, size_t size);
 Mr mr_create(Endpoint *ep, const PvrdmaCommand *cmd, void *data);
 Mr mr_new(Endpoint *ep, size_t size, uint32_t access);
 Mr fast_mr_new(Endpoint *ep, uint32_t max_pages);
+/* A new fast MR, registered over those pages with every right */
+Mr fast_mr_over(Endpoint *ep, void *data, uint32_t pages);
 
 Endpoint *endpoint_new(Device *dev, const EndpointOptions *options);
 #define ENDPOINT(dev, ...) endpoint_new(dev, &(EndpointOptions) { __VA_ARGS__ })
@@ -121,12 +124,19 @@ PvrdmaCommand *transition(Endpoint *ep, RdmaQpState state, const Path *path);
 void endpoint_connect(Endpoint *ep, Endpoint *peer, const Path *path);
 void endpoints_connect(Endpoint *a, Endpoint *b, const Path *path);
 #define CONNECT(a, b, ...) endpoints_connect(a, b, &(Path) { __VA_ARGS__ })
+/* The command that changes the state, and no other attribute */
+#define MOVE(ep, to) CMD(MODIFY_QP, \
+    .modify_qp = { (ep)->handle, RDMA_ATTR_STATE, { .state = (to) } })
 void endpoint_move(Endpoint *ep, RdmaQpState state);
 RdmaQpState endpoint_state(Endpoint *ep);
+/* On an SRQ, each call causes one LAST_WQE_REACHED. */
+void provoke_event(Endpoint *ep);
 
 PvrdmaSendHeader *post_send(Endpoint *ep, const Wr *wr);
 PvrdmaRecvHeader *post_recv(Endpoint *ep, const Wr *wr);
+Ring *recv_ring(Endpoint *ep);
 void doorbell_sq(Endpoint *ep);
+void vcpu_doorbell_sq(Endpoint *ep);
 void doorbell_rq(Endpoint *ep);
 void doorbell_cq(Endpoint *ep, uint32_t flags);
 #define POST(ep, op, ...) \
@@ -140,6 +150,8 @@ PvrdmaSendHeader *post_fast_reg(Endpoint *ep, const Mr *mr, uint32_t length,
 PvrdmaCqe await_cqe(Endpoint *ep);
 PvrdmaCqe expect_cqe(Endpoint *ep, uint64_t id, uint32_t status);
 void expect_no_cqe(Endpoint *ep);
+/* Expects IDs from 0. As the provider does, it rings when the CQ is empty. */
+void poll_many(Endpoint *ep, int count);
 #define EXPECT(ep, id, status) expect_cqe(ep, id, PVRDMA_WC_##status)
 
 /* A checked SEND from a to b */

@@ -112,13 +112,19 @@ void change_group(Endpoint *ep, uint32_t op, uint32_t error, RdmaGid group)
     ask(ep, error, request);
 }
 
-void send_to_group(Endpoint *ep, RdmaGid group, uint32_t length)
+PvrdmaSendHeader *post_to_group(Endpoint *ep, RdmaGid group, uint32_t length)
 {
     PvrdmaSendHeader *wqe = POST(ep, SEND, .length = length,
                                  .no_doorbell = true);
 
     wqe->wr.ud.remote_qpn = RDMA_MULTICAST_QPN;
     memcpy(wqe->wr.ud.av.dgid, &group, sizeof(group));
+    return wqe;
+}
+
+void send_to_group(Endpoint *ep, RdmaGid group, uint32_t length)
+{
+    post_to_group(ep, group, length);
     doorbell_sq(ep);
     EXPECT(ep, 0, SUCCESS);
 }

@@ -37,6 +37,8 @@ RdmaGid group_gid(int kind, int number);
 void change_group(Endpoint *ep, uint32_t op, uint32_t error, RdmaGid group);
 #define ATTACH(ep, group) change_group(ep, PVRDMA_EXT_ATTACH_MCAST, 0, group)
 #define DETACH(ep, group) change_group(ep, PVRDMA_EXT_DETACH_MCAST, 0, group)
+/* Posts without a doorbell. */
+PvrdmaSendHeader *post_to_group(Endpoint *ep, RdmaGid group, uint32_t length);
 void send_to_group(Endpoint *ep, RdmaGid group, uint32_t length);
 
 #endif

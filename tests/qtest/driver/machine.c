@@ -134,9 +134,8 @@ uint64_t machine_status(Machine *m, const char *field)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/status",
                                             qtest_pid(m->qts));
-    g_autofree char *text = NULL;
+    g_autofree char *text = read_file(path, NULL);
 
-    g_assert_true(g_file_get_contents(path, &text, NULL, NULL));
     g_assert_nonnull(strstr(text, field));
     return g_ascii_strtoull(strchr(strstr(text, field), ':') + 1, NULL, 10);
 }
@@ -232,4 +231,22 @@ void assert_filled(const void *data, size_t size, uint32_t seed)
 void assert_zero(const void *data, size_t size)
 {
     g_assert_true(buffer_is_zero(data, size));
+}
+
+char *read_file(const char *path, size_t *size)
+{
+    char *contents;
+
+    g_assert_true(g_file_get_contents(path, &contents, size, NULL));
+    return contents;
+}
+
+void machine_resume(Machine *m)
+{
+    qtest_qmp_assert_success(m->qts, "{'execute': 'cont'}");
+}
+
+void machine_pause(Machine *m)
+{
+    qtest_qmp_assert_success(m->qts, "{'execute': 'stop'}");
 }

@@ -47,6 +47,8 @@ extern bool machine_seals_ram;
 Machine *machine_start(size_t ram_size, const char *format, ...)
     G_GNUC_PRINTF(2, 3);
 void machine_stop(Machine *m);
+void machine_pause(Machine *m);
+void machine_resume(Machine *m);
 /* A new QEMU that waits for a migration, with blank RAM at the same place */
 void machine_replace(Machine *m, const char *more_arguments);
 
@@ -87,5 +89,7 @@ uint32_t config_read(Machine *m, uint32_t where);
 void fill(void *data, size_t size, uint32_t seed);
 void assert_filled(const void *data, size_t size, uint32_t seed);
 void assert_zero(const void *data, size_t size);
+/* The caller frees the contents. `size` may be NULL. */
+char *read_file(const char *path, size_t *size);
 
 #endif

@@ -10,10 +10,7 @@
 
 const char *stream_path(void)
 {
-    static char path[PATH_MAX];
-
-    snprintf(path, sizeof(path), "%s/stream", scratch_dir());
-    return path;
+    return scratch_path("stream");
 }
 
 void save_begin(Machine *m)
@@ -70,6 +67,11 @@ bool load(Machine *m)
 void migrate_by_file(Machine *m)
 {
     save(m);
-    machine_replace(m, "");
+    load_in_new_qemu(m, "");
+}
+
+void load_in_new_qemu(Machine *m, const char *more_arguments)
+{
+    machine_replace(m, more_arguments);
     g_assert_true(load(m));
 }

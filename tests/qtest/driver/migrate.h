@@ -17,6 +17,8 @@ QDict *await_migration(Machine *m, const char *status);
 void save(Machine *m);
 /* Of a machine that has been replaced */
 bool load(Machine *m);
+/* Replaces the machine, whose load must then succeed. */
+void load_in_new_qemu(Machine *m, const char *more_arguments);
 void migrate_by_file(Machine *m);
 
 #endif

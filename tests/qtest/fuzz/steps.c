@@ -52,9 +52,7 @@ static void prepare_commands(Endpoint *ep)
         if (state >= RDMA_QPS_INIT && state <= RDMA_QPS_RTS) {
             keep_command(transition(ep, state, &(Path) {}));
         }
-        keep_command(CMD(MODIFY_QP, .modify_qp = {
-            ep->handle, RDMA_ATTR_STATE, { .state = state },
-        }));
+        keep_command(MOVE(ep, state));
     }
 }
 
@@ -63,11 +61,6 @@ static void *unpost(Ring *ring, const void *wqe)
 {
     ring->indices[TAIL] = (ring->indices[TAIL] - 1) % (2 * ring->depth);
     return memcpy(g_malloc0(WQE_BYTES), wqe, MIN(ring->stride, WQE_BYTES));
-}
-
-static Ring *recv_ring(Endpoint *ep)
-{
-    return ep->srq ? &ep->srq->ring : &ep->rq;
 }
 
 static void prepare_requests(int number)
@@ -140,11 +133,7 @@ static void prepare_library_requests(int number)
         }
     }
     if (ep->type == RDMA_QP_UD) {
-        RdmaGid group = group_gid(GID_IPV4, 1);
-
-        wqe = POST(ep, SEND, .length = 8, .no_doorbell = true);
-        wqe->wr.ud.remote_qpn = RDMA_MULTICAST_QPN;
-        memcpy(wqe->wr.ud.av.dgid, &group, sizeof(group));
+        wqe = post_to_group(ep, group_gid(GID_IPV4, 1), 8);
         g_ptr_array_add(sends[number], unpost(&ep->sq, wqe));
     }
 }
@@ -193,7 +182,7 @@ void steps_begin(void)
     memcpy(w->m->ram + FIRST_BYTE, ram, w->m->used - FIRST_BYTE);
     if (local) {
         receiver.indices->gids[0] = device_gid(FAR_NUMBER, GID_IPV4);
-        sender = peer_offer(ROCE_SHM_GREETING, PEER_FILE_BYTES, PEER_SEALS);
+        sender = good_peer();
         peer_give_file(&sender, 0, lent_file);
         machine_settle(w->m);
     }

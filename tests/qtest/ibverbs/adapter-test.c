@@ -86,9 +86,7 @@ static void test_gid_map(Pair *p)
 static void test_many_datagram_addresses(void)
 {
     enum { COUNT = 300 };
-    g_autofree char *more = g_strconcat(" -trace verbs_handles_full",
-                                        with_log(), NULL);
-    Pair p = pair_start(NATIVE, more);
+    Pair p = pair_start(NATIVE, with_log(" -trace verbs_handles_full"));
 
     PAIR(&p, .type = RDMA_QP_UD, .depth = 512);
     for (int i = 0; i < COUNT; i++) {
@@ -138,9 +136,7 @@ static void test_last_wqe_waits_for_the_host(Pair *p)
 
 static void test_no_windows_unasked(void)
 {
-    g_autofree char *more = g_strconcat(",memory-windows=auto", with_log(),
-                                        NULL);
-    Pair p = pair_start(MAPPED, more);
+    Pair p = pair_start(MAPPED, with_log(",memory-windows=auto"));
 
     g_assert_cmpuint(p.one->dsr->caps.max_fast_reg_pages, ==, 0);
     PAIR(&p, .kernel = true);
@@ -213,14 +209,13 @@ static void test_srq_of_both_types(Pair *p)
 
 static void test_path_mtu_above_the_port(void)
 {
-    g_autofree char *more = g_strconcat(",ibdev=narrow", with_log(), NULL);
     Pair p;
 
     g_free(shell("ip link add narrow mtu 1500 type dummy; "
                  "ip link set narrow up; "
                  "ip address add 10.79.0.1/24 dev narrow; "
                  "rdma link add narrow type rxe netdev narrow"));
-    p = pair_start(MAPPED, more);
+    p = pair_start(MAPPED, with_log(",ibdev=narrow"));
     PAIR_BY(&p, .mtu = 1024);
     assert_traffic(p.a, p.b);
     endpoint_move(p.a, RDMA_QPS_RESET);
@@ -287,8 +282,7 @@ static void test_migration_is_blocked(Pair *p)
 static void expect_port(Device *dev, RdmaEvent event, int state)
 {
     expect_event(dev, event, RDMA_PORT);
-    g_assert_cmpuint(DO(dev, QUERY_PORT, .query.port = 1)->port.state, ==,
-                     state);
+    g_assert_cmpuint(port_state(dev), ==, state);
 }
 
 static void test_port_events(void)
@@ -304,8 +298,7 @@ static void test_port_events(void)
     g_free(shell("ip link set flap up"));
     expect_port(p.one, RDMA_EVENT_PORT_ACTIVE, PVRDMA_PORT_ACTIVE);
     g_free(qtest_hmp(p.m->qts, "set_link net1 off"));
-    g_assert_cmpuint(DO(p.one, QUERY_PORT, .query.port = RDMA_PORT)->port.state,
-                     ==, PVRDMA_PORT_DOWN);
+    g_assert_cmpuint(port_state(p.one), ==, PVRDMA_PORT_DOWN);
     g_free(qtest_hmp(p.m->qts, "set_link net1 on"));
     PAIR(&p);
     assert_traffic(p.a, p.b);
@@ -329,7 +322,7 @@ static void test_port_events(void)
 /* The guest is refused each time, and the operator told once. */
 static void assert_limit_is_named(const char *limit, size_t mr_size)
 {
-    Pair p = pair_start(MAPPED, with_log());
+    Pair p = pair_start(MAPPED, with_log(""));
 
     PAIR(&p);
     for (int i = 0; i < 2; i++) {

@@ -27,13 +27,12 @@ static Caller start(const char *properties)
 {
     g_autofree char *all = g_strdup_printf(
         ",ibdev=%s,memory-windows=off%s%s", g_getenv("PVRDMA_IBDEV"),
-        properties, with_log());
+        properties, with_log(""));
     Caller c = { wire_start(all) };
 
     c.rc = ENDPOINT(c.w->dev);
-    c.gsi = wire_connect(c.w, &(EndpointOptions) {
-        .type = RDMA_QP_GSI, .kernel = true, .depth = 256, .cq_depth = 512,
-    }, &(Path) {});
+    c.gsi = WIRE_ENDPOINT(c.w, .type = RDMA_QP_GSI, .kernel = true,
+                          .depth = 256, .cq_depth = 512);
     c.w->far.qpn = 1;
     RECV(c.gsi, .offset = INBOX, .length = GRH + MAD);
     return c;
@@ -55,6 +54,12 @@ static void send_mad(Caller *c)
 {
     POST(c->gsi, SEND, .length = MAD, .unsignaled = true);
     machine_settle(c->w->m);
+}
+
+static void send_request(Caller *c, uint32_t id)
+{
+    write_request(c, id, 0);
+    send_mad(c);
 }
 
 static void expect_on_wire(Caller *c, int method, int attribute)
@@ -95,14 +100,12 @@ static void test_our_device_gets_the_request(void)
 {
     Caller c = start(",cm-allow=10.77.0.0/24");
 
-    write_request(&c, 1, 0);
-    send_mad(&c);
+    send_request(&c, 1);
     answer_probe(&c, OUR_UDP_PORT);
     expect_on_wire(&c, 3, REQ);
     /* The other releases tell us from a real host by this. */
     g_assert_cmphex(lduw_be_p(c.w->frame + 34), ==, OUR_UDP_PORT);
-    write_request(&c, 2, 0);
-    send_mad(&c);
+    send_request(&c, 2);
     expect_on_wire(&c, 3, REQ);
     expect_no_cqe(c.gsi);
     wire_stop(c.w);
@@ -112,8 +115,7 @@ static void assert_no_peer_is_allowed(const char *properties)
 {
     Caller c = start(properties);
 
-    write_request(&c, 1, 0);
-    send_mad(&c);
+    send_request(&c, 1);
     answer_probe(&c, 0xd872);
     expect_rejection(&c, 1, 12);
     /* The guest may have missed that. */
@@ -153,15 +155,11 @@ static void test_waiting_for_ibacm(void)
     int ibacm;
     Caller c;
 
-    if (!can_preload()) {
-        return;
-    }
     neighbour("replace");
     ibacm = ibacm_begin();
     c = start(",cm-allow=10.77.0.0/24");
     quirk_end();
-    write_request(&c, 1, 0);
-    send_mad(&c);
+    send_request(&c, 1);
     answer_probe(&c, 0xd872);
     AWAIT(c.w->m, ibacm_is_asked(ibacm));
 
@@ -190,19 +188,16 @@ static void test_silent_peers(void)
 {
     Caller c = start("");
 
-    write_request(&c, 1, 0);
-    send_mad(&c);
+    send_request(&c, 1);
     probe_in_vain(&c, 40);
     expect_rejection(&c, 1, 12);
 
     /* One that has been this device is a guest that is paused. */
-    write_request(&c, 2, 0);
-    send_mad(&c);
+    send_request(&c, 2);
     answer_probe(&c, OUR_UDP_PORT);
     expect_on_wire(&c, 3, REQ);
     machine_pass_time(c.w->m, 60 * NANOSECONDS_PER_SECOND);
-    write_request(&c, 3, 0);
-    send_mad(&c);
+    send_request(&c, 3);
     probe_in_vain(&c, 40);
     expect_on_wire(&c, 3, REQ);
     wire_stop(c.w);
@@ -248,8 +243,7 @@ static void test_flood(void)
             EXPECT(c.gsi, 0, SUCCESS);
         }
     }
-    write_request(&c, 5000, 0);
-    send_mad(&c);
+    send_request(&c, 5000);
     expect_rejection(&c, 5000, 3);
     reg_write(c.w->dev, PVRDMA_REG_CTL, PVRDMA_CTL_RESET);
     wire_stop(c.w);
@@ -262,6 +256,7 @@ TESTS(cm_tests)
                test_our_device_gets_the_request);
     plain_test(IBVERBS, "cm/without-cm-allow", test_without_cm_allow);
     plain_test(IBVERBS, "cm/waiting-for-ibacm", test_waiting_for_ibacm);
+    needs_no_sanitizer(PRELOADS);
     plain_test(IBVERBS, "cm/silent-peers", test_silent_peers);
     plain_test(IBVERBS, "cm/bad-requests", test_bad_requests);
     plain_test(IBVERBS, "cm/flood", test_flood);

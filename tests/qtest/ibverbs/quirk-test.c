@@ -17,12 +17,10 @@ static int events[2];
 
 static Pair start_with_quirk(const char *quirk)
 {
-    g_autofree char *more = g_strconcat(",memory-windows=auto", with_log(),
-                                        NULL);
     Pair p;
 
     quirk_begin(quirk);
-    p = pair_start(MAPPED, more);
+    p = pair_start(MAPPED, with_log(",memory-windows=auto"));
     quirk_end();
     return p;
 }
@@ -44,28 +42,20 @@ static void assert_plug_is_refused(const char *quirk, const char *properties,
 
 static void test_claimed_windows(void)
 {
-    if (can_preload()) {
-        assert_plug_is_refused("no-windows", ",memory-windows=on",
-                               "has no type 2 memory windows");
-    }
+    assert_plug_is_refused("no-windows", ",memory-windows=on",
+                           "has no type 2 memory windows");
 }
 
 static void test_ram_that_cannot_be_pinned(void)
 {
-    if (can_preload()) {
-        assert_plug_is_refused("no-pinning", "",
-                               "RAM 'ram', which the host will not pin");
-    }
+    assert_plug_is_refused("no-pinning", "",
+                           "RAM 'ram', which the host will not pin");
 }
 
 static void test_final_reset(void)
 {
-    Pair p;
+    Pair p = start_with_quirk("final-reset");
 
-    if (!can_preload()) {
-        return;
-    }
-    p = start_with_quirk("final-reset");
     PAIR(&p);
     RECV(p.a, .length = 8);
     POST(p.a, SEND, .length = 8);
@@ -90,9 +80,6 @@ static void test_unchecked_providers(void)
 {
     Pair p;
 
-    if (!can_preload()) {
-        return;
-    }
     pass_for(RDMA_DRIVER_MLX4);
     assert_plug_is_refused("driver", "", "mlx4 takes an MR's page size");
     pass_for(RDMA_DRIVER_HNS);
@@ -115,17 +102,10 @@ static void test_no_send_with_inv(void)
     Pair p;
     Mr mr;
 
-    if (!can_preload()) {
-        return;
-    }
     pass_for(RDMA_DRIVER_BNXT_RE);
     p = start_with_quirk("driver");
     PAIR(&p, .kernel = true);
-    mr = fast_mr_new(p.b, 1);
-    mr.data = p.b->data;
-    post_fast_reg(p.b, &mr, PAGE, RDMA_ACCESS_ALL);
-    doorbell_sq(p.b);
-    EXPECT(p.b, mr.key, SUCCESS);
+    mr = fast_mr_over(p.b, p.b->data, 1);
     for (int i = 0; i < 2; i++) {
         RECV(p.b, .length = 8);
         POST(p.a, SEND_WITH_INV, .length = 8, .key = mr.key);
@@ -144,9 +124,6 @@ static void test_carrier_waits_for_ibacm(void)
     int ibacm;
     Pair p;
 
-    if (!can_preload()) {
-        return;
-    }
     ibacm = ibacm_begin();
     p = pair_start(HOST_RDMA, "");
     quirk_end();
@@ -217,12 +194,8 @@ static void break_from_afar(Pair *p)
 
 static void test_event_from_before_a_reset(void)
 {
-    Pair p;
+    Pair p = start_with_events(false);
 
-    if (!can_preload()) {
-        return;
-    }
-    p = start_with_events(false);
     break_from_afar(&p);
     endpoint_move(p.a, RDMA_QPS_RESET);
     endpoint_move(p.b, RDMA_QPS_RESET);
@@ -241,12 +214,8 @@ static void test_event_from_before_a_reset(void)
 /* Whichever of the two the host tells first, the guest gets each once. */
 static void test_last_wqe_from_the_host(void)
 {
-    Pair p;
+    Pair p = start_with_events(true);
 
-    if (!can_preload()) {
-        return;
-    }
-    p = start_with_events(true);
     break_from_afar(&p);
     raise_on_host(p.m, RDMA_EVENT_QP_LAST_WQE_REACHED);
     expect_no_event(p.one);
@@ -261,13 +230,21 @@ static void test_last_wqe_from_the_host(void)
 TESTS(quirk_tests)
 {
     plain_test(IBVERBS, "quirks/claimed-windows", test_claimed_windows);
+    needs_no_sanitizer(PRELOADS);
     plain_test(IBVERBS, "quirks/no-pinning", test_ram_that_cannot_be_pinned);
+    needs_no_sanitizer(PRELOADS);
     plain_test(IBVERBS, "quirks/final-reset", test_final_reset);
+    needs_no_sanitizer(PRELOADS);
     plain_test(IBVERBS, "quirks/unchecked-providers", test_unchecked_providers);
+    needs_no_sanitizer(PRELOADS);
     plain_test(IBVERBS, "quirks/no-send-with-inv", test_no_send_with_inv);
+    needs_no_sanitizer(PRELOADS);
     plain_test(IBVERBS, "quirks/carrier-waits-for-ibacm",
                test_carrier_waits_for_ibacm);
+    needs_no_sanitizer(PRELOADS);
     plain_test(IBVERBS, "quirks/event-from-before-a-reset",
                test_event_from_before_a_reset);
+    needs_no_sanitizer(PRELOADS);
     plain_test(IBVERBS, "quirks/last-wqe", test_last_wqe_from_the_host);
+    needs_no_sanitizer(PRELOADS);
 }

@@ -9,15 +9,6 @@
 
 static int qemus_end = -1;
 
-bool can_preload(void)
-{
-    if (g_getenv("PVRDMA_INSTRUMENTED")) {
-        g_test_skip("a sanitizer's library must be the first that is loaded");
-        return false;
-    }
-    return true;
-}
-
 void quirk_begin(const char *quirk)
 {
     g_setenv("PVRDMA_QUIRK", quirk, true);

@@ -7,8 +7,9 @@
 #ifndef PVRDMA_TEST_QUIRK_H
 #define PVRDMA_TEST_QUIRK_H
 
-/* If this is false, the test has been skipped. */
-bool can_preload(void);
+/* The reason that a test with a quirk gives to needs_no_sanitizer() */
+#define PRELOADS "a sanitizer's library must be the first that is loaded"
+
 /* Each QEMU that starts between these two has the quirk. */
 void quirk_begin(const char *quirk);
 void quirk_end(void);

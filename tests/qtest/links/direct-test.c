@@ -16,18 +16,9 @@
 #define LENGTH  (64 * KiB - 3)
 #define PACKETS 64
 
-static Wire *direct_wire_start(void)
-{
-    g_autofree char *properties = g_strconcat(",local-direct=on,local-dir=",
-                                              scratch_dir(), NULL);
-
-    return wire_start(properties);
-}
-
 static Endpoint *connect_large(Wire *w, bool kernel)
 {
-    return wire_connect(w, &(EndpointOptions) { .size = 2 * LENGTH,
-                                                .kernel = kernel }, &(Path) {});
+    return WIRE_ENDPOINT(w, .size = 2 * LENGTH, .kernel = kernel);
 }
 
 /* The device lends to the test. */
@@ -40,7 +31,7 @@ typedef struct Borrower {
 /* The first message is copied, since the file of RAM only goes with it. */
 static Borrower borrower_start(void)
 {
-    Borrower b = { direct_wire_start() };
+    Borrower b = { local_wire_start(",local-direct=on") };
     int listener = peer_listen();
 
     connect_large(b.w, false);
@@ -135,7 +126,7 @@ static void end_bus_mastering(Wire *w)
 
 static void stop_vm(Wire *w)
 {
-    qtest_qmp_assert_success(w->m->qts, "{'execute': 'stop'}");
+    machine_pause(w->m);
 }
 
 /* Each of these gives the guest its memory back, while two loans are unread. */
@@ -197,14 +188,10 @@ static void test_invalidation_recalls(void)
 {
     Borrower b = borrower_start();
     Endpoint *ep = connect_large(b.w, true);
-    Mr mr = fast_mr_new(ep, 2);
+    Mr mr = fast_mr_over(ep, ram_alloc(ep->m, 2 * PAGE), 2);
     RoceLoanTerms *response = next_terms(&b);
 
-    mr.data = ram_alloc(ep->m, 2 * PAGE);
     fill(mr.data, 2 * PAGE, 1);
-    post_fast_reg(ep, &mr, 2 * PAGE, RDMA_ACCESS_ALL);
-    doorbell_sq(ep);
-    EXPECT(ep, mr.key, SUCCESS);
     INJECT(b.w, READ_REQUEST, 0, .addr = mr.iova, .rkey = mr.key,
            .total = 2 * PAGE);
     assert_lent(&b, response, 1);
@@ -270,7 +257,7 @@ static Lender lender_start(Wire *w)
 {
     int fd = peer_file_new(LENGTH, F_SEAL_SHRINK);
     Lender l = {
-        peer_offer(ROCE_SHM_GREETING, PEER_FILE_BYTES, PEER_SEALS),
+        good_peer(),
         mmap(NULL, LENGTH, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0),
     };
 
@@ -323,7 +310,7 @@ static bool race_with_the_copy(Wire *w, int round)
 
 static void test_recall_in_mid_copy(void)
 {
-    Wire *w = direct_wire_start();
+    Wire *w = local_wire_start(",local-direct=on");
     int races_won = 0;
 
     connect_large(w, false);
@@ -395,7 +382,7 @@ static void test_write_behind_a_read_is_copied(void)
 
 static void test_recalled_beforehand(void)
 {
-    Wire *w = direct_wire_start();
+    Wire *w = local_wire_start(",local-direct=on");
     Lender l = lender_start(w);
     RoceLoanTerms *terms;
 
@@ -412,7 +399,7 @@ static void test_recalled_beforehand(void)
 
 static void test_lender_dies(void)
 {
-    Wire *w = direct_wire_start();
+    Wire *w = local_wire_start(",local-direct=on");
     Lender l = lender_start(w);
 
     RECV(connect_large(w, false), .length = LENGTH);
@@ -438,7 +425,7 @@ static void test_lies_about_ranges(void)
         { .num_ranges = 1, .ranges = { { 0, LENGTH, ROCE_SHM_FILES } } },
         { .num_ranges = 2, .ranges = { { 0, LENGTH }, { 0, 1 } } },
     };
-    Wire *w = direct_wire_start();
+    Wire *w = local_wire_start(",local-direct=on");
 
     RECV(connect_large(w, false), .length = LENGTH);
     for (int i = 0; i < ARRAY_SIZE(lies); i++) {
@@ -469,7 +456,7 @@ static void test_unsafe_files(void)
         { 0, PAGE, F_SEAL_SHRINK },
         { ROCE_SHM_FILES, PAGE, F_SEAL_SHRINK },
     };
-    Wire *w = direct_wire_start();
+    Wire *w = local_wire_start(",local-direct=on");
 
     for (int i = 0; i < ARRAY_SIZE(files); i++) {
         Lender l = lender_start(w);
@@ -489,10 +476,7 @@ static uint64_t run_workload(Pair *p)
 {
     Workload w = workload_start(p, 1);
 
-    for (int round = 0; round < 4; round++) {
-        workload_post(&w);
-        workload_check(&w);
-    }
+    workload_run(&w, 4);
     g_free(workload_finish(&w));
     return counter(p->one, "lent-bytes") + counter(p->two, "lent-bytes");
 }

@@ -17,12 +17,6 @@ static FarHost start(int number, const char *ip)
     return far_host_start(w, number, ip);
 }
 
-static void stop(FarHost *far)
-{
-    close(far->listener);
-    wire_stop(far->w);
-}
-
 /* Signals come when the device's clock says, so they are passed over. */
 static RoceRecord await_record(FarHost *far, int fd)
 {
@@ -121,7 +115,7 @@ static void test_device_dials(void)
     AWAIT(far.w->m, info_has(far.w->dev, "by ethernet"));
     assert_ethernet_carries(far.w);
     assert_path_carries(&far, far_host_connect(&far));
-    stop(&far);
+    far_host_stop(&far);
 }
 
 static void test_device_accepts(void)
@@ -137,9 +131,9 @@ static void test_device_accepts(void)
     assert_signal_is_answered(&far, fd);
 
     /* A peer must learn at once that the VM may be about to migrate. */
-    qtest_qmp_assert_success(far.w->m->qts, "{'execute': 'stop'}");
+    machine_pause(far.w->m);
     await_hang_up(&far, fd);
-    stop(&far);
+    far_host_stop(&far);
 }
 
 /* The advertisements to a peer that never answers come ever more seldom. */
@@ -157,7 +151,7 @@ static void test_foreign_peer(void)
     elapsed_ms = (g_get_monotonic_time() - began_us) / 1000;
     g_assert_cmpint(far.w->adverts, >, 0);
     g_assert_cmpint(far.w->adverts, <=, 2 + g_bit_storage(elapsed_ms / 100));
-    stop(&far);
+    far_host_stop(&far);
 }
 
 static bool asks_non_ip(Wire *w)
@@ -180,7 +174,7 @@ static void test_non_ip_adverts(void)
     far.non_ip = true;
     assert_path_carries(&far, far_host_connect(&far));
     g_assert_cmpint(far.w->adverts - far.w->non_ip_adverts, ==, plain);
-    stop(&far);
+    far_host_stop(&far);
 }
 
 static void test_other_version(void)
@@ -193,7 +187,7 @@ static void test_other_version(void)
     g_assert_cmpint(far_host_accept(&far), <, 0);
     g_assert_cmpuint(counter(far.w->dev, "drop-malformed"), ==, 0);
     assert_ethernet_carries(far.w);
-    stop(&far);
+    far_host_stop(&far);
 }
 
 static void test_dials_only_what_is_allowed(void)
@@ -205,7 +199,7 @@ static void test_dials_only_what_is_allowed(void)
     g_assert_cmpint(far_host_accept(&far), <, 0);
     g_assert_true(info_has(far.w->dev, "is outside host-link-allow"));
     assert_ethernet_carries(far.w);
-    stop(&far);
+    far_host_stop(&far);
 }
 
 /* Whoever forges the peer's addresses does not get the token to echo. */
@@ -219,7 +213,7 @@ static void test_dials_only_after_an_echo(void)
     far_host_send(&far, &far.advert, sizeof(far.advert) - 4);
     g_assert_cmpint(far_host_accept(&far), <, 0);
     g_assert_cmpuint(counter(far.w->dev, "drop-malformed"), ==, 1);
-    stop(&far);
+    far_host_stop(&far);
 }
 
 /* A guest has named a server that is not ours, such as one that echoes. */
@@ -229,9 +223,7 @@ static void test_wrong_server(void)
     RoceGreeting greeting;
     int fd;
 
-    far_host_ask(&far);
-    far_host_confirm(&far);
-    AWAIT(far.w->m, (fd = far_host_accept(&far)) >= 0);
+    fd = far_host_await_dial(&far);
     socket_await(fd, far.w, &greeting, sizeof(greeting));
     g_assert_null(memmem(&greeting, sizeof(greeting), &far.advert.token, 4));
     assert_ethernet_carries(far.w);
@@ -239,7 +231,7 @@ static void test_wrong_server(void)
     AWAIT(far.w->m, socket_was_closed(fd));
     g_assert_cmpint(recv(fd, &greeting, 1, 0), <=, 0);
     g_assert_true(info_has(far.w->dev, "is not the peer's device"));
-    stop(&far);
+    far_host_stop(&far);
 }
 
 /* A guest plays hundreds of peers, and names one victim for them all. */
@@ -264,7 +256,7 @@ static void test_dials_are_rationed(void)
     WIRE_CONNECT(far.w);
     assert_path_carries(&far, far_host_connect(&far));
     close(forger.listener);
-    stop(&far);
+    far_host_stop(&far);
 }
 
 /* Even with the token, which a hub would show, nobody displaces the peer. */
@@ -280,7 +272,7 @@ static void test_no_take_over_by_advert(void)
     assert_path_carries(&far, fd);
     g_assert_cmpint(far_host_accept(&forger), <, 0);
     close(forger.listener);
-    stop(&far);
+    far_host_stop(&far);
 }
 
 /* Another guest has claimed the GID first, in the hope of the peer's token. */
@@ -297,7 +289,7 @@ static void test_no_echo_to_a_squatter(void)
     g_assert_true(memcmp(&far.theirs.token, &squatter.theirs.token,
                          sizeof(RoceSecret)));
     close(squatter.listener);
-    stop(&far);
+    far_host_stop(&far);
 }
 
 /* Each connection costs buffers, so a neighbour cannot have hundreds. */
@@ -316,7 +308,7 @@ static void test_unasked_peers_are_few(void)
     g_assert_cmpint(far.w->adverts, ==, adverts);
     assert_path_carries(&far, far_host_connect(&far));
     close(neighbour.listener);
-    stop(&far);
+    far_host_stop(&far);
 }
 
 static int dial_and_greet(FarHost *far, const char *ip, RoceGreeting greeting)
@@ -374,7 +366,7 @@ static void test_bad_callers(void)
     close(fd);
     machine_settle(far.w->m);
     expect_refusal(&far, dial_and_greet(&far, OTHER_IP, good));
-    stop(&far);
+    far_host_stop(&far);
 }
 
 static void test_accepts_are_rationed(void)
@@ -390,7 +382,7 @@ static void test_accepts_are_rationed(void)
         &far, FAR_IP, far_greeting(&far.theirs.token, "dialer")));
     machine_pass_time(far.w->m, 10 * NANOSECONDS_PER_SECOND);
     close(far_host_connect(&far));
-    stop(&far);
+    far_host_stop(&far);
 }
 
 static unsigned open_files(Machine *m)
@@ -436,7 +428,7 @@ static void test_thousands_of_callers(void)
     socket_await(waiting, far.w, &greeting, sizeof(greeting));
     assert_path_carries(&far, fd);
     close(dialer.listener);
-    stop(&far);
+    far_host_stop(&far);
 }
 
 /* Two words have changed places, which TCP's checksum does not notice. */
@@ -466,10 +458,10 @@ static void test_damaged_records(void)
     }
     g_assert_cmpuint(counter(far.w->dev, "drop-icrc"), ==, ARRAY_SIZE(places));
     assert_zero(far.w->ep->data, sizeof(payload));
-    stop(&far);
+    far_host_stop(&far);
 }
 
-static void test_rubbish_records(void)
+static void test_malformed_records(void)
 {
     FarHost far = start(FAR_NUMBER, FAR_IP);
     RoceRecord good[2] = {}, bad[8][2];
@@ -498,7 +490,7 @@ static void test_rubbish_records(void)
     g_assert_cmpuint(counter(far.w->dev, "drop-malformed"), ==,
                      ARRAY_SIZE(bad));
     assert_ethernet_carries(far.w);
-    stop(&far);
+    far_host_stop(&far);
 }
 
 /* The device's socket fills, so that it takes only a part of each write. */
@@ -506,8 +498,7 @@ static void test_slow_reader(void)
 {
     const uint32_t size = 6 * MiB;
     FarHost far = start(FAR_NUMBER, FAR_IP);
-    Endpoint *ep = wire_connect(far.w, &(EndpointOptions) { .size = size },
-                                &(Path) {});
+    Endpoint *ep = WIRE_ENDPOINT(far.w, .size = size);
     g_autofree uint8_t *got = g_malloc(size);
     bool was_full = false;
     int fd;
@@ -533,7 +524,7 @@ static void test_slow_reader(void)
     EXPECT(ep, 0, SUCCESS);
     assert_filled(got, size, 1);
     g_assert_true(was_full);
-    stop(&far);
+    far_host_stop(&far);
 }
 
 /* The far end neither reads nor answers, and the QP goes on by Ethernet. */
@@ -543,8 +534,7 @@ static void test_silent_path(void)
     Wire *w = far.w;
     int fd = far_host_connect(&far);
     Endpoint *a = ENDPOINT(w->dev), *b = ENDPOINT(w->dev);
-    Endpoint *ep = wire_connect(w, &(EndpointOptions) { .size = 8 * MiB },
-                                &(Path) {});
+    Endpoint *ep = WIRE_ENDPOINT(w, .size = 8 * MiB);
     int adverts;
 
     wire_expect_silence(w);
@@ -559,7 +549,7 @@ static void test_silent_path(void)
     g_assert_true(info_has(w->dev, "it has stopped carrying"));
     machine_pass_time(w->m, 2 * TIMEOUT_NS);
     wire_expect(w, WRITE_FIRST, 0);
-    stop(&far);
+    far_host_stop(&far);
 }
 
 /* The guest has nothing to send, and the device must find its peer for it. */
@@ -568,14 +558,14 @@ static void test_search_on_resuming(void)
     FarHost far = start(FAR_NUMBER, FAR_IP);
     int fd = far_host_connect(&far), adverts;
 
-    qtest_qmp_assert_success(far.w->m->qts, "{'execute': 'stop'}");
+    machine_pause(far.w->m);
     await_hang_up(&far, fd);
     wire_expect_silence(far.w);
     adverts = far.w->adverts;
-    qtest_qmp_assert_success(far.w->m->qts, "{'execute': 'cont'}");
+    machine_resume(far.w->m);
     wire_expect_silence(far.w);
     g_assert_cmpint(far.w->adverts, ==, adverts + 1);
-    stop(&far);
+    far_host_stop(&far);
 }
 
 TESTS(far_host_tests)
@@ -603,7 +593,7 @@ TESTS(far_host_tests)
     plain_test(TCP, "far-host/search-on-resuming", test_search_on_resuming);
     plain_test(TCP, "far-host/thousands-of-callers", test_thousands_of_callers);
     plain_test(TCP, "far-host/damaged-records", test_damaged_records);
-    plain_test(TCP, "far-host/rubbish-records", test_rubbish_records);
+    plain_test(TCP, "far-host/rubbish-records", test_malformed_records);
     plain_test(TCP, "far-host/slow-reader", test_slow_reader);
     plain_test(TCP, "far-host/silent-path", test_silent_path);
 }

@@ -11,20 +11,6 @@
 #define LINK_AT(ip, allowed) ",host-link=tcp:" ip ",host-link-allow=" allowed
 #define USUAL_LINK LINK_AT("127.77.0.1", "127.77.0.0/24")
 
-/* From now on, no frame passes in either direction. */
-static void dam_ethernet(Pair *p)
-{
-    qtest_qmp_assert_success(p->m->qts, "{'execute': 'object-add', 'arguments':"
-                             "{'qom-type': 'filter-buffer', 'id': 'dam', "
-                             "'netdev': 'net1', 'interval': 4000000000}}");
-}
-
-static void run_round(Workload *w)
-{
-    workload_post(w);
-    workload_check(w);
-}
-
 /* Wait until device 1 says that of its path, and then check some traffic. */
 static void assert_path(Pair p, const char *text)
 {
@@ -35,9 +21,8 @@ static void assert_path(Pair p, const char *text)
         AWAIT(p.m, info_has(p.two, "by tcp"));
         dam_ethernet(&p);
     }
-    run_round(&w);
-    g_free(workload_finish(&w));
-    machine_stop(p.m);
+    workload_run(&w, 1);
+    workload_stop(&w);
 }
 
 static void test_carries_the_traffic(void)
@@ -58,15 +43,12 @@ static void test_carries_the_traffic(void)
     workload_post_and_cut(&w, points);
     workload_migrate(&w);
     workload_check(&w);
-    run_round(&w);
+    workload_run(&w, 1);
     AWAIT(p.m, info_has(p.one, way) && info_has(p.two, way));
 
     dam_ethernet(&p);
-    for (int i = 0; i < 10; i++) {
-        run_round(&w);
-    }
-    g_free(workload_finish(&w));
-    machine_stop(p.m);
+    workload_run(&w, 10);
+    workload_stop(&w);
 }
 
 static void test_ipv6_hosts(void)

@@ -11,21 +11,9 @@
 #include "tests.h"
 #include "workload.h"
 
-static Wire *local_wire_start(void)
-{
-    g_autofree char *property = g_strconcat(",local-dir=", scratch_dir(), NULL);
-
-    return wire_start(property);
-}
-
 static bool is_accepted(const Peer *peer)
 {
     return !buffer_is_zero(peer->indices->gids, sizeof(peer->indices->gids));
-}
-
-static Peer good_peer(void)
-{
-    return peer_offer(ROCE_SHM_GREETING, PEER_FILE_BYTES, PEER_SEALS);
 }
 
 static void assert_ethernet_works(Wire *w)
@@ -37,7 +25,7 @@ static void assert_ethernet_works(Wire *w)
 
 static void test_bad_offers(void)
 {
-    Wire *w = local_wire_start();
+    Wire *w = local_wire_start("");
     Peer peers[] = {
         peer_offer("pvrdma local link 1", PEER_FILE_BYTES, PEER_SEALS),
         peer_offer(ROCE_SHM_GREETING, PEER_FILE_BYTES, F_SEAL_GROW),
@@ -53,9 +41,9 @@ static void test_bad_offers(void)
     wire_stop(w);
 }
 
-static void test_rubbish_in_ring(void)
+static void test_malformed_in_ring(void)
 {
-    Wire *w = local_wire_start();
+    Wire *w = local_wire_start("");
 
     RECV(WIRE_CONNECT(w), .length = 64 * KiB);
     for (int i = 0; i < 7; i++) {
@@ -79,7 +67,7 @@ static void test_rubbish_in_ring(void)
 /* What Ethernet has brought already is trimmed from a burst. */
 static void test_change_of_link(void)
 {
-    Wire *w = local_wire_start();
+    Wire *w = local_wire_start("");
     Peer peer = good_peer();
     uint8_t data[3000];
 
@@ -118,7 +106,7 @@ static void send_both(Peer *peer, Wire *w, Packet first, Packet second)
 
 static void test_two_at_once(void)
 {
-    Wire *w = local_wire_start();
+    Wire *w = local_wire_start("");
     Peer peer = good_peer();
 
     /* The ACK is owed still, although the QP has failed since. */
@@ -145,10 +133,7 @@ static void test_two_at_once(void)
 /* A poll of an idle device takes no turn, but must notice all the same. */
 static void test_poll_finds_a_record(void)
 {
-    g_autofree char *properties = g_strconcat(
-        ",local-dir=", scratch_dir(), " -trace rdma_poll_turn", with_log(),
-        NULL);
-    Wire *w = wire_start(properties);
+    Wire *w = local_wire_start(with_log(" -trace rdma_poll_turn"));
     Peer peer = good_peer();
 
     RECV(WIRE_CONNECT(w));
@@ -170,7 +155,7 @@ static void test_poll_finds_a_record(void)
 
 static void test_out_of_descriptors(void)
 {
-    Wire *w = local_wire_start();
+    Wire *w = local_wire_start("");
     pid_t qemu = qtest_pid(w->m->qts);
     struct rlimit usual, few;
     Peer peers[40];
@@ -200,12 +185,11 @@ static void test_out_of_descriptors(void)
 
 static void test_foreign_address(void)
 {
-    Wire *w = local_wire_start();
+    Wire *w = local_wire_start("");
     Peer peer = good_peer();
     RoceRecord *record;
 
-    RECV(wire_connect(w, &(EndpointOptions) { .type = RDMA_QP_UD }, &(Path) {}),
-         .length = 100);
+    RECV(WIRE_ENDPOINT(w, .type = RDMA_QP_UD), .length = 100);
     record = peer_record(&peer, w, &(Packet) { UD_SEND, .qkey = QKEY });
     record->route.dgid = device_gid(7, GID_IPV4);
     peer_publish(&peer, roce_record_size(0));
@@ -217,10 +201,9 @@ static void test_foreign_address(void)
 
 static void test_receiver_stalls_then_dies(void)
 {
-    Wire *w = local_wire_start();
+    Wire *w = local_wire_start("");
     int listener = peer_listen();
-    Endpoint *ep = wire_connect(w, &(EndpointOptions){ .size = 4 * MiB },
-                                &(Path){});
+    Endpoint *ep = WIRE_ENDPOINT(w, .size = 4 * MiB);
     Endpoint *a = ENDPOINT(w->dev), *b = ENDPOINT(w->dev);
     Peer peer = peer_accept(listener);
 
@@ -258,19 +241,15 @@ static void test_carries_the_traffic(void)
     g_assert_true(info_has(p.one, "link: local 52:54:00:10:00:02 up"));
 
     /* With Ethernet gone, only shared memory can carry this. */
-    qtest_qmp_assert_success(p.m->qts, "{'execute': 'object-add', 'arguments':"
-                             "{'qom-type': 'filter-buffer', 'id': 'dam', "
-                             "'netdev': 'net1', 'interval': 4000000000}}");
-    workload_post(&w);
-    workload_check(&w);
-    g_free(workload_finish(&w));
-    machine_stop(p.m);
+    dam_ethernet(&p);
+    workload_run(&w, 1);
+    workload_stop(&w);
 }
 
 TESTS(local_tests)
 {
     plain_test(LOCAL, "local/bad-offers", test_bad_offers);
-    plain_test(LOCAL, "local/rubbish-in-ring", test_rubbish_in_ring);
+    plain_test(LOCAL, "local/rubbish-in-ring", test_malformed_in_ring);
     plain_test(LOCAL, "local/change-of-link", test_change_of_link);
     plain_test(LOCAL, "local/two-at-once", test_two_at_once);
     plain_test(LOCAL, "local/poll-finds-a-record", test_poll_finds_a_record);

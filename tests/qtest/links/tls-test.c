@@ -30,29 +30,20 @@ static char *with_key(const char *id, const char *key, const char *endpoint,
                            endpoint);
 }
 
-static const char *capture_path(void)
-{
-    static char path[PATH_MAX];
-
-    snprintf(path, sizeof(path), "%s/capture", scratch_dir());
-    return path;
-}
-
 static Pair start_captured(const char *for_one, const char *for_two)
 {
     g_autofree char *last = g_strconcat(
         for_two, " -object filter-dump,id=dump,netdev=net1,file=",
-        capture_path(), with_log(), NULL);
+        scratch_path("capture"), with_log(""), NULL);
 
     return pair_start_unlike(for_one, last);
 }
 
 static bool secret_was_seen(void)
 {
-    g_autofree char *frames = NULL;
     size_t size;
+    g_autofree char *frames = read_file(scratch_path("capture"), &size);
 
-    g_assert_true(g_file_get_contents(capture_path(), &frames, &size, NULL));
     /* The capture works, as the devices look for each other by Ethernet. */
     g_assert_nonnull(memmem(frames, size, "pvrdmaHL", 8));
     return memmem(frames, size, SECRET, strlen(SECRET));
@@ -83,8 +74,7 @@ static void test_either_endpoint(void)
         Pair p = pair_start_unlike(i ? server : client, i ? client : server);
         Workload w = workload_start(&p, 1);
 
-        workload_post(&w);
-        workload_check(&w);
+        workload_run(&w, 1);
         g_free(workload_finish(&w));
         g_assert_cmpuint(counter(p.two, "rx-by-ethernet"), ==, 0);
         machine_stop(p.m);
@@ -104,9 +94,9 @@ static void test_pauses(void)
     expect_secret(&p);
     PAIR(&p);
     for (int i = 0; i < 3; i++) {
-        qtest_qmp_assert_success(p.m->qts, "{'execute': 'stop'}");
+        machine_pause(p.m);
         post_secret(&p);
-        qtest_qmp_assert_success(p.m->qts, "{'execute': 'cont'}");
+        machine_resume(p.m);
         p.m->steps_clock = true;
         expect_secret(&p);
     }
@@ -218,9 +208,7 @@ static bool device_offers(const char *priority, uint16_t suite)
     WIRE_CONNECT(w);
     far = far_host_start(w, FAR_NUMBER, FAR_IP);
     far.advert.flags |= ROCE_ADVERT_TLS;
-    far_host_ask(&far);
-    far_host_confirm(&far);
-    AWAIT(w->m, (fd = far_host_accept(&far)) >= 0);
+    fd = far_host_await_dial(&far);
     /* The headers end with the length of the session ID. */
     socket_await(fd, w, hello, sizeof(hello));
     socket_await(fd, w, suites, hello[43] + 2);
@@ -230,8 +218,7 @@ static bool device_offers(const char *priority, uint16_t suite)
         is_offered |= lduw_be_p(suites + at) == suite;
     }
     close(fd);
-    close(far.listener);
-    wire_stop(w);
+    far_host_stop(&far);
     return is_offered;
 }
 

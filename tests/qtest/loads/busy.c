@@ -13,9 +13,7 @@ Busy busy_start(Wire *w)
     uint8_t payload[BUSY_MTU];
     Busy b;
 
-    b.datagram = wire_connect(w, &(EndpointOptions) {
-        .type = RDMA_QP_UD, .size = size, .depth = 4,
-    }, &(Path) {});
+    b.datagram = WIRE_ENDPOINT(w, .type = RDMA_QP_UD, .size = size, .depth = 4);
     RECV(b.datagram, .id = 11, .length = PAGE);
 
     b.kernel = wire_connect(w, &(EndpointOptions) {

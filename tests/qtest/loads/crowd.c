@@ -78,3 +78,14 @@ int create_all(Device *dev, const PvrdmaCommand *cmd)
     }
     return count;
 }
+
+Endpoint *inline_crowd(Device *dev, const EndpointOptions *options)
+{
+    Endpoint *ep = endpoint_new(dev, options);
+
+    endpoint_connect(ep, ep, &(Path) {});
+    endpoint_move(ep, RDMA_QPS_SQD);
+    crowd_of_inline_writes(ep);
+    doorbell_sq(ep);
+    return ep;
+}

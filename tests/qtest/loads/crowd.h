@@ -22,6 +22,8 @@ uint32_t *crowd_of_receiving_qps(Endpoint *ep, int qps, uint32_t depth);
  * Fills the send ring with inline WRITEs of the most bytes, and rings nothing.
  */
 void crowd_of_inline_writes(Endpoint *ep);
+/* A new QP in SQD, connected to itself, that has been given such a ring */
+Endpoint *inline_crowd(Device *dev, const EndpointOptions *options);
 /* Repeat the command until it is refused. Returns how often it was not. */
 int create_all(Device *dev, const PvrdmaCommand *cmd);
 

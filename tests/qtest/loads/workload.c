@@ -87,16 +87,14 @@ void workload_post_and_cut(Workload *w, GRand *points)
 void workload_mend(Workload *w)
 {
     g_assert_cmpuint(ring_count(&w->p->a->cq->ring), <, WORKLOAD_REQUESTS);
-    qtest_qmp_assert_success(w->p->m->qts, "{'execute': 'rdma-remove-fault', "
-                             "'arguments': {'id': 'rdma1'}}");
+    device_remove_faults(w->p->one);
 }
 
 void workload_migrate(Workload *w)
 {
     save(w->p->m);
     workload_mend(w);
-    machine_replace(w->p->m, "");
-    g_assert_true(load(w->p->m));
+    load_in_new_qemu(w->p->m, "");
     w->has_migrated = true;
 }
 
@@ -166,4 +164,18 @@ int count_successes(Endpoint *ep)
         count += await_cqe(ep).status == PVRDMA_WC_SUCCESS;
     }
     return count;
+}
+
+void workload_run(Workload *w, int rounds)
+{
+    while (rounds--) {
+        workload_post(w);
+        workload_check(w);
+    }
+}
+
+void workload_stop(Workload *w)
+{
+    g_free(workload_finish(w));
+    machine_stop(w->p->m);
 }

@@ -30,8 +30,12 @@ void workload_mend(Workload *w);
 /* Moves to a new QEMU in the middle of a round that has been cut. */
 void workload_migrate(Workload *w);
 void workload_check(Workload *w);
+/* Posts and checks that many rounds. */
+void workload_run(Workload *w, int rounds);
 /* The caller frees the digest. */
 char *workload_finish(Workload *w);
+/* Finishes, and stops the machine. */
+void workload_stop(Workload *w);
 
 /* Takes the completions that have come so far. */
 int count_successes(Endpoint *ep);

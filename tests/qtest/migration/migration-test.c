@@ -23,7 +23,7 @@ static int nth(int first_opcode, int i)
 /* Each packet comes once before a migration, and once again after it. */
 static void receive_message(Wire *w, int first_opcode, bool srq)
 {
-    Endpoint *ep = wire_connect(w, &(EndpointOptions){ .srq = srq }, &(Path){});
+    Endpoint *ep = WIRE_ENDPOINT(w, .srq = srq);
 
     fill(payload, sizeof(payload), 1);
     RECV(ep, .id = 1, .length = sizeof(payload));
@@ -130,9 +130,7 @@ static void test_rnr_wait(Wire *w)
     INJECT(w, ACK, 0, .syndrome = AETH_RNR | RNR_TIMER_CODE);
     machine_pass_time(w->m, RNR_DELAY_NS / 2);
     migrate_by_file(w->m);
-    machine_pass_time(w->m, RNR_DELAY_NS / 2 - 1);
-    wire_expect_silence(w);
-    machine_pass_time(w->m, 1);
+    wire_expect_silence_for(w, RNR_DELAY_NS / 2);
     wire_expect(w, SEND_ONLY, 0);
     INJECT(w, ACK, 0, .syndrome = AETH_RNR | RNR_TIMER_CODE);
     EXPECT(ep, 0, RNR_RETRY_EXC_ERR);
@@ -161,9 +159,7 @@ static void test_error_and_masked_events(Pair *p)
 
     PAIR(p, .srq = true);
     for (int i = 0; i < count; i++) {
-        endpoint_move(p->a, RDMA_QPS_RESET);
-        command_ok(p->one, transition(p->a, RDMA_QPS_INIT, &(Path) {}));
-        endpoint_move(p->a, RDMA_QPS_ERR);
+        provoke_event(p->a);
     }
     take_interrupt(p->one, PVRDMA_VECTOR_ASYNC);
     reg_write(p->one, PVRDMA_REG_IMR, UINT32_MAX);
@@ -303,12 +299,10 @@ static void test_dirty_pages(void)
     qobject_unref(await_migration(p.m, "completed"));
 
     before = g_memdup2(p.m->ram, p.m->ram_size);
-    machine_replace(p.m, "");
-    g_assert_true(load(p.m));
+    load_in_new_qemu(p.m, "");
     g_assert_cmpint(memcmp(before, p.m->ram, p.m->ram_size), ==, 0);
     workload_check(&w);
-    g_free(workload_finish(&w));
-    machine_stop(p.m);
+    workload_stop(&w);
 }
 
 static void test_source_goes_on(void)
@@ -319,12 +313,12 @@ static void test_source_goes_on(void)
     g_autofree void *stopped = NULL;
 
     workload_post_and_cut(&w, points);
-    qtest_qmp_assert_success(p.m->qts, "{'execute': 'stop'}");
+    machine_pause(p.m);
     workload_mend(&w);
     stopped = g_memdup2(p.m->ram, p.m->used);
     machine_pass_time(p.m, TIMEOUT_NS);
     g_assert_cmpint(memcmp(stopped, p.m->ram, p.m->used), ==, 0);
-    qtest_qmp_assert_success(p.m->qts, "{'execute': 'cont'}");
+    machine_resume(p.m);
     workload_check(&w);
 
     workload_post_and_cut(&w, points);
@@ -332,7 +326,7 @@ static void test_source_goes_on(void)
     g_free(qtest_hmp(p.m->qts, "migrate -d \"exec:cat >/dev/null\""));
     qobject_unref(await_migration(p.m, "completed"));
     workload_mend(&w);
-    qtest_qmp_assert_success(p.m->qts, "{'execute': 'cont'}");
+    machine_resume(p.m);
     workload_check(&w);
 
     /* The clock runs while this waits, and a cut QP would lose patience. */
@@ -349,8 +343,7 @@ static void test_source_goes_on(void)
     qobject_unref(await_migration(p.m, "failed"));
     workload_mend(&w);
     workload_check(&w);
-    g_free(workload_finish(&w));
-    machine_stop(p.m);
+    workload_stop(&w);
 }
 
 TESTS(migration_tests)

@@ -26,11 +26,10 @@ static void unpack_stream(const char *name)
 {
     const char *path = g_test_get_filename(G_TEST_DIST, "streams", name, NULL);
     g_autofree char *stream = g_malloc(4 * MiB);
-    g_autofree char *text = NULL;
+    g_autofree char *text = read_file(path, NULL);
     gzFile packed;
     gsize size;
 
-    g_assert_true(g_file_get_contents(path, &text, NULL, NULL));
     g_base64_decode_inplace(text, &size);
     g_assert_true(g_file_set_contents(stream_path(), text, size, NULL));
     packed = gzopen(stream_path(), "rb");
@@ -49,8 +48,7 @@ static void save_to_keep(Wire *w)
 static void load_kept(Wire *w, const char *name)
 {
     unpack_stream(name);
-    machine_replace(w->m, "");
-    g_assert_true(load(w->m));
+    load_in_new_qemu(w->m, "");
 }
 
 /* Finishes the work that busy_start() began. */
@@ -219,16 +217,14 @@ static void test_version_4(Wire *w)
 /* Returns what QEMU said if it refused. */
 static char *refusal(Machine *m, const char *arguments)
 {
-    g_autofree char *log = g_build_filename(scratch_dir(), "errors", NULL);
+    const char *log = scratch_path("errors");
     g_autofree char *more = g_strconcat(arguments, " 2>", log, NULL);
-    char *text;
 
     machine_replace(m, more);
     if (load(m)) {
         return NULL;
     }
-    g_assert_true(g_file_get_contents(log, &text, NULL, NULL));
-    return text;
+    return read_file(log, NULL);
 }
 
 static void test_other_limits(Wire *w)
@@ -264,7 +260,7 @@ static void test_doctored(Wire *w)
 
     busy_start(w);
     save(w->m);
-    g_assert_true(g_file_get_contents(stream_path(), &stream, &size, NULL));
+    stream = read_file(stream_path(), &size);
     start = (char *)memmem(stream, size, limits, sizeof(limits)) - stream;
     g_assert_cmpuint(start, <, size - length);
 
@@ -291,7 +287,7 @@ static void test_doctored(Wire *w)
 
 static void test_doctored_psns(Wire *w)
 {
-    /* Unacknowledged, unsent, next, and the window: first as they really are */
+    /* Unacknowledged, unsent, next, and cwnd: first as they really are */
     static const uint32_t cases[][4] = {
         { 0, 5, 5, 64 * KiB / BUSY_MTU }, { 2, 5, 5, 8 }, { 0, 3, 5, 8 },
         { 0, 6, 5, 8 }, { 0, 5, 6, 8 }, { 0, 5, 5, 0 }, { 0, 5, 5, 1 << 20 },
@@ -302,7 +298,7 @@ static void test_doctored_psns(Wire *w)
 
     busy_start(w);
     save(w->m);
-    g_assert_true(g_file_get_contents(stream_path(), &stream, &size, NULL));
+    stream = read_file(stream_path(), &size);
     for (int i = 0; i < ARRAY_SIZE(cases); i++) {
         g_autofree char *said = NULL;
 
@@ -335,7 +331,7 @@ static void test_doctored_rnr_wait(Wire *w)
     command_ok(w->dev, transition(ep, RDMA_QPS_INIT, &(Path) {}));
     command_ok(w->dev, transition(ep, RDMA_QPS_RTR, &(Path) { .psn = PSN }));
     save(w->m);
-    g_assert_true(g_file_get_contents(stream_path(), &stream, &size, NULL));
+    stream = read_file(stream_path(), &size);
     at = memmem(stream, size, responder, sizeof(responder));
     g_assert_nonnull(at);
     at[-BEFORE_RESPONDER] = true;

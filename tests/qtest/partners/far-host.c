@@ -140,15 +140,14 @@ int far_host_connect(FarHost *far)
     RoceGreeting greeting;
     int fd;
 
-    far_host_ask(far);
     if (far->number == FAR_DIALER) {
+        far_host_ask(far);
         fd = far_host_dial(far, FAR_IP);
         greeting = far_greeting(&far->theirs.token, "dialer");
         socket_write(fd, &greeting, sizeof(greeting));
         expect_greeting(far, fd, &far->theirs.token, "acceptor");
     } else {
-        far_host_confirm(far);
-        AWAIT(far->w->m, (fd = far_host_accept(far)) >= 0);
+        fd = far_host_await_dial(far);
         expect_greeting(far, fd, &far->advert.token, "dialer");
         greeting = far_greeting(&far->advert.token, "acceptor");
         socket_write(fd, &greeting, sizeof(greeting));
@@ -188,4 +187,20 @@ void socket_await(int fd, Wire *w, void *bytes, size_t size)
 bool socket_was_closed(int fd)
 {
     return poll(&(struct pollfd) { fd, POLLRDHUP }, 1, 0);
+}
+
+void far_host_stop(FarHost *far)
+{
+    close(far->listener);
+    wire_stop(far->w);
+}
+
+int far_host_await_dial(FarHost *far)
+{
+    int fd;
+
+    far_host_ask(far);
+    far_host_confirm(far);
+    AWAIT(far->w->m, (fd = far_host_accept(far)) >= 0);
+    return fd;
 }

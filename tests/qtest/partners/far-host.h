@@ -30,6 +30,8 @@ typedef struct FarHost {
 } FarHost;
 
 FarHost far_host_start(Wire *w, int number, const char *ip);
+/* Stops the wire too. */
+void far_host_stop(FarHost *far);
 
 /* Send these bytes as an advertisement. */
 void far_host_send(FarHost *far, const void *advert, size_t size);
@@ -41,6 +43,8 @@ void far_host_confirm(FarHost *far);
 /* These return a socket. Accepting gives -1 if the device has not dialed. */
 int far_host_accept(FarHost *far);
 int far_host_dial(FarHost *far, const char *from_ip);
+/* Advertise and confirm, and accept the connection that this causes. */
+int far_host_await_dial(FarHost *far);
 /* Do all that it takes to have a path, as the dialer or the acceptor. */
 int far_host_connect(FarHost *far);
 

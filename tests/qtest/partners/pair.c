@@ -38,29 +38,26 @@ void scratch_dir_remove(void)
     }
 }
 
-static const char *log_path(void)
+const char *scratch_path(const char *name)
 {
-    static char path[PATH_MAX];
+    g_autofree char *path = g_build_filename(scratch_dir(), name, NULL);
 
-    snprintf(path, sizeof(path), "%s/log", scratch_dir());
-    return path;
+    return g_intern_string(path);
 }
 
-const char *with_log(void)
+const char *with_log(const char *arguments)
 {
-    static char *arguments;
+    g_autofree char *all = g_strconcat(arguments, " -d guest_errors 2>",
+                                       scratch_path("log"), NULL);
 
-    g_free(arguments);
-    arguments = g_strconcat(" -d guest_errors 2>", log_path(), NULL);
-    return arguments;
+    return g_intern_string(all);
 }
 
 int log_count(const char *text)
 {
-    g_autofree char *log = NULL;
+    g_autofree char *log = read_file(scratch_path("log"), NULL);
     int count = 0;
 
-    g_assert_true(g_file_get_contents(log_path(), &log, NULL, NULL));
     for (char *at = log; (at = strstr(at, text)); at++) {
         count++;
     }
@@ -99,16 +96,23 @@ static void pair_probe(Pair *p)
     p->two = p->datapath == LOOPBACK ? p->one : device_probe(p->m, 2);
 }
 
-Pair pair_start_with_ram(Datapath datapath, const char *more, size_t ram_size)
+static Pair pair_launch(Datapath datapath, const char *for_one,
+                        const char *for_two, size_t ram_size)
 {
-    g_autofree char *properties = datapath_properties(datapath, more);
-    g_autofree char *one = device_arguments(1, "hubport,hubid=0", properties);
-    g_autofree char *two = device_arguments(2, "hubport,hubid=0", properties);
+    g_autofree char *one = device_arguments(1, "hubport,hubid=0", for_one);
+    g_autofree char *two = device_arguments(2, "hubport,hubid=0", for_two);
     Pair p = { datapath, machine_start(ram_size, "%s %s", one, two) };
 
     p.m->sleeps = datapath & (IBVERBS | HOST_RDMA);
     pair_probe(&p);
     return p;
+}
+
+Pair pair_start_with_ram(Datapath datapath, const char *more, size_t ram_size)
+{
+    g_autofree char *properties = datapath_properties(datapath, more);
+
+    return pair_launch(datapath, properties, properties, ram_size);
 }
 
 Pair pair_start(Datapath datapath, const char *more)
@@ -118,12 +122,7 @@ Pair pair_start(Datapath datapath, const char *more)
 
 Pair pair_start_unlike(const char *for_one, const char *for_two)
 {
-    g_autofree char *one = device_arguments(1, "hubport,hubid=0", for_one);
-    g_autofree char *two = device_arguments(2, "hubport,hubid=0", for_two);
-    Pair p = { ETHERNET, machine_start(32 * MiB, "%s %s", one, two) };
-
-    pair_probe(&p);
-    return p;
+    return pair_launch(ETHERNET, for_one, for_two, 32 * MiB);
 }
 
 void pair_reset(Pair *p)
@@ -154,4 +153,11 @@ void pair_connect(Pair *p, const EndpointOptions *options, const Path *path)
     if (p->datapath & (TCP | HOST_RDMA)) {
         pair_await_host_link(p, path);
     }
+}
+
+void dam_ethernet(Pair *p)
+{
+    qtest_qmp_assert_success(p->m->qts, "{'execute': 'object-add', 'arguments':"
+                             "{'qom-type': 'filter-buffer', 'id': 'dam', "
+                             "'netdev': 'net1', 'interval': 4000000000}}");
 }

@@ -42,10 +42,11 @@ typedef struct Pair {
 
 /* A directory that goes when the tests end */
 const char *scratch_dir(void);
+const char *scratch_path(const char *name);
 void scratch_dir_remove(void);
 
-/* Arguments that send QEMU's messages and guests' errors to a new log */
-const char *with_log(void);
+/* Adds arguments that send QEMU's messages and guests' errors to a new log */
+const char *with_log(const char *arguments);
 /* How often the text is in that log */
 int log_count(const char *text);
 
@@ -58,6 +59,8 @@ Pair pair_start_with_ram(Datapath datapath, const char *properties,
 /* Two devices on one Ethernet, whose properties differ */
 Pair pair_start_unlike(const char *for_one, const char *for_two);
 void pair_reset(Pair *p);
+/* From now on, no frame passes in either direction. */
+void dam_ethernet(Pair *p);
 /* On the host link, this waits until that carries the pair's traffic. */
 void pair_connect(Pair *p, const EndpointOptions *options, const Path *path);
 #define PAIR(p, ...) \

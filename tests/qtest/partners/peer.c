@@ -153,3 +153,16 @@ RoceLoanTerms *peer_loan(Peer *peer, Wire *w, const Packet *packet)
     };
     return terms;
 }
+
+Peer good_peer(void)
+{
+    return peer_offer(ROCE_SHM_GREETING, PEER_FILE_BYTES, PEER_SEALS);
+}
+
+Wire *local_wire_start(const char *properties)
+{
+    g_autofree char *all = g_strconcat(",local-dir=", scratch_dir(), properties,
+                                       NULL);
+
+    return wire_start(all);
+}

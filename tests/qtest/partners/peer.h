@@ -20,9 +20,12 @@ typedef struct Peer {
     uint8_t *ring;
 } Peer;
 
+/* As wire_start(), with the local-dir in which the peers are */
+Wire *local_wire_start(const char *properties);
 /* To send to device 1 */
 int peer_connect(void);
 Peer peer_offer(const char *greeting, size_t size, int seals);
+Peer good_peer(void);
 /* To receive from it, as the far end */
 int peer_listen(void);
 Peer peer_accept(int listener);

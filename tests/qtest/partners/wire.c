@@ -330,3 +330,10 @@ void wire_ack_until_link_is_full(Wire *w)
         INJECT(w, ACK, counter(w->dev, "tx-packets") - 1, .syndrome = AETH_ACK);
     }
 }
+
+void wire_expect_silence_for(Wire *w, int64_t ns)
+{
+    machine_pass_time(w->m, ns - 1);
+    wire_expect_silence(w);
+    machine_pass_time(w->m, 1);
+}

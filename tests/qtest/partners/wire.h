@@ -72,6 +72,8 @@ Wire *wire_start(const char *properties);
 void wire_stop(Wire *w);
 Endpoint *wire_connect(Wire *w, const EndpointOptions *options,
                        const Path *path);
+#define WIRE_ENDPOINT(w, ...) \
+    wire_connect(w, &(EndpointOptions) { __VA_ARGS__ }, &(Path) {})
 #define WIRE_CONNECT(w, ...) \
     wire_connect(w, &(EndpointOptions) {}, &(Path) { __VA_ARGS__ })
 
@@ -90,6 +92,8 @@ bool wire_try_receive(Wire *w, Packet *packet);
 Packet wire_expect(Wire *w, int opcode, uint32_t psn);
 void wire_expect_ack(Wire *w, uint32_t psn, int syndrome);
 void wire_expect_silence(Wire *w);
+/* Passes that much time. Nothing may come before its last nanosecond. */
+void wire_expect_silence_for(Wire *w, int64_t ns);
 /* How many packets there were */
 int wire_drain(Wire *w);
 /* Acknowledge the device's only QP without reading, so that it sends on. */

@@ -14,10 +14,8 @@
 
 static QDict *try_aim(Device *dev, const char *fault)
 {
-    g_autofree char *id = g_strdup_printf("rdma%d", dev->number);
-
     return qtest_qmp(dev->m->qts, "{'execute': 'rdma-add-fault', 'arguments': "
-                     "{'id': %s, 'fault': %p}}", id,
+                     "{'id': %s, 'fault': %p}}", dev->id,
                      qobject_from_json(fault, &error_abort));
 }
 
@@ -34,21 +32,6 @@ static G_GNUC_PRINTF(2, 3) int aim(Device *dev, const char *format, ...)
     reply = try_aim(dev, fault);
     g_assert_true(qdict_haskey(reply, "return"));
     return qdict_get_int(qdict_get_qdict(reply, "return"), "number");
-}
-
-static void remove_aims(Device *dev)
-{
-    g_autofree char *id = g_strdup_printf("rdma%d", dev->number);
-
-    qtest_qmp_assert_success(dev->m->qts, "{'execute': 'rdma-remove-fault', "
-                             "'arguments': {'id': %s}}", id);
-}
-
-static void assert_error(QDict *reply, const char *text)
-{
-    g_assert_nonnull(strstr(qdict_get_str(qdict_get_qdict(reply, "error"),
-                                          "desc"), text));
-    qobject_unref(reply);
 }
 
 static void test_nth_of_an_opcode(Wire *w)
@@ -182,7 +165,7 @@ static void test_one_qp_or_peer(Wire *w)
     RdmaText far_mac = mac_text(device_mac(FAR_NUMBER));
     const char *far[] = { "10.77.0.9", "::ffff:10.77.0.9", far_mac.text };
 
-    wire_connect(w, &(EndpointOptions) { .type = RDMA_QP_UD }, &(Path) {});
+    WIRE_ENDPOINT(w, .type = RDMA_QP_UD);
     aim(w->dev, "{'action': 'drop', 'qpn': %u}", w->ep->qpn + 1);
     for (int i = 0; i < ARRAY_SIZE(others); i++) {
         aim(w->dev, "{'action': 'drop', 'peer': '%s'}", others[i]);
@@ -201,7 +184,7 @@ static void test_one_qp_or_peer(Wire *w)
 
 static void test_each_delay_is_its_own(Wire *w)
 {
-    wire_connect(w, &(EndpointOptions) { .type = RDMA_QP_UD }, &(Path) {});
+    WIRE_ENDPOINT(w, .type = RDMA_QP_UD);
     aim(w->dev, "{'action': 'delay', 'delay-us': 5000}");
     aim(w->dev, "{'action': 'delay', 'nth': 2}");
     POST(w->ep, SEND);
@@ -210,9 +193,7 @@ static void test_each_delay_is_its_own(Wire *w)
     wire_expect(w, UD_SEND, 2);
     machine_pass_time(w->m, SCALE_MS);
     wire_expect(w, UD_SEND, 1);
-    machine_pass_time(w->m, 4 * SCALE_MS - 1);
-    wire_expect_silence(w);
-    machine_pass_time(w->m, 1);
+    wire_expect_silence_for(w, 4 * SCALE_MS);
     wire_expect(w, UD_SEND, 0);
 }
 
@@ -254,7 +235,7 @@ static void test_each_status(Pair *p)
     EXPECT(p->a, 0, REM_ACCESS_ERR);
     expect_event(p->two, RDMA_EVENT_QP_ACCESS_ERR, p->b->handle);
     assert_zero(p->b->data, 8);
-    remove_aims(p->two);
+    device_remove_faults(p->two);
 }
 
 static void test_retries_run_out(Pair *p)
@@ -266,7 +247,7 @@ static void test_retries_run_out(Pair *p)
     RECV(p->b);
     POST(p->a, SEND);
     EXPECT(p->a, 0, RNR_RETRY_EXC_ERR);
-    remove_aims(p->two);
+    device_remove_faults(p->two);
 
     PAIR(p);
     aim(p->one, "{'action': 'drop', 'opcode': 'write', 'nth': 2, 'count': 0}");
@@ -277,7 +258,7 @@ static void test_retries_run_out(Pair *p)
         machine_pass_time(p->m, NANOSECONDS_PER_SECOND);
     }
     EXPECT(p->a, 2, RETRY_EXC_ERR);
-    remove_aims(p->one);
+    device_remove_faults(p->one);
 }
 
 static void test_bad_aims(Wire *w)

@@ -91,17 +91,15 @@ static void test_routers_take_hops(void)
     }
     EXPECT(w->ep, 0, SUCCESS);
     close(fd);
-    close(far.listener);
-    wire_stop(w);
+    far_host_stop(&far);
 }
 
 static bool qemu_is_stopped(Machine *m)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/status",
                                             qtest_pid(m->qts));
-    g_autofree char *text = NULL;
+    g_autofree char *text = read_file(path, NULL);
 
-    g_assert_true(g_file_get_contents(path, &text, NULL, NULL));
     return strstr(text, "State:\tT");
 }
 
@@ -109,18 +107,12 @@ static bool qemu_is_stopped(Machine *m)
 static void test_busy_link_starves_no_other(void)
 {
     enum { FLOOD = 2048 };
-    g_autofree char *properties = g_strconcat(HOST_LINK ",local-dir=",
-                                              scratch_dir(), NULL);
-    Wire *w = wire_start(properties);
-    Endpoint *flooded = wire_connect(w, &(EndpointOptions) {
-        .depth = FLOOD, .max_sge = 1,
-    }, &(Path) {});
-    Endpoint *other = wire_connect(w, &(EndpointOptions) {
-        .beside = flooded, .same_cq = true,
-    }, &(Path) {});
+    Wire *w = local_wire_start(HOST_LINK);
+    Endpoint *flooded = WIRE_ENDPOINT(w, .depth = FLOOD, .max_sge = 1);
+    Endpoint *other = WIRE_ENDPOINT(w, .beside = flooded, .same_cq = true);
     FarHost far = far_host_start(w, FAR_NUMBER, FAR_IP);
     int fd = far_host_connect(&far), place = 0;
-    Peer peer = peer_offer(ROCE_SHM_GREETING, PEER_FILE_BYTES, PEER_SEALS);
+    Peer peer = good_peer();
 
     for (int i = 1; i <= FLOOD; i++) {
         RECV(flooded, .no_doorbell = i < FLOOD);
@@ -144,8 +136,7 @@ static void test_busy_link_starves_no_other(void)
     AWAIT(w->m, ring_count(&flooded->cq->ring) == FLOOD - place);
     peer_close(&peer);
     close(fd);
-    close(far.listener);
-    wire_stop(w);
+    far_host_stop(&far);
 }
 
 TESTS(alike_tests)

@@ -1,5 +1,5 @@
 /*
- * A shared network: windows, timers, ECN, and the headers that switches read
+ * A shared network: cwnd, RTO, ECN, and the headers that switches read
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -14,7 +14,7 @@
 
 static void start_long_write(Wire *w)
 {
-    wire_connect(w, &(EndpointOptions) { .size = 4 * MiB }, &(Path) {});
+    WIRE_ENDPOINT(w, .size = 4 * MiB);
     POST(w->ep, RDMA_WRITE, .length = 4 * MiB);
 }
 
@@ -23,29 +23,29 @@ static void acknowledge(Wire *w, uint32_t packets)
     INJECT(w, ACK, packets - 1, .syndrome = AETH_ACK);
 }
 
-static void test_window_starts_small(Wire *w)
+static void test_cwnd_starts_small(Wire *w)
 {
     uint32_t sent = 0;
 
     start_long_write(w);
-    for (int window = 64; window <= 2048; window *= 2) {
+    for (int cwnd = 64; cwnd <= 2048; cwnd *= 2) {
         int count = wire_drain(w);
 
-        g_assert_cmpint(count, ==, MIN(window, 1024));
+        g_assert_cmpint(count, ==, MIN(cwnd, 1024));
         sent += count;
         acknowledge(w, sent);
     }
 }
 
-static void test_loss_cuts_the_window(Wire *w)
+static void test_loss_cuts_cwnd(Wire *w)
 {
-    static const int windows[] = { 48, 36, 27, 20, 15, 11, 8, 6, 4, 4 };
+    static const int cwnds[] = { 48, 36, 27, 20, 15, 11, 8, 6, 4, 4 };
 
     start_long_write(w);
     g_assert_cmpint(wire_drain(w), ==, 64);
-    for (int i = 0; i < ARRAY_SIZE(windows); i++) {
+    for (int i = 0; i < ARRAY_SIZE(cwnds); i++) {
         INJECT(w, ACK, 0, .syndrome = AETH_SEQUENCE);
-        g_assert_cmpint(wire_drain(w), ==, windows[i]);
+        g_assert_cmpint(wire_drain(w), ==, cwnds[i]);
     }
     /* From now on it grows by one for each 8 that are acknowledged. */
     for (int acked = 4; acked <= 8; acked += 4) {
@@ -66,7 +66,7 @@ static void test_slow_peer_costs_little(Wire *w)
     g_assert_cmpuint(counter(w->dev, "retransmissions"), ==, 8);
 }
 
-static void test_lost_window_is_sent_again(Wire *w)
+static void test_lost_cwnd_is_sent_again(Wire *w)
 {
     start_long_write(w);
     g_assert_cmpint(wire_drain(w), ==, 64);
@@ -77,7 +77,7 @@ static void test_lost_window_is_sent_again(Wire *w)
 }
 
 /* The peer always takes longer than the QP's own timeout. */
-static void test_retry_follows_the_round_trip(Wire *w)
+static void test_rto_follows_rtt(Wire *w)
 {
     WIRE_CONNECT(w);
     for (int round = 1; round <= 12; round++) {
@@ -227,12 +227,12 @@ static void test_incast(void)
 
 TESTS(congestion_tests)
 {
-    wire_test("window-starts-small", test_window_starts_small);
-    wire_test("loss-cuts-the-window", test_loss_cuts_the_window);
+    wire_test("window-starts-small", test_cwnd_starts_small);
+    wire_test("loss-cuts-the-window", test_loss_cuts_cwnd);
     wire_test("slow-peer-costs-little", test_slow_peer_costs_little);
-    wire_test("lost-window-is-sent-again", test_lost_window_is_sent_again);
+    wire_test("lost-window-is-sent-again", test_lost_cwnd_is_sent_again);
     wire_test("retry-follows-the-round-trip",
-              test_retry_follows_the_round_trip);
+              test_rto_follows_rtt);
     wire_test("traffic-class", test_traffic_class);
     wire_test("a-mark-is-answered", test_a_mark_is_answered);
     wire_test("a-cnp-slows-the-sender", test_a_cnp_slows_the_sender);

@@ -15,14 +15,6 @@ static const char *const faults[] = {
     "drop", "duplicate", "reorder", "corrupt", "delay",
 };
 
-static void run_rounds(Workload *w, int rounds)
-{
-    while (rounds--) {
-        workload_post(w);
-        workload_check(w);
-    }
-}
-
 static void test_traffic_survives(void)
 {
     for (Datapath datapath = LOOPBACK; datapath;
@@ -30,7 +22,7 @@ static void test_traffic_survives(void)
         Pair p = pair_start(datapath, EVERY_FAULT);
         Workload w = workload_start(&p, datapath);
 
-        run_rounds(&w, 15);
+        workload_run(&w, 15);
         g_free(workload_finish(&w));
         for (int i = 0; i < ARRAY_SIZE(faults); i++) {
             g_autofree char *name = g_strconcat("injected-", faults[i], NULL);
@@ -58,16 +50,11 @@ static uint32_t survivors(Wire *w, const char *seed)
     return mask;
 }
 
-static void connect_datagram(Wire *w)
-{
-    wire_connect(w, &(EndpointOptions) { .type = RDMA_QP_UD }, &(Path) {});
-}
-
 static void test_seed(Wire *w)
 {
     uint32_t first;
 
-    connect_datagram(w);
+    WIRE_ENDPOINT(w, .type = RDMA_QP_UD);
     device_set(w->dev, "fault-drop", "0.5");
     first = survivors(w, "1");
     g_assert_cmpint(ABS(ctpop32(first) - 16), <, 10);
@@ -79,7 +66,7 @@ static void test_seed(Wire *w)
 
 static void test_each_fault(Wire *w)
 {
-    connect_datagram(w);
+    WIRE_ENDPOINT(w, .type = RDMA_QP_UD);
     device_set(w->dev, "fault-duplicate", "1");
     POST(w->ep, SEND);
     wire_expect(w, UD_SEND, 0);
@@ -95,9 +82,7 @@ static void test_each_fault(Wire *w)
     device_set(w->dev, "fault-delay", "1");
     device_set(w->dev, "fault-delay-us", "5000");
     POST(w->ep, SEND);
-    machine_pass_time(w->m, 5 * SCALE_MS - 1);
-    wire_expect_silence(w);
-    machine_pass_time(w->m, 1);
+    wire_expect_silence_for(w, 5 * SCALE_MS);
     wire_expect(w, UD_SEND, 3);
     g_assert_cmpuint(counter(w->dev, "fault-delay-us"), ==, 5000);
 }
@@ -132,15 +117,14 @@ static void test_soak(void)
         int64_t ep = g_get_monotonic_time() + 60 * G_USEC_PER_SEC;
 
         while (g_get_monotonic_time() < ep) {
-            run_rounds(&w, 10);
+            workload_run(&w, 10);
         }
         settled = settled ?: machine_memory(p.m);
         g_test_message("minute %d: %zu KiB after %" PRIu64 " packets", minute,
                        machine_memory(p.m) >> 10, counter(p.one, "tx-packets"));
         g_assert_cmpuint(machine_memory(p.m), <, settled + MiB);
     }
-    g_free(workload_finish(&w));
-    machine_stop(p.m);
+    workload_stop(&w);
 }
 
 TESTS(fault_tests)

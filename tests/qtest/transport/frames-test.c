@@ -77,14 +77,11 @@ static void test_every_kind(void)
 {
     /* The two do not allow each other, so they only send advertisements. */
     const char *link = ",host-link=tcp:127.77.0.1,host-link-allow=::1/128";
-    g_autofree char *one = device_arguments(1, "hubport,hubid=0", link);
-    g_autofree char *two = device_arguments(2, "hubport,hubid=0", link);
-    Pair p = { ETHERNET, machine_start(
-        32 * MiB, "%s %s -object filter-dump,id=dump,netdev=net1,file='%s'",
-        one, two, g_getenv("PVRDMA_CAPTURE") ?: "/dev/null") };
+    g_autofree char *with_capture = g_strdup_printf(
+        "%s -object filter-dump,id=dump,netdev=net1,file='%s'", link,
+        g_getenv("PVRDMA_CAPTURE") ?: "/dev/null");
+    Pair p = pair_start_unlike(link, with_capture);
 
-    p.one = device_probe(p.m, 1);
-    p.two = device_probe(p.m, 2);
     for (int kind = GID_IPV4; kind <= GID_IPV6; kind++) {
         Path path = { .gid_kind = kind };
 

@@ -68,9 +68,7 @@ static void test_lost_request(Wire *w)
 
     /* The path has lost a packet, so it now gets only 1 ms. */
     INJECT(w, ACK, 1, .syndrome = AETH_ACK);
-    machine_pass_time(w->m, SCALE_MS - 1);
-    wire_expect_silence(w);
-    machine_pass_time(w->m, 1);
+    wire_expect_silence_for(w, SCALE_MS);
     expect_run(w, SEND_FIRST, 2, 4);
     expect_no_cqe(ep);
 
@@ -130,8 +128,7 @@ static void test_fence_and_depth(Wire *w)
 
 static void test_local_operation_once(Wire *w)
 {
-    Endpoint *ep = wire_connect(w, &(EndpointOptions){ .kernel = true },
-                                &(Path){});
+    Endpoint *ep = WIRE_ENDPOINT(w, .kernel = true);
     Mr mr = fast_mr_new(ep, 1);
 
     mr.data = ep->data;
@@ -150,8 +147,7 @@ static void test_local_operation_once(Wire *w)
 /* The SEND is read again for its retry, so its key must last until then. */
 static void test_invalidation_waits(Wire *w)
 {
-    Endpoint *ep = wire_connect(w, &(EndpointOptions){ .kernel = true },
-                                &(Path){});
+    Endpoint *ep = WIRE_ENDPOINT(w, .kernel = true);
     Mr mr = fast_mr_new(ep, 1);
 
     mr.data = ep->data;
@@ -196,9 +192,7 @@ static void test_early_retries(Wire *w)
     POST(WIRE_CONNECT(w, .timeout = 19), SEND);
     for (int64_t wait = 1; wait <= 32; wait *= 2) {
         g_assert_cmpint(wire_drain(w), ==, 1);
-        machine_pass_time(w->m, wait * TIMEOUT_NS - 1);
-        wire_expect_silence(w);
-        machine_pass_time(w->m, 1);
+        wire_expect_silence_for(w, wait * TIMEOUT_NS);
     }
     for (int64_t waited = 63; waited < 8 * 32; waited += 32) {
         g_assert_cmpint(wire_drain(w), ==, 1);
@@ -233,9 +227,7 @@ static void test_peer_not_ready(Wire *w)
         for (int i = 0; i < (allowed == 7 ? 30 : 7); i++) {
             wire_expect(w, SEND_ONLY, 0);
             INJECT(w, ACK, 0, .syndrome = AETH_RNR | RNR_TIMER_CODE);
-            machine_pass_time(w->m, RNR_DELAY_NS - 1);
-            wire_expect_silence(w);
-            machine_pass_time(w->m, 1);
+            wire_expect_silence_for(w, RNR_DELAY_NS);
         }
         INJECT(w, ACK, 0, .syndrome = AETH_ACK);
         expect_cqe(ep, 0, allowed == 7 ? PVRDMA_WC_SUCCESS
@@ -463,9 +455,9 @@ static void test_counted_drops(Wire *w)
     DROPS(w, "drop-malformed", wire_send_frame(
         w, frame, wire_wrap(w, FAR_NUMBER, inner, sizeof(inner), frame)));
 
-    qtest_qmp_assert_success(w->m->qts, "{'execute': 'stop'}");
+    machine_pause(w->m);
     DROPS(w, "drop-stopped", INJECT(w, SEND_ONLY, 0));
-    qtest_qmp_assert_success(w->m->qts, "{'execute': 'cont'}");
+    machine_resume(w->m);
     expect_no_cqe(ep);
     INJECT(w, SEND_ONLY, 0);
     EXPECT(ep, 0, SUCCESS);
@@ -473,8 +465,7 @@ static void test_counted_drops(Wire *w)
 
 static void test_more_counted_drops(Wire *w)
 {
-    Endpoint *ep = wire_connect(w, &(EndpointOptions) { .type = RDMA_QP_UD },
-                                &(Path) {});
+    Endpoint *ep = WIRE_ENDPOINT(w, .type = RDMA_QP_UD);
 
     RECV(ep, .length = 100);
     DROPS(w, "drop-no-qp", INJECT(w, SEND_ONLY, 0));
@@ -498,8 +489,7 @@ static void test_path_mtu_above_the_port(Wire *w)
 /* Nobody reads the socket, so the netdev fills up. */
 static void test_blocked_link(Wire *w)
 {
-    Endpoint *ep = wire_connect(w, &(EndpointOptions){ .size = 2 * MiB },
-                                &(Path){});
+    Endpoint *ep = WIRE_ENDPOINT(w, .size = 2 * MiB);
     uint64_t dropped = counter(w->dev, "drop-link");
 
     POST(ep, RDMA_WRITE, .length = 2 * MiB);

@@ -36,9 +36,7 @@ static Endpoint *fill_ring(Pair *p, uint32_t resized_to)
 static void end_qp(Endpoint *ep, bool by_reset)
 {
     if (by_reset) {
-        DO(ep->dev, MODIFY_QP, .modify_qp = {
-            ep->handle, RDMA_ATTR_STATE, { .state = RDMA_QPS_RESET },
-        });
+        command_ok(ep->dev, MOVE(ep, RDMA_QPS_RESET));
     } else {
         DO(ep->dev, DESTROY_QP, .handle = ep->handle);
     }
@@ -65,12 +63,7 @@ static void complete_one_more(Pair *p, uint64_t id)
 
 static void expect_each_once(Pair *p, int count)
 {
-    for (int id = 0; id < count; id++) {
-        if (!ring_count(&p->a->cq->ring)) {
-            doorbell_cq(p->a, PVRDMA_UAR_CQ_POLL);
-        }
-        EXPECT(p->a, id, SUCCESS);
-    }
+    poll_many(p->a, count);
     doorbell_cq(p->a, PVRDMA_UAR_CQ_POLL);
     expect_no_cqe(p->a);
     expect_no_event(p->one);

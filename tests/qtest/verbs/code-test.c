@@ -38,8 +38,9 @@ static void assert_result(Program *program, uint32_t number)
     g_assert_cmpuint(*program->result, ==, number);
 }
 
-static void assert_new_code_runs(Datapath datapath)
+static void test_new_code_runs(void)
 {
+    Datapath datapath = g_getenv("PVRDMA_IBDEV") ? MAPPED : LOCAL;
     Program program = { pair_start(datapath, WITH_VCPU) };
     Pair *p = &program.p;
     Mr mr;
@@ -58,11 +59,7 @@ static void assert_new_code_runs(Datapath datapath)
     assert_result(&program, 2);
 
     /* This is how NFS and NVMe-oF read a file into the page cache. */
-    mr = fast_mr_new(p->b, 1);
-    mr.data = program.code;
-    post_fast_reg(p->b, &mr, PAGE, RDMA_ACCESS_ALL);
-    doorbell_sq(p->b);
-    EXPECT(p->b, mr.key, SUCCESS);
+    mr = fast_mr_over(p->b, program.code, 1);
     assert_result(&program, 2);
     assemble(&program, p->a->data, 3);
     POST(p->a, RDMA_WRITE, .length = CODE_BYTES, .remote = &mr);
@@ -80,11 +77,6 @@ static void assert_new_code_runs(Datapath datapath)
     EXPECT(p->b, 0, SUCCESS);
     assert_result(&program, 5);
     machine_stop(p->m);
-}
-
-static void test_new_code_runs(void)
-{
-    assert_new_code_runs(g_getenv("PVRDMA_IBDEV") ? MAPPED : LOCAL);
 }
 
 TESTS(code_tests)

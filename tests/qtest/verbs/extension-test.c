@@ -85,17 +85,6 @@ static void write_many(Endpoint *ep, int count)
     }
 }
 
-/* The provider rings this doorbell whenever it finds the ring empty. */
-static void poll_many(Endpoint *ep, int count)
-{
-    for (int id = 0; id < count; id++) {
-        if (!ring_count(&ep->cq->ring)) {
-            doorbell_cq(ep, PVRDMA_UAR_CQ_POLL);
-        }
-        EXPECT(ep, id, SUCCESS);
-    }
-}
-
 static void test_resized_cq(Pair *p)
 {
     PAIR(p, .cq_depth = 4);
@@ -321,8 +310,7 @@ static void test_uc_overtaken(void)
     machine_pass_time(w->m, 2 * NANOSECONDS_PER_SECOND);
     INJECT(w, UC(SEND_ONLY), 1, .length = 8);
     EXPECT(ep, 3, SUCCESS);
-    close(far.listener);
-    wire_stop(w);
+    far_host_stop(&far);
 }
 
 static void test_migration(void)

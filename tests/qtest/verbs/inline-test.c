@@ -157,7 +157,7 @@ static void test_through_migration(void)
 static void test_without_a_key(void)
 {
     Pair p = pair_start(g_getenv("PVRDMA_IBDEV") ? MAPPED : LOOPBACK,
-                        with_log());
+                        with_log(""));
 
     PAIR(&p);
     POST(p.a, RDMA_WRITE, .id = 1, .flags = INLINE, .length = 8);

@@ -117,17 +117,6 @@ static void test_cq_growth(Pair *p)
     ASK(p->a, 0, RESIZE_CQ, .qpn = p->a->qpn, .count = 256);
 }
 
-static Endpoint *inline_crowd(Device *dev, const EndpointOptions *options)
-{
-    Endpoint *ep = endpoint_new(dev, options);
-
-    endpoint_connect(ep, ep, &(Path) {});
-    endpoint_move(ep, RDMA_QPS_SQD);
-    crowd_of_inline_writes(ep);
-    doorbell_sq(ep);
-    return ep;
-}
-
 static void test_inline_data(void)
 {
     Pair p = pair_start_with_ram(LOOPBACK, "", 64 * MiB);

@@ -13,7 +13,7 @@
 
 #define PORT            1
 #define IPV4_GID        1
-#define FETCHES_AT_ONCE 8
+#define MAX_RD_ATOMIC   8
 #define RNR_FOR_EVER    7
 #define RNR_ABOUT_5_MS  18
 #define PAGE            4096
@@ -145,7 +145,7 @@ void connect_qp(int peer, struct ibv_qp *qp, uint32_t psn, Retries retries)
         .path_mtu = ours.mtu < theirs.mtu ? ours.mtu : theirs.mtu,
         .dest_qp_num = theirs.qpn,
         .rq_psn = theirs.psn,
-        .max_dest_rd_atomic = FETCHES_AT_ONCE,
+        .max_dest_rd_atomic = MAX_RD_ATOMIC,
         .min_rnr_timer = RNR_ABOUT_5_MS,
     };
     MUST(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU |
@@ -154,7 +154,7 @@ void connect_qp(int peer, struct ibv_qp *qp, uint32_t psn, Retries retries)
     attr = (struct ibv_qp_attr) {
         .qp_state = IBV_QPS_RTS,
         .sq_psn = ours.psn,
-        .max_rd_atomic = FETCHES_AT_ONCE,
+        .max_rd_atomic = MAX_RD_ATOMIC,
         .timeout = retries.timeout,
         .retry_cnt = retries.count,
         .rnr_retry = RNR_FOR_EVER,
@@ -239,4 +239,15 @@ struct ibv_wc sleep_for_one(struct ibv_cq *cq)
         await_event(cq->channel);
     }
     return wc;
+}
+
+void post_receive_at(struct ibv_qp *qp, const struct ibv_mr *mr, size_t offset,
+                     uint32_t length, uint64_t id)
+{
+    struct ibv_sge sge = { (uintptr_t)mr->addr + offset, length, mr->lkey };
+    struct ibv_recv_wr *refused, wr = {
+        .wr_id = id, .sg_list = &sge, .num_sge = 1,
+    };
+
+    MUST(!ibv_post_recv(qp, &wr, &refused));
 }

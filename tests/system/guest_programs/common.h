@@ -73,6 +73,8 @@ struct ibv_mr *register_region(const End *end, void *start, size_t size);
 
 /* This has one CQ for both queues, with a channel, and one SGE a request. */
 struct ibv_qp *new_plain_qp(const End *end, int depth, int inline_bytes);
+void post_receive_at(struct ibv_qp *qp, const struct ibv_mr *mr, size_t offset,
+                     uint32_t length, uint64_t id);
 
 /* An error completion ends the program. */
 bool poll_one(struct ibv_cq *cq, struct ibv_wc *wc);

@@ -13,12 +13,7 @@
 static void take_down(struct ibv_qp *qp, struct ibv_mr *mr)
 {
     for (int i = 0; i < LINES; i++) {
-        struct ibv_sge sge = { (uintptr_t)mr->addr + i * SIZE, SIZE, mr->lkey };
-        struct ibv_recv_wr *refused, wr = {
-            .wr_id = sge.addr, .sg_list = &sge, .num_sge = 1,
-        };
-
-        MUST(!ibv_post_recv(qp, &wr, &refused));
+        post_receive_at(qp, mr, i * SIZE, SIZE, (uintptr_t)mr->addr + i * SIZE);
     }
     for (;;) {
         puts((char *)(uintptr_t)sleep_for_one(qp->recv_cq).wr_id);

@@ -21,14 +21,7 @@ static void compose(uint8_t *message, int number)
 static void post_receives(struct ibv_qp *qp, struct ibv_mr *mr)
 {
     for (int number = 0; number < MESSAGES; number++) {
-        struct ibv_sge sge = {
-            (uintptr_t)mr->addr + number * SIZE, SIZE, mr->lkey,
-        };
-        struct ibv_recv_wr *refused, wr = {
-            .wr_id = number, .sg_list = &sge, .num_sge = 1,
-        };
-
-        MUST(!ibv_post_recv(qp, &wr, &refused));
+        post_receive_at(qp, mr, number * SIZE, SIZE, number);
     }
 }
 

@@ -72,11 +72,8 @@ static void receive_inline(const End *end, struct ibv_qp *qp)
     uint64_t seen = 0;
 
     for (int i = 0; i < DEPTH; i++) {
-        struct ibv_sge sge = { (uintptr_t)mr->addr + i * MAX_INLINE, MAX_INLINE,
-                               mr->lkey };
-        struct ibv_recv_wr *refused, wr = { sge.addr, NULL, &sge, 1 };
-
-        MUST(!ibv_post_recv(qp, &wr, &refused));
+        post_receive_at(qp, mr, i * MAX_INLINE, MAX_INLINE,
+                        (uintptr_t)mr->addr + i * MAX_INLINE);
     }
     for (int i = 0; i < DEPTH; i++) {
         struct ibv_wc wc = sleep_for_one(qp->recv_cq);

@@ -36,11 +36,7 @@ static uint32_t compose(uint8_t *bytes, uint32_t number)
 
 static void post_receive(Uc *uc, int slot)
 {
-    struct ibv_sge sge = { (uintptr_t)slot_at(uc, slot), SLOT_BYTES,
-                           uc->mr->lkey };
-    struct ibv_recv_wr *refused, wr = { slot, NULL, &sge, 1 };
-
-    MUST(!ibv_post_recv(uc->qp, &wr, &refused));
+    post_receive_at(uc->qp, uc->mr, slot * SLOT_BYTES, SLOT_BYTES, slot);
 }
 
 Uc *uc_new(const End *end, int peer)
