@@ -10,13 +10,12 @@ from __future__ import annotations
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 
 from pvrdma_lab.boot import boot_files, standalone
 from pvrdma_lab.cli import doctor
-from pvrdma_lab.host import (BUILD, CHECKOUT, FILE_SERVER, libraries_of, needs,
-                             run, say)
+from pvrdma_lab.host import (BUILD, CHECKOUT, FILE_SERVER, copy_file,
+                             libraries_of, needs, run, say)
 from pvrdma_lab.host.architecture import HOST
 from pvrdma_lab.machine import toolbox
 
@@ -41,11 +40,6 @@ NEEDLESS_MODULES = """
     drivers/usb/serial""".split()
 # This file comes last in the archive, so that a cut is noticed.
 LAST_FILE = f"lib/pvrdma/{doctor.CHECKSUMS.name}"
-
-
-def _copy(path: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy(path, target)
 
 
 def _build_stand_in(qemu: Path, library: Path, versioned: str) -> None:
@@ -77,7 +71,7 @@ def _add_qemu(home: Path) -> set[Path]:
     qemu.parent.mkdir()
     (home / "bin" / HOST.qemu).rename(qemu)
     run(["strip", qemu])
-    _copy(SCRIPTS / "qemu", home / "bin" / HOST.qemu)
+    copy_file(SCRIPTS / "qemu", home / "bin" / HOST.qemu)
     system = Path("/usr/lib", HOST.triplet)
     glibc = {path.name: path for name in GLIBC for path in system.glob(name)}
     others = {path.name: path for path in libraries_of([qemu])
@@ -85,7 +79,7 @@ def _add_qemu(home: Path) -> set[Path]:
               and not path.name.startswith(HOSTS_LIBRARIES)}
     for folder, libraries in ("glibc", glibc), ("lib", others):
         for name, path in libraries.items():
-            _copy(path, qemu.parent / folder / name)
+            copy_file(path, qemu.parent / folder / name)
     _build_stand_in(qemu, qemu.parent / "no-verbs/libibverbs.so.1", "IBVERBS")
     _build_stand_in(qemu, qemu.parent / "no-rdmacm/librdmacm.so.1", "RDMACM")
     return {*glibc.values(), *others.values()}
@@ -108,15 +102,15 @@ def _add_kernel(home: Path) -> None:
                     ignore=leave_out)
     (boot / "lib").symlink_to("usr/lib")
     run(["depmod", "-b", boot, files.release])
-    _copy(files.kernel, boot / "vmlinux")
-    _copy(files.initramfs, boot / "initramfs")
-    _copy(files.root / "bin/busybox", boot / "bin/busybox")
+    copy_file(files.kernel, boot / "vmlinux")
+    copy_file(files.initramfs, boot / "initramfs")
+    copy_file(files.root / "bin/busybox", boot / "bin/busybox")
 
 
 def _add_demo_root(home: Path) -> set[Path]:
     files = standalone.host_files(needs.DEMO_PROGRAMS)
     for path in files:
-        _copy(path, home / "demo-root" / path.relative_to("/"))
+        copy_file(path, home / "demo-root" / path.relative_to("/"))
     return files
 
 
@@ -128,7 +122,7 @@ def _archive(root: Path, archive: Path) -> None:
         return (path == root / LAST_FILE,
                 not any(map(path.is_relative_to, first)), path)
 
-    paths: Iterable[Path] = sorted([root, *root.rglob("*")], key=order)
+    paths = sorted([root, *root.rglob("*")], key=order)
     listing = root.with_name("listing")
     listing.write_text("".join(f"{path.relative_to(root.parent)}\n"
                                for path in paths))
@@ -150,7 +144,7 @@ def bundle(folder: Path = BUILD) -> Path:
         (home / "bin" / FILE_SERVER.name).unlink()
         _add_kernel(home)
         (root / "bin/pvrdma-lab").unlink()
-        _copy(SCRIPTS / "pvrdma-lab", root / "bin/pvrdma-lab")
+        copy_file(SCRIPTS / "pvrdma-lab", root / "bin/pvrdma-lab")
         licences.write(root / "share/doc/pvrdma/licences",
                        {*copied, *package.firmware(), *manual.theme_files()})
         for name in "COPYING", "VERSION":

@@ -91,13 +91,10 @@ def test_adapter_behind_an_iommu_that_comes_later():
 def test_mac_in_use_and_stale_entries(tmp_path):
     words = devices(f"local-dir={tmp_path}")
     for _ in range(2):
-        first = Qemu("first", tmp_path, ["-S", *words])
-        try:
+        with Qemu("first", tmp_path, ["-S", *words]) as first:
             first.qmp("query-rdma")
             assert "give each vmxnet3 a mac= of its own" in refusal(*words)
-        finally:
             first.process.kill()
-            first.stop()
 
 
 def test_other_qemu_version(tmp_path):
@@ -128,13 +125,10 @@ def test_the_host_says_no(properties, words, advice):
 @pytest.mark.parametrize("choice, warnings", [
     ("", 1), ("memory-windows=on", 0), ("memory-windows=off", 0)])
 def test_rxe_warns_until_windows_are_chosen(choice, warnings, tmp_path):
-    qemu = Qemu("qemu", tmp_path,
-                ["-S", *SHARED, *devices(f"ibdev={IBDEV},{choice}")])
-    try:
+    with Qemu("qemu", tmp_path,
+              ["-S", *SHARED, *devices(f"ibdev={IBDEV},{choice}")]) as qemu:
         qemu.qmp("query-rdma")
         assert qemu.log_tail().count("set memory-windows=on") == warnings
-    finally:
-        qemu.stop()
 
 
 @pytest.mark.adapter

@@ -2,14 +2,14 @@
 """Faults on demand, and the monitor's view of a real guest."""
 
 from bench.nvme import nvme_disk, nvme_target
-from pvrdma_lab.guests.device import FAULTS
 from storage import verify_disk
-from support import await_progress, datapaths, faults, rping, start_rping
+from support import (EVERY_FAULT, await_progress, datapaths, faults, rping,
+                     start_rping)
 
 
 @datapaths("ethernet local", long="tcp from-rxe")
 def test_one_percent_of_each(pair):
-    with faults(pair, {fault: 0.01 for fault in FAULTS}, at_least=11):
+    with faults(pair, EVERY_FAULT, at_least=11):
         rping(pair, 50)
         with nvme_target(pair[0]), nvme_disk(*pair) as disk:
             verify_disk(pair[1], disk, size="2m")

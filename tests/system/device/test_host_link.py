@@ -9,8 +9,8 @@ from pathlib import Path
 
 import namespaces
 import pytest
-from programs import (built, finish_counting, finish_ends, start_counting,
-                      start_mixed_load)
+from programs import (built, finish_counting, finish_ends, finish_mixed_load,
+                      start_counting, start_mixed_load)
 from pvrdma_lab import Node
 from pvrdma_lab.boot.standalone import Standalone
 from pvrdma_lab.host import run
@@ -200,8 +200,7 @@ def test_two_hundred_migrations(three_hosts):
         if under_load == 200:
             break
     assert under_load == 200
-    for output in finish_ends(jobs, 600):
-        assert "checked 200 rounds" in output
+    finish_mixed_load(jobs, rounds=200, seconds=600)
 
 
 def on_adapter(rank, network):

@@ -10,7 +10,7 @@ from pvrdma_lab.host import BUILD, CHECKOUT, run
 from pvrdma_lab.host.architecture import HOST
 from pvrdma_lab.machine.qemu import wait_until
 from rig.build import compiler_for
-from support import WithLibrary, ports
+from support import WithLibrary, ports, start_both
 
 SOURCES = CHECKOUT / "tests/system/guest_programs"
 MORE_SOURCES = {"mixed-load": ["mixed-plan.c", "mixed-uc.c"]}
@@ -51,13 +51,11 @@ def command_for(name, *flags):
 
 def start_ends(pair, name, arguments, *flags):
     """Start a program that has a server and a client, as common.h tells."""
-    server, client = pair
     port = next(ports)
     program = command_for(name, *flags)
-    jobs = [server.start(f"{program} serve {server.ip} {port} {arguments}")]
-    server.wait_listen(port, "tcp")
-    jobs.append(client.start(f"{program} call {server.ip} {port} {arguments}"))
-    return jobs
+    words = f"{pair[0].ip} {port} {arguments}"
+    return start_both(pair, f"{program} serve {words}",
+                      f"{program} call {words}", port, "tcp")
 
 
 def finish_ends(jobs, seconds=60):
@@ -81,6 +79,11 @@ def start_mixed_load(pair, seed, rounds, clean):
     return start_ends(pair, "mixed-load", f"{seed} {rounds} {manner} {library}")
 
 
+def finish_mixed_load(jobs, rounds, seconds):
+    for output in finish_ends(jobs, seconds):
+        assert f"checked {rounds} rounds" in output
+
+
 def mixed_load(pair, *, seed, rounds, clean, seconds=60):
     """Run mixed-load.c. Guests with two vCPUs run its two threads at once.
 
@@ -93,18 +96,15 @@ def mixed_load(pair, *, seed, rounds, clean, seconds=60):
 
     before = retransmissions()
     jobs = start_mixed_load(pair, seed, rounds, clean)
-    for output in finish_ends(jobs, seconds):
-        assert f"checked {rounds} rounds" in output
+    finish_mixed_load(jobs, rounds, seconds)
     after = retransmissions()
     assert after == before, f"retransmissions went from {before} to {after}"
 
 
 def start_counting(pair):
-    server, client = pair
-    counter = command_for("atomic-counter")
-    jobs = [server.start(f"{counter} {server.ip} serve")]
-    server.wait_listen(7471, "rdma_cm")
-    return [*jobs, client.start(f"{counter} {server.ip} count")]
+    counter = f"{command_for('atomic-counter')} {pair[0].ip}"
+    return start_both(pair, f"{counter} serve", f"{counter} count", 7471,
+                      "rdma_cm")
 
 
 def finish_counting(pair, jobs):

@@ -116,14 +116,26 @@ def faults(guests, rates, at_least=1):
         assert guest.device.get(f"injected-{fault}") - count >= at_least, fault
 
 
-def exchange(pair, command, *, address=None, seconds=60):
-    """Run a tool that meets its peer over TCP. Returns both ends' output."""
+def start_both(pair, serve, call, port, kind=None):
+    """Start the server's command, and the client's once the server listens."""
     server, client = pair
+    serving = server.start(serve)
+    server.wait_listen(port, kind)
+    return [serving, client.start(call)]
+
+
+def run_both(pair, serve, call, port, kind, seconds=60):
+    """Return both ends' output. The time limit is the client's."""
+    serving, calling = start_both(pair, serve, call, port, kind)
+    output = calling.wait(seconds)
+    return serving.wait(), output
+
+
+def exchange(pair, command):
+    """Run a tool that meets its peer over TCP. Returns both ends' output."""
     port = next(ports)
-    job = server.start(f"{command} -p {port}")
-    server.wait_listen(port, "tcp")
-    output = client.run(f"{command} -p {port} {address or server.ip}", seconds)
-    return job.wait(seconds), output
+    return run_both(pair, f"{command} -p {port}",
+                    f"{command} -p {port} {pair[0].ip}", port, "tcp")
 
 
 def assert_pingpong_passed(*outputs):
@@ -139,14 +151,12 @@ def pingpong(pair, kind="rc", flags="", gid=IPV4_GID):
 
 def start_rping(pair, count=0, address=None, size=60000):
     """Start rping at both ends. With no count, it runs until it is killed."""
-    server, client = pair
     port = next(ports)
-    flags = f"-V -S {size} -p {port} -a {address or server.ip}"
+    flags = f"-V -S {size} -p {port} -a {address or pair[0].ip}"
     if count:
         flags += f" -C {count}"
-    jobs = [server.start(f"rping -s {flags}")]
-    server.wait_listen(port, "rdma_cm")
-    return [*jobs, client.start(f"rping -c {flags}")]
+    return start_both(pair, f"rping -s {flags}", f"rping -c {flags}", port,
+                      "rdma_cm")
 
 
 def assert_no_mismatch(rping_jobs):

@@ -13,7 +13,7 @@ from pvrdma_lab.machine.qemu import wait_until
 from rig import workloads
 from storage import verify_disk, verify_nfs
 from support import (BARE, assert_log_is_clean, finish_rping, ports, rping,
-                     start_rping)
+                     run_both, start_both, start_rping)
 
 pytestmark = pytest.mark.adapter
 
@@ -87,10 +87,10 @@ def talk(server, client, *, serve_at, call, source="", port=None, via=None):
     """Returns the address from which the server has been called."""
     port = port or next(ports)
     program = command_for("cm-talk")
-    job = server.start(f"{program} serve {serve_at} {port}")
-    server.wait_listen(port, "rdma_cm")
-    client.run(f"{program} call {call} {via or port} {source}")
-    served = job.wait().splitlines()
+    output, _ = run_both(
+        [server, client], f"{program} serve {serve_at} {port}",
+        f"{program} call {call} {via or port} {source}", port, "rdma_cm")
+    served = output.splitlines()
     assert served[-1] == "as expected"
     return served[0].removeprefix("called by ")
 
@@ -117,10 +117,9 @@ def test_outgoing(metal, guest):
 
 def rping_into(guest, metal, address, port):
     flags = f"-V -S 60000 -C 3 -p {port}"
-    serving = guest.start(f"rping -s {flags}")
-    guest.wait_listen(port, "rdma_cm")
-    finish_rping([serving,
-                  metal.start(f"rping -c {flags} -a {address} -I {METAL}")])
+    finish_rping(start_both(
+        [guest, metal], f"rping -s {flags}",
+        f"rping -c {flags} -a {address} -I {METAL}", port, "rdma_cm"))
 
 
 def test_incoming(metal, guest):
@@ -162,24 +161,23 @@ def test_nfs(metal, guest):
 @pytest.mark.long
 def test_perftest(metal, guest):
     command = f"ib_write_bw -R -F -s 16K -n 100 -p {(port := next(ports))}"
-    job = metal.start(f"{command} -d metal")
-    metal.wait_listen(port, "rdma_cm")
-    assert " 16384 " in guest.run(f"{command} -I 0 {METAL}")
-    job.wait()
+    _, output = run_both([metal, guest], f"{command} -d metal",
+                         f"{command} -I 0 {METAL}", port, "rdma_cm")
+    assert " 16384 " in output
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("way", ["out", "in"])
 def test_hundreds_of_connections(metal, guest, way):
     command = f"ucmatose -c 200 -C 2 -p {(port := next(ports))}"
-    server, client, flags = metal, guest, f"-s {METAL}"
+    pair, flags = [metal, guest], f"-s {METAL}"
     if way == "in":
         guest.device.set("cm-listen", str(port))
-        server, client, flags = guest, metal, f"-s {MAPPED} -b {METAL}"
-    job = server.start(command)
-    server.wait_listen(port, "rdma_cm")
-    assert "return status 0" in client.run(f"{command} {flags}", 120)
-    assert "return status 0" in job.wait()
+        pair, flags = [guest, metal], f"-s {MAPPED} -b {METAL}"
+    served, called = run_both(pair, command, f"{command} {flags}", port,
+                              "rdma_cm", seconds=120)
+    assert "return status 0" in called
+    assert "return status 0" in served
 
 
 @pytest.mark.long

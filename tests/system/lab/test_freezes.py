@@ -14,7 +14,8 @@ from pvrdma_lab.boot import boot_files
 from pvrdma_lab.host.cache import locked
 from pvrdma_lab.machine.qemu import wait_until
 from rig import workloads
-from support import await_progress, finish, ports, rping, start_rping
+from support import (await_progress, finish, ports, rping, start_both,
+                     start_rping)
 
 # Each verb that changes something, with the one that undoes it
 VERBS = {
@@ -31,11 +32,9 @@ VERBS = {
 
 def flood(source, target):
     """Start WRITEs that are more than a socket holds, and do not give up."""
-    command = f"ib_write_bw -F -s 1M -u 20 --run_infinitely -p {next(ports)}"
-    jobs = [target.start(command)]
-    target.wait_listen(int(command.split()[-1]))
-    jobs.append(source.start(f"{command} {target.ip}"))
-    return jobs
+    port = next(ports)
+    command = f"ib_write_bw -F -s 1M -u 20 --run_infinitely -p {port}"
+    return start_both([target, source], command, f"{command} {target.ip}", port)
 
 
 def rc_qpn(guest):

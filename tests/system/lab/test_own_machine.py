@@ -3,13 +3,13 @@
 
 import re
 import shlex
-import shutil
 import subprocess
 
 import pytest
 from pvrdma_lab import Node
 from pvrdma_lab.boot import boot_files, own_kernel, standalone
-from pvrdma_lab.host import LabError, debian, libraries_of, run, which
+from pvrdma_lab.host import (LabError, copy_file, debian, libraries_of, run,
+                             which)
 from pvrdma_lab.host.architecture import HOST
 from support import await_progress, finish, rping, start_rping
 
@@ -81,9 +81,7 @@ def test_a_qcow2_image_is_not_taken_for_a_raw_one(start):
 def test_a_root_with_nothing_but_the_users_program(start, tmp_path):
     root = tmp_path / "a root"
     for path in standalone.host_files(["rping", "ibv_devinfo"]):
-        place = root / path.relative_to("/")
-        place.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, place)
+        copy_file(path, root / path.relative_to("/"))
     before = sorted(root.rglob("*"))
     script = f"""
         [ ! -e /etc/debian_version ]
@@ -102,9 +100,7 @@ def test_a_root_that_cannot_load_the_library(start, tmp_path):
     """Its shell complains of the library, as an older loader would."""
     root = tmp_path / "root"
     for path in which("dash"), *libraries_of([which("dash")]):
-        place = root / path.relative_to("/")
-        place.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, place)
+        copy_file(path, root / path.relative_to("/"))
     (root / "bin").mkdir(exist_ok=True)
     (root / "bin/sh").write_text(
         f'#!{which("dash")}\n[ -z "$LD_PRELOAD" ] || echo too old >&2\n'
@@ -138,9 +134,8 @@ def test_an_installed_kernel_under_gdb(start):
 def test_a_kernel_that_lacks_options(tmp_path):
     files = boot_files.get()
     tree = tmp_path / "tree"
-    (tree / HOST.image_in_tree).parent.mkdir(parents=True)
-    shutil.copy(files.root / f"boot/vmlinuz-{files.release}",
-                tree / HOST.image_in_tree)
+    copy_file(files.root / f"boot/vmlinuz-{files.release}",
+              tree / HOST.image_in_tree)
     config = own_kernel.FRAGMENT.read_text()
     for old, new in (("CONFIG_VIRTIO_FS=y", "CONFIG_VIRTIO_FS=m"),
                      ("CONFIG_PCI_MSI=y", ""), ("CONFIG_RDMA_RXE=y", ""),

@@ -4,11 +4,9 @@
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-
-CHECKOUT = Path(__file__).parents[3]
+from pvrdma_lab.host import CHECKOUT
 
 
 @pytest.mark.parametrize("file, addition, complaint", [

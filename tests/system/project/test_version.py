@@ -18,11 +18,8 @@ def test_the_lab():
 
 
 def test_the_device(tmp_path):
-    qemu = Qemu("qemu", tmp_path, [
-        "-S", "-device", "vmxnet3,addr=10.0,multifunction=on,romfile=",
-        "-device", "pvrdma,addr=10.1"])
-    try:
+    words = ["-S", "-device", "vmxnet3,addr=10.0,multifunction=on,romfile=",
+             "-device", "pvrdma,addr=10.1"]
+    with Qemu("qemu", tmp_path, words) as qemu:
         assert qemu.qmp("query-rdma")[0]["version"] == newest_release()
         assert f"version: {newest_release()}" in qemu.hmp("info rdma")
-    finally:
-        qemu.stop()

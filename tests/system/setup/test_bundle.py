@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from pvrdma_lab.boot import standalone
-from pvrdma_lab.host import VERSION, debian, libraries_of, run, which
+from pvrdma_lab.host import VERSION, copy_file, debian, libraries_of, run, which
 from pvrdma_lab.host.architecture import HOST
 from rig import bundle
 
@@ -106,8 +106,7 @@ def test_a_host_with_only_python(home, scratch):
     shutil.copytree(python, root / python.relative_to("/"), symlinks=True)
     needed = libraries_of([*programs, *python.glob("lib-dynload/_json*")])
     for path in (*programs, *needed):
-        (root / path.parent.relative_to("/")).mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, root / path.relative_to("/"))
+        copy_file(path, root / path.relative_to("/"))
     (root / "bin/sh").symlink_to("dash")
     (root / "bin/python3").symlink_to(programs[0].name)
     assert_works_without_rdma_core(root, home)

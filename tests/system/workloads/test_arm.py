@@ -4,14 +4,14 @@
 from dataclasses import replace
 
 import pytest
-from programs import built, finish_ends
+from programs import built, finish_mixed_load
 from pvrdma_lab import Node
 from pvrdma_lab.boot import guest_root, modules
 from pvrdma_lab.boot.standalone import Standalone
 from pvrdma_lab.host import LabError, debian, run
 from pvrdma_lab.host.architecture import ARM64
 from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
-                     finish, ports, start_rping)
+                     finish, ports, start_both, start_rping)
 
 pytestmark = pytest.mark.arm64
 ARM = Node(arch="arm64")
@@ -38,11 +38,10 @@ def test_the_mixed_load_with_an_x86_guest(start_lab, tmp_path, backend):
         port = next(ports)
         preload = "" if verbs == "library" else "LD_PRELOAD= "
         words = f"{server.ip} {port} 16 6 patient {verbs}"
-        jobs = [server.start(f"{preload}./{server.node.arch} serve {words}")]
-        server.wait_listen(port)
-        jobs.append(client.start(f"{preload}./{client.node.arch} call {words}"))
-        for output in finish_ends(jobs, 300):
-            assert "checked 6 rounds" in output
+        jobs = start_both([server, client],
+                          f"{preload}./{server.node.arch} serve {words}",
+                          f"{preload}./{client.node.arch} call {words}", port)
+        finish_mixed_load(jobs, rounds=6, seconds=300)
     for guest in lab:
         assert_log_is_clean(guest)
 

@@ -4,8 +4,8 @@
 import re
 
 import pytest
-from programs import (built, finish_ends, mixed_load, start_ends,
-                      start_mixed_load)
+from programs import (built, finish_ends, finish_mixed_load, mixed_load,
+                      start_ends, start_mixed_load)
 from pvrdma_lab.boot import standalone
 from pvrdma_lab.host import GUEST_LIBRARY, run
 from pvrdma_lab.machine.addresses import IPV6_GID
@@ -156,8 +156,7 @@ def test_mixed_load_across_migrations(boot, datapath):
         objects = guest.device.describe(detail=True)["objects"]
         kinds = {mr["type"] for mr in objects["mrs"]}
         assert {"window-1", "window-2"} <= kinds
-    for output in finish_ends(jobs, 180):
-        assert "checked 60 rounds" in output
+    finish_mixed_load(jobs, rounds=60, seconds=180)
 
 
 @datapaths("ethernet")

@@ -11,7 +11,7 @@ from pvrdma_lab.host import run
 from pvrdma_lab.host.architecture import HOST
 from rig import workloads
 from support import (WithLibrary, assert_log_is_clean, built_in, datapaths,
-                     ports, with_library)
+                     ports, run_both, with_library)
 
 HERE = Path(__file__).parent
 
@@ -69,15 +69,13 @@ def test_ucx_lists_the_device(pair):
     ("rc_verbs", "-d vmw_pvrdma0:1 -x rc_verbs -t put_bw -D zcopy -s 65536"),
     ("ud_verbs", "-t tag_lat"), ("ud_verbs", "-t tag_bw -s 20000")])
 def test_ucx_perftest(pair, transport, flags):
-    server, client = pair
     port = next(ports)
     # Debian 13's build expects mpirun, unless its input is a terminal.
     command = (f"UCX_TLS={transport} ucx_perftest </dev/ptmx -p {port} -n 200 "
                f"-w 10 {flags}")
-    job = server.start(command)
-    server.wait_listen(port, "tcp")
-    assert re.search(r"Final: +200 ", client.run(f"{command} {server.ip}", 30))
-    job.wait()
+    _, output = run_both(pair, command, f"{command} {pair[0].ip}", port, "tcp",
+                         seconds=30)
+    assert re.search(r"Final: +200 ", output)
 
 
 @datapaths("ethernet", long="local")
@@ -116,25 +114,22 @@ def test_fio(pair, verb):
         port = next(ports)
         command = (f"fio --name=rdma --ioengine=rdma --port={port} --bs=64k "
                    "--size=16m")
-        job = server.start(f"{command} --rw=read --iodepth=256")
-        server.wait_listen(port, "rdma_cm")
-        output = client.run(f"{command} --rw=write --iodepth=4 --verb={verb} "
-                            f"--hostname={server.ip}")
+        _, output = run_both(
+            [server, client], f"{command} --rw=read --iodepth=256",
+            f"{command} --rw=write --iodepth=4 --verb={verb} "
+            f"--hostname={server.ip}", port, "rdma_cm")
         assert "err= 0" in output and "io=16.0MiB" in output
-        job.wait()
 
 
 @built_in
 @pytest.mark.parametrize("endpoint", ["msg", "rdm"])
 def test_libfabric(pair, endpoint):
-    server, client = pair
     port = next(ports)
     command = f"fi_pingpong -p verbs -e {endpoint} -c -I 20 -S 65536"
-    job = server.start(f"{command} -B {port}")
-    server.wait_listen(port, "tcp")
-    assert re.search(r"64k +20 +=20", client.run(
-        f"{command} -P {port} {server.ip}", 30))
-    job.wait()
+    _, output = run_both(pair, f"{command} -B {port}",
+                         f"{command} -P {port} {pair[0].ip}", port, "tcp",
+                         seconds=30)
+    assert re.search(r"64k +20 +=20", output)
 
 
 def run_rdma_core_suite(guest):

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from pvrdma_lab.host import BUILD, CHECKOUT, run
 from support import (assert_pingpong_passed, datapaths, exchange, finish_rping,
-                     ports, with_library)
+                     ports, start_both, with_library)
 
 OLDEST = "2.34"
 
@@ -34,7 +34,7 @@ def test_the_manual_names_that_one():
 
 @datapaths("local")
 def test_traffic(pair, loader):
-    server, client = preloaded = with_library(pair)
+    server, _ = preloaded = with_library(pair)
     maps = server.run(f"{loader} /bin/cat /proc/self/maps")
     assert re.search(rf"glibc-{OLDEST}/\S+/libc[.-]", maps)
     assert "libpvrdma-guest.so" in maps
@@ -45,6 +45,5 @@ def test_traffic(pair, loader):
 
     port = next(ports)
     command = f"{loader} /usr/bin/rping -V -C 5 -a {server.ip} -p {port}"
-    serving = server.start(f"{command} -s")
-    server.wait_listen(port, "rdma_cm")
-    finish_rping([serving, client.start(f"{command} -c")])
+    finish_rping(start_both(preloaded, f"{command} -s", f"{command} -c", port,
+                            "rdma_cm"))

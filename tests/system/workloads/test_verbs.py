@@ -10,7 +10,7 @@ from pvrdma_lab.host import run
 from pvrdma_lab.machine.addresses import IPV4_GID, IPV6_GID
 from support import (IBDEV, await_progress, built_in, by_ethernet, datapaths,
                      every_datapath, exchange, nodes_for, pingpong, ports,
-                     rping)
+                     rping, run_both, start_both)
 
 PERFTEST = f"-F -x {IPV4_GID}"
 
@@ -46,12 +46,11 @@ def test_rping(pair):
 
 @every_datapath
 def test_ucmatose(pair):
-    server, client = pair
     port = next(ports)
-    job = server.start(f"ucmatose -c 4 -C 20 -p {port}")
-    server.wait_listen(port, "rdma_cm")
-    output = client.run(f"ucmatose -c 4 -C 20 -p {port} -s {server.ip}")
-    assert "return status 0" in output and "return status 0" in job.wait()
+    command = f"ucmatose -c 4 -C 20 -p {port}"
+    served, called = run_both(pair, command, f"{command} -s {pair[0].ip}", port,
+                              "rdma_cm")
+    assert "return status 0" in called and "return status 0" in served
 
 
 def perftest(pair, tool, flags=""):
@@ -139,11 +138,9 @@ def test_the_host_carries_the_data(pair):
 
 @datapaths("ethernet", long="local")
 def test_killed_peer(boot, datapath):
-    server, client = boot(nodes_for(datapath))
+    pair = server, client = boot(nodes_for(datapath))
     command = f"ib_write_bw {PERFTEST} --run_infinitely"
-    server.start(command)
-    server.wait_listen(18515, "tcp")
-    job = client.start(f"{command} {server.ip}")
+    _, job = start_both(pair, command, f"{command} {server.ip}", 18515, "tcp")
     client.until("rdma resource show qp | grep -q 'type RC.*state RTS'")
     await_progress(client)
     server.qemu.process.kill()

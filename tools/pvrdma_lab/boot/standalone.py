@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..host import cache, debian, libraries_of, which
+from ..host import cache, copy_file, debian, libraries_of, which
 from ..host.architecture import HOST, Architecture
 from . import boot_files, guest_root, ramdisk
 from .boot_files import BootFiles
@@ -82,8 +82,7 @@ def pack(boot: BootFiles, wanted: Standalone) -> Path:
         root = archive.parent / "tree/standalone"
         debian.merged_usr(root)
         for place, path in files.items():
-            (root / place).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(path, root / place)
+            copy_file(path, root / place)
         shutil.copy(boot.initramfs, archive)
         ramdisk.append_cpio(root.parent, archive)
 

@@ -10,7 +10,7 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ..boot import boot_files
 from ..control import values
@@ -50,6 +50,12 @@ class _ForNodes(Generic[Value]):
         found = re.fullmatch(r"node(\d{1,9})=(.*)", text, re.ASCII | re.S)
         self.rank = int(found[1]) if found else None
         self.value = convert(found[2] if found else text)
+
+
+def _for_nodes(convert: Callable[[str], object], name: str) -> dict[str, Any]:
+    """Return argparse's settings for an option that takes [NODE=]."""
+    return {"type": lambda text: _ForNodes(text, convert), "action": "append",
+            "default": [], "metavar": f"[NODE=]{name}"}
 
 
 def _given(items: Sequence[_ForNodes[Value]], rank: int) -> list[Value]:
@@ -143,12 +149,10 @@ def _add_machine_options(parser: argparse.ArgumentParser) -> None:
         help="each guest's RAM, in MiB or as in 2G (default: 1G)")
     add("-p", "--cpus", type=within(1, 255), default=1, metavar="N",
         help="each guest's vCPUs (default: 1)")
-    add("--arch", type=lambda text: _ForNodes(text, _arch), default=[],
-        action="append", metavar="[NODE=]NAME",
+    add("--arch", **_for_nodes(_arch, "NAME"),
         help="amd64 or arm64; guests of another architecture than the host "
         "get a small Debian root")
-    add("--kernel", type=lambda text: _ForNodes(text, _kernel), default=[],
-        action="append", metavar="[NODE=]KERNEL",
+    add("--kernel", **_for_nodes(_kernel, "KERNEL"),
         help=f"Debian's {', '.join(boot_files.KERNELS)}, a kernel's build "
         f"tree, or an installed image (default: {boot_files.USUAL_KERNEL})")
     add("-a", "--append", action="append", default=[], metavar="WORDS",
@@ -157,11 +161,9 @@ def _add_machine_options(parser: argparse.ArgumentParser) -> None:
         help="let gdb attach to each guest's kernel, and print how")
     add("--root", type=_folder, metavar="DIR",
         help="the guests' root file system, in place of the host's")
-    add("-D", "--disk", type=lambda text: _ForNodes(text, _disk), default=[],
-        action="append", metavar="[NODE=]FILE|SIZE",
+    add("-D", "--disk", **_for_nodes(_disk, "FILE|SIZE"),
         help="add a raw image, or an empty disk, as /dev/vda and so on")
-    add("--shared-disk", type=lambda text: _ForNodes(text, _disk), default=[],
-        action="append", metavar="[NODE=]FILE",
+    add("--shared-disk", **_for_nodes(_disk, "FILE"),
         help="add a raw image that several nodes write, as in a cluster")
     add("--rw", "--rwdir", type=_writable, action="append", default=[],
         metavar="[GUEST-PATH=]DIR", help="let guests write to this folder too")
@@ -172,8 +174,7 @@ def _add_machine_options(parser: argparse.ArgumentParser) -> None:
 
 def _add_rdma_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("their RDMA").add_argument
-    add("--backend", type=lambda text: _ForNodes(text, _backend), default=[],
-        action="append", metavar="[NODE=]NAME",
+    add("--backend", **_for_nodes(_backend, "NAME"),
         help="local (shared memory, the default), tcp (the host link), "
         "ethernet (RoCEv2 frames), ibverbs (the host's adapter) or rxe "
         "(Soft-RoCE in the guest)")

@@ -211,6 +211,12 @@ def require(packages: Iterable[str]) -> None:
                        + " ".join(missing))
 
 
+def copy_file(source: Path, target: Path) -> None:
+    """Copy a file, and make the folders that the target needs."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(source, target)
+
+
 @contextlib.contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """Yield a path that becomes `target` only if the work on it finishes."""

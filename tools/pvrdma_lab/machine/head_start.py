@@ -18,7 +18,7 @@ from ..boot import boot_files
 from ..boot.boot_files import BootFiles
 from ..host import CACHE, LabError, cache, headline, qemu_for, say
 from ..host.architecture import AMD64
-from . import vm
+from . import migration, vm
 from .node import Node
 from .qemu import Qemu, wait_until
 
@@ -61,30 +61,21 @@ def _make_room() -> None:
 
 def _save(words: list[str], target: Path) -> None:
     _make_room()
-    with tempfile.TemporaryDirectory() as folder:
-        qemu = Qemu("head-start", Path(folder), ["-no-reboot", *words],
-                    program=qemu_for(AMD64))
-
+    with tempfile.TemporaryDirectory() as folder, \
+            Qemu("head-start", Path(folder), ["-no-reboot", *words],
+                 program=qemu_for(AMD64)) as qemu:
         def is_waiting() -> bool:
             qemu.qmp("query-status")
             return WAITING in qemu.log_tail()
 
-        def outcome() -> str:
-            status = qemu.qmp("query-migrate")["status"]
-            return str(status) if status in ("completed", "failed") else ""
-
-        try:
-            wait_until(is_waiting, "a kernel to boot", 120)
-            qemu.qmp("migrate-set-parameters", max_bandwidth=1 << 40)
-            address = {"transport": "file", "filename": str(target),
-                       "offset": 0}
-            qemu.qmp("migrate",
-                     channels=[{"channel-type": "main", "addr": address}])
-            wait_until(outcome, "a machine to be saved")
-            if outcome() == "failed":
-                raise LabError(qemu.qmp("query-migrate")["error-desc"])
-        finally:
-            qemu.stop()
+        wait_until(is_waiting, "a kernel to boot", 120)
+        qemu.qmp("migrate-set-parameters", max_bandwidth=1 << 40)
+        address = {"transport": "file", "filename": str(target), "offset": 0}
+        qemu.qmp("migrate",
+                 channels=[{"channel-type": "main", "addr": address}])
+        statistics = migration.await_end(qemu, "a machine to be saved", 60)
+        if statistics["status"] == "failed":
+            raise LabError(statistics["error-desc"])
 
 
 def get(boot: BootFiles, node: Node) -> Path | None:

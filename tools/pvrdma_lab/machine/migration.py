@@ -8,6 +8,15 @@ from typing import Any
 from .qemu import Qemu, wait_until
 
 
+def await_end(source: Qemu, what: str, seconds: float) -> dict[str, Any]:
+    """Return the statistics, whether the migration completes or fails."""
+    def has_ended() -> bool:
+        return source.qmp("query-migrate")["status"] in ("completed", "failed")
+
+    wait_until(has_ended, what, seconds)
+    return dict(source.qmp("query-migrate"))
+
+
 def migrate(source: Qemu, target: Qemu, postcopy: bool) -> dict[str, Any]:
     """Return the statistics. The target was started with -incoming defer."""
     uri = f"unix:{source.name}.migration"
@@ -21,12 +30,7 @@ def migrate(source: Qemu, target: Qemu, postcopy: bool) -> dict[str, Any]:
     source.qmp("migrate", uri=uri)
     if postcopy:
         source.qmp("migrate-start-postcopy")
-
-    def has_ended() -> bool:
-        return source.qmp("query-migrate")["status"] in ("completed", "failed")
-
-    wait_until(has_ended, "the migration", 120)
-    statistics: dict[str, Any] = source.qmp("query-migrate")
+    statistics = await_end(source, "the migration", 120)
     if statistics["status"] == "failed":
         raise source.failure(f"migration failed: {statistics}")
     return statistics

@@ -113,6 +113,12 @@ class Qemu:
         self._numbers = itertools.count()
         self._asking = threading.RLock()
 
+    def __enter__(self) -> Qemu:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.stop()
+
     def log_tail(self, lines: int = 40) -> str:
         title = f"--- log of {self.name}"
         self.console.catch_up()

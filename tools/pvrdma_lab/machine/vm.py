@@ -100,9 +100,9 @@ def _boots_on_kvm() -> bool:
     boot, node = boot_files.get(), Node(memory_mib=256)
     words = core(boot, "kvm", node) + virtio_devices() + file_server.DEVICE
     say("Trying whether a guest boots on KVM")
-    with tempfile.TemporaryDirectory() as folder:
-        qemu = Qemu("probe", Path(folder), words,
-                    (*CHANNELS, file_server.CHANNEL))
+    with tempfile.TemporaryDirectory() as folder, \
+            Qemu("probe", Path(folder), words,
+                 (*CHANNELS, file_server.CHANNEL)) as qemu:
         try:
             with contextlib.closing(FileServer(shares(boot, node),
                                                qemu.log)) as files:
@@ -111,8 +111,6 @@ def _boots_on_kvm() -> bool:
             return True
         except LabError:
             return False
-        finally:
-            qemu.stop()
 
 
 def _remembered_verdict() -> str:
