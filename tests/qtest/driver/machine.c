@@ -235,10 +235,10 @@ void assert_zero(const void *data, size_t size)
 
 char *read_file(const char *path, size_t *size)
 {
-    char *contents;
+    g_autofree char *contents = NULL;
 
     g_assert_true(g_file_get_contents(path, &contents, size, NULL));
-    return contents;
+    return g_steal_pointer(&contents);
 }
 
 void machine_resume(Machine *m)
