@@ -13,8 +13,8 @@ static struct sockaddr_un peer_address(int number)
 {
     struct sockaddr_un address = { .sun_family = AF_UNIX };
 
-    snprintf(address.sun_path, sizeof(address.sun_path), "%s/%s", scratch_dir(),
-             mac_text(device_mac(number)).text);
+    snprintf(address.sun_path, sizeof(address.sun_path), "%s/" ROCE_SHM_SOCKET,
+             scratch_dir(), mac_text(device_mac(number)).text);
     return address;
 }
 

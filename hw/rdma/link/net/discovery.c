@@ -54,7 +54,7 @@ char *roce_path_obstacle(const RocePath *path)
         return g_strdup("the adapter has gone");
     }
     if (!path->peer->heard) {
-        return g_strdup("the peer has not advertised a host link");
+        return g_strdup("the peer has not advertised our version of the link");
     }
     if (path->carrier->kind == ROCE_CARRIER_TCP &&
         roce_path_advertised_address(path).port &&

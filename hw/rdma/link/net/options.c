@@ -79,7 +79,7 @@ static bool roce_net_read_carriers(RoceNet *net, const char *text,
     g_auto(GStrv) entries = property_list_split(text ?: "");
 
     if (!*entries) {
-        error_setg(errp, "host-link-allow and tls-creds are for the host link: "
+        error_setg(errp, "host-link-allow or tls-creds needs the host link: "
                    "add host-link=tcp:ADDRESS with an address of this host");
         return false;
     }

@@ -2,9 +2,9 @@
  * The local link's protocol, between processes on one host
  *
  * A device listens on a SOCK_SEQPACKET socket that is named after its MAC. A
- * channel goes one way: its sender connects, and passes a sealed memfd that
- * holds a page of indices and a ring of records. After that, a byte in either
- * direction means "look at the ring".
+ * channel goes one way: its sender connects, and greets with a sealed memfd
+ * that holds a page of indices and a ring of records. After that, a byte in
+ * either direction means "look at the ring".
  *
  * If the receiver welcomes loans, the sender may pass it files of guest RAM.
  * Each goes with one byte, which is the file's number. Once the receiver has
@@ -22,8 +22,10 @@
 
 #include "../record.h"
 
-/* This is sent with the memfd. A new protocol takes a new greeting. */
-#define ROCE_SHM_GREETING "pvrdma local link 2"
+/* Devices of different versions miss each other's sockets, and use Ethernet. */
+#define ROCE_SHM_VERSION  "2"
+#define ROCE_SHM_SOCKET   "%s." ROCE_SHM_VERSION  /* the MAC goes in front */
+#define ROCE_SHM_GREETING "pvrdma local link " ROCE_SHM_VERSION
 
 #define ROCE_SHM_LINE     64
 #define ROCE_SHM_INDICES  (64 * KiB)  /* a whole page on any host */

@@ -40,8 +40,8 @@ static struct sockaddr_un roce_shm_address(RoceShm *shm, MACAddr mac)
 {
     struct sockaddr_un address = { .sun_family = AF_UNIX };
 
-    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/%s",
-             shm->dir, mac_text(mac).text);
+    snprintf(address.sun_path, sizeof(address.sun_path),
+             "/proc/self/fd/%d/" ROCE_SHM_SOCKET, shm->dir, mac_text(mac).text);
     return address;
 }
 
