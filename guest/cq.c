@@ -1,234 +1,224 @@
 /*
- * Extended CQs, and resizing any CQ
+ * Completion queues
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "library.h"
 
-/* Hints, which a CQ may ignore. */
-#define HARMLESS_FLAGS IBV_CREATE_CQ_ATTR_SINGLE_THREADED
+typedef struct pvrdma_cqe Cqe;
 
-struct ibv_cq *cq_real(struct ibv_cq *cq)
+/* ibv_destroy_comp_channel() refuses while any CQ uses the channel. */
+static void channel_count(struct ibv_comp_channel *channel, int change)
 {
-    if (cq && context_of(cq->context) &&
-        cq->async_events_completed == PROXY_MARK) {
-        return ((Cq *)cq)->real;
+    if (channel) {
+        pthread_mutex_lock(&channel->context->mutex);
+        channel->refcnt += change;
+        pthread_mutex_unlock(&channel->context->mutex);
     }
-    return cq;
 }
 
-struct ibv_cq *cq_visible(struct ibv_cq *cq)
+static int cq_tell_kernel(Cq *cq, void *pages, uint32_t vector)
 {
-    Cq *ours = object_of_event(context_of(cq->context), cq->handle, cq);
+    struct ibv_cq *verbs = &cq->verbs;
+    struct ib_uverbs_create_cq in = {
+        .user_handle = (uintptr_t)verbs,
+        .cqe = cq->ring.depth,
+        .comp_vector = vector,
+        .comp_channel = verbs->channel ? verbs->channel->fd : -1,
+    };
+    struct pvrdma_create_cq driver_in = { (uintptr_t)pages, cq->size };
+    struct ib_uverbs_create_cq_resp out = {};
+    struct pvrdma_create_cq_resp driver_out = {};
+    int error = KERNEL(verbs->context, CREATE_CQ, BYTES(in), BYTES(out),
+                       BYTES(driver_in), BYTES(driver_out));
 
-    return ours ? ibv_cq_ex_to_cq(&ours->proxy) : cq;
-}
-
-int cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc)
-{
-    if (cq->async_events_completed == PROXY_MARK) {
-        cq = ((Cq *)cq)->real;
-    }
-    return context_of(cq->context)->provider.poll_cq(cq, count, wc);
-}
-
-int cq_req_notify(struct ibv_cq *cq, int solicited_only)
-{
-    return context_of(cq->context)->provider.req_notify_cq(cq_real(cq),
-                                                           solicited_only);
-}
-
-static int cq_next_poll(struct ibv_cq_ex *proxy)
-{
-    Cq *cq = (Cq *)proxy;
-    int count = cq_poll(cq->real, 1, &cq->wc);
-
-    if (count <= 0) {
-        return count ? EIO : ENOENT;
-    }
-    proxy->wr_id = cq->wc.wr_id;
-    proxy->status = cq->wc.status;
-    return 0;
-}
-
-static void cq_end_poll(struct ibv_cq_ex *proxy)
-{
-    pthread_mutex_unlock(&((Cq *)proxy)->lock);
-}
-
-/* After a failure the program does not call end_poll. */
-static int cq_start_poll(struct ibv_cq_ex *proxy, struct ibv_poll_cq_attr *attr)
-{
-    int error;
-
-    if (attr && attr->comp_mask) {
-        return with_errno(EINVAL);
-    }
-    pthread_mutex_lock(&((Cq *)proxy)->lock);
-    error = cq_next_poll(proxy);
-    if (error) {
-        cq_end_poll(proxy);
-    }
+    verbs->handle = out.cq_handle | OUR_HANDLE;
+    verbs->cqe = out.cqe;
+    cq->id = driver_out.cqn;
     return error;
 }
 
-#define READER(type, field)                              \
-    static type cq_read_##field(struct ibv_cq_ex *proxy) \
-    {                                                    \
-        return ((Cq *)proxy)->wc.field;                  \
-    }
-
-READER(enum ibv_wc_opcode, opcode)
-READER(uint32_t, vendor_err)
-READER(uint32_t, byte_len)
-READER(__be32, imm_data)
-READER(uint32_t, qp_num)
-READER(uint32_t, src_qp)
-READER(unsigned, wc_flags)
-READER(uint32_t, slid)
-READER(uint8_t, sl)
-READER(uint8_t, dlid_path_bits)
-
-static bool cq_attr_is_supported(const struct ibv_cq_init_attr_ex *attr)
+Cq *cq_create(Context *context, uint32_t size, void *cq_context,
+              struct ibv_comp_channel *channel, uint32_t vector)
 {
-    if (attr->wc_flags & ~(uint64_t)IBV_WC_STANDARD_FLAGS ||
-        attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) {
-        return false;
-    }
-    return !attr->comp_mask || !(attr->flags & ~HARMLESS_FLAGS);
-}
-
-struct ibv_cq_ex *cq_create_ex(struct ibv_context *verbs,
-                               struct ibv_cq_init_attr_ex *attr)
-{
-    Context *context = context_of(verbs);
-    struct ibv_cq *real;
+    int error = extension_greet(context);
+    void *pages;
     Cq *cq;
 
-    if (!cq_attr_is_supported(attr)) {
-        return fail_with(EOPNOTSUPP);
-    }
-    if (!attr->cqe || attr->cqe > (uint32_t)context->stock.max_cqe) {
-        return fail_with(EINVAL);
-    }
-    real = REAL(ibv_create_cq)(verbs, attr->cqe, attr->cq_context,
-                               attr->channel, attr->comp_vector);
-    if (!real) {
-        return NULL;
+    if (error || !size || size > (uint32_t)context->stock.max_cqe) {
+        return fail_with(error ?: EINVAL);
     }
     cq = calloc(1, sizeof(*cq));
-    if (!cq || !object_add(context, real->handle, real, cq)) {
-        free(cq);
-        REAL(ibv_destroy_cq)(real);
-        return fail_with(ENOMEM);
+    if (!cq) {
+        return NULL;
     }
-    cq->real = real;
-    pthread_mutex_init(&cq->lock, NULL);
-    cq->proxy = (struct ibv_cq_ex) {
-        .context = verbs,
-        .channel = real->channel,
-        .cq_context = real->cq_context,
-        .handle = real->handle,
-        .cqe = real->cqe,
-        .async_events_completed = PROXY_MARK,
-        .start_poll = cq_start_poll,
-        .next_poll = cq_next_poll,
-        .end_poll = cq_end_poll,
-        .read_opcode = cq_read_opcode,
-        .read_vendor_err = cq_read_vendor_err,
-        .read_byte_len = cq_read_byte_len,
-        .read_imm_data = cq_read_imm_data,
-        .read_qp_num = cq_read_qp_num,
-        .read_src_qp = cq_read_src_qp,
-        .read_wc_flags = cq_read_wc_flags,
-        .read_slid = cq_read_slid,
-        .read_sl = cq_read_sl,
-        .read_dlid_path_bits = cq_read_dlid_path_bits,
-    };
-    return &cq->proxy;
+    cq->context = context;
+    cq->verbs.context = context->verbs;
+    cq->verbs.channel = channel;
+    cq->verbs.cq_context = cq_context;
+    pthread_mutex_init(&cq->verbs.mutex, NULL);
+    pthread_cond_init(&cq->verbs.cond, NULL);
+    cq->size = PAGE_BYTES + ring_shape(&cq->ring, size, sizeof(Cqe));
+    pages = pages_alloc(cq->size);
+    error = pages ? cq_tell_kernel(cq, pages, vector) : ENOMEM;
+    if (error) {
+        pages_free(pages, cq->size);
+        free(cq);
+        return fail_with(error);
+    }
+    ring_place(&cq->ring, pages, OTHER_INDICES, PAGE_BYTES);
+    channel_count(channel, 1);
+    return cq;
 }
 
-EXPORT int ibv_destroy_cq(struct ibv_cq *visible)
+EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *verbs, int size,
+                                    void *cq_context,
+                                    struct ibv_comp_channel *channel,
+                                    int vector)
 {
-    Context *context = context_of(visible->context);
-    uint32_t handle = visible->handle;
-    Cq *cq = object_at(context, handle);
+    Context *context = context_of(verbs);
+
+    if (!context) {
+        return REAL(ibv_create_cq)(verbs, size, cq_context, channel, vector);
+    }
+    return (struct ibv_cq *)cq_create(context, size, cq_context, channel,
+                                      vector);
+}
+
+EXPORT int ibv_destroy_cq(struct ibv_cq *verbs)
+{
+    struct ib_uverbs_destroy_cq in = { .cq_handle = KERNEL_HANDLE(verbs) };
+    struct ib_uverbs_destroy_cq_resp out = {};
+    Cq *cq = (Cq *)verbs;
     int error;
 
-    if (!cq) {
-        return REAL(ibv_destroy_cq)(visible);
+    if (!IS_OURS(verbs)) {
+        return REAL(ibv_destroy_cq)(verbs);
     }
-    object_remove(context, handle);
-    error = REAL(ibv_destroy_cq)(cq->real);
+    error = KERNEL(verbs->context, DESTROY_CQ, BYTES(in), BYTES(out));
     if (error) {
-        object_add(context, handle, cq->real, cq);
         return error;
     }
+    kernel_await_acks(&verbs->mutex, &verbs->cond,
+                      &verbs->comp_events_completed, out.comp_events_reported);
+    kernel_await_acks(&verbs->mutex, &verbs->cond,
+                      &verbs->async_events_completed,
+                      out.async_events_reported);
+    channel_count(verbs->channel, -1);
+    pages_free(cq->ring.entries - PAGE_BYTES, cq->size);
     free(cq);
     return 0;
 }
 
-/*
- * The request must name the CQ, but the provider hides the CQ's handle on the
- * device. So we make a temporary QP on the CQ, and name the QP.
- */
-static int cq_resize_on_device(struct ibv_cq *real, int size)
+/* The ring stays as it is, and the device holds what does not fit. */
+EXPORT int ibv_resize_cq(struct ibv_cq *verbs, int size)
 {
-    struct ibv_qp_init_attr attr = {
-        .qp_type = IBV_QPT_RC, .send_cq = real, .recv_cq = real,
-    };
-    struct ibv_pd *pd = REAL(ibv_alloc_pd)(real->context);
-    struct ibv_qp *qp = pd ? REAL(ibv_create_qp)(pd, &attr) : NULL;
-    int error = ENOMEM;
-
-    if (qp) {
-        error = extension_call(pd, &(PvrdmaExtRequest) {
-            .op = PVRDMA_EXT_RESIZE_CQ, .qpn = qp->qp_num, .count = size,
-        });
-        REAL(ibv_destroy_qp)(qp);
-    }
-    if (pd) {
-        REAL(ibv_dealloc_pd)(pd);
-    }
-    return error;
-}
-
-EXPORT int ibv_resize_cq(struct ibv_cq *cq, int size)
-{
-    Context *context = context_of(cq->context);
+    Cq *cq = (Cq *)verbs;
     int error;
 
-    if (!context) {
-        return REAL(ibv_resize_cq)(cq, size);
+    if (!IS_OURS(verbs)) {
+        return REAL(ibv_resize_cq)(verbs, size);
     }
-    if (size < 1 || size > context->stock.max_cqe) {
+    if (size < 1 || size > cq->context->stock.max_cqe) {
         return with_errno(EINVAL);
     }
-    /* A CQ may have more room than was asked for, but its ring cannot grow. */
-    if (!context->extended) {
-        return size <= cq->cqe ? 0 : with_errno(EOPNOTSUPP);
+    /* A CQ may have more room than was asked for. */
+    if (!cq->context->extended) {
+        return size <= verbs->cqe ? 0 : with_errno(EOPNOTSUPP);
     }
-    error = cq_resize_on_device(cq_real(cq), size);
+    error = extension_call(cq->context, &(PvrdmaExtRequest) {
+        .op = PVRDMA_EXT_SET_CQ_SIZE, .key = cq->id, .count = size,
+    });
     if (!error) {
-        cq->cqe = size;
+        verbs->cqe = size;
     }
     return with_errno(error);
 }
 
-EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel,
-                            struct ibv_cq **cq, void **cq_context)
+static inline void cq_ring_doorbell(Cq *cq, uint32_t flag)
 {
-    int result = REAL(ibv_get_cq_event)(channel, cq, cq_context);
-
-    if (!result) {
-        *cq = cq_visible(*cq);
-        *cq_context = (*cq)->cq_context;
-    }
-    return result;
+    doorbell_ring(doorbell_at(cq->context, PVRDMA_UAR_CQ_OFFSET),
+                  cq->id | flag);
 }
 
-EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned count)
+/* In a program's CQ, the device uses the numbers of libibverbs. */
+static inline void cq_take(Cq *cq, struct ibv_wc *wc)
 {
-    REAL(ibv_ack_cq_events)(cq_real(cq), count);
+    Ring *ring = &cq->ring;
+    const Cqe *cqe = ring_entry(ring, ring->indices->head);
+
+    *wc = (struct ibv_wc) {
+        .wr_id = cqe->wr_id,
+        .status = cqe->status,
+        .opcode = cqe->opcode,
+        .byte_len = cqe->byte_len,
+        .imm_data = cqe->imm_data,
+        .qp_num = cq->context->qp_nums[cqe->qp % QP_IDS],
+        .src_qp = cqe->src_qp,
+        .wc_flags = cqe->wc_flags,
+        .pkey_index = cqe->pkey_index,
+        .slid = cqe->slid,
+        .sl = cqe->sl,
+        .dlid_path_bits = cqe->dlid_path_bits,
+    };
+    ring_advance(ring, &ring->indices->head, 1);
+}
+
+int cq_poll(struct ibv_cq *verbs, int count, struct ibv_wc *wc)
+{
+    Cq *cq = (Cq *)verbs;
+    int taken;
+
+    if (!HAS_OUR_HANDLE(verbs)) {
+        return context_of(verbs->context)->provider.poll_cq(verbs, count, wc);
+    }
+    lock_take(&cq->ring.lock);
+    for (taken = 0; taken < count; taken++) {
+        if (!ring_used(&cq->ring)) {
+            /* The device may have more, which it adds when it is asked. */
+            cq_ring_doorbell(cq, PVRDMA_UAR_CQ_POLL);
+            if (!ring_used(&cq->ring)) {
+                break;
+            }
+        }
+        cq_take(cq, &wc[taken]);
+    }
+    lock_drop(&cq->ring.lock);
+    return taken;
+}
+
+int cq_req_notify(struct ibv_cq *verbs, int solicited_only)
+{
+    if (!HAS_OUR_HANDLE(verbs)) {
+        return context_of(verbs->context)->provider.req_notify_cq(
+            verbs, solicited_only);
+    }
+    cq_ring_doorbell((Cq *)verbs, solicited_only ? PVRDMA_UAR_CQ_ARM_SOL
+                                                 : PVRDMA_UAR_CQ_ARM);
+    return 0;
+}
+
+/*
+ * Drop the completions of a QP that has been reset or destroyed. The tail is
+ * the device's, so the other completions move towards it.
+ */
+void cq_forget_qp(struct ibv_cq *verbs, uint32_t qp_id)
+{
+    Ring *ring = &((Cq *)verbs)->ring;
+    uint32_t dropped = 0;
+
+    lock_take(&ring->lock);
+    for (uint32_t left = ring_used(ring); left; left--) {
+        uint32_t index = ring->indices->head + left - 1;
+        const Cqe *cqe = ring_entry(ring, index);
+
+        if (cqe->qp % QP_IDS == qp_id % QP_IDS) {
+            dropped++;
+        } else if (dropped) {
+            *(Cqe *)ring_entry(ring, index + dropped) = *cqe;
+        }
+    }
+    ring_advance(ring, &ring->indices->head, dropped);
+    lock_drop(&ring->lock);
 }

@@ -1,5 +1,5 @@
 /*
- * Opening a device and taking over its context; its limits and its events
+ * Opening a device and taking over its context; its limits and its port
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -9,11 +9,13 @@
 #define VENDOR_VMWARE   0x15ad
 #define DEVICE_PVRDMA   0x0820
 
-static void advertise(const Context *context, struct ibv_device_attr *attr)
+static void advertise(Context *context, struct ibv_device_attr *attr)
 {
     const PvrdmaExtRequest *hello = &context->hello;
 
-    if (!context->extended) {
+    if (extension_greet(context) || !context->extended) {
+        /* Programs take this flag to mean that they may post SEND_WITH_INV. */
+        attr->device_cap_flags &= ~IBV_DEVICE_MEM_MGT_EXTENSIONS;
         return;
     }
     attr->max_mr_size = hello->max_mr_size;
@@ -42,7 +44,7 @@ static int query_device_ex(struct ibv_context *verbs,
                            struct ibv_device_attr_ex *attr, size_t size)
 {
     Context *context = context_of(verbs);
-    int error = context->provider_query_device_ex(verbs, input, attr, size);
+    int error = context->provider_ex.query_device_ex(verbs, input, attr, size);
 
     if (!error) {
         advertise(context, &attr->orig_attr);
@@ -52,25 +54,25 @@ static int query_device_ex(struct ibv_context *verbs,
          * flags.
          */
         if (size >= offsetof(struct ibv_device_attr_ex, tso_caps)) {
+            attr->device_cap_flags_ex &= ~(uint64_t)UINT32_MAX;
             attr->device_cap_flags_ex |= attr->orig_attr.device_cap_flags;
         }
     }
     return error;
 }
 
-/*
- * Ask whether the device has the extension. A device without the extension just
- * registers the page, and leaves the request unanswered.
- */
-static void say_hello(Context *context)
+EXPORT int ibv_query_port(struct ibv_context *verbs, uint8_t port,
+                          struct _compat_ibv_port_attr *attr)
 {
-    struct ibv_pd *pd = REAL(ibv_alloc_pd)(context->verbs);
+    HOLD_SIGNALS();
+    return REAL(ibv_query_port)(verbs, port, attr);
+}
 
-    context->hello = (PvrdmaExtRequest) { .op = PVRDMA_EXT_HELLO };
-    context->extended = pd && !extension_call(pd, &context->hello);
-    if (pd) {
-        REAL(ibv_dealloc_pd)(pd);
-    }
+static int query_port(struct ibv_context *verbs, uint8_t port,
+                      struct ibv_port_attr *attr, size_t size)
+{
+    HOLD_SIGNALS();
+    return context_of(verbs)->provider_ex.query_port(verbs, port, attr, size);
 }
 
 /* verbs.h makes these calls through pointers, and not through symbols. */
@@ -82,25 +84,28 @@ static void take_over(Context *context)
     context->provider = *ops;
     ops->post_send = qp_post_send;
     ops->post_recv = qp_post_recv;
+    ops->post_srq_recv = srq_post_recv;
     ops->poll_cq = cq_poll;
     ops->req_notify_cq = cq_req_notify;
-    if (context->extended) {
-        ops->alloc_mw = mw_alloc;
-        ops->dealloc_mw = mw_dealloc;
-        ops->bind_mw = qp_bind_mw;
-    }
-    context->provider_query_device_ex = more->query_device_ex;
+    ops->alloc_mw = mw_alloc;
+    ops->dealloc_mw = mw_dealloc;
+    ops->bind_mw = qp_bind_mw;
+    context->provider_ex.query_device_ex = more->query_device_ex;
+    context->provider_ex.query_port = more->query_port;
     more->query_device_ex = query_device_ex;
+    more->query_port = query_port;
     more->create_qp_ex = qp_create_ex;
     more->create_cq_ex = cq_create_ex;
 }
 
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-    struct ibv_context *verbs = REAL(ibv_open_device)(device);
+    struct ibv_context *verbs;
     struct ibv_device_attr stock;
     Context *context;
 
+    HOLD_SIGNALS();
+    verbs = REAL(ibv_open_device)(device);
     if (!verbs || REAL(ibv_query_device)(verbs, &stock) ||
         stock.vendor_id != VENDOR_VMWARE ||
         stock.vendor_part_id != DEVICE_PVRDMA) {
@@ -112,7 +117,8 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
         return fail_with(ENOMEM);
     }
     context->stock = stock;
-    say_hello(context);
+    /* A program that is at a limit already can still open and query. */
+    extension_greet(context);
     take_over(context);
     return verbs;
 }
@@ -121,59 +127,9 @@ EXPORT int ibv_close_device(struct ibv_context *verbs)
 {
     Context *context = context_of(verbs);
 
+    HOLD_SIGNALS();
     if (context) {
         context_remove(context);
     }
     return REAL(ibv_close_device)(verbs);
-}
-
-static bool is_about_qp(enum ibv_event_type type)
-{
-    switch (type) {
-    case IBV_EVENT_QP_FATAL:
-    case IBV_EVENT_QP_REQ_ERR:
-    case IBV_EVENT_QP_ACCESS_ERR:
-    case IBV_EVENT_COMM_EST:
-    case IBV_EVENT_SQ_DRAINED:
-    case IBV_EVENT_PATH_MIG:
-    case IBV_EVENT_PATH_MIG_ERR:
-    case IBV_EVENT_QP_LAST_WQE_REACHED:
-        return true;
-    default:
-        return false;
-    }
-}
-
-/* The program must be shown the objects that it knows, which may be proxies. */
-EXPORT int ibv_get_async_event(struct ibv_context *verbs,
-                               struct ibv_async_event *event)
-{
-    int result = REAL(ibv_get_async_event)(verbs, event);
-
-    if (result) {
-        return result;
-    }
-    if (event->event_type == IBV_EVENT_CQ_ERR) {
-        event->element.cq = cq_visible(event->element.cq);
-    } else if (is_about_qp(event->event_type)) {
-        struct ibv_qp *real = event->element.qp;
-        Qp *qp = object_of_event(context_of(verbs), real->handle, real);
-
-        if (qp) {
-            event->element.qp = qp->visible;
-        }
-    }
-    return 0;
-}
-
-EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
-{
-    struct ibv_async_event real = *event;
-
-    if (event->event_type == IBV_EVENT_CQ_ERR) {
-        real.element.cq = cq_real(event->element.cq);
-    } else if (is_about_qp(event->event_type)) {
-        real.element.qp = qp_real(event->element.qp);
-    }
-    REAL(ibv_ack_async_event)(&real);
 }

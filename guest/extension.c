@@ -5,59 +5,103 @@
  */
 
 #include "library.h"
-#include <sys/mman.h>
 
-/* The device uses these pages, so a fork must not make them copy-on-write. */
-void *pages_alloc(size_t size)
+static void request_put(Pinned *pages, PvrdmaExtRequest *request)
 {
-    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    request->magic = PVRDMA_EXT_MAGIC;
+    memcpy(pages->bytes, request, sizeof(*request));
+}
 
-    if (pages == MAP_FAILED) {
-        return NULL;
+static int request_take_answer(Pinned *pages, PvrdmaExtRequest *request)
+{
+    memcpy(request, pages->bytes, sizeof(*request));
+    return request->answered ? (int)request->error : EIO;
+}
+
+/* A device without the extension registers the page, and leaves it as it is. */
+static int say_hello(Context *context, Pd *pd)
+{
+    PvrdmaExtRequest *hello = &context->hello;
+    Pinned *mailbox = &context->mailbox;
+    int error = pinned_alloc(mailbox, PVRDMA_EXT_PAGE);
+
+    if (error) {
+        return error;
     }
-    madvise(pages, size, MADV_DONTFORK);
-    return pages;
+    *hello = (PvrdmaExtRequest) { .op = PVRDMA_EXT_HELLO };
+    request_put(mailbox, hello);
+    error = pinned_register(mailbox, &pd->verbs, PVRDMA_EXT_ACCESS_REQUEST);
+    context->extended = !error && !request_take_answer(mailbox, hello) &&
+                        hello->count >= PVRDMA_EXT_REVISION;
+    if (!context->extended) {
+        pinned_free(mailbox, context->verbs);
+    }
+    /* A kernel that refuses the flag can carry no request. */
+    return error == EINVAL ? 0 : error;
 }
 
-void pages_free(void *pages, size_t size)
+/*
+ * Learn whether the device has the extension, unless that is known. This fails
+ * at a limit, such as that of locked memory. So whatever depends on the answer
+ * tries again.
+ */
+int extension_greet(Context *context)
 {
-    munmap(pages, size);
+    int error = 0;
+    Pd pd;
+
+    pthread_mutex_lock(&context->mailbox_lock);
+    if (!context->greeted) {
+        error = pd_create(&pd, context);
+        if (!error) {
+            error = say_hello(context, &pd);
+            if (!context->extended) {
+                pd_destroy(&pd);
+            }
+        }
+        context->greeted = !error;
+    }
+    pthread_mutex_unlock(&context->mailbox_lock);
+    return error;
 }
 
-/* Returns 0 or an errno, and leaves the device's answer in the request. */
-int extension_call_with_keys(struct ibv_pd *pd, PvrdmaExtRequest *request,
+/*
+ * Returns 0 or an errno, and leaves the device's answer in the request. After
+ * the greeting, this needs neither memory nor the kernel.
+ */
+int extension_call(Context *context, PvrdmaExtRequest *request)
+{
+    int error = extension_greet(context);
+
+    if (error || !context->extended) {
+        return error ?: EOPNOTSUPP;
+    }
+    pthread_mutex_lock(&context->mailbox_lock);
+    request_put(&context->mailbox, request);
+    doorbell_ring(doorbell_at(context, PVRDMA_EXT_DOORBELL),
+                  context->mailbox.key);
+    error = request_take_answer(&context->mailbox, request);
+    pthread_mutex_unlock(&context->mailbox_lock);
+    return error;
+}
+
+/* The keys may not fit in the mailbox, so this registers pages of its own. */
+int extension_call_with_keys(Pd *pd, PvrdmaExtRequest *request,
                              const uint32_t *keys, size_t num_keys)
 {
-    size_t size = PVRDMA_EXT_PAGE + num_keys * sizeof(*keys);
-    void *pages = pages_alloc(size);
-    struct ibv_mr *mr;
-    int error;
+    Pinned pages;
+    int error = pinned_alloc(&pages,
+                             PVRDMA_EXT_PAGE + num_keys * sizeof(*keys));
+    int answer;
 
-    if (!pages) {
-        return with_errno(ENOMEM);
+    if (error) {
+        return error;
     }
-    request->magic = PVRDMA_EXT_MAGIC;
-    memcpy(pages, request, sizeof(*request));
-    if (num_keys) {
-        memcpy(pages + PVRDMA_EXT_PAGE, keys, num_keys * sizeof(*keys));
-    }
-    mr = REAL(ibv_reg_mr_iova2)(pd, pages, size, (uintptr_t)pages,
-                                IBV_ACCESS_LOCAL_WRITE |
-                                PVRDMA_EXT_ACCESS_REQUEST);
-    /* A device that registers the page in silence lacks the extension. */
-    error = mr ? EOPNOTSUPP : errno;
-
+    request_put(&pages, request);
+    memcpy(pages.bytes + PVRDMA_EXT_PAGE, keys, num_keys * sizeof(*keys));
+    error = pinned_register(&pages, &pd->verbs, PVRDMA_EXT_ACCESS_REQUEST);
     /* The device answers even if it then has no room for the MR itself. */
-    memcpy(request, pages, sizeof(*request));
-    if (mr) {
-        REAL(ibv_dereg_mr)(mr);
-    }
-    pages_free(pages, size);
-    return request->answered ? (int)request->error : error;
-}
-
-int extension_call(struct ibv_pd *pd, PvrdmaExtRequest *request)
-{
-    return extension_call_with_keys(pd, request, NULL, 0);
+    answer = request_take_answer(&pages, request);
+    pinned_free(&pages, pd->verbs.context);
+    return request->answered || !error ? answer : error;
 }

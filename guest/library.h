@@ -3,8 +3,9 @@
  *
  * The library is preloaded above libibverbs. It takes the place of some
  * exported calls, and of some function pointers in the context of a PVRDMA
- * device. For other devices, and for objects that it has not made, it passes
- * each call on.
+ * device. It makes its own objects through the kernel's interface for verbs,
+ * and posts and polls by itself. For other devices, and for objects that it has
+ * not made, it passes each call on.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -21,22 +22,24 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/queue.h>
 #include <infiniband/verbs.h>
+#include <rdma/ib_user_verbs.h>
+#include <rdma/vmw_pvrdma-abi.h>
 #include "../hw/rdma/vmw/extension-abi.h"
+#include "ring.h"
 
 /* verbs.h hides the functions of these names behind macros. */
+#undef ibv_query_port
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
-/* The extension's requests are written as they lie in memory. */
+/* Requests and completions are shared as they lie in memory. */
 _Static_assert(BYTE_ORDER == LITTLE_ENDIAN, "the guest must be little-endian");
 
 #define EXPORT __attribute__((visibility("default")))
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 
 #define MAX_INLINE  1024
-#define MAX_SGE     16
 
 /*
  * libibverbs' own function of that name. Each use of REAL() has a static
@@ -49,79 +52,131 @@ _Static_assert(BYTE_ORDER == LITTLE_ENDIAN, "the guest must be little-endian");
     })
 
 /*
- * A table has our Qp, Cq and IndirectMr objects by the kernel's handles, which
- * are small, and unique across all kinds of object in a context.
+ * The driver's wait for the device ends at any signal. The verb then fails, and
+ * the device keeps what it has made. So signals wait until the block's end.
  */
-#define TABLE_BLOCK 4096
-#define TABLE_BLOCKS 4096
+#define HOLD_SIGNALS()                                              \
+    __attribute__((cleanup(signals_release))) uint64_t signal_mask = \
+        signals_hold()
 
-typedef struct Slot {
-    void *object;
-    const void *real;   /* the provider's object, which has that handle */
-} Slot;
+/*
+ * Each object of ours has this bit in its handle, beside the kernel's handle.
+ * So if code that we cannot reach shows one to the provider, the kernel refuses
+ * it.
+ */
+#define OUR_HANDLE              (1U << 31)
+#define HAS_OUR_HANDLE(object)  ((object)->handle & OUR_HANDLE)
+#define KERNEL_HANDLE(object)   ((object)->handle & ~OUR_HANDLE)
+/* This suits an object of any device. */
+#define IS_OURS(object) \
+    (context_of((object)->context) && HAS_OUR_HANDLE(object))
+
+/* Pages of the library's own, which are registered for local use */
+typedef struct Pinned {
+    char *bytes;
+    size_t size;
+    uint32_t handle;
+    uint32_t key;
+} Pinned;
+
+/* What the device reports in a completion is the low 16 bits of a QP's id. */
+#define QP_IDS (1 << 16)
 
 typedef struct Context {
     struct ibv_context *verbs;  /* NULL once the device has been closed */
     struct Context *next;
+    pid_t opener;
+    uint32_t *doorbells;
+    uint32_t *qp_nums;              /* by the QPs' ids */
+    pthread_mutex_t qps_lock;       /* held while an id changes hands */
+
     struct ibv_context_ops provider;
-    int (*provider_query_device_ex)(struct ibv_context *,
-                                    const struct ibv_query_device_ex_input *,
-                                    struct ibv_device_attr_ex *, size_t);
+    struct verbs_context provider_ex;
     struct ibv_device_attr stock;   /* the limits without this library */
+
+    pthread_mutex_t mailbox_lock;
+    bool greeted;                   /* we know whether it is `extended` */
     bool extended;                  /* the device has answered our hello */
     PvrdmaExtRequest hello;
-    /* for the windows and changes to the table */
-    pthread_mutex_t lock;
-    LIST_HEAD(, Window) windows;
-    Slot *table[TABLE_BLOCKS];
+    Pinned mailbox;
 } Context;
 
-/*
- * A proxy is our stand-in for the provider's QP or CQ. A proxy has PROXY_MARK
- * in its unused event counter. The table cannot identify a proxy, since an
- * object leaves the table while its destruction still waits for
- * acknowledgements.
- */
-#define PROXY_MARK 0x70726f78
+/* An `id` is the device's handle for an object, which is not the kernel's. */
+typedef struct Pd {
+    struct ibv_pd verbs;
+    struct ibv_pd plain;        /* has the kernel's handle, for the provider */
+    Context *context;
+    uint32_t id;
+    /* The kernel knows of neither kind of object. */
+    unsigned num_ahs;
+    unsigned num_windows;
+} Pd;
 
-typedef struct Batch Batch;
+typedef struct Ah {
+    struct ibv_ah verbs;
+    struct pvrdma_av av;
+} Ah;
+
+typedef struct Cq {
+    union {
+        struct ibv_cq verbs;
+        struct ibv_cq_ex ex;
+    };
+    Context *context;
+    uint32_t id;
+    Ring ring;
+    size_t size;                /* of the ring's pages, from its indices on */
+
+    Lock ex_lock;               /* held from start_poll to end_poll */
+    struct ibv_wc wc;           /* the completion that the program is reading */
+} Cq;
+
+/* A send queue, a receive queue or an SRQ's */
+typedef struct WorkQueue {
+    Ring ring;
+    uint32_t max_sge;
+    uint32_t *doorbell;
+    uint32_t doorbell_value;
+} WorkQueue;
+
+typedef struct Srq {
+    struct ibv_srq verbs;
+    WorkQueue rq;
+    void *pages;
+    size_t size;
+} Srq;
+
+typedef struct pvrdma_sq_wqe_hdr SendWqe;
+
+/* What ibv_wr_*() have written beyond the send queue's tail */
+typedef struct Batch {
+    uint32_t count;
+    SendWqe *last;
+    uint32_t opcode;            /* of the last request, as libibverbs has it */
+    bool lacks_address;         /* the last request is a datagram without one */
+    int error;
+} Batch;
 
 typedef struct Qp {
-    /*
-     * The program is given `proxy` in place of the provider's QP where the two
-     * must differ. `visible` is the QP that the program was given.
-     */
-    struct ibv_qp_ex proxy;
-    struct ibv_qp *visible;
-    struct ibv_qp *real;
+    union {
+        struct ibv_qp verbs;
+        struct ibv_qp_ex ex;
+    };
     Context *context;
-    enum ibv_qp_type type;
+    uint32_t id;
     struct ibv_qp_cap cap;
-    uint32_t plain_opcodes;     /* a bit per opcode of the provider */
-
-    /* Copies of inline data, in a circular array of slots */
-    pthread_mutex_t slots_lock;
-    struct ibv_mr *slots;
-    uint32_t num_slots;
-    uint32_t next_slot;
-    /* With a batch: the send queue has at least this many free slots. */
-    uint32_t room;
-
-    Batch *batch;               /* for ibv_wr_*(), if the program asked */
+    uint32_t opcodes;           /* a bit for each that it can post */
+    WorkQueue sq, rq;
+    void *pages;
+    size_t size;
+    Pinned inline_slots;        /* one for each entry of the send queue */
+    Batch batch;
 
     pthread_mutex_t groups_lock;
     /* the multicast groups that the QP is attached to */
     union ibv_gid *groups;
     size_t num_groups;
 } Qp;
-
-/* A CQ of ibv_create_cq_ex(). Other CQs need no state of ours. */
-typedef struct Cq {
-    struct ibv_cq_ex proxy;
-    struct ibv_cq *real;
-    pthread_mutex_t lock;       /* held from start_poll to end_poll */
-    struct ibv_wc wc;           /* the completion that the program is reading */
-} Cq;
 
 static inline void *fail_with(int error)
 {
@@ -138,91 +193,109 @@ static inline int with_errno(int error)
     return error;
 }
 
-/* real.c */
+static inline void doorbell_ring(uint32_t *doorbell, uint32_t value)
+{
+    __atomic_thread_fence(__ATOMIC_RELEASE);
+    __atomic_store_n(doorbell, value, __ATOMIC_RELAXED);
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+}
+
+static inline uint32_t *doorbell_at(Context *context, size_t offset)
+{
+    return &context->doorbells[offset / sizeof(uint32_t)];
+}
+
+/* Hand the device the entries that have been written beyond the tail. */
+static inline void queue_publish(WorkQueue *queue, uint32_t count)
+{
+    if (count) {
+        ring_advance(&queue->ring, &queue->ring.indices->tail, count);
+        doorbell_ring(queue->doorbell, queue->doorbell_value);
+    }
+}
+
+/* symbols.c */
 void *real_function(const char *name, void **slot);
 
-/* context.c */
-extern Context *contexts;
+/* kernel.c */
+typedef struct Bytes {
+    void *start;
+    size_t size;
+} Bytes;
 
-Context *context_add(struct ibv_context *verbs);
-void context_remove(Context *context);
-bool object_add(Context *context, uint32_t handle, const void *real,
-                void *object);
-void object_remove(Context *context, uint32_t handle);
-void *object_of_event(Context *context, uint32_t handle, const void *real);
+#define BYTES(object) ((Bytes) { &(object), sizeof(object) })
 
-/*
- * Returns NULL for a device that is not ours. context_of() and object_at() are
- * inline, since each post and poll uses them, and a call is slow under TCG.
- */
-static inline Context *context_of(struct ibv_context *verbs)
-{
-    Context *context = __atomic_load_n(&contexts, __ATOMIC_ACQUIRE);
+/* A command has a part for the kernel's core and a part for the driver. */
+typedef struct Command {
+    Bytes in, out, driver_in, driver_out;
+} Command;
 
-    while (context &&
-           __atomic_load_n(&context->verbs, __ATOMIC_RELAXED) != verbs) {
-        context = context->next;
-    }
-    return context;
-}
+#define KERNEL(verbs, name, ...) \
+    kernel_call(verbs, IB_USER_VERBS_CMD_##name, &(Command) { __VA_ARGS__ })
 
-static inline void *object_at(Context *context, uint32_t handle)
-{
-    Slot *block;
-
-    if (!context || handle >= TABLE_BLOCK * TABLE_BLOCKS) {
-        return NULL;
-    }
-    block = __atomic_load_n(&context->table[handle / TABLE_BLOCK],
-                            __ATOMIC_ACQUIRE);
-    return block ? block[handle % TABLE_BLOCK].object : NULL;
-}
-
-static inline Qp *qp_of(struct ibv_qp *qp)
-{
-    return object_at(context_of(qp->context), qp->handle);
-}
-
-/* extension.c */
+uint64_t signals_hold(void);
+void signals_release(const uint64_t *mask);
+int kernel_call(struct ibv_context *verbs, uint32_t number,
+                const Command *command);
+void kernel_await_acks(pthread_mutex_t *mutex, pthread_cond_t *cond,
+                       const uint32_t *acknowledged, uint32_t reported);
 void *pages_alloc(size_t size);
 void pages_free(void *pages, size_t size);
-int extension_call_with_keys(struct ibv_pd *pd, PvrdmaExtRequest *request,
+int pinned_alloc(Pinned *pinned, size_t size);
+int pinned_register(Pinned *pinned, struct ibv_pd *pd, uint32_t more_access);
+void pinned_free(Pinned *pinned, struct ibv_context *verbs);
+
+/* context.c */
+Context *context_of(struct ibv_context *verbs);
+Context *context_add(struct ibv_context *verbs);
+void context_remove(Context *context);
+
+/* pd.c */
+int pd_create(Pd *pd, Context *context);
+int pd_destroy(Pd *pd);
+
+/* extension.c */
+int extension_greet(Context *context);
+int extension_call(Context *context, PvrdmaExtRequest *request);
+int extension_call_with_keys(Pd *pd, PvrdmaExtRequest *request,
                              const uint32_t *keys, size_t num_keys);
-int extension_call(struct ibv_pd *pd, PvrdmaExtRequest *request);
 
 /* mw.c */
 struct ibv_mw *mw_alloc(struct ibv_pd *pd, enum ibv_mw_type type);
 int mw_dealloc(struct ibv_mw *mw);
-bool pd_has_windows(struct ibv_pd *pd);
 
 /* cq.c */
-struct ibv_cq *cq_real(struct ibv_cq *cq);
-struct ibv_cq *cq_visible(struct ibv_cq *cq);
-struct ibv_cq_ex *cq_create_ex(struct ibv_context *verbs,
-                               struct ibv_cq_init_attr_ex *attr);
+Cq *cq_create(Context *context, uint32_t size, void *cq_context,
+              struct ibv_comp_channel *channel, uint32_t vector);
 int cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 int cq_req_notify(struct ibv_cq *cq, int solicited_only);
+void cq_forget_qp(struct ibv_cq *cq, uint32_t qp_id);
 
-/* post.c */
-bool qp_has_opcode(const Qp *qp, enum ibv_wr_opcode opcode);
-uint32_t qp_plain_opcodes(const Qp *qp);
-bool is_send_or_write(enum ibv_wr_opcode opcode);
-int inline_slots_alloc(Qp *qp);
-void inline_slots_free(Qp *qp);
-int qp_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr,
-                 struct ibv_send_wr **bad_wr);
-int qp_post_all_or_none(Qp *qp, struct ibv_send_wr *wr, uint32_t count);
+/* cq-ex.c */
+struct ibv_cq_ex *cq_create_ex(struct ibv_context *verbs,
+                               struct ibv_cq_init_attr_ex *attr);
+
+/* receive.c */
+size_t rq_shape(WorkQueue *rq, uint32_t depth, uint32_t max_sge);
 int qp_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr,
                  struct ibv_recv_wr **bad_wr);
+int srq_post_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr,
+                  struct ibv_recv_wr **bad_wr);
+
+/* send.c */
+uint32_t qp_opcodes(const Context *context, enum ibv_qp_type type);
+int qp_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr,
+                 struct ibv_send_wr **bad_wr);
 int qp_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
 
 /* batch.c */
-int batch_new(Qp *qp, uint64_t send_ops);
-void batch_free(Batch *batch);
+int batch_offer(Qp *qp, uint64_t send_ops);
 
 /* qp.c */
-struct ibv_qp *qp_real(struct ibv_qp *qp);
 struct ibv_qp *qp_create_ex(struct ibv_context *verbs,
                             struct ibv_qp_init_attr_ex *attr);
+
+/* qp-attr.c */
+void qp_forget_completions(Qp *qp);
 
 #endif

@@ -1,8 +1,9 @@
 /*
- * MRs that the stock driver cannot make: above 1 GiB, or at another address
+ * Memory regions
  *
- * The driver registers the memory in pieces, which grant no remote rights. The
- * device makes one indirect MR of the pieces, whose key the program gets.
+ * The stock driver cannot make an MR above 1 GiB, or at another address. So it
+ * registers such memory in pieces, which grant no remote rights. The device
+ * makes one indirect MR of the pieces, whose key the program gets.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -11,139 +12,195 @@
 
 #define PIECE_SHIFT 30
 #define PIECE_BYTES (1ULL << PIECE_SHIFT)
-#define PAGE_BYTES  4096
+/* No device has more, and this bounds the list of pieces. */
+#define MAX_MR_BYTES (1ULL << 48)
 
 #define REMOTE_WRITING (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 #define NOT_FOR_PIECES (REMOTE_WRITING | IBV_ACCESS_REMOTE_READ | \
                         IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED)
 
-typedef struct IndirectMr {
-    struct ibv_mr mr;       /* has the handle of the first piece */
+typedef struct Mr {
+    struct ibv_mr verbs;
+    uint64_t iova;
+    unsigned access;
+    bool is_indirect;
     size_t num_pieces;
-    struct ibv_mr *pieces[];
-} IndirectMr;
+    struct ibv_mr **pieces;     /* the provider's MRs */
+} Mr;
 
-static void indirect_free(IndirectMr *indirect)
+/* ibv_reg_mr_ex() is newer than the headers that we may be built with. */
+typedef struct MrInitAttr {
+    size_t length;
+    int access;
+    uint64_t comp_mask;
+    uint64_t iova;
+    void *addr;
+} MrInitAttr;
+
+enum { MR_INIT_IOVA = 1, MR_INIT_ADDR = 2 };
+
+typedef struct ibv_mr *RegMrEx(struct ibv_pd *pd, MrInitAttr *attr);
+EXPORT RegMrEx reg_mr_ex __asm__("ibv_reg_mr_ex");
+
+static int mr_ask(Mr *mr, uint32_t op)
 {
-    for (size_t i = 0; i < indirect->num_pieces; i++) {
-        REAL(ibv_dereg_mr)(indirect->pieces[i]);
-    }
-    free(indirect);
+    Pd *pd = (Pd *)mr->verbs.pd;
+
+    return extension_call(pd->context, &(PvrdmaExtRequest) {
+        .op = op, .pd = pd->id, .key = mr->verbs.lkey,
+    });
 }
 
-/* Each piece ends at a multiple of a GiB, or where the range does. */
-static int indirect_register_pieces(IndirectMr *indirect, unsigned access)
+/* Returns the last error of the kernel's, which has then lost its device. */
+static int mr_unpin(Mr *mr)
 {
-    struct ibv_mr *mr = &indirect->mr;
-    uintptr_t at = (uintptr_t)mr->addr, end = at + mr->length;
+    int error = 0;
 
-    while (at < end) {
-        size_t length = MIN(end - at, PIECE_BYTES - at % PIECE_BYTES);
-        struct ibv_mr *piece = REAL(ibv_reg_mr_iova2)(
-            mr->pd, (void *)at, length, at, access & ~NOT_FOR_PIECES);
-
-        if (!piece) {
-            return errno;
-        }
-        indirect->pieces[indirect->num_pieces++] = piece;
-        at += length;
+    HOLD_SIGNALS();
+    if (mr->is_indirect) {
+        mr_ask(mr, PVRDMA_EXT_DESTROY_KEY);
     }
+    for (size_t i = 0; i < mr->num_pieces; i++) {
+        error = REAL(ibv_dereg_mr)(mr->pieces[i]) ?: error;
+    }
+    free(mr->pieces);
+    mr->pieces = NULL;
+    mr->num_pieces = 0;
+    mr->is_indirect = false;
+    return error;
+}
+
+static int mr_add_piece(Mr *mr, void *addr, size_t length, unsigned access)
+{
+    struct ibv_mr *piece;
+
+    HOLD_SIGNALS();
+    piece = REAL(ibv_reg_mr_iova2)(&((Pd *)mr->verbs.pd)->plain, addr, length,
+                                   (uintptr_t)addr, access);
+    if (!piece) {
+        return errno;
+    }
+    mr->pieces[mr->num_pieces++] = piece;
+    mr->verbs.handle = piece->handle | OUR_HANDLE;
+    mr->verbs.lkey = piece->lkey;
+    mr->verbs.rkey = piece->rkey;
     return 0;
 }
 
-static int indirect_join(IndirectMr *indirect, uint64_t iova, unsigned access)
+static int mr_join_pieces(Mr *mr)
 {
-    struct ibv_mr *mr = &indirect->mr;
-    uint32_t *keys = calloc(indirect->num_pieces, sizeof(*keys));
+    uint32_t *keys = calloc(mr->num_pieces, sizeof(*keys));
     PvrdmaExtRequest request = {
         .op = PVRDMA_EXT_CREATE_INDIRECT_MR,
-        .iova = iova,
-        .base = (uintptr_t)mr->addr,
-        .length = mr->length,
-        .access = access,
+        .iova = mr->iova,
+        .base = (uintptr_t)mr->verbs.addr,
+        .length = mr->verbs.length,
+        .access = mr->access,
         .piece_shift = PIECE_SHIFT,
-        .count = indirect->num_pieces,
+        .count = mr->num_pieces,
     };
     int error;
 
     if (!keys) {
-        return with_errno(ENOMEM);
+        return ENOMEM;
     }
-    for (size_t i = 0; i < indirect->num_pieces; i++) {
-        keys[i] = indirect->pieces[i]->lkey;
+    for (size_t i = 0; i < mr->num_pieces; i++) {
+        keys[i] = mr->pieces[i]->lkey;
     }
-    error = extension_call_with_keys(mr->pd, &request, keys,
-                                     indirect->num_pieces);
+    error = extension_call_with_keys((Pd *)mr->verbs.pd, &request, keys,
+                                     mr->num_pieces);
     free(keys);
-    mr->lkey = request.key;
-    mr->rkey = request.key;
-    mr->handle = indirect->pieces[0]->handle;
+    mr->is_indirect = !error;
+    mr->verbs.lkey = request.key;
+    mr->verbs.rkey = request.key;
     return error;
 }
 
-static void indirect_destroy_key(struct ibv_pd *pd, uint32_t key)
+static int mr_pin_indirectly(Mr *mr)
 {
-    extension_call(pd, &(PvrdmaExtRequest) {
-        .op = PVRDMA_EXT_DESTROY_KEY, .key = key,
-    });
+    Context *context = ((Pd *)mr->verbs.pd)->context;
+    uintptr_t at = (uintptr_t)mr->verbs.addr, end = at + mr->verbs.length;
+    /* A word that is aligned for the peer must be aligned in memory too. */
+    bool shifts_words = (mr->iova - at) % sizeof(uint64_t);
+    int error = extension_greet(context);
+
+    if (error || !context->extended) {
+        /* The driver would accept an iova, and then ignore it. */
+        return error ?: mr->iova != at ? EOPNOTSUPP : EINVAL;
+    }
+    if (mr->verbs.length > context->hello.max_mr_size || end < at ||
+        (mr->access & IBV_ACCESS_REMOTE_ATOMIC && shifts_words)) {
+        return EINVAL;
+    }
+    /* Each piece ends at a multiple of a GiB, or where the range does. */
+    while (at < end && !error) {
+        size_t length = MIN(end - at, PIECE_BYTES - at % PIECE_BYTES);
+
+        error = mr_add_piece(mr, (void *)at, length,
+                             mr->access & ~NOT_FOR_PIECES);
+        at += length;
+    }
+    return error ?: mr_join_pieces(mr);
 }
 
-static struct ibv_mr *indirect_new(Context *context, struct ibv_pd *pd,
-                                   void *addr, size_t length, uint64_t iova,
-                                   unsigned access)
+/* Give the MR keys for its PD, its range and its rights. */
+static int mr_pin(Mr *mr)
 {
-    size_t most_pieces = length / PIECE_BYTES + 2;
-    /* A word that is aligned for the peer must be aligned in memory too. */
-    bool shifts_words = (iova - (uintptr_t)addr) % sizeof(uint64_t);
-    IndirectMr *indirect;
+    /* An MR of no length has the key of this page, which no peer may use. */
+    static char unused[PAGE_BYTES] __attribute__((aligned(PAGE_BYTES)));
+    void *addr = mr->verbs.addr;
+    size_t length = mr->verbs.length;
+    /* The driver's limit is in pages, and the first page may be partial. */
+    bool is_large = length > PIECE_BYTES - (uintptr_t)addr % PAGE_BYTES;
     int error;
 
-    if (length > context->hello.max_mr_size ||
-        (uintptr_t)addr + length < (uintptr_t)addr ||
-        (access & IBV_ACCESS_REMOTE_ATOMIC && shifts_words) ||
-        (access & REMOTE_WRITING && !(access & IBV_ACCESS_LOCAL_WRITE))) {
-        return fail_with(EINVAL);
+    if (mr->access & IBV_ACCESS_ZERO_BASED) {
+        mr->iova = 0;
     }
-    indirect = calloc(1, sizeof(*indirect) + most_pieces * sizeof(void *));
-    if (!indirect) {
-        return NULL;
+    if (mr->access & IBV_ACCESS_ON_DEMAND) {
+        return EOPNOTSUPP;
     }
-    indirect->mr = (struct ibv_mr) { pd->context, pd, addr, length };
-    error = indirect_register_pieces(indirect, access);
-    if (!error) {
-        error = indirect_join(indirect, iova, access);
+    if (length > MAX_MR_BYTES || (mr->access & REMOTE_WRITING &&
+                                  !(mr->access & IBV_ACCESS_LOCAL_WRITE))) {
+        return EINVAL;
     }
-    if (!error && !object_add(context, indirect->mr.handle, NULL, indirect)) {
-        indirect_destroy_key(pd, indirect->mr.lkey);
-        error = ENOMEM;
+    mr->pieces = calloc(length / PIECE_BYTES + 2, sizeof(void *));
+    if (!mr->pieces) {
+        return ENOMEM;
+    }
+    if (!length) {
+        error = mr_add_piece(mr, unused, 1, mr->access & ~NOT_FOR_PIECES);
+    } else if (is_large || mr->iova != (uintptr_t)addr) {
+        error = mr_pin_indirectly(mr);
+    } else {
+        error = mr_add_piece(mr, addr, length, mr->access);
     }
     if (error) {
-        indirect_free(indirect);
-        return fail_with(error);
+        mr_unpin(mr);
     }
-    return &indirect->mr;
+    return error;
 }
 
 static struct ibv_mr *mr_register(struct ibv_pd *pd, void *addr, size_t length,
                                   uint64_t iova, unsigned access)
 {
-    Context *context = context_of(pd->context);
-    /* The driver's limit is in pages, and the first page may be partial. */
-    bool is_large = length > PIECE_BYTES - (uintptr_t)addr % PAGE_BYTES;
-    bool is_moved;
+    int error;
+    Mr *mr;
 
-    if (context && access & IBV_ACCESS_ZERO_BASED) {
-        iova = 0;
-    }
-    is_moved = iova != (uintptr_t)addr;
-    if (!context || !length || (!is_large && !is_moved)) {
+    if (!IS_OURS(pd)) {
         return REAL(ibv_reg_mr_iova2)(pd, addr, length, iova, access);
     }
-    if (context->extended) {
-        return indirect_new(context, pd, addr, length, iova, access);
+    mr = malloc(sizeof(*mr));
+    if (!mr) {
+        return NULL;
     }
-    /* The driver would accept an iova other than addr, and then ignore it. */
-    return fail_with(is_moved ? EOPNOTSUPP : EINVAL);
+    *mr = (Mr) { { pd->context, pd, addr, length }, iova, access };
+    error = mr_pin(mr);
+    if (error) {
+        free(mr);
+        return fail_with(error);
+    }
+    return &mr->verbs;
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length,
@@ -165,45 +222,85 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr,
     return mr_register(pd, addr, length, iova, access);
 }
 
-static bool mr_has_windows(struct ibv_mr *mr)
+struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, MrInitAttr *attr)
 {
-    PvrdmaExtRequest request = {
-        .op = PVRDMA_EXT_CHECK_UNBOUND, .key = mr->lkey,
-    };
+    static void *slot;
 
-    return pd_has_windows(mr->pd) && extension_call(mr->pd, &request) == EBUSY;
+    if (!IS_OURS(pd)) {
+        return ((RegMrEx *)real_function("ibv_reg_mr_ex", &slot))(pd, attr);
+    }
+    if (attr->comp_mask & ~(MR_INIT_IOVA | MR_INIT_ADDR)) {
+        return fail_with(EOPNOTSUPP);
+    }
+    if (!(attr->comp_mask & MR_INIT_ADDR)) {
+        return fail_with(EINVAL);
+    }
+    return mr_register(pd, attr->addr, attr->length,
+                       attr->comp_mask & MR_INIT_IOVA ? attr->iova
+                                                      : (uintptr_t)attr->addr,
+                       attr->access);
 }
 
-EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
+static bool mr_has_windows(Mr *mr)
 {
-    Context *context = context_of(mr->context);
-    IndirectMr *indirect = object_at(context, mr->handle);
-    struct ibv_pd *pd = mr->pd;
-    uint32_t key = mr->lkey;
+    Pd *pd = (Pd *)mr->verbs.pd;
 
-    if (context && mr_has_windows(mr)) {
-        return with_errno(EBUSY);
-    }
-    if (!indirect) {
-        return REAL(ibv_dereg_mr)(mr);
-    }
-    /*
-     * The request must pin a page. So the pieces go first, in case they have
-     * used up RLIMIT_MEMLOCK.
-     */
-    object_remove(context, mr->handle);
-    indirect_free(indirect);
-    indirect_destroy_key(pd, key);
-    return 0;
+    return __atomic_load_n(&pd->num_windows, __ATOMIC_RELAXED) &&
+           mr_ask(mr, PVRDMA_EXT_CHECK_UNBOUND) == EBUSY;
 }
 
-/* The provider has no such call, and libibverbs must not be shown our MR. */
-EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd,
+EXPORT int ibv_dereg_mr(struct ibv_mr *verbs)
+{
+    Mr *mr = (Mr *)verbs;
+    int error;
+
+    if (!IS_OURS(verbs)) {
+        return REAL(ibv_dereg_mr)(verbs);
+    }
+    error = mr_has_windows(mr) ? EBUSY : mr_unpin(mr);
+    if (!error) {
+        free(mr);
+    }
+    return with_errno(error);
+}
+
+/* The MR gets new keys. After a failure it is as it was. */
+EXPORT int ibv_rereg_mr(struct ibv_mr *verbs, int flags, struct ibv_pd *pd,
                         void *addr, size_t length, int access)
 {
-    if (object_at(context_of(mr->context), mr->handle)) {
-        errno = EOPNOTSUPP;
+    const int known = IBV_REREG_MR_CHANGE_TRANSLATION | IBV_REREG_MR_CHANGE_PD |
+                      IBV_REREG_MR_CHANGE_ACCESS;
+    Mr *mr = (Mr *)verbs, changed;
+    int error;
+
+    if (!IS_OURS(verbs)) {
+        return REAL(ibv_rereg_mr)(verbs, flags, pd, addr, length, access);
+    }
+    changed = (Mr) { *verbs, mr->iova, mr->access };
+    if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
+        changed.verbs.addr = addr;
+        changed.verbs.length = length;
+        changed.iova = (uintptr_t)addr;
+    }
+    if (flags & IBV_REREG_MR_CHANGE_PD) {
+        changed.verbs.pd = pd;
+    }
+    if (flags & IBV_REREG_MR_CHANGE_ACCESS) {
+        changed.access = access;
+    }
+    pd = changed.verbs.pd;
+    if (!flags || flags & ~known || !pd || pd->context != verbs->context ||
+        !HAS_OUR_HANDLE(pd) ||
+        (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))) {
+        error = EINVAL;
+    } else {
+        error = mr_has_windows(mr) ? EBUSY : mr_pin(&changed);
+    }
+    if (error) {
+        errno = error;
         return IBV_REREG_MR_ERR_INPUT;
     }
-    return REAL(ibv_rereg_mr)(mr, flags, pd, addr, length, access);
+    mr_unpin(mr);
+    *mr = changed;
+    return 0;
 }

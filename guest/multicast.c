@@ -20,13 +20,12 @@ static size_t group_find(const Qp *qp, const union ibv_gid *gid)
 
 static int group_tell_device(Qp *qp, uint32_t op, const union ibv_gid *gid)
 {
-    PvrdmaExtRequest request = { .op = op, .qpn = qp->real->qp_num };
+    PvrdmaExtRequest request = {
+        .op = op, .pd = ((Pd *)qp->verbs.pd)->id, .qpn = qp->verbs.qp_num,
+    };
 
-    if (!qp->context->extended) {
-        return with_errno(EOPNOTSUPP);
-    }
     memcpy(request.gid, gid, sizeof(request.gid));
-    return extension_call(qp->real->pd, &request);
+    return extension_call(qp->context, &request);
 }
 
 static int group_attach(Qp *qp, const union ibv_gid *gid)
@@ -69,24 +68,20 @@ static int group_change(Qp *qp, const union ibv_gid *gid,
     return with_errno(error);
 }
 
-EXPORT int ibv_attach_mcast(struct ibv_qp *visible, const union ibv_gid *gid,
+EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid,
                             uint16_t lid)
 {
-    Qp *qp = qp_of(visible);
-
-    if (!qp) {
-        return REAL(ibv_attach_mcast)(visible, gid, lid);
+    if (!IS_OURS(qp)) {
+        return REAL(ibv_attach_mcast)(qp, gid, lid);
     }
-    return group_change(qp, gid, group_attach);
+    return group_change((Qp *)qp, gid, group_attach);
 }
 
-EXPORT int ibv_detach_mcast(struct ibv_qp *visible, const union ibv_gid *gid,
+EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid,
                             uint16_t lid)
 {
-    Qp *qp = qp_of(visible);
-
-    if (!qp) {
-        return REAL(ibv_detach_mcast)(visible, gid, lid);
+    if (!IS_OURS(qp)) {
+        return REAL(ibv_detach_mcast)(qp, gid, lid);
     }
-    return group_change(qp, gid, group_detach);
+    return group_change((Qp *)qp, gid, group_detach);
 }

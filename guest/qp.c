@@ -1,5 +1,5 @@
 /*
- * Creating, modifying and destroying QPs
+ * Creating and destroying QPs
  *
  * The kernel driver knows no UC. So we ask the driver for an RC QP, which the
  * device then turns into a UC QP.
@@ -8,21 +8,6 @@
  */
 
 #include "library.h"
-
-/* As on rxe, a QP can send inline at least as many bytes as its SGEs occupy. */
-#define LEAST_INLINE(cap) ((cap)->max_send_sge * sizeof(struct ibv_sge))
-
-#define RC_RESPONDER (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
-#define RC_REQUESTER (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | \
-                      IBV_QP_MAX_QP_RD_ATOMIC)
-
-struct ibv_qp *qp_real(struct ibv_qp *qp)
-{
-    if (context_of(qp->context) && qp->events_completed == PROXY_MARK) {
-        return ((Qp *)qp)->real;
-    }
-    return qp;
-}
 
 static int qp_check_attr(Context *context,
                          const struct ibv_qp_init_attr_ex *attr)
@@ -36,135 +21,199 @@ static int qp_check_attr(Context *context,
                     attr->qp_type == IBV_QPT_UD ||
                     (attr->qp_type == IBV_QPT_UC && context->extended);
 
-    /* The provider would silently round some large sizes to small ones. */
     if (cap->max_send_wr > max_wr || cap->max_send_sge > max_sge ||
         cap->max_inline_data > MAX_INLINE) {
-        return with_errno(EINVAL);
+        return EINVAL;
     }
     if (!attr->srq &&
         (cap->max_recv_wr > max_wr || cap->max_recv_sge > max_sge)) {
-        return with_errno(EINVAL);
+        return EINVAL;
     }
     if (!has_type || attr->comp_mask & ~known ||
         (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS &&
          attr->create_flags)) {
-        return with_errno(EOPNOTSUPP);
+        return EOPNOTSUPP;
     }
     if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->send_cq ||
         !attr->recv_cq) {
-        return with_errno(EINVAL);
+        return EINVAL;
+    }
+    /* We cannot work with a queue that the provider has made. */
+    if (!IS_OURS(attr->pd) || !IS_OURS(attr->send_cq) ||
+        !IS_OURS(attr->recv_cq) || (attr->srq && !IS_OURS(attr->srq))) {
+        return EINVAL;
     }
     return 0;
 }
 
-static int qp_create_real(Qp *qp, const struct ibv_qp_init_attr_ex *attr)
-{
-    struct ibv_qp_init_attr stock = {
-        .qp_context = attr->qp_context,
-        .send_cq = cq_real(attr->send_cq),
-        .recv_cq = cq_real(attr->recv_cq),
-        .srq = attr->srq,
-        .cap = attr->cap,
-        .qp_type = attr->qp_type == IBV_QPT_UC ? IBV_QPT_RC : attr->qp_type,
-        .sq_sig_all = attr->sq_sig_all,
-    };
-
-    stock.cap.max_inline_data = 0;
-    qp->real = REAL(ibv_create_qp)(attr->pd, &stock);
-    if (!qp->real) {
-        return errno ?: ENOMEM;
-    }
-    qp->cap = stock.cap;
-    qp->cap.max_inline_data = MAX(attr->cap.max_inline_data,
-                                  LEAST_INLINE(&stock.cap));
-    if (attr->qp_type != IBV_QPT_UC) {
-        return 0;
-    }
-    return extension_call(attr->pd, &(PvrdmaExtRequest) {
-        .op = PVRDMA_EXT_MAKE_UC, .qpn = qp->real->qp_num,
-    });
-}
-
-static void qp_choose_visible(Qp *qp, const struct ibv_qp_init_attr_ex *attr)
-{
-    struct ibv_qp *real = qp->real;
-
-    qp->visible = real;
-    if (!qp->batch && qp->type == real->qp_type &&
-        attr->send_cq == real->send_cq && attr->recv_cq == real->recv_cq) {
-        return;
-    }
-    qp->visible = &qp->proxy.qp_base;
-    *qp->visible = (struct ibv_qp) {
-        .context = real->context,
-        .qp_context = real->qp_context,
-        .pd = real->pd,
-        .send_cq = attr->send_cq,
-        .recv_cq = attr->recv_cq,
-        .srq = real->srq,
-        .handle = real->handle,
-        .qp_num = real->qp_num,
-        .state = real->state,
-        .qp_type = qp->type,
-        .events_completed = PROXY_MARK,
-    };
-}
-
 static void qp_free(Qp *qp)
 {
-    inline_slots_free(qp);
-    batch_free(qp->batch);
+    pinned_free(&qp->inline_slots, qp->verbs.context);
+    pages_free(qp->pages, qp->size);
     free(qp->groups);
     free(qp);
 }
 
-static int qp_set_up(Qp *qp, const struct ibv_qp_init_attr_ex *attr)
+/* The pages hold the indices, then the send queue, then any receive queue. */
+static int qp_lay_out(Qp *qp, const struct ibv_qp_cap *wanted)
 {
-    int error = qp_create_real(qp, attr);
+    WorkQueue *sq = &qp->sq, *rq = &qp->rq;
+    size_t sge_bytes, rq_offset;
 
-    if (!error && attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) {
-        error = batch_new(qp, attr->send_ops_flags);
+    sq->max_sge = MAX(wanted->max_send_sge, 1);
+    sge_bytes = sq->max_sge * sizeof(struct ibv_sge);
+    rq_offset = PAGE_BYTES + ring_shape(&sq->ring, wanted->max_send_wr,
+                                        sizeof(SendWqe) + sge_bytes);
+    qp->size = rq_offset;
+    if (!qp->verbs.srq) {
+        qp->size += rq_shape(rq, wanted->max_recv_wr, wanted->max_recv_sge);
     }
-    /* Most QPs ask for no inline data, and need no slots unless they use it. */
-    if (!error && attr->cap.max_inline_data) {
-        error = inline_slots_alloc(qp);
+    qp->cap = (struct ibv_qp_cap) {
+        .max_send_wr = sq->ring.depth,
+        .max_recv_wr = rq->ring.depth,
+        .max_send_sge = sq->max_sge,
+        .max_recv_sge = rq->max_sge,
+        /* As on rxe, the room of the SGEs can always be used for data. */
+        .max_inline_data = MAX(wanted->max_inline_data, sge_bytes),
+    };
+    qp->pages = pages_alloc(qp->size);
+    if (!qp->pages) {
+        return ENOMEM;
     }
+    ring_place(&sq->ring, qp->pages, SEND_INDICES, PAGE_BYTES);
+    ring_place(&rq->ring, qp->pages, OTHER_INDICES, rq_offset);
+    return pinned_alloc(&qp->inline_slots,
+                        (size_t)sq->ring.depth * qp->cap.max_inline_data) ?:
+           pinned_register(&qp->inline_slots, qp->verbs.pd, 0);
+}
+
+static int qp_tell_kernel(Qp *qp, bool signals_all)
+{
+    struct ibv_qp *verbs = &qp->verbs;
+    size_t rq_offset = qp->rq.ring.entries - (char *)qp->pages;
+    struct ib_uverbs_create_qp in = {
+        .user_handle = (uintptr_t)verbs,
+        .pd_handle = KERNEL_HANDLE(verbs->pd),
+        .send_cq_handle = KERNEL_HANDLE(verbs->send_cq),
+        .recv_cq_handle = KERNEL_HANDLE(verbs->recv_cq),
+        .srq_handle = verbs->srq ? KERNEL_HANDLE(verbs->srq) : 0,
+        .max_send_wr = qp->cap.max_send_wr,
+        .max_recv_wr = qp->cap.max_recv_wr,
+        .max_send_sge = qp->cap.max_send_sge,
+        .max_recv_sge = qp->cap.max_recv_sge,
+        .sq_sig_all = signals_all,
+        .qp_type = verbs->qp_type == IBV_QPT_UC ? IBV_QPT_RC : verbs->qp_type,
+        .is_srq = verbs->srq != NULL,
+    };
+    struct pvrdma_create_qp driver_in = {
+        .sbuf_addr = (uintptr_t)qp->pages,
+        .sbuf_size = rq_offset,
+        .rbuf_addr = (uintptr_t)qp->rq.ring.entries,
+        .rbuf_size = qp->size - rq_offset,
+    };
+    struct ib_uverbs_create_qp_resp out = {};
+    struct pvrdma_create_qp_resp driver_out = {};
+    int error = KERNEL(verbs->context, CREATE_QP, BYTES(in), BYTES(out),
+                       BYTES(driver_in), BYTES(driver_out));
+
     if (error) {
         return error;
     }
-    qp_choose_visible(qp, attr);
-    return object_add(qp->context, qp->real->handle, qp->real, qp) ? 0 : ENOMEM;
+    verbs->handle = out.qp_handle | OUR_HANDLE;
+    verbs->qp_num = out.qpn;
+    /* Before version 20 of the interface, a QP's number is its id. */
+    qp->id = driver_out.qp_handle ?: out.qpn;
+    qp->sq.doorbell = doorbell_at(qp->context, PVRDMA_UAR_QP_OFFSET);
+    qp->rq.doorbell = qp->sq.doorbell;
+    qp->sq.doorbell_value = qp->id | PVRDMA_UAR_QP_SEND;
+    qp->rq.doorbell_value = qp->id | (uint32_t)PVRDMA_UAR_QP_RECV;
+    pthread_mutex_lock(&qp->context->qps_lock);
+    qp->context->qp_nums[qp->id % QP_IDS] = out.qpn;
+    pthread_mutex_unlock(&qp->context->qps_lock);
+    return 0;
 }
 
+static int qp_destroy(Qp *qp)
+{
+    struct ibv_qp *verbs = &qp->verbs;
+    struct ib_uverbs_destroy_qp in = { .qp_handle = KERNEL_HANDLE(verbs) };
+    struct ib_uverbs_destroy_qp_resp out = {};
+    int error;
+
+    /* A new QP with the same id must not lose its completions. */
+    pthread_mutex_lock(&qp->context->qps_lock);
+    error = KERNEL(verbs->context, DESTROY_QP, BYTES(in), BYTES(out));
+    if (!error) {
+        qp_forget_completions(qp);
+    }
+    pthread_mutex_unlock(&qp->context->qps_lock);
+    if (error) {
+        return error;
+    }
+    kernel_await_acks(&verbs->mutex, &verbs->cond, &verbs->events_completed,
+                      out.events_reported);
+    qp_free(qp);
+    return 0;
+}
+
+static Qp *qp_new(Context *context, const struct ibv_qp_init_attr_ex *attr)
+{
+    Qp *qp = calloc(1, sizeof(*qp));
+
+    if (!qp) {
+        return NULL;
+    }
+    qp->verbs = (struct ibv_qp) {
+        .context = context->verbs,
+        .qp_context = attr->qp_context,
+        .pd = attr->pd,
+        .send_cq = attr->send_cq,
+        .recv_cq = attr->recv_cq,
+        .srq = attr->srq,
+        .state = IBV_QPS_RESET,
+        .qp_type = attr->qp_type,
+    };
+    pthread_mutex_init(&qp->verbs.mutex, NULL);
+    pthread_cond_init(&qp->verbs.cond, NULL);
+    pthread_mutex_init(&qp->groups_lock, NULL);
+    qp->context = context;
+    qp->opcodes = qp_opcodes(context, attr->qp_type);
+    return qp;
+}
+
+/* The CQs exist, so we know by now whether the device has the extension. */
 struct ibv_qp *qp_create_ex(struct ibv_context *verbs,
                             struct ibv_qp_init_attr_ex *attr)
 {
     Context *context = context_of(verbs);
     int error = qp_check_attr(context, attr);
-    Qp *qp;
+    Qp *qp = error ? NULL : qp_new(context, attr);
 
-    if (error) {
-        return fail_with(error);
-    }
-    qp = calloc(1, sizeof(*qp));
     if (!qp) {
-        return NULL;
+        return fail_with(error ?: ENOMEM);
     }
-    qp->context = context;
-    qp->type = attr->qp_type;
-    qp->plain_opcodes = qp_plain_opcodes(qp);
-    pthread_mutex_init(&qp->slots_lock, NULL);
-    pthread_mutex_init(&qp->groups_lock, NULL);
-    error = qp_set_up(qp, attr);
+    if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) {
+        error = batch_offer(qp, attr->send_ops_flags);
+    }
+    error = error ?: qp_lay_out(qp, &attr->cap) ?:
+            qp_tell_kernel(qp, attr->sq_sig_all);
     if (error) {
-        if (qp->real) {
-            REAL(ibv_destroy_qp)(qp->real);
-        }
         qp_free(qp);
         return fail_with(error);
     }
+    if (attr->qp_type == IBV_QPT_UC) {
+        error = extension_call(context, &(PvrdmaExtRequest) {
+            .op = PVRDMA_EXT_MAKE_UC,
+            .pd = ((Pd *)attr->pd)->id,
+            .qpn = qp->verbs.qp_num,
+        });
+    }
+    if (error) {
+        qp_destroy(qp);
+        return fail_with(error);
+    }
     attr->cap = qp->cap;
-    return qp->visible;
+    return &qp->verbs;
 }
 
 EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd,
@@ -183,7 +232,7 @@ EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd,
     };
     struct ibv_qp *qp;
 
-    if (!context_of(pd->context)) {
+    if (!IS_OURS(pd)) {
         return REAL(ibv_create_qp)(pd, attr);
     }
     qp = qp_create_ex(pd->context, &full);
@@ -191,114 +240,22 @@ EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd,
     return qp;
 }
 
-EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *visible)
+EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *verbs)
 {
-    Qp *qp = qp_of(visible);
+    Qp *qp = (Qp *)verbs;
 
-    if (!qp) {
-        return REAL(ibv_qp_to_qp_ex)(visible);
+    if (!IS_OURS(verbs)) {
+        return REAL(ibv_qp_to_qp_ex)(verbs);
     }
-    return qp->batch ? &qp->proxy : NULL;
+    return qp->ex.wr_start ? &qp->ex : NULL;
 }
 
-EXPORT int ibv_destroy_qp(struct ibv_qp *visible)
+EXPORT int ibv_destroy_qp(struct ibv_qp *verbs)
 {
-    uint32_t handle = visible->handle;
-    Qp *qp = qp_of(visible);
-    int error;
+    Qp *qp = (Qp *)verbs;
 
-    if (!qp) {
-        return REAL(ibv_destroy_qp)(visible);
+    if (!IS_OURS(verbs)) {
+        return REAL(ibv_destroy_qp)(verbs);
     }
-    if (qp->num_groups) {
-        return with_errno(EBUSY);
-    }
-    object_remove(qp->context, handle);
-    error = REAL(ibv_destroy_qp)(qp->real);
-    if (error) {
-        object_add(qp->context, handle, qp->real, qp);
-        return error;
-    }
-    qp_free(qp);
-    return 0;
-}
-
-static bool qp_is_in_sqe(Qp *qp)
-{
-    struct ibv_qp_init_attr init;
-    struct ibv_qp_attr attr;
-
-    return !REAL(ibv_query_qp)(qp->real, &attr, IBV_QP_STATE, &init) &&
-           attr.qp_state == IBV_QPS_SQE;
-}
-
-/* The kernel takes the QP for RC, and demands attributes that UC lacks. */
-static int qp_modify_uc(Qp *qp, const struct ibv_qp_attr *wanted, int mask)
-{
-    struct ibv_qp_attr attr = *wanted;
-
-    if (mask & (RC_RESPONDER | RC_REQUESTER)) {
-        return with_errno(EINVAL);
-    }
-    /* RC has no SQE, so the kernel allows no attribute on leaving SQE. */
-    if (mask & IBV_QP_STATE && attr.qp_state == IBV_QPS_RTS &&
-        qp_is_in_sqe(qp)) {
-        int error = REAL(ibv_modify_qp)(qp->real, &attr, IBV_QP_STATE);
-
-        if (error) {
-            return error;
-        }
-        mask &= ~IBV_QP_CUR_STATE;
-    }
-    if (mask & IBV_QP_STATE && attr.qp_state == IBV_QPS_RTR) {
-        mask |= RC_RESPONDER;
-    } else if (mask & IBV_QP_STATE && qp->real->state == IBV_QPS_RTR &&
-               attr.qp_state == IBV_QPS_RTS) {
-        mask |= RC_REQUESTER;
-    }
-    attr.max_dest_rd_atomic = 0;
-    attr.min_rnr_timer = 0;
-    attr.timeout = 0;
-    attr.retry_cnt = 0;
-    attr.rnr_retry = 0;
-    attr.max_rd_atomic = 0;
-    return REAL(ibv_modify_qp)(qp->real, &attr, mask);
-}
-
-EXPORT int ibv_modify_qp(struct ibv_qp *visible, struct ibv_qp_attr *attr,
-                         int mask)
-{
-    Qp *qp = qp_of(visible);
-    int error;
-
-    if (!qp) {
-        return REAL(ibv_modify_qp)(visible, attr, mask);
-    }
-    if (qp->type == IBV_QPT_UC) {
-        error = qp_modify_uc(qp, attr, mask);
-    } else {
-        error = REAL(ibv_modify_qp)(qp->real, attr, mask);
-    }
-    qp->visible->state = qp->real->state;
-    return error;
-}
-
-EXPORT int ibv_query_qp(struct ibv_qp *visible, struct ibv_qp_attr *attr,
-                        int mask, struct ibv_qp_init_attr *init)
-{
-    Qp *qp = qp_of(visible);
-    int error = REAL(ibv_query_qp)(qp_real(visible), attr, mask, init);
-
-    if (error || !qp) {
-        return error;
-    }
-    qp->visible->state = qp->real->state;
-    /* For a QP in RESET, the driver gives sizes of 0. */
-    attr->cap = qp->cap;
-    init->cap = qp->cap;
-    init->qp_type = qp->type;
-    init->qp_context = qp->visible->qp_context;
-    init->send_cq = qp->visible->send_cq;
-    init->recv_cq = qp->visible->recv_cq;
-    return 0;
+    return with_errno(qp->num_groups ? EBUSY : qp_destroy(qp));
 }

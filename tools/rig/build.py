@@ -288,7 +288,7 @@ def guest_library(arch: Architecture = HOST) -> None:
     product = library_for(arch)
     sources = sorted((CHECKOUT / "guest").glob("*.c"))
     versions = CHECKOUT / "guest/versions.map"
-    inputs = [*sources, versions, CHECKOUT / "guest/library.h",
+    inputs = [*(CHECKOUT / "guest").iterdir(),
               CHECKOUT / "hw/rdma/vmw/extension-abi.h"]
     if _is_current(product, inputs):
         return

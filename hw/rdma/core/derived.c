@@ -141,6 +141,15 @@ RdmaMr *rdma_pd_find_key(RdmaPd *pd, uint32_t key, Error **errp)
     return mr;
 }
 
+/* An MR that a program has registered, by its whole key, or else NULL */
+RdmaMr *rdma_owner_find_mr(RdmaDevice *dev, uint32_t owner, uint32_t key)
+{
+    RdmaMr *mr = rdma_mr_by_key(dev, key);
+
+    return mr && mr->key == key && mr->type == RDMA_MR_USER &&
+           mr->pd->owner == owner ? mr : NULL;
+}
+
 /* Returns the MR, if the bind is allowed by IBA C10-73, C10-74 and C10-75. */
 static RdmaMr *rdma_bind_target(RdmaPd *pd, const RdmaWr *wr, Error **errp)
 {
@@ -178,6 +187,10 @@ static bool rdma_window_may_bind(const RdmaMr *window, const RdmaWr *wr,
         error_setg(errp, "the window has not been invalidated");
         return false;
     }
+    if (window->type == RDMA_MR_WINDOW_2 && !wr->bind.length) {
+        error_setg(errp, "a window of type 2 cannot have no length");
+        return false;
+    }
     if (window->type == RDMA_MR_WINDOW_1 &&
         wr->bind.access & RDMA_ACCESS_ZERO_BASED) {
         error_setg(errp, "a window of type 1 cannot be zero-based");
@@ -195,7 +208,7 @@ static bool rdma_window_try_bind(RdmaQp *qp, const RdmaWr *wr, Error **errp)
         return false;
     }
     /* A window of type 1 is freed by a bind of no bytes, which needs no MR. */
-    if (wr->bind.length || window->type == RDMA_MR_WINDOW_2) {
+    if (wr->bind.length) {
         mr = rdma_bind_target(qp->pd, wr, errp);
         if (!mr) {
             return false;

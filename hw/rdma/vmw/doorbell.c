@@ -12,6 +12,7 @@
 #include "qemu/error-report.h"
 #include "qemu/main-loop.h"
 #include "pvrdma.h"
+#include "extension-abi.h"
 
 /*
  * A doorbell takes more than one turn only for inline data. A slice is never
@@ -90,6 +91,8 @@ static bool pvrdma_doorbell_dispatch(RdmaDevice *dev, uint32_t context,
         return pvrdma_doorbell_cq(dev, context, value);
     case PVRDMA_UAR_SRQ_OFFSET:
         return pvrdma_doorbell_srq(dev, context, value);
+    case PVRDMA_EXT_DOORBELL:
+        return pvrdma_extension_doorbell(pvrdma_of(dev), context, value);
     default:
         return false;
     }

@@ -7,11 +7,18 @@
  * registration returns, and acts only on objects of the PD in which the page is
  * registered.
  *
+ * Registering can fail, as at the limit of locked memory. So after HELLO, a
+ * program can keep an MR as its mailbox: it puts a request at the MR's start,
+ * and writes the MR's key to PVRDMA_EXT_DOORBELL in its page of doorbells. The
+ * device answers before that write returns. Such a request names its PD, which
+ * must be of the same context.
+ *
  * What must happen in order with other requests goes through the send queue, as
  * an ordinary opcode with one of our flags.
  *
- * All numbers are little-endian. The library is installed apart from QEMU, so a
- * layout or a number never changes.
+ * All numbers are little-endian. The library is installed apart from QEMU, and
+ * snapshots hold it. So a layout or a number never changes, and an operation
+ * stays even if today's library has no use for it.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -23,10 +30,16 @@
 #define PVRDMA_EXT_ACCESS_REQUEST   (1U << 29)
 #define PVRDMA_EXT_MAGIC            0x747865616d647270ULL
 #define PVRDMA_EXT_PAGE             4096
+#define PVRDMA_EXT_DOORBELL         12
+/* Revision 1 has the mailbox, and the operations from SET_CQ_SIZE on. */
+#define PVRDMA_EXT_REVISION         1
 
 /* Each operation's comment names the request's fields that it uses. */
 enum {
-    /* The answer has the limits. From now on the send flags below count. */
+    /*
+     * The answer has the limits, and the revision in count. From now on the
+     * send flags below count.
+     */
     PVRDMA_EXT_HELLO = 1,
     /*
      * Make one MR of several MRs: iova, base, length, access, piece_shift and
@@ -50,6 +63,22 @@ enum {
     PVRDMA_EXT_DETACH_MCAST,
     /* The answer's count is the free slots in the send queue of QP qpn. */
     PVRDMA_EXT_SEND_ROOM,
+    /* The CQ with the handle `key` shall have room for count completions. */
+    PVRDMA_EXT_SET_CQ_SIZE,
+    /*
+     * Each later completion of the CQ with the handle `key` has the time at
+     * which it came about, in the 8 bytes at PVRDMA_EXT_CQE_TIME.
+     */
+    PVRDMA_EXT_STAMP_CQ,
+    /* The answer's length is the time, in ns of the clock that stamps. */
+    PVRDMA_EXT_READ_CLOCK,
+    /*
+     * The SRQ with the handle `count` takes the place of the one with the
+     * handle `key`: it gets that one's QPs, limit and posted receives, in
+     * order. Both are of the PD, and have the same number of SGEs. The new one
+     * has been unused. The old one is left empty.
+     */
+    PVRDMA_EXT_REPLACE_SRQ,
 };
 
 typedef struct PvrdmaExtRequest {
@@ -71,6 +100,9 @@ typedef struct PvrdmaExtRequest {
     uint64_t max_mr_size;
     uint32_t max_windows;
     uint32_t max_memberships;   /* of QPs in multicast groups */
+
+    uint32_t pd;            /* in the mailbox, if the operation needs one */
+    uint32_t reserved;
 } PvrdmaExtRequest;
 
 /* Linux's errno numbers */
@@ -90,5 +122,18 @@ enum {
 /* On a SEND with an immediate, which is the key: LOCAL_INV and SEND_WITH_INV */
 #define PVRDMA_EXT_SEND_LOCAL_INV   (1U << 29)
 #define PVRDMA_EXT_SEND_WITH_INV    (1U << 30)
+/*
+ * On a fetch-and-add without SGEs. For ATOMIC WRITE, the addend is the 8 bytes.
+ * For FLUSH, the addend is the length, and the swap value has the placement
+ * types in its low byte and the selectivity level in the next.
+ */
+#define PVRDMA_EXT_SEND_ATOMIC_WRITE (1U << 27)
+#define PVRDMA_EXT_SEND_FLUSH       (1U << 26)
+
+/* The driver refuses this right, so only an indirect MR can have it. */
+#define PVRDMA_EXT_ACCESS_FLUSH_GLOBAL (1U << 8)
+
+/* A program's completions have no use for the fields from here on. */
+#define PVRDMA_EXT_CQE_TIME         56
 
 #endif

@@ -18,7 +18,8 @@ QEMU_BUILD_BUG_ON(PVRDMA_EXT_PAGE != PVRDMA_PAGE_SIZE);
 /* One request, in our own copy, which also takes the answer */
 typedef struct Call {
     PvrdmaState *s;
-    RdmaPd *pd;
+    uint32_t context;
+    RdmaPd *pd;     /* NULL if the request names none of the context's */
     const RdmaRegion *where;
     PvrdmaExtRequest request;
 } Call;
@@ -27,7 +28,8 @@ static int pvrdma_ext_hello(Call *call, Error **errp)
 {
     RdmaDevice *dev = &call->s->rdma;
 
-    call->s->uses_extension[call->pd->owner] = true;
+    call->s->uses_extension[call->context] = true;
+    call->request.count = cpu_to_le32(PVRDMA_EXT_REVISION);
     call->request.max_mr_size = cpu_to_le64(rdma_indirect_max_length(dev));
     call->request.max_windows = cpu_to_le32(rdma_max_windows(dev));
     call->request.max_memberships = cpu_to_le32(RDMA_MAX_MEMBERSHIPS);
@@ -164,17 +166,33 @@ static int pvrdma_ext_on_qp(Call *call, Error **errp)
     }
 }
 
-static int (*const handlers[])(Call *call, Error **errp) = {
-    [PVRDMA_EXT_HELLO] = pvrdma_ext_hello,
-    [PVRDMA_EXT_CREATE_INDIRECT_MR] = pvrdma_ext_create_indirect_mr,
-    [PVRDMA_EXT_CREATE_WINDOW] = pvrdma_ext_create_window,
-    [PVRDMA_EXT_DESTROY_KEY] = pvrdma_ext_destroy_key,
-    [PVRDMA_EXT_CHECK_UNBOUND] = pvrdma_ext_check_unbound,
-    [PVRDMA_EXT_RESIZE_CQ] = pvrdma_ext_on_qp,
-    [PVRDMA_EXT_MAKE_UC] = pvrdma_ext_on_qp,
-    [PVRDMA_EXT_ATTACH_MCAST] = pvrdma_ext_on_qp,
-    [PVRDMA_EXT_DETACH_MCAST] = pvrdma_ext_on_qp,
-    [PVRDMA_EXT_SEND_ROOM] = pvrdma_ext_on_qp,
+static int pvrdma_ext_set_cq_size(Call *call, Error **errp)
+{
+    uint32_t handle = le32_to_cpu(call->request.key);
+    RdmaCq *cq = rdma_table_find(&call->s->rdma.cqs, handle);
+
+    if (!cq || cq->owner != call->context) {
+        error_setg(errp, "this context has no CQ %u", handle);
+        return -EINVAL;
+    }
+    return rdma_cq_resize(cq, le32_to_cpu(call->request.count), errp);
+}
+
+static const struct {
+    int (*run)(Call *call, Error **errp);
+    bool needs_pd;
+} operations[] = {
+    [PVRDMA_EXT_HELLO] = { pvrdma_ext_hello, false },
+    [PVRDMA_EXT_CREATE_INDIRECT_MR] = { pvrdma_ext_create_indirect_mr, true },
+    [PVRDMA_EXT_CREATE_WINDOW] = { pvrdma_ext_create_window, true },
+    [PVRDMA_EXT_DESTROY_KEY] = { pvrdma_ext_destroy_key, true },
+    [PVRDMA_EXT_CHECK_UNBOUND] = { pvrdma_ext_check_unbound, true },
+    [PVRDMA_EXT_RESIZE_CQ] = { pvrdma_ext_on_qp, true },
+    [PVRDMA_EXT_MAKE_UC] = { pvrdma_ext_on_qp, true },
+    [PVRDMA_EXT_ATTACH_MCAST] = { pvrdma_ext_on_qp, true },
+    [PVRDMA_EXT_DETACH_MCAST] = { pvrdma_ext_on_qp, true },
+    [PVRDMA_EXT_SEND_ROOM] = { pvrdma_ext_on_qp, true },
+    [PVRDMA_EXT_SET_CQ_SIZE] = { pvrdma_ext_set_cq_size, false },
 };
 
 static uint32_t pvrdma_ext_error(int error)
@@ -194,39 +212,72 @@ static uint32_t pvrdma_ext_error(int error)
 }
 
 /* We write the answer in the region, so the region must be writable. */
-static bool pvrdma_region_can_hold_request(const RdmaRegion *region)
+static bool pvrdma_ext_read_request(Call *call)
 {
+    const RdmaRegion *region = call->where;
+
     return region->access & RDMA_ACCESS_LOCAL_WRITE && region->num_pages &&
            region->iova % PVRDMA_EXT_PAGE == 0 &&
-           region->length >= PVRDMA_EXT_PAGE;
+           region->length >= PVRDMA_EXT_PAGE &&
+           rdma_dma_read(&call->s->rdma, region->pages[0], &call->request,
+                         sizeof(call->request)) &&
+           le64_to_cpu(call->request.magic) == PVRDMA_EXT_MAGIC;
+}
+
+static void pvrdma_ext_answer(Call *call)
+{
+    PvrdmaExtRequest *request = &call->request;
+    uint32_t op = le32_to_cpu(request->op);
+    RdmaDevice *dev = &call->s->rdma;
+    Error *err = NULL;
+    int error;
+
+    if (op >= ARRAY_SIZE(operations) || !operations[op].run) {
+        error = -EOPNOTSUPP;
+    } else if (operations[op].needs_pd && !call->pd) {
+        error_setg(&err, "this context has no PD %u", le32_to_cpu(request->pd));
+        error = -EINVAL;
+    } else {
+        error = operations[op].run(call, &err);
+    }
+    trace_pvrdma_extension(op, -error);
+    if (err) {
+        rdma_guest_report(dev, err, "request %u of the guest library", op);
+    }
+    request->error = cpu_to_le32(pvrdma_ext_error(error));
+    request->answered = cpu_to_le32(1);
+    rdma_dma_write(dev, call->where->pages[0], request, sizeof(*request));
 }
 
 /* Carry out the request, if the region that is being registered holds any. */
 void pvrdma_extension_serve(PvrdmaState *s, RdmaPd *pd,
                             const RdmaRegion *region, uint32_t access)
 {
-    Call call = { s, pd, region };
-    PvrdmaExtRequest *request = &call.request;
-    int error = -EOPNOTSUPP;
-    Error *err = NULL;
-    uint32_t op;
+    Call call = { s, pd->owner, pd, region };
 
-    if (!(access & PVRDMA_EXT_ACCESS_REQUEST) ||
-        !rdma_device_is_extended(&s->rdma) || pd->owner == RDMA_OWNER_KERNEL ||
-        !pvrdma_region_can_hold_request(region) ||
-        !rdma_dma_read(&s->rdma, region->pages[0], request, sizeof(*request)) ||
-        le64_to_cpu(request->magic) != PVRDMA_EXT_MAGIC) {
-        return;
+    if (access & PVRDMA_EXT_ACCESS_REQUEST &&
+        rdma_device_is_extended(&s->rdma) && pd->owner != RDMA_OWNER_KERNEL &&
+        pvrdma_ext_read_request(&call)) {
+        pvrdma_ext_answer(&call);
     }
-    op = le32_to_cpu(request->op);
-    if (op < ARRAY_SIZE(handlers) && handlers[op]) {
-        error = handlers[op](&call, &err);
+}
+
+/* Returns whether the key is that of a mailbox with a request in it. */
+bool pvrdma_extension_doorbell(PvrdmaState *s, uint32_t context, uint32_t key)
+{
+    RdmaMr *mailbox = rdma_owner_find_mr(&s->rdma, context, key);
+    Call call = { s, context };
+    RdmaPd *pd;
+
+    if (!s->uses_extension[context] || !mailbox) {
+        return false;
     }
-    trace_pvrdma_extension(op, -error);
-    if (err) {
-        rdma_guest_report(&s->rdma, err, "request %u of the guest library", op);
+    call.where = &mailbox->region;
+    if (!pvrdma_ext_read_request(&call)) {
+        return false;
     }
-    request->error = cpu_to_le32(pvrdma_ext_error(error));
-    request->answered = cpu_to_le32(1);
-    rdma_dma_write(&s->rdma, region->pages[0], request, sizeof(*request));
+    pd = rdma_table_find(&s->rdma.pds, le32_to_cpu(call.request.pd));
+    call.pd = pd && pd->owner == context ? pd : NULL;
+    pvrdma_ext_answer(&call);
+    return true;
 }

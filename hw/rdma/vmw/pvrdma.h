@@ -251,6 +251,7 @@ RdmaRing *pvrdma_ring_load(RdmaStream *f, RdmaDevice *dev, RdmaRingKind kind,
                            uint32_t depth, uint32_t max_sge, Error **errp);
 
 /* extension.c */
+bool pvrdma_extension_doorbell(PvrdmaState *s, uint32_t context, uint32_t key);
 void pvrdma_extension_serve(PvrdmaState *s, RdmaPd *pd,
                             const RdmaRegion *region, uint32_t access);
 

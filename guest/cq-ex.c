@@ -1,0 +1,100 @@
+/*
+ * Extended CQs, which the program reads a field at a time
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "library.h"
+
+/* Hints, which a CQ may ignore. */
+#define HARMLESS_FLAGS IBV_CREATE_CQ_ATTR_SINGLE_THREADED
+
+static int cq_next_poll(struct ibv_cq_ex *ex)
+{
+    Cq *cq = (Cq *)ex;
+
+    if (!cq_poll(&cq->verbs, 1, &cq->wc)) {
+        return ENOENT;
+    }
+    ex->wr_id = cq->wc.wr_id;
+    ex->status = cq->wc.status;
+    return 0;
+}
+
+static void cq_end_poll(struct ibv_cq_ex *ex)
+{
+    lock_drop(&((Cq *)ex)->ex_lock);
+}
+
+/* After a failure the program does not call end_poll. */
+static int cq_start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
+{
+    int error;
+
+    if (attr && attr->comp_mask) {
+        return with_errno(EINVAL);
+    }
+    lock_take(&((Cq *)ex)->ex_lock);
+    error = cq_next_poll(ex);
+    if (error) {
+        cq_end_poll(ex);
+    }
+    return error;
+}
+
+#define READER(type, field)                              \
+    static type cq_read_##field(struct ibv_cq_ex *ex)    \
+    {                                                    \
+        return ((Cq *)ex)->wc.field;                     \
+    }
+
+READER(enum ibv_wc_opcode, opcode)
+READER(uint32_t, vendor_err)
+READER(uint32_t, byte_len)
+READER(__be32, imm_data)
+READER(uint32_t, qp_num)
+READER(uint32_t, src_qp)
+READER(unsigned, wc_flags)
+READER(uint32_t, slid)
+READER(uint8_t, sl)
+READER(uint8_t, dlid_path_bits)
+
+static bool cq_attr_is_supported(const struct ibv_cq_init_attr_ex *attr)
+{
+    if (attr->wc_flags & ~(uint64_t)IBV_WC_STANDARD_FLAGS ||
+        attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) {
+        return false;
+    }
+    return !attr->comp_mask || !(attr->flags & ~HARMLESS_FLAGS);
+}
+
+struct ibv_cq_ex *cq_create_ex(struct ibv_context *verbs,
+                               struct ibv_cq_init_attr_ex *attr)
+{
+    struct ibv_cq_ex *ex;
+    Cq *cq;
+
+    if (!cq_attr_is_supported(attr)) {
+        return fail_with(EOPNOTSUPP);
+    }
+    cq = cq_create(context_of(verbs), attr->cqe, attr->cq_context,
+                   attr->channel, attr->comp_vector);
+    if (!cq) {
+        return NULL;
+    }
+    ex = &cq->ex;
+    ex->start_poll = cq_start_poll;
+    ex->next_poll = cq_next_poll;
+    ex->end_poll = cq_end_poll;
+    ex->read_opcode = cq_read_opcode;
+    ex->read_vendor_err = cq_read_vendor_err;
+    ex->read_byte_len = cq_read_byte_len;
+    ex->read_imm_data = cq_read_imm_data;
+    ex->read_qp_num = cq_read_qp_num;
+    ex->read_src_qp = cq_read_src_qp;
+    ex->read_wc_flags = cq_read_wc_flags;
+    ex->read_slid = cq_read_slid;
+    ex->read_sl = cq_read_sl;
+    ex->read_dlid_path_bits = cq_read_dlid_path_bits;
+    return ex;
+}
