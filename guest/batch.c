@@ -10,6 +10,9 @@
 
 #include "wqe.h"
 
+/* These flags are newer than the headers that we may be built with. */
+enum { WITH_FLUSH = 1 << 11, WITH_ATOMIC_WRITE = 1 << 12 };
+
 /* Begin the next request. Returns NULL if the batch has failed. */
 static inline SendWqe *batch_add(struct ibv_qp_ex *ex, uint32_t opcode)
 {
@@ -24,6 +27,7 @@ static inline SendWqe *batch_add(struct ibv_qp_ex *ex, uint32_t opcode)
                                  ex->wr_flags, &batch->last);
     }
     batch->opcode = opcode;
+    batch->has_no_data = opcode_is_in(LOCALS, opcode);
     batch->lacks_address = qp->verbs.qp_type == IBV_QPT_UD;
     return batch->error ? NULL : batch->last;
 }
@@ -121,6 +125,36 @@ static void wr_atomic_fetch_add(struct ibv_qp_ex *ex, uint32_t rkey,
     batch_add_atomic(ex, IBV_WR_ATOMIC_FETCH_AND_ADD, rkey, addr, add, 0);
 }
 
+/* ATOMIC WRITE and FLUSH go to the device as a fetch-and-add with a flag. */
+static void batch_add_flagged(struct ibv_qp_ex *ex, uint32_t flag,
+                              uint32_t rkey, uint64_t addr, uint64_t addend,
+                              uint64_t swap)
+{
+    Qp *qp = (Qp *)ex;
+
+    batch_add_atomic(ex, IBV_WR_ATOMIC_FETCH_AND_ADD, rkey, addr, addend, swap);
+    if (batch_last(&qp->batch, qp->context->extended)) {
+        qp->batch.last->send_flags |= flag;
+        qp->batch.has_no_data = true;
+    }
+}
+
+static void wr_atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addr,
+                            const void *bytes)
+{
+    uint64_t value;
+
+    memcpy(&value, bytes, sizeof(value));
+    batch_add_flagged(ex, PVRDMA_EXT_SEND_ATOMIC_WRITE, rkey, addr, value, 0);
+}
+
+static void wr_flush(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addr,
+                     size_t length, uint8_t type, uint8_t level)
+{
+    batch_add_flagged(ex, PVRDMA_EXT_SEND_FLUSH, rkey, addr, length,
+                      level << 8 | type);
+}
+
 static void wr_bind_mw(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
                        const struct ibv_mw_bind_info *info)
 {
@@ -150,8 +184,7 @@ static inline void wr_set_sge_list(struct ibv_qp_ex *ex, size_t count,
     Qp *qp = (Qp *)ex;
     SendWqe *wqe = batch_last(&qp->batch, true);
 
-    /* A bind has its own use for the SGE. */
-    if (wqe && !opcode_is_in(LOCALS, qp->batch.opcode)) {
+    if (wqe && !qp->batch.has_no_data) {
         qp->batch.error = wqe_set_sges(qp, wqe, count, list);
     }
 }
@@ -210,11 +243,14 @@ static int wr_complete(struct ibv_qp_ex *ex)
 /* Returns EOPNOTSUPP unless the QP has every operation that is asked for. */
 int batch_offer(Qp *qp, uint64_t send_ops)
 {
+    /* Up to SEND_WITH_INV, an operation's flag is the bit of its opcode. */
+    uint64_t offered = qp->opcodes;
     struct ibv_qp_ex *ex = &qp->ex;
 
-    /* This far, an operation's flag is the bit of its opcode. */
-    _Static_assert(IBV_QP_EX_WITH_SEND_WITH_INV == OPCODE(SEND_WITH_INV), "");
-    if (send_ops & ~(uint64_t)qp->opcodes) {
+    if (qp->context->extended && qp->verbs.qp_type == IBV_QPT_RC) {
+        offered |= WITH_FLUSH | WITH_ATOMIC_WRITE;
+    }
+    if (send_ops & ~offered) {
         return EOPNOTSUPP;
     }
     ex->wr_start = wr_start;
@@ -235,5 +271,7 @@ int batch_offer(Qp *qp, uint64_t send_ops)
     ex->wr_set_sge_list = wr_set_sge_list;
     ex->wr_set_inline_data = wr_set_inline_data;
     ex->wr_set_inline_data_list = wr_set_inline_data_list;
+    qp->later.wr_atomic_write = wr_atomic_write;
+    qp->later.wr_flush = wr_flush;
     return 0;
 }

@@ -67,11 +67,11 @@ Context *context_add(struct ibv_context *verbs)
     context->greeted = false;
     context->extended = false;
     context->mailbox = (Pinned) {};
-    context->qp_nums = pages_alloc(QP_IDS * sizeof(*context->qp_nums));
+    context->qps = calloc(QP_IDS, sizeof(*context->qps));
     /* The provider has mapped this page too. */
     doorbells = mmap(NULL, PAGE_BYTES, PROT_WRITE, MAP_SHARED, verbs->cmd_fd, 0);
     context->doorbells = doorbells == MAP_FAILED ? NULL : doorbells;
-    if (!context->qp_nums || !context->doorbells) {
+    if (!context->qps || !context->doorbells) {
         context_remove(context);
         return NULL;
     }
@@ -81,9 +81,9 @@ Context *context_add(struct ibv_context *verbs)
 /* The kernel frees the mailbox's MR and PD once the last process has closed. */
 void context_remove(Context *context)
 {
+    free(context->qps);
     /* The child of a fork lacks these pages, and may have reused the space. */
     if (context->opener == getpid()) {
-        pages_free(context->qp_nums, QP_IDS * sizeof(*context->qp_nums));
         pages_free(context->doorbells, PAGE_BYTES);
         pages_free(context->mailbox.bytes, context->mailbox.size);
     }

@@ -5,6 +5,10 @@
  */
 
 #include "library.h"
+#include <time.h>
+
+#define TIMES (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | \
+               IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
 
 /* Hints, which a CQ may ignore. */
 #define HARMLESS_FLAGS IBV_CREATE_CQ_ATTR_SINGLE_THREADED
@@ -13,7 +17,7 @@ static int cq_next_poll(struct ibv_cq_ex *ex)
 {
     Cq *cq = (Cq *)ex;
 
-    if (!cq_poll(&cq->verbs, 1, &cq->wc)) {
+    if (!cq_take_next(cq)) {
         return ENOENT;
     }
     ex->wr_id = cq->wc.wr_id;
@@ -59,9 +63,50 @@ READER(uint32_t, slid)
 READER(uint8_t, sl)
 READER(uint8_t, dlid_path_bits)
 
+/* The device's clock counts nanoseconds. */
+static int clock_read(Context *context, uint64_t *now)
+{
+    PvrdmaExtRequest request = { .op = PVRDMA_EXT_READ_CLOCK };
+    int error = extension_call(context, &request);
+
+    *now = request.length;
+    return error;
+}
+
+int clock_query(struct ibv_context *verbs, struct ibv_values_ex *values)
+{
+    uint64_t now;
+    int error;
+
+    if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK) {
+        return with_errno(EINVAL);
+    }
+    error = clock_read(context_of(verbs), &now);
+    /* As from adapters, the whole count is in one field. */
+    values->raw_clock = (struct timespec) { .tv_nsec = now };
+    return with_errno(error);
+}
+
+static uint64_t cq_read_completion_ts(struct ibv_cq_ex *ex)
+{
+    return ((Cq *)ex)->time;
+}
+
+/* The guest's clock can be set at any time, so we go by the completion's age. */
+static uint64_t cq_read_completion_wallclock_ns(struct ibv_cq_ex *ex)
+{
+    Cq *cq = (Cq *)ex;
+    struct timespec wall;
+    uint64_t now;
+
+    clock_read(cq->context, &now);
+    timespec_get(&wall, TIME_UTC);
+    return wall.tv_sec * 1000000000ULL + wall.tv_nsec - (now - cq->time);
+}
+
 static bool cq_attr_is_supported(const struct ibv_cq_init_attr_ex *attr)
 {
-    if (attr->wc_flags & ~(uint64_t)IBV_WC_STANDARD_FLAGS ||
+    if (attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMES) ||
         attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) {
         return false;
     }
@@ -72,6 +117,7 @@ struct ibv_cq_ex *cq_create_ex(struct ibv_context *verbs,
                                struct ibv_cq_init_attr_ex *attr)
 {
     struct ibv_cq_ex *ex;
+    int error = 0;
     Cq *cq;
 
     if (!cq_attr_is_supported(attr)) {
@@ -81,6 +127,15 @@ struct ibv_cq_ex *cq_create_ex(struct ibv_context *verbs,
                    attr->channel, attr->comp_vector);
     if (!cq) {
         return NULL;
+    }
+    if (attr->wc_flags & TIMES) {
+        error = extension_call(cq->context, &(PvrdmaExtRequest) {
+            .op = PVRDMA_EXT_STAMP_CQ, .key = cq->id,
+        });
+    }
+    if (error) {
+        ibv_destroy_cq(&cq->verbs);
+        return fail_with(error);
     }
     ex = &cq->ex;
     ex->start_poll = cq_start_poll;
@@ -96,5 +151,7 @@ struct ibv_cq_ex *cq_create_ex(struct ibv_context *verbs,
     ex->read_slid = cq_read_slid;
     ex->read_sl = cq_read_sl;
     ex->read_dlid_path_bits = cq_read_dlid_path_bits;
+    ex->read_completion_ts = cq_read_completion_ts;
+    ex->read_completion_wallclock_ns = cq_read_completion_wallclock_ns;
     return ex;
 }

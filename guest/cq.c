@@ -143,10 +143,11 @@ static inline void cq_ring_doorbell(Cq *cq, uint32_t flag)
 }
 
 /* In a program's CQ, the device uses the numbers of libibverbs. */
-static inline void cq_take(Cq *cq, struct ibv_wc *wc)
+static inline void cq_take(Cq *cq, struct ibv_wc *wc, uint64_t *time)
 {
     Ring *ring = &cq->ring;
     const Cqe *cqe = ring_entry(ring, ring->indices->head);
+    const Qp *qp = cq->context->qps[cqe->qp % QP_IDS];
 
     *wc = (struct ibv_wc) {
         .wr_id = cqe->wr_id,
@@ -154,7 +155,7 @@ static inline void cq_take(Cq *cq, struct ibv_wc *wc)
         .opcode = cqe->opcode,
         .byte_len = cqe->byte_len,
         .imm_data = cqe->imm_data,
-        .qp_num = cq->context->qp_nums[cqe->qp % QP_IDS],
+        .qp_num = qp ? qp->verbs.qp_num : 0,
         .src_qp = cqe->src_qp,
         .wc_flags = cqe->wc_flags,
         .pkey_index = cqe->pkey_index,
@@ -162,17 +163,17 @@ static inline void cq_take(Cq *cq, struct ibv_wc *wc)
         .sl = cqe->sl,
         .dlid_path_bits = cqe->dlid_path_bits,
     };
+    if (time) {
+        memcpy(time, (char *)cqe + PVRDMA_EXT_CQE_TIME, sizeof(*time));
+    }
     ring_advance(ring, &ring->indices->head, 1);
 }
 
-int cq_poll(struct ibv_cq *verbs, int count, struct ibv_wc *wc)
+static inline int cq_take_some(Cq *cq, int count, struct ibv_wc *wc,
+                               uint64_t *last_time)
 {
-    Cq *cq = (Cq *)verbs;
     int taken;
 
-    if (!HAS_OUR_HANDLE(verbs)) {
-        return context_of(verbs->context)->provider.poll_cq(verbs, count, wc);
-    }
     lock_take(&cq->ring.lock);
     for (taken = 0; taken < count; taken++) {
         if (!ring_used(&cq->ring)) {
@@ -182,10 +183,24 @@ int cq_poll(struct ibv_cq *verbs, int count, struct ibv_wc *wc)
                 break;
             }
         }
-        cq_take(cq, &wc[taken]);
+        cq_take(cq, &wc[taken], last_time);
     }
     lock_drop(&cq->ring.lock);
     return taken;
+}
+
+int cq_poll(struct ibv_cq *verbs, int count, struct ibv_wc *wc)
+{
+    if (!HAS_OUR_HANDLE(verbs)) {
+        return context_of(verbs->context)->provider.poll_cq(verbs, count, wc);
+    }
+    return cq_take_some((Cq *)verbs, count, wc, NULL);
+}
+
+/* Returns whether there was a completion for the program to read. */
+bool cq_take_next(Cq *cq)
+{
+    return cq_take_some(cq, 1, &cq->wc, &cq->time);
 }
 
 int cq_req_notify(struct ibv_cq *verbs, int solicited_only)

@@ -9,6 +9,12 @@
 #define VENDOR_VMWARE   0x15ad
 #define DEVICE_PVRDMA   0x0820
 
+/* These are newer than the headers that we may be built with. */
+#define CAN_FLUSH_GLOBALLY  (1ULL << 38)
+#define CAN_WRITE_ATOMICALLY (1ULL << 40)
+
+#define CLOCK_KHZ 1000000
+
 static void advertise(Context *context, struct ibv_device_attr *attr)
 {
     const PvrdmaExtRequest *hello = &context->hello;
@@ -20,7 +26,7 @@ static void advertise(Context *context, struct ibv_device_attr *attr)
     }
     attr->max_mr_size = hello->max_mr_size;
     attr->max_mw = hello->max_windows;
-    attr->device_cap_flags |= IBV_DEVICE_MEM_WINDOW |
+    attr->device_cap_flags |= IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW |
                               IBV_DEVICE_MEM_WINDOW_TYPE_2B;
     attr->max_mcast_grp = hello->max_memberships;
     attr->max_mcast_qp_attach = hello->max_memberships;
@@ -46,19 +52,22 @@ static int query_device_ex(struct ibv_context *verbs,
     Context *context = context_of(verbs);
     int error = context->provider_ex.query_device_ex(verbs, input, attr, size);
 
-    if (!error) {
-        advertise(context, &attr->orig_attr);
-        /*
-         * The extended flags repeat the ordinary flags. tso_caps comes next, so
-         * its offset tells whether the caller's structure has the extended
-         * flags.
-         */
-        if (size >= offsetof(struct ibv_device_attr_ex, tso_caps)) {
-            attr->device_cap_flags_ex &= ~(uint64_t)UINT32_MAX;
-            attr->device_cap_flags_ex |= attr->orig_attr.device_cap_flags;
-        }
+    if (error) {
+        return error;
     }
-    return error;
+    advertise(context, &attr->orig_attr);
+    /* tso_caps comes after the fields below, which an old caller may lack. */
+    if (size < offsetof(struct ibv_device_attr_ex, tso_caps)) {
+        return 0;
+    }
+    /* The extended flags repeat the ordinary flags. */
+    attr->device_cap_flags_ex = attr->orig_attr.device_cap_flags;
+    if (context->extended) {
+        attr->device_cap_flags_ex |= CAN_FLUSH_GLOBALLY | CAN_WRITE_ATOMICALLY;
+        attr->completion_timestamp_mask = UINT64_MAX;
+        attr->hca_core_clock = CLOCK_KHZ;
+    }
+    return 0;
 }
 
 EXPORT int ibv_query_port(struct ibv_context *verbs, uint8_t port,
@@ -94,6 +103,7 @@ static void take_over(Context *context)
     context->provider_ex.query_port = more->query_port;
     more->query_device_ex = query_device_ex;
     more->query_port = query_port;
+    more->query_rt_values = clock_query;
     more->create_qp_ex = qp_create_ex;
     more->create_cq_ex = cq_create_ex;
 }

@@ -87,7 +87,7 @@ typedef struct Context {
     struct Context *next;
     pid_t opener;
     uint32_t *doorbells;
-    uint32_t *qp_nums;              /* by the QPs' ids */
+    struct Qp **qps;                /* by their ids */
     pthread_mutex_t qps_lock;       /* held while an id changes hands */
 
     struct ibv_context_ops provider;
@@ -129,6 +129,7 @@ typedef struct Cq {
 
     Lock ex_lock;               /* held from start_poll to end_poll */
     struct ibv_wc wc;           /* the completion that the program is reading */
+    uint64_t time;              /* and when it came about */
 } Cq;
 
 /* A send queue, a receive queue or an SRQ's */
@@ -139,11 +140,20 @@ typedef struct WorkQueue {
     uint32_t doorbell_value;
 } WorkQueue;
 
+typedef struct KernelSrq {
+    uint32_t handle;
+    uint32_t id;
+    void *pages;
+    size_t size;
+} KernelSrq;
+
 typedef struct Srq {
     struct ibv_srq verbs;
     WorkQueue rq;
-    void *pages;
-    size_t size;
+    /* The kernel's SRQs, of which the last is in use. srq.c says why. */
+    KernelSrq behind[32];
+    unsigned num_behind;
+    uint32_t events_reported;   /* by those that have been destroyed */
 } Srq;
 
 typedef struct pvrdma_sq_wqe_hdr SendWqe;
@@ -153,14 +163,25 @@ typedef struct Batch {
     uint32_t count;
     SendWqe *last;
     uint32_t opcode;            /* of the last request, as libibverbs has it */
+    bool has_no_data;           /* so any SGEs for it are ignored */
     bool lacks_address;         /* the last request is a datagram without one */
     int error;
 } Batch;
+
+/* The end of ibv_qp_ex is newer than the headers that we may be built with. */
+typedef struct LaterQpEx {
+    char older[offsetof(struct ibv_qp_ex, wr_abort) + sizeof(void *)];
+    void (*wr_atomic_write)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t addr,
+                            const void *bytes);
+    void (*wr_flush)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t addr,
+                     size_t length, uint8_t type, uint8_t level);
+} LaterQpEx;
 
 typedef struct Qp {
     union {
         struct ibv_qp verbs;
         struct ibv_qp_ex ex;
+        LaterQpEx later;
     };
     Context *context;
     uint32_t id;
@@ -268,10 +289,12 @@ int mw_dealloc(struct ibv_mw *mw);
 Cq *cq_create(Context *context, uint32_t size, void *cq_context,
               struct ibv_comp_channel *channel, uint32_t vector);
 int cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc);
+bool cq_take_next(Cq *cq);
 int cq_req_notify(struct ibv_cq *cq, int solicited_only);
 void cq_forget_qp(struct ibv_cq *cq, uint32_t qp_id);
 
 /* cq-ex.c */
+int clock_query(struct ibv_context *verbs, struct ibv_values_ex *values);
 struct ibv_cq_ex *cq_create_ex(struct ibv_context *verbs,
                                struct ibv_cq_init_attr_ex *attr);
 

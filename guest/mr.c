@@ -1,9 +1,10 @@
 /*
  * Memory regions
  *
- * The stock driver cannot make an MR above 1 GiB, or at another address. So it
- * registers such memory in pieces, which grant no remote rights. The device
- * makes one indirect MR of the pieces, whose key the program gets.
+ * The stock driver cannot make an MR above 1 GiB, at another address, or with
+ * the right to FLUSH. So it registers such memory in pieces, which grant no
+ * remote rights. The device makes one indirect MR of the pieces, whose key the
+ * program gets.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -17,7 +18,9 @@
 
 #define REMOTE_WRITING (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 #define NOT_FOR_PIECES (REMOTE_WRITING | IBV_ACCESS_REMOTE_READ | \
-                        IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED)
+                        IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | \
+                        PVRDMA_EXT_ACCESS_FLUSH_GLOBAL)
+#define ACCESS_FLUSH_PERSISTENT (1U << 9)
 
 typedef struct Mr {
     struct ibv_mr verbs;
@@ -116,6 +119,13 @@ static int mr_join_pieces(Mr *mr)
     return error;
 }
 
+/* The driver's limit is in pages, and the first page may be partial. */
+static bool mr_is_large(const Mr *mr)
+{
+    return mr->verbs.length >
+           PIECE_BYTES - (uintptr_t)mr->verbs.addr % PAGE_BYTES;
+}
+
 static int mr_pin_indirectly(Mr *mr)
 {
     Context *context = ((Pd *)mr->verbs.pd)->context;
@@ -126,7 +136,7 @@ static int mr_pin_indirectly(Mr *mr)
 
     if (error || !context->extended) {
         /* The driver would accept an iova, and then ignore it. */
-        return error ?: mr->iova != at ? EOPNOTSUPP : EINVAL;
+        return error ?: mr_is_large(mr) ? EINVAL : EOPNOTSUPP;
     }
     if (mr->verbs.length > context->hello.max_mr_size || end < at ||
         (mr->access & IBV_ACCESS_REMOTE_ATOMIC && shifts_words)) {
@@ -150,14 +160,12 @@ static int mr_pin(Mr *mr)
     static char unused[PAGE_BYTES] __attribute__((aligned(PAGE_BYTES)));
     void *addr = mr->verbs.addr;
     size_t length = mr->verbs.length;
-    /* The driver's limit is in pages, and the first page may be partial. */
-    bool is_large = length > PIECE_BYTES - (uintptr_t)addr % PAGE_BYTES;
     int error;
 
     if (mr->access & IBV_ACCESS_ZERO_BASED) {
         mr->iova = 0;
     }
-    if (mr->access & IBV_ACCESS_ON_DEMAND) {
+    if (mr->access & (IBV_ACCESS_ON_DEMAND | ACCESS_FLUSH_PERSISTENT)) {
         return EOPNOTSUPP;
     }
     if (length > MAX_MR_BYTES || (mr->access & REMOTE_WRITING &&
@@ -170,7 +178,8 @@ static int mr_pin(Mr *mr)
     }
     if (!length) {
         error = mr_add_piece(mr, unused, 1, mr->access & ~NOT_FOR_PIECES);
-    } else if (is_large || mr->iova != (uintptr_t)addr) {
+    } else if (mr_is_large(mr) || mr->iova != (uintptr_t)addr ||
+               mr->access & PVRDMA_EXT_ACCESS_FLUSH_GLOBAL) {
         error = mr_pin_indirectly(mr);
     } else {
         error = mr_add_piece(mr, addr, length, mr->access);

@@ -215,3 +215,29 @@ EXPORT int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr,
     }
     return 0;
 }
+
+/* May a program poll a message's last byte, and then read the rest? */
+EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *verbs,
+                                      enum ibv_wr_opcode opcode, uint32_t flags)
+{
+    /* These are newer than the headers that we may be built with. */
+    enum { RETURN_CAPS = 1, DEVICE_ONLY = 2 };
+    enum { WHOLE_MESSAGE = 1, ALIGNED_128_BYTES = 2 };
+    Qp *qp = (Qp *)verbs;
+
+    if (!IS_OURS(verbs)) {
+        return REAL(ibv_query_qp_data_in_order)(verbs, opcode, flags);
+    }
+#ifndef __x86_64__
+    /* Other CPUs may read out of order, whatever the device does. */
+    if (!(flags & DEVICE_ONLY)) {
+        return 0;
+    }
+#endif
+    if (flags & ~(RETURN_CAPS | DEVICE_ONLY) || !qp->context->extended ||
+        !qp->context->hello.stores_in_order || opcode > IBV_WR_RDMA_READ ||
+        !(qp->opcodes & 1U << opcode)) {
+        return 0;
+    }
+    return flags & RETURN_CAPS ? WHOLE_MESSAGE | ALIGNED_128_BYTES : 1;
+}

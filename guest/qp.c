@@ -96,7 +96,6 @@ static int qp_tell_kernel(Qp *qp, bool signals_all)
         .pd_handle = KERNEL_HANDLE(verbs->pd),
         .send_cq_handle = KERNEL_HANDLE(verbs->send_cq),
         .recv_cq_handle = KERNEL_HANDLE(verbs->recv_cq),
-        .srq_handle = verbs->srq ? KERNEL_HANDLE(verbs->srq) : 0,
         .max_send_wr = qp->cap.max_send_wr,
         .max_recv_wr = qp->cap.max_recv_wr,
         .max_send_sge = qp->cap.max_send_sge,
@@ -113,9 +112,19 @@ static int qp_tell_kernel(Qp *qp, bool signals_all)
     };
     struct ib_uverbs_create_qp_resp out = {};
     struct pvrdma_create_qp_resp driver_out = {};
-    int error = KERNEL(verbs->context, CREATE_QP, BYTES(in), BYTES(out),
-                       BYTES(driver_in), BYTES(driver_out));
+    Srq *srq = (Srq *)verbs->srq;
+    int error;
 
+    /* An SRQ's handle changes when it is resized. */
+    if (srq) {
+        lock_take(&srq->rq.ring.lock);
+        in.srq_handle = KERNEL_HANDLE(&srq->verbs);
+    }
+    error = KERNEL(verbs->context, CREATE_QP, BYTES(in), BYTES(out),
+                   BYTES(driver_in), BYTES(driver_out));
+    if (srq) {
+        lock_drop(&srq->rq.ring.lock);
+    }
     if (error) {
         return error;
     }
@@ -128,7 +137,7 @@ static int qp_tell_kernel(Qp *qp, bool signals_all)
     qp->sq.doorbell_value = qp->id | PVRDMA_UAR_QP_SEND;
     qp->rq.doorbell_value = qp->id | (uint32_t)PVRDMA_UAR_QP_RECV;
     pthread_mutex_lock(&qp->context->qps_lock);
-    qp->context->qp_nums[qp->id % QP_IDS] = out.qpn;
+    qp->context->qps[qp->id % QP_IDS] = qp;
     pthread_mutex_unlock(&qp->context->qps_lock);
     return 0;
 }
@@ -145,6 +154,7 @@ static int qp_destroy(Qp *qp)
     error = KERNEL(verbs->context, DESTROY_QP, BYTES(in), BYTES(out));
     if (!error) {
         qp_forget_completions(qp);
+        qp->context->qps[qp->id % QP_IDS] = NULL;
     }
     pthread_mutex_unlock(&qp->context->qps_lock);
     if (error) {

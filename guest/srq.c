@@ -1,29 +1,64 @@
 /*
  * Shared receive queues
  *
+ * The driver cannot resize an SRQ. So we create a deeper one, which the device
+ * puts in the old one's place. The kernel does not know that the QPs have
+ * moved, so the old SRQ stays until the program destroys the SRQ. An SRQ never
+ * shrinks, and so has few of these.
+ *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "library.h"
 
-static int srq_tell_kernel(Srq *srq, uint32_t limit)
+/* Create one more SRQ in the kernel, and describe its queue in `rq`. */
+static int srq_add_behind(Srq *srq, WorkQueue *rq, struct ibv_srq_attr attr)
 {
     struct ibv_srq *verbs = &srq->verbs;
+    size_t size = PAGE_BYTES + rq_shape(rq, attr.max_wr, attr.max_sge);
+    void *pages = pages_alloc(size);
     struct ib_uverbs_create_srq in = {
         .user_handle = (uintptr_t)verbs,
         .pd_handle = KERNEL_HANDLE(verbs->pd),
-        .max_wr = srq->rq.ring.depth,
-        .max_sge = srq->rq.max_sge,
-        .srq_limit = limit,
+        .max_wr = rq->ring.depth,
+        .max_sge = rq->max_sge,
+        .srq_limit = attr.srq_limit,
     };
-    struct pvrdma_create_srq driver_in = { (uintptr_t)srq->pages, srq->size };
+    struct pvrdma_create_srq driver_in = { (uintptr_t)pages, size };
     struct ib_uverbs_create_srq_resp out = {};
     struct pvrdma_create_srq_resp driver_out = {};
-    int error = KERNEL(verbs->context, CREATE_SRQ, BYTES(in), BYTES(out),
-                       BYTES(driver_in), BYTES(driver_out));
+    int error = pages ? KERNEL(verbs->context, CREATE_SRQ, BYTES(in),
+                               BYTES(out), BYTES(driver_in), BYTES(driver_out))
+                      : ENOMEM;
 
-    verbs->handle = out.srq_handle | OUR_HANDLE;
-    srq->rq.doorbell_value = driver_out.srqn | PVRDMA_UAR_SRQ_RECV;
+    if (error) {
+        pages_free(pages, size);
+        return error;
+    }
+    srq->behind[srq->num_behind++] = (KernelSrq) {
+        out.srq_handle, driver_out.srqn, pages, size,
+    };
+    ring_place(&rq->ring, pages, OTHER_INDICES, PAGE_BYTES);
+    rq->doorbell = doorbell_at(((Pd *)verbs->pd)->context,
+                               PVRDMA_UAR_SRQ_OFFSET);
+    rq->doorbell_value = driver_out.srqn | PVRDMA_UAR_SRQ_RECV;
+    return 0;
+}
+
+/* The kernel refuses while a QP that was created on that SRQ remains. */
+static int srq_remove_behind(Srq *srq, KernelSrq *which)
+{
+    struct ib_uverbs_destroy_srq in = { .srq_handle = which->handle };
+    struct ib_uverbs_destroy_srq_resp out = {};
+    int error = KERNEL(srq->verbs.context, DESTROY_SRQ, BYTES(in), BYTES(out));
+
+    if (!error) {
+        srq->events_reported += out.events_reported;
+        pages_free(which->pages, which->size);
+        srq->num_behind--;
+        memmove(which, which + 1,
+                (&srq->behind[srq->num_behind] - which) * sizeof(*which));
+    }
     return error;
 }
 
@@ -54,44 +89,100 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd,
     srq->verbs.pd = pd;
     pthread_mutex_init(&srq->verbs.mutex, NULL);
     pthread_cond_init(&srq->verbs.cond, NULL);
-    srq->size = PAGE_BYTES + rq_shape(&srq->rq, attr->max_wr, attr->max_sge);
-    srq->pages = pages_alloc(srq->size);
-    error = srq->pages ? srq_tell_kernel(srq, attr->srq_limit) : ENOMEM;
+    error = srq_add_behind(srq, &srq->rq, *attr);
     if (error) {
-        pages_free(srq->pages, srq->size);
         free(srq);
         return fail_with(error);
     }
-    ring_place(&srq->rq.ring, srq->pages, OTHER_INDICES, PAGE_BYTES);
-    srq->rq.doorbell = doorbell_at(context, PVRDMA_UAR_SRQ_OFFSET);
+    srq->verbs.handle = srq->behind[0].handle | OUR_HANDLE;
     attr->max_wr = srq->rq.ring.depth;
     attr->max_sge = srq->rq.max_sge;
     return &srq->verbs;
 }
 
-EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr,
-                          int mask)
+/* The caller holds the queue's lock. */
+static int srq_grow(Srq *srq, uint32_t depth)
 {
-    struct ib_uverbs_modify_srq in = {
-        KERNEL_HANDLE(srq), mask, attr->max_wr, attr->srq_limit,
-    };
+    Pd *pd = (Pd *)srq->verbs.pd;
+    KernelSrq *old = &srq->behind[srq->num_behind - 1], *new = old + 1;
+    WorkQueue rq = { .ring.lock = true };
+    int error = srq_add_behind(srq, &rq, (struct ibv_srq_attr) {
+        depth, srq->rq.max_sge,
+    });
 
-    if (!IS_OURS(srq)) {
-        return REAL(ibv_modify_srq)(srq, attr, mask);
+    if (error) {
+        return error;
     }
-    return KERNEL(srq->context, MODIFY_SRQ, BYTES(in));
+    error = extension_call(pd->context, &(PvrdmaExtRequest) {
+        .op = PVRDMA_EXT_REPLACE_SRQ, .pd = pd->id, .key = old->id,
+        .count = new->id,
+    });
+    if (!error) {
+        srq->rq = rq;
+        srq->verbs.handle = new->handle | OUR_HANDLE;
+    }
+    srq_remove_behind(srq, error ? new : old);
+    return error;
 }
 
-EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
+static int srq_resize(Srq *srq, const struct ibv_srq_attr *attr, int mask)
 {
-    struct ib_uverbs_query_srq in = { .srq_handle = KERNEL_HANDLE(srq) };
+    Context *context = ((Pd *)srq->verbs.pd)->context;
+    int error = extension_greet(context);
+
+    if (error || !context->extended) {
+        return error ?: EOPNOTSUPP;
+    }
+    if (!attr->max_wr || attr->max_wr > (uint32_t)context->stock.max_srq_wr ||
+        attr->max_wr < ring_used(&srq->rq.ring) ||
+        (mask & IBV_SRQ_LIMIT && attr->srq_limit > attr->max_wr)) {
+        return EINVAL;
+    }
+    return attr->max_wr > srq->rq.ring.depth ? srq_grow(srq, attr->max_wr) : 0;
+}
+
+EXPORT int ibv_modify_srq(struct ibv_srq *verbs, struct ibv_srq_attr *attr,
+                          int mask)
+{
+    Srq *srq = (Srq *)verbs;
+    int error = 0;
+
+    if (!IS_OURS(verbs)) {
+        return REAL(ibv_modify_srq)(verbs, attr, mask);
+    }
+    if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)) {
+        return with_errno(EINVAL);
+    }
+    lock_take(&srq->rq.ring.lock);
+    if (mask & IBV_SRQ_MAX_WR) {
+        error = srq_resize(srq, attr, mask);
+        attr->max_wr = error ? attr->max_wr : srq->rq.ring.depth;
+    }
+    if (!error && mask & IBV_SRQ_LIMIT) {
+        struct ib_uverbs_modify_srq in = {
+            KERNEL_HANDLE(verbs), IBV_SRQ_LIMIT, .srq_limit = attr->srq_limit,
+        };
+
+        error = KERNEL(verbs->context, MODIFY_SRQ, BYTES(in));
+    }
+    lock_drop(&srq->rq.ring.lock);
+    return with_errno(error);
+}
+
+EXPORT int ibv_query_srq(struct ibv_srq *verbs, struct ibv_srq_attr *attr)
+{
+    struct ib_uverbs_query_srq in = {};
     struct ib_uverbs_query_srq_resp out = {};
+    Srq *srq = (Srq *)verbs;
     int error;
 
-    if (!IS_OURS(srq)) {
-        return REAL(ibv_query_srq)(srq, attr);
+    if (!IS_OURS(verbs)) {
+        return REAL(ibv_query_srq)(verbs, attr);
     }
-    error = KERNEL(srq->context, QUERY_SRQ, BYTES(in), BYTES(out));
+    lock_take(&srq->rq.ring.lock);
+    in.srq_handle = KERNEL_HANDLE(verbs);
+    error = KERNEL(verbs->context, QUERY_SRQ, BYTES(in), BYTES(out));
+    lock_drop(&srq->rq.ring.lock);
     if (!error) {
         *attr = (struct ibv_srq_attr) {
             out.max_wr, out.max_sge, out.srq_limit,
@@ -102,21 +193,21 @@ EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 
 EXPORT int ibv_destroy_srq(struct ibv_srq *verbs)
 {
-    struct ib_uverbs_destroy_srq in = { .srq_handle = KERNEL_HANDLE(verbs) };
-    struct ib_uverbs_destroy_srq_resp out = {};
     Srq *srq = (Srq *)verbs;
-    int error;
 
     if (!IS_OURS(verbs)) {
         return REAL(ibv_destroy_srq)(verbs);
     }
-    error = KERNEL(verbs->context, DESTROY_SRQ, BYTES(in), BYTES(out));
-    if (error) {
-        return error;
+    /* The one in use goes last, when no QP can be left. */
+    while (srq->num_behind) {
+        int error = srq_remove_behind(srq, &srq->behind[0]);
+
+        if (error) {
+            return error;
+        }
     }
     kernel_await_acks(&verbs->mutex, &verbs->cond, &verbs->events_completed,
-                      out.events_reported);
-    pages_free(srq->pages, srq->size);
+                      srq->events_reported);
     free(srq);
     return 0;
 }

@@ -283,26 +283,28 @@ def file_server(tree: Path) -> None:
                  *sources, *glib, "-o", server])
 
 
-def guest_library(arch: Architecture = HOST) -> None:
+def guest_library(arch: Architecture = HOST, *flags: str) -> Path:
     """Build guest/. It is for guests, so QEMU's build has no part in it."""
     product = library_for(arch)
+    product = product.with_stem("".join([product.stem, *flags]))
     sources = sorted((CHECKOUT / "guest").glob("*.c"))
     versions = CHECKOUT / "guest/versions.map"
     inputs = [*(CHECKOUT / "guest").iterdir(),
               CHECKOUT / "hw/rdma/vmw/extension-abi.h"]
     if _is_current(product, inputs):
-        return
+        return product
     say("Building the guest library")
     headers = run(["pkg-config", "--cflags", "libibverbs"]).split()
     defines = []
     if arch.triplet.startswith("x86_64") and platform.libc_ver()[0] == "glibc":
         defines.append('-DOLD_LIBDL_VERSION="GLIBC_2.2.5"')
     with staged(product) as library:
-        run([*compiler_for(arch), *_own_flags(), *headers, *defines,
+        run([*compiler_for(arch), *_own_flags(), *headers, *defines, *flags,
              "-fPIC", "-fvisibility=hidden", "-shared", "-Wl,-z,defs", *sources,
              "-Xlinker", f"--version-script={versions}", "-o", library, "-ldl",
              # An old glibc has dlsym() only once libibverbs has loaded libdl.
              "-Wl,-z,lazy"])
+    return product
 
 
 def newest_qemu() -> Path | None:

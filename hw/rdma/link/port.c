@@ -126,15 +126,16 @@ void roce_port_send(RocePort *port, RoceFrame *frame)
     guard->engaged_in_io = was_engaged;
 }
 
-static bool roce_frame_has_our_mac(const uint8_t *frame, MACAddr mac)
+static bool roce_frame_has_our_mac(const uint8_t *frame, const RoceNic *nic)
 {
     const uint8_t *source = frame + ETH_ALEN;
 
     /* Some netdevs echo our own multicast, which we have delivered already. */
     if (is_multicast_ether_addr(frame)) {
-        return memcmp(source, mac.a, ETH_ALEN) != 0;
+        return memcmp(source, nic->mac.a, ETH_ALEN) != 0;
     }
-    return memcmp(frame, mac.a, ETH_ALEN) == 0;
+    /* For a macvlan, the guest makes the NIC take every MAC. The GID tells. */
+    return memcmp(frame, nic->mac.a, ETH_ALEN) == 0 || nic->promiscuous;
 }
 
 static bool roce_frame_has_our_gid(RdmaDevice *dev, const uint8_t *frame,
@@ -251,7 +252,7 @@ static ssize_t roce_filter_receive(NetFilterState *nf, NetClientState *sender,
     } else {
         frame = iov->iov_base + vnet;
     }
-    if (!roce_frame_has_our_mac(frame, nic.mac)) {
+    if (!roce_frame_has_our_mac(frame, &nic)) {
         return 0;
     }
     return roce_port_receive(port, frame, size - vnet) ? size : 0;

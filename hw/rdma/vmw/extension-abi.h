@@ -102,7 +102,8 @@ typedef struct PvrdmaExtRequest {
     uint32_t max_memberships;   /* of QPs in multicast groups */
 
     uint32_t pd;            /* in the mailbox, if the operation needs one */
-    uint32_t reserved;
+    /* From HELLO: a CPU that sees a message's byte sees all before it. */
+    uint32_t stores_in_order;
 } PvrdmaExtRequest;
 
 /* Linux's errno numbers */

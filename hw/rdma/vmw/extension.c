@@ -31,6 +31,7 @@ static int pvrdma_ext_hello(Call *call, Error **errp)
     call->s->uses_extension[call->context] = true;
     call->request.count = cpu_to_le32(PVRDMA_EXT_REVISION);
     call->request.max_mr_size = cpu_to_le64(rdma_indirect_max_length(dev));
+    call->request.stores_in_order = cpu_to_le32(!HOST_IS_WEAKLY_ORDERED);
     call->request.max_windows = cpu_to_le32(rdma_max_windows(dev));
     call->request.max_memberships = cpu_to_le32(RDMA_MAX_MEMBERSHIPS);
     return 0;

@@ -64,6 +64,7 @@ bool pvrdma_sibling_nic(RdmaDevice *dev, RoceNic *nic)
         .mac = sibling->conf.macaddr,
         .configured_mac = sibling->perm_mac,
         .mtu = sibling->mtu ?: DEFAULT_MTU,
+        .promiscuous = sibling->rx_mode & VMXNET3_RXM_PROMISC,
     };
     nic->up = sibling->device_active && !nic->nc->link_down;
     return true;

@@ -16,6 +16,7 @@ typedef struct RoceNic {
     MACAddr mac;
     MACAddr configured_mac;     /* from mac=, which the guest cannot change */
     uint32_t mtu;
+    bool promiscuous;
     bool up;    /* the link is up, and the guest has started the NIC */
 } RoceNic;
 

@@ -25,6 +25,14 @@ typedef struct QpAddress {
     enum ibv_mtu mtu;
 } QpAddress;
 
+#ifdef UNTIDY
+/* The program ends without freeing its objects, which is no leak of ours. */
+int __lsan_is_turned_off(void)
+{
+    return 1;
+}
+#endif
+
 static int open_socket(const End *end)
 {
     struct addrinfo hints = { .ai_socktype = SOCK_STREAM }, *info;

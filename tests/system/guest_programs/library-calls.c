@@ -265,6 +265,7 @@ static void check_iova(const End *end, int peer)
     MUST(mr);
     connect_qp(peer, qp, 0, retries);
     cross_at(end, peer, qp, mr, iova, 2000);
+    MUST(!ibv_dereg_mr(mr));
 }
 
 static int post_batch(struct ibv_qp_ex *qp, int first, int count)
@@ -324,10 +325,20 @@ static void check_rules(const End *end, int peer)
     struct ibv_qp_attr recovery = {
         .qp_state = IBV_QPS_RTS, .cur_qp_state = IBV_QPS_SQE,
     };
+    struct ibv_ah_attr self = {
+        .is_global = true, .port_num = 1, .grh.sgid_index = 1,
+    };
+    struct ibv_ah *ah;
     struct ibv_wc wc;
 
     MUST(mw && ibv_dealloc_pd(pd) == EBUSY);
-    MUST(!ibv_dealloc_mw(mw) && !ibv_dealloc_pd(pd));
+    MUST(!ibv_query_gid(end->context, 1, 1, &self.grh.dgid));
+    ah = ibv_create_ah(pd, &self);
+    MUST(ah && !ibv_dealloc_mw(mw) && ibv_dealloc_pd(pd) == EBUSY);
+    MUST(!ibv_destroy_ah(ah) && !ibv_dealloc_pd(pd));
+    MUST(!ibv_reg_mr(end->pd, &wc, 8, IBV_ACCESS_ON_DEMAND) &&
+         errno == EOPNOTSUPP);
+    MUST(!ibv_reg_dmabuf_mr(end->pd, 0, 8, 0, 0, 0) && errno == EOPNOTSUPP);
     MUST(!ibv_reg_mr_iova(end->pd, &wc, 8, 4,
                           IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS));
 
@@ -354,7 +365,9 @@ static void check_alone(const End *end, int peer)
 
     MUST(!ibv_query_device(end->context, &device));
     MUST(!device.max_mw && !device.max_mcast_grp && device.max_mr_size <= GIB);
-    MUST(!(device.device_cap_flags & IBV_DEVICE_MEM_WINDOW));
+    MUST(!(device.device_cap_flags & (IBV_DEVICE_MEM_WINDOW |
+                                      IBV_DEVICE_MEM_MGT_EXTENSIONS |
+                                      IBV_DEVICE_SRQ_RESIZE)));
     MUST(!ibv_alloc_mw(end->pd, IBV_MW_TYPE_2) && errno == EOPNOTSUPP);
     MUST(!ibv_create_qp(end->pd, &attr) && errno == EOPNOTSUPP);
     attr.qp_type = IBV_QPT_UD;

@@ -2,11 +2,12 @@
 """Building the C programs of guest_programs/, and running them in guests."""
 
 import functools
+import re
 import shlex
 
 import pytest
 from pvrdma_lab.boot import guest_root
-from pvrdma_lab.host import BUILD, CHECKOUT, run
+from pvrdma_lab.host import BUILD, CHECKOUT, GUEST_LIBRARY, run
 from pvrdma_lab.host.architecture import HOST
 from pvrdma_lab.machine.qemu import wait_until
 from rig.build import compiler_for
@@ -34,6 +35,18 @@ def built(name, *flags, arch=HOST):
         run([*compiler_for(arch), "-O2", "-Wall", "-Werror", "-pthread", *flags,
              *sources, "-o", program, "-Wl,--as-needed", *libraries])
     return program
+
+
+@functools.cache
+def through_dlopen():
+    """What to preload, so that any program finds its verbs as NCCL does."""
+    symbols = re.findall(r"(IBVERBS_\S+) +(ibv_\w+)$",
+                         run(["objdump", "-T", GUEST_LIBRARY]), re.M)
+    verbs = " ".join(f'VERB({name}, "{version}")' for version, name in symbols)
+    detour = BUILD / "through-dlopen.so"
+    run(["gcc", "-O2", "-Wall", "-Werror", "-shared", "-fPIC", "-o", detour,
+         f"-DVERBS={verbs}", SOURCES / "through-dlopen.c"])
+    return f"{detour} {GUEST_LIBRARY}"
 
 
 @functools.cache

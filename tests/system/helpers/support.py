@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import os
 import re
+import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -75,22 +76,23 @@ def hide_libraries(folder, *names):
 class WithLibrary:
     """A guest whose scripts run with the guest library preloaded."""
 
-    def __init__(self, guest):
+    def __init__(self, guest, preload=GUEST_LIBRARY):
         self._guest = guest
+        self._export = f"export LD_PRELOAD={shlex.quote(str(preload))}"
 
     def __getattr__(self, name):
         return getattr(self._guest, name)
 
     def start(self, script):
-        return self._guest.start(f"export LD_PRELOAD={GUEST_LIBRARY}\n{script}")
+        return self._guest.start(f"{self._export}\n{script}")
 
     def run(self, script, seconds=60):
         return self.start(script).wait(seconds)
 
 
-def with_library(guests):
+def with_library(guests, preload=GUEST_LIBRARY):
     """Soft-RoCE guests get it too, which shows that it leaves them alone."""
-    return [WithLibrary(guest) for guest in guests]
+    return [WithLibrary(guest, preload) for guest in guests]
 
 
 def assert_log_is_clean(guest, refusals=False):

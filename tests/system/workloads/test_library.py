@@ -2,24 +2,31 @@
 """The guest library, under rdma-core's tools and programs of our own."""
 
 import re
+import sys
 
 import pytest
 from programs import (built, finish_ends, finish_mixed_load, mixed_load,
-                      start_ends, start_mixed_load)
+                      start_ends, start_mixed_load, through_dlopen)
 from pvrdma_lab.boot import standalone
 from pvrdma_lab.host import GUEST_LIBRARY, run
+from pvrdma_lab.host.architecture import HOST
 from pvrdma_lab.machine.addresses import IPV6_GID
 from pvrdma_lab.machine.qemu import wait_until
-from rig import workloads
+from rig import build, workloads
 from support import (EVERY_FAULT, assert_log_is_clean, await_progress,
                      by_ethernet, datapaths, exchange, faults, nodes_for,
                      pingpong, ports, rping, usage, with_library)
 
 with_rxe_too = datapaths("ethernet local to-rxe from-rxe", long="tcp")
 
+CTYPES = """
+from ctypes import CDLL, c_void_p, cast
+print(len({cast(CDLL(name).ibv_create_qp, c_void_p).value
+           for name in ("libibverbs.so.1", "librdmacm.so.1", None)}) == 1)"""
 
-def check(pair, case, *flags):
-    jobs = start_ends(with_library(pair), "library-calls", case, *flags)
+
+def check(pair, case, *flags, program="library-calls", preload=GUEST_LIBRARY):
+    jobs = start_ends(with_library(pair, preload), program, case, *flags)
     assert finish_ends(jobs, 120) == ["checked\n"] * 2
 
 
@@ -29,9 +36,34 @@ def test_inline(pair):
 
 
 @datapaths("ethernet")
-@pytest.mark.parametrize("case", ["batches", "rules"])
-def test_refusals(pair, case):
-    check(pair, case)
+def test_rules(pair):
+    check(pair, "rules")
+
+
+@datapaths("ethernet ibverbs")
+def test_a_batch_is_posted_whole_or_not_at_all(pair):
+    check(pair, "batches")
+
+
+@datapaths("local", long="ethernet")
+@pytest.mark.parametrize("case", ["memlock", "rereg", "srq", "times"])
+def test_objects(pair, case):
+    before = usage(pair[0])
+    check(pair, case, program="library-objects")
+    assert usage(pair[0]) == before
+
+
+@datapaths("ethernet local", long="tcp")
+def test_atomic_write_and_flush(pair):
+    check(pair, "placement", program="library-objects")
+
+
+@datapaths("local")
+def test_no_signal_fails_a_verb(smp_pair):
+    before = usage(smp_pair[0])
+    check(smp_pair, "signals", program="library-objects")
+    assert usage(smp_pair[0]) == before
+    assert_log_is_clean(smp_pair[0])
 
 
 @datapaths("local")
@@ -62,6 +94,34 @@ def test_without_the_extension(pair):
 @datapaths("ethernet")
 def test_address_sanitizer(pair):
     check(pair, "iova", "-fsanitize=address")
+
+
+@datapaths("", long="local")
+def test_the_library_itself_under_the_sanitizers(smp_pair):
+    flags = "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
+    library = build.guest_library(HOST, *flags)
+    # Only this case frees all that it has made.
+    check(smp_pair, "signals", *flags, program="library-objects",
+          preload=library)
+    for program, cases in {"library-calls": "inline batches rules iova",
+                           "library-objects": "rereg srq times placement",
+                           }.items():
+        for case in cases.split():
+            check(smp_pair, case, *flags, "-DUNTIDY", program=program,
+                  preload=library)
+
+
+def test_lookups_in_a_programs_own_handle():
+    preloaded = {"LD_PRELOAD": str(GUEST_LIBRARY)}
+    assert run([built("lookups")], env=preloaded) == "checked\n"
+    assert run([sys.executable, "-c", CTYPES], env=preloaded) == "True\n"
+
+
+@datapaths("local")
+def test_through_dlopen(smp_pair):
+    detoured = with_library(smp_pair, through_dlopen())
+    mixed_load(detoured, seed=9, rounds=3, clean=True)
+    rping(detoured)
 
 
 def test_it_needs_only_libc():

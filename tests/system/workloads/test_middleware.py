@@ -162,11 +162,8 @@ def test_rdma_core_suite_with_the_library(pair):
     # The suite makes rxe warn, which is no fault of ours.
     soft_roce.run("dmesg -c")
     assert len(on_rxe) > 80
-    # The manual says that we lack these. Only the newer suite tries the first,
-    # and only kernels after Linux 6.1 have the others.
-    lacking = ("test_srq.SrqTestCase.test_resize_srq",
-               "test_qpex.QpExTestCase.test_qp_ex_rc_atomic_write",
-               "test_odp.OdpTestCase.")
+    # The manual says that we lack this, which rxe has after Linux 6.12.
+    lacking = "test_odp.OdpTestCase."
     assert [name for name in on_rxe - on_ours
             if not name.startswith(lacking)] == []
 

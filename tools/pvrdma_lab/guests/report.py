@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,11 @@ from .guest import Guest
 
 # A program can have thousands of QPs that are stuck for the same reason.
 MAX_QP_LINES = 20
+
+# The driver refuses these itself, so only its log tells. The guest library
+# never asks for them.
+STOCK_LIMITS = {r"queuepair type 3 not supported": "a UC QP",
+                r"overflow \d+ pages in mem region": "an MR above 1 GiB"}
 
 
 def _can_answer(guest: Guest) -> bool:
@@ -72,6 +78,10 @@ def troubles(guest: Guest) -> list[str]:
         lines.append(f"{guest.name}: {guest.state}")
     if guest.node.rxe or not _can_answer(guest):
         return lines
+    log = guest.log()
+    lines += [f"{guest.name}: a program without the guest library has been "
+              f"refused {what}" for refusal, what in STOCK_LIMITS.items()
+              if re.search(refusal, log)]
     for device in guest.devices:
         try:
             lines += [f"{device}: {line}" for line in _troubles_of(device)]

@@ -16,7 +16,7 @@ from . import addresses, mpi, toolbox
 from .file_server import Share
 from .node import Node
 
-# LD_PRELOAD cannot name a path with a space in it, so a guest has a copy here.
+# The loader cannot preload a path with a space, so a guest has a copy here.
 LIBRARY_COPY = "/.lab/libpvrdma-guest.so"
 # The guest has file systems of its own here, and does not see the host's.
 COVERED = ("/run", "/dev/shm")
@@ -169,13 +169,12 @@ class Workspace:
         return script
 
     def _preloading(self, node: Node) -> str:
-        """Add the guest library to LD_PRELOAD, after the user's own."""
-        users_own = self._environment.get("LD_PRELOAD", "")
-        preload = shlex.quote(f"{users_own} {LIBRARY_COPY}".lstrip())
-        add = (f"echo {shlex.quote(f'export LD_PRELOAD={preload}')} "
-               ">>/.lab/environment")
+        """Unlike LD_PRELOAD, the loader's file outlasts env -i, su and sudo."""
+        # The root's own list may lack the end of its last line.
+        add = f"printf '\\n%s\\n' {LIBRARY_COPY} >>/etc/ld.so.preload"
         name = shlex.quote(library_for(node.architecture).resolve().name)
-        copy = f"\ncp {ramdisk.SHARES}/library/{name} {LIBRARY_COPY}"
+        copy = (f"\ncp {ramdisk.SHARES}/library/{name} {LIBRARY_COPY}"
+                f"\nchmod a+rx {LIBRARY_COPY}")
         if not toolbox.is_needed(node):
             return f"{copy}\n{add}"
         # The library needs glibc, which another root may not have.
