@@ -15,6 +15,7 @@ Samples = dict[str, list[float]]
 SIZES = (64, 1024, 16384, 131072, 1048576)
 CURVES = {"direct": "local-direct", "local": "local link",
           "stream": "Ethernet", "rxe": "Soft-RoCE"}
+BATCH_DEPTHS = (8, 16, 32, 64, 128)
 LARGE = "write_bw.1048576"
 # More of these no longer move the ends of a confidence interval.
 IMAGINED_RUNS = 2000
@@ -73,6 +74,11 @@ def _guest_rows() -> Iterator[Row]:
                "rxe.events_lat.2")
     yield _row("local, with library: 2-byte SEND", "library.send_lat.2", "us",
                "stock.send_lat.2")
+    yield _row("loopback, with library: 8-byte WRITE", "library.request", "us",
+               "stock.request")
+    for depth in BATCH_DEPTHS:
+        yield _row(f"loopback: each WRITE of a batch of {depth}",
+                   f"batch.{depth}", "us", f"chain.{depth}")
     for netdev in "stream", "dgram":
         yield _row(f"{netdev}: 1 MiB WRITE", f"{netdev}.{LARGE}", "MB/s",
                    "machine.socket", f"rxe.{LARGE}")

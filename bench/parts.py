@@ -338,13 +338,22 @@ def _congestion() -> None:
 def _library() -> None:
     """Runs with and without it alternate, since the difference is small."""
     say("Measuring what the guest library costs")
-    tools = Standalone(("ib_send_lat", str(GUEST_LIBRARY)))
+    posting = BUILD / "posting"
+    run(["gcc", "-O2", "-Wall", "-Werror", CHECKOUT / "bench/posting.c",
+         "-o", posting, "-libverbs"])
+    tools = Standalone(("ib_send_lat", str(GUEST_LIBRARY), str(posting)))
     node = Node(mtu=9000, standalone=tools)
     with Lab([node] * 2) as pair:
         for _ in range(10 * REPEATS):
             for name, preload in ("stock", ""), ("library", str(GUEST_LIBRARY)):
                 samples[f"{name}.send_lat.2"].append(
                     _perftest(pair, "send_lat", 2, 50000, preload))
+                samples[f"{name}.request"].append(float(pair[0].run(
+                    f"LD_PRELOAD={preload} {posting} 1 chain")))
+            for depth in figures.BATCH_DEPTHS:
+                for way in "chain", "batch":
+                    samples[f"{way}.{depth}"].append(float(pair[0].run(
+                        f"LD_PRELOAD={GUEST_LIBRARY} {posting} {depth} {way}")))
 
 
 def _start() -> None:

@@ -97,3 +97,18 @@ def test_mac_set_while_down(pair):
             rping([target, source], 5)
         assert mac in server.run(f"ip neighbour show {client.ip}")
         pingpong(pair, "ud", "-s 1000")
+
+
+@datapaths("ethernet", long="local")
+@by_ethernet("local")
+def test_macvlan(pair):
+    """Each end has an address on a MAC that is not the NIC's."""
+    for number, guest in enumerate(pair, 1):
+        guest.run(f"""
+            ip link add shared link eth0 type macvlan mode bridge
+            ip address add 10.9.0.{number}/24 dev shared
+            ip link set shared up""")
+        guest.until("grep -qs ffff:0a09 /sys/class/infiniband/*/ports/1/gids/*")
+    rping(pair, address="10.9.0.1")
+    for guest in pair:
+        guest.run("ip link delete shared")

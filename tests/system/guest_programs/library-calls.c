@@ -7,6 +7,7 @@
 
 #define _GNU_SOURCE
 #include "common.h"
+#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <sys/mman.h>
@@ -268,6 +269,27 @@ static void check_iova(const End *end, int peer)
     MUST(!ibv_dereg_mr(mr));
 }
 
+/* ibv_reg_mr_ex() is newer than the headers that the tests are built with. */
+static void check_iova_ex(const End *end, int peer)
+{
+    enum { WITH_IOVA = 1, WITH_ADDR = 2 };
+    static uint8_t memory[8000];
+    struct {
+        size_t length;
+        int access;
+        uint64_t comp_mask, iova;
+        void *addr;
+    } attr = { sizeof(memory), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE,
+               WITH_IOVA | WITH_ADDR, 0x123456700, memory };
+    struct ibv_mr *(*reg_mr_ex)(struct ibv_pd *pd, void *attr) =
+        dlsym(dlopen("libibverbs.so.1", RTLD_NOW), "ibv_reg_mr_ex");
+    struct ibv_qp *qp = new_plain_qp(end, 1, 0);
+
+    MUST(reg_mr_ex);
+    connect_qp(peer, qp, 0, retries);
+    cross_at(end, peer, qp, reg_mr_ex(end->pd, &attr), attr.iova, 2000);
+}
+
 static int post_batch(struct ibv_qp_ex *qp, int first, int count)
 {
     uint8_t bytes[MAX_INLINE];
@@ -387,6 +409,7 @@ int main(int argc, char **argv)
         { "threads", check_threads_and_fork },
         { "large", check_large_mr },
         { "iova", check_iova },
+        { "iova-ex", check_iova_ex },
         { "batches", check_batches },
         { "rules", check_rules },
         { "alone", check_alone },

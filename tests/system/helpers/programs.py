@@ -4,6 +4,7 @@
 import functools
 import re
 import shlex
+import shutil
 
 import pytest
 from pvrdma_lab.boot import guest_root
@@ -35,6 +36,17 @@ def built(name, *flags, arch=HOST):
         run([*compiler_for(arch), "-O2", "-Wall", "-Werror", "-pthread", *flags,
              *sources, "-o", program, "-Wl,--as-needed", *libraries])
     return program
+
+
+def from_conda_forge(name, *words):
+    """Return a folder of that name, with the packages that the words name."""
+    prefix = BUILD / name
+    if not prefix.exists():
+        if not shutil.which("micromamba"):
+            pytest.skip(f"micromamba is needed to fetch {name}")
+        run(["micromamba", "create", "-y", "-q", "-p", prefix, "--always-copy",
+             "--override-channels", "-c", "conda-forge", *words])
+    return prefix
 
 
 @functools.cache

@@ -5,17 +5,17 @@ import re
 import sys
 
 import pytest
-from programs import (built, finish_ends, finish_mixed_load, mixed_load,
-                      start_ends, start_mixed_load, through_dlopen)
+from programs import (built, finish_ends, finish_mixed_load, from_conda_forge,
+                      mixed_load, start_ends, start_mixed_load, through_dlopen)
 from pvrdma_lab.boot import standalone
 from pvrdma_lab.host import GUEST_LIBRARY, run
 from pvrdma_lab.host.architecture import HOST
 from pvrdma_lab.machine.addresses import IPV6_GID
 from pvrdma_lab.machine.qemu import wait_until
 from rig import build, workloads
-from support import (EVERY_FAULT, assert_log_is_clean, await_progress,
-                     by_ethernet, datapaths, exchange, faults, nodes_for,
-                     pingpong, ports, rping, usage, with_library)
+from support import (EVERY_FAULT, assert_log_is_clean, assert_pingpong_passed,
+                     await_progress, by_ethernet, datapaths, exchange, faults,
+                     nodes_for, pingpong, ports, rping, usage, with_library)
 
 with_rxe_too = datapaths("ethernet local to-rxe from-rxe", long="tcp")
 
@@ -235,3 +235,15 @@ def test_with_rdma_core_56(boot, datapath):
     mixed_load(preloaded, seed=8, rounds=3, clean=True)
     for guest in pair:
         assert_log_is_clean(guest)
+
+
+@datapaths("local")
+def test_with_conda_forges_newest_rdma_core(pair):
+    """Its programs find its own libibverbs by their RPATH."""
+    prefix = from_conda_forge("conda-rdma-core", "rdma-core")
+    for program in "ibv_rc_pingpong -N", "ibv_uc_pingpong", "ibv_srq_pingpong":
+        assert_pingpong_passed(*exchange(
+            with_library(pair), f"{prefix}/bin/{program} -g 1 -n 100"))
+    newest = f"{GUEST_LIBRARY} {prefix}/lib/libibverbs.so.1"
+    check(pair, "iova-ex", preload=newest)
+    check(pair, "memlock", program="library-objects", preload=newest)

@@ -6,14 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from programs import SOURCES
-from pvrdma_lab.host import run
+from programs import SOURCES, through_dlopen
+from pvrdma_lab.host import GUEST_LIBRARY, run
 from pvrdma_lab.host.architecture import HOST
 from rig import workloads
 from support import (WithLibrary, assert_log_is_clean, built_in, datapaths,
                      ports, run_both, with_library)
 
 HERE = Path(__file__).parent
+
+
+def library_by(way):
+    return through_dlopen() if way == "dlopen" else GUEST_LIBRARY
 
 
 def assert_plain_mpi_job_works(pair, command):
@@ -51,6 +55,7 @@ def test_open_mpi(pair):
             --mca mpi_yield_when_idle 1 \\
             --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any \\
             --mca btl self -x UCX_TLS=rc_verbs,ud_verbs,sm,self \\
+            ${{LD_PRELOAD:+-x LD_PRELOAD}} \\
             python3 {SOURCES}/mpi-check.py""", 90)
     assert output.count("checked") == 4
     assert client.device.get("tx-bytes") - sent > 8 << 20
@@ -132,6 +137,17 @@ def test_libfabric(pair, endpoint):
     assert re.search(r"64k +20 +=20", output)
 
 
+@datapaths("", long="local")
+@pytest.mark.parametrize("way", ["linked", "dlopen"])
+def test_middleware_with_the_library(pair, tmp_path, way):
+    preloaded = with_library(pair, library_by(way))
+    test_open_mpi(preloaded)
+    test_plain_mpiexec_of_mpich(preloaded, tmp_path)
+    test_ucx_perftest(preloaded, "rc_verbs", "-t tag_bw -s 20000")
+    for endpoint in "msg", "rdm":
+        test_libfabric(preloaded, endpoint)
+
+
 def run_rdma_core_suite(guest):
     """pyverbs 56 crashes if the collector frees a cycle of its objects."""
     return guest.run(f"""
@@ -153,11 +169,13 @@ def passing_tests(guest):
 
 
 @datapaths("to-rxe")
-def test_rdma_core_suite_with_the_library(pair):
+@pytest.mark.parametrize("way", [
+    "linked", pytest.param("dlopen", marks=pytest.mark.long)])
+def test_rdma_core_suite_with_the_library(pair, way):
     soft_roce, ours = pair
     with ThreadPoolExecutor() as pool:
-        on_rxe, on_ours = pool.map(passing_tests,
-                                   [soft_roce, WithLibrary(ours)])
+        on_rxe, on_ours = pool.map(
+            passing_tests, [soft_roce, WithLibrary(ours, library_by(way))])
     assert_log_is_clean(ours, refusals=True)
     # The suite makes rxe warn, which is no fault of ours.
     soft_roce.run("dmesg -c")

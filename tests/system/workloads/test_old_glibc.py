@@ -2,10 +2,10 @@
 """The guest library on the oldest glibc that the manual names."""
 
 import re
-import shutil
 
 import pytest
-from pvrdma_lab.host import BUILD, CHECKOUT, run
+from programs import from_conda_forge
+from pvrdma_lab.host import CHECKOUT
 from support import (assert_pingpong_passed, datapaths, exchange, finish_rping,
                      ports, start_both, with_library)
 
@@ -15,13 +15,8 @@ OLDEST = "2.34"
 @pytest.fixture(scope="module")
 def loader():
     """The words that run a program of the host's on that glibc."""
-    prefix = BUILD / f"glibc-{OLDEST}"
-    if not prefix.exists():
-        if not shutil.which("micromamba"):
-            pytest.skip(f"micromamba is needed to fetch glibc {OLDEST}")
-        run(["micromamba", "create", "-y", "-q", "-p", prefix, "--no-deps",
-             "--always-copy", "--override-channels", "-c", "conda-forge",
-             f"sysroot_linux-64={OLDEST}", "libgcc"])
+    prefix = from_conda_forge(f"glibc-{OLDEST}", "--no-deps",
+                              f"sysroot_linux-64={OLDEST}", "libgcc")
     folder, = prefix.glob("*-linux-gnu/sysroot/lib64")
     # Debian's libgcc, which ends rping's thread, needs a newer glibc.
     return f"{folder}/ld-linux-x86-64.so.2 --library-path {folder}:{prefix}/lib"
