@@ -31,7 +31,7 @@ typedef struct Mr {
     struct ibv_mr **pieces;     /* the provider's MRs */
 } Mr;
 
-/* ibv_reg_mr_ex() is newer than the headers that we may be built with. */
+/* What follows is newer than the headers that we may be built with. */
 typedef struct MrInitAttr {
     size_t length;
     int access;
@@ -40,10 +40,14 @@ typedef struct MrInitAttr {
     void *addr;
 } MrInitAttr;
 
-enum { MR_INIT_IOVA = 1, MR_INIT_ADDR = 2 };
+/* On this device, a buffer of ibv_alloc_buf() is ordinary memory. */
+enum { MR_INIT_IOVA = 1, MR_INIT_ADDR = 2, MR_INIT_BUF = 32 };
 
 typedef struct ibv_mr *RegMrEx(struct ibv_pd *pd, MrInitAttr *attr);
 EXPORT RegMrEx reg_mr_ex __asm__("ibv_reg_mr_ex");
+typedef struct ibv_mr *RegBufMr(struct ibv_pd *pd, void *buf, void *addr,
+                                size_t length, int access);
+EXPORT RegBufMr reg_buf_mr __asm__("ibv_reg_buf_mr");
 
 static int mr_ask(Mr *mr, uint32_t op)
 {
@@ -238,7 +242,7 @@ struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, MrInitAttr *attr)
     if (!IS_OURS(pd)) {
         return ((RegMrEx *)real_function("ibv_reg_mr_ex", &slot))(pd, attr);
     }
-    if (attr->comp_mask & ~(MR_INIT_IOVA | MR_INIT_ADDR)) {
+    if (attr->comp_mask & ~(MR_INIT_IOVA | MR_INIT_ADDR | MR_INIT_BUF)) {
         return fail_with(EOPNOTSUPP);
     }
     if (!(attr->comp_mask & MR_INIT_ADDR)) {
@@ -248,6 +252,18 @@ struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, MrInitAttr *attr)
                        attr->comp_mask & MR_INIT_IOVA ? attr->iova
                                                       : (uintptr_t)attr->addr,
                        attr->access);
+}
+
+struct ibv_mr *reg_buf_mr(struct ibv_pd *pd, void *buf, void *addr,
+                          size_t length, int access)
+{
+    static void *slot;
+
+    if (!IS_OURS(pd)) {
+        return ((RegBufMr *)real_function("ibv_reg_buf_mr", &slot))(
+            pd, buf, addr, length, access);
+    }
+    return mr_register(pd, addr, length, (uintptr_t)addr, access);
 }
 
 static bool mr_has_windows(Mr *mr)
