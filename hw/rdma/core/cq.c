@@ -1,10 +1,11 @@
 /*
- * Completion queues: posting, resizing, arming and overruns
+ * Completion queues: posting, resizing, stamping, arming and overruns
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "qemu/osdep.h"
+#include "qemu/timer.h"
 #include "internal.h"
 
 bool rdma_cq_check_depth(RdmaDevice *dev, uint32_t depth, Error **errp)
@@ -129,6 +130,17 @@ int rdma_cq_resize(RdmaCq *cq, uint32_t depth, Error **errp)
     return rdma_cq_set_extra_depth(cq, extra, errp);
 }
 
+uint64_t rdma_clock_ns(void)
+{
+    return qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL);
+}
+
+void rdma_cq_start_stamping(RdmaCq *cq)
+{
+    trace_rdma_cq_start_stamping(cq->handle);
+    cq->stamps = true;
+}
+
 /* Keep a completion for which the ring has no room. */
 bool rdma_cq_keep(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc, Error **errp)
 {
@@ -246,7 +258,7 @@ void rdma_cq_publish(RdmaCq *cq)
     }
 }
 
-void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
+void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, RdmaWc *wc)
 {
     RdmaDevice *dev = cq->dev;
 
@@ -255,6 +267,9 @@ void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
             rdma_cq_note_overrun(cq);
         }
         return;
+    }
+    if (unlikely(cq->stamps)) {
+        wc->time = rdma_clock_ns();
     }
     if (!rdma_cq_store(cq, qp, wc)) {
         rdma_cq_fail(cq);

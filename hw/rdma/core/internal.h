@@ -117,7 +117,7 @@ int rdma_cq_set_extra_depth(RdmaCq *cq, uint32_t extra, Error **errp);
 bool rdma_cq_keep(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc, Error **errp);
 void rdma_cq_forget_qp(RdmaCq *cq, RdmaQp *qp);
 void rdma_cq_publish(RdmaCq *cq);
-void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
+void rdma_cq_post(RdmaCq *cq, RdmaQp *qp, RdmaWc *wc);
 void rdma_cq_free(RdmaCq *cq);
 
 /* queue.c */
@@ -153,6 +153,8 @@ bool rdma_address_check(RdmaDevice *dev, const RdmaAddress *address,
 /* qp.c */
 void rdma_qp_set_state(RdmaQp *qp, RdmaQpState state);
 void rdma_qp_check_drained(RdmaQp *qp);
+void rdma_qp_move_to_srq(RdmaQp *qp, RdmaSrq *srq);
+void rdma_qp_return_to_first_srq(RdmaQp *qp);
 
 /* complete.c */
 void rdma_qp_flush(RdmaQp *qp);

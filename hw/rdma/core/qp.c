@@ -68,6 +68,12 @@ static bool rdma_qp_check(const RdmaQp *qp, Error **errp)
         error_setg(errp, "a queue belongs to another context than the PD");
         return false;
     }
+    if (qp->first_srq &&
+        (qp->first_srq == qp->srq || qp->first_srq->pd != qp->srq->pd)) {
+        error_setg(errp, "SRQ %u cannot have replaced SRQ %u", qp->srq->handle,
+                   qp->first_srq->handle);
+        return false;
+    }
     return true;
 }
 
@@ -97,6 +103,19 @@ static void rdma_qp_count_as_user(RdmaQp *qp, int change)
     if (qp->srq) {
         qp->srq->users += change;
     }
+    if (qp->first_srq) {
+        qp->first_srq->former_users += change;
+    }
+}
+
+void rdma_qp_move_to_srq(RdmaQp *qp, RdmaSrq *srq)
+{
+    RdmaSrq *first = qp->first_srq ?: qp->srq;
+
+    rdma_qp_count_as_user(qp, -1);
+    qp->srq = srq;
+    qp->first_srq = first == srq ? NULL : first;
+    rdma_qp_count_as_user(qp, 1);
 }
 
 static RdmaQpBucket *rdma_qp_bucket(const RdmaQp *qp)
@@ -146,6 +165,28 @@ static void rdma_qp_stop(RdmaQp *qp)
     rdma_qp_stop_flushing(qp);
 }
 
+static void rdma_qp_reset(RdmaQp *qp)
+{
+    rdma_qp_stop(qp);
+    qp->ops->reset(qp);
+    rdma_qp_discard_work(qp);
+    qp->attr = (RdmaQpAttr) {};
+    qp->last_error[0] = '\0';
+}
+
+/*
+ * The guest's kernel does not know that a replacement has this QP, so when a
+ * process dies, the replacement can go first. The QP must keep its handle for
+ * the kernel's own destroy. Unlike a flush, a reset cannot overrun a CQ that
+ * nobody polls any more.
+ */
+void rdma_qp_return_to_first_srq(RdmaQp *qp)
+{
+    trace_rdma_qp_return_to_first_srq(qp->qpn, qp->first_srq->handle);
+    rdma_qp_reset(qp);
+    rdma_qp_move_to_srq(qp, qp->first_srq);
+}
+
 void rdma_qp_destroy(RdmaQp *qp)
 {
     rdma_qp_stop(qp);
@@ -193,11 +234,7 @@ bool rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *wanted, uint32_t mask,
     }
     switch (attr.state) {
     case RDMA_QPS_RESET:
-        rdma_qp_stop(qp);
-        qp->ops->reset(qp);
-        rdma_qp_discard_work(qp);
-        qp->attr = (RdmaQpAttr) {};
-        qp->last_error[0] = '\0';
+        rdma_qp_reset(qp);
         return true;
     case RDMA_QPS_ERR:
         rdma_qp_enter_error(qp);

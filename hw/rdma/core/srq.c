@@ -27,7 +27,7 @@ void rdma_srq_free(RdmaSrq *srq)
 {
     RdmaDevice *dev = srq->pd->dev;
 
-    assert(!srq->users);
+    assert(!srq->users && !srq->former_users);
     if (srq->opaque) {
         dev->backend->ops->destroy_srq(srq);
     }
@@ -53,6 +53,59 @@ void rdma_srq_posted(RdmaSrq *srq)
     if (srq->opaque) {
         srq->pd->dev->backend->ops->srq_posted(srq);
     }
+}
+
+static bool rdma_srq_may_replace(const RdmaSrq *from, const RdmaSrq *to,
+                                 Error **errp)
+{
+    if (from == to) {
+        error_setg(errp, "an SRQ cannot replace itself");
+    } else if (to->users || to->former_users) {
+        error_setg(errp, "SRQ %u has QPs", to->handle);
+    } else if (from->is_ending || to->is_ending) {
+        error_setg(errp, "an SRQ is being destroyed");
+    } else if (from->rq.broken || to->rq.broken) {
+        error_setg(errp, "an SRQ's ring is corrupt");
+    } else if (from->rq.max_sge != to->rq.max_sge) {
+        error_setg(errp, "the SRQs have %u and %u SGEs", from->rq.max_sge,
+                   to->rq.max_sge);
+    } else if (from->limit > to->rq.depth) {
+        error_setg(errp, "a limit of %u is above the depth of %u", from->limit,
+                   to->rq.depth);
+    } else {
+        return true;
+    }
+    return false;
+}
+
+/* This keeps the lock throughout, so no message finds the receives apart. */
+int rdma_srq_replace(RdmaSrq *from, RdmaSrq *to, Error **errp)
+{
+    RdmaDevice *dev = from->pd->dev;
+    RdmaWr *wr;
+    RdmaQp *qp;
+
+    assert(from->pd == to->pd && rdma_device_is_extended(dev));
+    if (!rdma_srq_may_replace(from, to, errp) ||
+        !dev->frontend->move_receives(from->rq.ring, to->rq.ring,
+                                      from->rq.num_fetched, errp)) {
+        return -EINVAL;
+    }
+    trace_rdma_srq_replace(from->handle, to->handle, from->users);
+    /* Messages under way go on filling the receives that they have taken. */
+    while ((wr = QTAILQ_FIRST(&from->rq.fetched))) {
+        QTAILQ_REMOVE(&from->rq.fetched, wr, next);
+        from->rq.num_fetched--;
+        rdma_queue_add(dev, &to->rq, wr);
+    }
+    RDMA_TABLE_FOREACH(qp, &dev->qps) {
+        if (qp->srq == from) {
+            rdma_qp_move_to_srq(qp, to);
+        }
+    }
+    to->limit = from->limit;
+    from->limit = 0;
+    return 0;
 }
 
 void rdma_srq_break(RdmaSrq *srq)

@@ -47,10 +47,15 @@ static void rdma_sweep_qp(const Scope *scope, void *object)
 {
     RdmaQp *qp = object;
 
+    if (qp->first_srq && qp->srq == scope->srq) {
+        rdma_qp_return_to_first_srq(qp);
+        return;
+    }
     if (rdma_scope_has_pd(scope, qp->pd) ||
         rdma_scope_has_cq(scope, qp->send_cq) ||
         rdma_scope_has_cq(scope, qp->recv_cq) ||
-        (qp->srq && rdma_scope_has_srq(scope, qp->srq))) {
+        (qp->srq && rdma_scope_has_srq(scope, qp->srq)) ||
+        (qp->first_srq && rdma_scope_has_srq(scope, qp->first_srq))) {
         rdma_qp_destroy(qp);
     }
 }
@@ -118,6 +123,7 @@ static bool rdma_sweep(RdmaDevice *dev, const Scope *scope)
 void rdma_pd_destroy(RdmaPd *pd)
 {
     if (pd->users) {
+        pd->is_ending = true;
         rdma_sweep(pd->dev, &(Scope) { .pd = pd });
     } else {
         rdma_pd_free(pd);
@@ -135,7 +141,11 @@ void rdma_cq_destroy(RdmaCq *cq)
 
 void rdma_srq_destroy(RdmaSrq *srq)
 {
-    if (srq->users) {
+    if (srq->users || srq->former_users) {
+        /* The receives that QPs let go of must not touch the ring. */
+        srq->pd->dev->frontend->hold(srq->rq.ring);
+        srq->limit = 0;
+        srq->is_ending = true;
         rdma_sweep(srq->pd->dev, &(Scope) { .srq = srq });
     } else {
         rdma_srq_free(srq);

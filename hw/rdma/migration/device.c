@@ -26,7 +26,8 @@ static const VMStateDescription vmstate_cq = RDMA_VMSTATE("cq",
     VMSTATE_UINT32(depth, RdmaCq),
     VMSTATE_UINT32(arm, RdmaCq),
     VMSTATE_BOOL(overrun, RdmaCq),
-    VMSTATE_UINT32_V(extra_depth, RdmaCq, 3));
+    VMSTATE_UINT32_V(extra_depth, RdmaCq, 3),
+    VMSTATE_SINGLE(stamps, RdmaCq, 5, vmstate_info_bool, bool));
 
 static const VMStateDescription vmstate_device = RDMA_VMSTATE("device",
     VMSTATE_BUFFER_UNSAFE(gids, RdmaDevice, 0, RDMA_MAX_GIDS * sizeof(RdmaGid)),
@@ -107,6 +108,7 @@ static bool rdma_cq_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
     }
     cq->arm = saved.arm;
     cq->overrun = saved.overrun;
+    cq->stamps = saved.stamps;
     /* The guest may have been stopped in the middle of cleaning the CQ. */
     dev->frontend->await_cleaning(ring, false);
     return !rdma_cq_set_extra_depth(cq, saved.extra_depth, errp);

@@ -230,11 +230,14 @@ void rdma_qp_save(RdmaStream *f, void *object)
     rdma_stream_put_number(f, qp->send_cq->handle);
     rdma_stream_put_number(f, qp->recv_cq->handle);
     rdma_queue_save(f, qp->dev, &qp->sq);
-    rdma_stream_put_number(f, !!qp->srq);
+    rdma_stream_put_number(f, !!qp->srq + !!qp->first_srq);
     if (qp->srq) {
         rdma_stream_put_number(f, qp->srq->handle);
     } else {
         rdma_queue_save(f, qp->dev, &qp->rq);
+    }
+    if (qp->first_srq) {
+        rdma_stream_put_number(f, qp->first_srq->handle);
     }
 
     rdma_stream_put_number(f, qp->sq.num_fetched);
@@ -269,17 +272,23 @@ static bool rdma_qp_load_queues(RdmaStream *f, RdmaQp *qp, Error **errp)
 {
     RdmaDevice *dev = qp->dev;
     uint32_t max_depth = dev->limits.max_qp_wr;
-    uint32_t has_srq;
+    uint32_t srqs;
 
     if (!rdma_queue_load(f, dev, RDMA_RING_SEND, max_depth, &qp->sq, errp) ||
-        !rdma_stream_get_number(f, "its SRQ count", 1, &has_srq, errp)) {
+        !rdma_stream_get_number(f, "its SRQ count", f->version < 5 ? 1 : 2,
+                                &srqs, errp)) {
         return false;
     }
-    if (has_srq) {
-        qp->srq = rdma_load_reference(f, &dev->srqs, errp);
+    if (!srqs) {
+        return rdma_queue_load(f, dev, RDMA_RING_RECV, max_depth, &qp->rq,
+                               errp);
+    }
+    qp->srq = rdma_load_reference(f, &dev->srqs, errp);
+    if (!qp->srq || srqs == 1) {
         return qp->srq;
     }
-    return rdma_queue_load(f, dev, RDMA_RING_RECV, max_depth, &qp->rq, errp);
+    qp->first_srq = rdma_load_reference(f, &dev->srqs, errp);
+    return qp->first_srq;
 }
 
 static bool rdma_sends_load(RdmaStream *f, RdmaQp *qp, Error **errp)

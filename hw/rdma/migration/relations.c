@@ -19,7 +19,8 @@ static const VMStateDescription vmstate_wc = RDMA_VMSTATE("completion",
     VMSTATE_UINT32(src_qpn, RdmaWc),
     VMSTATE_UINT8(service_level, RdmaWc),
     VMSTATE_BOOL(has_imm, RdmaWc),
-    VMSTATE_BOOL(invalidated, RdmaWc));
+    VMSTATE_BOOL(invalidated, RdmaWc),
+    VMSTATE_UINT64_V(time, RdmaWc, 5));
 
 void rdma_relations_save(RdmaStream *f, RdmaDevice *dev)
 {

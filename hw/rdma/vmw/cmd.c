@@ -97,8 +97,9 @@ static bool pvrdma_destroy_context(PvrdmaState *s, const PvrdmaCommand *cmd,
     if (!pvrdma_context_check(s, context, errp)) {
         return false;
     }
-    rdma_device_release_owner(&s->rdma, context);
+    /* Doorbells stop first, or the mailbox could add to what is being swept. */
     s->contexts[context] = false;
+    rdma_device_release_owner(&s->rdma, context);
     return true;
 }
 

@@ -167,7 +167,8 @@ static int pvrdma_ext_on_qp(Call *call, Error **errp)
     }
 }
 
-static int pvrdma_ext_set_cq_size(Call *call, Error **errp)
+/* The requests that name a CQ, which must be of the caller's context */
+static int pvrdma_ext_on_cq(Call *call, Error **errp)
 {
     uint32_t handle = le32_to_cpu(call->request.key);
     RdmaCq *cq = rdma_table_find(&call->s->rdma.cqs, handle);
@@ -176,7 +177,40 @@ static int pvrdma_ext_set_cq_size(Call *call, Error **errp)
         error_setg(errp, "this context has no CQ %u", handle);
         return -EINVAL;
     }
+    if (le32_to_cpu(call->request.op) == PVRDMA_EXT_STAMP_CQ) {
+        rdma_cq_start_stamping(cq);
+        return 0;
+    }
     return rdma_cq_resize(cq, le32_to_cpu(call->request.count), errp);
+}
+
+static int pvrdma_ext_read_clock(Call *call, Error **errp)
+{
+    call->request.length = cpu_to_le64(rdma_clock_ns());
+    return 0;
+}
+
+static RdmaSrq *pvrdma_ext_find_srq(Call *call, uint32_t handle, Error **errp)
+{
+    RdmaSrq *srq = rdma_table_find(&call->s->rdma.srqs, handle);
+
+    if (!srq || srq->pd != call->pd) {
+        error_setg(errp, "this PD has no SRQ %u", handle);
+        return NULL;
+    }
+    return srq;
+}
+
+static int pvrdma_ext_replace_srq(Call *call, Error **errp)
+{
+    RdmaSrq *from, *to;
+
+    from = pvrdma_ext_find_srq(call, le32_to_cpu(call->request.key), errp);
+    if (!from) {
+        return -EINVAL;
+    }
+    to = pvrdma_ext_find_srq(call, le32_to_cpu(call->request.count), errp);
+    return to ? rdma_srq_replace(from, to, errp) : -EINVAL;
 }
 
 static const struct {
@@ -193,7 +227,10 @@ static const struct {
     [PVRDMA_EXT_ATTACH_MCAST] = { pvrdma_ext_on_qp, true },
     [PVRDMA_EXT_DETACH_MCAST] = { pvrdma_ext_on_qp, true },
     [PVRDMA_EXT_SEND_ROOM] = { pvrdma_ext_on_qp, true },
-    [PVRDMA_EXT_SET_CQ_SIZE] = { pvrdma_ext_set_cq_size, false },
+    [PVRDMA_EXT_SET_CQ_SIZE] = { pvrdma_ext_on_cq, false },
+    [PVRDMA_EXT_STAMP_CQ] = { pvrdma_ext_on_cq, false },
+    [PVRDMA_EXT_READ_CLOCK] = { pvrdma_ext_read_clock, false },
+    [PVRDMA_EXT_REPLACE_SRQ] = { pvrdma_ext_replace_srq, true },
 };
 
 static uint32_t pvrdma_ext_error(int error)
@@ -278,7 +315,8 @@ bool pvrdma_extension_doorbell(PvrdmaState *s, uint32_t context, uint32_t key)
         return false;
     }
     pd = rdma_table_find(&s->rdma.pds, le32_to_cpu(call.request.pd));
-    call.pd = pd && pd->owner == context ? pd : NULL;
+    /* A PD that is being destroyed must get no new users behind the sweep. */
+    call.pd = pd && pd->owner == context && !pd->is_ending ? pd : NULL;
     pvrdma_ext_answer(&call);
     return true;
 }

@@ -20,6 +20,7 @@ static const RdmaFrontendOps pvrdma_frontend = {
     .release_slot = pvrdma_ring_release,
     .hold = pvrdma_ring_hold,
     .publish = pvrdma_ring_publish,
+    .move_receives = pvrdma_ring_move_receives,
     .reset_ring = pvrdma_ring_reset,
     .free_ring = pvrdma_ring_free,
     .describe_ring = pvrdma_ring_describe,

@@ -222,6 +222,8 @@ int pvrdma_ring_unread(RdmaRing *ring);
 bool pvrdma_ring_read(RdmaRing *ring, uint32_t ahead, void *entry, size_t size);
 void pvrdma_ring_advance(RdmaRing *ring, int count);
 void pvrdma_ring_release(RdmaRing *ring);
+bool pvrdma_ring_move_receives(RdmaRing *from, RdmaRing *to, uint32_t fetched,
+                               Error **errp);
 void pvrdma_ring_hold(RdmaRing *ring);
 bool pvrdma_ring_publish(RdmaRing *ring, RdmaRingKind kind);
 void pvrdma_ring_await_cleaning(RdmaRing *ring, bool is_yet_to_begin);

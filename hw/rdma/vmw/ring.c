@@ -245,6 +245,72 @@ void pvrdma_ring_release(RdmaRing *ring)
     pvrdma_ring_set_index(ring, PVRDMA_RING_HEAD, ring->head);
 }
 
+static bool pvrdma_ring_is_unused(RdmaRing *ring)
+{
+    uint32_t head, tail;
+
+    return !ring->cursor && !ring->head &&
+           pvrdma_ring_index(ring, PVRDMA_RING_HEAD, &head) && !head &&
+           pvrdma_ring_index(ring, PVRDMA_RING_TAIL, &tail) && !tail;
+}
+
+/* The entries are checked later, when they are fetched. */
+static bool pvrdma_ring_copy(RdmaRing *from, RdmaRing *to, uint32_t at,
+                             uint32_t count)
+{
+    uint8_t entry[PVRDMA_PAGE_SIZE] QEMU_UNINITIALIZED;
+
+    assert(from->stride == to->stride && to->stride <= sizeof(entry));
+    rdma_slice_count(to->dev, count);
+    for (uint32_t i = 0; i < count; i++) {
+        if (!pvrdma_ring_read(from, i, entry, from->stride) ||
+            !rdma_dma_write(to->dev, pvrdma_ring_entry_addr(to, at + i), entry,
+                            to->stride)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool pvrdma_ring_move_receives(RdmaRing *from, RdmaRing *to, uint32_t fetched,
+                               Error **errp)
+{
+    RdmaRing rung = *from;
+    uint32_t tail;
+    int unread;
+
+    /* The request to move stands for a doorbell, unless it is refused. */
+    pvrdma_ring_note_doorbell(&rung);
+    unread = pvrdma_ring_unread(&rung);
+    if (unread < 0) {
+        error_setg(errp, "the old ring is corrupt");
+        return false;
+    }
+    if (!pvrdma_ring_is_unused(to)) {
+        error_setg(errp, "the new ring has been used");
+        return false;
+    }
+    tail = fetched + unread;
+    if (tail > to->depth) {
+        error_setg(errp, "%u receives do not fit in a ring of %u", tail,
+                   to->depth);
+        return false;
+    }
+    if (!pvrdma_ring_copy(from, to, fetched, unread) ||
+        !pvrdma_ring_set_index(to, PVRDMA_RING_TAIL, tail)) {
+        error_setg(errp, "a ring is not in RAM");
+        return false;
+    }
+    to->cursor = fetched;
+    to->rung_tail = tail;
+
+    pvrdma_ring_advance(from, unread);
+    from->head = from->cursor;
+    from->rung_tail = from->cursor;
+    pvrdma_ring_set_index(from, PVRDMA_RING_HEAD, from->head);
+    return true;
+}
+
 static void pvrdma_ring_follow_head(RdmaRing *ring)
 {
     uint32_t head;

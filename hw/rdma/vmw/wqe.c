@@ -301,5 +301,9 @@ bool pvrdma_write_completion(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
         }
     }
     cqe.wc_flags = cpu_to_le32(flags);
+    if (unlikely(cq->stamps)) {
+        QEMU_BUILD_BUG_ON(PVRDMA_EXT_CQE_TIME + sizeof(wc->time) > sizeof(cqe));
+        stq_le_p((uint8_t *)&cqe + PVRDMA_EXT_CQE_TIME, wc->time);
+    }
     return pvrdma_ring_write(cq->ring, &cqe);
 }

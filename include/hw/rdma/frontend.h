@@ -30,6 +30,12 @@ struct RdmaFrontendOps {
     /* From `hold` until `publish`, the guest is not told of a ring's index. */
     void (*hold)(RdmaRing *ring);
     bool (*publish)(RdmaRing *ring, RdmaRingKind kind);
+    /*
+     * Move the unread receives to an unused ring, behind `fetched` slots that
+     * count as read. The old ring is left empty.
+     */
+    bool (*move_receives)(RdmaRing *from, RdmaRing *to, uint32_t fetched,
+                          Error **errp);
     void (*reset_ring)(RdmaRing *ring);
     void (*free_ring)(RdmaRing *ring);
     RdmaRingInfo *(*describe_ring)(RdmaRing *ring, RdmaRingKind kind);
@@ -70,7 +76,8 @@ bool rdma_gid_unbind(RdmaDevice *dev, uint32_t index, Error **errp);
 
 /*
  * teardown.c. A guest can abandon an object that it asked for, so destroying a
- * PD, CQ or SRQ destroys whatever still uses it.
+ * PD, CQ or SRQ destroys whatever still uses it. But a QP that has come to an
+ * SRQ by rdma_srq_replace() is only reset.
  */
 void rdma_pd_destroy(RdmaPd *pd);
 void rdma_cq_destroy(RdmaCq *cq);
@@ -118,6 +125,9 @@ bool rdma_cq_check_depth(RdmaDevice *dev, uint32_t depth, Error **errp);
 RdmaCq *rdma_cq_create(RdmaDevice *dev, uint32_t owner, uint32_t depth,
                        RdmaRing *ring, Error **errp);
 int rdma_cq_resize(RdmaCq *cq, uint32_t depth, Error **errp);
+/* The clock that stamps completions */
+uint64_t rdma_clock_ns(void);
+void rdma_cq_start_stamping(RdmaCq *cq);
 void rdma_cq_arm(RdmaCq *cq, RdmaArm arm);
 /* The guest has found the CQ empty. */
 void rdma_cq_poll(RdmaCq *cq);
@@ -130,6 +140,8 @@ bool rdma_queue_check(RdmaDevice *dev, const RdmaQueue *queue,
 RdmaSrq *rdma_srq_create(RdmaPd *pd, const RdmaQueue *rq, Error **errp);
 bool rdma_srq_set_limit(RdmaSrq *srq, uint32_t limit, Error **errp);
 void rdma_srq_posted(RdmaSrq *srq);
+/* Give an unused SRQ of the same PD the receives, QPs and limit of another. */
+int rdma_srq_replace(RdmaSrq *from, RdmaSrq *to, Error **errp);
 
 /* qp.c. In the template, the caller sets the fields from pd to rq. */
 RdmaQp *rdma_qp_create(const RdmaQp *template, Error **errp);

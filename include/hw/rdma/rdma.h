@@ -71,6 +71,7 @@ typedef struct RdmaPd {
     uint32_t handle;
     uint32_t owner;
     uint32_t users;     /* its MRs, SRQs and QPs */
+    bool is_ending;     /* its users are being swept, between other turns */
     void *opaque;
 } RdmaPd;
 
@@ -119,6 +120,7 @@ typedef struct RdmaCq {
     uint32_t depth;
     RdmaArm arm;
     bool overrun;       /* the CQ was full, and takes no more completions */
+    bool stamps;        /* each completion has the time at which it came */
 
     /*
      * A ring cannot grow, so a CQ that has been resized keeps the extra
@@ -156,6 +158,8 @@ typedef struct RdmaSrq {
     RdmaPd *pd;
     uint32_t handle;
     uint32_t users;
+    uint32_t former_users;  /* the QPs whose first_srq this is */
+    bool is_ending;         /* its QPs are being swept, between other turns */
     /* An event is raised when fewer receives than this are left. 0 is never. */
     uint32_t limit;
     RdmaQueue rq;
@@ -167,6 +171,8 @@ typedef struct RdmaQp {
     RdmaCq *send_cq;
     RdmaCq *recv_cq;
     RdmaSrq *srq;
+    /* If srq is a replacement: the SRQ that the guest's kernel knows of */
+    RdmaSrq *first_srq;
     RdmaQpType type;
     bool signal_all;
     RdmaQueue sq;

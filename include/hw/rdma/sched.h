@@ -19,8 +19,9 @@
  *
  * The BQL is dropped only in NOBODY: by a vCPU between two turns, or by a
  * COMMAND that has stepped out. Doorbells, packets and the monitor are then
- * served, but no object is created or destroyed. A second command is refused,
- * and a reset or an unplug waits in dev->lock.command for the first to end:
+ * served, but no object is created or destroyed, except for the derived MRs of
+ * a PD that is to stay. A second command is refused, and a reset or an unplug
+ * waits in dev->lock.command for the first to end:
  *
  *   NO_COMMAND <--> COMMAND_RUNS <--> RESET_DUE
  *       ^                |               |

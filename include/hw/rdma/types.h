@@ -263,6 +263,7 @@ typedef enum RdmaNetwork {
 
 typedef struct RdmaWc {
     uint64_t wr_id;
+    uint64_t time;          /* of rdma_clock_ns(), if the CQ stamps */
     RdmaOpcode opcode;
     RdmaStatus status;
     RdmaNetwork grh;        /* the header that precedes a datagram */

@@ -5,6 +5,7 @@
  */
 
 #include "qemu/osdep.h"
+#include "qemu/bswap.h"
 #include "library.h"
 
 PvrdmaCommand *request_command(Endpoint *ep, void *pages)
@@ -36,6 +37,44 @@ PvrdmaExtRequest ask(Endpoint *ep, uint32_t error, PvrdmaExtRequest request)
     g_assert_true(request.answered);
     g_assert_cmpuint(request.error, ==, error);
     return request;
+}
+
+Mr mailbox_new(Endpoint *ep)
+{
+    ASK(ep, 0, HELLO);
+    return mr_new(ep, PAGE, RDMA_ACCESS_LOCAL_WRITE);
+}
+
+PvrdmaExtRequest ring_mailbox(Endpoint *ep, const Mr *mailbox, uint32_t key,
+                              PvrdmaExtRequest request)
+{
+    request.magic = PVRDMA_EXT_MAGIC;
+    memcpy(mailbox->data, &request, sizeof(request));
+    doorbell(ep->dev, ep->context, PVRDMA_EXT_DOORBELL, key);
+    memcpy(&request, mailbox->data, sizeof(request));
+    return request;
+}
+
+uint64_t cqe_time(PvrdmaCqe cqe)
+{
+    return ldq_le_p((uint8_t *)&cqe + PVRDMA_EXT_CQE_TIME);
+}
+
+Srq *srq_new(Endpoint *ep, uint32_t depth)
+{
+    Srq *srq = host_alloc(ep->m, sizeof(*srq));
+
+    srq->handle = command_ok(ep->dev, srq_command(ep, depth, srq))->handle;
+    return srq;
+}
+
+Srq *resize_srq(Endpoint *ep, uint32_t depth)
+{
+    Srq *old = ep->srq;
+
+    ep->srq = srq_new(ep, depth);
+    ASK(ep, 0, REPLACE_SRQ, .key = old->handle, .count = ep->srq->handle);
+    return old;
 }
 
 Mr indirect_mr_new(Endpoint *ep, uint64_t iova, Mr *pieces, size_t count)

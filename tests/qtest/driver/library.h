@@ -22,6 +22,18 @@ PvrdmaExtRequest ask(Endpoint *ep, uint32_t error, PvrdmaExtRequest request);
 #define ASK(ep, error, op_, ...) \
     ask(ep, error, (PvrdmaExtRequest) { .op = PVRDMA_EXT_##op_, __VA_ARGS__ })
 
+/* Says hello, and registers a page. */
+Mr mailbox_new(Endpoint *ep);
+/* Puts the request in the mailbox, and writes `key` to the doorbell. */
+PvrdmaExtRequest ring_mailbox(Endpoint *ep, const Mr *mailbox, uint32_t key,
+                              PvrdmaExtRequest request);
+
+uint64_t cqe_time(PvrdmaCqe cqe);
+
+Srq *srq_new(Endpoint *ep, uint32_t depth);
+/* Replaces the endpoint's SRQ by a new one, and returns the old one. */
+Srq *resize_srq(Endpoint *ep, uint32_t depth);
+
 /* One MR at that iova, over pieces of a page each, which it also returns */
 Mr indirect_mr_new(Endpoint *ep, uint64_t iova, Mr *pieces, size_t count);
 

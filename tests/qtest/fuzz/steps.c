@@ -255,6 +255,7 @@ void step_request(Input *in)
     const Mr *mrs[] = { &indirect, &pieces[0], &windows[0], &windows[1] };
     uint32_t *keys = (void *)request + PAGE;
     RdmaGid group = group_gid(GID_IPV4, input_byte(in) % 4);
+    Endpoint *ep;
 
     *request = (PvrdmaExtRequest) {
         .magic = PVRDMA_EXT_MAGIC, .count = 2, .access = RDMA_ACCESS_ALL,
@@ -263,7 +264,16 @@ void step_request(Input *in)
     };
     request->op = input_byte(in) % 16;
     request->key = mrs[input_byte(in) % ARRAY_SIZE(mrs)]->key;
-    request->qpn = eps[input_end(in)]->qpn;
+    ep = eps[input_end(in)];
+    request->qpn = ep->qpn;
+    if (request->op == PVRDMA_EXT_SET_CQ_SIZE ||
+        request->op == PVRDMA_EXT_STAMP_CQ) {
+        request->key = ep->cq->handle;
+    } else if (request->op == PVRDMA_EXT_REPLACE_SRQ) {
+        /* The first two SRQs that the input's own commands create */
+        request->key = busy.kernel->srq->handle + 1;
+        request->count = request->key + 1;
+    }
     memcpy(request->gid, &group, sizeof(group));
     keys[0] = pieces[0].key;
     keys[1] = request->key;

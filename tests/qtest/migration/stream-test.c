@@ -214,6 +214,45 @@ static void test_version_4(Wire *w)
     }
 }
 
+/* A stamped completion waits, and its QP's SRQ has been replaced. */
+static void test_version_5(Wire *w)
+{
+    enum { KEPT_SMALL_CQ = 0x152000, KEPT_CONTEXT = 3, KEPT_HANDLE = 3 };
+    enum { KEPT_TIME = 1000 };
+    Ring ring = {
+        (uint32_t *)(w->m->ram + KEPT_SMALL_CQ - PAGE + PVRDMA_RING_RX),
+        w->m->ram + KEPT_SMALL_CQ, 1, sizeof(PvrdmaCqe),
+    };
+    PvrdmaCqe cqe;
+
+    if (g_getenv("PVRDMA_SAVE_STREAM")) {
+        Endpoint *ep;
+
+        busy_start(w);
+        ep = ENDPOINT(w->dev, .cq_depth = 1, .srq = true);
+        endpoint_connect(ep, ep, &(Path) {});
+        ASK(ep, 0, SET_CQ_SIZE, .key = ep->cq->handle, .count = 2);
+        ASK(ep, 0, STAMP_CQ, .key = ep->cq->handle);
+        resize_srq(ep, 4);
+        qtest_clock_set(w->m->qts, KEPT_TIME);
+        POST(ep, RDMA_WRITE, .id = 1);
+        POST(ep, RDMA_WRITE, .id = 2);
+        g_test_message("ring 0x%" PRIx64 ", context %u, CQ %u",
+                       gpa(w->m, ep->cq->ring.entries), ep->context,
+                       ep->cq->handle);
+        save_to_keep(w);
+    }
+    load_kept(w, "v5.gz.base64");
+    carry_on(w);
+    for (int id = 1; id <= 2; id++) {
+        doorbell(w->dev, KEPT_CONTEXT, PVRDMA_UAR_CQ_OFFSET,
+                 PVRDMA_UAR_CQ_POLL | KEPT_HANDLE);
+        ring_pop(&ring, &cqe);
+        g_assert_cmpuint(cqe.wr_id, ==, id);
+        g_assert_cmpuint(cqe_time(cqe), ==, KEPT_TIME);
+    }
+}
+
 /* Returns what QEMU said if it refused. */
 static char *refusal(Machine *m, const char *arguments)
 {
@@ -351,6 +390,8 @@ TESTS(stream_tests)
     wire_test("stream-version-3", test_version_3);
     needs_pc("the stream is of a PC");
     wire_test("stream-version-4", test_version_4);
+    needs_pc("the stream is of a PC");
+    wire_test("stream-version-5", test_version_5);
     needs_pc("the stream is of a PC");
     wire_test("stream-of-other-limits", test_other_limits);
     plain_test(IBVERBS, "stream-of-other-backend", test_other_backend);

@@ -219,6 +219,7 @@ static void test_bad_binds(Pair *p)
     assert_bind_fails(p, one, &others, 0, 1, REMOTE);
     assert_bind_fails(p, window_new(other, 1), &mr, 0, 1, REMOTE);
     assert_bind_fails(p, read_only.key, &mr, 0, 1, REMOTE);
+    assert_bind_fails(p, two, &mr, 0, 0, REMOTE);
     bind_ok(p->b, one, &read_only, 0, 1, RDMA_ACCESS_REMOTE_READ);
     bind_ok(p->b, two, &mr, 0, 1, REMOTE);
     assert_bind_fails(p, two, &mr, 0, 1, REMOTE);

@@ -1,6 +1,6 @@
 /*
- * The guest library's requests: who may make them, resized CQs, multicast and
- * UC
+ * The guest library's requests: who may make them, resized CQs, timestamps,
+ * multicast and UC
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -25,6 +25,7 @@ static void test_hello(Pair *p)
     g_assert_cmpuint(hello.answered, ==, !(p->datapath & IBVERBS));
     if (hello.answered) {
         g_assert_cmpuint(hello.max_mr_size, ==, 64 * GiB);
+        g_assert_cmpuint(hello.count, ==, 1);
         ask(p->a, PVRDMA_EXT_EOPNOTSUPP, (PvrdmaExtRequest) { .op = 1000 });
     }
 }
@@ -62,6 +63,9 @@ static void test_objects_of_another_process(Pair *p)
     ASK(thief, PVRDMA_EXT_EINVAL, CHECK_UNBOUND, .key = victim->mr.key);
     ASK(thief, PVRDMA_EXT_EINVAL, MAKE_UC, .qpn = victim->qpn);
     ASK(thief, PVRDMA_EXT_EINVAL, RESIZE_CQ, .qpn = victim->qpn, .count = 99);
+    ASK(thief, PVRDMA_EXT_EINVAL, SET_CQ_SIZE, .key = victim->cq->handle,
+        .count = 99);
+    ASK(thief, PVRDMA_EXT_EINVAL, STAMP_CQ, .key = victim->cq->handle);
     disguised.qpn = member->qpn;
     change_group(&disguised, PVRDMA_EXT_ATTACH_MCAST, PVRDMA_EXT_EINVAL, group);
     ATTACH(member, group);
@@ -96,6 +100,72 @@ static void test_resized_cq(Pair *p)
     expect_no_event(p->one);
     write_many(p->a, 21);
     expect_event(p->one, RDMA_EVENT_CQ_ERR, p->a->cq->handle);
+}
+
+static void test_set_cq_size(Pair *p)
+{
+    uint32_t cq;
+
+    PAIR(p, .cq_depth = 4);
+    cq = p->a->cq->handle;
+    ASK(p->a, PVRDMA_EXT_EINVAL, SET_CQ_SIZE, .key = -1, .count = 20);
+    ASK(p->a, PVRDMA_EXT_EINVAL, SET_CQ_SIZE, .key = cq, .count = -1);
+    /* Unlike RESIZE_CQ, it needs no QP. */
+    ASK(p->a, 0, SET_CQ_SIZE, .key = cq_new(p->one, p->a->context, 4)->handle,
+        .count = 9);
+    ASK(p->a, 0, SET_CQ_SIZE, .key = cq, .count = 20);
+    write_many(p->a, 20);
+    ASK(p->a, PVRDMA_EXT_EINVAL, SET_CQ_SIZE, .key = cq, .count = 19);
+    poll_many(p->a, 20);
+    expect_no_event(p->one);
+    ASK(p->a, 0, SET_CQ_SIZE, .key = cq, .count = 6);
+    write_many(p->a, 7);
+    expect_event(p->one, RDMA_EVENT_CQ_ERR, cq);
+}
+
+/* Lets time pass and completes a receive, and returns the time of that. */
+static uint64_t receive_later(Wire *w, uint32_t psn)
+{
+    uint64_t now = qtest_clock_step(w->m->qts, 5 * NANOSECONDS_PER_SECOND + 1);
+
+    g_assert_cmpuint(ASK(w->ep, 0, READ_CLOCK).length, ==, now);
+    RECV(w->ep, .id = psn);
+    INJECT(w, SEND_ONLY, psn, .ack_request = true);
+    wire_expect_ack(w, psn, AETH_ACK);
+    return now;
+}
+
+static void expect_time(Endpoint *ep, uint64_t id, uint64_t time)
+{
+    doorbell_cq(ep, PVRDMA_UAR_CQ_POLL);
+    g_assert_cmpuint(cqe_time(EXPECT(ep, id, SUCCESS)), ==, time);
+}
+
+static void test_timestamps(Wire *w)
+{
+    Endpoint *ep = WIRE_ENDPOINT(w, .cq_depth = 1);
+    uint64_t times[4], now;
+
+    ASK(ep, 0, STAMP_CQ, .key = cq_new(w->dev, ep->context, 1)->handle);
+    receive_later(w, 0);
+    expect_time(ep, 0, 0);
+
+    /* All but the first wait beside the ring, and keep their own times. */
+    ASK(ep, 0, STAMP_CQ, .key = ep->cq->handle);
+    ASK(ep, 0, SET_CQ_SIZE, .key = ep->cq->handle, .count = 4);
+    for (int i = 1; i <= 3; i++) {
+        times[i] = receive_later(w, i);
+    }
+    machine_pass_time(w->m, SCALE_MS);
+    expect_time(ep, 1, times[1]);
+    expect_time(ep, 2, times[2]);
+    migrate_by_file(w->m);
+    expect_time(ep, 3, times[3]);
+
+    now = qtest_clock_step(w->m->qts, SCALE_MS);
+    RECV(ep, .id = 4);
+    endpoint_move(ep, RDMA_QPS_ERR);
+    g_assert_cmpuint(cqe_time(EXPECT(ep, 4, WR_FLUSH_ERR)), ==, now);
 }
 
 static void test_waiting_completions_go_with_their_qp(Pair *p)
@@ -345,6 +415,8 @@ TESTS(extension_tests)
     pair_test(ETHERNET, "extension/no-request", test_what_is_no_request);
     pair_test(ETHERNET, "extension/foreign", test_objects_of_another_process);
     pair_test(ETHERNET, "extension/resized-cq", test_resized_cq);
+    pair_test(ETHERNET, "extension/set-cq-size", test_set_cq_size);
+    wire_test("extension/timestamps", test_timestamps);
     pair_test(ETHERNET, "extension/waiting-completions",
               test_waiting_completions_go_with_their_qp);
     pair_test(BUILT_IN, "extension/multicast", test_multicast);
