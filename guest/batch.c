@@ -10,9 +10,6 @@
 
 #include "wqe.h"
 
-/* These flags are newer than the headers that we may be built with. */
-enum { WITH_FLUSH = 1 << 11, WITH_ATOMIC_WRITE = 1 << 12 };
-
 /* Begin the next request. Returns NULL if the batch has failed. */
 static inline SendWqe *batch_add(struct ibv_qp_ex *ex, uint32_t opcode)
 {
@@ -251,7 +248,7 @@ int batch_offer(Qp *qp, uint64_t send_ops)
         offered |= WITH_FLUSH | WITH_ATOMIC_WRITE;
     }
     if (send_ops & ~offered) {
-        return EOPNOTSUPP;
+        return with_errno(EOPNOTSUPP);
     }
     ex->wr_start = wr_start;
     ex->wr_complete = wr_complete;

@@ -69,7 +69,8 @@ Context *context_add(struct ibv_context *verbs)
     context->mailbox = (Pinned) {};
     context->qps = calloc(QP_IDS, sizeof(*context->qps));
     /* The provider has mapped this page too. */
-    doorbells = mmap(NULL, PAGE_BYTES, PROT_WRITE, MAP_SHARED, verbs->cmd_fd, 0);
+    doorbells = mmap(NULL, PAGE_BYTES, PROT_WRITE, MAP_SHARED, verbs->cmd_fd,
+                     0);
     context->doorbells = doorbells == MAP_FAILED ? NULL : doorbells;
     if (!context->qps || !context->doorbells) {
         context_remove(context);

@@ -16,13 +16,11 @@
 static int cq_next_poll(struct ibv_cq_ex *ex)
 {
     Cq *cq = (Cq *)ex;
+    bool found = cq_take_next(cq);
 
-    if (!cq_take_next(cq)) {
-        return ENOENT;
-    }
     ex->wr_id = cq->wc.wr_id;
     ex->status = cq->wc.status;
-    return 0;
+    return found ? 0 : ENOENT;
 }
 
 static void cq_end_poll(struct ibv_cq_ex *ex)
@@ -92,7 +90,7 @@ static uint64_t cq_read_completion_ts(struct ibv_cq_ex *ex)
     return ((Cq *)ex)->time;
 }
 
-/* The guest's clock can be set at any time, so we go by the completion's age. */
+/* The guest's clock can be set at any time, so we go by the entry's age. */
 static uint64_t cq_read_completion_wallclock_ns(struct ibv_cq_ex *ex)
 {
     Cq *cq = (Cq *)ex;

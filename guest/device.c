@@ -9,10 +9,6 @@
 #define VENDOR_VMWARE   0x15ad
 #define DEVICE_PVRDMA   0x0820
 
-/* These are newer than the headers that we may be built with. */
-#define CAN_FLUSH_GLOBALLY  (1ULL << 38)
-#define CAN_WRITE_ATOMICALLY (1ULL << 40)
-
 #define CLOCK_KHZ 1000000
 
 static void advertise(Context *context, struct ibv_device_attr *attr)

@@ -15,8 +15,8 @@
 
 #define SIGNAL_BIT(number) (1ULL << ((number) - 1))
 /* To raise one of these while it is blocked would kill the process. */
-#define FAULTS (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGSYS) | \
-                SIGNAL_BIT(SIGTRAP))
+#define FAULTS (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | \
+                SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(SIGTRAP))
 
 /* pthread_sigmask() would leave out the signals that glibc itself sends. */
 uint64_t signals_hold(void)

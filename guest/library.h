@@ -26,6 +26,7 @@
 #include <rdma/ib_user_verbs.h>
 #include <rdma/vmw_pvrdma-abi.h>
 #include "../hw/rdma/vmw/extension-abi.h"
+#include "later.h"
 #include "ring.h"
 
 /* verbs.h hides the functions of these names behind macros. */
@@ -167,15 +168,6 @@ typedef struct Batch {
     bool lacks_address;         /* the last request is a datagram without one */
     int error;
 } Batch;
-
-/* The end of ibv_qp_ex is newer than the headers that we may be built with. */
-typedef struct LaterQpEx {
-    char older[offsetof(struct ibv_qp_ex, wr_abort) + sizeof(void *)];
-    void (*wr_atomic_write)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t addr,
-                            const void *bytes);
-    void (*wr_flush)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t addr,
-                     size_t length, uint8_t type, uint8_t level);
-} LaterQpEx;
 
 typedef struct Qp {
     union {

@@ -20,7 +20,6 @@
 #define NOT_FOR_PIECES (REMOTE_WRITING | IBV_ACCESS_REMOTE_READ | \
                         IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | \
                         PVRDMA_EXT_ACCESS_FLUSH_GLOBAL)
-#define ACCESS_FLUSH_PERSISTENT (1U << 9)
 
 typedef struct Mr {
     struct ibv_mr verbs;
@@ -30,24 +29,6 @@ typedef struct Mr {
     size_t num_pieces;
     struct ibv_mr **pieces;     /* the provider's MRs */
 } Mr;
-
-/* What follows is newer than the headers that we may be built with. */
-typedef struct MrInitAttr {
-    size_t length;
-    int access;
-    uint64_t comp_mask;
-    uint64_t iova;
-    void *addr;
-} MrInitAttr;
-
-/* On this device, a buffer of ibv_alloc_buf() is ordinary memory. */
-enum { MR_INIT_IOVA = 1, MR_INIT_ADDR = 2, MR_INIT_BUF = 32 };
-
-typedef struct ibv_mr *RegMrEx(struct ibv_pd *pd, MrInitAttr *attr);
-EXPORT RegMrEx reg_mr_ex __asm__("ibv_reg_mr_ex");
-typedef struct ibv_mr *RegBufMr(struct ibv_pd *pd, void *buf, void *addr,
-                                size_t length, int access);
-EXPORT RegBufMr reg_buf_mr __asm__("ibv_reg_buf_mr");
 
 static int mr_ask(Mr *mr, uint32_t op)
 {
@@ -109,7 +90,7 @@ static int mr_join_pieces(Mr *mr)
     int error;
 
     if (!keys) {
-        return ENOMEM;
+        return with_errno(ENOMEM);
     }
     for (size_t i = 0; i < mr->num_pieces; i++) {
         keys[i] = mr->pieces[i]->lkey;
@@ -144,7 +125,7 @@ static int mr_pin_indirectly(Mr *mr)
     }
     if (mr->verbs.length > context->hello.max_mr_size || end < at ||
         (mr->access & IBV_ACCESS_REMOTE_ATOMIC && shifts_words)) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     /* Each piece ends at a multiple of a GiB, or where the range does. */
     while (at < end && !error) {
@@ -170,15 +151,15 @@ static int mr_pin(Mr *mr)
         mr->iova = 0;
     }
     if (mr->access & (IBV_ACCESS_ON_DEMAND | ACCESS_FLUSH_PERSISTENT)) {
-        return EOPNOTSUPP;
+        return with_errno(EOPNOTSUPP);
     }
     if (length > MAX_MR_BYTES || (mr->access & REMOTE_WRITING &&
                                   !(mr->access & IBV_ACCESS_LOCAL_WRITE))) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     mr->pieces = calloc(length / PIECE_BYTES + 2, sizeof(void *));
     if (!mr->pieces) {
-        return ENOMEM;
+        return with_errno(ENOMEM);
     }
     if (!length) {
         error = mr_add_piece(mr, unused, 1, mr->access & ~NOT_FOR_PIECES);
@@ -235,7 +216,7 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr,
     return mr_register(pd, addr, length, iova, access);
 }
 
-struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, MrInitAttr *attr)
+EXPORT struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, MrInitAttr *attr)
 {
     static void *slot;
 
@@ -254,8 +235,9 @@ struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, MrInitAttr *attr)
                        attr->access);
 }
 
-struct ibv_mr *reg_buf_mr(struct ibv_pd *pd, void *buf, void *addr,
-                          size_t length, int access)
+/* On this device, a buffer of ibv_alloc_buf() is ordinary memory. */
+EXPORT struct ibv_mr *reg_buf_mr(struct ibv_pd *pd, void *buf, void *addr,
+                                 size_t length, int access)
 {
     static void *slot;
 

@@ -29,7 +29,7 @@ int pd_destroy(Pd *pd)
 
     if (__atomic_load_n(&pd->num_ahs, __ATOMIC_ACQUIRE) ||
         __atomic_load_n(&pd->num_windows, __ATOMIC_ACQUIRE)) {
-        return EBUSY;
+        return with_errno(EBUSY);
     }
     return KERNEL(pd->verbs.context, DEALLOC_PD, BYTES(in));
 }

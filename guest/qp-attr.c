@@ -135,7 +135,7 @@ static int qp_modify_uc(Qp *qp, struct ib_uverbs_modify_qp in)
     bool moves = in.attr_mask & IBV_QP_STATE;
 
     if (in.attr_mask & (RC_RESPONDER | RC_REQUESTER)) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     /* RC has no SQE, so the kernel allows no attribute on leaving SQE. */
     if (moves && in.qp_state == IBV_QPS_RTS && qp_is_in_sqe(qp)) {
@@ -220,24 +220,18 @@ EXPORT int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr,
 EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *verbs,
                                       enum ibv_wr_opcode opcode, uint32_t flags)
 {
-    /* These are newer than the headers that we may be built with. */
-    enum { RETURN_CAPS = 1, DEVICE_ONLY = 2 };
-    enum { WHOLE_MESSAGE = 1, ALIGNED_128_BYTES = 2 };
+    const uint32_t known = IN_ORDER_RETURN_CAPS | IN_ORDER_DEVICE_ONLY;
     Qp *qp = (Qp *)verbs;
 
     if (!IS_OURS(verbs)) {
         return REAL(ibv_query_qp_data_in_order)(verbs, opcode, flags);
     }
-#ifndef __x86_64__
-    /* Other CPUs may read out of order, whatever the device does. */
-    if (!(flags & DEVICE_ONLY)) {
+    if (flags & ~known || opcode > IBV_WR_RDMA_READ ||
+        !(qp->opcodes & 1U << opcode) || !qp->context->extended ||
+        !qp->context->hello.stores_in_order ||
+        !(CPU_READS_IN_ORDER || flags & IN_ORDER_DEVICE_ONLY)) {
         return 0;
     }
-#endif
-    if (flags & ~(RETURN_CAPS | DEVICE_ONLY) || !qp->context->extended ||
-        !qp->context->hello.stores_in_order || opcode > IBV_WR_RDMA_READ ||
-        !(qp->opcodes & 1U << opcode)) {
-        return 0;
-    }
-    return flags & RETURN_CAPS ? WHOLE_MESSAGE | ALIGNED_128_BYTES : 1;
+    return flags & IN_ORDER_RETURN_CAPS
+        ? IN_ORDER_WHOLE_MESSAGE | IN_ORDER_128_BYTES : 1;
 }

@@ -23,25 +23,25 @@ static int qp_check_attr(Context *context,
 
     if (cap->max_send_wr > max_wr || cap->max_send_sge > max_sge ||
         cap->max_inline_data > MAX_INLINE) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     if (!attr->srq &&
         (cap->max_recv_wr > max_wr || cap->max_recv_sge > max_sge)) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     if (!has_type || attr->comp_mask & ~known ||
         (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS &&
          attr->create_flags)) {
-        return EOPNOTSUPP;
+        return with_errno(EOPNOTSUPP);
     }
     if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->send_cq ||
         !attr->recv_cq) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     /* We cannot work with a queue that the provider has made. */
     if (!IS_OURS(attr->pd) || !IS_OURS(attr->send_cq) ||
         !IS_OURS(attr->recv_cq) || (attr->srq && !IS_OURS(attr->srq))) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     return 0;
 }
@@ -78,7 +78,7 @@ static int qp_lay_out(Qp *qp, const struct ibv_qp_cap *wanted)
     };
     qp->pages = pages_alloc(qp->size);
     if (!qp->pages) {
-        return ENOMEM;
+        return with_errno(ENOMEM);
     }
     ring_place(&sq->ring, qp->pages, SEND_INDICES, PAGE_BYTES);
     ring_place(&rq->ring, qp->pages, OTHER_INDICES, rq_offset);

@@ -136,7 +136,7 @@ static int srq_resize(Srq *srq, const struct ibv_srq_attr *attr, int mask)
     if (!attr->max_wr || attr->max_wr > (uint32_t)context->stock.max_srq_wr ||
         attr->max_wr < ring_used(&srq->rq.ring) ||
         (mask & IBV_SRQ_LIMIT && attr->srq_limit > attr->max_wr)) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     return attr->max_wr > srq->rq.ring.depth ? srq_grow(srq, attr->max_wr) : 0;
 }

@@ -40,7 +40,7 @@ typedef struct GnuHash {
     ElfW(Addr) filter[];
 } GnuHash;
 
-EARLY static const void *dynamic_table(const struct link_map *object, int tag)
+static EARLY const void *dynamic_table(const struct link_map *object, int tag)
 {
     for (ElfW(Dyn) *entry = object->l_ld; entry->d_tag; entry++) {
         ElfW(Addr) table = entry->d_un.d_ptr;
@@ -54,7 +54,7 @@ EARLY static const void *dynamic_table(const struct link_map *object, int tag)
     return NULL;
 }
 
-EARLY static bool same_name(const char *one, const char *other)
+static EARLY bool same_name(const char *one, const char *other)
 {
     while (*one && *one == *other) {
         one++;
@@ -64,7 +64,7 @@ EARLY static bool same_name(const char *one, const char *other)
 }
 
 /* This is dlsym() for one object, since we cannot ask dlsym() for dlsym(). */
-EARLY static void *function_in(const struct link_map *object, const char *name)
+static EARLY void *function_in(const struct link_map *object, const char *name)
 {
     const GnuHash *table = dynamic_table(object, DT_GNU_HASH);
     const ElfW(Sym) *symbols = dynamic_table(object, DT_SYMTAB);
@@ -95,7 +95,7 @@ EARLY static void *function_in(const struct link_map *object, const char *name)
 }
 
 /* Objects that were loaded at the start stay, so we need no lock this far. */
-EARLY static const struct link_map *this_library(void)
+static EARLY const struct link_map *this_library(void)
 {
     const struct link_map *object = _r_debug.r_map;
 
@@ -106,7 +106,7 @@ EARLY static const struct link_map *this_library(void)
 }
 
 /* libc's function, or that of another preloaded library that comes after us */
-EARLY static void *loader_function(const char *name, void **slot)
+static EARLY void *loader_function(const char *name, void **slot)
 {
     void *function = __atomic_load_n(slot, __ATOMIC_RELAXED);
 
@@ -122,14 +122,14 @@ EARLY static void *loader_function(const char *name, void **slot)
     return function;
 }
 
-EARLY static Dlsym *next_dlsym(void)
+static EARLY Dlsym *next_dlsym(void)
 {
     static void *slot;
 
     return loader_function("dlsym", &slot);
 }
 
-EARLY static Dlvsym *next_dlvsym(void)
+static EARLY Dlvsym *next_dlvsym(void)
 {
     static void *slot;
 
@@ -228,7 +228,7 @@ static void *dlvsym_of_verb(void *handle, const char *name, const char *version)
     return ours_in_place_of(next_dlvsym()(handle, name, version), name);
 }
 
-EARLY static bool would_pass_us_by(void *handle, const char *name)
+static EARLY bool would_pass_us_by(void *handle, const char *name)
 {
     return handle != RTLD_DEFAULT && handle != RTLD_NEXT && name[0] == 'i' &&
            function_in(this_library(), name);

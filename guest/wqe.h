@@ -43,10 +43,10 @@ static inline int wqe_begin(Qp *qp, uint32_t ahead, uint32_t opcode,
     SendWqe *wqe = ring_free_entry(&qp->sq.ring, ahead);
 
     if (qp->verbs.state < IBV_QPS_RTS || !opcode_is_in(qp->opcodes, opcode)) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     if (!wqe) {
-        return ENOMEM;
+        return with_errno(ENOMEM);
     }
     wqe->wr_id = id;
     wqe->num_sge = 0;
@@ -75,7 +75,7 @@ static inline int wqe_set_address(SendWqe *wqe, struct ibv_ah *ah, uint32_t qpn,
                                   uint32_t qkey)
 {
     if (!ah || !HAS_OUR_HANDLE(ah)) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     wqe->wr.ud.remote_qpn = qpn;
     wqe->wr.ud.remote_qkey = qkey;
@@ -99,7 +99,7 @@ static inline int wqe_set_bind(SendWqe *wqe, enum ibv_mw_type type,
     const uint32_t own_byte = 0xff;
 
     if (!mw || mw->type != type || (info->length && !info->mr)) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     wqe->opcode = PVRDMA_WR_RDMA_WRITE_WITH_IMM;
     wqe->send_flags |= PVRDMA_EXT_SEND_BIND;
@@ -119,7 +119,7 @@ static inline int wqe_set_sges(Qp *qp, SendWqe *wqe, size_t count,
                                const struct ibv_sge *list)
 {
     if (count > qp->sq.max_sge) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     wqe->num_sge = count;
     for (size_t i = 0; i < count; i++) {
@@ -151,7 +151,7 @@ static inline int wqe_add_inline(Qp *qp, SendWqe *wqe, const void *data,
     struct ibv_sge *sge = wqe_sges(wqe);
 
     if (length > qp->cap.max_inline_data - sge->length) {
-        return EINVAL;
+        return with_errno(EINVAL);
     }
     if (length) {
         memcpy((char *)(uintptr_t)sge->addr + sge->length, data, length);

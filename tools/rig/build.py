@@ -295,8 +295,9 @@ def guest_library(arch: Architecture = HOST, *flags: str) -> Path:
         return product
     say("Building the guest library")
     headers = run(["pkg-config", "--cflags", "libibverbs"]).split()
-    defines = []
-    if arch.triplet.startswith("x86_64") and platform.libc_ver()[0] == "glibc":
+    is_x86 = arch.triplet.startswith("x86_64")
+    defines = [f"-DCPU_READS_IN_ORDER={is_x86:d}"]
+    if is_x86 and platform.libc_ver()[0] == "glibc":
         defines.append('-DOLD_LIBDL_VERSION="GLIBC_2.2.5"')
     with staged(product) as library:
         run([*compiler_for(arch), *_own_flags(), *headers, *defines, *flags,

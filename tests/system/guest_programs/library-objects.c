@@ -11,6 +11,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/time.h>
+#include <sys/utsname.h>
 #include <time.h>
 
 /* These are newer than the oldest headers that the tests are built with. */
@@ -219,7 +220,8 @@ static void check_rereg(const End *end, int peer)
     barrier(peer);
     MUST(!write_to(qp, old, "one"));
     barrier(peer);
-    MUST(!ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, second, 8, 0));
+    MUST(!ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, second, 8,
+                       0));
     new = trade_places(peer, mr);
     MUST(!write_to(qp, new, "two"));
     barrier(peer);
@@ -348,13 +350,14 @@ static void check_placement(const End *end, int peer)
     struct ibv_mr *mr = ibv_reg_mr(end->pd, plain->addr, 16,
                                    access | ACCESS_FLUSH_GLOBAL);
     Place theirs, unflushable = trade_places(peer, plain);
+    struct utsname system;
     struct ibv_wc wc;
 
     MUST(mr && !ibv_reg_mr(end->pd, plain->addr, 16,
                            access | ACCESS_FLUSH_PERSISTENT));
-#ifdef __x86_64__
-    MUST(ibv_query_qp_data_in_order(qp, IBV_WR_RDMA_WRITE, 0) == 1);
-#endif
+    MUST(!uname(&system));
+    MUST(ibv_query_qp_data_in_order(qp, IBV_WR_RDMA_WRITE, 0) ==
+         !strcmp(system.machine, "x86_64"));
     connect_qp(peer, qp, 0, retries);
     theirs = trade_places(peer, mr);
     ibv_wr_start(ex);
