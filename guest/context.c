@@ -6,7 +6,6 @@
 
 #include "library.h"
 #include <sys/mman.h>
-#include <unistd.h>
 
 /*
  * This list is read without a lock. So an entry is never removed, but is reused
@@ -83,10 +82,7 @@ Context *context_add(struct ibv_context *verbs)
 void context_remove(Context *context)
 {
     free(context->qps);
-    /* The child of a fork lacks these pages, and may have reused the space. */
-    if (context->opener == getpid()) {
-        pages_free(context->doorbells, PAGE_BYTES);
-        pages_free(context->mailbox.bytes, context->mailbox.size);
-    }
+    pages_free(context, context->doorbells, PAGE_BYTES);
+    pages_free(context, context->mailbox.bytes, context->mailbox.size);
     __atomic_store_n(&context->verbs, NULL, __ATOMIC_RELEASE);
 }

@@ -63,7 +63,7 @@ Cq *cq_create(Context *context, uint32_t size, void *cq_context,
     pages = pages_alloc(cq->size);
     error = pages ? cq_tell_kernel(cq, pages, vector) : ENOMEM;
     if (error) {
-        pages_free(pages, cq->size);
+        pages_free(context, pages, cq->size);
         free(cq);
         return fail_with(error);
     }
@@ -106,7 +106,7 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *verbs)
                       &verbs->async_events_completed,
                       out.async_events_reported);
     channel_count(verbs->channel, -1);
-    pages_free(cq->ring.entries - PAGE_BYTES, cq->size);
+    pages_free(cq->context, cq->ring.entries - PAGE_BYTES, cq->size);
     free(cq);
     return 0;
 }

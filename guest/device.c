@@ -80,6 +80,20 @@ static int query_port(struct ibv_context *verbs, uint8_t port,
     return context_of(verbs)->provider_ex.query_port(verbs, port, attr, size);
 }
 
+EXPORT int ibv_query_pkey(struct ibv_context *verbs, uint8_t port, int index,
+                          __be16 *pkey)
+{
+    HOLD_SIGNALS();
+    return REAL(ibv_query_pkey)(verbs, port, index, pkey);
+}
+
+EXPORT int ibv_get_pkey_index(struct ibv_context *verbs, uint8_t port,
+                              __be16 pkey)
+{
+    HOLD_SIGNALS();
+    return REAL(ibv_get_pkey_index)(verbs, port, pkey);
+}
+
 /* verbs.h makes these calls through pointers, and not through symbols. */
 static void take_over(Context *context)
 {

@@ -34,7 +34,7 @@ static int say_hello(Context *context, Pd *pd)
     context->extended = !error && !request_take_answer(mailbox, hello) &&
                         hello->count >= PVRDMA_EXT_REVISION;
     if (!context->extended) {
-        pinned_free(mailbox, context->verbs);
+        pinned_free(mailbox, context);
     }
     /* A kernel that refuses the flag can carry no request. */
     return error == EINVAL ? 0 : error;
@@ -67,13 +67,13 @@ int extension_greet(Context *context)
 
 /*
  * Returns 0 or an errno, and leaves the device's answer in the request. After
- * the greeting, this needs neither memory nor the kernel.
+ * the greeting, this needs no memory.
  */
 int extension_call(Context *context, PvrdmaExtRequest *request)
 {
     int error = extension_greet(context);
 
-    if (error || !context->extended) {
+    if (error || !context->extended || context_is_inherited(context)) {
         return error ?: EOPNOTSUPP;
     }
     pthread_mutex_lock(&context->mailbox_lock);
@@ -102,6 +102,6 @@ int extension_call_with_keys(Pd *pd, PvrdmaExtRequest *request,
     error = pinned_register(&pages, &pd->verbs, PVRDMA_EXT_ACCESS_REQUEST);
     /* The device answers even if it then has no room for the MR itself. */
     answer = request_take_answer(&pages, request);
-    pinned_free(&pages, pd->verbs.context);
+    pinned_free(&pages, pd->context);
     return request->answered || !error ? answer : error;
 }

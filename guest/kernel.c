@@ -9,7 +9,6 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 
@@ -18,20 +17,27 @@
 #define FAULTS (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | \
                 SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(SIGTRAP))
 
-/* pthread_sigmask() would leave out the signals that glibc itself sends. */
-uint64_t signals_hold(void)
+/*
+ * pthread_sigmask() would leave out the signals that glibc itself sends. One of
+ * those cancels a thread, which would wait for it for ever.
+ */
+Held signals_hold(void)
 {
-    uint64_t held = ~FAULTS, before;
+    uint64_t mask = ~FAULTS;
+    Held before;
 
-    syscall(SYS_rt_sigprocmask, SIG_BLOCK, &held, &before, sizeof(held));
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before.cancel_state);
+    syscall(SYS_rt_sigprocmask, SIG_BLOCK, &mask, &before.mask, sizeof(mask));
     return before;
 }
 
-void signals_release(const uint64_t *mask)
+void signals_release(const Held *before)
 {
     int error = errno;
 
-    syscall(SYS_rt_sigprocmask, SIG_SETMASK, mask, NULL, sizeof(*mask));
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &before->mask, NULL,
+            sizeof(before->mask));
+    pthread_setcancelstate(before->cancel_state, NULL);
     /* The handlers have run by now. */
     errno = error;
 }
@@ -108,9 +114,10 @@ void *pages_alloc(size_t size)
     return pages;
 }
 
-void pages_free(void *pages, size_t size)
+/* The child of a fork may have reused the space. */
+void pages_free(Context *context, void *pages, size_t size)
 {
-    if (pages) {
+    if (pages && !context_is_inherited(context)) {
         munmap(pages, size);
     }
 }
@@ -141,13 +148,13 @@ int pinned_register(Pinned *pinned, struct ibv_pd *pd, uint32_t more_access)
 }
 
 /* This suits pages that were never allocated, or never registered. */
-void pinned_free(Pinned *pinned, struct ibv_context *verbs)
+void pinned_free(Pinned *pinned, Context *context)
 {
     struct ib_uverbs_dereg_mr in = { KERNEL_HANDLE(pinned) };
 
     if (HAS_OUR_HANDLE(pinned)) {
-        KERNEL(verbs, DEREG_MR, BYTES(in));
+        KERNEL(context->verbs, DEREG_MR, BYTES(in));
     }
-    pages_free(pinned->bytes, pinned->size);
+    pages_free(context, pinned->bytes, pinned->size);
     *pinned = (Pinned) {};
 }

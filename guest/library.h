@@ -22,6 +22,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
 #include <infiniband/verbs.h>
 #include <rdma/ib_user_verbs.h>
 #include <rdma/vmw_pvrdma-abi.h>
@@ -56,9 +57,13 @@ _Static_assert(BYTE_ORDER == LITTLE_ENDIAN, "the guest must be little-endian");
  * The driver's wait for the device ends at any signal. The verb then fails, and
  * the device keeps what it has made. So signals wait until the block's end.
  */
-#define HOLD_SIGNALS()                                              \
-    __attribute__((cleanup(signals_release))) uint64_t signal_mask = \
-        signals_hold()
+#define HOLD_SIGNALS() \
+    __attribute__((cleanup(signals_release))) Held held = signals_hold()
+
+typedef struct Held {
+    uint64_t mask;
+    int cancel_state;
+} Held;
 
 /*
  * Each object of ours has this bit in its handle, beside the kernel's handle.
@@ -206,6 +211,12 @@ static inline int with_errno(int error)
     return error;
 }
 
+/* The child of a fork has the parent's objects, but none of their pages. */
+static inline bool context_is_inherited(const Context *context)
+{
+    return context->opener != getpid();
+}
+
 static inline void doorbell_ring(uint32_t *doorbell, uint32_t value)
 {
     __atomic_thread_fence(__ATOMIC_RELEASE);
@@ -228,6 +239,7 @@ static inline void queue_publish(WorkQueue *queue, uint32_t count)
 }
 
 /* symbols.c */
+void *real_function_if_any(const char *name);
 void *real_function(const char *name, void **slot);
 
 /* kernel.c */
@@ -246,17 +258,17 @@ typedef struct Command {
 #define KERNEL(verbs, name, ...) \
     kernel_call(verbs, IB_USER_VERBS_CMD_##name, &(Command) { __VA_ARGS__ })
 
-uint64_t signals_hold(void);
-void signals_release(const uint64_t *mask);
+Held signals_hold(void);
+void signals_release(const Held *before);
 int kernel_call(struct ibv_context *verbs, uint32_t number,
                 const Command *command);
 void kernel_await_acks(pthread_mutex_t *mutex, pthread_cond_t *cond,
                        const uint32_t *acknowledged, uint32_t reported);
 void *pages_alloc(size_t size);
-void pages_free(void *pages, size_t size);
+void pages_free(Context *context, void *pages, size_t size);
 int pinned_alloc(Pinned *pinned, size_t size);
 int pinned_register(Pinned *pinned, struct ibv_pd *pd, uint32_t more_access);
-void pinned_free(Pinned *pinned, struct ibv_context *verbs);
+void pinned_free(Pinned *pinned, Context *context);
 
 /* context.c */
 Context *context_of(struct ibv_context *verbs);

@@ -218,10 +218,10 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr,
 
 EXPORT struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, MrInitAttr *attr)
 {
-    static void *slot;
-
     if (!IS_OURS(pd)) {
-        return ((RegMrEx *)real_function("ibv_reg_mr_ex", &slot))(pd, attr);
+        RegMrEx *real = real_function_if_any("ibv_reg_mr_ex");
+
+        return real ? real(pd, attr) : fail_with(EOPNOTSUPP);
     }
     if (attr->comp_mask & ~(MR_INIT_IOVA | MR_INIT_ADDR | MR_INIT_BUF)) {
         return fail_with(EOPNOTSUPP);
@@ -239,11 +239,11 @@ EXPORT struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, MrInitAttr *attr)
 EXPORT struct ibv_mr *reg_buf_mr(struct ibv_pd *pd, void *buf, void *addr,
                                  size_t length, int access)
 {
-    static void *slot;
-
     if (!IS_OURS(pd)) {
-        return ((RegBufMr *)real_function("ibv_reg_buf_mr", &slot))(
-            pd, buf, addr, length, access);
+        RegBufMr *real = real_function_if_any("ibv_reg_buf_mr");
+
+        return real ? real(pd, buf, addr, length, access)
+                    : fail_with(EOPNOTSUPP);
     }
     return mr_register(pd, addr, length, (uintptr_t)addr, access);
 }

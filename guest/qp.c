@@ -48,8 +48,8 @@ static int qp_check_attr(Context *context,
 
 static void qp_free(Qp *qp)
 {
-    pinned_free(&qp->inline_slots, qp->verbs.context);
-    pages_free(qp->pages, qp->size);
+    pinned_free(&qp->inline_slots, qp->context);
+    pages_free(qp->context, qp->pages, qp->size);
     free(qp->groups);
     free(qp);
 }
@@ -152,7 +152,7 @@ static int qp_destroy(Qp *qp)
     /* A new QP with the same id must not lose its completions. */
     pthread_mutex_lock(&qp->context->qps_lock);
     error = KERNEL(verbs->context, DESTROY_QP, BYTES(in), BYTES(out));
-    if (!error) {
+    if (!error && !context_is_inherited(qp->context)) {
         qp_forget_completions(qp);
         qp->context->qps[qp->id % QP_IDS] = NULL;
     }

@@ -15,6 +15,7 @@
 static int srq_add_behind(Srq *srq, WorkQueue *rq, struct ibv_srq_attr attr)
 {
     struct ibv_srq *verbs = &srq->verbs;
+    Context *context = ((Pd *)verbs->pd)->context;
     size_t size = PAGE_BYTES + rq_shape(rq, attr.max_wr, attr.max_sge);
     void *pages = pages_alloc(size);
     struct ib_uverbs_create_srq in = {
@@ -32,15 +33,14 @@ static int srq_add_behind(Srq *srq, WorkQueue *rq, struct ibv_srq_attr attr)
                       : ENOMEM;
 
     if (error) {
-        pages_free(pages, size);
+        pages_free(context, pages, size);
         return error;
     }
     srq->behind[srq->num_behind++] = (KernelSrq) {
         out.srq_handle, driver_out.srqn, pages, size,
     };
     ring_place(&rq->ring, pages, OTHER_INDICES, PAGE_BYTES);
-    rq->doorbell = doorbell_at(((Pd *)verbs->pd)->context,
-                               PVRDMA_UAR_SRQ_OFFSET);
+    rq->doorbell = doorbell_at(context, PVRDMA_UAR_SRQ_OFFSET);
     rq->doorbell_value = driver_out.srqn | PVRDMA_UAR_SRQ_RECV;
     return 0;
 }
@@ -54,7 +54,7 @@ static int srq_remove_behind(Srq *srq, KernelSrq *which)
 
     if (!error) {
         srq->events_reported += out.events_reported;
-        pages_free(which->pages, which->size);
+        pages_free(((Pd *)srq->verbs.pd)->context, which->pages, which->size);
         srq->num_behind--;
         memmove(which, which + 1,
                 (&srq->behind[srq->num_behind] - which) * sizeof(*which));

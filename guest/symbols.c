@@ -19,6 +19,7 @@
  */
 #ifdef OLD_LIBDL_VERSION
 __asm__(".symver dlopen, dlopen@" OLD_LIBDL_VERSION);
+__asm__(".symver dladdr, dladdr@" OLD_LIBDL_VERSION);
 __asm__(".symver dlerror, dlerror@" OLD_LIBDL_VERSION);
 #endif
 
@@ -184,19 +185,21 @@ static void *next_function(const char *name)
  * not load it. RTLD_NEXT finds libibverbs, or another preloaded library, unless
  * the program or a plug-in has loaded libibverbs privately.
  */
+void *real_function_if_any(const char *name)
+{
+    void *library = libibverbs();
+
+    return next_function(name) ?: library ? next_dlsym()(library, name) : NULL;
+}
+
 void *real_function(const char *name, void **slot)
 {
     void *function = __atomic_load_n(slot, __ATOMIC_RELAXED);
-    void *library;
 
     if (function) {
         return function;
     }
-    library = libibverbs();
-    function = next_function(name);
-    if (!function && library) {
-        function = next_dlsym()(library, name);
-    }
+    function = real_function_if_any(name);
     if (!function) {
         fprintf(stderr, "libpvrdma-guest: no libibverbs has %s\n", name);
         abort();
@@ -205,11 +208,23 @@ void *real_function(const char *name, void **slot)
     return function;
 }
 
-/* A verb of an old version, or of a second libibverbs, stays what it is. */
-static void *ours_in_place_of(void *found, const char *name)
+static bool in_same_object(void *one, void *other)
+{
+    Dl_info first, second;
+
+    return dladdr(one, &first) && dladdr(other, &second) &&
+           first.dli_fbase == second.dli_fbase;
+}
+
+/*
+ * A verb of an old version, or of a second libibverbs, stays what it is. So
+ * does one that is sought by a wrapper which we call, or it would call us back.
+ */
+static void *ours_in_place_of(void *found, const char *name, void *caller)
 {
     void *library = found ? libibverbs() : NULL;
-    bool is_real = library && found == next_dlsym()(library, name);
+    bool is_real = library && found == next_dlsym()(library, name) &&
+                   !in_same_object(caller, next_function(name));
 
     /* Any error of ours would be taken for that of the program's lookup. */
     if (found) {
@@ -220,12 +235,14 @@ static void *ours_in_place_of(void *found, const char *name)
 
 static void *dlsym_of_verb(void *handle, const char *name)
 {
-    return ours_in_place_of(next_dlsym()(handle, name), name);
+    return ours_in_place_of(next_dlsym()(handle, name), name,
+                            __builtin_return_address(0));
 }
 
 static void *dlvsym_of_verb(void *handle, const char *name, const char *version)
 {
-    return ours_in_place_of(next_dlvsym()(handle, name, version), name);
+    return ours_in_place_of(next_dlvsym()(handle, name, version), name,
+                            __builtin_return_address(0));
 }
 
 static EARLY bool would_pass_us_by(void *handle, const char *name)

@@ -8,10 +8,12 @@
 #define _GNU_SOURCE
 #include "common.h"
 #include <errno.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/time.h>
 #include <sys/utsname.h>
+#include <sys/wait.h>
 #include <time.h>
 
 /* These are newer than the oldest headers that the tests are built with. */
@@ -166,6 +168,7 @@ static void make_and_free_one_of_each(struct ibv_device *device)
     struct ibv_qp *qp;
 
     MUST(end.context && !ibv_query_port(end.context, 1, &port));
+    MUST(!ibv_get_pkey_index(end.context, 1, 0xffff));
     end.pd = ibv_alloc_pd(end.context);
     MUST(end.pd && !ibv_dereg_mr(register_region(&end, bytes, sizeof(bytes))));
     srq = ibv_create_srq(end.pd, &(struct ibv_srq_init_attr) {});
@@ -196,6 +199,39 @@ static void check_signals(const End *end, int peer)
     MUST(!setitimer(ITIMER_REAL, &(struct itimerval) {}, NULL));
     MUST(!end->serves || signals_taken);
     MUST(!ibv_dealloc_pd(end->pd) && !ibv_close_device(end->context));
+}
+
+static void *seek_nobody(void *pd)
+{
+    struct ibv_ah_attr nobody = {
+        .is_global = true, .port_num = 1, .grh.sgid_index = 1,
+        .grh.dgid.raw = { [10] = 0xff, 0xff, 192, 168, 77, 200 },
+    };
+
+    for (;;) {
+        ibv_create_ah(pd, &nobody);
+        pthread_testcancel();
+    }
+    return NULL;
+}
+
+/* A thread is cancelled within a verb, and a child frees what it inherits. */
+static void check_endings(const End *end, int peer)
+{
+    struct ibv_cq *cq = new_cq(end);
+    struct ibv_qp *qp = new_qp(end, IBV_QPT_RC, cq, NULL, 0);
+    struct ibv_mw *mw = ibv_alloc_mw(end->pd, IBV_MW_TYPE_1);
+    pthread_t thread;
+    int status;
+
+    MUST(!pthread_create(&thread, NULL, seek_nobody, end->pd));
+    usleep(500000);
+    MUST(!pthread_cancel(thread) && !pthread_join(thread, NULL));
+    if (!fork()) {
+        ibv_dealloc_mw(mw);
+        _exit(ibv_destroy_qp(qp) || ibv_destroy_cq(cq));
+    }
+    MUST(wait(&status) > 0 && !status && !ibv_dealloc_mw(mw));
 }
 
 static void check_rereg(const End *end, int peer)
@@ -381,6 +417,7 @@ int main(int argc, char **argv)
     } cases[] = {
         { "memlock", check_memlock },
         { "signals", check_signals },
+        { "endings", check_endings },
         { "rereg", check_rereg },
         { "srq", check_srq },
         { "times", check_times },

@@ -10,7 +10,6 @@ from pvrdma_lab.boot import guest_root, modules
 from pvrdma_lab.boot.standalone import Standalone
 from pvrdma_lab.host import LabError, debian, run
 from pvrdma_lab.host.architecture import ARM64
-from pvrdma_lab.machine.workspace import LIBRARY_COPY
 from support import (assert_log_is_clean, assert_no_mismatch, await_progress,
                      finish, ports, start_both, start_rping)
 
@@ -39,8 +38,7 @@ def test_the_mixed_load_with_an_x86_guest(start_lab, tmp_path, backend):
         guest.run("rm /etc/ld.so.preload")
     for server, client, verbs in (arm, x86, "stock"), (x86, arm, "library"):
         port = next(ports)
-        preload = ("" if verbs == "stock"
-                   else f"LD_PRELOAD={LIBRARY_COPY} ")
+        preload = "" if verbs == "library" else "LD_PRELOAD= "
         words = f"{server.ip} {port} 16 6 patient {verbs}"
         jobs = start_both([server, client],
                           f"{preload}./{server.node.arch} serve {words}",

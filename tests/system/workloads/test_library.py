@@ -46,7 +46,7 @@ def test_a_batch_is_posted_whole_or_not_at_all(pair):
 
 
 @datapaths("local", long="ethernet")
-@pytest.mark.parametrize("case", ["memlock", "rereg", "srq", "times"])
+@pytest.mark.parametrize("case", "memlock endings rereg srq times".split())
 def test_objects(pair, case):
     before = usage(pair[0])
     check(pair, case, program="library-objects")
@@ -115,6 +115,13 @@ def test_lookups_in_a_programs_own_handle():
     preloaded = {"LD_PRELOAD": str(GUEST_LIBRARY)}
     assert run([built("lookups")], env=preloaded) == "checked\n"
     assert run([sys.executable, "-c", CTYPES], env=preloaded) == "True\n"
+
+
+@datapaths("local")
+def test_a_wrapper_that_comes_after_it(pair):
+    """The wrapper must be given libibverbs' verbs, or the two call in turn."""
+    detour, library = through_dlopen().split(" ", 1)
+    pingpong(with_library(pair, f"{library} {detour}"), "uc")
 
 
 @datapaths("local")

@@ -169,9 +169,16 @@ class Workspace:
         return script
 
     def _preloading(self, node: Node) -> str:
-        """Unlike LD_PRELOAD, the loader's file outlasts env -i, su and sudo."""
-        # The root's own list may lack the end of its last line.
-        add = f"printf '\\n%s\\n' {LIBRARY_COPY} >>/etc/ld.so.preload"
+        """Add the guest library to the loader's lists, after the user's own.
+
+        The file outlasts env -i, su and sudo, and the variable another /etc.
+        """
+        users_own = self._environment.get("LD_PRELOAD", "")
+        preload = shlex.quote(f"{users_own} {LIBRARY_COPY}".lstrip())
+        add = f"""
+            echo {shlex.quote(f'export LD_PRELOAD={preload}')} \\
+                >>/.lab/environment
+            printf '\\n%s\\n' {LIBRARY_COPY} >>/etc/ld.so.preload"""
         name = shlex.quote(library_for(node.architecture).resolve().name)
         copy = (f"\ncp {ramdisk.SHARES}/library/{name} {LIBRARY_COPY}"
                 f"\nchmod a+rx {LIBRARY_COPY}")
