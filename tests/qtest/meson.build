@@ -58,6 +58,7 @@ executable('pvrdma-test', files(
   'transport/congestion-test.c',
   'transport/fault-test.c',
   'transport/frames-test.c',
+  'transport/placement-test.c',
   'transport/wire-test.c',
   'verbs/cleaning-test.c',
   'verbs/code-test.c',

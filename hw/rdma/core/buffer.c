@@ -164,3 +164,25 @@ bool rdma_buffer_atomic(const RdmaBuffer *buffer, RdmaOpcode opcode,
     return rdma_dma_atomic(buffer->pd->dev, addr, opcode, compare, swap_add,
                            original);
 }
+
+/* Unlike a READ or a WRITE, a FLUSH of no bytes needs a valid key. */
+const char *rdma_range_flush(RdmaPd *pd, RdmaSge range, uint8_t placement,
+                             uint8_t level)
+{
+    const RdmaMr *mr = rdma_mr_by_key(pd->dev, range.key);
+    const char *reason;
+
+    if (mr && level == RDMA_FLUSH_WHOLE_MR) {
+        range.addr = mr->region.iova;
+        range.length = 0;
+    }
+    reason = rdma_mr_access_error(pd, &range, RDMA_ACCESS_FLUSH_GLOBAL);
+    if (reason) {
+        return reason;
+    }
+    if (placement & RDMA_FLUSH_PERSISTENT) {
+        return "no MR is persistent";
+    }
+    rdma_store_flush();
+    return NULL;
+}

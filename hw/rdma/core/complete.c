@@ -44,6 +44,18 @@ static void rdma_note_outcome(RdmaQp *qp, const RdmaWc *wc)
     }
 }
 
+/* No SGE gives these requests a length. A FLUSH reports that of its range. */
+static void rdma_note_length_without_sges(RdmaQp *qp, const RdmaWr *wr,
+                                          RdmaWc *wc)
+{
+    if (wr->opcode == RDMA_OP_FLUSH) {
+        wc->length = wr->flush.length;
+    } else {
+        wc->length = RDMA_ATOMIC_BYTES;
+        qp->dev->counters[RDMA_COUNT_COMPLETED_BYTES] += RDMA_ATOMIC_BYTES;
+    }
+}
+
 /* The slot is free before the guest can see the completion. */
 static void rdma_finish_send(RdmaQp *qp, RdmaWr *wr, RdmaStatus status)
 {
@@ -61,6 +73,9 @@ static void rdma_finish_send(RdmaQp *qp, RdmaWr *wr, RdmaStatus status)
         !rdma_op_is_local(wr->opcode)) {
         qp->dev->counters[RDMA_COUNT_COMPLETED_REQUESTS]++;
         qp->dev->counters[RDMA_COUNT_COMPLETED_BYTES] += wr->length;
+        if (unlikely(rdma_op_has_empty_response(wr->opcode))) {
+            rdma_note_length_without_sges(qp, wr, &wc);
+        }
     }
     rdma_queue_retire(qp->dev, &qp->sq, wr);
     if (report) {

@@ -60,6 +60,8 @@ const char *rdma_opcode_name(RdmaOpcode opcode)
         [RDMA_OP_RECV] = "RECV",
         [RDMA_OP_RECV_WRITE_IMM] = "RECV_RDMA_WITH_IMM",
         [RDMA_OP_BIND_MW] = "BIND_MW",
+        [RDMA_OP_ATOMIC_WRITE] = "ATOMIC_WRITE",
+        [RDMA_OP_FLUSH] = "FLUSH",
     };
 
     return names[opcode];

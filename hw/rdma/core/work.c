@@ -29,6 +29,28 @@ void rdma_qp_recv_posted(RdmaQp *qp)
     }
 }
 
+static RdmaStatus rdma_check_without_sges(const RdmaWr *wr, Error **errp)
+{
+    if (wr->num_sge) {
+        error_setg(errp, "it cannot have SGEs");
+        return RDMA_LOC_QP_OP_ERR;
+    }
+    if (wr->opcode != RDMA_OP_FLUSH) {
+        return RDMA_SUCCESS;
+    }
+    if (!rdma_flush_is_defined(wr->flush.placement, wr->flush.level)) {
+        error_setg(errp, "there is no placement type 0x%x with level %u",
+                   wr->flush.placement, wr->flush.level);
+        return RDMA_LOC_QP_OP_ERR;
+    }
+    if (wr->flush.length > UINT32_MAX) {
+        error_setg(errp, "its length of %" PRIu64 " does not fit in 32 bits",
+                   wr->flush.length);
+        return RDMA_LOC_LEN_ERR;
+    }
+    return RDMA_SUCCESS;
+}
+
 /*
  * Check what does not depend on the QP's attributes, its keys or the port. A
  * request from a migration stream gets this check too.
@@ -52,11 +74,14 @@ RdmaStatus rdma_send_check_form(const RdmaQp *qp, const RdmaWr *wr,
         max_length = RDMA_MTU_MAX;
     } else if (qp->type == RDMA_QP_UC && (rdma_op_is_rd_atomic(wr->opcode) ||
                                           wr->opcode == RDMA_OP_SEND_INV)) {
-        error_setg(errp, "a UC QP has no READ, atomics or SEND_WITH_INV");
+        error_setg(errp, "a UC QP has no READ, atomics, FLUSH or "
+                   "SEND_WITH_INV");
         return RDMA_LOC_QP_OP_ERR;
     } else if (rdma_op_is_atomic(wr->opcode)) {
         min_length = RDMA_ATOMIC_BYTES;
         max_length = RDMA_ATOMIC_BYTES;
+    } else if (unlikely(rdma_op_has_empty_response(wr->opcode))) {
+        return rdma_check_without_sges(wr, errp);
     }
     if (wr->length < min_length || wr->length > max_length) {
         error_setg(errp, "it is %u bytes long, outside %u to %u", wr->length,

@@ -148,6 +148,9 @@ bool rdma_dma_atomic(RdmaDevice *dev, dma_addr_t addr, RdmaOpcode opcode,
     if (opcode == RDMA_OP_CMP_SWAP) {
         seen = qatomic_cmpxchg(word, cpu_to_le64(compare),
                                cpu_to_le64(swap_add));
+    } else if (opcode == RDMA_OP_ATOMIC_WRITE) {
+        /* Being a full barrier, this is seen after every earlier write. */
+        seen = qatomic_xchg(word, cpu_to_le64(swap_add));
     } else if (!HOST_BIG_ENDIAN) {
         seen = qatomic_fetch_add(word, swap_add);
     } else {

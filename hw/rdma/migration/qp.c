@@ -68,11 +68,21 @@ static const VMStateDescription vmstate_bind = RDMA_VMSTATE("bind",
     VMSTATE_UINT32(bind.mr_key, RdmaWr),
     VMSTATE_UINT32(bind.access, RdmaWr));
 
+static const VMStateDescription vmstate_flush = RDMA_VMSTATE("flush",
+    VMSTATE_UINT64(flush.addr, RdmaWr),
+    VMSTATE_UINT64(flush.length, RdmaWr),
+    VMSTATE_UINT32(flush.key, RdmaWr),
+    VMSTATE_UINT8(flush.placement, RdmaWr),
+    VMSTATE_UINT8(flush.level, RdmaWr));
+
 static const VMStateDescription *rdma_wr_operands(const RdmaQp *qp,
                                                   const RdmaWr *wr)
 {
     if (wr->opcode == RDMA_OP_BIND_MW) {
         return &vmstate_bind;
+    }
+    if (wr->opcode == RDMA_OP_FLUSH) {
+        return &vmstate_flush;
     }
     return rdma_qp_has_one_peer(qp) ? &vmstate_remote : &vmstate_datagram;
 }
@@ -102,7 +112,8 @@ static bool rdma_wr_is_possible(const RdmaQueue *queue, const RdmaWr *wr)
     if (wr->opcode == RDMA_OP_INVALID && wr->status == RDMA_SUCCESS) {
         return false;
     }
-    if (wr->opcode >= RDMA_OP_RECV && wr->opcode != RDMA_OP_BIND_MW) {
+    if (wr->opcode >= RDMA_OP__MAX || wr->opcode == RDMA_OP_RECV ||
+        wr->opcode == RDMA_OP_RECV_WRITE_IMM) {
         return false;
     }
     return !wr->is_inline || rdma_wr_can_be_inline(wr);

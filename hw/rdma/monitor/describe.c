@@ -18,6 +18,7 @@ static RdmaMrInfo *rdma_mr_describe(const RdmaMr *mr)
         [RDMA_RIGHT_REMOTE_WRITE] = RDMA_ACCESS_REMOTE_WRITE,
         [RDMA_RIGHT_REMOTE_READ] = RDMA_ACCESS_REMOTE_READ,
         [RDMA_RIGHT_REMOTE_ATOMIC] = RDMA_ACCESS_REMOTE_ATOMIC,
+        [RDMA_RIGHT_FLUSH_GLOBAL] = RDMA_ACCESS_FLUSH_GLOBAL,
     };
     RdmaRightList *access = NULL, **tail = &access;
 

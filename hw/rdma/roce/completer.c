@@ -317,7 +317,8 @@ static RdmaStatus roce_completer_store(RoceQp *q, const RdmaWr *wr,
     if (burst->kind == ROCE_ATOMIC_ACK && rdma_op_is_atomic(wr->opcode)) {
         stored = rdma_buffer_write(&sink, 0, &original, sizeof(original));
     } else if (burst->kind == ROCE_READ_RESPONSE &&
-               wr->opcode == RDMA_OP_READ) {
+               (wr->opcode == RDMA_OP_READ ||
+                rdma_op_has_empty_response(wr->opcode))) {
         if (burst->length != MIN(wr->length - done * mtu,
                                  burst->packets * mtu)) {
             return RDMA_LOC_LEN_ERR;

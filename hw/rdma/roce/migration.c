@@ -60,7 +60,7 @@ static const VMStateDescription vmstate_resource = RDMA_VMSTATE("reply",
     VMSTATE_UINT32(msn, RoceResource),
     SGE_FIELD(unsent, RoceResource),
     VMSTATE_UINT64(original, RoceResource),
-    VMSTATE_BOOL(atomic, RoceResource),
+    VMSTATE_UINT8(kind, RoceResource),
     VMSTATE_BOOL(due, RoceResource),
     VMSTATE_BOOL(begun, RoceResource),
     VMSTATE_BOOL(answered, RoceResource));
@@ -249,6 +249,10 @@ static bool roce_responder_load(RdmaStream *f, RoceQp *q, Error **errp)
     q->resp = resp;
     for (uint32_t i = 0; i < resp.num_resources; i++) {
         if (!rdma_stream_get(f, &vmstate_resource, &resp.resources[i], errp)) {
+            return false;
+        }
+        if (resp.resources[i].kind >= ROCE_RESOURCE_KINDS) {
+            error_setg(errp, "its responder keeps a request of no known kind");
             return false;
         }
         resp.resources[i].psn &= RDMA_24_BITS;

@@ -19,6 +19,8 @@ static const struct {
     [RDMA_OP_READ] = { ROCE_READ },
     [RDMA_OP_CMP_SWAP] = { ROCE_CMP_SWAP },
     [RDMA_OP_FETCH_ADD] = { ROCE_FETCH_ADD },
+    [RDMA_OP_ATOMIC_WRITE] = { ROCE_ATOMIC_WRITE },
+    [RDMA_OP_FLUSH] = { ROCE_FLUSH },
 };
 
 void roce_requester_start(RoceQp *q, uint32_t psn, uint32_t mtu)
@@ -79,6 +81,26 @@ static bool roce_requester_do_local(RoceQp *q, RdmaWr *wr)
     return true;
 }
 
+static void roce_build_atomic_write(Roce *roce, const RdmaWr *wr,
+                                    RoceBurst *burst)
+{
+    stq_le_p(roce->inline_payload, wr->remote.compare_add);
+    roce->iov[0] = (struct iovec) { roce->inline_payload, RDMA_ATOMIC_BYTES };
+    burst->iov = roce->iov;
+    burst->iov_count = 1;
+    burst->length = RDMA_ATOMIC_BYTES;
+    burst->remote.length = RDMA_ATOMIC_BYTES;
+}
+
+static void roce_build_flush(const RdmaWr *wr, RoceBurst *burst)
+{
+    burst->remote = (RdmaSge) {
+        wr->flush.addr, wr->flush.length, wr->flush.key,
+    };
+    burst->placement = wr->flush.placement;
+    burst->level = wr->flush.level;
+}
+
 /*
  * These two build the burst that follows the first `done` PSNs of the request.
  * They return how many PSNs the burst takes.
@@ -96,7 +118,12 @@ static uint32_t roce_build_rd_atomic(RoceQp *q, const RdmaWr *wr, uint32_t done,
     uint32_t left_in_piece = ROCE_READ_PACKETS - done % ROCE_READ_PACKETS;
     uint32_t psns = MIN(left, left_in_piece);
 
+    q->req.rd_atomics_out++;
     burst->kind = requests[wr->opcode].kind;
+    if (wr->opcode == RDMA_OP_FLUSH) {
+        roce_build_flush(wr, burst);
+        return psns;
+    }
     burst->remote = (RdmaSge) {
         .addr = wr->remote.addr + done * mtu,
         .length = MIN(wr->length - done * mtu, psns * mtu),
@@ -105,10 +132,11 @@ static uint32_t roce_build_rd_atomic(RoceQp *q, const RdmaWr *wr, uint32_t done,
     if (wr->opcode == RDMA_OP_CMP_SWAP) {
         burst->compare = wr->remote.compare_add;
         burst->swap_add = wr->remote.swap;
+    } else if (wr->opcode == RDMA_OP_ATOMIC_WRITE) {
+        roce_build_atomic_write(q->roce, wr, burst);
     } else {
         burst->swap_add = wr->remote.compare_add;
     }
-    q->req.rd_atomics_out++;
     return psns;
 }
 
@@ -204,9 +232,9 @@ static bool roce_requester_send(RoceQp *q, RdmaWr *wr)
         psns = roce_build_rd_atomic(q, wr, done, &burst);
     } else {
         psns = roce_build_data(q, wr, done, room, &burst);
-    }
-    if (!roce_payload_of_send(q, &burst, wr, done * mtu)) {
-        return roce_requester_fail(q, wr, RDMA_LOC_PROT_ERR);
+        if (!roce_payload_of_send(q, &burst, wr, done * mtu)) {
+            return roce_requester_fail(q, wr, RDMA_LOC_PROT_ERR);
+        }
     }
     /* An earlier READ's response could change the memory after this send. */
     burst.holder = wr->payload || req->rd_atomics_out ? NULL : wr;

@@ -103,6 +103,15 @@ static uint8_t roce_take_send(RoceQp *q, const RoceBurst *burst)
     return TAKEN;
 }
 
+static uint8_t roce_refuse_rkey(RoceQp *q, const RoceBurst *burst,
+                                const char *reason)
+{
+    trace_roce_err_rkey(q->qp->qpn, burst->psn);
+    rdma_qp_note_error(q->qp, "refused rkey 0x%x: %s (%s)", burst->remote.key,
+                       reason, roce_opcode_name(burst));
+    return ROCE_SYNDROME_ACCESS;
+}
+
 /*
  * Check a request's access. With no bytes it needs no valid rkey (IBA C9-88).
  */
@@ -124,10 +133,7 @@ static uint8_t roce_check_remote(RoceQp *q, const RoceBurst *burst,
     }
     reason = rdma_buffer_access_error(&buffer);
     if (reason) {
-        trace_roce_err_rkey(q->qp->qpn, burst->psn);
-        rdma_qp_note_error(q->qp, "refused rkey 0x%x: %s (%s)", range->key,
-                           reason, roce_opcode_name(burst));
-        return ROCE_SYNDROME_ACCESS;
+        return roce_refuse_rkey(q, burst, reason);
     }
     if (range->length && !rdma_key_serves_qp(q->qp, range->key)) {
         trace_roce_err_window_qp(q->qp->qpn, burst->psn);
@@ -219,6 +225,14 @@ static uint8_t roce_take_write(RoceQp *q, const RoceBurst *burst)
 static uint8_t roce_no_resource(RoceQp *q, const RoceBurst *burst)
 {
     trace_roce_err_no_resource(q->qp->qpn, burst->psn);
+    /*
+     * rxe does not count its FLUSHes against max_rd_atomic, so it is asked to
+     * retry. The NAK follows the responses that free the resources.
+     */
+    if (q->resp.num_resources &&
+        (burst->kind == ROCE_FLUSH || roce_resources_hold_flush(&q->resp))) {
+        return ROCE_SYNDROME_SEQUENCE;
+    }
     return roce_invalid_operand(q, burst, "more READs and atomics than "
                                 "max_dest_rd_atomic");
 }
@@ -231,7 +245,7 @@ static uint8_t roce_take_read(RoceQp *q, const RoceBurst *burst, uint32_t psns)
     if (nak) {
         return nak;
     }
-    resource = roce_resource_new(q, burst->psn, psns);
+    resource = roce_resource_new(q, burst, psns);
     if (!resource) {
         return roce_no_resource(q, burst);
     }
@@ -240,21 +254,11 @@ static uint8_t roce_take_read(RoceQp *q, const RoceBurst *burst, uint32_t psns)
     return TAKEN;
 }
 
-static bool roce_apply_atomic(RoceQp *q, const RoceBurst *burst,
-                              uint64_t *original)
+static uint8_t roce_take_atomic(RoceQp *q, const RoceBurst *burst,
+                                RdmaOpcode opcode, unsigned access,
+                                uint64_t operand)
 {
-    RdmaBuffer word = {
-        q->qp->pd, &burst->remote, 1, RDMA_ACCESS_REMOTE_ATOMIC,
-    };
-    RdmaOpcode opcode = burst->kind == ROCE_CMP_SWAP ? RDMA_OP_CMP_SWAP
-                                                     : RDMA_OP_FETCH_ADD;
-
-    return rdma_buffer_atomic(&word, opcode, burst->compare, burst->swap_add,
-                              original);
-}
-
-static uint8_t roce_take_atomic(RoceQp *q, const RoceBurst *burst)
-{
+    RdmaBuffer word = { q->qp->pd, &burst->remote, 1, access };
     RoceResource *resource;
     uint8_t nak;
 
@@ -262,16 +266,16 @@ static uint8_t roce_take_atomic(RoceQp *q, const RoceBurst *burst)
         trace_roce_err_atomic_alignment(q->qp->qpn, burst->psn);
         return roce_invalid_operand(q, burst, "the atomic is not aligned");
     }
-    nak = roce_check_remote(q, burst, RDMA_ACCESS_REMOTE_ATOMIC);
+    nak = roce_check_remote(q, burst, access);
     if (nak) {
         return nak;
     }
-    resource = roce_resource_new(q, burst->psn, 1);
+    resource = roce_resource_new(q, burst, 1);
     if (!resource) {
         return roce_no_resource(q, burst);
     }
-    resource->atomic = true;
-    resource->due = roce_apply_atomic(q, burst, &resource->original);
+    resource->due = rdma_buffer_atomic(&word, opcode, burst->compare, operand,
+                                       &resource->original);
     if (!resource->due) {
         trace_roce_err_atomic_target(q->qp->qpn, burst->psn);
         roce_note_lost_memory(q, burst->remote.key, burst);
@@ -280,6 +284,61 @@ static uint8_t roce_take_atomic(RoceQp *q, const RoceBurst *burst)
     return TAKEN;
 }
 
+static uint8_t roce_take_atomic_write(RoceQp *q, const RoceBurst *burst)
+{
+    uint8_t bytes[RDMA_ATOMIC_BYTES];
+
+    if (burst->length != sizeof(bytes) ||
+        burst->remote.length != sizeof(bytes)) {
+        trace_roce_err_atomic_length(q->qp->qpn, burst->psn);
+        return roce_invalid_operand(q, burst, "it is not 8 bytes long");
+    }
+    roce_burst_copy_payload(burst, bytes);
+    return roce_take_atomic(q, burst, RDMA_OP_ATOMIC_WRITE,
+                            RDMA_ACCESS_REMOTE_WRITE, ldq_le_p(bytes));
+}
+
+/* Only the MR must allow a FLUSH, as the driver gives a QP no such flag. */
+static uint8_t roce_take_flush(RoceQp *q, const RoceBurst *burst)
+{
+    RoceResource *resource;
+    const char *reason;
+
+    if (!rdma_flush_is_defined(burst->placement, burst->level)) {
+        trace_roce_err_flush_type(q->qp->qpn, burst->psn);
+        return roce_invalid_operand(q, burst, "its placement type or its "
+                                    "level is unknown");
+    }
+    reason = rdma_range_flush(q->qp->pd, burst->remote, burst->placement,
+                              burst->level);
+    if (reason) {
+        return roce_refuse_rkey(q, burst, reason);
+    }
+    resource = roce_resource_new(q, burst, 1);
+    if (!resource) {
+        return roce_no_resource(q, burst);
+    }
+    resource->due = true;
+    return TAKEN;
+}
+
+static uint8_t roce_take_atomic_or_flush(RoceQp *q, const RoceBurst *burst)
+{
+    switch (burst->kind) {
+    case ROCE_ATOMIC_WRITE:
+        return roce_take_atomic_write(q, burst);
+    case ROCE_FLUSH:
+        return roce_take_flush(q, burst);
+    case ROCE_CMP_SWAP:
+        return roce_take_atomic(q, burst, RDMA_OP_CMP_SWAP,
+                                RDMA_ACCESS_REMOTE_ATOMIC, burst->swap_add);
+    default:
+        return roce_take_atomic(q, burst, RDMA_OP_FETCH_ADD,
+                                RDMA_ACCESS_REMOTE_ATOMIC, burst->swap_add);
+    }
+}
+
+/* Whether the kind is that of a message, which is answered by an ACK */
 static bool roce_carries_data(RoceKind kind)
 {
     return kind == ROCE_SEND || kind == ROCE_WRITE;
@@ -302,7 +361,8 @@ uint8_t roce_responder_take(RoceQp *q, const RoceBurst *burst, uint32_t psns)
         return roce_invalid_request(q, burst, "its opcode is out of sequence");
     }
     if (!roce_burst_fits_mtu(burst, q->qp->attr.mtu_bytes) ||
-        (burst->length && !roce_carries_data(burst->kind))) {
+        (burst->length && !roce_carries_data(burst->kind) &&
+         burst->kind != ROCE_ATOMIC_WRITE)) {
         trace_roce_err_packet_length(q->qp->qpn, burst->psn);
         return roce_invalid_operand(q, burst, "a packet's length is wrong; do "
                                     "the path MTUs agree?");
@@ -318,7 +378,7 @@ uint8_t roce_responder_take(RoceQp *q, const RoceBurst *burst, uint32_t psns)
     case ROCE_READ:
         return roce_take_read(q, burst, psns);
     default:
-        return roce_take_atomic(q, burst);
+        return roce_take_atomic_or_flush(q, burst);
     }
 }
 

@@ -25,8 +25,33 @@ bool roce_response_find_due(RoceResponder *resp)
     return resp->first_due != resp->resources_taken;
 }
 
+static RoceResourceKind roce_resource_kind(const RoceBurst *request)
+{
+    switch (request->kind) {
+    case ROCE_READ:
+        return ROCE_RESOURCE_READ;
+    case ROCE_ATOMIC_WRITE:
+        return ROCE_RESOURCE_ATOMIC_WRITE;
+    case ROCE_FLUSH:
+        return ROCE_RESOURCE_FLUSH;
+    default:
+        return ROCE_RESOURCE_ATOMIC;
+    }
+}
+
+bool roce_resources_hold_flush(const RoceResponder *resp)
+{
+    for (uint32_t i = 0; i < resp->num_resources; i++) {
+        if (resp->resources[i].kind == ROCE_RESOURCE_FLUSH) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* NULL if the peer has more READs and atomics outstanding than it may. */
-RoceResource *roce_resource_new(RoceQp *q, uint32_t psn, uint32_t packets)
+RoceResource *roce_resource_new(RoceQp *q, const RoceBurst *request,
+                                uint32_t packets)
 {
     RoceResponder *resp = &q->resp;
     RoceResource *resource;
@@ -48,9 +73,10 @@ RoceResource *roce_resource_new(RoceQp *q, uint32_t psn, uint32_t packets)
     }
     resp->resources_taken++;
     *resource = (RoceResource) {
-        .first_psn = psn,
+        .kind = roce_resource_kind(request),
+        .first_psn = request->psn,
         .packets = packets,
-        .psn = psn,
+        .psn = request->psn,
         .msn = psn_add(resp->msn, 1),
         .deliveries = q->roce->deliveries,
     };
@@ -61,17 +87,17 @@ static bool roce_resource_covers(RoceQp *q, const RoceResource *resource,
                                  const RoceBurst *request)
 {
     int32_t skipped = psn_diff(request->psn, resource->first_psn);
-    uint32_t packets = roce_packets_for(request->remote.length,
-                                        q->qp->attr.mtu_bytes);
-    bool atomic = request->kind != ROCE_READ;
+    uint32_t length = request->kind == ROCE_READ ? request->remote.length : 0;
+    uint32_t packets = roce_packets_for(length, q->qp->attr.mtu_bytes);
 
-    return resource->atomic == atomic && skipped >= 0 &&
+    return resource->kind == roce_resource_kind(request) && skipped >= 0 &&
            skipped + packets <= resource->packets;
 }
 
 /*
  * Answer a duplicate request (IBA 9.7.5.1.4). A READ is carried out again,
- * perhaps in part, and an atomic gets the result that was saved.
+ * perhaps in part, and an atomic gets the result that was saved. An ATOMIC
+ * WRITE or a FLUSH only gets its empty response again.
  */
 void roce_response_repeat(RoceQp *q, const RoceBurst *request)
 {
@@ -177,9 +203,11 @@ bool roce_response_step(RoceQp *q)
     burst.psn = resource->psn;
     burst.syndrome = ROCE_SYNDROME_ACK;
     burst.msn = resource->msn;
-    if (resource->atomic) {
+    if (resource->kind == ROCE_RESOURCE_ATOMIC) {
         burst.kind = ROCE_ATOMIC_ACK;
         burst.original = resource->original;
+    } else if (resource->kind != ROCE_RESOURCE_READ) {
+        burst.kind = ROCE_READ_RESPONSE;
     } else if (!roce_response_read(q, resource, room, &burst)) {
         roce_response_refuse(q, resource, &burst);
         return true;

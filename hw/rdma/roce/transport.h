@@ -86,9 +86,18 @@ static inline void roce_assert_psn_order(const RoceRequester *req)
     assert(psn_diff(req->next_psn, req->unsent_psn) >= 0);
 }
 
+/* Migration streams have these numbers. */
+typedef enum RoceResourceKind {
+    ROCE_RESOURCE_READ,
+    ROCE_RESOURCE_ATOMIC,
+    ROCE_RESOURCE_ATOMIC_WRITE,
+    ROCE_RESOURCE_FLUSH,
+    ROCE_RESOURCE_KINDS,
+} RoceResourceKind;
+
 /*
- * A responder resource (IBA 12.7.29). It keeps a READ or an atomic, so that a
- * duplicate of the request gets the same response.
+ * A responder resource (IBA 12.7.29). It keeps a READ, an atomic or a FLUSH, so
+ * that a duplicate of the request gets the same response.
  */
 typedef struct RoceResource {
     uint32_t first_psn;
@@ -97,7 +106,7 @@ typedef struct RoceResource {
     uint32_t msn;
     RdmaSge unsent;         /* the part of a READ that has yet to be sent */
     uint64_t original;      /* the result of an atomic */
-    bool atomic;
+    uint8_t kind;           /* a RoceResourceKind */
     bool due;               /* a response has to be sent */
     bool begun;             /* part has been sent since the last request */
     bool answered;          /* the whole response has been sent at least once */
@@ -302,7 +311,9 @@ uint32_t roce_build_data(RoceQp *q, const RdmaWr *wr, uint32_t done,
 bool roce_requester_step(RoceQp *q);
 
 /* response.c */
-RoceResource *roce_resource_new(RoceQp *q, uint32_t psn, uint32_t packets);
+RoceResource *roce_resource_new(RoceQp *q, const RoceBurst *request,
+                                uint32_t packets);
+bool roce_resources_hold_flush(const RoceResponder *resp);
 bool roce_response_find_due(RoceResponder *resp);
 void roce_response_repeat(RoceQp *q, const RoceBurst *request);
 void roce_note_lost_memory(RoceQp *q, uint32_t rkey, const RoceBurst *burst);

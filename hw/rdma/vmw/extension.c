@@ -76,6 +76,9 @@ static int pvrdma_ext_create_indirect_mr(Call *call, Error **errp)
     RdmaMr *mr;
     int error;
 
+    if (access & PVRDMA_EXT_ACCESS_FLUSH_GLOBAL) {
+        region.access |= RDMA_ACCESS_FLUSH_GLOBAL;
+    }
     region.pages = pvrdma_ext_read_keys(call, region.num_pages, errp);
     if (!region.pages) {
         return -EINVAL;

@@ -11,6 +11,7 @@
 
 /* The provider passes these values on unchanged, so they are libibverbs'. */
 enum { USER_WC_BIND_MW = 5, USER_WC_LOCAL_INV = 6 };
+enum { USER_WC_FLUSH = 8, USER_WC_ATOMIC_WRITE = 9 };
 enum { USER_WC_WITH_INV = 8 };
 
 static const RdmaOpcode wr_opcodes[] = {
@@ -38,6 +39,8 @@ static const uint8_t wc_opcodes[RDMA_OP__MAX] = {
     [RDMA_OP_LOCAL_INV] = PVRDMA_WC_LOCAL_INV,
     [RDMA_OP_FAST_REG] = PVRDMA_WC_FAST_REG_MR,
     [RDMA_OP_BIND_MW] = USER_WC_BIND_MW,
+    [RDMA_OP_ATOMIC_WRITE] = USER_WC_ATOMIC_WRITE,
+    [RDMA_OP_FLUSH] = USER_WC_FLUSH,
     [RDMA_OP_RECV] = PVRDMA_WC_RECV,
     [RDMA_OP_RECV_WRITE_IMM] = PVRDMA_WC_RECV_RDMA_WITH_IMM,
 };
@@ -180,15 +183,31 @@ static bool pvrdma_take_operands(RdmaQp *qp, const PvrdmaSendHeader *wqe,
     return true;
 }
 
+/* The operands are copied first, since remote and flush overlap. */
+static void pvrdma_take_flush(RdmaWr *wr)
+{
+    typeof(wr->remote) add = wr->remote;
+
+    wr->opcode = RDMA_OP_FLUSH;
+    wr->flush.addr = add.addr;
+    wr->flush.length = add.compare_add;
+    wr->flush.key = add.key;
+    wr->flush.placement = extract64(add.swap, 0, 8);
+    wr->flush.level = extract64(add.swap, 8, 8);
+}
+
 /* Decode a request that has one of the guest library's flags. */
 static bool pvrdma_take_extended(RdmaQp *qp, uint32_t flags,
                                  const PvrdmaSge *sge, RdmaWr *wr, Error **errp)
 {
     uint32_t meaning = flags & (PVRDMA_EXT_SEND_BIND |
                                 PVRDMA_EXT_SEND_LOCAL_INV |
-                                PVRDMA_EXT_SEND_WITH_INV);
+                                PVRDMA_EXT_SEND_WITH_INV |
+                                PVRDMA_EXT_SEND_ATOMIC_WRITE |
+                                PVRDMA_EXT_SEND_FLUSH);
     bool is_send = rdma_qp_has_one_peer(qp) && wr->opcode == RDMA_OP_SEND_IMM;
     bool is_write = rdma_qp_has_one_peer(qp) && wr->opcode == RDMA_OP_WRITE_IMM;
+    bool is_add = rdma_qp_has_one_peer(qp) && wr->opcode == RDMA_OP_FETCH_ADD;
 
     /* A stock program may leave any bits set in the flags it does not use. */
     if (!meaning || !pvrdma_of(qp->dev)->uses_extension[qp->pd->owner]) {
@@ -209,6 +228,10 @@ static bool pvrdma_take_extended(RdmaQp *qp, uint32_t flags,
         wr->bind.length = length;
         wr->bind.mr_key = le32_to_cpu(sge->lkey);
         wr->bind.access = wr->imm;
+    } else if (meaning == PVRDMA_EXT_SEND_ATOMIC_WRITE && is_add) {
+        wr->opcode = RDMA_OP_ATOMIC_WRITE;
+    } else if (meaning == PVRDMA_EXT_SEND_FLUSH && is_add) {
+        pvrdma_take_flush(wr);
     } else {
         error_setg(errp, "it cannot have the flags 0x%x", flags);
         return false;

@@ -198,6 +198,9 @@ bool rdma_buffer_store(const RdmaBuffer *buffer, uint32_t offset,
 /* Tell TCG that an adapter has written the buffer's first len bytes. */
 void rdma_buffer_note_written(const RdmaBuffer *buffer, uint32_t len);
 /* Compare and swap, or fetch and add, on the buffer's first word */
+/* Carry out a peer's FLUSH. Returns why it is denied, or NULL. */
+const char *rdma_range_flush(RdmaPd *pd, RdmaSge range, uint8_t placement,
+                             uint8_t level);
 bool rdma_buffer_atomic(const RdmaBuffer *buffer, RdmaOpcode opcode,
                         uint64_t compare, uint64_t swap_add,
                         uint64_t *original);

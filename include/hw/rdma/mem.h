@@ -52,6 +52,12 @@ static inline void rdma_store_block(uint8_t *to, const uint8_t *from)
 
 void rdma_store_bytes(uint8_t *to, const uint8_t *from, size_t len);
 
+/* Every CPU sees our earlier stores before we do anything more. */
+static inline void rdma_store_flush(void)
+{
+    smp_mb();   /* pairs with the barrier of whoever learns of the FLUSH */
+}
+
 /* The bytes of `iov` after the first `skip`. Each store advances `skip`. */
 typedef struct RdmaSource {
     const struct iovec *iov;

@@ -49,6 +49,8 @@ typedef enum RdmaOpcode {
     RDMA_OP_RECV,
     RDMA_OP_RECV_WRITE_IMM,
     RDMA_OP_BIND_MW,
+    RDMA_OP_ATOMIC_WRITE,
+    RDMA_OP_FLUSH,
     RDMA_OP__MAX,
 } RdmaOpcode;
 
@@ -93,10 +95,24 @@ enum {
     RDMA_ACCESS_REMOTE = RDMA_ACCESS_REMOTE_WRITE | RDMA_ACCESS_REMOTE_READ |
                          RDMA_ACCESS_REMOTE_ATOMIC,
     RDMA_ACCESS_ALL = RDMA_ACCESS_LOCAL_WRITE | RDMA_ACCESS_REMOTE,
+    /*
+     * Only an indirect MR has this right. Verbs numbers it 1 << 8, but a
+     * migration stream has one byte for an MR's rights.
+     */
+    RDMA_ACCESS_FLUSH_GLOBAL = 1 << 7,
     /* Flags that come with the rights in a request, but are never stored */
     RDMA_ACCESS_MW_BIND = 1 << 4,
     RDMA_ACCESS_ZERO_BASED = 1 << 5,
 };
+
+/* A FLUSH has any of these placement types, and one selectivity level. */
+enum {
+    RDMA_FLUSH_GLOBAL = 1 << 0,
+    RDMA_FLUSH_PERSISTENT = 1 << 1,
+    RDMA_FLUSH_PLACEMENTS = RDMA_FLUSH_GLOBAL | RDMA_FLUSH_PERSISTENT,
+};
+
+enum { RDMA_FLUSH_RANGE, RDMA_FLUSH_WHOLE_MR };
 
 typedef enum RdmaQpType {
     RDMA_QP_GSI = 1,
@@ -227,7 +243,7 @@ typedef struct RdmaWr {
     union {
         struct {
             uint64_t addr;
-            uint64_t compare_add;
+            uint64_t compare_add;   /* or an ATOMIC WRITE's bytes, as LE */
             uint64_t swap;
             uint32_t key;
         } remote;
@@ -242,6 +258,13 @@ typedef struct RdmaWr {
             uint32_t mr_key;
             uint32_t access;
         } bind;
+        struct {
+            uint64_t addr;
+            uint64_t length;
+            uint32_t key;
+            uint8_t placement;
+            uint8_t level;
+        } flush;
         RdmaRegion region;
     };
 
@@ -348,13 +371,27 @@ static inline bool rdma_op_is_atomic(RdmaOpcode opcode)
     return opcode == RDMA_OP_CMP_SWAP || opcode == RDMA_OP_FETCH_ADD;
 }
 
+/* These have no SGEs, and are answered as a READ of no bytes is. */
+static inline bool rdma_op_has_empty_response(RdmaOpcode opcode)
+{
+    return opcode == RDMA_OP_ATOMIC_WRITE || opcode == RDMA_OP_FLUSH;
+}
+
 /*
- * READs and atomics are answered with data, which lands in the request's SGEs.
- * max_rd_atomic limits how many are under way.
+ * READs and atomics are answered with a response, whose data lands in the
+ * request's SGEs. max_rd_atomic limits how many are under way. ATOMIC WRITE and
+ * FLUSH count among them.
  */
 static inline bool rdma_op_is_rd_atomic(RdmaOpcode opcode)
 {
-    return opcode == RDMA_OP_READ || rdma_op_is_atomic(opcode);
+    return opcode == RDMA_OP_READ || rdma_op_is_atomic(opcode) ||
+           rdma_op_has_empty_response(opcode);
+}
+
+static inline bool rdma_flush_is_defined(uint8_t placement, uint8_t level)
+{
+    return placement && !(placement & ~RDMA_FLUSH_PLACEMENTS) &&
+           level <= RDMA_FLUSH_WHOLE_MR;
 }
 
 /* Local operations change a key, and send nothing to the peer. */

@@ -78,7 +78,11 @@ static uint8_t *extended_headers(uint8_t *at, Packet *p, bool writing)
     bool is_uc = p->opcode >= 0x20 && p->opcode <= 0x20 + WRITE_ONLY_IMM;
     uint8_t opcode = is_uc ? p->opcode - 0x20 : p->opcode;
 
-    if (ONE_OF(WRITE_FIRST, WRITE_ONLY, WRITE_ONLY_IMM, READ_REQUEST)) {
+    if (ONE_OF(FLUSH)) {
+        FIELD(feth, 4);
+    }
+    if (ONE_OF(WRITE_FIRST, WRITE_ONLY, WRITE_ONLY_IMM, READ_REQUEST, FLUSH,
+               ATOMIC_WRITE)) {
         FIELD(addr, 8), FIELD(rkey, 4), FIELD(total, 4);
     }
     if (ONE_OF(CMP_SWAP, FETCH_ADD)) {

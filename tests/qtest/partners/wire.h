@@ -22,6 +22,7 @@ enum {
     WRITE_ONLY_IMM, READ_REQUEST, RESPONSE_FIRST, RESPONSE_MIDDLE,
     RESPONSE_LAST, RESPONSE_ONLY, ACK, ATOMIC_ACK, CMP_SWAP, FETCH_ADD,
     RESERVED_RC, SEND_LAST_INV, SEND_ONLY_INV,
+    FLUSH = 0x1c, ATOMIC_WRITE,
     UD_SEND = 0x64, UD_SEND_IMM, RESERVED_UD,
     CNP = 0x81,
 };
@@ -40,6 +41,7 @@ typedef struct Packet {
     bool solicited;
     bool ack_request;
     uint8_t traffic_class;
+    uint64_t feth;
     uint64_t addr, rkey, total;
     uint64_t swap_add, compare, original;
     uint64_t syndrome, msn;

@@ -37,6 +37,8 @@ static const struct {
     [RDMA_PACKET_ACK] = { ROCE_ACK, ANY_PLACE },
     [RDMA_PACKET_ATOMIC_ACK] = { ROCE_ATOMIC_ACK, ANY_PLACE },
     [RDMA_PACKET_DATAGRAM] = { ROCE_DATAGRAM, ANY_PLACE },
+    [RDMA_PACKET_ATOMIC_WRITE] = { ROCE_ATOMIC_WRITE, ANY_PLACE },
+    [RDMA_PACKET_FLUSH] = { ROCE_FLUSH, ANY_PLACE },
 };
 
 /* What a fault must know of a packet, besides its headers */

@@ -45,6 +45,8 @@
     X(0x15, "UNSUPPORTED", ROCE_UNSUPPORTED, ROCE_ONLY)                   \
     X(0x16, "SEND_LAST_INV", ROCE_SEND, ROCE_LAST | ROCE_INV)             \
     X(0x17, "SEND_ONLY_INV", ROCE_SEND, ROCE_ONLY | ROCE_INV)             \
+    X(0x1c, "FLUSH", ROCE_FLUSH, ROCE_ONLY)                               \
+    X(0x1d, "ATOMIC_WRITE", ROCE_ATOMIC_WRITE, ROCE_ONLY)                 \
     X(0x64, "DATAGRAM", ROCE_DATAGRAM, ROCE_ONLY)                         \
     X(0x65, "DATAGRAM_IMM", ROCE_DATAGRAM, ROCE_ONLY | ROCE_IMM)          \
     X(0x81, "CNP", ROCE_CNP, ROCE_ONLY)
@@ -89,6 +91,23 @@ static inline uint64_t codec_field(Codec *codec, uint64_t value, int size)
 
 #define FIELD_OF(name) (b->name = codec_field(codec, b->name, sizeof(b->name)))
 
+static inline void roce_reth(Codec *codec, RoceBurst *b)
+{
+    FIELD_OF(remote.addr);
+    FIELD_OF(remote.key);
+    FIELD_OF(remote.length);
+}
+
+/* The bits above the selectivity level are reserved. */
+static inline void roce_feth(Codec *codec, RoceBurst *b)
+{
+    uint32_t feth = codec_field(codec, deposit32(b->placement, 4, 2, b->level),
+                                4);
+
+    b->placement = extract32(feth, 0, 4);
+    b->level = extract32(feth, 4, 2);
+}
+
 static inline void roce_extended_headers(Codec *codec, RoceBurst *b)
 {
     bool atomic = b->kind == ROCE_CMP_SWAP || b->kind == ROCE_FETCH_ADD;
@@ -109,15 +128,18 @@ static inline void roce_extended_headers(Codec *codec, RoceBurst *b)
         b->remote.length = RDMA_ATOMIC_BYTES;
     } else if (b->kind == ROCE_READ ||
                (b->kind == ROCE_WRITE && b->flags & ROCE_FIRST)) {
-        FIELD_OF(remote.addr);
-        FIELD_OF(remote.key);
-        FIELD_OF(remote.length);
+        roce_reth(codec, b);
     } else if (roce_is_response(b->kind) && b->flags != ROCE_MIDDLE) {
         uint32_t aeth = codec_field(codec, deposit32(b->msn, 24, 8,
                                                      b->syndrome), 4);
 
         b->syndrome = aeth >> 24;
         b->msn = aeth & RDMA_24_BITS;
+    } else if (b->kind == ROCE_ATOMIC_WRITE) {
+        roce_reth(codec, b);
+    } else if (b->kind == ROCE_FLUSH) {
+        roce_feth(codec, b);
+        roce_reth(codec, b);
     }
     if (b->kind == ROCE_ATOMIC_ACK) {
         FIELD_OF(original);

@@ -35,7 +35,9 @@ typedef enum RoceKind {
     ROCE_ATOMIC_ACK,
     ROCE_DATAGRAM,
     ROCE_CNP,           /* a congestion notification packet */
-    ROCE_UNSUPPORTED,   /* any other opcode of the RC service */
+    ROCE_UNSUPPORTED,   /* an opcode of the RC service that has no kind */
+    ROCE_ATOMIC_WRITE,
+    ROCE_FLUSH,
     ROCE_KINDS,
 } RoceKind;
 
@@ -100,6 +102,8 @@ typedef struct RoceBurst {
     uint64_t compare;
     uint64_t original;      /* an atomic's result */
     uint8_t syndrome;
+    uint8_t placement;      /* FETH */
+    uint8_t level;
     uint32_t msn;
     uint32_t imm;           /* or the key to invalidate */
     uint32_t qkey;
