@@ -160,8 +160,10 @@ static bool pvrdma_take_operands(RdmaQp *qp, const PvrdmaSendHeader *wqe,
                                         : PVRDMA_WR_ATOMIC_FETCH_AND_ADD + 1;
 
     if (opcode >= known || !wr_opcodes[opcode]) {
-        error_setg(errp, "this QP has no opcode %u (%s)", opcode,
-                   pvrdma_lacking_opcode_name(qp, opcode));
+        error_setg(errp, "this QP has no opcode %u (%s)%s", opcode,
+                   pvrdma_lacking_opcode_name(qp, opcode),
+                   qp->pd->owner == RDMA_OWNER_KERNEL
+                   ? "" : ": the program lacks the guest library");
         return false;
     }
     wr->opcode = wr_opcodes[opcode];

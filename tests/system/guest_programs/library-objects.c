@@ -342,8 +342,12 @@ static void check_times(const End *end, int peer)
     });
     struct ibv_qp *qp = new_qp(end, IBV_QPT_RC, ibv_cq_ex_to_cq(cq), NULL, 0);
     struct ibv_device_attr_ex device;
+    struct utsname system;
     Times before, after;
 
+    MUST(!uname(&system));
+    MUST(ibv_query_qp_data_in_order(qp, IBV_WR_RDMA_WRITE, 0) ==
+         !strcmp(system.machine, "x86_64"));
     MUST(!ibv_query_device_ex(end->context, NULL, &device));
     MUST(device.hca_core_clock == 1000000 && device.completion_timestamp_mask);
     connect_qp(peer, qp, 0, retries);
@@ -386,15 +390,15 @@ static void check_placement(const End *end, int peer)
     struct ibv_mr *mr = ibv_reg_mr(end->pd, plain->addr, 16,
                                    access | ACCESS_FLUSH_GLOBAL);
     Place theirs, unflushable = trade_places(peer, plain);
-    struct utsname system;
     struct ibv_wc wc;
 
     MUST(mr && !ibv_reg_mr(end->pd, plain->addr, 16,
                            access | ACCESS_FLUSH_PERSISTENT));
-    MUST(!uname(&system));
-    MUST(ibv_query_qp_data_in_order(qp, IBV_WR_RDMA_WRITE, 0) ==
-         !strcmp(system.machine, "x86_64"));
     connect_qp(peer, qp, 0, retries);
+    /* rxe asks for the right on the QP too. */
+    MUST(!ibv_modify_qp(qp, &(struct ibv_qp_attr) {
+        .qp_access_flags = REMOTE_ACCESS | ACCESS_FLUSH_GLOBAL,
+    }, IBV_QP_ACCESS_FLAGS));
     theirs = trade_places(peer, mr);
     ibv_wr_start(ex);
     ((LaterCalls *)(&ex->wr_abort + 1))->atomic_write(ex, theirs.key,

@@ -58,6 +58,12 @@ def test_atomic_write_and_flush(pair):
     check(pair, "placement", program="library-objects")
 
 
+@datapaths("", long="to-rxe from-rxe")
+def test_atomic_write_and_flush_with_rxe(boot, datapath):
+    pair = boot(nodes_for(datapath, workloads.newer_rdma_core(), kernel="6.12"))
+    check(pair, "placement", program="library-objects")
+
+
 @datapaths("local")
 def test_no_signal_fails_a_verb(smp_pair):
     before = usage(smp_pair[0])
