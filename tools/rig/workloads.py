@@ -11,6 +11,7 @@ from pvrdma_lab.boot import boot_files, modules
 from pvrdma_lab.host import HOST_RELEASE, cache, debian, run, say
 
 from . import downloads
+from .prerequisites import install
 
 # These packages are only unpacked, so that no daemon starts on the host.
 PACKAGES = """
@@ -102,6 +103,18 @@ def _build_valkey(folder: Path) -> None:
 def valkey() -> Path:
     """Return a folder with valkey-server and its client, rdma-test."""
     return cache.get("valkey", _build_valkey)
+
+
+def _unpack_gloo(root: Path) -> None:
+    """Gloo's interface is not stable, so every host gets the same release."""
+    debian.Suite("bookworm").unpack(
+        ["libgloo-dev", "libgloo0", "libhiredis0.14"], root)
+
+
+def gloo() -> Path:
+    """Return a root that has Gloo's headers and libraries."""
+    install("c++")
+    return cache.get("gloo", _unpack_gloo)
 
 
 @functools.cache

@@ -174,7 +174,7 @@ def test_installing_the_driver(boot):
 @datapaths("", long="local")
 def test_recipes(boot, datapath, tmp_path):
     server, client = boot(nodes_for(datapath), folder=tmp_path)
-    nvme_server, nvme_client, nfs_server, nfs_client, mpi = blocks(
+    nvme_server, nvme_client, nfs_server, nfs_client, mpi, *_ = blocks(
         "docs/lab/workloads.rst")
     # The packages are only unpacked, so do what installing them would.
     server.run("""
