@@ -178,7 +178,7 @@ static inline int cq_take_some(Cq *cq, int count, struct ibv_wc *wc,
     for (taken = 0; taken < count; taken++) {
         if (!ring_used(&cq->ring)) {
             /* The device may have more, which it adds when it is asked. */
-            cq_ring_doorbell(cq, PVRDMA_UAR_CQ_POLL);
+            cq_ring_doorbell(cq, DOORBELL_POLL);
             if (!ring_used(&cq->ring)) {
                 break;
             }

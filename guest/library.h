@@ -43,6 +43,10 @@ _Static_assert(BYTE_ORDER == LITTLE_ENDIAN, "the guest must be little-endian");
 
 #define MAX_INLINE  1024
 
+/* The kernel's header shifts these two into the sign of an int. */
+#define DOORBELL_RECV (1U << 31)
+#define DOORBELL_POLL (1U << 31)
+
 /*
  * libibverbs' own function of that name. Each use of REAL() has a static
  * variable, which keeps the address.

@@ -135,7 +135,7 @@ static int qp_tell_kernel(Qp *qp, bool signals_all)
     qp->sq.doorbell = doorbell_at(qp->context, PVRDMA_UAR_QP_OFFSET);
     qp->rq.doorbell = qp->sq.doorbell;
     qp->sq.doorbell_value = qp->id | PVRDMA_UAR_QP_SEND;
-    qp->rq.doorbell_value = qp->id | (uint32_t)PVRDMA_UAR_QP_RECV;
+    qp->rq.doorbell_value = qp->id | DOORBELL_RECV;
     pthread_mutex_lock(&qp->context->qps_lock);
     qp->context->qps[qp->id % QP_IDS] = qp;
     pthread_mutex_unlock(&qp->context->qps_lock);

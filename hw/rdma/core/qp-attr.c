@@ -231,7 +231,6 @@ bool rdma_qp_attr_merge(const RdmaQp *qp, const RdmaQpAttr *wanted,
     /* Programs commonly pass a random 32-bit PSN. */
     merged->rq_psn &= RDMA_24_BITS;
     merged->sq_psn &= RDMA_24_BITS;
-    merged->access &= RDMA_ACCESS_ALL;
 
     if (!rdma_transition_check(qp, merged->state, mask, errp) ||
         !rdma_attr_check_ranges(&qp->dev->limits, merged, mask, errp)) {

@@ -112,6 +112,13 @@ static uint8_t roce_refuse_rkey(RoceQp *q, const RoceBurst *burst,
     return ROCE_SYNDROME_ACCESS;
 }
 
+static uint8_t roce_refuse_by_qp(RoceQp *q, const RoceBurst *burst)
+{
+    trace_roce_err_qp_access(q->qp->qpn, burst->psn);
+    return roce_invalid_request(q, burst,
+                                "the QP's access flags do not allow it");
+}
+
 /*
  * Check a request's access. With no bytes it needs no valid rkey (IBA C9-88).
  */
@@ -123,9 +130,7 @@ static uint8_t roce_check_remote(RoceQp *q, const RoceBurst *burst,
     const char *reason;
 
     if (!(q->qp->attr.access & access)) {
-        trace_roce_err_qp_access(q->qp->qpn, burst->psn);
-        return roce_invalid_request(q, burst,
-                                    "the QP's access flags do not allow it");
+        return roce_refuse_by_qp(q, burst);
     }
     if (range->length > RDMA_MAX_MESSAGE) {
         trace_roce_err_message_length(q->qp->qpn, burst->psn);
@@ -298,7 +303,6 @@ static uint8_t roce_take_atomic_write(RoceQp *q, const RoceBurst *burst)
                             RDMA_ACCESS_REMOTE_WRITE, ldq_le_p(bytes));
 }
 
-/* Only the MR must allow a FLUSH, as the driver gives a QP no such flag. */
 static uint8_t roce_take_flush(RoceQp *q, const RoceBurst *burst)
 {
     RoceResource *resource;
@@ -308,6 +312,9 @@ static uint8_t roce_take_flush(RoceQp *q, const RoceBurst *burst)
         trace_roce_err_flush_type(q->qp->qpn, burst->psn);
         return roce_invalid_operand(q, burst, "its placement type or its "
                                     "level is unknown");
+    }
+    if (!(q->qp->attr.access & RDMA_ACCESS_FLUSH_GLOBAL)) {
+        return roce_refuse_by_qp(q, burst);
     }
     reason = rdma_range_flush(q->qp->pd, burst->remote, burst->placement,
                               burst->level);

@@ -6,6 +6,24 @@
 
 #include "qemu/osdep.h"
 #include "pvrdma.h"
+#include "extension-abi.h"
+
+/* For a QP or an indirect MR, which alone can have the right to FLUSH */
+uint32_t pvrdma_rights_from_guest(uint32_t access)
+{
+    bool may_flush = access & PVRDMA_EXT_ACCESS_FLUSH_GLOBAL;
+
+    return (access & RDMA_ACCESS_ALL) |
+           (may_flush ? RDMA_ACCESS_FLUSH_GLOBAL : 0);
+}
+
+static uint32_t pvrdma_rights_for_guest(uint32_t rights)
+{
+    bool may_flush = rights & RDMA_ACCESS_FLUSH_GLOBAL;
+
+    return (rights & RDMA_ACCESS_ALL) |
+           (may_flush ? PVRDMA_EXT_ACCESS_FLUSH_GLOBAL : 0);
+}
 
 typedef struct QueueShape {
     RdmaRingKind kind;
@@ -201,7 +219,7 @@ static RdmaQpAttr pvrdma_attr_from_guest(const PvrdmaQpAttr *guest)
             .flow_label = le32_to_cpu(path->flow_label) &
                           PVRDMA_FLOW_LABEL_MASK,
         },
-        .access = le32_to_cpu(guest->access),
+        .access = pvrdma_rights_from_guest(le32_to_cpu(guest->access)),
         .qkey = le32_to_cpu(guest->qkey),
         .mtu_bytes = ib_mtu_bytes(le32_to_cpu(guest->path_mtu)),
         .rq_psn = le32_to_cpu(guest->rq_psn),
@@ -235,7 +253,7 @@ static void pvrdma_attr_to_guest(const RdmaQpAttr *attr, PvrdmaQpAttr *guest)
         .rq_psn = cpu_to_le32(attr->rq_psn),
         .sq_psn = cpu_to_le32(attr->sq_psn),
         .dest_qpn = cpu_to_le32(attr->dest_qpn),
-        .access = cpu_to_le32(attr->access),
+        .access = cpu_to_le32(pvrdma_rights_for_guest(attr->access)),
         .sqd_notify = attr->sqd_notify,
         .max_rd_atomic = attr->max_rd_atomic,
         .max_dest_rd_atomic = attr->max_dest_rd_atomic,

@@ -132,7 +132,7 @@ enum {
 #define PVRDMA_EXT_SEND_ATOMIC_WRITE (1U << 27)
 #define PVRDMA_EXT_SEND_FLUSH       (1U << 26)
 
-/* The driver refuses this right, so only an indirect MR can have it. */
+/* The driver lets a QP have this right, but no MR. An indirect MR can. */
 #define PVRDMA_EXT_ACCESS_FLUSH_GLOBAL (1U << 8)
 
 /* A program's completions have no use for the fields from here on. */

@@ -71,14 +71,11 @@ static int pvrdma_ext_create_indirect_mr(Call *call, Error **errp)
         .length = le64_to_cpu(request->length),
         .num_pages = le32_to_cpu(request->count),
         .page_shift = MIN(le32_to_cpu(request->piece_shift), UINT8_MAX),
-        .access = access & RDMA_ACCESS_ALL,
+        .access = pvrdma_rights_from_guest(access),
     };
     RdmaMr *mr;
     int error;
 
-    if (access & PVRDMA_EXT_ACCESS_FLUSH_GLOBAL) {
-        region.access |= RDMA_ACCESS_FLUSH_GLOBAL;
-    }
     region.pages = pvrdma_ext_read_keys(call, region.num_pages, errp);
     if (!region.pages) {
         return -EINVAL;

@@ -269,6 +269,7 @@ typedef bool PvrdmaHandler(PvrdmaState *s, const PvrdmaCommand *cmd,
                            PvrdmaReply *reply, Error **errp);
 
 /* cmd-queue.c */
+uint32_t pvrdma_rights_from_guest(uint32_t access);
 PvrdmaHandler pvrdma_create_srq, pvrdma_modify_srq, pvrdma_query_srq;
 PvrdmaHandler pvrdma_create_qp, pvrdma_modify_qp, pvrdma_query_qp;
 

@@ -96,8 +96,8 @@ enum {
                          RDMA_ACCESS_REMOTE_ATOMIC,
     RDMA_ACCESS_ALL = RDMA_ACCESS_LOCAL_WRITE | RDMA_ACCESS_REMOTE,
     /*
-     * Only an indirect MR has this right. Verbs numbers it 1 << 8, but a
-     * migration stream has one byte for an MR's rights.
+     * A QP or an indirect MR can have this right. Verbs numbers it 1 << 8, but
+     * a migration stream has one byte for an MR's rights.
      */
     RDMA_ACCESS_FLUSH_GLOBAL = 1 << 7,
     /* Flags that come with the rights in a request, but are never stored */

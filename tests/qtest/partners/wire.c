@@ -124,6 +124,14 @@ static uint32_t icrc(const uint8_t *frame, size_t size)
     return crc32(0, ip - 8, size - MAC_HEADER + 8);
 }
 
+/* The device gives a FLUSH the ICRC that rxe wants, over its headers twice. */
+static uint32_t icrc_of_device(const uint8_t *frame, size_t size,
+                               const uint8_t *bth)
+{
+    return crc32(icrc(frame, size), bth,
+                 bth[0] == 0x1c ? frame + size - bth : 0);
+}
+
 size_t wire_headers(Wire *w, const Packet *packet, uint8_t *bth)
 {
     Packet p = *packet;
@@ -267,7 +275,7 @@ bool wire_try_receive(Wire *w, Packet *p)
     }
     assert_ip_header(w, w->frame + MAC_HEADER, size - MAC_HEADER);
     g_assert_cmphex((uint32_t)ldl_le_p(w->frame + size - ICRC), ==,
-                    icrc(w->frame, size - ICRC));
+                    icrc_of_device(w->frame, size - ICRC, bth));
     *p = (Packet) {
         .opcode = bth[0],
         .solicited = bth[1] >> 7,

@@ -17,6 +17,8 @@
 enum { WC_FLUSH = 8, WC_ATOMIC_WRITE = 9 };
 enum { GLOBAL = 1, PERSISTENT = 2 };
 
+#define MAY_FLUSH (RDMA_ACCESS_ALL | PVRDMA_EXT_ACCESS_FLUSH_GLOBAL)
+
 /* The selectivity level lies elsewhere in a request than in the FETH. */
 #define WHOLE_MR        0x100
 #define FETH_WHOLE_MR   0x10
@@ -50,7 +52,7 @@ static Mr indirect_page(Endpoint *ep, uint32_t access)
 
 static Mr flushable_page(Endpoint *ep)
 {
-    return indirect_page(ep, RDMA_ACCESS_ALL | PVRDMA_EXT_ACCESS_FLUSH_GLOBAL);
+    return indirect_page(ep, MAY_FLUSH);
 }
 
 static Endpoint *greeted(Endpoint *ep)
@@ -111,7 +113,7 @@ static void test_flush(Pair *p)
 {
     Mr mr;
 
-    PAIR(p);
+    PAIR_BY(p, .access = MAY_FLUSH);
     mr = flushable_page(p->b);
     fill(p->a->data, PAGE, 1);
     POST(greeted(p->a), RDMA_WRITE, .unsignaled = true, .length = PAGE,
@@ -172,7 +174,7 @@ static void test_refused_flushes(Pair *p)
     Mr mr;
 
     for (int i = 0; i < ARRAY_SIZE(cases); i++) {
-        PAIR(p);
+        PAIR_BY(p, .access = MAY_FLUSH);
         mr = indirect_page(p->b, cases[i].access);
         mr.key ^= cases[i].key_error;
         POST_FLUSH(greeted(p->a), cases[i].length, cases[i].how, .id = i,
@@ -180,10 +182,15 @@ static void test_refused_flushes(Pair *p)
         EXPECT(p->a, i, REM_ACCESS_ERR);
         expect_event(p->b->dev, RDMA_EVENT_QP_ACCESS_ERR, p->b->handle);
     }
-    PAIR(p);
-    mr = mr_new(p->b, PAGE, RDMA_ACCESS_ALL | PVRDMA_EXT_ACCESS_FLUSH_GLOBAL);
+    PAIR_BY(p, .access = MAY_FLUSH);
+    mr = mr_new(p->b, PAGE, MAY_FLUSH);
     POST_FLUSH(greeted(p->a), 8, GLOBAL, .remote = &mr);
     EXPECT(p->a, 0, REM_ACCESS_ERR);
+
+    PAIR(p);
+    mr = flushable_page(p->b);
+    POST_FLUSH(greeted(p->a), 8, GLOBAL, .remote = &mr);
+    EXPECT(p->a, 0, REM_INV_REQ_ERR);
 }
 
 static void test_bad_posts(Wire *w)
@@ -293,7 +300,7 @@ static void test_bad_responses(Wire *w)
 
 static void test_duplicates(Wire *w)
 {
-    Mr mr = flushable_page(WIRE_CONNECT(w));
+    Mr mr = flushable_page(WIRE_CONNECT(w, .access = MAY_FLUSH));
 
     for (int i = 0; i < 3; i++) {
         inject_atomic_write(w, 0, &mr);
@@ -338,7 +345,7 @@ static void test_malformed(Wire *w)
     for (int i = 0; i < ARRAY_SIZE(packets); i++) {
         Packet packet = packets[i];
 
-        mr = flushable_page(WIRE_CONNECT(w));
+        mr = flushable_page(WIRE_CONNECT(w, .access = MAY_FLUSH));
         packet.addr = mr.iova;
         packet.rkey = mr.key;
         packet.data = word;
@@ -347,11 +354,13 @@ static void test_malformed(Wire *w)
         assert_zero(mr.data, PAGE);
     }
 
-    mr = flushable_page(WIRE_CONNECT(w, .rd_atomic = NONE));
+    mr = flushable_page(WIRE_CONNECT(w, .access = MAY_FLUSH,
+                                     .rd_atomic = NONE));
     inject_atomic_write(w, 0, &mr);
     wire_expect_ack(w, 0, AETH_INVALID);
     assert_zero(mr.data, PAGE);
-    mr = flushable_page(WIRE_CONNECT(w, .rd_atomic = NONE));
+    mr = flushable_page(WIRE_CONNECT(w, .access = MAY_FLUSH,
+                                     .rd_atomic = NONE));
     inject_flush(w, 0, &mr);
     wire_expect_ack(w, 0, AETH_INVALID);
 }
@@ -359,7 +368,8 @@ static void test_malformed(Wire *w)
 /* rxe sends any number of FLUSHes, whatever its max_rd_atomic. */
 static void test_flush_beyond_depth(Wire *w)
 {
-    Endpoint *ep = WIRE_ENDPOINT(w, .size = 4 * MiB);
+    Endpoint *ep = wire_connect(w, &(EndpointOptions) { .size = 4 * MiB },
+                                &(Path) { .access = MAY_FLUSH });
     Mr mr = flushable_page(ep);
     uint32_t psn = 4 * MiB / 1024;
     Packet packet;
@@ -381,7 +391,7 @@ static void test_flush_beyond_depth(Wire *w)
 
 static void test_aimed_faults(Wire *w)
 {
-    Endpoint *ep = greeted(WIRE_CONNECT(w));
+    Endpoint *ep = greeted(WIRE_CONNECT(w, .access = MAY_FLUSH));
     Mr mr = flushable_page(ep);
 
     qtest_qmp_assert_success(w->m->qts, "{'execute': 'rdma-add-fault', "

@@ -395,7 +395,6 @@ static void check_placement(const End *end, int peer)
     MUST(mr && !ibv_reg_mr(end->pd, plain->addr, 16,
                            access | ACCESS_FLUSH_PERSISTENT));
     connect_qp(peer, qp, 0, retries);
-    /* rxe asks for the right on the QP too. */
     MUST(!ibv_modify_qp(qp, &(struct ibv_qp_attr) {
         .qp_access_flags = REMOTE_ACCESS | ACCESS_FLUSH_GLOBAL,
     }, IBV_QP_ACCESS_FLAGS));

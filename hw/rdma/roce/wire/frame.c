@@ -15,6 +15,7 @@
 #define IP6_BYTES       40
 #define UDP_BYTES       8
 #define ICRC_BYTES      4
+#define OPCODE_FLUSH    0x1c
 #define LRH_BYTES       8
 #define IP4_PLAIN       0x45    /* version 4, with no options */
 #define IP4_IN_GID      12
@@ -80,6 +81,16 @@ static uint32_t roce_icrc(const uint8_t *ip, size_t ip_bytes, size_t size)
                            ip + headers, size - headers);
 }
 
+/*
+ * rxe takes the headers of a FLUSH for its payload too, and so its ICRC covers
+ * them twice. It drops a FLUSH with the right ICRC. So we send rxe's, and take
+ * either.
+ */
+static uint32_t roce_icrc_of_rxe(uint32_t icrc, const uint8_t *bth, size_t size)
+{
+    return bth[0] == OPCODE_FLUSH ? crc32_gzip_refl(icrc, bth, size) : icrc;
+}
+
 /* The payload is copied first, since the guest can change it under the ICRC. */
 size_t roce_frame_write(const RoceBurst *packet, MACAddr smac, uint8_t *frame)
 {
@@ -102,7 +113,8 @@ size_t roce_frame_write(const RoceBurst *packet, MACAddr smac, uint8_t *frame)
     stw_be_p(udp + 2, ROCE_UDP_PORT);
     stw_be_p(udp + 4, end + ICRC_BYTES - udp);
     stw_be_p(udp + 6, 0);
-    stl_le_p(end, roce_icrc(ip, ip_bytes, end - ip));
+    stl_le_p(end, roce_icrc_of_rxe(roce_icrc(ip, ip_bytes, end - ip),
+                                   udp + UDP_BYTES, end - udp - UDP_BYTES));
     return end + ICRC_BYTES - frame;
 }
 
@@ -196,6 +208,7 @@ RoceFrameVerdict roce_frame_read(const uint8_t *frame, size_t size,
     /* The frame itself may have been padded. */
     size_t udp_bytes = lduw_be_p(ip + ip_bytes + 4);
     size_t inner = udp_bytes - UDP_BYTES - ICRC_BYTES;
+    uint32_t icrc, claimed;
     uint32_t padding;
     size_t headers;
 
@@ -203,7 +216,9 @@ RoceFrameVerdict roce_frame_read(const uint8_t *frame, size_t size,
         ETH_HLEN + ip_bytes + udp_bytes > size) {
         return ROCE_FRAME_MALFORMED;
     }
-    if (ldl_le_p(bth + inner) != roce_icrc(ip, ip_bytes, bth + inner - ip)) {
+    icrc = roce_icrc(ip, ip_bytes, bth + inner - ip);
+    claimed = ldl_le_p(bth + inner);
+    if (claimed != icrc && claimed != roce_icrc_of_rxe(icrc, bth, inner)) {
         return ROCE_FRAME_BAD_ICRC;
     }
     headers = roce_headers_read(packet, bth, inner, &padding);
