@@ -100,20 +100,33 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd,
     return &srq->verbs;
 }
 
+static int srq_query_behind(Srq *srq, const KernelSrq *which,
+                            struct ibv_srq_attr *attr)
+{
+    struct ib_uverbs_query_srq in = { .srq_handle = which->handle };
+    struct ib_uverbs_query_srq_resp out = {};
+    int error = KERNEL(srq->verbs.context, QUERY_SRQ, BYTES(in), BYTES(out));
+
+    *attr = (struct ibv_srq_attr) { out.max_wr, out.max_sge, out.srq_limit };
+    return error;
+}
+
 /* The caller holds the queue's lock. */
 static int srq_grow(Srq *srq, uint32_t depth)
 {
     Pd *pd = (Pd *)srq->verbs.pd;
     KernelSrq *old = &srq->behind[srq->num_behind - 1], *new = old + 1;
     WorkQueue rq = { .ring.lock = true };
-    int error = srq_add_behind(srq, &rq, (struct ibv_srq_attr) {
-        depth, srq->rq.max_sge,
-    });
+    struct ibv_srq_attr attr = { depth, srq->rq.max_sge };
+    int error = srq_add_behind(srq, &rq, attr);
 
     if (error) {
         return error;
     }
-    error = extension_call(pd->context, &(PvrdmaExtRequest) {
+    /* The device takes only SRQs that the kernel has named in a query. */
+    error = srq_query_behind(srq, old, &attr) ?:
+            srq_query_behind(srq, new, &attr);
+    error = error ?: extension_call(pd->context, &(PvrdmaExtRequest) {
         .op = PVRDMA_EXT_REPLACE_SRQ, .pd = pd->id, .key = old->id,
         .count = new->id,
     });
@@ -171,8 +184,6 @@ EXPORT int ibv_modify_srq(struct ibv_srq *verbs, struct ibv_srq_attr *attr,
 
 EXPORT int ibv_query_srq(struct ibv_srq *verbs, struct ibv_srq_attr *attr)
 {
-    struct ib_uverbs_query_srq in = {};
-    struct ib_uverbs_query_srq_resp out = {};
     Srq *srq = (Srq *)verbs;
     int error;
 
@@ -180,14 +191,8 @@ EXPORT int ibv_query_srq(struct ibv_srq *verbs, struct ibv_srq_attr *attr)
         return REAL(ibv_query_srq)(verbs, attr);
     }
     lock_take(&srq->rq.ring.lock);
-    in.srq_handle = KERNEL_HANDLE(verbs);
-    error = KERNEL(verbs->context, QUERY_SRQ, BYTES(in), BYTES(out));
+    error = srq_query_behind(srq, &srq->behind[srq->num_behind - 1], attr);
     lock_drop(&srq->rq.ring.lock);
-    if (!error) {
-        *attr = (struct ibv_srq_attr) {
-            out.max_wr, out.max_sge, out.srq_limit,
-        };
-    }
     return error;
 }
 

@@ -29,6 +29,9 @@ static const VMStateDescription vmstate_cq = RDMA_VMSTATE("cq",
     VMSTATE_UINT32_V(extra_depth, RdmaCq, 3),
     VMSTATE_SINGLE(stamps, RdmaCq, 5, vmstate_info_bool, bool));
 
+static const VMStateDescription vmstate_srq = RDMA_VMSTATE("srq",
+    VMSTATE_SINGLE(was_queried, RdmaSrq, 5, vmstate_info_bool, bool));
+
 static const VMStateDescription vmstate_device = RDMA_VMSTATE("device",
     VMSTATE_BUFFER_UNSAFE(gids, RdmaDevice, 0, RDMA_MAX_GIDS * sizeof(RdmaGid)),
     VMSTATE_UINT32(pds.cursor, RdmaDevice),
@@ -122,6 +125,7 @@ static void rdma_srq_save(RdmaStream *f, void *object)
     rdma_stream_put_number(f, srq->pd->handle);
     rdma_queue_save(f, srq->pd->dev, &srq->rq);
     rdma_stream_put_number(f, srq->limit);
+    rdma_stream_put(f, &vmstate_srq, srq);
 }
 
 static bool rdma_srq_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
@@ -139,7 +143,9 @@ static bool rdma_srq_load(RdmaStream *f, RdmaDevice *dev, Error **errp)
         dev->frontend->free_ring(rq.ring);
         return false;
     }
-    return rdma_stream_get_number(f, "its limit", rq.depth, &srq->limit, errp);
+    return rdma_stream_get_number(f, "its limit", rq.depth, &srq->limit,
+                                  errp) &&
+           rdma_stream_get(f, &vmstate_srq, srq, errp);
 }
 
 /* The order of saving, in which each kind refers only to earlier kinds */

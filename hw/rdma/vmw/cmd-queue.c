@@ -111,6 +111,7 @@ bool pvrdma_query_srq(PvrdmaState *s, const PvrdmaCommand *cmd,
     if (!srq) {
         return false;
     }
+    srq->was_queried = true;
     reply->srq_attr = (PvrdmaSrqAttr) {
         .max_wr = cpu_to_le32(srq->rq.depth),
         .max_sge = cpu_to_le32(srq->rq.max_sge),

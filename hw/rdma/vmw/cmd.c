@@ -77,6 +77,8 @@ static bool pvrdma_create_context(PvrdmaState *s, const PvrdmaCommand *cmd,
      * so destroy what is left there.
      */
     if (s->contexts[page]) {
+        /* The sweep drops the lock, and no doorbell may add to the context. */
+        s->contexts[page] = false;
         rdma_device_release_owner(&s->rdma, page);
     }
     s->contexts[page] = true;

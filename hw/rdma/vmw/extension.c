@@ -198,6 +198,11 @@ static RdmaSrq *pvrdma_ext_find_srq(Call *call, uint32_t handle, Error **errp)
         error_setg(errp, "this PD has no SRQ %u", handle);
         return NULL;
     }
+    /* The pages of an SRQ that the driver has abandoned may be anybody's. */
+    if (!srq->was_queried) {
+        error_setg(errp, "SRQ %u has not been queried", handle);
+        return NULL;
+    }
     return srq;
 }
 

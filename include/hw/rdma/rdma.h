@@ -160,6 +160,7 @@ typedef struct RdmaSrq {
     uint32_t users;
     uint32_t former_users;  /* the QPs whose first_srq this is */
     bool is_ending;         /* its QPs are being swept, between other turns */
+    bool was_queried;       /* so the guest's kernel has not abandoned it */
     /* An event is raised when fewer receives than this are left. 0 is never. */
     uint32_t limit;
     RdmaQueue rq;

@@ -68,11 +68,18 @@ Srq *srq_new(Endpoint *ep, uint32_t depth)
     return srq;
 }
 
+void vouch_for(Endpoint *ep, const Srq *srq)
+{
+    DO(ep->dev, QUERY_SRQ, .handle = srq->handle);
+}
+
 Srq *resize_srq(Endpoint *ep, uint32_t depth)
 {
     Srq *old = ep->srq;
 
     ep->srq = srq_new(ep, depth);
+    vouch_for(ep, old);
+    vouch_for(ep, ep->srq);
     ASK(ep, 0, REPLACE_SRQ, .key = old->handle, .count = ep->srq->handle);
     return old;
 }

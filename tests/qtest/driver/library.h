@@ -33,6 +33,8 @@ uint64_t cqe_time(PvrdmaCqe cqe);
 Srq *srq_new(Endpoint *ep, uint32_t depth);
 /* Replaces the endpoint's SRQ by a new one, and returns the old one. */
 Srq *resize_srq(Endpoint *ep, uint32_t depth);
+/* The kernel shows by a query that it has the SRQ. */
+void vouch_for(Endpoint *ep, const Srq *srq);
 
 /* One MR at that iova, over pieces of a page each, which it also returns */
 Mr indirect_mr_new(Endpoint *ep, uint64_t iova, Mr *pieces, size_t count);

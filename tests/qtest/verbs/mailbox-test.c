@@ -68,12 +68,15 @@ static void test_foreign(Pair *p)
 {
     Endpoint *ep = ENDPOINT(p->one), *other = ENDPOINT(p->one, .srq = true);
     Mr mine = mailbox_new(ep), others = mailbox_new(other);
+    Srq *spare = srq_new(other, 4);
 
     assert_ignored(ep, &others, others.key);
     MAIL(ep, &mine, PVRDMA_EXT_EINVAL, CREATE_WINDOW, .pd = other->pd,
          .count = 2);
+    vouch_for(other, other->srq);
+    vouch_for(other, spare);
     MAIL(ep, &mine, PVRDMA_EXT_EINVAL, REPLACE_SRQ, .pd = other->pd,
-         .key = other->srq->handle, .count = srq_new(other, 4)->handle);
+         .key = other->srq->handle, .count = spare->handle);
     MAIL(ep, &mine, PVRDMA_EXT_EINVAL, SET_CQ_SIZE, .pd = other->pd,
          .key = other->cq->handle, .count = 99);
     MAIL(ep, &mine, PVRDMA_EXT_EINVAL, STAMP_CQ, .pd = other->pd,

@@ -123,13 +123,32 @@ static void test_without_doorbell(void)
 
 static void assert_refused(Endpoint *ep, const Srq *from, const Srq *to)
 {
+    vouch_for(ep, from);
+    vouch_for(ep, to);
     ASK(ep, PVRDMA_EXT_EINVAL, REPLACE_SRQ, .key = from->handle,
         .count = to->handle);
 }
 
+/* A process can guess the handle of an SRQ that the driver has abandoned. */
+static void test_abandoned(Wire *w)
+{
+    Endpoint *ep = WIRE_ENDPOINT(w, .srq = true);
+    uint32_t known = ep->srq->handle;
+    Srq *unknown = srq_new(ep, 64), *spare = srq_new(ep, 64);
+
+    vouch_for(ep, ep->srq);
+    vouch_for(ep, spare);
+    migrate_by_file(w->m);
+    ASK(ep, PVRDMA_EXT_EINVAL, REPLACE_SRQ, .key = known,
+        .count = unknown->handle);
+    ASK(ep, PVRDMA_EXT_EINVAL, REPLACE_SRQ, .key = unknown->handle,
+        .count = spare->handle);
+    ASK(ep, 0, REPLACE_SRQ, .key = known, .count = spare->handle);
+}
+
 static void test_refusals(Pair *p)
 {
-    Srq *srq, *small, *fit, other, none = { .handle = -1 };
+    Srq *srq, *small, *fit, other;
     PvrdmaCommand *cmd;
     Endpoint copy;
 
@@ -144,8 +163,8 @@ static void test_refusals(Pair *p)
     set_limit(p->b, 4);
     assert_refused(p->b, srq, srq);
     assert_refused(p->b, fit, fit);
-    assert_refused(p->b, srq, &none);
-    assert_refused(p->b, &none, fit);
+    ASK(p->b, PVRDMA_EXT_EINVAL, REPLACE_SRQ, .key = srq->handle, .count = -1);
+    ASK(p->b, PVRDMA_EXT_EINVAL, REPLACE_SRQ, .key = -1, .count = fit->handle);
 
     cmd = srq_command(p->b, 4, &other);
     cmd->create_srq.attr.max_sge = 1;
@@ -310,4 +329,5 @@ TESTS(replace_srq_tests)
     wire_test("replace-srq/dead-process", test_dead_process);
     wire_test("replace-srq/dead-process-migrates", test_dead_process_migrates);
     wire_test("replace-srq/first-goes-first", test_first_srq_goes_first);
+    wire_test("replace-srq/abandoned", test_abandoned);
 }
