@@ -82,7 +82,9 @@ CONFIGURE = """
     --disable-debug-info --disable-werror
 """.split()
 DEVICES_OF_QTESTS = {
-    "amd64": "I440FX Q35 PCI_BRIDGE PCIE_PORT VMXNET3_PCI VMW_PVRDMA".split(),
+    "amd64": "I440FX Q35 PCI_BRIDGE PCIE_PORT VMXNET3_PCI VMW_PVRDMA".split()
+    # The kept migration streams have the state of these too.
+    + "FDC_ISA HPET VMPORT VMMOUSE".split(),
     "arm64": "ARM_VIRT PCI_BRIDGE PCIE_PORT VMXNET3_PCI VMW_PVRDMA".split(),
 }
 FIRMWARE_FOLDERS = ("/usr/share/qemu", "/usr/share/seabios",
