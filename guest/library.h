@@ -306,20 +306,20 @@ int clock_query(struct ibv_context *verbs, struct ibv_values_ex *values);
 struct ibv_cq_ex *cq_create_ex(struct ibv_context *verbs,
                                struct ibv_cq_init_attr_ex *attr);
 
-/* receive.c */
+/* post/receive.c */
 size_t rq_shape(WorkQueue *rq, uint32_t depth, uint32_t max_sge);
 int qp_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr,
                  struct ibv_recv_wr **bad_wr);
 int srq_post_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr,
                   struct ibv_recv_wr **bad_wr);
 
-/* send.c */
+/* post/send.c */
 uint32_t qp_opcodes(const Context *context, enum ibv_qp_type type);
 int qp_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr,
                  struct ibv_send_wr **bad_wr);
 int qp_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
 
-/* batch.c */
+/* post/batch.c */
 int batch_offer(Qp *qp, uint64_t send_ops);
 
 /* qp.c */

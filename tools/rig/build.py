@@ -289,9 +289,9 @@ def guest_library(arch: Architecture = HOST, *flags: str) -> Path:
     """Build guest/. It is for guests, so QEMU's build has no part in it."""
     product = library_for(arch)
     product = product.with_stem("".join([product.stem, *flags]))
-    sources = sorted((CHECKOUT / "guest").glob("*.c"))
+    sources = sorted((CHECKOUT / "guest").rglob("*.c"))
     versions = CHECKOUT / "guest/versions.map"
-    inputs = [*(CHECKOUT / "guest").iterdir(),
+    inputs = [*(CHECKOUT / "guest").rglob("*.*"),
               CHECKOUT / "hw/rdma/vmw/extension-abi.h"]
     if _is_current(product, inputs):
         return product

@@ -198,6 +198,10 @@ static bool pvrdma_create_cq(PvrdmaState *s, const PvrdmaCommand *cmd,
     if (!ring) {
         return false;
     }
+    if (context != RDMA_OWNER_KERNEL && !s->uses_extension[context] &&
+        rdma_device_is_extended(&s->rdma)) {
+        s->rdma.counters[RDMA_COUNT_STOCK_CQS]++;
+    }
     cq = rdma_cq_create(&s->rdma, context, layout.depth, ring, errp);
     if (!cq) {
         pvrdma_ring_free(ring);

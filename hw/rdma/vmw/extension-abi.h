@@ -77,8 +77,8 @@ enum {
      * handle `key`: it gets that one's QPs, limit and posted receives, in
      * order. Both are of the PD, and have the same number of SGEs. The new one
      * has been unused. Each has been queried through the kernel, which shows
-     * that the kernel holds its pages. The old one is left empty. If the new one is destroyed
-     * before those QPs, they go to RESET.
+     * that the kernel holds its pages. The old one is left empty. If the new
+     * one is destroyed before those QPs, they go to RESET.
      */
     PVRDMA_EXT_REPLACE_SRQ,
 };

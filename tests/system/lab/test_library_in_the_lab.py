@@ -19,3 +19,10 @@ def test_the_report_tells_of_a_stock_limit(start):
                           "ibv_uc_pingpong", "-g", "1"), 1)
     assert ("node0: a program without the guest library has been refused a UC "
             "QP") in output
+    assert "a program has run without the guest library" in output
+
+
+def test_the_report_does_not_blame_a_program_that_has_it(start):
+    output = finish(start("run", "-n1", "--", "sh", "-c",
+                          "timeout 2 ibv_uc_pingpong -g 1"), 124)
+    assert "guest library" not in output

@@ -143,7 +143,7 @@ def test_middleware_with_the_library(pair, tmp_path, way):
     preloaded = with_library(pair, library_by(way))
     test_open_mpi(preloaded)
     test_plain_mpiexec_of_mpich(preloaded, tmp_path)
-    test_ucx_perftest(preloaded, "rc_verbs", "-t tag_bw -s 20000")
+    test_ucx_perftest(preloaded, "rc_verbs,ud_verbs", "-t tag_bw -s 20000")
     for endpoint in "msg", "rdm":
         test_libfabric(preloaded, endpoint)
 

@@ -17,7 +17,8 @@ MAX_QP_LINES = 20
 # The driver refuses these itself, so only its log tells. The guest library
 # never asks for them.
 STOCK_LIMITS = {r"queuepair type 3 not supported": "a UC QP",
-                r"overflow \d+ pages in mem region": "an MR above 1 GiB"}
+                r"invalid mem region length|overflow \d+ pages in mem region":
+                "an MR of no length, or above 1 GiB"}
 
 
 def _can_answer(guest: Guest) -> bool:
@@ -58,6 +59,9 @@ def _troubles_of(device: Device) -> list[str]:
     lines = device.errors()
     lines += [f"link {link['peer']} is down"
               for link in device.describe()["links"] if not link["up"]]
+    if device.counters()["stock-cqs"]:
+        lines.append("a program has run without the guest library, and so "
+                     "with the stock verbs and their limits")
     stuck = []
     for qp in device.qps():
         name = f"QP {qp.qpn:#x} ({qp.type})"

@@ -4,7 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
-#include "library.h"
+#include "../library.h"
 
 typedef struct pvrdma_rq_wqe_hdr RecvWqe;
 
