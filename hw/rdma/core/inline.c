@@ -37,8 +37,8 @@ static RdmaStatus rdma_inline_copy(RdmaQp *qp, RdmaWr *wr, Error **errp)
         return RDMA_LOC_LEN_ERR;
     }
     if (reason) {
-        error_setg(errp, "without the guest library, inline data must be in "
-                   "registered memory, under its lkey: %s", reason);
+        error_setg(errp, "inline data must be in registered memory, under its "
+                   "lkey, without the guest library: %s", reason);
         return RDMA_LOC_PROT_ERR;
     }
     count = rdma_buffer_map(&source, 0, wr->length, iov, ARRAY_SIZE(iov));
