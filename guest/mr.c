@@ -35,7 +35,7 @@ static int mr_ask(Mr *mr, uint32_t op)
     Pd *pd = (Pd *)mr->verbs.pd;
 
     return extension_call(pd->context, &(PvrdmaExtRequest) {
-        .op = op, .pd = pd->id, .key = mr->verbs.lkey,
+        .op = op, .pd = pd->id, .key = mr->verbs.lkey, .access = mr->access,
     });
 }
 
@@ -271,7 +271,19 @@ EXPORT int ibv_dereg_mr(struct ibv_mr *verbs)
     return with_errno(error);
 }
 
-/* The MR gets new keys. After a failure it is as it was. */
+/* Programs count on keeping the keys when only remote rights change. */
+static bool mr_can_keep_keys(const Mr *mr, const Mr *changed)
+{
+    const unsigned remote = REMOTE_WRITING | IBV_ACCESS_REMOTE_READ;
+
+    return ((Pd *)mr->verbs.pd)->context->extended && !mr->is_indirect &&
+           mr->verbs.length && changed->verbs.length == mr->verbs.length &&
+           changed->verbs.addr == mr->verbs.addr &&
+           changed->verbs.pd == mr->verbs.pd &&
+           !((changed->access ^ mr->access) & ~remote);
+}
+
+/* After a failure, the MR is as it was. */
 EXPORT int ibv_rereg_mr(struct ibv_mr *verbs, int flags, struct ibv_pd *pd,
                         void *addr, size_t length, int access)
 {
@@ -300,14 +312,17 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *verbs, int flags, struct ibv_pd *pd,
         !HAS_OUR_HANDLE(pd) ||
         (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))) {
         error = EINVAL;
+    } else if (mr_has_windows(mr)) {
+        error = EBUSY;
+    } else if (mr_can_keep_keys(mr, &changed)) {
+        error = mr_ask(&changed, PVRDMA_EXT_SET_REMOTE_RIGHTS);
+        mr->access = error ? mr->access : changed.access;
     } else {
-        error = mr_has_windows(mr) ? EBUSY : mr_pin(&changed);
+        error = mr_pin(&changed);
+        if (!error) {
+            mr_unpin(mr);
+            *mr = changed;
+        }
     }
-    if (error) {
-        errno = error;
-        return IBV_REREG_MR_ERR_INPUT;
-    }
-    mr_unpin(mr);
-    *mr = changed;
-    return 0;
+    return with_errno(error) ? IBV_REREG_MR_ERR_INPUT : 0;
 }

@@ -193,6 +193,21 @@ void rdma_mr_revoke(RdmaMr *mr)
     mr->valid = false;
 }
 
+int rdma_mr_set_remote_rights(RdmaMr *mr, unsigned rights, Error **errp)
+{
+    /* Without LOCAL_WRITE, the guest may have pinned pages that it shares. */
+    bool is_writable = mr->region.access & RDMA_ACCESS_LOCAL_WRITE;
+
+    if (mr->type != RDMA_MR_USER ||
+        (rights & ~RDMA_ACCESS_REMOTE_READ && !is_writable)) {
+        error_setg(errp, "that MR cannot have the rights 0x%x", rights);
+        return -EINVAL;
+    }
+    rdma_mem_release(mr->pd->dev, NULL);
+    mr->region.access = (mr->region.access & ~RDMA_ACCESS_REMOTE) | rights;
+    return 0;
+}
+
 void rdma_mr_destroy(RdmaMr *mr)
 {
     RdmaDevice *dev = mr->pd->dev;

@@ -81,6 +81,8 @@ enum {
      * one is destroyed before those QPs, they go to RESET.
      */
     PVRDMA_EXT_REPLACE_SRQ,
+    /* The ordinary MR `key` gets the remote rights in access, and no others. */
+    PVRDMA_EXT_SET_REMOTE_RIGHTS,
 };
 
 typedef struct PvrdmaExtRequest {

@@ -140,6 +140,15 @@ static int pvrdma_ext_check_unbound(Call *call, Error **errp)
     return mr->num_windows ? -EBUSY : 0;
 }
 
+static int pvrdma_ext_set_remote_rights(Call *call, Error **errp)
+{
+    RdmaMr *mr = rdma_pd_find_key(call->pd, le32_to_cpu(call->request.key),
+                                  errp);
+    uint32_t rights = le32_to_cpu(call->request.access) & RDMA_ACCESS_REMOTE;
+
+    return mr ? rdma_mr_set_remote_rights(mr, rights, errp) : -EINVAL;
+}
+
 /* The requests that name a QP, which must be of the caller's PD */
 static int pvrdma_ext_on_qp(Call *call, Error **errp)
 {
@@ -236,6 +245,7 @@ static const struct {
     [PVRDMA_EXT_STAMP_CQ] = { pvrdma_ext_on_cq, false },
     [PVRDMA_EXT_READ_CLOCK] = { pvrdma_ext_read_clock, false },
     [PVRDMA_EXT_REPLACE_SRQ] = { pvrdma_ext_replace_srq, true },
+    [PVRDMA_EXT_SET_REMOTE_RIGHTS] = { pvrdma_ext_set_remote_rights, true },
 };
 
 static uint32_t pvrdma_ext_error(int error)

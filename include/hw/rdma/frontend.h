@@ -113,6 +113,7 @@ int rdma_indirect_create(RdmaPd *pd, const RdmaRegion *region, uint64_t base,
 uint32_t rdma_max_windows(RdmaDevice *dev);
 int rdma_window_create(RdmaPd *pd, RdmaMrType type, RdmaMr **mr, Error **errp);
 /* Find the PD's MR or window. For a window, the key's low byte is ignored. */
+int rdma_mr_set_remote_rights(RdmaMr *mr, unsigned rights, Error **errp);
 RdmaMr *rdma_owner_find_mr(RdmaDevice *dev, uint32_t owner, uint32_t key);
 RdmaMr *rdma_pd_find_key(RdmaPd *pd, uint32_t key, Error **errp);
 

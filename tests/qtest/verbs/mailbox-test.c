@@ -83,6 +83,24 @@ static void test_foreign(Pair *p)
          .key = other->cq->handle);
 }
 
+static void test_remote_rights(Pair *p)
+{
+    Mr mr, read_only;
+
+    PAIR(p);
+    mr = mr_new(p->b, PAGE, RDMA_ACCESS_LOCAL_WRITE | RDMA_ACCESS_REMOTE_READ);
+    read_only = mr_new(p->b, PAGE, 0);
+    ASK(p->b, PVRDMA_EXT_EINVAL, SET_REMOTE_RIGHTS, .key = read_only.key,
+        .access = RDMA_ACCESS_ALL);
+    ASK(p->b, PVRDMA_EXT_EINVAL, SET_REMOTE_RIGHTS, .key = window_new(p->b, 1));
+    ASK(p->b, 0, SET_REMOTE_RIGHTS, .key = mr.key,
+        .access = RDMA_ACCESS_REMOTE_WRITE);
+    POST(p->a, RDMA_WRITE, .length = 8, .remote = &mr);
+    EXPECT(p->a, 0, SUCCESS);
+    POST(p->a, RDMA_READ, .length = 8, .remote = &mr);
+    EXPECT(p->a, 0, REM_ACCESS_ERR);
+}
+
 static void test_unfit(Pair *p)
 {
     Endpoint *ep = ENDPOINT(p->one);
@@ -155,6 +173,7 @@ TESTS(mailbox_tests)
 {
     pair_test(ETHERNET, "mailbox/requests", test_mailbox);
     pair_test(ETHERNET, "mailbox/foreign", test_foreign);
+    pair_test(ETHERNET, "mailbox/remote-rights", test_remote_rights);
     pair_test(ETHERNET, "mailbox/unfit", test_unfit);
     wire_test("mailbox/migration", test_migration);
     race_test(LOOPBACK, "mailbox/dying-pd", try_dying_pd);

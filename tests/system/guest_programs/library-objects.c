@@ -247,9 +247,11 @@ static void check_rereg(const End *end, int peer)
     connect_qp(peer, qp, 0, retries);
     MUST(!ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION |
                        IBV_REREG_MR_CHANGE_PD | IBV_REREG_MR_CHANGE_ACCESS,
-                       end->pd, first, 8, writable));
+                       end->pd, first, 8, IBV_ACCESS_LOCAL_WRITE));
     MUST(mr->pd == end->pd && !ibv_dealloc_pd(other));
     old = trade_places(peer, mr);
+    MUST(!ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
+                       writable));
     /* A change that is refused leaves the MR as it was. */
     MUST(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, (void *)8, 8,
                       0) == IBV_REREG_MR_ERR_INPUT);
