@@ -20,6 +20,10 @@ def library_by(way):
     return through_dlopen() if way == "dlopen" else GUEST_LIBRARY
 
 
+def each_way(pair):
+    return pair, with_library(pair), with_library(pair, through_dlopen())
+
+
 def assert_plain_mpi_job_works(pair, command):
     server, client = pair
     sent = client.device.get("completed-bytes")
@@ -94,7 +98,7 @@ def test_ucx_perftest_on_bare_ud(pair):
 def test_valkey(pair):
     """The client compares each value that it gets with what it has set."""
     folder = workloads.valkey()
-    for server, client in pair, with_library(pair):
+    for server, client in each_way(pair):
         port = next(ports)
         # The client has it save its data, and a server that is loading such
         # a file answers with an error. So each server gets an empty folder.
@@ -115,7 +119,7 @@ def test_valkey(pair):
 @pytest.mark.parametrize("verb", ["write", "read", "send"])
 def test_fio(pair, verb):
     """fio allows no RNR retry, so its server needs a receive for each SEND."""
-    for server, client in pair, with_library(pair):
+    for server, client in each_way(pair):
         port = next(ports)
         command = (f"fio --name=rdma --ioengine=rdma --port={port} --bs=64k "
                    "--size=16m")
