@@ -37,11 +37,20 @@ void rdma_srq_free(RdmaSrq *srq)
     g_free(srq);
 }
 
-bool rdma_srq_set_limit(RdmaSrq *srq, uint32_t limit, Error **errp)
+static bool rdma_srq_check_limit(const RdmaSrq *srq, uint32_t limit,
+                                 Error **errp)
 {
     if (limit > srq->rq.depth) {
         error_setg(errp, "a limit of %u is above the depth of %u", limit,
                    srq->rq.depth);
+        return false;
+    }
+    return true;
+}
+
+bool rdma_srq_set_limit(RdmaSrq *srq, uint32_t limit, Error **errp)
+{
+    if (!rdma_srq_check_limit(srq, limit, errp)) {
         return false;
     }
     srq->limit = limit;
@@ -69,11 +78,8 @@ static bool rdma_srq_may_replace(const RdmaSrq *from, const RdmaSrq *to,
     } else if (from->rq.max_sge != to->rq.max_sge) {
         error_setg(errp, "the SRQs have %u and %u SGEs", from->rq.max_sge,
                    to->rq.max_sge);
-    } else if (from->limit > to->rq.depth) {
-        error_setg(errp, "a limit of %u is above the depth of %u", from->limit,
-                   to->rq.depth);
     } else {
-        return true;
+        return rdma_srq_check_limit(to, from->limit, errp);
     }
     return false;
 }
