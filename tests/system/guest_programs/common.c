@@ -74,6 +74,20 @@ End open_end(int argc, char **argv, int more_arguments)
     return end;
 }
 
+void run_case(int argc, char **argv, const Case *cases)
+{
+    End end = open_end(argc, argv, 1);
+    int peer = meet(&end);
+
+    for (; cases->name; cases++) {
+        if (!strcmp(cases->name, end.more[0])) {
+            cases->check(&end, peer);
+            barrier(peer);
+            puts("checked");
+        }
+    }
+}
+
 void stay_on_cpu(int number)
 {
     cpu_set_t cpus;

@@ -55,6 +55,14 @@ typedef struct Retries {
 
 End open_end(int argc, char **argv, int more_arguments);
 
+typedef struct Case {
+    const char *name;
+    void (*check)(const End *end, int peer);
+} Case;
+
+/* Check the case that the last argument names. The list ends with {}. */
+void run_case(int argc, char **argv, const Case *cases);
+
 /* Bind this thread to one vCPU. The numbers go round if there are too few. */
 void stay_on_cpu(int number);
 

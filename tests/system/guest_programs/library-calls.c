@@ -401,10 +401,7 @@ static void check_alone(const End *end, int peer)
 
 int main(int argc, char **argv)
 {
-    static const struct {
-        const char *name;
-        void (*check)(const End *end, int peer);
-    } cases[] = {
+    static const Case cases[] = {
         { "inline", check_inline },
         { "threads", check_threads_and_fork },
         { "large", check_large_mr },
@@ -413,16 +410,9 @@ int main(int argc, char **argv)
         { "batches", check_batches },
         { "rules", check_rules },
         { "alone", check_alone },
+        {},
     };
-    End end = open_end(argc, argv, 1);
-    int peer = meet(&end);
 
-    for (int i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
-        if (!strcmp(cases[i].name, end.more[0])) {
-            cases[i].check(&end, peer);
-            barrier(peer);
-            puts("checked");
-        }
-    }
+    run_case(argc, argv, cases);
     return 0;
 }

@@ -416,10 +416,7 @@ static void check_placement(const End *end, int peer)
 
 int main(int argc, char **argv)
 {
-    static const struct {
-        const char *name;
-        void (*check)(const End *end, int peer);
-    } cases[] = {
+    static const Case cases[] = {
         { "memlock", check_memlock },
         { "signals", check_signals },
         { "endings", check_endings },
@@ -427,16 +424,9 @@ int main(int argc, char **argv)
         { "srq", check_srq },
         { "times", check_times },
         { "placement", check_placement },
+        {},
     };
-    End end = open_end(argc, argv, 1);
-    int peer = meet(&end);
 
-    for (int i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
-        if (!strcmp(cases[i].name, end.more[0])) {
-            cases[i].check(&end, peer);
-            barrier(peer);
-            puts("checked");
-        }
-    }
+    run_case(argc, argv, cases);
     return 0;
 }
